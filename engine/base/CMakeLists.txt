@@ -1,0 +1,6 @@
+add_library(minf_base STATIC
+  dtype.c
+  error.c
+  memory.c
+)
+target_link_libraries(minf_base PUBLIC Threads::Threads m)

@@ -1,0 +1,74 @@
+// The seam between the engine and a device. A Backend holds a model's weights; a Runner holds one plan's
+// KV pages and scratch, and runs batches. Several runners may share a back end, each used by one thread.
+#pragma once
+
+#include "kernels/batch.h"
+#include "kernels/plan.h"
+
+typedef enum { GEMM_AUTO, GEMM_TENSOR_CORE, GEMM_TILED, GEMM_CUBLAS } GemmChoice;
+
+enum { MAX_STEPS_IN_FLIGHT = 4 };
+
+typedef struct {
+  DType dtype;  // of the KV cache, and on a GPU of the inputs of products. Matrices have it, or DTYPE_I8
+  int max_rows, max_sequences;  // in one batch
+  int context;                  // the most tokens in one sequence
+  int pages;
+  GemmChoice gemm;  // the CPU has one kernel and ignores it
+  bool graphs;      // replay steps as CUDA graphs; the CPU ignores it
+  bool overlap;     // let a kernel start while its predecessor ends (programmatic dependent launch)
+} RunnerConfig;
+
+// BUFFER_LOGITS holds this many rows. Longer lists of outputs pass through the last stages a tile at a time.
+static inline int runner_logit_rows(const RunnerConfig *config) {
+  const int share = config->max_rows / 16 < 512 ? config->max_rows / 16 : 512;
+  return share > config->max_sequences ? share : config->max_sequences;
+}
+
+typedef struct Runner Runner;
+struct Runner {
+  int depth;  // steps that may be submitted and not yet collected: 1 to MAX_STEPS_IN_FLIGHT
+  size_t kv_bytes, scratch_bytes;
+  uint64_t launches;  // kernels (on the CPU, passes over data) run so far
+
+  // Queues one step and copies what it needs of `batch`. Steps run in order. It allocates no buffer.
+  bool (*submit)(Runner *runner, const Batch *batch, Error *error);
+  // Waits for the oldest step. Fills outcomes [output_count] and tops [output_count, top_count].
+  bool (*collect)(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error);
+  // The kernel that runs `stage` of the runner's plan on `rows` rows from `sequences` sequences.
+  const char *(*kernel_name)(const Runner *runner, size_t stage, int rows, int sequences);
+  // Waits for the steps in flight.
+  void (*close)(Runner *runner);
+
+  // For checking and timing single ops, with no step in flight. Values cross as f32, rounded on the way in.
+  // A buffer is flat, with room for max_rows (LOGITS: runner_logit_rows) times plan_row_elements.
+  bool (*write_buffer)(Runner *runner, Buffer buffer, const float *values, size_t count, Error *error);
+  bool (*read_buffer)(Runner *runner, Buffer buffer, float *values, size_t count, Error *error);
+  // A page crosses as [keys then values, kv_heads, PAGE_TOKENS, head_size].
+  bool (*write_page)(Runner *runner, int layer, int page, const float *values, Error *error);
+  bool (*read_page)(Runner *runner, int layer, int page, float *values, Error *error);
+};
+
+typedef struct Backend Backend;
+struct Backend {
+  bool is_gpu;
+  char name[128];       // "NVIDIA H100 80GB HBM3", or the CPU's model, threads and instruction set
+  size_t weight_bytes;  // loaded so far
+
+  // Announces the weights' total before they load, so that too little memory is an error up front. Optional.
+  bool (*reserve)(Backend *backend, size_t bytes, Error *error);
+  // Both results live until the back end closes.
+  bool (*load_matrix)(Backend *backend, Matrix *out, const MatrixSource *source, DType type, Error *error);
+  bool (*load_vector)(Backend *backend, const float **out, const float *values, size_t count, Error *error);
+
+  // Whether STAGE_ATTENTION runs at this head size. If not, the plan must hold its primitives.
+  bool (*fuses_attention)(const Backend *backend, int head_size);
+  // `plan` must outlive the runner.
+  Runner *(*open_runner)(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error);
+
+  // Measured, not summed. GPU: the drop in free memory since its context was made. CPU: resident memory.
+  size_t (*used_bytes)(const Backend *backend);
+  // Times reads of a buffer larger than the caches.
+  bool (*measure_bandwidth)(Backend *backend, double *bytes_per_second, Error *error);
+  void (*close)(Backend *backend);
+};

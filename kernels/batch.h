@@ -1,0 +1,54 @@
+// One step of the model: a ragged batch of sequences over a paged KV cache. Prefill, chunked prefill and
+// decode differ only in tokens per sequence. The engine owns page numbers; a back end owns their bytes.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "kernels/sampling.h"
+
+enum {
+  PAGE_TOKENS = 64,  // one tile of flash attention
+  MAX_TOP_TOKENS = 20,
+  TOKEN_CHOSEN = -1,   // in Batch.tokens: what was last chosen for this slot, which the host may not know yet
+  TARGET_CHOOSE = -1,  // in BatchOutput.target: choose a token by the sequence's Sampling
+  TOKEN_NOT_FINITE = -2,  // in Outcome.token: a logit was NaN or infinite. TOKEN_CHOSEN then stands for id 0
+};
+
+// Sequences take the batch's rows in order.
+typedef struct {
+  int32_t slot;          // below max_sequences, and the same from step to step
+  int32_t position;      // of its first row; the pages hold all earlier positions
+  int32_t rows;          // at least 1
+  const int32_t *pages;  // enough for position + rows tokens. A page may hold anything past them, NaN too
+  Sampling sampling;
+} BatchSequence;
+
+// A row whose logits are wanted. Outputs are sorted by row, and only a sequence's last row may choose.
+typedef struct {
+  int32_t row, sequence;
+  int32_t target;  // the token to score, or TARGET_CHOOSE
+} BatchOutput;
+
+typedef struct {
+  int sequence_count, row_count, output_count;  // output_count may be 0, and at most row_count
+  const BatchSequence *sequences;
+  const int32_t *tokens;  // [row_count]
+  const BatchOutput *outputs;
+  bool scored;           // fill logprob and rank. Needed for any target, top_count or distributions
+  int top_count;         // at most MAX_TOP_TOKENS and the vocabulary
+  float *distributions;  // host [output_count, vocabulary] log-probabilities, filled by collect; or NULL
+} Batch;
+
+// Log-probabilities are the model's own: before penalty, temperature and cuts, over the whole vocabulary.
+typedef struct {
+  int32_t token;  // the chosen token, the target, or TOKEN_NOT_FINITE
+  float logprob;
+  int32_t rank;  // 1 + the number of tokens with a larger logit
+} Outcome;
+
+// Listed from the likeliest down, the lower id first among equals.
+typedef struct {
+  int32_t token;
+  float logprob;
+} TopToken;

@@ -1,0 +1,116 @@
+// A forward pass as a flat list of stages. A model family appends fused stages; plan_expand derives the
+// primitives from them, and that expansion defines what each fused stage means.
+#pragma once
+
+#include "kernels/weight.h"
+
+// What stages pass to one another. Rows are dense, at the width of the stage that wrote them. "Compute" is
+// the runner's dtype on a GPU and f32 on the CPU.
+typedef enum {
+  BUFFER_RESIDUAL,  // f32 [rows, width]
+  BUFFER_NORMED,    // compute [rows, width]
+  BUFFER_QUERY,     // compute [rows, heads * head_size]
+  BUFFER_ATTENDED,  // compute [rows, heads * head_size]
+  BUFFER_HIDDEN,    // compute [rows, the MLP's width]
+  BUFFER_PRODUCT,   // f32 [rows, weight.rows]: a bare product between primitives
+  BUFFER_SCORES,    // f32 [rows, heads, context]; entries past a row's position are unspecified
+  BUFFER_LOGITS,    // f32 [outputs, plan_logits_stride]; entries past the vocabulary are unspecified
+  BUFFER_COUNT
+} Buffer;
+
+typedef enum {
+  // RESIDUAL = weight[token] * level.scale + level.mean + positions[position]. Also notes each token in its
+  // page, for the repetition penalty.
+  STAGE_EMBED,
+  // [norm ->] product + bias, then by `output`: QUERY as APPEND, HIDDEN as ACTIVATION, RESIDUAL as ADD,
+  // LOGITS as it is.
+  STAGE_LINEAR,
+  // QUERY -> ATTENDED: causal, over the layer's pages, without a matrix of scores.
+  STAGE_ATTENTION,
+  // LOGITS -> each output's Outcome. It may overwrite LOGITS.
+  STAGE_CHOOSE,
+
+  STAGE_NORM,          // RESIDUAL -> NORMED
+  STAGE_MATMUL,        // input x weight -> PRODUCT, or LOGITS for the head
+  STAGE_BIAS,          // PRODUCT += bias
+  STAGE_ACTIVATION,    // PRODUCT -> HIDDEN
+  STAGE_ADD,           // RESIDUAL += PRODUCT
+  STAGE_APPEND,        // PRODUCT, as [queries, keys, values] -> QUERY and the layer's pages
+  STAGE_SCORES,        // QUERY . keys * score_scale -> SCORES
+  STAGE_SOFTMAX,       // SCORES in place
+  STAGE_WEIGHTED_SUM,  // SCORES . values -> ATTENDED
+} StageKind;
+
+typedef enum {
+  ACTIVATION_NONE,
+  ACTIVATION_GELU_TANH,
+  ACTIVATION_GELU_ERF,
+  ACTIVATION_GELU_SIGMOID,
+  ACTIVATION_RELU,
+  ACTIVATION_SILU,
+} Activation;
+
+// LayerNorm. Like every vector here, gain and bias come from the back end's load_vector.
+typedef struct {
+  const float *gain, *bias;  // [width]; no gain means no norm
+  float epsilon;
+} Norm;
+
+// Undoes the levelling of the head's columns (docs/accuracy.md). All NULL for a matrix stored as it came.
+typedef struct {
+  const float *mean, *scale;  // [width], for EMBED
+  const float *shift;         // [width], mean / scale, for CHOOSE: a true logit is LOGITS + norm(x) . shift
+} Level;
+
+// A primitive keeps the fields of the stage that it came from, so weight.rows is the width of its PRODUCT.
+// STAGE_MATMUL alone has norm, bias and activation cleared: it is a STAGE_LINEAR with nothing fused.
+typedef struct {
+  StageKind kind;
+  Buffer input, output;
+  int layer;
+  bool on_outputs;  // runs on the batch's outputs, not its rows: row i reads RESIDUAL row outputs[i].row
+  Norm norm;        // with one, input is RESIDUAL
+  Matrix weight;
+  const float *bias;  // [weight.rows], or NULL
+  Activation activation;
+  float score_scale;
+  const float *positions;  // [positions, width], or NULL
+  Level level;
+} Stage;
+
+typedef struct {
+  int layers, width, heads, kv_heads, head_size;
+  int vocabulary;  // rows of the head, all of which count in a log-sum-exp
+  int choosable;   // ids from here up have no token, and are never chosen
+} PlanShape;
+
+// Start from {.shape = ...}. Stages that run on outputs come last.
+typedef struct {
+  PlanShape shape;
+  Stage *stages;
+  size_t count, capacity;
+  bool out_of_memory;  // an append failed; plan_expand reports it, so that a forward pass needs no checks
+} Plan;
+
+void plan_append(Plan *plan, Stage stage);
+void plan_free(Plan *plan);
+
+// The fused stages, as a family's forward pass uses them.
+void plan_embed(Plan *plan, Matrix table, Level level, const float *positions);
+void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias);
+void plan_attention(Plan *plan, int layer, float score_scale);
+void plan_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Activation activation);
+void plan_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *bias);
+void plan_logits(Plan *plan, Norm norm, Matrix head, Level level);
+
+// Copies `plan` to `out`, with its linear stages, its attention stages, both or neither as primitives.
+bool plan_expand(Plan *out, const Plan *plan, bool linear, bool attention, Error *error);
+
+// The most elements that a stage of `plan` keeps in one row of `buffer`; 0 if none uses it.
+size_t plan_row_elements(const Plan *plan, Buffer buffer, int context);
+
+// Rounded up so that every row of logits is aligned for vector stores.
+static inline int plan_logits_stride(const PlanShape *shape) { return (shape->vocabulary + 63) / 64 * 64; }
+
+// Such as "norm+linear+activation" or "softmax".
+const char *stage_name(const Stage *stage);

@@ -1,0 +1,49 @@
+// How a token is chosen from logits, the same on every back end. In order, over the choosable ids:
+//   1. repetition penalty, once for each distinct token of the sequence: a negative true logit is multiplied
+//      by it, any other divided;
+//   2. with temperature 0, the largest logit wins, and the lowest id among equals;
+//   3. otherwise logits are divided by the temperature and cut by top-k (ties survive), by top-p over the
+//      survivors (the token that crosses p stays, with its ties), and by min-p;
+//   4. the survivor with the largest (logit - largest logit) / temperature + sampling_noise wins, which draws
+//      from their softmax without a cumulative sum.
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define SAMPLING_FUNCTION static inline __host__ __device__
+#else
+#define SAMPLING_FUNCTION static inline
+#endif
+
+// The engine turns a temperature below this into 0.
+#define SAMPLING_MIN_TEMPERATURE 1e-6F
+
+typedef struct {
+  uint64_t seed;
+  float temperature;         // 0 is greedy
+  float top_p;               // 1 is off
+  float min_p;               // 0 is off
+  float repetition_penalty;  // 1 is off
+  int32_t top_k;             // 0, or the choosable count and above, is off
+  int32_t unused;            // keeps the struct free of padding, so that it compares as bytes
+} Sampling;
+
+SAMPLING_FUNCTION uint64_t sampling_mix(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL;
+  return bits ^ (bits >> 31);
+}
+
+// `position` is that of the row whose logits are sampled. No state is kept, so batching changes no draw.
+SAMPLING_FUNCTION uint64_t sampling_key(uint64_t seed, int position) {
+  return sampling_mix(sampling_mix(seed) + (uint64_t)position + 1);
+}
+
+// A standard Gumbel variate. Winners come from uniforms near 0, where a float is finest.
+SAMPLING_FUNCTION float sampling_noise(uint64_t key, int token) {
+  const uint32_t bits = (uint32_t)(sampling_mix(key + 0x9E3779B97F4A7C15ULL * (uint64_t)token) >> 32);
+  const float uniform = fminf(((float)bits + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+  return -logf(-log1pf(-uniform));
+}

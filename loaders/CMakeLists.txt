@@ -1,0 +1,3 @@
+add_subdirectory(checkpoint)
+add_subdirectory(tokenizer)
+add_subdirectory(hub)

@@ -1,0 +1,5 @@
+add_subdirectory(base)
+add_subdirectory(checkpoint)
+add_subdirectory(tokenizer)
+add_subdirectory(hub)
+add_subdirectory(engine)
