@@ -2,5 +2,6 @@ add_library(minf_base STATIC
   dtype.c
   error.c
   memory.c
+  pool.c
 )
 target_link_libraries(minf_base PUBLIC Threads::Threads m)

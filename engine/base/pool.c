@@ -1,0 +1,198 @@
+// Tasks are claimed one at a time from a counter, and a job ends when its tasks have, not when every thread
+// has seen it. So a thread that the host has taken away delays only the task that it holds.
+#include "engine/base/pool.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/memory.h"
+
+// A waiter polls for a few hundred microseconds, which spans the gaps within a decode step, then sleeps. It
+// yields between rounds, so that with more threads than cores those that hold tasks get to run.
+enum { SPIN_ROUNDS = 256, POLLS_PER_ROUND = 32, MAX_THREADS = 1024 };
+
+typedef struct {
+  Pool *pool;
+  pthread_t thread;
+  int index;
+} Worker;
+
+struct Pool {
+  // The job. Read only after claiming one of its tasks, which keeps it from ending.
+  _Alignas(64) atomic_int unclaimed;
+  int count;
+  PoolTask *task;
+  void *context;
+  _Alignas(64) atomic_int unfinished;
+
+  _Alignas(64) atomic_bool closing;
+  atomic_int idle_sleepers, finish_sleepers;
+  int threads;
+  Worker *workers;  // [threads]; the first is the caller, and has no thread
+  pthread_mutex_t turn, sleep;
+  pthread_cond_t job_posted, job_finished;
+};
+
+// Reads the first line of FOLDER/NAME.
+static bool read_line(char *line, int size, const char *folder, const char *name) {
+  char path[PATH_MAX];
+  if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return false;
+  FILE *file = fopen(path, "re");
+  if (!file) return false;
+  const bool found = fgets(line, size, file) != NULL;
+  (void)fclose(file);
+  return found;
+}
+
+// The cores that one cgroup's quota pays for, rounded up, in either version's files.
+static int folder_quota(const char *folder) {
+  char line[64];
+  char *rest = line;
+  if (!read_line(line, sizeof line, folder, "cpu.max") &&
+      !read_line(line, sizeof line, folder, "cpu.cfs_quota_us"))
+    return MAX_THREADS;
+  const long quota = strtol(line, &rest, 10);  // "max" and -1 mean none
+  long period = strtol(rest, NULL, 10);
+  if (period <= 0 && read_line(line, sizeof line, folder, "cpu.cfs_period_us"))
+    period = strtol(line, NULL, 10);
+  if (quota <= 0 || period <= 0 || quota / period >= MAX_THREADS) return MAX_THREADS;
+  return (int)((quota - 1) / period + 1);
+}
+
+// The tightest quota from this process's cgroup up to the root.
+static int quota_cores(void) {
+  char line[PATH_MAX / 2];
+  char folder[PATH_MAX];
+  const bool unified = read_line(line, sizeof line, "/proc/self", "cgroup") && strncmp(line, "0::", 3) == 0;
+  (void)snprintf(folder, sizeof folder, "/sys/fs/cgroup%s", unified ? line + 3 : "/cpu");
+  folder[strcspn(folder, "\n")] = '\0';
+  int cores = MAX_THREADS;
+  for (; strlen(folder) >= strlen("/sys/fs/cgroup"); *strrchr(folder, '/') = '\0')
+    cores = min_int(cores, folder_quota(folder));
+  return cores;
+}
+
+static int allowed_cores(void) {
+  cpu_set_t set;
+  const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
+  return max_int(1, min_int(known ? CPU_COUNT(&set) : (int)sysconf(_SC_NPROCESSORS_ONLN), quota_cores()));
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+static bool has_work(Pool *pool) { return pool->unclaimed > 0 || pool->closing; }
+static bool is_finished(Pool *pool) { return pool->unfinished == 0; }
+
+static void wait_until(Pool *pool, bool (*ready)(Pool *), pthread_cond_t *change, atomic_int *sleepers) {
+  for (int round = 0; round < SPIN_ROUNDS; round++) {
+    for (int poll = 0; poll < POLLS_PER_ROUND; poll++) {
+      if (ready(pool)) return;
+      relax();
+    }
+    sched_yield();
+  }
+  pthread_mutex_lock(&pool->sleep);
+  ++*sleepers;  // before the last look: wake() either sees this, or made its change before that look
+  while (!ready(pool)) pthread_cond_wait(change, &pool->sleep);
+  --*sleepers;
+  pthread_mutex_unlock(&pool->sleep);
+}
+
+static void wake(Pool *pool, pthread_cond_t *change, const atomic_int *sleepers) {
+  if (*sleepers == 0) return;
+  pthread_mutex_lock(&pool->sleep);
+  pthread_cond_broadcast(change);
+  pthread_mutex_unlock(&pool->sleep);
+}
+
+static void run_tasks(Pool *pool, int worker) {
+  int done = 0;
+  for (int left = 0; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; done++)
+    pool->task(pool->context, pool->count - left, worker);
+  if (done > 0 && atomic_fetch_sub(&pool->unfinished, done) == done)
+    wake(pool, &pool->job_finished, &pool->finish_sleepers);
+}
+
+static void *work(void *argument) {
+  const Worker *worker = argument;
+  Pool *pool = worker->pool;
+  for (;;) {
+    wait_until(pool, has_work, &pool->job_posted, &pool->idle_sleepers);
+    if (pool->closing) return NULL;
+    run_tasks(pool, worker->index);
+  }
+}
+
+static bool start_workers(Pool *pool, int threads, Error *error) {
+  pool->workers = allocate((size_t)threads, sizeof *pool->workers, error);
+  if (!pool->workers) return false;
+  for (; pool->threads < threads; pool->threads++) {
+    Worker *worker = &pool->workers[pool->threads];
+    *worker = (Worker){.pool = pool, .index = pool->threads};
+    if (pthread_create(&worker->thread, NULL, work, worker) != 0)
+      return FAIL(error, ERROR_MEMORY, "could start only %d of %d threads; ask for fewer", pool->threads,
+                  threads);
+  }
+  return true;
+}
+
+Pool *pool_open(int threads, Error *error) {
+  if (threads < 0 || threads > MAX_THREADS) {
+    error_set(error, ERROR_USAGE, "threads is %d; give 1 to %d, or 0 for every core", threads, MAX_THREADS);
+    return NULL;
+  }
+  Pool *pool = allocate_aligned(1, sizeof *pool, error);
+  if (!pool) return NULL;
+  *pool = (Pool){.threads = 1,
+                 .turn = PTHREAD_MUTEX_INITIALIZER,
+                 .sleep = PTHREAD_MUTEX_INITIALIZER,
+                 .job_posted = PTHREAD_COND_INITIALIZER,
+                 .job_finished = PTHREAD_COND_INITIALIZER};
+  if (start_workers(pool, threads ? threads : allowed_cores(), error)) return pool;
+  pool_close(pool);
+  return NULL;
+}
+
+void pool_close(Pool *pool) {
+  if (!pool) return;
+  pool->closing = true;
+  wake(pool, &pool->job_posted, &pool->idle_sleepers);
+  for (int i = 1; i < pool->threads; i++) pthread_join(pool->workers[i].thread, NULL);
+  pthread_cond_destroy(&pool->job_posted);
+  pthread_cond_destroy(&pool->job_finished);
+  pthread_mutex_destroy(&pool->sleep);
+  pthread_mutex_destroy(&pool->turn);
+  free(pool->workers);
+  free(pool);
+}
+
+int pool_threads(const Pool *pool) { return pool->threads; }
+
+void pool_run(Pool *pool, int count, PoolTask *task, void *context) {
+  pthread_mutex_lock(&pool->turn);
+  if (count <= 1 || pool->threads == 1) {
+    for (int i = 0; i < count; i++) task(context, i, 0);
+  } else {
+    pool->count = count;
+    pool->task = task;
+    pool->context = context;
+    pool->unfinished = count;
+    pool->unclaimed = count;
+    wake(pool, &pool->job_posted, &pool->idle_sleepers);
+    run_tasks(pool, 0);
+    wait_until(pool, is_finished, &pool->job_finished, &pool->finish_sleepers);
+  }
+  pthread_mutex_unlock(&pool->turn);
+}
