@@ -1,6 +1,7 @@
 add_library(minf_base STATIC
   dtype.c
   error.c
+  file.c
   memory.c
   utf8.c
   pool.c
