@@ -105,9 +105,6 @@ void file_unmap(Mapping *mapping) {
   *mapping = (Mapping){0};
 }
 
-void file_release(const Mapping *mapping, const void *start, size_t size) {
-  if (!mapping->bytes) return;
-  const size_t offset = (size_t)((const unsigned char *)start - mapping->bytes);
-  const size_t slack = offset % (size_t)sysconf(_SC_PAGESIZE);
-  madvise((void *)(mapping->bytes + offset - slack), size + slack, MADV_DONTNEED);
+void file_release(const Mapping *mapping) {
+  if (mapping->bytes) madvise((void *)mapping->bytes, mapping->size, MADV_DONTNEED);
 }

@@ -29,6 +29,5 @@ typedef struct {
 bool file_map(Mapping *out, const char *path, Error *error);
 void file_unmap(Mapping *mapping);
 
-// Takes the pages that hold [start, start + size) out of resident memory. They stay readable, from any
-// thread.
-void file_release(const Mapping *mapping, const void *start, size_t size);
+// Takes the mapping's pages out of resident memory. They stay readable, also by threads that are reading now.
+void file_release(const Mapping *mapping);

@@ -1,0 +1,2 @@
+add_library(minf_checkpoint STATIC checkpoint.c config.c mistakes.c safetensors.c)
+target_link_libraries(minf_checkpoint PUBLIC minf_json)

@@ -1,0 +1,94 @@
+#include "loaders/checkpoint/mistakes.h"
+
+#include <dirent.h>
+#include <string.h>
+
+#include "engine/base/file.h"
+#include "engine/base/memory.h"
+#include "loaders/json.h"
+
+typedef struct {
+  const char *sign;
+  ErrorKind kind;
+  const char *explanation;
+} Mistake;
+
+#define PICKLE "a PyTorch pickle; convert it with `python3 tools/convert_checkpoint.py FILE FOLDER`"
+#define GGUF "a GGUF file, which is llama.cpp's format; use the model's safetensors checkpoint"
+#define KERAS "a TensorFlow checkpoint; load it in transformers and call save_pretrained"
+#define LORA "a LoRA adapter; merge it into its base model with peft's merge_and_unload, and save that"
+#define QUANTIZED "an already quantized checkpoint; " REMEDY_QUANTIZED
+
+bool explain_wrong_file(const char *file, const unsigned char *bytes, size_t size, Error *error) {
+  static const Mistake starts[] = {
+      {"version https://git-lfs", ERROR_FILE, "a Git LFS pointer, not the weights; run `git lfs pull`"},
+      {"<", ERROR_FILE,
+       "an HTML page, not the weights; download the raw file (resolve/, not blob/, in its address)"},
+      {"{", ERROR_FILE, "JSON, not the weights; name the model's folder or its .safetensors file"},
+      {"PK\3\4", ERROR_UNSUPPORTED, "a zip archive, probably " PICKLE},
+      {"\x80\2", ERROR_UNSUPPORTED, PICKLE},
+      {"\x80\3", ERROR_UNSUPPORTED, PICKLE},
+      {"\x80\4", ERROR_UNSUPPORTED, PICKLE},
+      {"\x80\5", ERROR_UNSUPPORTED, PICKLE},
+      {"GGUF", ERROR_UNSUPPORTED, GGUF},
+      {"\x89HDF", ERROR_UNSUPPORTED, KERAS},
+  };
+  for (; size && *bytes && strchr(" \t\r\n\xEF\xBB\xBF", *bytes); size--) bytes++;  // blanks and a BOM
+  for (size_t i = 0; i < COUNT_OF(starts); i++) {
+    const size_t length = strlen(starts[i].sign);
+    if (size < length || memcmp(bytes, starts[i].sign, length) != 0) continue;
+    error_set(error, starts[i].kind, "%s: is %s", file, starts[i].explanation);
+    return true;
+  }
+  return false;
+}
+
+bool explain_wrong_tensor(const char *file, const char *name, Error *error) {
+  static const Mistake parts[] = {
+      {".lora_", ERROR_UNSUPPORTED, LORA},
+      {".qweight", ERROR_UNSUPPORTED, QUANTIZED},
+      {".SCB", ERROR_UNSUPPORTED, QUANTIZED},
+      {".absmax", ERROR_UNSUPPORTED, QUANTIZED},
+      {".weight_scale", ERROR_UNSUPPORTED, QUANTIZED},
+  };
+  for (size_t i = 0; i < COUNT_OF(parts); i++) {
+    if (!strstr(name, parts[i].sign)) continue;
+    error_set(error, parts[i].kind, "%s: tensor %s belongs to %s", file, json_excerpt(name).text,
+              parts[i].explanation);
+    return true;
+  }
+  return false;
+}
+
+void explain_missing_weights(const char *folder, Error *error) {
+  // The first that matches any file is the one to report.
+  static const Mistake endings[] = {
+      {"adapter_config.json", ERROR_UNSUPPORTED, "part of " LORA},
+      {"model.safetensors", ERROR_FILE,
+       "a broken link or misnamed; download it again, or name that file as the model"},
+      {".safetensors", ERROR_FILE,
+       "there: name that file as the model, or restore the index if it is a shard"},
+      {"pytorch_model.bin", ERROR_UNSUPPORTED, PICKLE},
+      {".pt", ERROR_UNSUPPORTED, PICKLE},
+      {".pth", ERROR_UNSUPPORTED, PICKLE},
+      {".gguf", ERROR_UNSUPPORTED, GGUF},
+      {".h5", ERROR_UNSUPPORTED, KERAS},
+      {".bin", ERROR_UNSUPPORTED, "probably " PICKLE},
+  };
+  DIR *entries = opendir(folder);
+  if (!entries) {
+    error_set(error, ERROR_FILE, "%s: cannot open: %m", folder);
+    return;
+  }
+  error_set(error, ERROR_FILE, "%s: has no model.safetensors or model.safetensors.index.json", folder);
+  size_t best = COUNT_OF(endings);
+  for (const struct dirent *entry = readdir(entries); entry; entry = readdir(entries)) {
+    for (size_t i = 0; i < best; i++) {
+      if (!path_has_suffix(entry->d_name, endings[i].sign)) continue;
+      best = i;
+      error_set(error, endings[i].kind, "%s: has no model.safetensors to load; %s is %s", folder,
+                json_excerpt(entry->d_name).text, endings[i].explanation);
+    }
+  }
+  closedir(entries);
+}

@@ -1,0 +1,153 @@
+#include "models/load.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+#include "models/level.h"
+
+typedef struct {
+  const Inventory *inventory;
+  const ModelLoadOptions *options;
+  Backend *backend;
+  DType matrix_type;
+  Levelling levelling;  // all NULL if the head is stored as it came
+  ModelWeights weights;
+} Load;
+
+static bool is_matrix(const Source *source) {
+  const Role role = source->spec->role;
+  return role == ROLE_EMBEDDING || role == ROLE_HEAD || role == ROLE_MATRIX;
+}
+
+// Where the family's table says that this weight goes.
+static void *place_of(Load *load, const Source *source) {
+  char *weights = source->layer < 0 ? (char *)&load->weights : (char *)&load->weights.layers[source->layer];
+  return weights + source->spec->offset;
+}
+
+typedef struct {
+  const Source *source;
+  const Levelling *levelling;  // or NULL
+} RowReader;
+
+static void read_rows(const void *context, int first, int count, float *out) {
+  const RowReader *reader = context;
+  source_read(reader->source, first, count, out);
+  if (reader->levelling) level_rows(reader->levelling, out, count, reader->source->columns);
+}
+
+static bool load_matrix(Load *load, const Source *source, Error *error) {
+  const bool levelled = source == load->inventory->head && load->levelling.mean;
+  const RowReader reader = {source, levelled ? &load->levelling : NULL};
+  const MatrixSource rows = {source->name, source->rows, source->columns, read_rows, &reader};
+  return load->backend->load_matrix(load->backend, place_of(load, source), &rows, load->matrix_type, error);
+}
+
+static bool load_vector(Load *load, const Source *source, Error *error) {
+  const size_t count = source_elements(source);
+  float *values = allocate_aligned(count, sizeof *values, error);
+  if (!values) return false;
+  source_read(source, 0, source->rows, values);
+  const Role role = source->spec->role;
+  if (load->levelling.mean && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS)) {
+    for (size_t i = 0; i < count; i++) values[i] *= load->levelling.scale[i];
+  }
+  bool finite = true;
+  for (size_t i = 0; i < count; i++) finite &= isfinite(values[i]) != 0;
+  if (!finite) source_report_not_finite(source, error);
+  const bool loaded =
+      finite && load->backend->load_vector(load->backend, place_of(load, source), values, count, error);
+  free(values);
+  return loaded;
+}
+
+static bool report(const Load *load, uint64_t done, uint64_t total, Error *error) {
+  const ModelLoadOptions *options = load->options;
+  return !options->progress || options->progress(options->progress_context, done, total) ||
+         FAIL(error, ERROR_CANCELLED, "loading the model was cancelled");
+}
+
+// A fault in the weights is found without knowing their file.
+static bool blame(const Source *source, Error *error) {
+  if (error->kind == ERROR_NUMERIC && source->tensor) error_prefix(error, "%s", source->tensor->file);
+  return false;
+}
+
+static bool load_sources(Load *load, Error *error) {
+  const Inventory *inventory = load->inventory;
+  uint64_t done = 0, total = 0;
+  for (size_t i = 0; i < inventory->count; i++) total += source_elements(&inventory->sources[i]);
+  for (size_t i = 0; i < inventory->count; i++) {
+    const Source *source = &inventory->sources[i];
+    if (!report(load, done, total, error)) return false;
+    const bool loaded =
+        is_matrix(source) ? load_matrix(load, source, error) : load_vector(load, source, error);
+    source_release(source);
+    if (!loaded) return blame(source, error);
+    done += source_elements(source);
+  }
+  if (inventory->head == inventory->embedding) load->weights.head = load->weights.embedding;
+  return report(load, done, total, error);
+}
+
+static bool measure_head(Load *load, int choosable, Error *error) {
+  const Source *head = load->inventory->head;
+  Pool *own = load->options->pool ? NULL : pool_open(load->options->threads, error);
+  Pool *pool = own ? own : load->options->pool;
+  const bool measured = pool && level_measure(&load->levelling, head, choosable, pool, error);
+  if (own) pool_close(own);
+  return measured || blame(head, error);
+}
+
+static bool load_levels(Load *load, Error *error) {
+  Backend *backend = load->backend;
+  const Levelling *from = &load->levelling;
+  const size_t width = (size_t)load->inventory->head->columns;
+  if (!backend->load_vector(backend, &load->weights.head_level.shift, from->shift, width, error))
+    return false;
+  if (load->inventory->head != load->inventory->embedding) return true;
+  Level *level = &load->weights.embedding_level;
+  return backend->load_vector(backend, &level->mean, from->mean, width, error) &&
+         backend->load_vector(backend, &level->scale, from->scale, width, error);
+}
+
+static size_t stored_bytes(const Load *load, bool levelled) {
+  const Inventory *inventory = load->inventory;
+  const size_t level_vectors = !levelled ? 0 : inventory->head == inventory->embedding ? 3 : 1;
+  size_t bytes = level_vectors * inventory->head->columns * sizeof(float);
+  for (size_t i = 0; i < inventory->count; i++) {
+    const Source *source = &inventory->sources[i];
+    const DType type = is_matrix(source) ? load->matrix_type : DTYPE_F32;
+    bytes +=
+        source_elements(source) * dtype_bytes(type) + (type == DTYPE_I8 ? source->rows * sizeof(float) : 0);
+  }
+  return bytes;
+}
+
+static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
+  Backend *backend = load->backend;
+  const bool levelled = level_is_needed(source_dtype(load->inventory->head), load->matrix_type);
+  if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
+  if (levelled && (!measure_head(load, shape->choosable, error) || !load_levels(load, error))) return false;
+  load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);
+  return load->weights.layers && load_sources(load, error);
+}
+
+bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
+                    const ModelLoadOptions *options, Error *error) {
+  *plan = (Plan){.shape = config->shape};
+  if (options->choosable > 0) plan->shape.choosable = min_int(options->choosable, config->shape.vocabulary);
+  Load load = {.inventory = inventory,
+               .options = options,
+               .backend = backend,
+               .matrix_type = options->int8 ? DTYPE_I8 : options->dtype};
+  bool loaded = load_weights(&load, &plan->shape, error);
+  if (loaded) config->family->forward(plan, config, &load.weights);
+  if (plan->out_of_memory)
+    loaded = FAIL(error, ERROR_MEMORY, "out of memory while planning the forward pass");
+  if (!loaded) plan_free(plan);
+  free(load.weights.layers);
+  free(load.levelling.mean);
+  return loaded;
+}
