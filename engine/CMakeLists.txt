@@ -1,0 +1,17 @@
+# minf_engine is the library as an archive, for the program and the tests. mini_infer is the shared library,
+# which exports the public header's functions and nothing else.
+add_library(minf_engine STATIC
+  describe.c engine.c model.c options.c request.c scheduler.c settings.c source.c status.c text_stream.c
+  tokenize.c
+)
+set_source_files_properties(status.c PROPERTIES COMPILE_DEFINITIONS MINF_VERSION="${PROJECT_VERSION}")
+set(engine_libraries minf_models minf_tokenizer minf_hub minf_json minf_cpu minf_cuda minf_seam)
+target_include_directories(minf_engine INTERFACE include)
+target_link_libraries(minf_engine PUBLIC ${engine_libraries})
+
+add_library(mini_infer SHARED $<TARGET_OBJECTS:minf_engine>)
+target_include_directories(mini_infer INTERFACE include)
+target_link_libraries(mini_infer PRIVATE ${engine_libraries})
+target_link_options(mini_infer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(mini_infer PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

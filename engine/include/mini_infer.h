@@ -110,7 +110,7 @@ MINF_API minf_status minf_model_open(minf_model **model, const char *name, const
 // The weights are released once the model's engines have closed too.
 MINF_API void minf_model_close(minf_model *model);
 
-// The model's own, not to be closed. NULL for a random model that was given no "tokenizer" option.
+// The model's own, not to be closed. NULL if it has none, as a random model does; it then takes only ids.
 MINF_API const minf_tokenizer *minf_model_tokenizer(const minf_model *model);
 
 // One of "layers", "width", "heads", "kv_heads", "head_size", "context", "vocabulary", "parameters",
@@ -135,7 +135,7 @@ MINF_API void minf_engine_close(minf_engine *engine);
 //   memory    "weight_bytes", "kv_bytes", "kv_bytes_per_token", "scratch_bytes", and "peak_bytes", which is
 //             the most that was measured in use, when the engine opened and whenever this key was read
 //   so far    "steps", "launches"
-//   now       "requests" (unfinished), "free_cache_tokens"
+//   now       "requests" (unfinished), "steps_in_flight", "free_cache_tokens"
 MINF_API int64_t minf_engine_get(minf_engine *engine, const char *key);
 
 // New JSON: those numbers, the kernel options in effect, and the plan's stages with their kernels.
@@ -162,8 +162,8 @@ MINF_API minf_status minf_generate(minf_engine *engine, const minf_options *opti
 // ---- Requests. A position counts from the prompt's first token. Pointers last until the request is freed.
 
 // Gives the text that is new since the last read: whole characters, without a stop string or end-of-text
-// token, and not followed by a NUL. Returns the request's own failure, if it had one. `text` and `length` may
-// both be NULL, to ask for that alone.
+// token, and not followed by a NUL. Once the request has failed it returns that failure. `text` and `length`
+// may both be NULL, to ask for that alone.
 MINF_API minf_status minf_request_read(minf_request *request, const char **text, size_t *length);
 
 // NULL until it finishes; then "stop" (end-of-text or a stop string), "length", "cancelled" or "error".
@@ -185,7 +185,8 @@ MINF_API size_t minf_request_top(const minf_request *request, size_t index, cons
 // With "distributions": every id's log-probability [vocabulary] for the scored token `index`. Else NULL.
 MINF_API const float *minf_request_distribution(const minf_request *request, size_t index);
 
-// Ends the request at the next step. Safe from any thread and from a signal handler.
+// Ends the request at the next step. Safe from any thread and from a signal handler, except while the
+// request is being freed or its engine closed.
 MINF_API void minf_request_cancel(minf_request *request);
 
 // Cancels it too, if it is unfinished.

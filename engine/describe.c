@@ -1,0 +1,253 @@
+// What models, engines and devices say about themselves: numbers by key, and JSON.
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "engine/base/utf8.h"
+#include "engine/engine.h"
+#include "engine/status.h"
+#include "kernels/cuda/cuda_backend.h"
+
+enum { MAX_FIGURES = 16 };
+
+typedef struct {
+  const char *key;  // NULL past the last
+  int64_t value;
+} Figure;
+
+typedef struct {
+  Figure items[MAX_FIGURES];
+} Figures;
+
+static int64_t find_figure(const Figures *figures, const char *key) {
+  for (const Figure *figure = figures->items; figure->key; figure++) {
+    if (strcmp(figure->key, key) == 0) return figure->value;
+  }
+  return -1;
+}
+
+static Figures model_figures(const minf_model *model) {
+  const ModelInfo *info = &model->info;
+  return (Figures){{{"layers", info->shape.layers},
+                    {"width", info->shape.width},
+                    {"heads", info->shape.heads},
+                    {"kv_heads", info->shape.kv_heads},
+                    {"head_size", info->shape.head_size},
+                    {"context", info->context},
+                    {"vocabulary", info->shape.vocabulary},
+                    {"parameters", (int64_t)info->parameters},
+                    {"weight_bytes", (int64_t)model->backend->weight_bytes},
+                    {"gpu", model->backend->is_gpu},
+                    {"bos_token", info->bos_token}}};
+}
+
+static Figures engine_figures(const minf_engine *engine) {
+  const RunnerConfig *config = &engine->settings.runner;
+  const PlanShape *shape = &engine->plan.shape;
+  const int64_t kv_values = (int64_t)2 * shape->layers * shape->kv_heads * shape->head_size;
+  return (Figures){{{"context", config->context},
+                    {"sequences", config->max_sequences},
+                    {"step_tokens", config->max_rows},
+                    {"cache_tokens", (int64_t)config->pages * PAGE_TOKENS},
+                    {"weight_bytes", (int64_t)engine->model->backend->weight_bytes},
+                    {"kv_bytes", (int64_t)engine->runner->kv_bytes},
+                    {"kv_bytes_per_token", kv_values * (int64_t)dtype_bytes(config->dtype)},
+                    {"scratch_bytes", (int64_t)engine->runner->scratch_bytes},
+                    {"peak_bytes", (int64_t)engine->peak_bytes},
+                    {"steps", engine->steps},
+                    {"launches", (int64_t)engine->runner->launches},
+                    {"requests", engine->unfinished},
+                    {"steps_in_flight", engine->scheduler.steps_in_flight},
+                    {"free_cache_tokens", (int64_t)engine->scheduler.pages.count * PAGE_TOKENS}}};
+}
+
+static void measure_peak(minf_engine *engine) {
+  const size_t used = engine->model->backend->used_bytes(engine->model->backend);
+  if (used > engine->peak_bytes) engine->peak_bytes = used;
+}
+
+int64_t minf_model_get(const minf_model *model, const char *key) {
+  if (!model || !key) return -1;
+  const Figures figures = model_figures(model);
+  return find_figure(&figures, key);
+}
+
+int64_t minf_engine_get(minf_engine *engine, const char *key) {
+  if (!engine || !key) return -1;
+  if (strcmp(key, "peak_bytes") == 0) measure_peak(engine);
+  const Figures figures = engine_figures(engine);
+  return find_figure(&figures, key);
+}
+
+// Start from {0}. After a failed allocation it takes nothing more, and hand_over reports that.
+typedef struct {
+  char *text;
+  size_t length, capacity;
+  Error error;
+} Writer;
+
+static void put_bytes(Writer *writer, const char *bytes, size_t count) {
+  if (writer->error.kind) return;
+  if (!grow_array(&writer->text, &writer->capacity, writer->length + count + 1, 1, &writer->error)) return;
+  memcpy(writer->text + writer->length, bytes, count);
+  writer->length += count;
+  writer->text[writer->length] = '\0';
+}
+
+static void put(Writer *writer, const char *text) { put_bytes(writer, text, strlen(text)); }
+
+// Starts a member, or with a NULL key an item, and goes on with `json`.
+static void put_value(Writer *writer, const char *key, const char *json) {
+  if (writer->length && !strchr("{[", writer->text[writer->length - 1])) put(writer, ", ");
+  if (key) {
+    put(writer, "\"");
+    put(writer, key);
+    put(writer, "\": ");
+  }
+  put(writer, json);
+}
+
+static void put_integer(Writer *writer, const char *key, int64_t value) {
+  char digits[24];
+  snprintf(digits, sizeof digits, "%" PRId64, value);
+  put_value(writer, key, digits);
+}
+
+static void put_bool(Writer *writer, const char *key, bool value) {
+  put_value(writer, key, value ? "true" : "false");
+}
+
+// A path need not be UTF-8.
+static void put_string(Writer *writer, const char *key, const char *text) {
+  put_value(writer, key, "\"");
+  for (const char *end = text + strlen(text), *valid_end = text; text < end; text++) {
+    if (text >= valid_end) valid_end = text + utf8_valid_length(text, end - text);
+    const unsigned code = text == valid_end ? 0xFFFD : (unsigned char)*text;
+    if (code < ' ' || code == '"' || code == '\\' || code == 0xFFFD) {
+      char escape[8];
+      snprintf(escape, sizeof escape, "\\u%04x", code);
+      put(writer, escape);
+    } else {
+      put_bytes(writer, text, 1);
+    }
+  }
+  put(writer, "\"");
+}
+
+static void put_figures(Writer *writer, Figures figures) {
+  for (const Figure *figure = figures.items; figure->key; figure++)
+    put_integer(writer, figure->key, figure->value);
+}
+
+static minf_status hand_over(Writer *writer, char **json) {
+  put(writer, "}");
+  if (writer->error.kind) {
+    free(writer->text);
+    return status_from(&writer->error);
+  }
+  *json = writer->text;
+  return MINF_OK;
+}
+
+static void put_tensors(Writer *writer, const ModelInfo *info) {
+  put_value(writer, "tensors", "[");
+  for (size_t i = 0; i < info->tensor_count; i++) {
+    const ModelTensor *tensor = &info->tensors[i];
+    put_value(writer, NULL, "{");
+    put_string(writer, "name", tensor->name);
+    put_value(writer, "shape", "[");
+    for (int axis = 0; axis < tensor->rank; axis++) put_integer(writer, NULL, tensor->shape[axis]);
+    put(writer, "]");
+    put_string(writer, "dtype", dtype_name(tensor->type));
+    put(writer, "}");
+  }
+  put(writer, "]");
+}
+
+minf_status minf_model_describe(const minf_model *model, char **json) {
+  if (json) *json = NULL;
+  if (!model || !json) return status_null_argument(__func__);
+  Writer writer = {0};
+  put(&writer, "{");
+  put_string(&writer, "name", model->name);
+  put_string(&writer, "path", model->path);
+  put_string(&writer, "family", model->info.family);
+  put_bool(&writer, "random", model->info.is_random);
+  put_string(&writer, "device", model->device);
+  put_string(&writer, "device_name", model->backend->name);
+  put_string(&writer, "dtype", dtype_name(model->dtype));
+  put_string(&writer, "quantize", model->int8 ? "int8" : "none");
+  put_bool(&writer, "tied", model->info.tied);
+  put_bool(&writer, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);
+  put_figures(&writer, model_figures(model));
+  put_value(&writer, "eos_tokens", "[");
+  for (int i = 0; i < model->info.eos_count; i++) put_integer(&writer, NULL, model->info.eos_tokens[i]);
+  put(&writer, "]");
+  put_tensors(&writer, &model->info);
+  return hand_over(&writer, json);
+}
+
+// Names the kernels for a decode of every sequence, and for one whole prompt.
+static void put_plan(Writer *writer, const minf_engine *engine) {
+  const Runner *runner = engine->runner;
+  const int sequences = engine->settings.runner.max_sequences;
+  const int prompt = min_int(engine->settings.chunk_rows, engine->settings.runner.max_rows);
+  put_value(writer, "plan", "[");
+  for (size_t i = 0; i < engine->plan.count; i++) {
+    const Stage *stage = &engine->plan.stages[i];
+    put_value(writer, NULL, "{");
+    put_string(writer, "stage", stage_name(stage));
+    put_integer(writer, "layer", stage->kind == STAGE_EMBED || stage->on_outputs ? -1 : stage->layer);
+    put_string(writer, "decode_kernel", runner->kernel_name(runner, i, sequences, sequences));
+    put_string(writer, "prefill_kernel", runner->kernel_name(runner, i, stage->on_outputs ? 1 : prompt, 1));
+    put(writer, "}");
+  }
+  put(writer, "]");
+}
+
+minf_status minf_engine_describe(minf_engine *engine, char **json) {
+  if (json) *json = NULL;
+  if (!engine || !json) return status_null_argument(__func__);
+  const Settings *settings = &engine->settings;
+  measure_peak(engine);
+  Writer writer = {0};
+  put(&writer, "{");
+  put_string(&writer, "kernels", settings->fused ? "fused" : "unfused");
+  put_string(&writer, "attention", settings->flash ? "flash" : "naive");
+  put_string(&writer, "gemm", gemm_name(settings->runner.gemm));
+  put_string(&writer, "graphs", settings->runner.graphs ? "on" : "off");
+  put_string(&writer, "overlap", settings->runner.overlap ? "on" : "off");
+  put_figures(&writer, engine_figures(engine));
+  put_plan(&writer, engine);
+  return hand_over(&writer, json);
+}
+
+static void put_gpu(Writer *writer, int index) {
+  char device[24];
+  snprintf(device, sizeof device, "cuda:%d", index);
+  Error error;
+  Pool *pool = pool_open(1, &error);
+  Backend *backend = pool ? cuda_backend_open(&(CudaConfig){.device = index}, pool, &error) : NULL;
+  put_value(writer, NULL, "{");
+  put_string(writer, "device", device);
+  put_string(writer, backend ? "name" : "error", backend ? backend->name : error.message);
+  put(writer, "}");
+  if (backend) backend->close(backend);
+  if (pool) pool_close(pool);
+}
+
+minf_status minf_devices_describe(char **json) {
+  if (!json) return status_null_argument(__func__);
+  *json = NULL;
+  Error no_gpu;
+  const int count = cuda_device_count(&no_gpu);
+  Writer writer = {0};
+  put(&writer, "{");
+  put_value(&writer, "cuda", "[");
+  for (int i = 0; i < count; i++) put_gpu(&writer, i);
+  put(&writer, "]");
+  if (count == 0) put_string(&writer, "cuda_error", no_gpu.message);
+  return hand_over(&writer, json);
+}

@@ -1,0 +1,225 @@
+#include "engine/engine.h"
+
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+#include "engine/status.h"
+
+enum { DISTRIBUTION_ROWS = 1024 };
+
+static void hold_request(minf_engine *engine, minf_request *request) {
+  atomic_store(&request->engine, engine);
+  request->next = engine->requests;
+  if (request->next) request->next->previous = request;
+  engine->requests = request;
+  engine->unfinished++;
+  engine->distribution_requests += request->sequence.distributions;
+  scheduler_add(&engine->scheduler, &request->sequence);
+}
+
+// This may destroy the request.
+static void release_if_retired(minf_engine *engine, minf_request *request) {
+  if (!request->finish || !sequence_is_retired(&request->sequence)) return;
+  *(request->previous ? &request->previous->next : &engine->requests) = request->next;
+  if (request->next) request->next->previous = request->previous;
+  atomic_store(&request->engine, NULL);
+  if (request->abandoned) request_destroy(request);
+}
+
+static void finish_request(minf_engine *engine, minf_request *request, Finish finish) {
+  if (request->finish) return;
+  request_finish(request, finish);
+  scheduler_stop(&engine->scheduler, &request->sequence);
+  engine->unfinished--;
+  engine->distribution_requests -= request->sequence.distributions;
+}
+
+// Forgets the steps in flight too, so the runner must take no more.
+static void finish_all(minf_engine *engine, Finish finish) {
+  while (engine->scheduler.steps_in_flight) scheduler_retire(&engine->scheduler);
+  for (minf_request *request = engine->requests, *next = NULL; request; request = next) {
+    next = request->next;
+    if (!request->finish) request->error = engine->failure;
+    finish_request(engine, request, finish);
+    release_if_retired(engine, request);
+  }
+}
+
+static bool open_engine(minf_engine *engine, const minf_options *options, Error *error) {
+  const RunnerConfig *config = &engine->settings.runner;
+  Backend *backend = engine->model->backend;
+  if (!settings_resolve(&engine->settings, &engine->plan, engine->model, options, error) ||
+      !scheduler_open(&engine->scheduler, config, engine->settings.chunk_rows, error)) {
+    return false;
+  }
+  engine->distribution_rows = min_int(config->max_rows, max_int(DISTRIBUTION_ROWS, config->max_sequences));
+  engine->outcomes = allocate(config->max_rows, sizeof(Outcome), error);
+  engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
+  if (!engine->outcomes || !engine->tops) return false;
+  engine->runner = backend->open_runner(backend, &engine->plan, config, error);
+  if (engine->runner) engine->peak_bytes = backend->used_bytes(backend);
+  return engine->runner != NULL;
+}
+
+minf_status minf_engine_open(minf_engine **engine, minf_model *model, const minf_options *options) {
+  if (engine) *engine = NULL;
+  if (!engine || !model) return status_null_argument(__func__);
+  Error error;
+  minf_engine *opened = allocate(1, sizeof *opened, &error);
+  if (!opened) return status_from(&error);
+  opened->model = model;
+  atomic_fetch_add(&model->users, 1);
+  if (!open_engine(opened, options, &error)) {
+    minf_engine_close(opened);
+    return status_from(&error);
+  }
+  *engine = opened;
+  return MINF_OK;
+}
+
+void minf_engine_close(minf_engine *engine) {
+  if (!engine) return;
+  if (engine->runner) engine->runner->close(engine->runner);
+  finish_all(engine, FINISH_CANCELLED);
+  scheduler_close(&engine->scheduler);
+  plan_free(&engine->plan);
+  minf_model_close(engine->model);
+  free(engine->outcomes);
+  free(engine->tops);
+  free(engine->distributions);
+  free(engine);
+}
+
+minf_status minf_submit(minf_engine *engine, const minf_options *options, const int32_t *prompt, size_t count,
+                        minf_request **request) {
+  if (request) *request = NULL;
+  if (!engine || !request || (!prompt && count)) return status_null_argument(__func__);
+  if (engine->failure.kind) return status_from(&engine->failure);
+  Error error;
+  if (!engine->distributions && option_is(options, OPTION_DISTRIBUTIONS, "on")) {
+    const size_t row_bytes = engine->plan.shape.vocabulary * sizeof(float);
+    engine->distributions = allocate_aligned(engine->distribution_rows, row_bytes, &error);
+    if (!engine->distributions) return status_from(&error);
+  }
+  *request = request_create(engine->model, engine->settings.runner.context, options, prompt, count, &error);
+  if (!*request) return status_from(&error);
+  if (!(*request)->finish) hold_request(engine, *request);
+  return MINF_OK;
+}
+
+static bool check_tokenizer(const minf_model *model, Error *error) {
+  if (model->tokenizer) return true;
+  const char *remedy = "name one with the tokenizer option, such as openai-community/gpt2";
+  if (model->info.is_random) return FAIL(error, ERROR_USAGE, "a random model has no tokenizer; %s", remedy);
+  return FAIL(error, ERROR_FILE, "%s has no tokenizer (tokenizer.json, or vocab.json and merges.txt); %s",
+              model->info.folder, remedy);
+}
+
+minf_status minf_submit_text(minf_engine *engine, const minf_options *options, const char *prompt,
+                             size_t length, minf_request **request) {
+  if (request) *request = NULL;
+  if (!engine || !request || (!prompt && length)) return status_null_argument(__func__);
+  Error error;
+  Encoding encoding = {0};
+  const bool encoded =
+      check_tokenizer(engine->model, &error) &&
+      tokenize_text(&encoding, engine->model->tokenizer, options, prompt, length, false, &error);
+  const minf_status status =
+      encoded ? minf_submit(engine, options, encoding.ids, encoding.count, request) : status_from(&error);
+  encoding_free(&encoding);
+  return status;
+}
+
+void minf_request_cancel(minf_request *request) {
+  minf_engine *engine = request ? atomic_load(&request->engine) : NULL;
+  if (!engine) return;
+  atomic_store(&request->cancel_asked, true);
+  atomic_store(&engine->cancel_asked, true);
+}
+
+void minf_request_free(minf_request *request) {
+  if (!request) return;
+  minf_engine *engine = atomic_load(&request->engine);
+  if (engine) {
+    request->abandoned = true;
+    finish_request(engine, request, FINISH_CANCELLED);
+    release_if_retired(engine, request);
+  } else {
+    request_destroy(request);
+  }
+}
+
+static void apply_cancels(minf_engine *engine) {
+  if (!atomic_exchange(&engine->cancel_asked, false)) return;
+  for (minf_request *request = engine->requests, *next = NULL; request; request = next) {
+    next = request->next;
+    if (!atomic_load(&request->cancel_asked)) continue;
+    finish_request(engine, request, FINISH_CANCELLED);
+    release_if_retired(engine, request);
+  }
+}
+
+static bool queue_steps(minf_engine *engine, Error *error) {
+  Scheduler *scheduler = &engine->scheduler;
+  const int rows =
+      engine->distribution_requests ? engine->distribution_rows : engine->settings.runner.max_rows;
+  while (scheduler->steps_in_flight < engine->runner->depth) {
+    Batch batch;
+    const Step *step = scheduler_plan(scheduler, rows, &batch);
+    if (!step) break;
+    if (step->distributions) batch.distributions = engine->distributions;
+    if (!engine->runner->submit(engine->runner, &batch, error)) return false;
+    engine->steps++;
+    // Queueing decodes behind a lone prompt, and capturing their graph, would hold back its first token.
+    if (step->first_token && scheduler->steps_in_flight == 1 && !scheduler_has_waiting(scheduler)) break;
+  }
+  return true;
+}
+
+static bool collect_step(minf_engine *engine, Error *error) {
+  if (engine->scheduler.steps_in_flight == 0) return true;
+  if (!engine->runner->collect(engine->runner, engine->outcomes, engine->tops, error)) return false;
+  const Step *step = scheduler_retire(&engine->scheduler);
+  size_t first = 0;
+  for (int i = 0; i < step->member_count; i++) {
+    minf_request *request = (minf_request *)step->members[i].sequence;
+    const size_t end = first + step->members[i].outputs;
+    for (size_t output = first; output < end && !request->finish; output++) {
+      const float *distribution =
+          step->distributions ? engine->distributions + output * engine->plan.shape.vocabulary : NULL;
+      const Finish finish = request_accept(request, engine->model, &engine->outcomes[output],
+                                           engine->tops + output * step->top_count, distribution);
+      if (finish) finish_request(engine, request, finish);
+    }
+    release_if_retired(engine, request);
+    first = end;
+  }
+  return true;
+}
+
+minf_status minf_step(minf_engine *engine) {
+  if (!engine) return status_null_argument(__func__);
+  if (engine->failure.kind) return status_from(&engine->failure);
+  apply_cancels(engine);
+  Error error;
+  if (queue_steps(engine, &error) && collect_step(engine, &error)) return MINF_OK;
+  engine->failure = error;
+  finish_all(engine, FINISH_ERROR);
+  return status_from(&error);
+}
+
+minf_status minf_generate(minf_engine *engine, const minf_options *options, const char *prompt, size_t length,
+                          minf_text_callback *callback, void *context) {
+  if (!engine || !callback || (!prompt && length)) return status_null_argument(__func__);
+  minf_request *request = NULL;
+  minf_status status = minf_submit_text(engine, options, prompt, length, &request);
+  while (status == MINF_OK && !minf_request_finish_reason(request)) {
+    const char *text = NULL;
+    size_t bytes = 0;
+    status = minf_step(engine);
+    if (status == MINF_OK) status = minf_request_read(request, &text, &bytes);
+    if (bytes && callback(context, text, bytes) != 0) break;
+  }
+  minf_request_free(request);
+  return status;
+}

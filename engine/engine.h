@@ -1,0 +1,28 @@
+// The public engine: a scheduler that feeds a runner, and hands each step's outcomes to its requests.
+#pragma once
+
+#include "engine/request.h"
+#include "engine/settings.h"
+
+struct minf_engine {
+  minf_model *model;
+  Settings settings;
+  Plan plan;
+  Runner *runner;
+  Scheduler scheduler;
+
+  minf_request *requests;  // a list of those that the scheduler holds
+  int64_t unfinished;
+  atomic_bool cancel_asked;  // by some request
+  Error failure;             // once the runner has failed
+
+  // Where a step's results land.
+  Outcome *outcomes;
+  TopToken *tops;
+  float *distributions;  // [distribution_rows, vocabulary], from the first request that wants them
+  int distribution_rows;
+  int distribution_requests;  // unfinished ones; while there are any, a step has at most distribution_rows
+
+  int64_t steps;
+  size_t peak_bytes;
+};

@@ -1,0 +1,22 @@
+// The public model: a checkpoint's weights on one device, with its fused plan and its tokenizer.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "engine/tokenize.h"
+#include "models/model.h"
+
+// Nothing but `users` changes once it is open.
+struct minf_model {
+  atomic_int users;  // its opener and its engines
+  char *name, *path;
+  Model *checkpoint;
+  ModelInfo info;
+  minf_tokenizer *tokenizer;  // or NULL
+  char device[24];            // "cpu" or "cuda:N"
+  DType dtype;
+  bool int8;
+  Pool *pool;
+  Backend *backend;
+  Plan plan;
+};

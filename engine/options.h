@@ -1,0 +1,56 @@
+// Reading a minf_options. Every getter takes NULL for the defaults.
+#pragma once
+
+#include "engine/base/error.h"
+#include "engine/include/mini_infer.h"
+
+// In the order of the table in options.c.
+typedef enum {
+  OPTION_DEVICE,
+  OPTION_DTYPE,
+  OPTION_QUANTIZE,
+  OPTION_THREADS,
+  OPTION_TOKENIZER,
+  OPTION_REVISION,
+  OPTION_OFFLINE,
+  OPTION_KERNELS,
+  OPTION_ATTENTION,
+  OPTION_GEMM,
+  OPTION_GRAPHS,
+  OPTION_OVERLAP,
+  OPTION_CONTEXT,
+  OPTION_SEQUENCES,
+  OPTION_STEP_TOKENS,
+  OPTION_CHUNK_TOKENS,
+  OPTION_CACHE_TOKENS,
+  OPTION_ADD_BOS,
+  OPTION_MAX_TOKENS,
+  OPTION_TEMPERATURE,
+  OPTION_TOP_K,
+  OPTION_TOP_P,
+  OPTION_MIN_P,
+  OPTION_REPETITION_PENALTY,
+  OPTION_SEED,
+  OPTION_STOP,
+  OPTION_IGNORE_EOS,
+  OPTION_LOGPROBS,
+  OPTION_TOP_LOGPROBS,
+  OPTION_SCORE_FROM,
+  OPTION_DISTRIBUTIONS,
+  OPTION_COUNT
+} Option;
+
+uint64_t option_uint64(const minf_options *options, Option option);
+int option_int(const minf_options *options, Option option);
+float option_float(const minf_options *options, Option option);
+
+// A choice, flag or string. A list's items each end in a NUL, and an empty one follows the last.
+const char *option_text(const minf_options *options, Option option);
+bool option_is(const minf_options *options, Option option, const char *value);
+size_t option_list_bytes(const char *list);
+
+Notices options_notices(const minf_options *options);
+
+// False if the user cancels.
+bool options_progress(const minf_options *options, const char *task, const char *item, uint64_t done,
+                      uint64_t total);

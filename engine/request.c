@@ -1,0 +1,236 @@
+#include "engine/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "engine/status.h"
+
+static bool check_prompt(const minf_model *model, int context, const int32_t *prompt, size_t count,
+                         Error *error) {
+  if (count > (size_t)context) {
+    return FAIL(error, ERROR_INPUT, "the prompt has %zu tokens, but the context holds %d; shorten it%s",
+                count, context, context < model->info.context ? " or raise the context option" : "");
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (prompt[i] < 0 || prompt[i] >= model->info.shape.vocabulary) {
+      return FAIL(
+          error, ERROR_INPUT,
+          "the prompt holds token %d at position %zu, but the model's embedding has only ids 0 to %d; "
+          "leave that token out, or use the model's own tokenizer",
+          prompt[i], i, model->info.shape.vocabulary - 1);
+    }
+  }
+  return true;
+}
+
+// Settings that mean the same give the same bytes, so that a back end takes its greedy path for all of them.
+static Sampling read_sampling(const minf_options *options, int choosable) {
+  const float temperature = option_float(options, OPTION_TEMPERATURE),
+              top_p = option_float(options, OPTION_TOP_P);
+  const int top_k = option_int(options, OPTION_TOP_K);
+  Sampling sampling = {.top_p = 1, .repetition_penalty = option_float(options, OPTION_REPETITION_PENALTY)};
+  if (temperature < SAMPLING_MIN_TEMPERATURE || top_p * (float)choosable < 1) return sampling;
+  sampling.seed = option_uint64(options, OPTION_SEED);
+  sampling.temperature = temperature;
+  sampling.top_p = top_p;
+  sampling.min_p = option_float(options, OPTION_MIN_P);
+  sampling.top_k = top_k < choosable ? top_k : 0;
+  return sampling;
+}
+
+// The last new token is never read back in, so it needs no place in the context.
+static int count_new_tokens(const minf_options *options, int context, int prompt_count) {
+  const int asked = option_int(options, OPTION_MAX_TOKENS), room = context - prompt_count + 1;
+  if (asked <= room) return asked;
+  const Notices notices = options_notices(options);
+  notice(&notices,
+         "the context holds %d tokens and the prompt has %d, so at most %d of the %d new tokens follow",
+         context, prompt_count, room, asked);
+  return room;
+}
+
+static bool describe_sequence(Sequence *sequence, const minf_model *model, int context,
+                              const minf_options *options, int count, Error *error) {
+  const int score_from = option_int(options, OPTION_SCORE_FROM);
+  if (score_from > count) {
+    return FAIL(error, ERROR_INPUT, "score-from is %d, but the prompt has only %d tokens", score_from, count);
+  }
+  if (!model->tokenizer && *option_text(options, OPTION_STOP)) {
+    return FAIL(error, ERROR_USAGE, "stop needs a tokenizer; name one with the tokenizer option");
+  }
+  sequence->prompt_count = count;
+  sequence->rows = count + count_new_tokens(options, context, count) - 1;
+  sequence->first_result = score_from ? score_from : count;
+  sequence->sampling = read_sampling(options, model->plan.shape.choosable);
+  sequence->top_count = min_int(option_int(options, OPTION_TOP_LOGPROBS), model->info.shape.vocabulary);
+  sequence->distributions = option_is(options, OPTION_DISTRIBUTIONS, "on");
+  sequence->scored = score_from || sequence->top_count || sequence->distributions ||
+                     option_is(options, OPTION_LOGPROBS, "on");
+  return true;
+}
+
+static int all_results(const Sequence *sequence) { return sequence->rows + 1 - sequence->first_result; }
+
+static bool allocate_scores(minf_request *request, Error *error) {
+  const Sequence *sequence = &request->sequence;
+  const size_t results = all_results(sequence);
+  request->logprobs = allocate(results, sizeof(float), error);
+  request->ranks = allocate(results, sizeof(int32_t), error);
+  if (!request->logprobs || !request->ranks) return false;
+  if (sequence->top_count) {
+    request->top_ids = allocate(results, sequence->top_count * sizeof(int32_t), error);
+    request->top_logprobs = allocate(results, sequence->top_count * sizeof(float), error);
+    if (!request->top_ids || !request->top_logprobs) return false;
+  }
+  if (!sequence->distributions) return true;
+  request->distributions = allocate_aligned(results, request->vocabulary * sizeof(float), error);
+  return request->distributions != NULL;
+}
+
+static bool allocate_results(minf_request *request, const minf_model *model, const minf_options *options,
+                             Error *error) {
+  Sequence *sequence = &request->sequence;
+  request->tokens = allocate((size_t)sequence->rows + 1, sizeof(int32_t), error);
+  sequence->pages = allocate(sequence_pages(sequence), sizeof(int32_t), error);
+  if (!request->tokens || !sequence->pages || (sequence->scored && !allocate_scores(request, error)))
+    return false;
+  const int new_tokens = sequence->rows + 1 - sequence->prompt_count;
+  if (!model->tokenizer || new_tokens == 0) return true;
+  const char *stops = option_text(options, OPTION_STOP);
+  return text_stream_open(&request->stream, new_tokens, model->tokenizer->longest_token, stops,
+                          option_list_bytes(stops), error);
+}
+
+minf_request *request_create(const minf_model *model, int context, const minf_options *options,
+                             const int32_t *prompt, size_t count, Error *error) {
+  if (count == 0 && model->info.bos_token < 0) {
+    error_set(error, ERROR_INPUT, "the prompt is empty, and the model names no BOS token to start from");
+    return NULL;
+  }
+  if (count == 0) {
+    prompt = &model->info.bos_token;
+    count = 1;
+  }
+  minf_request *request =
+      check_prompt(model, context, prompt, count, error) ? allocate(1, sizeof *request, error) : NULL;
+  if (!request) return NULL;
+  request->vocabulary = model->info.shape.vocabulary;
+  request->ignore_eos = option_is(options, OPTION_IGNORE_EOS, "on");
+  if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
+      !allocate_results(request, model, options, error)) {
+    request_destroy(request);
+    return NULL;
+  }
+  request->sequence.prompt = memcpy(request->tokens, prompt, count * sizeof *prompt);
+  request->token_count = (int)count;
+  if (all_results(&request->sequence) == 0) request->finish = FINISH_LENGTH;
+  return request;
+}
+
+void request_destroy(minf_request *request) {
+  text_stream_close(&request->stream);
+  free(request->sequence.pages);
+  free(request->tokens);
+  free(request->logprobs);
+  free(request->ranks);
+  free(request->top_ids);
+  free(request->top_logprobs);
+  free(request->distributions);
+  free(request);
+}
+
+static void keep_scores(minf_request *request, const Outcome *outcome, const TopToken *tops,
+                        const float *distribution) {
+  const size_t result = request->result_count, top_count = request->sequence.top_count;
+  request->logprobs[result] = outcome->logprob;
+  request->ranks[result] = outcome->rank;
+  for (size_t i = 0; i < top_count; i++) {
+    request->top_ids[result * top_count + i] = tops[i].token;
+    request->top_logprobs[result * top_count + i] = tops[i].logprob;
+  }
+  if (request->distributions) {
+    memcpy(request->distributions + result * request->vocabulary, distribution,
+           request->vocabulary * sizeof *distribution);
+  }
+}
+
+// Returns whether the token ends the text.
+static bool add_token(minf_request *request, const minf_model *model, int32_t token) {
+  request->tokens[request->token_count++] = token;
+  for (int i = 0; !request->ignore_eos && i < model->info.eos_count; i++) {
+    if (token == model->info.eos_tokens[i]) return true;
+  }
+  size_t length = 0;
+  const char *bytes = minf_token_bytes(model->tokenizer, token, &length);
+  return bytes && text_stream_add(&request->stream, bytes, length);
+}
+
+Finish request_accept(minf_request *request, const minf_model *model, const Outcome *outcome,
+                      const TopToken *tops, const float *distribution) {
+  const Sequence *sequence = &request->sequence;
+  const int position = sequence->first_result + request->result_count;
+  if (outcome->token == TOKEN_NOT_FINITE) {
+    error_set(&request->error, ERROR_NUMERIC, "the logits for position %d hold a NaN or an infinity; %s",
+              position,
+              model->dtype == DTYPE_F16 ? "the model may overflow f16, so try dtype bf16 or f32"
+                                        : "the checkpoint may be damaged");
+    return FINISH_ERROR;
+  }
+  if (sequence->scored) keep_scores(request, outcome, tops, distribution);
+  request->result_count++;
+  if (position >= sequence->prompt_count && add_token(request, model, outcome->token)) return FINISH_STOP;
+  return position == sequence->rows ? FINISH_LENGTH : FINISH_NONE;
+}
+
+void request_finish(minf_request *request, Finish finish) {
+  request->finish = finish;
+  text_stream_end(&request->stream);
+}
+
+minf_status minf_request_read(minf_request *request, const char **text, size_t *length) {
+  if (text) *text = "";
+  if (length) *length = 0;
+  if (!request || !text != !length) return status_null_argument(__func__);
+  if (request->finish == FINISH_ERROR) return status_from(&request->error);
+  if (text && request->stream.text) {
+    *text = request->stream.text + request->bytes_read;
+    *length = request->stream.ready - request->bytes_read;
+    request->bytes_read = request->stream.ready;
+  }
+  return MINF_OK;
+}
+
+const char *minf_request_finish_reason(const minf_request *request) {
+  static const char *const reasons[] = {[FINISH_NONE] = NULL,
+                                        [FINISH_STOP] = "stop",
+                                        [FINISH_LENGTH] = "length",
+                                        [FINISH_CANCELLED] = "cancelled",
+                                        [FINISH_ERROR] = "error"};
+  return reasons[request ? request->finish : FINISH_ERROR];
+}
+
+const int32_t *minf_request_tokens(const minf_request *request, size_t *prompt_count, size_t *count) {
+  if (prompt_count) *prompt_count = request ? request->sequence.prompt_count : 0;
+  if (count) *count = request ? request->token_count : 0;
+  return request ? request->tokens : NULL;
+}
+
+const float *minf_request_logprobs(const minf_request *request, const int32_t **ranks, size_t *count) {
+  if (ranks) *ranks = request ? request->ranks : NULL;
+  if (count) *count = request && request->logprobs ? request->result_count : 0;
+  return request ? request->logprobs : NULL;
+}
+
+size_t minf_request_top(const minf_request *request, size_t index, const int32_t **ids,
+                        const float **logprobs) {
+  const size_t count = request && index < (size_t)request->result_count ? request->sequence.top_count : 0;
+  if (ids) *ids = count ? request->top_ids + index * count : NULL;
+  if (logprobs) *logprobs = count ? request->top_logprobs + index * count : NULL;
+  return count;
+}
+
+const float *minf_request_distribution(const minf_request *request, size_t index) {
+  if (!request || !request->distributions || index >= (size_t)request->result_count) return NULL;
+  return request->distributions + index * request->vocabulary;
+}

@@ -1,0 +1,45 @@
+// One request: its prompt checked, room made for all its results, and the rules for when it is finished.
+#pragma once
+
+#include "engine/model.h"
+#include "engine/scheduler.h"
+#include "engine/text_stream.h"
+
+typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_ERROR } Finish;
+
+struct minf_request {
+  Sequence sequence;  // first, so that a Sequence is its request
+  int32_t *tokens;    // the prompt's, then the new ones
+  int token_count;
+  int result_count;  // positions from sequence.first_result on that have been scored or chosen
+  int vocabulary;
+  bool ignore_eos;
+
+  // By result, where the options ask for them.
+  float *logprobs;
+  int32_t *ranks;
+  int32_t *top_ids;  // [results, top_count]
+  float *top_logprobs;
+  float *distributions;  // [results, vocabulary]
+
+  TextStream stream;  // all zero without a tokenizer or new tokens
+  size_t bytes_read;
+  Finish finish;
+  Error error;  // for FINISH_ERROR
+
+  _Atomic(minf_engine *) engine;  // until the scheduler has let go of it
+  atomic_bool cancel_asked;
+  bool abandoned;                 // freed by its owner while it had steps in flight
+  minf_request *previous, *next;  // among the engine's requests
+};
+
+// A request with nothing to compute is finished already.
+minf_request *request_create(const minf_model *model, int context, const minf_options *options,
+                             const int32_t *prompt, size_t count, Error *error);
+void request_destroy(minf_request *request);
+
+// Takes the outcome for its next position, with that position's top tokens and distribution where it wants
+// them. Returns why that finishes it, if it does.
+Finish request_accept(minf_request *request, const minf_model *model, const Outcome *outcome,
+                      const TopToken *tops, const float *distribution);
+void request_finish(minf_request *request, Finish finish);

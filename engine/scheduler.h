@@ -1,0 +1,86 @@
+// Continuous batching over a paged KV cache, as integer code with no device in it.
+//
+// A sequence is admitted, first come first served, once a slot and all the pages that it can ever need are
+// free, so nothing fails midway. Steps are planned ahead of their results: a row past the prompt is
+// TOKEN_CHOSEN, and a sequence that stops early leaves rows in flight, whose outcomes its owner drops.
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct Sequence Sequence;
+struct Sequence {
+  // Set by the owner. Row p reads the token at position p and predicts the one at p + 1.
+  const int32_t *prompt;
+  int prompt_count;
+  int rows;          // prompt_count + new tokens - 1, and at least 1
+  int first_result;  // the first position that is scored or chosen: 1 to prompt_count
+  Sampling sampling;
+  bool scored, distributions;
+  int top_count;
+  int32_t *pages;  // room for sequence_pages()
+
+  // The scheduler's, from zero.
+  int planned;          // rows
+  int steps_in_flight;  // that hold a row of it
+  int slot;
+  bool admitted;
+  Sequence *previous, *next;  // in the queue, while it has rows to plan
+};
+
+static inline int sequence_pages(const Sequence *sequence) { return (sequence->rows - 1) / PAGE_TOKENS + 1; }
+
+// Whether the scheduler has let go of it and of its pages.
+static inline bool sequence_is_retired(const Sequence *sequence) {
+  return !sequence->next && sequence->steps_in_flight == 0;
+}
+
+typedef struct {
+  Sequence *sequence;
+  int outputs;
+} StepMember;
+
+// A step in flight. Its outcomes belong to its members in order.
+typedef struct {
+  StepMember *members;
+  int member_count;
+  int top_count;
+  bool distributions;
+  bool first_token;  // it chooses some sequence's first new token
+} Step;
+
+typedef struct {
+  int32_t *numbers;
+  int count;
+} FreeList;
+
+// Holds pointers to itself, so it cannot be moved.
+typedef struct {
+  int chunk_rows;  // the most rows of one sequence in one step
+  Sequence queue;  // the head of a ring: admitted sequences in order, then waiting ones
+  FreeList slots, pages;
+  Step steps[MAX_STEPS_IN_FLIGHT];  // a ring
+  int oldest_step, steps_in_flight;
+  BatchSequence *batch_sequences;
+  int32_t *batch_tokens;
+  BatchOutput *batch_outputs;
+} Scheduler;
+
+// The only call that allocates. Close it after a failure too.
+bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_rows, Error *error);
+void scheduler_close(Scheduler *scheduler);
+
+// The sequence must fit the empty cache.
+void scheduler_add(Scheduler *scheduler, Sequence *sequence);
+
+// Plans no more rows for it. Its pages are freed once its steps have retired.
+void scheduler_stop(Scheduler *scheduler, Sequence *sequence);
+
+// Fills `batch`, valid until the next call, and puts it in flight. NULL if no row can run now. `rows` is from
+// max_sequences to max_rows, and fewer than MAX_STEPS_IN_FLIGHT steps are in flight.
+const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch);
+
+// Takes the oldest step out of flight. It stays readable until the next plan.
+const Step *scheduler_retire(Scheduler *scheduler);
+
+// Whether some sequence has yet to be admitted.
+bool scheduler_has_waiting(const Scheduler *scheduler);

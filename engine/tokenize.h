@@ -1,0 +1,18 @@
+// The public tokenizer: a Tokenizer, found by a model's name, with the BOS rule on top.
+#pragma once
+
+#include "engine/options.h"
+#include "loaders/tokenizer/tokenizer.h"
+
+struct minf_tokenizer {
+  Tokenizer *inner;
+  int32_t bos;           // or -1
+  size_t longest_token;  // in bytes
+};
+
+// The tokenizer that the options name, or else that of the model `name`.
+minf_tokenizer *tokenize_open(const char *name, const minf_options *options, Error *error);
+
+// As tokenizer_encode, by the options of scope "text". Release `encoding` after a failure too.
+bool tokenize_text(Encoding *encoding, const minf_tokenizer *tokenizer, const minf_options *options,
+                   const char *text, size_t length, bool spans, Error *error);
