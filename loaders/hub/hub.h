@@ -9,6 +9,7 @@
 typedef enum {
   HUB_MODEL,      // config, tokenizer and weights
   HUB_TOKENIZER,  // config and tokenizer, without the weights
+  HUB_WEIGHTS,    // as HUB_MODEL, but the model may lack a tokenizer: for when another is given
 } HubFiles;
 
 // Follows a download on the calling thread, also while it stalls. `file` is printable, and `total` is 0 where

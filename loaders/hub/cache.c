@@ -1,0 +1,182 @@
+#include "loaders/hub/cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "engine/base/file.h"
+#include "loaders/hub/settings.h"
+
+#define ELSEWHERE "set HF_HUB_CACHE to another folder"
+
+enum { REF_MAX_BYTES = 64 };
+
+static bool cannot_write(const char *path, Error *error) {
+  const bool full = errno == ENOSPC || errno == EDQUOT;
+  return FAIL(error, ERROR_FILE, "cannot write %s: %s; %s" ELSEWHERE, path, strerror(errno),
+              full ? "free some space, or " : "");
+}
+
+// Makes the folders above `path`, which is changed meanwhile.
+static bool make_parents(char *path, Error *error) {
+  bool ok = true;
+  for (char *slash = strchr(path + 1, '/'); ok && slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    ok = path_is_folder(path) || mkdir(path, 0777) == 0 || errno == EEXIST || cannot_write(path, error);
+    *slash = '/';
+  }
+  return ok;
+}
+
+bool cache_locate(Cache *cache, const char *repository, const char *revision, Error *error) {
+  snprintf(cache->commit, sizeof cache->commit, "%s", name_is_hex(revision, COMMIT_DIGITS) ? revision : "");
+  const int owner = (int)strcspn(repository, "/");
+  const bool owned = repository[owner] == '/';
+  char root[PATH_MAX], name[PATH_MAX];
+  return settings_cache_folder(root, error) &&
+         format_path(name, error, "models--%.*s%s%s", owner, repository, owned ? "--" : "",
+                     repository + owner + owned) &&
+         format_path(cache->folder, error, "%s/%s", root, name) &&
+         format_path(cache->locks, error, "%s/.locks/%s", root, name);
+}
+
+bool cache_read_ref(Cache *cache, const char *revision, Error *error) {
+  if (cache->commit[0]) return true;
+  char path[PATH_MAX];
+  if (!format_path(path, error, "%s/refs/%s", cache->folder, revision)) return false;
+  struct stat status;
+  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > REF_MAX_BYTES) return true;
+  size_t size = 0;
+  char *text = file_read(path, REF_MAX_BYTES, &size, error);
+  if (!text) return false;
+  text[strcspn(text, "\r\n")] = '\0';
+  if (name_is_hex(text, COMMIT_DIGITS)) memcpy(cache->commit, text, sizeof cache->commit);
+  free(text);
+  return true;
+}
+
+// A name that no other thread or process is using, beside the blobs: clients read all that is under refs/.
+static bool private_path(char out[PATH_MAX], const char *blob_path, Error *error) {
+  uint64_t random = 0;
+  if (getentropy(&random, sizeof random) != 0) return cannot_write(blob_path, error);
+  return format_path(out, error, "%s.%016llx.incomplete", blob_path, (unsigned long long)random);
+}
+
+bool cache_write_ref(const Cache *cache, const char *revision, Error *error) {
+  if (strcmp(revision, cache->commit) == 0) return true;
+  Blob ref = {.lock = -1, .partial = -1};
+  char stem[PATH_MAX];
+  if (!format_path(ref.path, error, "%s/refs/%s", cache->folder, revision) ||
+      !format_path(stem, error, "%s/blobs/ref", cache->folder) ||
+      !private_path(ref.partial_path, stem, error))
+    return false;
+  const bool ok = make_parents(ref.path, error) && blob_begin(&ref, error) &&
+                  blob_append(&ref, cache->commit, COMMIT_DIGITS, error) && blob_finish(&ref, error);
+  if (!ok) unlink(ref.partial_path);
+  blob_close(&ref);
+  return ok;
+}
+
+bool cache_path(char out[PATH_MAX], const Cache *cache, const char *file, Error *error) {
+  return format_path(out, error, "%s/snapshots/%s%s%s", cache->folder, cache->commit, file ? "/" : "",
+                     file ? file : "");
+}
+
+bool cache_has(const Cache *cache, const char *file) {
+  char path[PATH_MAX];
+  Error too_long;
+  return cache->commit[0] && cache_path(path, cache, file, &too_long) && path_exists(path);
+}
+
+bool blob_try_lock(Blob *blob, bool *locked, const Cache *cache, const char *etag, Error *error) {
+  *blob = (Blob){.lock = -1, .partial = -1};
+  snprintf(blob->etag, sizeof blob->etag, "%s", etag);
+  char path[PATH_MAX];
+  if (!format_path(blob->path, error, "%s/blobs/%s", cache->folder, etag) ||
+      !format_path(blob->partial_path, error, "%s.incomplete", blob->path) ||
+      !format_path(path, error, "%s/%s.lock", cache->locks, etag) || !make_parents(path, error))
+    return false;
+  blob->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+  // Another user's lock file, in a cache that a group shares.
+  if (blob->lock < 0 && errno == EACCES && path_exists(path)) blob->lock = open(path, O_RDONLY | O_CLOEXEC);
+  if (blob->lock < 0) return cannot_write(path, error);
+  if (flock(blob->lock, LOCK_EX | LOCK_NB) == 0) {
+    // Some clients delete the file as they release it, and a lock on a deleted file keeps nobody out.
+    struct stat status;
+    *locked = fstat(blob->lock, &status) != 0 || status.st_nlink > 0;
+    return true;
+  }
+  // Some cluster file systems have no locks. There each download gets a file of its own.
+  *locked = errno != EWOULDBLOCK && errno != EINTR;
+  return !*locked || private_path(blob->partial_path, blob->path, error);
+}
+
+void blob_close(Blob *blob) {
+  if (blob->partial >= 0) {
+    if (blob->size == 0) unlink(blob->partial_path);
+    close(blob->partial);
+  }
+  if (blob->lock >= 0) close(blob->lock);
+  blob->partial = blob->lock = -1;
+}
+
+bool blob_begin(Blob *blob, Error *error) {
+  if (!make_parents(blob->partial_path, error)) return false;
+  blob->partial = open(blob->partial_path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
+  struct stat status;
+  if (blob->partial < 0 || fstat(blob->partial, &status) != 0) return cannot_write(blob->partial_path, error);
+  blob->size = (uint64_t)status.st_size;
+  return true;
+}
+
+bool blob_check_room(const Blob *blob, uint64_t bytes, Error *error) {
+  struct statvfs disk;
+  if (fstatvfs(blob->partial, &disk) != 0 || disk.f_blocks == 0) return true;  // it does not say
+  const double room = (double)disk.f_bfree * (double)disk.f_frsize;
+  return (double)bytes <= room ||
+         FAIL(error, ERROR_FILE,
+              "%.1f MB are needed for %s and %.1f MB are free; free some space, or " ELSEWHERE,
+              (double)bytes / 1e6, blob->path, room / 1e6);
+}
+
+bool blob_append(Blob *blob, const char *bytes, size_t count, Error *error) {
+  while (count > 0) {
+    const ssize_t written = write(blob->partial, bytes, count);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) return cannot_write(blob->partial_path, error);
+    blob->size += (uint64_t)written;
+    bytes += written;
+    count -= (size_t)written;
+  }
+  return true;
+}
+
+bool blob_discard(Blob *blob, Error *error) {
+  blob->size = 0;
+  return ftruncate(blob->partial, 0) == 0 || cannot_write(blob->partial_path, error);
+}
+
+bool blob_finish(Blob *blob, Error *error) {
+  if (fsync(blob->partial) == 0 && rename(blob->partial_path, blob->path) == 0) return true;
+  blob->size = 0;  // what the file holds is now unknown, so closing removes it
+  return cannot_write(blob->path, error);
+}
+
+bool blob_link(const Blob *blob, const Cache *cache, const char *file, Error *error) {
+  char path[PATH_MAX], target[PATH_MAX];
+  if (!cache_path(path, cache, file, error) || !format_path(target, error, "../../blobs/%s", blob->etag) ||
+      !make_parents(path, error))
+    return false;
+  if (path_exists(path)) return true;
+  unlink(path);  // a link that dangles
+  if (symlink(target, path) == 0 || errno == EEXIST) return true;
+  // On a file system without links, such as exFAT, the snapshot holds the file itself.
+  const bool no_links = errno == EPERM || errno == ENOTSUP || errno == ENOSYS;
+  return (no_links && rename(blob->path, path) == 0) || cannot_write(path, error);
+}

@@ -1,0 +1,52 @@
+// One model's folder in the cache, laid out as huggingface_hub does it:
+//
+//   models--ORG--NAME/refs/REVISION           the commit
+//   models--ORG--NAME/blobs/ETAG              a file's bytes; ETAG.incomplete while they arrive
+//   models--ORG--NAME/snapshots/COMMIT/FILE   a relative link to the blob
+//   .locks/models--ORG--NAME/ETAG.lock        held by whoever writes the blob
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+
+#include "engine/base/error.h"
+#include "loaders/hub/names.h"
+
+typedef struct {
+  char folder[PATH_MAX], locks[PATH_MAX];
+  char commit[COMMIT_DIGITS + 1];  // empty until it is known
+} Cache;
+
+// Touches no file. A revision that is itself a commit sets `commit`.
+bool cache_locate(Cache *cache, const char *repository, const char *revision, Error *error);
+
+// Sets `commit` from the ref, if there is a sound one.
+bool cache_read_ref(Cache *cache, const char *revision, Error *error);
+bool cache_write_ref(const Cache *cache, const char *revision, Error *error);
+
+// The path of a file in the commit's snapshot, or with NULL of the snapshot itself.
+bool cache_path(char out[PATH_MAX], const Cache *cache, const char *file, Error *error);
+bool cache_has(const Cache *cache, const char *file);
+
+// A blob on its way into the cache.
+typedef struct {
+  char etag[NAME_MAX_BYTES + 1], path[PATH_MAX], partial_path[PATH_MAX];
+  int lock, partial;  // descriptors, or -1
+  uint64_t size;      // of the partial file
+} Blob;
+
+// Does not wait: *locked is false while another holds the lock. The blob must be closed in every case.
+bool blob_try_lock(Blob *blob, bool *locked, const Cache *cache, const char *etag, Error *error);
+void blob_close(Blob *blob);
+
+// Opens the partial file, keeping what an earlier download left.
+bool blob_begin(Blob *blob, Error *error);
+bool blob_check_room(const Blob *blob, uint64_t bytes, Error *error);
+bool blob_append(Blob *blob, const char *bytes, size_t count, Error *error);
+bool blob_discard(Blob *blob, Error *error);
+
+// Gives the partial file its final name, once its bytes are on the disk.
+bool blob_finish(Blob *blob, Error *error);
+
+// Makes the finished blob the snapshot's `file`.
+bool blob_link(const Blob *blob, const Cache *cache, const char *file, Error *error);

@@ -1,0 +1,44 @@
+// Requests to the hub through libcurl. Redirects are followed here, so that one place decides who sees the
+// token.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/error.h"
+#include "loaders/hub/names.h"
+
+typedef struct Http Http;
+
+enum { HTTP_FIELD_BYTES = NAME_MAX_BYTES + 8 };  // so that a field that was cut is no valid name
+
+// A response's header fields as sent, or empty. The X- fields last through redirects.
+typedef struct {
+  long status;
+  char commit[HTTP_FIELD_BYTES], linked_etag[HTTP_FIELD_BYTES], linked_size[HTTP_FIELD_BYTES];
+  char error_code[HTTP_FIELD_BYTES], etag[HTTP_FIELD_BYTES], length[HTTP_FIELD_BYTES];
+  char range[HTTP_FIELD_BYTES], location[HTTP_FIELD_BYTES];
+} HttpResponse;
+
+// Either function ends the request by failing.
+typedef struct {
+  bool (*receive)(void *context, const char *bytes, size_t count, Error *error);  // the body of a 200 or 206
+  bool (*tick)(void *context, Error *error);                                      // at least once a second
+  void *context;
+} HttpListener;
+
+Http *http_open(Error *error);
+void http_close(Http *http);
+
+// "scheme://host:port" of the hub, and whether it has answered yet.
+const char *http_hub(const Http *http);
+bool http_hub_answered(const Http *http);
+
+// Asks about ENDPOINT/path, following only relative redirects. Any status is a success.
+bool http_head(Http *http, HttpResponse *response, const char *path, const HttpListener *listener,
+               Error *error);
+
+// Gets what the last http_head found, from byte `offset`, following every redirect. `response` is filled
+// before the body arrives.
+bool http_get(Http *http, HttpResponse *response, uint64_t offset, const HttpListener *listener,
+              Error *error);
