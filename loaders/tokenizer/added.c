@@ -1,0 +1,179 @@
+#include "loaders/tokenizer/added.h"
+
+#include <stdlib.h>
+
+#include "engine/base/utf8.h"
+#include "loaders/tokenizer/nfc.h"
+#include "loaders/tokenizer/unicode.h"
+
+int32_t added_find_id(const Vocabulary *vocabulary, Text content) {
+  char room[MAX_ADDED_BYTES];
+  if (content.length == 0 || content.length > sizeof room) return -1;
+  const TokenSlot *slot = vocabulary_find(vocabulary, content, TOKEN_TEXT);
+  return slot ? slot->id : vocabulary_find_spelled(vocabulary, content, room);
+}
+
+static bool assign_id(Vocabulary *vocabulary, AddedToken *token, Error *error) {
+  token->id = added_find_id(vocabulary, token->content);
+  if (token->id >= 0) return true;
+  token->id = (int32_t)vocabulary->token_count;
+  if (token->id > MAX_TOKEN_ID)
+    return FAIL(error, ERROR_FILE, "its id is above the limit of %d", MAX_TOKEN_ID);
+  if (vocabulary_has(vocabulary, token->id)) {
+    return FAIL(error, ERROR_FILE, "it would get id %d, which is taken: the vocabulary's ids have gaps",
+                token->id);
+  }
+  return vocabulary_add(vocabulary, token->content, TOKEN_TEXT, token->id, error);
+}
+
+static bool copy_content(AddedToken *token, bool uses_nfc, Error *error) {
+  Nfc nfc = {0};
+  Buffer copy = {0};
+  const bool copied = (!uses_nfc || !token->is_normalized || nfc_apply(&nfc, &token->content, error)) &&
+                      buffer_append(&copy, token->content, error);
+  nfc_free(&nfc);
+  token->content = buffer_text(&copy);
+  return copied;
+}
+
+bool added_define(AddedTokens *added, Vocabulary *vocabulary, AddedToken *token, bool uses_nfc,
+                  Error *error) {
+  token->id = -1;
+  if (token->content.length == 0) return true;
+  if (token->content.length > MAX_ADDED_BYTES) {
+    return FAIL(error, ERROR_FILE, "it is longer than the limit of %d bytes", MAX_ADDED_BYTES);
+  }
+  if (!assign_id(vocabulary, token, error)) return false;
+  AddedToken copy = *token;
+  if (!grow_array(&added->tokens, &added->capacity, added->count + 1, sizeof copy, error) ||
+      !copy_content(&copy, uses_nfc, error)) {
+    return false;
+  }
+  Token *entry = &vocabulary->tokens[token->id];
+  if (entry->added) {
+    copy.is_special |= added->tokens[entry->added - 1].is_special;
+    free((void *)added->tokens[entry->added - 1].content.bytes);
+  } else {
+    entry->added = (uint32_t)++added->count;
+  }
+  added->tokens[entry->added - 1] = copy;
+  return true;
+}
+
+static int compare_contents(const void *first, const void *second) {
+  const AddedToken *a = first, *b = second;
+  const int lengths[] = {(int)a->content.length, (int)b->content.length};
+  const int order = memcmp(a->content.bytes, b->content.bytes, (size_t)min_int(lengths[0], lengths[1]));
+  return order ? order : lengths[0] != lengths[1] ? lengths[0] - lengths[1] : a->id - b->id;
+}
+
+static bool fill_set(AddedSet *set, const AddedTokens *added, bool is_normalized, Error *error) {
+  set->tokens = allocate(added->count, sizeof *set->tokens, error);
+  if (!set->tokens) return false;
+  for (size_t i = 0; i < added->count; i++) {
+    if (added->tokens[i].is_normalized != is_normalized) continue;
+    set->tokens[set->count++] = added->tokens[i];
+    set->is_first_byte[(uint8_t)added->tokens[i].content.bytes[0]] = true;
+  }
+  qsort(set->tokens, set->count, sizeof *set->tokens, compare_contents);
+  return true;
+}
+
+bool added_prepare(AddedTokens *added, Error *error) {
+  return fill_set(&added->raw, added, false, error) && fill_set(&added->normalized, added, true, error);
+}
+
+void added_free(AddedTokens *added) {
+  for (size_t i = 0; i < added->count; i++) free((void *)added->tokens[i].content.bytes);
+  free(added->tokens);
+  free(added->raw.tokens);
+  free(added->normalized.tokens);
+}
+
+// The first of tokens [low, high), which agree before `depth`, whose byte there is at least `byte`.
+static size_t first_at_least(const AddedToken *tokens, size_t low, size_t high, size_t depth, int byte) {
+  while (low < high) {
+    const size_t middle = (low + high) / 2;
+    const Text content = tokens[middle].content;
+    if (content.length <= depth || (uint8_t)content.bytes[depth] < byte) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+static const AddedToken *longest_prefix(const AddedSet *set, Text rest) {
+  const AddedToken *longest = NULL;
+  size_t low = 0, high = set->count;
+  for (size_t depth = 0; depth < rest.length && low < high; depth++) {
+    const int byte = (uint8_t)rest.bytes[depth];
+    low = first_at_least(set->tokens, low, high, depth, byte);
+    high = first_at_least(set->tokens, low, high, depth, byte + 1);
+    if (low < high && set->tokens[low].content.length == depth + 1) longest = &set->tokens[low];
+  }
+  return longest;
+}
+
+// The length of the character that starts, or ends, at a position, if it passes the test; otherwise 0.
+static size_t passing_after(Text text, size_t at, bool (*test)(uint32_t)) {
+  uint32_t point = 0;
+  const size_t length = at < text.length ? utf8_decode(text.bytes + at, &point) : 0;
+  return test(point) ? length : 0;
+}
+
+static size_t passing_before(Text text, size_t at, bool (*test)(uint32_t)) {
+  if (at == 0) return 0;
+  for (at--; utf8_is_continuation(text.bytes[at]);) at--;
+  return passing_after(text, at, test);
+}
+
+static bool is_allowed(const AddedSearch *search, const AddedToken *token, TokenSpan span) {
+  if (token->is_special && search->skips_special) return false;
+  return !token->is_single_word || (!passing_before(search->text, span.start, unicode_is_word) &&
+                                    !passing_after(search->text, span.end, unicode_is_word));
+}
+
+static TokenSpan strip(AddedSearch *search, const AddedToken *token, TokenSpan span) {
+  if (token->strips_left) {
+    for (size_t length = 1; length && span.start > search->consumed; span.start -= length) {
+      length = passing_before(search->text, span.start, unicode_is_space);
+    }
+    if (span.start < search->consumed) span.start = search->consumed;
+  }
+  if (token->strips_right) {
+    // The run's end is remembered, or tokens that are white space themselves would take quadratic time.
+    if (span.end < search->spaces_end) span.end = search->spaces_end;
+    for (size_t length = 1; length; span.end += length) {
+      length = passing_after(search->text, span.end, unicode_is_space);
+    }
+    search->spaces_end = span.end;
+  }
+  return span;
+}
+
+// As in `tokenizers`, the search goes on from the end of a match's content, even if the match was not allowed
+// or swallowed more.
+Section added_next(AddedSearch *search) {
+  const Text text = search->text;
+  const size_t consumed = search->consumed;
+  for (size_t at = search->searched; search->set->count && at < text.length;) {
+    const AddedToken *token = search->set->is_first_byte[(uint8_t)text.bytes[at]]
+                                  ? longest_prefix(search->set, text_slice(text, at, text.length))
+                                  : NULL;
+    if (!token) {
+      at++;
+      continue;
+    }
+    TokenSpan span = {at, at + token->content.length};
+    at = span.end;
+    if (!is_allowed(search, token, span)) continue;
+    span = strip(search, token, span);
+    if (span.start >= span.end) continue;
+    search->searched = at;
+    search->consumed = span.end;
+    return (Section){{consumed, span.start > consumed ? span.start : consumed}, span, token};
+  }
+  return (Section){.before = {consumed, text.length}};
+}

@@ -1,0 +1,128 @@
+// The pipeline: added tokens, normalization, normalized added tokens, words, merges, and the template.
+#include <stdlib.h>
+
+#include "engine/base/utf8.h"
+#include "loaders/tokenizer/nfc.h"
+#include "loaders/tokenizer/parts.h"
+
+// One call's state. Nothing in it is allocated until it is needed, so short texts cost little.
+typedef struct {
+  const Tokenizer *tokenizer;
+  Encoding *out;
+  bool wants_spans, skips_special;
+  Nfc nfc;
+  SplitScratch scratch;
+  Word word;
+} Encoder;
+
+static inline bool emit(Encoder *encoder, int32_t id, TokenSpan span, Error *error) {
+  Encoding *out = encoder->out;
+  const size_t needed = out->count + 1;
+  if (needed > out->ids_capacity &&
+      !grow_array(&out->ids, &out->ids_capacity, 2 * needed, sizeof id, error)) {
+    return false;
+  }
+  out->ids[out->count] = id;
+  if (encoder->wants_spans) {
+    if (!grow_array(&out->spans, &out->spans_capacity, needed, sizeof span, error)) return false;
+    out->spans[out->count] = span;
+  }
+  out->count = needed;
+  return true;
+}
+
+static bool encode_word(void *context, Text text, size_t start, bool has_added_space, Error *error) {
+  Encoder *encoder = context;
+  if (!bpe_encode(&encoder->tokenizer->bpe, text, &encoder->word, error)) return false;
+  for (size_t i = 0; i < encoder->word.count; i++) {
+    const Symbol *symbol = &encoder->word.symbols[i];
+    const TokenSpan span = {start + (size_t)max_int(symbol->start - has_added_space, 0),
+                            start + (size_t)(symbol->end - has_added_space)};
+    if (!emit(encoder, symbol->id, span, error)) return false;
+  }
+  return true;
+}
+
+// Spans count from the start of `text`.
+static bool encode_normalized(Encoder *encoder, Text text, Error *error) {
+  const Tokenizer *tokenizer = encoder->tokenizer;
+  AddedSearch search = {
+      .set = &tokenizer->added.normalized, .text = text, .skips_special = encoder->skips_special};
+  for (;;) {
+    const Section section = added_next(&search);
+    const Text plain = text_slice(text, section.before.start, section.before.end);
+    if (!split_words(&tokenizer->splitter, &encoder->scratch, plain, section.before.start, encode_word,
+                     encoder, error)) {
+      return false;
+    }
+    if (!section.token) return true;
+    if (!emit(encoder, section.token->id, section.span, error)) return false;
+  }
+}
+
+static bool encode_plain(Encoder *encoder, Text whole, TokenSpan part, Error *error) {
+  Encoding *out = encoder->out;
+  const size_t first = out->count;
+  Text text = text_slice(whole, part.start, part.end);
+  if (encoder->tokenizer->uses_nfc && !nfc_apply(&encoder->nfc, &text, error)) return false;
+  if (!encode_normalized(encoder, text, error)) return false;
+  if (!encoder->wants_spans || (part.start == 0 && encoder->nfc.edit_count == 0)) return true;
+  for (size_t i = first; i < out->count; i++) {
+    out->spans[i] = (TokenSpan){part.start + nfc_original_position(&encoder->nfc, out->spans[i].start),
+                                part.start + nfc_original_position(&encoder->nfc, out->spans[i].end)};
+  }
+  return true;
+}
+
+static bool encode_raw(Encoder *encoder, Text text, Error *error) {
+  AddedSearch search = {
+      .set = &encoder->tokenizer->added.raw, .text = text, .skips_special = encoder->skips_special};
+  for (;;) {
+    const Section section = added_next(&search);
+    if (!encode_plain(encoder, text, section.before, error)) return false;
+    if (!section.token) return true;
+    if (!emit(encoder, section.token->id, section.span, error)) return false;
+  }
+}
+
+static bool emit_template(Encoder *encoder, const TemplateIds *ids, size_t position, Error *error) {
+  for (size_t i = 0; i < ids->count; i++) {
+    if (!emit(encoder, ids->ids[i], (TokenSpan){position, position}, error)) return false;
+  }
+  return true;
+}
+
+// White space that one added token swallowed can be encoded again after it. It counts for the first.
+static void remove_overlaps(TokenSpan *spans, size_t count) {
+  for (size_t i = 1; i < count; i++) {
+    if (spans[i].start < spans[i - 1].end) spans[i].start = spans[i - 1].end;
+    if (spans[i].end < spans[i].start) spans[i].end = spans[i].start;
+  }
+}
+
+bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
+                      Encoding *encoding, Error *error) {
+  Encoder encoder = {.tokenizer = tokenizer,
+                     .out = encoding,
+                     .wants_spans = flags & ENCODE_SPANS,
+                     .skips_special = flags & ENCODE_SPECIAL_AS_TEXT};
+  const bool adds_special = flags & ENCODE_ADD_SPECIAL;
+  encoding->count = 0;
+  const bool encoded = utf8_check(text, length, error) &&
+                       (!adds_special || emit_template(&encoder, &tokenizer->prefix, 0, error)) &&
+                       (length == 0 || encode_raw(&encoder, (Text){text, length}, error)) &&
+                       (!adds_special || emit_template(&encoder, &tokenizer->suffix, length, error));
+  if (!encoded) encoding->count = 0;
+  if (encoder.wants_spans) remove_overlaps(encoding->spans, encoding->count);
+  encoding->dropped_bytes = encoder.word.dropped_bytes;
+  nfc_free(&encoder.nfc);
+  split_scratch_free(&encoder.scratch);
+  word_free(&encoder.word);
+  return encoded;
+}
+
+void encoding_free(Encoding *encoding) {
+  free(encoding->ids);
+  free(encoding->spans);
+  *encoding = (Encoding){0};
+}

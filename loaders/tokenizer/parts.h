@@ -1,0 +1,45 @@
+// What a tokenizer is made of, and the readers that fill it in.
+#pragma once
+
+#include "loaders/json.h"
+#include "loaders/tokenizer/added.h"
+#include "loaders/tokenizer/bpe.h"
+#include "loaders/tokenizer/split.h"
+
+enum { MAX_TOKENIZER_FILE_BYTES = 128 << 20, MAX_TEMPLATE_IDS = 8 };
+
+typedef struct {
+  int32_t ids[MAX_TEMPLATE_IDS];
+  size_t count;
+} TemplateIds;
+
+struct Tokenizer {
+  AddedTokens added;
+  bool uses_nfc;
+  Splitter splitter;
+  Bpe bpe;
+  TemplateIds prefix, suffix;  // what the post-processor puts around the text
+  int32_t bos, eos;
+};
+
+// The small files that lie beside either form. One that is absent has a NULL value.
+typedef struct {
+  Json config;          // tokenizer_config.json
+  Json special_tokens;  // special_tokens_map.json
+} Settings;
+
+// The two forms, from the files' contents. `added_ids` is added_tokens.json.
+bool read_tokenizer_json(Tokenizer *tokenizer, const char *file, Text text, const Notices *notices,
+                         Error *error);
+bool read_loose_settings(Tokenizer *tokenizer, const Settings *settings, const Json *added_ids,
+                         const Notices *notices, Error *error);
+
+// Sets bos and eos, after either.
+bool read_bos_and_eos(Tokenizer *tokenizer, const Settings *settings, Error *error);
+
+// Reads an object with `content` and its switches, or a bare string, over the defaults in *token.
+bool read_added_token(AddedToken *token, const Json *json, Error *error);
+
+// Adds a token, with a notice if it gets another id than the file states in token.id (-1 for none).
+bool define_added_token(Tokenizer *tokenizer, AddedToken token, const Json *source, const Notices *notices,
+                        Error *error);
