@@ -1,0 +1,162 @@
+// `mini-infer inspect`: a model's config, tensors, plan and memory, and the devices at hand.
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/cli/session.h"
+#include "tools/cli/table.h"
+#include "tools/cli/terminal.h"
+
+static json_object *member(json_object *object, const char *key) {
+  return json_object_object_get(object, key);
+}
+static int64_t number(json_object *object, const char *key) {
+  return json_object_get_int64(member(object, key));
+}
+static Figure bytes(json_object *object, const char *key) {
+  return figure_bytes((double)number(object, key));
+}
+
+static void add_devices(Table *table, json_object *devices) {
+  json_object *gpus = member(devices, "cuda");
+  for (size_t i = 0; i < json_object_array_length(gpus); i++) {
+    json_object *gpu = json_object_array_get_idx(gpus, i);
+    table_cell(table, "%s", field(gpu, "device"));
+    table_cell(table, "%s%s", field(gpu, "name"), field(gpu, "error"));
+  }
+  if (!member(devices, "cuda_error")) return;
+  table_cell(table, "cuda");
+  table_cell(table, "none: %s", field(devices, "cuda_error"));
+}
+
+static void add_summary(Text *out, json_object *model, json_object *engine, json_object *devices) {
+  Table table = {.layout = "ll"};
+  Text line = {0};
+  add_model_line(&line, model);
+  table_cell(&table, "model");
+  table_cell(&table, "%s", line.bytes);
+  text_free(&line);
+  if (*field(model, "path")) {
+    table_cell(&table, "path");
+    table_cell(&table, "%s", field(model, "path"));
+  }
+  table_cell(&table, "config");
+  table_cell(&table, "%s: %s layers, width %s, %s heads of %s, context %s, vocabulary %s",
+             field(model, "family"), field(model, "layers"), field(model, "width"), field(model, "heads"),
+             field(model, "head_size"), field(model, "context"), field(model, "vocabulary"));
+  table_cell(&table, "weights");
+  table_cell(&table, "%s parameters; the head is %s and %s", figure_count(number(model, "parameters")).text,
+             number(model, "tied") ? "tied" : "untied",
+             number(model, "levelled") ? "levelled" : "not levelled");
+  table_cell(&table, "kernels");
+  table_cell(&table, "%s: attention %s, gemm %s, graphs %s, overlap %s", field(engine, "kernels"),
+             field(engine, "attention"), field(engine, "gemm"), field(engine, "graphs"),
+             field(engine, "overlap"));
+  table_cell(&table, "memory");
+  table_cell(&table, "weights %s, KV cache %s for %s tokens, scratch %s; measured peak %s",
+             bytes(engine, "weight_bytes").text, bytes(engine, "kv_bytes").text,
+             figure_count(number(engine, "cache_tokens")).text, bytes(engine, "scratch_bytes").text,
+             bytes(engine, "peak_bytes").text);
+  add_devices(&table, devices);
+  table_finish(&table, out);
+}
+
+// The first number that stands between dots, or -1.
+static long layer_of(const char *name) {
+  for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+    char *end = NULL;
+    const long layer = strtol(dot + 1, &end, 10);
+    if (end > dot + 1 && *end == '.') return layer;
+  }
+  return -1;
+}
+
+static void add_tensors(Text *out, json_object *tensors, bool all) {
+  Table table = {.layout = "lll", .heading_rows = 1};
+  table_cells(&table, "tensor|shape|format");
+  for (size_t i = 0; i < json_object_array_length(tensors); i++) {
+    json_object *tensor = json_object_array_get_idx(tensors, i);
+    if (!all && layer_of(field(tensor, "name")) > 0) continue;
+    json_object *axes = member(tensor, "shape");
+    Text shape = {0};
+    text_put(&shape, "");
+    for (size_t axis = 0; axis < json_object_array_length(axes); axis++) {
+      text_format(&shape, "%s%s", axis ? " x " : "",
+                  json_object_get_string(json_object_array_get_idx(axes, axis)));
+    }
+    table_cell(&table, "%s", field(tensor, "name"));
+    table_cell(&table, "%s", shape.bytes);
+    table_cell(&table, "%s", field(tensor, "dtype"));
+    text_free(&shape);
+  }
+  table_finish(&table, out);
+}
+
+static void add_plan(Text *out, json_object *plan, bool all) {
+  Table table = {.layout = "rlll", .heading_rows = 1};
+  table_cells(&table, "layer|stage|decode kernel|prefill kernel");
+  for (size_t i = 0; i < json_object_array_length(plan); i++) {
+    json_object *stage = json_object_array_get_idx(plan, i);
+    if (!all && number(stage, "layer") > 0) continue;
+    table_cell(&table, "%s", number(stage, "layer") < 0 ? "" : field(stage, "layer"));
+    table_cell(&table, "%s", field(stage, "stage"));
+    table_cell(&table, "%s", field(stage, "decode_kernel"));
+    table_cell(&table, "%s", field(stage, "prefill_kernel"));
+  }
+  table_finish(&table, out);
+}
+
+static void add_text(Text *out, json_object *model, json_object *engine, json_object *devices, bool all) {
+  add_summary(out, model, engine, devices);
+  text_put(out, "\n");
+  add_tensors(out, member(model, "tensors"), all);
+  text_put(out, "\n");
+  add_plan(out, member(engine, "plan"), all);
+  text_format(out, "\n%zu tensors and %zu stages%s\n", json_object_array_length(member(model, "tensors")),
+              json_object_array_length(member(engine, "plan")),
+              all ? "." : " in all; --all-layers lists those past layer 0.");
+}
+
+static int command_inspect(const Arguments *arguments) {
+  minf_options *options = options_from(arguments);
+  minf_model *opened = open_model(arguments->model, options, true);
+  minf_engine *running = open_engine(opened, options);
+  json_object *model = describe_model(opened);
+  json_object *engine = describe_engine(running);
+  minf_engine_close(running);
+  minf_model_close(opened);
+  minf_options_free(options);
+  json_object *devices = describe_devices();
+
+  Text out = {0};
+  if (argument_on(arguments, "json")) {
+    emit_open(&out, NULL, '{');
+    emit_copy(&out, "model", model);
+    emit_copy(&out, "engine", engine);
+    emit_copy(&out, "devices", devices);
+    text_put(&out, "}\n");
+  } else {
+    add_text(&out, model, engine, devices, argument_on(arguments, "all-layers"));
+  }
+  write_output(&out);
+  text_free(&out);
+  json_object_put(model);
+  json_object_put(engine);
+  json_object_put(devices);
+  return EXIT_SUCCESS;
+}
+
+static const Flag flags[] = {
+    {"all-layers", "flag", "", "", "List the tensors and stages of every layer, not only the first.", NULL},
+    JSON_FLAG,
+    {0},
+};
+
+const Command inspect_command = {
+    .name = "inspect",
+    .usage = "[FLAGS]",
+    .summary = "Show a model's config, tensors, plan and memory, and the devices.",
+    .example = "mini-infer inspect --kernels unfused --quantize int8",
+    .flags = flags,
+    .options = "model engine",
+    .run = command_inspect,
+};

@@ -1,0 +1,93 @@
+// `mini-infer tokenize`: a text's token ids, without fetching or reading the model's weights.
+#include <stdlib.h>
+
+#include "tools/cli/session.h"
+#include "tools/cli/table.h"
+#include "tools/cli/terminal.h"
+
+typedef struct {
+  minf_tokenizer *tokenizer;
+  int32_t *ids;
+  size_t *offsets;  // [count, 2], with --per-token
+  size_t count;
+} Tokens;
+
+static void add_json(Text *json, const Tokens *tokens, bool per_token) {
+  emit_open(json, NULL, '{');
+  emit_ids(json, "tokens", tokens->ids, tokens->count);
+  emit_integer(json, "count", (int64_t)tokens->count);
+  if (per_token) {
+    emit_open(json, "per_token", '[');
+    for (size_t i = 0; i < tokens->count; i++) {
+      emit_open(json, NULL, '{');
+      emit_token(json, tokens->tokenizer, tokens->ids[i]);
+      emit_integer(json, "start", (int64_t)tokens->offsets[2 * i]);
+      emit_integer(json, "end", (int64_t)tokens->offsets[2 * i + 1]);
+      emit_close(json, '}');
+    }
+    emit_close(json, ']');
+  }
+  text_put(json, "}\n");
+}
+
+static void add_table(Text *out, const Tokens *tokens) {
+  Table table = {.layout = "rrrl", .heading_rows = 1};
+  table_cells(&table, "id|start|end|text");
+  Text piece = {0};
+  for (size_t i = 0; i < tokens->count; i++) {
+    size_t length = 0;
+    const char *bytes = minf_token_bytes(tokens->tokenizer, tokens->ids[i], &length);
+    text_cut(&piece, 0);
+    text_add_visible(&piece, bytes, length);
+    table_cell(&table, "%d", tokens->ids[i]);
+    table_cell(&table, "%zu", tokens->offsets[2 * i]);
+    table_cell(&table, "%zu", tokens->offsets[2 * i + 1]);
+    table_cell(&table, "\"%s\"", piece.bytes);
+  }
+  text_free(&piece);
+  table_finish(&table, out);
+}
+
+static int command_tokenize(const Arguments *arguments) {
+  const bool per_token = argument_on(arguments, "per-token");
+  Text text = read_prompt(arguments, false);
+  minf_options *options = options_from(arguments);
+  Tokens tokens = {.tokenizer = open_tokenizer(arguments->model, options)};
+  check(minf_tokenize(tokens.tokenizer, options, text.bytes, text.length, &tokens.ids,
+                      per_token ? &tokens.offsets : NULL, &tokens.count));
+  exit_if_interrupted();
+  Text out = {0};
+  if (argument_on(arguments, "json")) {
+    add_json(&out, &tokens, per_token);
+  } else if (per_token) {
+    add_table(&out, &tokens);
+  } else {
+    for (size_t i = 0; i < tokens.count; i++) text_format(&out, "%s%d", i ? " " : "", tokens.ids[i]);
+    text_put(&out, "\n");
+  }
+  write_output(&out);
+  text_free(&out);
+  text_free(&text);
+  minf_free(tokens.ids);
+  minf_free(tokens.offsets);
+  minf_tokenizer_close(tokens.tokenizer);
+  minf_options_free(options);
+  return EXIT_SUCCESS;
+}
+
+static const Flag flags[] = {
+    TEXT_FLAGS,
+    {"per-token", "flag", "", "", "List each token with its text and byte offsets.", NULL},
+    JSON_FLAG,
+    {0},
+};
+
+const Command tokenize_command = {
+    .name = "tokenize",
+    .usage = "[-p TEXT | -f FILE] [FLAGS]",
+    .summary = "Print a text's token ids.",
+    .example = "mini-infer tokenize -p \"Hello, world\" --per-token",
+    .flags = flags,
+    .options = "tokenizer revision offline text",
+    .run = command_tokenize,
+};
