@@ -7,9 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "engine/base/file.h"
-#include "engine/base/memory.h"
+#include "engine/base/utf8.h"
 
 Excerpt json_excerpt(const char *text) {
   Excerpt out = {{0}};
@@ -46,44 +47,53 @@ static const char *mistaken_file(const char *text, size_t size) {
   return NULL;
 }
 
-// Refuses what json-c would misread in silence, and bounds the memory that it will take.
+// Refuses what json-c would let pass or misread, and adds up a bound on the memory of its values.
 static bool survey(size_t *memory, const char *file, const char *text, size_t size, Error *error) {
-  enum { VALUE_BYTES = 192, CONTAINER_BYTES = 1024, COPIES_OF_TEXT = 4 };
-  *memory = COPIES_OF_TEXT * size;
+  static const uint16_t cost[UCHAR_MAX + 1] = {[','] = 256, ['['] = 512, ['{'] = 1280};
+  const size_t valid = utf8_valid_length(text, size);
+  if (valid < size) return fail_at(file, text, valid, "not UTF-8", error);
+  const char *nul = memchr(text, '\0', size);
+  if (nul) return fail_at(file, text, (size_t)(nul - text), "a NUL byte", error);
   bool in_string = false, holds_nul = false;
   for (size_t i = 0; i < size; i++) {
     const char c = text[i];
-    if (c == '\0') return fail_at(file, text, i, "a NUL byte", error);
     if (c == '"') {
       in_string = !in_string;
       if (in_string) holds_nul = false;
     } else if (in_string) {
-      if (c == '\\') holds_nul |= starts_with(text + i, size - i, "\\u0000");
-      if (c == '\\') i++;
+      if (c != '\\') continue;
+      i++;
+      holds_nul |= starts_with(text + i, size - i, "u0000");
     } else if (c == ':' && holds_nul) {
       return fail_at(file, text, i, "a key that holds \\u0000 is not supported", error);
     } else if (c == '\'') {
       return fail_at(file, text, i, "strings take double quotes", error);
     } else {
-      *memory += c == ',' ? VALUE_BYTES : c == '{' ? CONTAINER_BYTES : c == '[' ? 2 * VALUE_BYTES : 0;
+      *memory += cost[(unsigned char)c];
     }
   }
-  return true;
+  return *memory <= JSON_MAX_VALUE_MEMORY ||
+         FAIL(error, ERROR_FILE, "%s: has too many values: they would take more than the limit of %d MiB",
+              file, JSON_MAX_VALUE_MEMORY >> 20);
 }
 
-// json-c 0.16 ignores some failed allocations, and then drops a member, cuts a string or crashes. So the
-// memory that it will need is asked for first, where running out is a clean error.
-static bool has_room(size_t bytes, Error *error) {
-  void *volatile room = allocate_aligned(bytes, 1, error);
-  const bool found = room != NULL;
-  free(room);
-  return found;
+// json-c 0.16 ignores most failed allocations, and then drops a member, cuts a string or crashes. So the
+// system is first asked for all that it may need, where running out is a clean error. Not through malloc,
+// which after freeing a large block keeps more memory resident.
+static bool has_room(const char *file, size_t value_bytes, size_t text_bytes, Error *error) {
+  enum { COPIES_OF_TEXT = 4, HEAP_STEP_BYTES = 2 << 20 };
+  const size_t bytes = value_bytes + COPIES_OF_TEXT * text_bytes + HEAP_STEP_BYTES;
+  void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED)
+    return FAIL(error, ERROR_MEMORY, "%s: out of memory: reading it takes up to %zu MiB", file, bytes >> 20);
+  munmap(room, bytes);
+  return true;
 }
 
 static bool run_tokener(Json *root, const char *text, size_t size, Error *error) {
   json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
   if (!tokener) return FAIL(error, ERROR_MEMORY, "%s: out of memory", root->file);
-  json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+  json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
   root->value = json_tokener_parse_ex(tokener, text, (int)size);
   const size_t end = json_tokener_get_parse_end(tokener);
   const bool unfinished = json_tokener_get_error(tokener) == json_tokener_continue;
@@ -108,7 +118,7 @@ bool json_parse(Json *root, const char *file, const char *text, size_t size, Err
   if (mistake) return FAIL(error, ERROR_FILE, "%s: %s", file, mistake);
   if (size >= INT_MAX) return FAIL(error, ERROR_FILE, "%s: above the limit of 2 GiB", file);
   size_t memory = 0;
-  return survey(&memory, file, text, size, error) && has_room(memory, error) &&
+  return survey(&memory, file, text, size, error) && has_room(file, memory, size, error) &&
          run_tokener(root, text, size, error);
 }
 

@@ -6,7 +6,7 @@
 
 #include "engine/base/error.h"
 
-enum { JSON_MAX_DEPTH = 64, JSON_EXCERPT_BYTES = 128 };
+enum { JSON_MAX_DEPTH = 64, JSON_MAX_VALUE_MEMORY = 1 << 30, JSON_EXCERPT_BYTES = 128 };
 
 // A value and where it came from. Only a root owns anything. Large maps and lists are faster walked with
 // json-c's own functions on `value`.

@@ -1,0 +1,232 @@
+// Opening and loading models. What they then compute is checked in tests/cli/test_checkpoints.py.
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/memory.h"
+#include "models/inventory.h"
+#include "models/model.h"
+#include "tests/unit/checkpoint/support.h"
+
+static Model *opened(const char *source) {
+  Error error;
+  Model *model = model_open(source, NULL, &error);
+  if (!model) fail_msg("%s", error.message);
+  return model;
+}
+
+static Plan loaded(const Model *model, Recorder *recorder, ModelLoadOptions options) {
+  Plan plan;
+  Error error;
+  if (!model_load(&plan, model, &recorder->backend, &options, &error)) fail_msg("%s", error.message);
+  return plan;
+}
+
+static void describes_a_checkpoint(void **state) {
+  (void)state;
+  Model *model = opened(BASE_MODEL "/model.safetensors");
+  const ModelInfo *info = model_info(model);
+  const PlanShape shape = {2, 8, 2, 2, 4, 37, 37};
+  assert_memory_equal(&info->shape, &shape, sizeof shape);
+  assert_string_equal(info->folder, BASE_MODEL);
+  assert_true(info->context == 24 && info->tied && !info->is_random && info->stored_dtype == DTYPE_F32);
+  assert_true(info->bos_token == 36 && info->eos_count == 1 && info->eos_tokens[0] == 36);
+  assert_int_equal(info->parameters, (37 + 24 + 2) * 8 + 2 * (12 * 8 * 8 + 13 * 8));
+  assert_int_equal(info->tensor_count, 4 + 2 * 12);
+  const ModelTensor *qkv = &info->tensors[6];
+  assert_string_equal(qkv->name, "transformer.h.0.attn.c_attn.weight");
+  assert_true(qkv->rank == 2 && qkv->shape[0] == 8 && qkv->shape[1] == 24);
+  model_close(model);
+}
+
+static void presets_have_the_real_sizes(void **state) {
+  (void)state;
+  static const char *const names[] = {"random:gpt2", "random:gpt2-medium", "random:gpt2-large",
+                                      "random:gpt2-xl"};
+  static const uint64_t parameters[] = {124439808, 354823168, 774030080, 1557611200};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    Model *model = opened(names[i]);
+    const ModelInfo *info = model_info(model);
+    assert_int_equal(info->parameters, parameters[i]);
+    assert_true(info->is_random && !info->folder && info->shape.head_size == 64 && info->bos_token == 50256);
+    model_close(model);
+  }
+  Error error;
+  assert_null(model_open("random:gpt3", NULL, &error));
+  expect_error(&error, ERROR_USAGE, "no preset random:gpt3; the presets are random:gpt2, random:gpt2-medium");
+}
+
+static void reserves_what_it_loads_and_a_tied_table_once(void **state) {
+  (void)state;
+  Model *model = opened(BASE_MODEL);
+  const ModelLoadOptions options[] = {{.dtype = DTYPE_F32}, {.dtype = DTYPE_BF16}, {.int8 = true}};
+  for (size_t i = 0; i < COUNT_OF(options); i++) {
+    Recorder recorder = recorder_open();
+    Plan plan = loaded(model, &recorder, options[i]);
+    assert_int_equal(plan.count, 5 * 2 + 3);
+    assert_int_equal(recorder.reserved, recorder.backend.weight_bytes);
+    assert_int_equal(recorder.matrix_count, 1 + 4 * 2);
+    assert_ptr_equal(plan.stages[0].weight.data, plan.stages[plan.count - 1].weight.data);
+    assert_int_equal(plan.stages[plan.count - 1].level.shift != NULL, i > 0);
+    plan_free(&plan);
+    recorder_close(&recorder);
+  }
+  Recorder small = recorder_open();
+  small.capacity = 100;
+  Plan plan;
+  Error error;
+  assert_false(model_load(&plan, model, &small.backend, &options[0], &error));
+  expect_error(&error, ERROR_DEVICE, "no room");
+  assert_int_equal(small.backend.weight_bytes, 0);
+  model_close(model);
+}
+
+// A token's true logit, where the final norm's input has been normalised to cos(j).
+static double logit(const Plan *plan, int token) {
+  const Stage *head = &plan->stages[plan->count - 1];
+  double sum = 0;
+  for (int j = 0; j < plan->shape.width; j++) {
+    const double y = cos(j) * head->norm.gain[j] + head->norm.bias[j];
+    sum += y * (matrix_at(&head->weight, token, j) + (head->level.shift ? head->level.shift[j] : 0));
+  }
+  return sum;
+}
+
+static void levelling_keeps_logits_and_embeddings(void **state) {
+  (void)state;
+  enum { CHOOSABLE = 5 };
+  Model *model = opened(BASE_MODEL);
+  Recorder first = recorder_open(), second = recorder_open();
+  Plan exact = loaded(model, &first, (ModelLoadOptions){.dtype = DTYPE_F32, .choosable = 1000});
+  Plan half = loaded(model, &second, (ModelLoadOptions){.dtype = DTYPE_F16, .choosable = CHOOSABLE});
+  model_close(model);
+  assert_true(exact.shape.choosable == 37 && half.shape.choosable == CHOOSABLE);
+  const Stage *embed = &half.stages[0];
+  // Weights reach 1.8 and a column's mean 1; f16 keeps 11 bits of their difference, in each of 8 terms.
+  for (int token = 0; token < 37; token++)
+    assert_true(fabs(logit(&half, token) - logit(&exact, token)) < 5e-3);
+  for (int j = 0; j < 8; j++) {
+    float sum = 0;
+    for (int token = 0; token < 37; token++) {
+      const float original = matrix_at(&exact.stages[0].weight, token, j);
+      const float restored =
+          matrix_at(&embed->weight, token, j) * embed->level.scale[j] + embed->level.mean[j];
+      assert_true(fabsf(restored - original) < 1.5e-3F);
+      if (token < CHOOSABLE) sum += original;
+    }
+    assert_true(fabsf(embed->level.mean[j] - sum / CHOOSABLE) < 1e-6F);
+  }
+  plan_free(&exact);
+  plan_free(&half);
+  recorder_close(&first);
+  recorder_close(&second);
+}
+
+typedef struct {
+  int calls, cancel_at;
+  uint64_t done, total;
+} Watcher;
+
+static bool watch(void *context, uint64_t done, uint64_t total) {
+  Watcher *watcher = context;
+  assert_true(watcher->calls ? done > watcher->done : done == 0);
+  watcher->done = done;
+  watcher->total = total;
+  return watcher->calls++ != watcher->cancel_at;
+}
+
+static void reports_progress_and_cancels_at_any_report(void **state) {
+  (void)state;
+  Model *model = opened(BASE_MODEL);
+  const int reports = (int)model_info(model)->tensor_count + 1;
+  for (int cancel_at = 0; cancel_at <= reports; cancel_at++) {
+    Watcher watcher = {.cancel_at = cancel_at};
+    const ModelLoadOptions options = {
+        .int8 = true, .threads = 1, .progress = watch, .progress_context = &watcher};
+    Recorder recorder = recorder_open();
+    Plan plan;
+    Error error;
+    assert_int_equal(model_load(&plan, model, &recorder.backend, &options, &error), cancel_at == reports);
+    assert_int_equal(watcher.calls, min_int(cancel_at + 1, reports));
+    assert_int_equal(watcher.total, model_info(model)->parameters);
+    if (cancel_at == reports) {
+      assert_int_equal(watcher.done, watcher.total);
+    } else {
+      expect_error(&error, ERROR_CANCELLED, "cancelled");
+      assert_null(plan.stages);
+    }
+    plan_free(&plan);
+    recorder_close(&recorder);
+  }
+  model_close(model);
+}
+
+// A checkpoint of zeros that takes no room on disk.
+static void write_sparse_model(const char *folder, int vocabulary, int width) {
+  char text[8 + 2048] = {0};
+  sprintf(text, "{\"model_type\":\"gpt2\",\"vocab_size\":%d,\"n_embd\":%d,\"n_head\":1,\"n_layer\":1}",
+          vocabulary, width);
+  write_file(folder, "config.json", text, strlen(text));
+  Json json;
+  ModelConfig config;
+  Inventory inventory;
+  Error error;
+  assert_true(json_parse(&json, "config", text, strlen(text), &error));
+  assert_true(family_read_config(&config, &json, NULL, &error));
+  assert_true(inventory_take(&inventory, &config, NULL, NULL, &error));
+  size_t length = 0, bytes = 0;
+  for (size_t i = 0; i < inventory.count; i++) {
+    const Source *source = &inventory.sources[i];
+    char rows[16] = "";
+    if (source->rows > 1) sprintf(rows, "%d,", source->rows);
+    const size_t end = bytes + 4 * source_elements(source);
+    length += sprintf(
+        text + 8 + length, "%c\"%s\":{\"dtype\":\"F32\",\"shape\":[%s%d],\"data_offsets\":[%zu,%zu]}%s",
+        i ? ',' : '{', source->name, rows, source->columns, bytes, end, i + 1 < inventory.count ? "" : "}");
+    bytes = end;
+  }
+  for (size_t i = 0; i < 8; i++) text[i] = (char)((uint64_t)length >> (8 * i));
+  assert_int_equal(
+      truncate(write_file(folder, "model.safetensors", text, 8 + length).text, (off_t)(8 + length + bytes)),
+      0);
+  free(inventory.sources);
+  json_close(&json);
+}
+
+static void keeps_little_of_a_large_table_resident(void **state) {
+  write_sparse_model(*state, 100000, 256);  // 102 MB
+  Model *model = opened(*state);
+  Recorder recorder = recorder_open();
+  const size_t before = process_bytes(2);
+  Plan plan = loaded(model, &recorder, (ModelLoadOptions){.int8 = true, .threads = 2});
+  assert_in_range(recorder.most_file_bytes, before + (1 << 20), before + (24 << 20));
+  assert_in_range(process_bytes(2), 0, before + (2 << 20));
+  assert_true(matrix_at(&plan.stages[0].weight, 99999, 255) == 0);
+  plan_free(&plan);
+  recorder_close(&recorder);
+  model_close(model);
+}
+
+static void refuses_a_tensor_of_2_to_the_31_elements(void **state) {
+  write_sparse_model(*state, (1 << 23) - 1, 256);
+  model_close(opened(*state));
+  write_sparse_model(*state, 1 << 23, 256);
+  Error error;
+  assert_null(model_open(*state, NULL, &error));
+  expect_error(&error, ERROR_UNSUPPORTED, "tensor wte.weight has 2147483648 elements, above the limit");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(describes_a_checkpoint),
+      cmocka_unit_test(presets_have_the_real_sizes),
+      cmocka_unit_test(reserves_what_it_loads_and_a_tied_table_once),
+      cmocka_unit_test(levelling_keeps_logits_and_embeddings),
+      cmocka_unit_test(reports_progress_and_cancels_at_any_report),
+      cmocka_unit_test_setup_teardown(keeps_little_of_a_large_table_resident, make_folder, remove_folder),
+      cmocka_unit_test_setup_teardown(refuses_a_tensor_of_2_to_the_31_elements, make_folder, remove_folder),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
