@@ -75,9 +75,7 @@ static bool refused(const Download *download, Error *error) {
     return FAIL(error, ERROR_FILE, "the model has no revision \"%s\"", download->request->revision);
   if (strcmp(code, "RepoNotFound") == 0 || status == 401)
     return FAIL(error, ERROR_FILE,
-                "no such folder here, and no such model at %s; check the name, or if the model is "
-                "private, " NEEDS_TOKEN,
-                hub);
+                "no such model at %s; check the name, or if the model is private, " NEEDS_TOKEN, hub);
   const bool passing = status == 408 || status == 429 || status >= 500;
   return FAIL(error, passing ? ERROR_NETWORK : ERROR_FILE, "%s answered HTTP %ld for %s%s", hub, status,
               download->file, passing ? "; try again later" : "");

@@ -74,9 +74,10 @@ static bool obtain_weights(Walk *walk, Error *error) {
   if (has(walk, "model.safetensors")) return true;
   if (!obtain(walk, SHARD_INDEX, error)) return false;
   if (!has(walk, SHARD_INDEX))
-    return lacks(walk, "model.safetensors or " SHARD_INDEX,
-                 "if the model has a pytorch_model.bin, download it and convert it with tools/convert.py",
-                 error);
+    return lacks(
+        walk, "model.safetensors or " SHARD_INDEX,
+        "if the model has a pytorch_model.bin, download it and convert it with tools/convert_checkpoint.py",
+        error);
   char path[PATH_MAX];
   Json index = {0};
   const bool ok = cache_path(path, &walk->cache, SHARD_INDEX, error) &&

@@ -70,7 +70,7 @@ def test_weights_without_a_tokenizer_are_fetched_only_when_another_is_given(clie
 
 def test_a_pickle_gets_the_way_to_convert_it(client, hub):
     hub.publish(NAME, without(WEIGHTS) | {"pytorch_model.bin": b"pickle"})
-    assert "tools/convert.py" in client.error("file")
+    assert "tools/convert_checkpoint.py" in client.error("file")
 
 
 def test_shards(client, hub, storage):

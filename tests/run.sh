@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Sets up, builds and runs every test. The last line is "N passed, N failed, N skipped".
+#
+#   tests/run.sh [--strict] [BUILD_FOLDER] [CMAKE_ARGUMENT...]
+#
+# --strict counts a skipped test as failed, unless all it lacks is a GPU.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+strict=()
+if [[ ${1:-} == --strict ]]; then strict=(--strict) && shift; fi
+build=$root/build
+if [[ ${1:--} != -* ]]; then build=$1 && shift; fi
+
+"$root/tools/setup.sh" --tests "$build" "$@"
+build=$(cd "$build" && pwd)
+python=$root/.venv/bin/python
+reports=("$build/ctest.xml" "$build/pytest.xml")
+rm -f "${reports[@]}"
+cd "$root"
+
+status=0
+ctest --test-dir "$build" --parallel "${CTEST_PARALLEL_LEVEL:-$(nproc)}" --no-tests=error --output-on-failure \
+  --output-junit "${reports[0]}" || status=1
+MINF_BUILD=$build "$python" -m pytest tests --quiet --junitxml "${reports[1]}" || status=1
+"$python" tests/summarize.py "${strict[@]}" "${reports[@]}" || status=1
+exit "$status"
