@@ -1,0 +1,190 @@
+// The reference's state, and each primitive as a function of one row.
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+#include "kernels/reference/reference.h"
+
+size_t reference_page_elements(const PlanShape *shape) {
+  return (size_t)2 * shape->kv_heads * PAGE_TOKENS * shape->head_size;
+}
+
+bool reference_open(Reference *reference, const Plan *plan, const RunnerConfig *config, Pool *pool,
+                    Error *error) {
+  *reference = (Reference){.shape = plan->shape, .config = *config, .pool = pool};
+  for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
+    const size_t row_bytes = plan_row_elements(plan, buffer, config->context) * sizeof(double);
+    reference->buffers[buffer] = allocate(config->max_rows, row_bytes, error);
+    if (!reference->buffers[buffer]) return false;
+  }
+  const size_t page_bytes = reference_page_elements(&plan->shape) * sizeof(double);
+  reference->pages = allocate((size_t)plan->shape.layers * config->pages, page_bytes, error);
+  reference->page_tokens = allocate(config->pages, PAGE_TOKENS * sizeof(int32_t), error);
+  reference->chosen = allocate(config->max_sequences, sizeof(int32_t), error);
+  return reference->pages && reference->page_tokens && reference->chosen;
+}
+
+void reference_close(Reference *reference) {
+  for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) free(reference->buffers[buffer]);
+  free(reference->pages);
+  free(reference->page_tokens);
+  free(reference->chosen);
+}
+
+RowPlace reference_place(const Batch *batch, int row) {
+  const BatchSequence *sequence = batch->sequences;
+  for (; row >= sequence->rows; sequence++) row -= sequence->rows;
+  return (RowPlace){sequence, sequence->position + row};
+}
+
+double *reference_page(const Reference *reference, int layer, int page) {
+  return reference->pages +
+         ((size_t)layer * reference->config.pages + page) * reference_page_elements(&reference->shape);
+}
+
+double *reference_cached(const Reference *reference, int layer, Cached part, int kv_head, RowPlace place) {
+  const size_t head = (size_t)part * reference->shape.kv_heads + kv_head;
+  return reference_page(reference, layer, place.sequence->pages[place.position / PAGE_TOKENS]) +
+         (head * PAGE_TOKENS + place.position % PAGE_TOKENS) * reference->shape.head_size;
+}
+
+size_t reference_width(const Reference *reference, const Stage *stage, Buffer buffer) {
+  Stage only = *stage;
+  const Plan plan = {.shape = reference->shape, .stages = &only, .count = 1};
+  return plan_row_elements(&plan, buffer, reference->config.context);
+}
+
+double *reference_row(const Reference *reference, const Stage *stage, Buffer buffer, int row) {
+  return reference->buffers[buffer] + row * reference_width(reference, stage, buffer);
+}
+
+Moments reference_moments(const double *x, int width, double epsilon) {
+  double mean = 0, variance = 0;
+  for (int i = 0; i < width; i++) mean += x[i] / width;
+  for (int i = 0; i < width; i++) variance += (x[i] - mean) * (x[i] - mean) / width;
+  return (Moments){mean, 1 / sqrt(variance + epsilon)};
+}
+
+typedef struct {
+  const Reference *reference;
+  const Stage *stage;
+  const Batch *batch;
+} Job;
+
+static void embed(double *out, const Job *job, int row, RowPlace place) {
+  const Stage *stage = job->stage;
+  const size_t width = stage->weight.columns;
+  int32_t token = job->batch->tokens[row];
+  if (token == TOKEN_CHOSEN) token = max_int(job->reference->chosen[place.sequence->slot], 0);
+  const int page = place.sequence->pages[place.position / PAGE_TOKENS];
+  job->reference->page_tokens[page * PAGE_TOKENS + place.position % PAGE_TOKENS] = token;
+  for (size_t i = 0; i < width; i++) {
+    out[i] = ((const float *)stage->weight.data)[token * width + i];
+    if (stage->level.scale) out[i] = out[i] * stage->level.scale[i] + stage->level.mean[i];
+    if (stage->positions) out[i] += stage->positions[place.position * width + i];
+  }
+}
+
+static void normalize(double *out, const double *in, const Norm *norm, int width) {
+  const Moments moments = reference_moments(in, width, norm->epsilon);
+  for (int i = 0; i < width; i++)
+    out[i] = (in[i] - moments.mean) * moments.inverse_deviation * norm->gain[i] + norm->bias[i];
+}
+
+static void multiply(double *out, const double *in, const Matrix *weight) {
+  for (int i = 0; i < weight->rows; i++) {
+    const float *row = (const float *)weight->data + (size_t)i * weight->columns;
+    double sum = 0;
+    for (int j = 0; j < weight->columns; j++) sum += in[j] * row[j];
+    out[i] = sum;
+  }
+}
+
+static double activate(double x, Activation activation) {
+  switch (activation) {
+    case ACTIVATION_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case ACTIVATION_GELU_ERF: return x / 2 * (1 + erf(x / sqrt(2)));
+    case ACTIVATION_GELU_SIGMOID: return x / (1 + exp(-1.702 * x));
+    case ACTIVATION_RELU: return x < 0 ? 0 : x;
+    case ACTIVATION_SILU: return x / (1 + exp(-x));
+    default: return x;
+  }
+}
+
+static void append(double *query, const double *in, const Job *job, RowPlace place) {
+  const PlanShape *shape = &job->reference->shape;
+  for (int i = 0; i < shape->heads * shape->head_size; i++) query[i] = *in++;
+  for (Cached part = CACHED_KEY; part <= CACHED_VALUE; part++) {
+    for (int head = 0; head < shape->kv_heads; head++) {
+      double *cached = reference_cached(job->reference, job->stage->layer, part, head, place);
+      for (int i = 0; i < shape->head_size; i++) cached[i] = *in++;
+    }
+  }
+}
+
+static void score(double *scores, const double *query, const Job *job, int kv_head, RowPlace place) {
+  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+    const double *key = reference_cached(job->reference, job->stage->layer, CACHED_KEY, kv_head, at);
+    double sum = 0;
+    for (int i = 0; i < job->reference->shape.head_size; i++) sum += query[i] * key[i];
+    scores[at.position] = sum * job->stage->score_scale;
+  }
+}
+
+static void softmax(double *scores, int count) {
+  const double total = reference_log_sum_exp(scores, count);
+  for (int i = 0; i < count; i++) scores[i] = exp(scores[i] - total);
+}
+
+static void weigh(double *out, const double *weights, const Job *job, int kv_head, RowPlace place) {
+  const int size = job->reference->shape.head_size;
+  for (int i = 0; i < size; i++) out[i] = 0;
+  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+    const double *value = reference_cached(job->reference, job->stage->layer, CACHED_VALUE, kv_head, at);
+    for (int i = 0; i < size; i++) out[i] += weights[at.position] * value[i];
+  }
+}
+
+static void run_heads(double *out, const double *in, const Job *job, RowPlace place) {
+  const PlanShape *shape = &job->reference->shape;
+  const size_t context = job->reference->config.context, size = shape->head_size;
+  for (int head = 0; head < shape->heads; head++) {
+    const int kv_head = head / (shape->heads / shape->kv_heads);
+    switch (job->stage->kind) {
+      case STAGE_SCORES: score(out + head * context, in + head * size, job, kv_head, place); break;
+      case STAGE_SOFTMAX: softmax(out + head * context, place.position + 1); break;
+      default: weigh(out + head * size, in + head * context, job, kv_head, place);
+    }
+  }
+}
+
+static void run_row(void *context, int row, int worker) {
+  (void)worker;
+  const Job *job = context;
+  const Stage *stage = job->stage;
+  const int batch_row = stage->on_outputs ? job->batch->outputs[row].row : row;
+  const RowPlace place = reference_place(job->batch, batch_row);
+  const double *in =
+      reference_row(job->reference, stage, stage->input, stage->input == BUFFER_RESIDUAL ? batch_row : row);
+  double *out = reference_row(job->reference, stage, stage->output, row);
+  switch (stage->kind) {
+    case STAGE_EMBED: embed(out, job, row, place); break;
+    case STAGE_NORM: normalize(out, in, &stage->norm, job->reference->shape.width); break;
+    case STAGE_MATMUL: multiply(out, in, &stage->weight); break;
+    case STAGE_APPEND: append(out, in, job, place); break;
+    case STAGE_BIAS:
+      for (int i = 0; i < stage->weight.rows; i++) out[i] += stage->bias[i];
+      break;
+    case STAGE_ACTIVATION:
+      for (int i = 0; i < stage->weight.rows; i++) out[i] = activate(in[i], stage->activation);
+      break;
+    case STAGE_ADD:
+      for (int i = 0; i < stage->weight.rows; i++) out[i] += in[i];
+      break;
+    default: run_heads(out, in, job, place);
+  }
+}
+
+void reference_run(const Reference *reference, const Stage *stage, const Batch *batch) {
+  Job job = {reference, stage, batch};
+  pool_run(reference->pool, stage->on_outputs ? batch->output_count : batch->row_count, run_row, &job);
+}

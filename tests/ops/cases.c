@@ -1,0 +1,119 @@
+// Sizes are awkward on purpose. Widths that are multiples of 64 reach the Tensor-Core kernels, and the others
+// the general ones.
+#include "tests/ops/cases.h"
+
+#include "engine/base/memory.h"
+
+#define ROWS "1; 3; 1*2; 17; 1*8; 65; 130"
+#define FEW_ROWS "1; 3; 17"
+#define RAGGED "1; 1@63; 1@64 1@5 1@127; 17@60; 1@3*9; 65; 70@30 1@64 3@126 1@1 55"
+#define CONTEXTS "1; 3; 17@60; 65; 1@63 1@64 1@0 1@127 1@128; 1@640; 1@700 1@2; 66@30 1@64 3@126 1@610 9"
+#define FEW_CONTEXTS "1@64; 1@610 1@0 1@63; 19@50 1@5 3"
+#define REAL_ROWS "1; 1*2; 1*3; 1*4; 5; 1*8; 9; 1*16; 17; 1*32; 33; 48; 1*64; 200; 1024"
+#define LONG_CONTEXTS "1@1023; 1@4000 1@100; 1@300*33; 200@900 1@2047 70"
+#define SESSION "5 66n 1 | c 3 c | c c 0 | c c c | 0 c 2 | !c c c; 3 | c | c | c | c | c"
+
+#define HEADS(queries, keys, size) .heads = (queries), .kv_heads = (keys), .head_size = (size)
+#define GELU .activation = ACTIVATION_GELU_TANH
+#define GPT2 .width = 768, .hidden = 3072, HEADS(12, 12, 64), GELU, .size = OP_SIZE_LARGE
+#define NARROW .width = 50, .hidden = 72, HEADS(2, 1, 20), GELU
+#define ALIGNED .width = 64, .hidden = 128, HEADS(2, 2, 32), GELU
+
+enum {
+  MLP = PART_UP | PART_DOWN,
+  BLOCKS = PART_EMBED | PART_QKV | PART_ATTENTION | PART_PROJECT | MLP,
+  SCORING = PART_HEAD | PART_CHOOSE,
+};
+
+const OpCase op_cases[] = {
+    {"embed", PART_EMBED, RAGGED, .width = 50, .vocabulary = 203},
+    {"embed", PART_EMBED, RAGGED, .width = 192, .vocabulary = 131},
+    {"embed-bare", PART_EMBED, FEW_ROWS, .width = 72, .vocabulary = 203, .bare = true},
+
+    {"qkv", PART_QKV, RAGGED, NARROW},
+    {"qkv", PART_QKV, RAGGED, ALIGNED},
+    {"qkv", PART_QKV, FEW_CONTEXTS, .width = 128, HEADS(4, 2, 64)},
+    {"qkv", PART_QKV, FEW_CONTEXTS, .width = 72, HEADS(1, 1, 96)},
+    {"qkv-bare", PART_QKV, FEW_CONTEXTS, .width = 64, HEADS(2, 1, 128), .bare = true},
+    {"project", PART_PROJECT, ROWS, NARROW},
+    {"project", PART_PROJECT, ROWS, .width = 72, HEADS(2, 2, 64)},
+    {"up", PART_UP, ROWS, NARROW},
+    {"up", PART_UP, ROWS, .width = 128, .hidden = 200, GELU},
+    {"up", PART_UP, FEW_ROWS, .width = 1600, .hidden = 67, GELU},
+    {"up-erf", PART_UP, FEW_ROWS, .width = 64, .hidden = 72, .activation = ACTIVATION_GELU_ERF},
+    {"up-sigmoid", PART_UP, FEW_ROWS, .width = 64, .hidden = 72, .activation = ACTIVATION_GELU_SIGMOID},
+    {"up-relu", PART_UP, FEW_ROWS, .width = 64, .hidden = 72, .activation = ACTIVATION_RELU},
+    {"up-silu", PART_UP, FEW_ROWS, .width = 64, .hidden = 72, .activation = ACTIVATION_SILU},
+    {"up-bare", PART_UP, FEW_ROWS, .width = 64, .hidden = 51, .bare = true},
+    {"down", PART_DOWN, ROWS, .width = 72, .hidden = 51},
+    {"down", PART_DOWN, ROWS, .width = 128, .hidden = 192},
+    {"down", PART_DOWN, FEW_ROWS, .width = 50, .hidden = 3136},
+    {"down-bare", PART_DOWN, FEW_ROWS, ALIGNED, .bare = true},
+    {"head", PART_HEAD, "1; 5; 3 1n 7 2; 2*17; 1*65", .width = 50, .vocabulary = 203},
+    {"head", PART_HEAD, "1; 5; 3 1n 7 2; 2*17; 1*65", .width = 64, .vocabulary = 331},
+
+    {"attention", PART_ATTENTION, CONTEXTS, HEADS(3, 1, 20)},
+    {"attention", PART_ATTENTION, CONTEXTS, HEADS(4, 2, 32)},
+    {"attention", PART_ATTENTION, CONTEXTS "; 130", HEADS(2, 2, 64)},
+    {"attention", PART_ATTENTION, CONTEXTS, HEADS(1, 1, 96)},
+    {"attention", PART_ATTENTION, CONTEXTS, HEADS(2, 1, 128)},
+
+    {"norm", PART_UP, ROWS, NARROW, .alone = STAGE_NORM},
+    {"matmul", PART_DOWN, FEW_ROWS, NARROW, .alone = STAGE_MATMUL},
+    {"matmul-exact", PART_DOWN, FEW_ROWS, .width = 67, .hidden = 1024, .alone = STAGE_MATMUL,
+     .values = VALUES_INTEGERS},
+    {"bias", PART_UP, FEW_ROWS, NARROW, .alone = STAGE_BIAS},
+    {"add", PART_DOWN, FEW_ROWS, NARROW, .alone = STAGE_ADD},
+    {"append", PART_QKV, RAGGED, NARROW, .alone = STAGE_APPEND},
+    {"activation-tanh", PART_UP, FEW_ROWS, NARROW, .alone = STAGE_ACTIVATION},
+    {"activation-erf", PART_UP, "17", .hidden = 203, .alone = STAGE_ACTIVATION,
+     .activation = ACTIVATION_GELU_ERF},
+    {"activation-sigmoid", PART_UP, "17", .hidden = 51, .alone = STAGE_ACTIVATION,
+     .activation = ACTIVATION_GELU_SIGMOID},
+    {"activation-relu", PART_UP, "17", .hidden = 51, .alone = STAGE_ACTIVATION,
+     .activation = ACTIVATION_RELU},
+    {"activation-silu", PART_UP, "17", .hidden = 51, .alone = STAGE_ACTIVATION,
+     .activation = ACTIVATION_SILU},
+    {"scores", PART_ATTENTION, FEW_CONTEXTS, NARROW, .alone = STAGE_SCORES},
+    {"softmax", PART_ATTENTION, FEW_CONTEXTS, NARROW, .alone = STAGE_SOFTMAX},
+    {"weighted-sum", PART_ATTENTION, FEW_CONTEXTS, NARROW, .alone = STAGE_WEIGHTED_SUM},
+
+    {"choose", PART_CHOOSE, "1; 1@9*96; !2@70*20", .vocabulary = 203, .cuts = true},
+    {"choose", PART_CHOOSE, "1; !1@3*16", .vocabulary = 5003, .cuts = true},
+    {"choose-ties", PART_CHOOSE, "1; 1@9*96; !1*20", .vocabulary = 203, .cuts = true, .values = VALUES_TIED},
+    {"choose-ties", PART_CHOOSE, "1; !1*16", .vocabulary = 5003, .cuts = true, .values = VALUES_TIED},
+    {"choose-few", PART_CHOOSE, "!1*32", .vocabulary = 11, .cuts = true},
+    {"choose-nan", PART_CHOOSE, "1; 1*20; !1*9", .vocabulary = 1031, .cuts = true,
+     .values = VALUES_NOT_FINITE},
+    {"choose-penalty", PART_EMBED | PART_CHOOSE, "20*48; !70*8", .width = 50, .vocabulary = 43, .cuts = true},
+    {"choose-penalty-bare", PART_EMBED | PART_CHOOSE, "20*48", .vocabulary = 43, .cuts = true, .bare = true},
+    {"score", SCORING, "17s; !30s 1 5n 9s; 130s; 4n", .width = 50, .vocabulary = 203},
+    {"score", SCORING, "17s; !30s 1 5n 9s; 130s; 4n", .width = 64, .vocabulary = 331},
+    {"session", PART_EMBED | SCORING, SESSION "; 9*12 | c*12 | c*12", .width = 64, .vocabulary = 43},
+    {"session-nan", PART_EMBED | SCORING, "6 8s 2 | c c c | c c c | !c c c", .width = 64, .vocabulary = 43,
+     .values = VALUES_NOT_FINITE},
+
+    {"mlp", PART_EMBED | MLP, ROWS, ALIGNED, .vocabulary = 43},
+    {"blocks", BLOCKS, FEW_CONTEXTS, NARROW, .vocabulary = 43, .layers = 2},
+    {"blocks", BLOCKS, FEW_CONTEXTS "; 1@9*17; 67", ALIGNED, .vocabulary = 43, .layers = 2},
+    {"model", BLOCKS | SCORING, SESSION "; !20s 7n 3", NARROW, .vocabulary = 203, .layers = 2},
+    {"model", BLOCKS | SCORING, SESSION "; !20s 7n 3", .width = 64, .hidden = 128, HEADS(1, 1, 64), GELU,
+     .vocabulary = 203, .layers = 2},
+
+    {"embed", PART_EMBED, "1; 1024", GPT2, .vocabulary = 1031},
+    {"qkv", PART_QKV, REAL_ROWS, GPT2},
+    {"project", PART_PROJECT, REAL_ROWS, GPT2},
+    {"up", PART_UP, REAL_ROWS, GPT2},
+    {"down", PART_DOWN, REAL_ROWS, GPT2},
+    {"down", PART_DOWN, "1; 1*4; 33; 130", .width = 1600, .hidden = 6400, .size = OP_SIZE_LARGE},
+    {"score", SCORING, "1; !1*3; 1*17; 70s", GPT2, .vocabulary = 50257},
+    {"choose", PART_CHOOSE, "1; !1*32", .vocabulary = 50257, .cuts = true, .size = OP_SIZE_LARGE},
+    {"attention", PART_ATTENTION, "1@383; 1@1023; 1@130*64; 1024", GPT2},
+    {"attention", PART_ATTENTION, LONG_CONTEXTS, HEADS(4, 2, 64), .size = OP_SIZE_LARGE},
+    {"attention", PART_ATTENTION, LONG_CONTEXTS, HEADS(2, 1, 128), .size = OP_SIZE_LARGE},
+    {"blocks", BLOCKS, "2048; 1000 1047@1", .width = 128, .hidden = 512, HEADS(2, 2, 64), GELU,
+     .vocabulary = 1031, .layers = 2, .size = OP_SIZE_LARGE},
+    {"model", BLOCKS | SCORING, "!1@200; !1@70*33; !200s 3; 3 | c | c | c | c", GPT2, .vocabulary = 1031,
+     .layers = 2},
+};
+const size_t op_case_count = COUNT_OF(op_cases);

@@ -1,0 +1,173 @@
+// A case's random weights and its plan, for the reference and for a back end.
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "tests/ops/cases.h"
+
+void must(bool succeeded, const Error *error) {
+  if (succeeded) return;
+  (void)fprintf(stderr, "op harness: %s\n", error->message);
+  abort();
+}
+
+void *must_allocate(size_t count, size_t item_bytes) {
+  Error error;
+  void *memory = allocate(count, item_bytes, &error);
+  must(memory != NULL, &error);
+  return memory;
+}
+
+// Two rows in three are all 127 or all -127, where sums in 16 bits overflow.
+float random_integer(uint64_t *state, int row, int column) {
+  if (row % 3 < 2) return row % 3 ? -127 : 127;
+  return column % 32 == 5 ? -127 : (float)(random_below(state, 255) - 127);
+}
+
+static float *add_tensor(Fixture *fixture, int rows, int columns) {
+  must(fixture->tensor_count < MAX_TENSORS, &(Error){.message = "a case has too many tensors"});
+  float *values = must_allocate((size_t)max_int(rows, 1) * columns, sizeof *values);
+  fixture->tensors[fixture->tensor_count++] = (Tensor){values, rows, columns};
+  return values;
+}
+
+static float *add_vector(Fixture *fixture, int count, float center, float radius) {
+  float *values = add_tensor(fixture, 0, count);
+  for (int i = 0; i < count; i++) values[i] = center + radius * random_unit(&fixture->random);
+  return values;
+}
+
+static float *add_optional(Fixture *fixture, int count, float center, float radius) {
+  return fixture->spec->bare ? NULL : add_vector(fixture, count, center, radius);
+}
+
+static void read_tensor(const void *context, int first, int count, float *out) {
+  const Tensor *tensor = context;
+  memcpy(out, tensor->values + (size_t)first * tensor->columns,
+         (size_t)count * tensor->columns * sizeof *out);
+}
+
+static MatrixSource source_of(const Tensor *tensor) {
+  return (MatrixSource){"test", tensor->rows, tensor->columns, read_tensor, tensor};
+}
+
+// Products come out about as large as their inputs. Rows differ in size, so that each has its own scale.
+static Matrix add_matrix(Fixture *fixture, int rows, int columns) {
+  float *values = add_tensor(fixture, rows, columns);
+  const MatrixSource source = source_of(&fixture->tensors[fixture->tensor_count - 1]);
+  float *scratch = must_allocate(columns, 2 * sizeof *scratch), *encoded = scratch + columns;
+  const bool integers = fixture->spec->values == VALUES_INTEGERS;
+  for (int i = 0; i < rows; i++) {
+    float *row = values + (size_t)i * columns;
+    const float radius = sqrtf(3 / (float)columns) * (1 + random_unit(&fixture->random) / 2);
+    for (int j = 0; j < columns; j++)
+      row[j] = integers ? random_integer(&fixture->random, i, j) : radius * random_unit(&fixture->random);
+    float scale = 1;
+    Error error;
+    must(matrix_encode_rows(encoded, &scale, fixture->weight_type, &source, i, 1, scratch, &error), &error);
+    dtype_widen(row, encoded, fixture->weight_type, columns);
+    for (int j = 0; j < columns; j++) row[j] *= scale;
+  }
+  free(scratch);
+  return (Matrix){.type = fixture->weight_type, .rows = rows, .columns = columns, .data = values};
+}
+
+static Norm add_norm(Fixture *fixture) {
+  const float *gain = add_vector(fixture, fixture->plan.shape.width, 1, 0.5F);
+  return (Norm){gain, add_vector(fixture, fixture->plan.shape.width, 0, 0.5F), 1e-5F};
+}
+
+static void add_linear(Fixture *fixture, unsigned part, int layer, int rows, int columns) {
+  if (!(fixture->spec->parts & part)) return;
+  const Matrix weight = add_matrix(fixture, rows, columns);
+  const float *bias = add_optional(fixture, rows, 0, 1);
+  if (part == PART_QKV) {
+    plan_qkv(&fixture->plan, layer, add_norm(fixture), weight, bias);
+  } else if (part == PART_UP) {
+    plan_up(&fixture->plan, layer, add_norm(fixture), weight, bias, fixture->spec->activation);
+  } else {
+    plan_add(&fixture->plan, layer, part == PART_DOWN ? BUFFER_HIDDEN : BUFFER_ATTENDED, weight, bias);
+  }
+}
+
+static void add_layer(Fixture *fixture, int layer) {
+  const PlanShape shape = fixture->plan.shape;
+  add_linear(fixture, PART_QKV, layer, (shape.heads + 2 * shape.kv_heads) * shape.head_size, shape.width);
+  if (fixture->spec->parts & PART_ATTENTION)
+    plan_attention(&fixture->plan, layer, 0.9F / sqrtf((float)shape.head_size));
+  add_linear(fixture, PART_PROJECT, layer, shape.width, shape.heads * shape.head_size);
+  add_linear(fixture, PART_UP, layer, fixture->spec->hidden, shape.width);
+  add_linear(fixture, PART_DOWN, layer, shape.width, fixture->spec->hidden);
+}
+
+static PlanShape shape_of(const OpCase *spec) {
+  return (PlanShape){.layers = spec->layers ? spec->layers : 2,
+                     .width = spec->width ? spec->width : 64,
+                     .heads = spec->heads ? spec->heads : 1,
+                     .kv_heads = spec->heads ? spec->kv_heads : 1,
+                     .head_size = spec->heads ? spec->head_size : 32,
+                     .vocabulary = spec->vocabulary ? spec->vocabulary : 64,
+                     .choosable = spec->vocabulary ? case_choosable(spec) : 64};
+}
+
+void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int context) {
+  const PlanShape shape = shape_of(spec);
+  *fixture = (Fixture){.spec = spec, .weight_type = weight_type, .plan = {.shape = shape}};
+  Matrix table = {0};
+  Level level = {0};
+  if (spec->parts & (PART_EMBED | PART_HEAD | PART_CHOOSE)) {
+    const float root = sqrtf((float)shape.width);
+    table = add_matrix(fixture, shape.vocabulary, shape.width);
+    level.mean = add_optional(fixture, shape.width, 0.1F, 0.5F);
+    level.scale = add_optional(fixture, shape.width, root, root / 2);
+    level.shift = add_optional(fixture, shape.width, 0, 5 / root);
+  }
+  if (spec->parts & PART_EMBED) {
+    float *positions = add_optional(fixture, context * shape.width, 0, 1);
+    if (positions && spec->values == VALUES_NOT_FINITE) positions[7 * shape.width + 3] = NAN;
+    plan_embed(&fixture->plan, table, level, positions);
+  }
+  for (int layer = spec->layers ? 0 : 1; layer < shape.layers; layer++) add_layer(fixture, layer);
+  if (spec->parts & (PART_HEAD | PART_CHOOSE)) plan_logits(&fixture->plan, add_norm(fixture), table, level);
+}
+
+void fixture_close(Fixture *fixture) {
+  for (int i = 0; i < fixture->tensor_count; i++) free(fixture->tensors[i].values);
+  plan_free(&fixture->plan);
+}
+
+static bool upload_tensor(Plan *plan, const Tensor *tensor, DType type, Backend *backend, Error *error) {
+  const MatrixSource source = source_of(tensor);
+  Matrix matrix = {0};
+  const float *vector = NULL;
+  if (tensor->rows ? !backend->load_matrix(backend, &matrix, &source, type, error)
+                   : !backend->load_vector(backend, &vector, tensor->values, tensor->columns, error))
+    return false;
+  for (Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {
+    const float **fields[] = {&stage->norm.gain,  &stage->norm.bias,   &stage->bias,       &stage->positions,
+                              &stage->level.mean, &stage->level.scale, &stage->level.shift};
+    if (stage->weight.data == tensor->values) stage->weight = matrix;
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+      if (*fields[i] == tensor->values) *fields[i] = vector;
+  }
+  return true;
+}
+
+bool fixture_upload(Plan *out, const Fixture *fixture, Backend *backend, Error *error) {
+  if (!plan_expand(out, &fixture->plan, false, false, error)) return false;
+  for (int i = 0; i < fixture->tensor_count; i++)
+    if (!upload_tensor(out, &fixture->tensors[i], fixture->weight_type, backend, error)) return false;
+  return true;
+}
+
+void fixture_expand(Plan *out, const OpCase *spec, const Plan *plan, bool linear, bool attention) {
+  Error error;
+  must(plan_expand(out, plan, linear, attention, &error), &error);
+  size_t kept = 0;
+  for (size_t i = 0; i < out->count; i++) {
+    const Stage stage = out->stages[i];
+    if (stage.on_outputs && !(spec->parts & (stage.kind == STAGE_CHOOSE ? PART_CHOOSE : PART_HEAD))) continue;
+    if (!spec->alone || stage.kind == spec->alone) out->stages[kept++] = stage;
+  }
+  out->count = kept;
+}

@@ -1,0 +1,244 @@
+// Tolerances, derived: each primitive passes on the noise of its inputs and adds that of its own roundings,
+// which depends on the types and on the length of its reduction.
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+#include "tests/ops/oracle.h"
+
+#define F32_UNIT 0x1p-24
+
+typedef struct {
+  const Oracle *oracle;
+  const Stage *stage;
+  const Batch *batch;
+  DType compute;
+  double *weight_squares;  // [weight.rows], summed along each row, for STAGE_MATMUL
+} Job;
+
+// A row's values after the stage has run, and their noise.
+typedef struct {
+  const double *value;
+  double *noise;
+} Row;
+
+static double square(double x) { return x * x; }
+
+static double rounding(DType type, double x) {
+  if (type == DTYPE_F16) return square(0x1p-11 * x) + square(0x1p-25);
+  return square((type == DTYPE_BF16 ? 0x1p-8 : F32_UNIT) * x);
+}
+
+// For each unit of the terms' summed squares. Tensor Cores truncate as they add, so their error is a drift.
+static double summing(const Job *job, int length) {
+  return square(F32_UNIT * (2 + 2 * sqrt(length) + (job->compute == DTYPE_F32 ? 0 : length / 4.0)));
+}
+
+static void embed_noise(Row out, const Job *job, RowPlace place) {
+  const Stage *stage = job->stage;
+  const size_t width = stage->weight.columns;
+  for (size_t i = 0; i < width; i++) {
+    const double mean = stage->level.mean ? stage->level.mean[i] : 0;
+    const double position = stage->positions ? stage->positions[place.position * width + i] : 0;
+    out.noise[i] = rounding(DTYPE_F32, 2 * (fabs(out.value[i]) + fabs(mean) + fabs(position)));
+  }
+}
+
+// A fused kernel may round x * gain and subtract the mean after its product, so that rounding counts too.
+static void norm_noise(double *out, Row in, const Norm *norm, int width, DType compute) {
+  const Moments moments = reference_moments(in.value, width, norm->epsilon);
+  const double offset = fabs(moments.mean) * moments.inverse_deviation;
+  double mean_noise = 0;
+  for (int i = 0; i < width; i++) mean_noise += in.noise[i] / width;
+  for (int i = 0; i < width; i++) {
+    const double z = (in.value[i] - moments.mean) * moments.inverse_deviation, gain = norm->gain[i];
+    out[i] = square(gain * moments.inverse_deviation) * (in.noise[i] + mean_noise * (1 + z * z) / width) +
+             rounding(DTYPE_F32, 4 * gain * (1 + fabs(z)) * (1 + offset * offset)) +
+             rounding(compute, z * gain + norm->bias[i]) +
+             rounding(compute, in.value[i] * gain) * square(moments.inverse_deviation);
+  }
+}
+
+double oracle_offset_noise(const Oracle *oracle, const Stage *stage, int row) {
+  if (!stage->level.shift) return 0;
+  const int width = oracle->plan.shape.width;
+  const Row in = {reference_row(&oracle->values, stage, BUFFER_RESIDUAL, row),
+                  reference_row(&oracle->noise, stage, BUFFER_RESIDUAL, row)};
+  double *normed = must_allocate(width, sizeof *normed), sum = 0;
+  norm_noise(normed, in, &stage->norm, width, DTYPE_F32);
+  for (int i = 0; i < width; i++)
+    sum += (normed[i] + width * square(2 * F32_UNIT)) * square(stage->level.shift[i]);
+  free(normed);
+  return sum;
+}
+
+// The CPU may round the inputs of an INT8 matrix to 255 levels for each 32 values.
+static double quantizing(const double *x, int count) {
+  double sum = 0;
+  for (int first = 0; first < count; first += 32) {
+    double largest = 0;
+    for (int i = first; i < min_int(first + 32, count); i++) largest = fmax(largest, fabs(x[i]));
+    sum += min_int(32, count - first) * square(largest / 254);
+  }
+  return sum;
+}
+
+// Weights along a row are alike in size, so the inputs' mean noise stands for each input's.
+static void matmul_noise(Row out, Row in, const Job *job) {
+  const Matrix *weight = &job->stage->weight;
+  const bool int8 = weight->type == DTYPE_I8;
+  double sum = int8 && !job->oracle->is_gpu ? quantizing(in.value, weight->columns) : 0;
+  for (int i = 0; i < weight->columns; i++) {
+    sum += in.noise[i] + summing(job, weight->columns) * square(in.value[i]);
+    if (int8) sum += rounding(job->compute, in.value[i]);  // a GPU may round a weight times its scale
+  }
+  for (int i = 0; i < weight->rows; i++) {
+    out.noise[i] = sum / weight->columns * job->weight_squares[i] +
+                   summing(job, weight->columns) * square(out.value[i]) / 4;
+    if (job->oracle->spec->values == VALUES_INTEGERS) out.noise[i] = 0;
+  }
+}
+
+// No activation is steeper than 1.13. Its gate is good to a few units of f32, or of a GPU's 16-bit tanh.
+static void activation_noise(Row out, Row in, const Job *job) {
+  for (int i = 0; i < job->stage->weight.rows; i++) {
+    const double gate = job->compute == DTYPE_F32 ? 4 * F32_UNIT : 0x1p-12;
+    out.noise[i] =
+        square(1.13) * in.noise[i] + square(gate * in.value[i]) + rounding(job->compute, out.value[i]);
+  }
+}
+
+static void append_noise(Row out, Row in, const Job *job, RowPlace place) {
+  const Reference *noise = &job->oracle->noise;
+  int at = 0;
+  for (; at < noise->shape.heads * noise->shape.head_size; at++)
+    out.noise[at] = in.noise[at] + rounding(job->compute, in.value[at]);
+  for (Cached part = CACHED_KEY; part <= CACHED_VALUE; part++) {
+    for (int head = 0; head < noise->shape.kv_heads; head++) {
+      double *cached = reference_cached(noise, job->stage->layer, part, head, place);
+      for (int i = 0; i < noise->shape.head_size; i++, at++)
+        cached[i] = in.noise[at] + rounding(noise->config.dtype, in.value[at]);
+    }
+  }
+}
+
+static Row cached_row(const Job *job, Cached part, int kv_head, RowPlace place) {
+  return (Row){reference_cached(&job->oracle->values, job->stage->layer, part, kv_head, place),
+               reference_cached(&job->oracle->noise, job->stage->layer, part, kv_head, place)};
+}
+
+static void scores_noise(Row out, Row query, const Job *job, int kv_head, RowPlace place) {
+  const int size = job->oracle->plan.shape.head_size;
+  const double relative = summing(job, size);
+  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+    const Row key = cached_row(job, CACHED_KEY, kv_head, at);
+    double sum = 0;
+    for (int i = 0; i < size; i++)
+      sum += query.noise[i] * square(key.value[i]) +
+             square(query.value[i]) * (key.noise[i] + relative * square(key.value[i]));
+    out.noise[at.position] =
+        sum * square(job->stage->score_scale) + rounding(DTYPE_F32, 4 * out.value[at.position]);
+  }
+}
+
+// A score's error is its weight's relative error. An exponential's grows with its argument, and ends in
+// underflow.
+static void softmax_noise(Row row, int count) {
+  double shared = square(F32_UNIT) * (16 + count);
+  for (int i = 0; i < count; i++) shared += square(row.value[i]) * row.noise[i];
+  for (int i = 0; i < count; i++) {
+    const double own = row.noise[i] + rounding(DTYPE_F32, 2 * log(row.value[i] + 1e-300));
+    row.noise[i] = square(row.value[i]) * (own + shared) + square(1e-30);
+  }
+}
+
+// Tensor Cores take the weights rounded.
+static void weighted_sum_noise(Row out, Row weights, const Job *job, int kv_head, RowPlace place) {
+  const int size = job->oracle->plan.shape.head_size;
+  const double relative = summing(job, place.position + 1);
+  for (int i = 0; i < size; i++)
+    out.noise[i] = rounding(job->compute, out.value[i]) + relative * square(out.value[i]) / 4;
+  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+    const Row value = cached_row(job, CACHED_VALUE, kv_head, at);
+    const double weight = weights.value[at.position];
+    const double noise =
+        weights.noise[at.position] + rounding(job->compute, weight) + relative * square(weight);
+    for (int i = 0; i < size; i++)
+      out.noise[i] += noise * square(value.value[i]) + square(weight) * value.noise[i];
+  }
+}
+
+static Row skip(Row row, size_t count) { return (Row){row.value + count, row.noise + count}; }
+
+static void heads_noise(Row out, Row in, const Job *job, RowPlace place) {
+  const PlanShape *shape = &job->oracle->plan.shape;
+  const size_t context = job->oracle->values.config.context, size = shape->head_size;
+  for (int head = 0; head < shape->heads; head++) {
+    const int kv_head = head / (shape->heads / shape->kv_heads);
+    switch (job->stage->kind) {
+      case STAGE_SCORES:
+        scores_noise(skip(out, head * context), skip(in, head * size), job, kv_head, place);
+        break;
+      case STAGE_SOFTMAX: softmax_noise(skip(out, head * context), place.position + 1); break;
+      default: weighted_sum_noise(skip(out, head * size), skip(in, head * context), job, kv_head, place);
+    }
+  }
+}
+
+static Row row_of(const Job *job, Buffer buffer, int row) {
+  return (Row){reference_row(&job->oracle->values, job->stage, buffer, row),
+               reference_row(&job->oracle->noise, job->stage, buffer, row)};
+}
+
+static void row_noise(void *context, int row, int worker) {
+  (void)worker;
+  const Job *job = context;
+  const Stage *stage = job->stage;
+  const int batch_row = stage->on_outputs ? job->batch->outputs[row].row : row;
+  const RowPlace place = reference_place(job->batch, batch_row);
+  const Row in = row_of(job, stage->input, stage->input == BUFFER_RESIDUAL ? batch_row : row),
+            out = row_of(job, stage->output, row);
+  switch (stage->kind) {
+    case STAGE_EMBED: embed_noise(out, job, place); break;
+    case STAGE_NORM:
+      norm_noise(out.noise, in, &stage->norm, job->oracle->plan.shape.width, job->compute);
+      break;
+    case STAGE_MATMUL: matmul_noise(out, in, job); break;
+    case STAGE_ACTIVATION: activation_noise(out, in, job); break;
+    case STAGE_APPEND: append_noise(out, in, job, place); break;
+    case STAGE_BIAS:
+      for (int i = 0; i < stage->weight.rows; i++)
+        out.noise[i] += rounding(DTYPE_F32, fabs(out.value[i]) + fabsf(stage->bias[i]));
+      break;
+    case STAGE_ADD:
+      for (int i = 0; i < stage->weight.rows; i++)
+        out.noise[i] += in.noise[i] + rounding(DTYPE_F32, fabs(out.value[i]) + fabs(in.value[i]));
+      break;
+    default: heads_noise(out, in, job, place);
+  }
+}
+
+static void sum_weight_squares(void *context, int task, int worker) {
+  (void)worker;
+  const Job *job = context;
+  const Matrix *weight = &job->stage->weight;
+  for (int i = task * 64; i < min_int(task * 64 + 64, weight->rows); i++) {
+    double sum = 0;
+    for (int j = 0; j < weight->columns; j++)
+      sum += square(((const float *)weight->data)[(size_t)i * weight->columns + j]);
+    job->weight_squares[i] = sum;
+  }
+}
+
+void oracle_run(const Oracle *oracle, const Batch *batch) {
+  Pool *pool = oracle->values.pool;
+  for (const Stage *stage = oracle->plan.stages; stage < oracle->plan.stages + oracle->plan.count; stage++) {
+    if (stage->kind == STAGE_CHOOSE) continue;
+    reference_run(&oracle->values, stage, batch);
+    Job job = {oracle, stage, batch, oracle->is_gpu ? oracle->values.config.dtype : DTYPE_F32,
+               must_allocate(stage->weight.rows, sizeof(double))};
+    if (stage->kind == STAGE_MATMUL)
+      pool_run(pool, ceil_div(stage->weight.rows, 64), sum_weight_squares, &job);
+    pool_run(pool, stage->on_outputs ? batch->output_count : batch->row_count, row_noise, &job);
+    free(job.weight_squares);
+  }
+}

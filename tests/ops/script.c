@@ -1,0 +1,164 @@
+// Turns a script of cases.h into batches, with random tokens, targets, seeds and pages.
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "tests/ops/cases.h"
+
+typedef struct {
+  int rows, position;
+  bool chosen, scored, silent;
+} Item;
+
+static Sampling sampling_for(const OpCase *spec, int sequence, uint64_t seed) {
+  static const Sampling choices[] = {
+      {.top_p = 1},
+      {.temperature = 0.7F, .top_p = 1},
+      {.temperature = 9, .top_p = 1, .top_k = 2},
+      {.temperature = 1, .top_p = 0.3F},
+      {.temperature = 2, .top_p = 1, .min_p = 0.7F},
+      {.temperature = 5, .top_p = 0.5F, .top_k = 6},
+      {.temperature = 1.5F, .top_p = 0.9F, .top_k = 40, .min_p = 0.2F},
+      {.temperature = 3, .top_p = 1, .top_k = 1},
+      {.temperature = 0.4F, .top_p = 0.95F, .top_k = 1 << 20},
+      {.temperature = 50, .top_p = 1e-6F},
+      {.temperature = SAMPLING_MIN_TEMPERATURE, .top_p = 0.5F},
+      {.temperature = 4, .top_p = 1, .min_p = 1},
+      {.top_p = 0.5F, .top_k = 3},
+  };
+  static const float penalties[] = {1.3F, 1, 4, 0.6F, 2};
+  Sampling sampling = choices[sequence % (spec->cuts ? COUNT_OF(choices) : 2)];
+  sampling.seed = seed;
+  // Only STAGE_EMBED records a sequence's tokens, and these cases start from position 0.
+  const bool recorded = (spec->parts & PART_EMBED) && !strchr(spec->scripts, '@');
+  sampling.repetition_penalty = recorded ? penalties[sequence % COUNT_OF(penalties)] : 1;
+  return sampling;
+}
+
+static int read_number(const char **text) {
+  char *end = NULL;
+  const int number = (int)strtol(*text, &end, 10);
+  *text = end;
+  return number;
+}
+
+static bool accept(const char **text, char wanted) {
+  *text += strspn(*text, " ");
+  if (**text != wanted) return false;
+  ++*text;
+  return true;
+}
+
+static int read_items(Item *items, const char **text) {
+  int count = 0;
+  while (!strchr("|;", (*text)[strspn(*text, " ")])) {
+    Item item = {.chosen = accept(text, 'c')};
+    item.rows = item.chosen ? 1 : read_number(text);
+    if (accept(text, '@')) item.position = read_number(text);
+    item.scored = accept(text, 's');
+    item.silent = accept(text, 'n');
+    for (int copies = accept(text, '*') ? read_number(text) : 1; copies > 0; copies--) {
+      must(count < MAX_SCRIPT_SEQUENCES,
+           &(Error){.message = "a script is malformed, or has too many sequences"});
+      items[count++] = item;
+    }
+  }
+  return count;
+}
+
+static void add_rows(Step *step, const OpCase *spec, Item item, uint64_t *random) {
+  Batch *batch = &step->batch;
+  const int vocabulary = max_int(spec->vocabulary, 1);
+  const bool has_outputs = (spec->parts & (PART_HEAD | PART_CHOOSE)) && !item.silent;
+  batch->scored |= item.scored;
+  for (int i = 0; i < item.rows; i++, batch->row_count++) {
+    const bool last = i == item.rows - 1;
+    step->tokens[batch->row_count] = item.chosen ? TOKEN_CHOSEN : random_below(random, vocabulary);
+    if (!has_outputs || !(last || item.scored)) continue;
+    step->outputs[batch->output_count++] = (BatchOutput){
+        batch->row_count, batch->sequence_count, last ? TARGET_CHOOSE : random_below(random, vocabulary)};
+  }
+}
+
+// Until assign_pages, a sequence's slot is its place in the script.
+static void read_step(Script *script, const char **text, const OpCase *spec, uint64_t *random) {
+  must(script->step_count < MAX_SCRIPT_STEPS, &(Error){.message = "a script has too many steps"});
+  Step *step = &script->steps[script->step_count++];
+  const bool detailed = accept(text, '!');
+  Item items[MAX_SCRIPT_SEQUENCES];
+  const int count = read_items(items, text);
+  int rows = 0;
+  for (int i = 0; i < count; i++) rows += items[i].rows;
+  step->tokens = must_allocate(rows, sizeof *step->tokens);
+  step->outputs = must_allocate(rows, sizeof *step->outputs);
+  step->outcomes = must_allocate(rows, sizeof *step->outcomes);
+  step->tops = must_allocate(rows, MAX_TOP_TOKENS * sizeof *step->tops);
+  Batch *batch = &step->batch;
+  *batch = (Batch){
+      .sequences = step->sequences, .tokens = step->tokens, .outputs = step->outputs, .scored = detailed};
+  for (int i = 0; i < count; i++) {
+    if (i >= script->sequence_count) script->starts[i] = script->ends[i] = items[i].position;
+    if (items[i].rows == 0) continue;
+    add_rows(step, spec, items[i], random);
+    step->sequences[batch->sequence_count++] =
+        (BatchSequence){.slot = i,
+                        .position = script->ends[i],
+                        .rows = items[i].rows,
+                        .sampling = sampling_for(spec, i, sampling_mix(i))};
+    script->ends[i] += items[i].rows;
+  }
+  if (detailed) {
+    batch->top_count = min_int(count % 2 ? 3 : MAX_TOP_TOKENS, spec->vocabulary);
+    batch->distributions = must_allocate(batch->output_count, spec->vocabulary * sizeof(float));
+  }
+  script->sequence_count = max_int(script->sequence_count, count);
+  script->max_rows = max_int(script->max_rows, rows);
+}
+
+static void assign_pages(Script *script, uint64_t *random) {
+  script->pages = 2;
+  for (int i = 0; i < script->sequence_count; i++) script->pages += ceil_div(script->ends[i], PAGE_TOKENS);
+  int32_t *order = script->page_order = must_allocate(script->pages, sizeof *order);
+  for (int i = 0; i < script->pages; i++) {
+    const int other = random_below(random, i + 1);
+    order[i] = order[other];
+    order[other] = i;
+  }
+  for (int i = 0; i < script->sequence_count; i++) {
+    script->page_lists[i] = order;
+    order += ceil_div(script->ends[i], PAGE_TOKENS);
+    script->context = max_int(script->context, script->ends[i]);
+  }
+  for (Step *step = script->steps; step < script->steps + script->step_count; step++) {
+    for (int i = 0; i < step->batch.sequence_count; i++) {
+      BatchSequence *sequence = &step->sequences[i];
+      sequence->pages = script->page_lists[sequence->slot];
+      sequence->slot = script->sequence_count - 1 - sequence->slot;
+    }
+  }
+}
+
+Script *script_next(const char **text, const OpCase *spec) {
+  *text += strspn(*text, "; ");
+  if (!**text) return NULL;
+  Script *script = must_allocate(1, sizeof *script);
+  uint64_t random = strlen(*text);
+  script->text = *text;
+  script->text_length = (int)strcspn(*text, ";");
+  do read_step(script, text, spec, &random);
+  while (accept(text, '|'));
+  assign_pages(script, &random);
+  return script;
+}
+
+void script_free(Script *script) {
+  for (Step *step = script->steps; step < script->steps + script->step_count; step++) {
+    free(step->tokens);
+    free(step->outputs);
+    free(step->outcomes);
+    free(step->tops);
+    free(step->batch.distributions);
+  }
+  free(script->page_order);
+  free(script);
+}
