@@ -6,20 +6,23 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from cli_oracle import Oracle
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--program", default=str(ROOT / "build/bin/mini-infer"), help="the mini-infer to test")
+    parser.addoption("--program", help="the mini-infer to test; default: $MINF_BUILD/bin/mini-infer")
 
 
 class Program:
-    """Runs mini-infer in the repository's root, offline and with an empty cache, unless `env` says otherwise."""
+    """Runs mini-infer in the repository's root, by default offline and with an empty cache."""
 
     def __init__(self, path, cache):
         self.path = path
-        kept = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING")) and k != "NO_COLOR"}
+        kept = {
+            k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING")) and k != "NO_COLOR"
+        }
         self.env = {**kept, "HF_HOME": str(cache), "HF_HUB_OFFLINE": "1", "TERM": "xterm"}
 
     def start(self, *arguments, env=None, **options):
@@ -33,7 +36,9 @@ class Program:
         """Checks the exit status, unless `status` is None. The result's stdout and stderr are strings."""
         with self.start(*arguments, env=env, **options) as process:
             try:
-                streams = process.communicate(stdin.encode() if isinstance(stdin, str) else stdin, timeout=300)
+                streams = process.communicate(
+                    stdin.encode() if isinstance(stdin, str) else stdin, timeout=300
+                )
             finally:
                 process.kill()
         out, err = ((stream or b"").decode() for stream in streams)
@@ -60,7 +65,8 @@ class Program:
 
 @pytest.fixture(scope="session")
 def cli(request, tmp_path_factory):
-    path = Path(request.config.getoption("--program")).resolve()
+    built = Path(os.environ.get("MINF_BUILD", ROOT / "build")) / "bin/mini-infer"
+    path = Path(request.config.getoption("--program", None) or built).resolve()
     if not path.is_file():
         pytest.exit(f"{path} does not exist: build it, or name it with --program", returncode=2)
     return Program(path, tmp_path_factory.mktemp("cache"))
@@ -82,3 +88,8 @@ def cuda(cli, tiny):
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(scope="session")
+def oracle(tiny):
+    return Oracle(tiny)
