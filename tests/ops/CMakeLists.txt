@@ -6,3 +6,7 @@ add_executable(test_ops_cuda test_ops_cuda.c)
 target_link_libraries(test_ops_cuda PRIVATE minf_op_harness minf_cuda)
 add_test(NAME test_ops_gpu COMMAND test_ops_cuda)
 set_tests_properties(test_ops_gpu PROPERTIES SKIP_RETURN_CODE 77)
+
+add_executable(test_ops_cpu test_ops_cpu.c)
+target_link_libraries(test_ops_cpu PRIVATE minf_op_harness minf_cpu)
+add_test(NAME test_ops_cpu COMMAND test_ops_cpu)

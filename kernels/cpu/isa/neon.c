@@ -1,0 +1,32 @@
+// NEON with the dot product of Armv8.2. Older Arm cores run the portable kernels.
+#if defined(__aarch64__)
+#include <arm_neon.h>
+
+enum { LANES = 4, TILE_ROWS = 4, PANEL_VECTORS = 4 };
+enum { DOT_DEPTH = 4, INT8_OFFSET = 0, QUANTUM_LIMIT = 127, QUANTUM_BLOCK = 32 };
+typedef int8_t Quantum;
+
+#include "kernels/cpu/ops/vector.h"
+
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+INLINE Vec vec_max(Vec a, Vec b) { return vmaxq_f32(a, b); }
+INLINE Ints ints_max(Ints a, Ints b) { return vmaxq_s32(a, b); }
+INLINE float vec_sum(Vec x) { return vaddvq_f32(x); }
+INLINE float vec_largest(Vec x) { return vmaxvq_f32(x); }
+INLINE Vec vec_load_f16(const void *values) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(values))); }
+INLINE Vec vec_load_bf16(const void *values) { return (Vec)vshll_n_u16(vld1_u16(values), 16); }
+
+INLINE void vec_store_quanta(Quantum *out, Ints values) {
+  const int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(values), vdup_n_s16(0)));
+  memcpy(out, &bytes, LANES);
+}
+
+INLINE Ints vec_load_int8(const void *weights) { return (Ints)vld1q_s8(weights); }
+INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
+  return vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)inputs);
+}
+
+#include "kernels/cpu/ops/stages.h"
+
+const CpuKernels cpu_kernels_neon = CPU_KERNELS("neon", "int8 activations scaled by 32s");
+#endif

@@ -1,0 +1,112 @@
+// What the runner and each instruction set's kernels share: the layouts of weights and pages, and one pass of
+// a stage over a batch.
+#pragma once
+
+#include "engine/base/memory.h"
+#include "kernels/cpu/cpu_backend.h"
+
+enum {
+  GROUP = 64,            // rows of a matrix that one task multiplies by; a matrix is padded to whole groups
+  COLUMN_MULTIPLE = 32,  // and to this many columns, with zeros
+  RUN_TILES = 4,         // tiles of query rows that one task of attention takes
+};
+
+typedef struct Pass Pass;
+
+typedef struct {
+  // A matrix is held as [rows / panel, columns / depth, panel, depth], so that a kernel reads it in order and
+  // each vector holds one column of several rows. Depth is 1, but dot_depth for INT8, stored plus
+  // int8_offset.
+  int panel, dot_depth, int8_offset;
+  int tile_rows;
+  const char *float_product, *int8_product;  // for kernel_name
+
+  size_t (*packed_bytes)(int rows, int columns);    // room for the inputs of a product
+  int (*run)(const Pass *pass);                     // returns the number of passes over data that it made
+  float (*sum)(const float *values, size_t count);  // of a multiple of 1,024 values, as fast as memory allows
+} CpuKernels;
+
+extern const CpuKernels cpu_kernels_portable, cpu_kernels_neon, cpu_kernels_avx2, cpu_kernels_avx512;
+
+// One head of a page is keys [head_size, PAGE_TOKENS], then values [PAGE_TOKENS, value_stride]: both are then
+// the right-hand side of a product as they lie.
+typedef struct {
+  DType type;
+  int value_stride;  // head_size in whole panels
+  size_t key_bytes, head_bytes;
+  char *heads;      // [pages, layers, kv_heads, head_bytes], so that unused pages are never touched
+  int32_t *tokens;  // [pages, PAGE_TOKENS]
+} Cache;
+
+typedef struct {
+  const BatchSequence *sequence;
+  int position;
+} Place;
+
+// Consecutive entries of Pass.rows from one sequence.
+typedef struct {
+  int first, count;
+} Run;
+
+struct Pass {
+  // Fixed while the runner is open.
+  Pool *pool;
+  PlanShape shape;
+  int context;
+  Cache cache;
+  float *buffers[BUFFER_COUNT];
+  char *packed;
+  float *scratch;  // [threads, scratch_floats]
+  size_t scratch_floats;
+  Run *runs;        // [max_rows]
+  int32_t *chosen;  // [max_sequences]
+
+  const Batch *batch;
+  Place *places;  // [batch's rows]
+  Outcome *outcomes;
+  TopToken *tops;
+
+  const Stage *stage;
+  size_t widths[BUFFER_COUNT];  // of a row, in the buffers that the stage uses
+  const int *rows;              // [count]: the batch's rows that the stage runs on, ascending
+  int count;
+  int first_output;  // the output that rows[0] is, for a stage on outputs
+};
+
+static inline float *pass_row(const Pass *pass, Buffer buffer, int index) {
+  const int row = pass->stage->on_outputs && buffer != BUFFER_RESIDUAL ? index : pass->rows[index];
+  return pass->buffers[buffer] + row * pass->widths[buffer];
+}
+
+static inline Place pass_place(const Pass *pass, int index) { return pass->places[pass->rows[index]]; }
+
+static inline char *cached_head(const Pass *pass, int layer, int page, int kv_head) {
+  const size_t head = ((size_t)page * pass->shape.layers + layer) * pass->shape.kv_heads + kv_head;
+  return pass->cache.heads + head * pass->cache.head_bytes;
+}
+
+static inline int32_t *cached_token(const Pass *pass, const BatchSequence *sequence, int position) {
+  return pass->cache.tokens + (size_t)sequence->pages[position / PAGE_TOKENS] * PAGE_TOKENS +
+         position % PAGE_TOKENS;
+}
+
+// What a worker needs for attention (a tile's queries and sums) or for choosing (two rows of logits).
+static inline size_t scratch_floats_for(const PlanShape *shape, const CpuKernels *kernels) {
+  const size_t attention = (size_t)2 * kernels->tile_rows * round_up(shape->head_size, GROUP);
+  const size_t choosing = (size_t)2 * plan_logits_stride(shape);
+  return attention > choosing ? attention : choosing;
+}
+
+// Like allocate_aligned, and asks for huge pages: they fault faster and stream faster.
+void *cpu_allocate(size_t count, size_t item_bytes, Error *error);
+
+// A group of a matrix takes this many bytes, and `data` has room for all of them. `scales` is NULL unless the
+// type is INT8, and then has room for whole groups too.
+static inline size_t group_bytes(DType type, int columns) {
+  return (size_t)GROUP * round_up(columns, COLUMN_MULTIPLE) * dtype_bytes(type);
+}
+bool cpu_pack_matrix(char *data, float *scales, const MatrixSource *source, DType type,
+                     const CpuKernels *kernels, Pool *pool, Error *error);
+
+Runner *cpu_runner_open(const CpuKernels *kernels, Pool *pool, const Plan *plan, const RunnerConfig *config,
+                        Error *error);

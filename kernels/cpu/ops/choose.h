@@ -1,0 +1,157 @@
+// STAGE_CHOOSE, as kernels/sampling.h defines it, without sorting: a cut is found by bisecting on the logit.
+#pragma once
+
+#include "kernels/cpu/ops/rows.h"
+
+static bool all_finite(const float *values, int count) {
+  Ints most = {0};
+  for (int i = 0; i < count; i += LANES)
+    most = ints_max(most, (Ints)vec_abs(vec_load_some(values + i, count - i, 0)));
+  return vec_sum(vec_from_ints(most > (Ints)vec_all(FLT_MAX))) == 0;
+}
+
+// The total weight of the logits from `least` up. Without `weights`, each counts 1.
+INLINE float weight_from(const float *logits, const float *weights, int count, float least) {
+  Vec sums[4] = {0};
+  for (int first = 0; first < count; first += 4 * LANES) {
+    UNROLL
+    for (int j = 0; j < 4; j++) {
+      const int i = first + j * LANES;
+      const Vec weight = weights ? vec_load_some(weights + i, count - i, 0) : vec_all(1);
+      sums[j] += (Vec)((vec_load_some(logits + i, count - i, NAN) >= least) & (Ints)weight);
+    }
+  }
+  return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+// Floats in the order of their keys.
+static float float_of_key(uint32_t key) {
+  const uint32_t bits = key >> 31 ? key & INT32_MAX : ~key;
+  float value = 0;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// The largest logit from which the weight reaches `goal`.
+INLINE float cut_for(const float *logits, const float *weights, int count, float goal) {
+  uint32_t key = 0;
+  for (uint32_t bit = 1U << 31; bit; bit >>= 1) {
+    const float least = float_of_key(key | bit);
+    if ((isnan(least) && signbit(least)) || weight_from(logits, weights, count, least) >= goal) key |= bit;
+  }
+  return float_of_key(key);
+}
+
+static int first_equal(const float *logits, int count, float value) {
+  int token = 0;
+  while (token + GROUP < count && row_largest(logits + token, GROUP) < value) token += GROUP;
+  while (token < count - 1 && logits[token] != value) token++;
+  return token;
+}
+
+// At most the uniform variate behind sampling_noise.
+static float noise_uniform(uint64_t key, int token) {
+  return (float)(uint32_t)(sampling_mix(key + 0x9E3779B97F4A7C15ULL * (uint64_t)token) >> 32) * 0x1p-32F;
+}
+
+// `weights` is scratch [count].
+static int sample(const float *logits, float *weights, int count, const Sampling *sampling, int position) {
+  const float largest = row_largest(logits, count), temperature = sampling->temperature;
+  int winner = first_equal(logits, count, largest);
+  if (temperature == 0) return winner;
+  row_exp(weights, logits, count, largest, 1 / temperature);
+  float least = -INFINITY;
+  if (sampling->top_k > 0 && sampling->top_k < count)
+    least = cut_for(logits, NULL, count, (float)sampling->top_k);
+  if (sampling->top_p < 1) {
+    const float goal = fmaxf(sampling->top_p * weight_from(logits, weights, count, least), FLT_MIN);
+    least = fmaxf(least, cut_for(logits, weights, count, goal));
+  }
+  if (sampling->min_p > 0) least = fmaxf(least, largest + temperature * logf(sampling->min_p));
+
+  // A token's noise is under -log(its uniform), so most are ruled out without taking a logarithm.
+  const uint64_t key = sampling_key(sampling->seed, position);
+  float best = sampling_noise(key, winner), reach = 1.01F * expf(-best);
+  for (int token = 0; token < count; token++) {
+    if (logits[token] < least || noise_uniform(key, token) > weights[token] * reach) continue;
+    const float draw = (logits[token] - largest) / temperature + sampling_noise(key, token);
+    if (draw < best || (draw == best && token > winner)) continue;
+    winner = token;
+    best = draw;
+    reach = 1.01F * expf(-best);
+  }
+  return winner;
+}
+
+// What levelling took out of every logit of the row.
+static float logit_offset(const Pass *pass, int index) {
+  const Stage *stage = pass->stage;
+  if (!stage->level.shift) return 0;
+  const float *x = pass_row(pass, BUFFER_RESIDUAL, index);
+  const int width = pass->shape.width;
+  const Moments moments = row_moments(x, width, stage->norm.epsilon);
+  Vec sum = {0};
+  for (int i = 0; i < width; i += LANES)
+    sum = vec_fma(normed_at(x, i, width, &stage->norm, moments),
+                  vec_load_some(stage->level.shift + i, width - i, 0), sum);
+  return vec_sum(sum);
+}
+
+// Each value comes from the untouched logit, so a repeated token is penalised once.
+static void penalize(float *out, const float *logits, const Pass *pass, int index) {
+  const Place place = pass_place(pass, index);
+  const float penalty = place.sequence->sampling.repetition_penalty, offset = logit_offset(pass, index);
+  memcpy(out, logits, pass->shape.vocabulary * sizeof *out);
+  for (int position = 0; position <= place.position; position++) {
+    const int32_t token = *cached_token(pass, place.sequence, position);
+    const float logit = logits[token] + offset;
+    out[token] = fminf(fmaxf((logit < 0 ? logit * penalty : logit / penalty) - offset, -FLT_MAX), FLT_MAX);
+  }
+}
+
+// Leaves logits in place of log-probabilities.
+static void list_tops(TopToken *tops, int top_count, const float *logits, int count) {
+  for (int i = 0; i < top_count; i++) tops[i] = (TopToken){0, -INFINITY};
+  for (int token = 0; top_count > 0 && token < count; token++) {
+    if (logits[token] <= tops[top_count - 1].logprob) continue;
+    int at = top_count - 1;
+    for (; at > 0 && logits[token] > tops[at - 1].logprob; at--) tops[at] = tops[at - 1];
+    tops[at] = (TopToken){token, logits[token]};
+  }
+}
+
+static void score_output(const Pass *pass, size_t output, const float *logits) {
+  const Batch *batch = pass->batch;
+  const int count = pass->shape.vocabulary;
+  const float largest = row_largest(logits, count),
+              log_total = logf(row_exp(NULL, logits, count, largest, 1));
+  Outcome *outcome = &pass->outcomes[output];
+  outcome->logprob = logits[outcome->token] - largest - log_total;
+  outcome->rank = 1 + (int)weight_from(logits, NULL, count, nextafterf(logits[outcome->token], INFINITY));
+  TopToken *tops = pass->tops + output * batch->top_count;
+  list_tops(tops, batch->top_count, logits, count);
+  for (int i = 0; i < batch->top_count; i++) tops[i].logprob = tops[i].logprob - largest - log_total;
+  for (int i = 0; batch->distributions && i < count; i += LANES)
+    vec_store_some(batch->distributions + output * count + i, count - i,
+                   vec_load_some(logits + i, count - i, 0) - largest - log_total);
+}
+
+static void choose_output(void *context, int index, int worker) {
+  const Pass *pass = context;
+  const size_t output = (size_t)pass->first_output + index;
+  const Place place = pass_place(pass, index);
+  const Sampling *sampling = &place.sequence->sampling;
+  const float *logits = pass_row(pass, BUFFER_LOGITS, index);
+  float *weights = pass->scratch + worker * pass->scratch_floats,
+        *penalized = weights + plan_logits_stride(&pass->shape);
+  const int32_t target = pass->batch->outputs[output].target;
+  int32_t token = all_finite(logits, pass->shape.vocabulary) ? target : TOKEN_NOT_FINITE;
+  if (token == TARGET_CHOOSE) {
+    const bool penalizes = sampling->repetition_penalty != 1;
+    if (penalizes) penalize(penalized, logits, pass, index);
+    token = sample(penalizes ? penalized : logits, weights, pass->shape.choosable, sampling, place.position);
+  }
+  if (target == TARGET_CHOOSE) pass->chosen[place.sequence->slot] = token;
+  pass->outcomes[output] = (Outcome){.token = token};
+  if (token != TOKEN_NOT_FINITE && pass->batch->scored) score_output(pass, output, logits);
+}

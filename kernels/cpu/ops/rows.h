@@ -1,0 +1,137 @@
+// Work on one row, or a stretch of one. Each function is both a primitive and a part of a fused stage.
+#pragma once
+
+#include "kernels/cpu/ops/vector.h"
+
+enum { PANEL = PANEL_VECTORS * LANES };
+
+typedef struct {
+  float mean, inverse_deviation;
+} Moments;
+
+// Two passes, since a mean of squares less a squared mean cancels.
+static Moments row_moments(const float *x, int width, float epsilon) {
+  Vec sum = {0}, squares = {0};
+  for (int i = 0; i < width; i += LANES) sum += vec_load_some(x + i, width - i, 0);
+  const float mean = vec_sum(sum) / (float)width;
+  for (int i = 0; i < width; i += LANES) {
+    const Vec centered = vec_load_some(x + i, width - i, mean) - mean;
+    squares = vec_fma(centered, centered, squares);
+  }
+  return (Moments){mean, 1 / sqrtf(vec_sum(squares) / (float)width + epsilon)};
+}
+
+// The normed values from `at`, and zeros past the row's end.
+INLINE Vec normed_at(const float *x, int at, int width, const Norm *norm, Moments moments) {
+  const Vec standard = (vec_load_some(x + at, width - at, 0) - moments.mean) * moments.inverse_deviation;
+  return vec_fma(standard, vec_load_some(norm->gain + at, width - at, 0),
+                 vec_load_some(norm->bias + at, width - at, 0));
+}
+
+static void norm_row(float *out, const float *x, int width, const Norm *norm) {
+  const Moments moments = row_moments(x, width, norm->epsilon);
+  for (int i = 0; i < width; i += LANES)
+    vec_store_some(out + i, width - i, normed_at(x, i, width, norm, moments));
+}
+
+static void add_row(float *out, const float *values, int count) {
+  for (int i = 0; i < count; i += LANES)
+    vec_store_some(out + i, count - i,
+                   vec_load_some(out + i, count - i, 0) + vec_load_some(values + i, count - i, 0));
+}
+
+// x * sigmoid(gate)
+INLINE Vec gated(Vec x, Vec gate) { return x / (1 + vec_exp(-vec_max(gate, vec_all(-60)))); }
+
+// erfc by Abramowitz and Stegun's 7.1.26, good to 1.5e-7.
+INLINE Vec gelu_erf(Vec x) {
+  const Vec z = vec_abs(x) * (float)M_SQRT1_2, t = 1 / vec_fma(z, vec_all(0.3275911F), vec_all(1));
+  const Vec series =
+      t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
+  const Vec tail = 0.5F * series * vec_exp(-z * z);
+  return x * vec_select(x < 0, tail, 1 - tail);
+}
+
+INLINE Vec activate(Vec x, Activation activation) {
+  const float slope = (float)(M_2_SQRTPI * M_SQRT2);  // (1 + tanh(y)) / 2 is sigmoid(2 * y)
+  switch (activation) {
+    case ACTIVATION_GELU_TANH:
+      return gated(x, x * vec_fma(x * x, vec_all(0.044715F * slope), vec_all(slope)));
+    case ACTIVATION_GELU_ERF: return gelu_erf(x);
+    case ACTIVATION_GELU_SIGMOID: return gated(x, 1.702F * x);
+    case ACTIVATION_RELU: return vec_select(x < 0, vec_all(0), x);
+    case ACTIVATION_SILU: return gated(x, x);
+    default: return x;
+  }
+}
+
+static void activate_row(float *out, const float *values, int count, Activation activation) {
+  for (int i = 0; i < count; i += LANES)
+    vec_store_some(out + i, count - i, activate(vec_load_some(values + i, count - i, 0), activation));
+}
+
+// Up to GROUP elements of one head's key, from element `first`.
+static void store_key(char *keys, DType type, int token, int first, const float *values, int count) {
+  const size_t at = (size_t)first * PAGE_TOKENS + token;
+  if (type == DTYPE_F32) {
+    for (size_t i = 0; i < (size_t)count; i++) memcpy(keys + (at + i * PAGE_TOKENS) * 4, values + i, 4);
+    return;
+  }
+  uint16_t halves[GROUP];
+  dtype_narrow(halves, type, values, count);
+  for (size_t i = 0; i < (size_t)count; i++) memcpy(keys + (at + i * PAGE_TOKENS) * 2, halves + i, 2);
+}
+
+// Sends `count` elements of a row of [queries, keys, values], from element `first`, to QUERY and the pages.
+static void append_row(const Pass *pass, int index, int first, const float *values, int count) {
+  const Cache *cache = &pass->cache;
+  const Place place = pass_place(pass, index);
+  const int size = pass->shape.head_size, kv_heads = pass->shape.kv_heads;
+  const int page = place.sequence->pages[place.position / PAGE_TOKENS], token = place.position % PAGE_TOKENS;
+  for (int done = 0, piece = 0; done < count; done += piece) {
+    const int head = (first + done) / size - pass->shape.heads, element = (first + done) % size;
+    piece = min_int(min_int(count - done, size - element), GROUP);
+    if (head < 0) {
+      memcpy(pass_row(pass, BUFFER_QUERY, index) + first + done, values + done, piece * sizeof *values);
+    } else if (head < kv_heads) {
+      store_key(cached_head(pass, pass->stage->layer, page, head), cache->type, token, element, values + done,
+                piece);
+    } else {
+      const size_t bytes = dtype_bytes(cache->type);
+      char *value = cached_head(pass, pass->stage->layer, page, head - kv_heads) + cache->key_bytes +
+                    token * bytes * cache->value_stride;
+      dtype_narrow(value + element * bytes, cache->type, values + done, piece);
+      if (cache->value_stride > size) memset(value + size * bytes, 0, (cache->value_stride - size) * bytes);
+    }
+  }
+}
+
+// One row out of a packed matrix.
+static void unpack_row(float *out, const Matrix *matrix, int row) {
+  const size_t bytes = dtype_bytes(matrix->type),
+               panel_bytes = group_bytes(matrix->type, matrix->columns) / GROUP * PANEL;
+  const uint8_t *panel = (const uint8_t *)matrix->data + row / PANEL * panel_bytes;
+  const size_t lane = row % PANEL;
+  for (size_t i = 0; i < (size_t)matrix->columns; i++) {
+    if (matrix->type == DTYPE_I8) {
+      const uint8_t stored = panel[(i / DOT_DEPTH * PANEL + lane) * DOT_DEPTH + i % DOT_DEPTH];
+      out[i] = (float)(int8_t)(stored - INT8_OFFSET) * matrix->scales[row];
+    } else {
+      dtype_widen(out + i, panel + (i * PANEL + lane) * bytes, matrix->type, 1);
+    }
+  }
+}
+
+static void embed_row(const Pass *pass, int index) {
+  const Stage *stage = pass->stage;
+  const Place place = pass_place(pass, index);
+  const int width = stage->weight.columns;
+  int32_t token = pass->batch->tokens[pass->rows[index]];
+  if (token == TOKEN_CHOSEN) token = max_int(pass->chosen[place.sequence->slot], 0);
+  *cached_token(pass, place.sequence, place.position) = token;
+  float *out = pass_row(pass, BUFFER_RESIDUAL, index);
+  unpack_row(out, &stage->weight, token);
+  for (int i = 0; stage->level.scale && i < width; i++)
+    out[i] = out[i] * stage->level.scale[i] + stage->level.mean[i];
+  if (stage->positions) add_row(out, stage->positions + (size_t)place.position * width, width);
+}

@@ -1,0 +1,65 @@
+// Every stage for one instruction set, and the table that holds them.
+#pragma once
+
+#include "kernels/cpu/ops/attention.h"
+#include "kernels/cpu/ops/choose.h"
+#include "kernels/cpu/ops/linear.h"
+
+enum { ROWS_PER_TASK = 8 };
+
+static void run_row(const Pass *pass, int index) {
+  const Stage *stage = pass->stage;
+  const float *in = pass_row(pass, stage->input, index);
+  float *out = pass_row(pass, stage->output, index);
+  switch (stage->kind) {
+    case STAGE_EMBED: embed_row(pass, index); break;
+    case STAGE_NORM: norm_row(out, in, pass->shape.width, &stage->norm); break;
+    case STAGE_BIAS: add_row(out, stage->bias, stage->weight.rows); break;
+    case STAGE_ACTIVATION: activate_row(out, in, stage->weight.rows, stage->activation); break;
+    case STAGE_ADD: add_row(out, in, stage->weight.rows); break;
+    case STAGE_APPEND: append_row(pass, index, 0, in, stage->weight.rows); break;
+    default: softmax_row(pass, index);
+  }
+}
+
+static void run_rows(void *context, int task, int worker) {
+  (void)worker;
+  const Pass *pass = context;
+  for (int i = task * ROWS_PER_TASK; i < min_int((task + 1) * ROWS_PER_TASK, pass->count); i++)
+    run_row(pass, i);
+}
+
+static int run_stage(const Pass *pass) {
+  switch (pass->stage->kind) {
+    case STAGE_LINEAR:
+    case STAGE_MATMUL: run_linear(pass); return 2;
+    case STAGE_ATTENTION:
+    case STAGE_SCORES:
+    case STAGE_WEIGHTED_SUM: run_attention(pass); return 1;
+    case STAGE_CHOOSE: pool_run(pass->pool, pass->count, choose_output, (void *)pass); return 1;
+    default: pool_run(pass->pool, ceil_div(pass->count, ROWS_PER_TASK), run_rows, (void *)pass); return 1;
+  }
+}
+
+// Four streams, as a product of one row reads its weights.
+static float sum_values(const float *values, size_t count) {
+  Vec sums[4] = {0};
+  for (size_t line = 0; line < count / 4; line += 16) {
+    UNROLL
+    for (size_t stream = 0; stream < 4; stream++) {
+      const float *at = values + stream * (count / 4) + line;
+      __builtin_prefetch((const char *)at + PREFETCH_BYTES);
+      UNROLL
+      for (int i = 0; i < 16; i += LANES) sums[stream] += vec_load(at + i);
+    }
+  }
+  return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+#define CPU_KERNELS(isa, int8_inputs)                                                                     \
+  {                                                                                                       \
+    .panel = PANEL, .dot_depth = DOT_DEPTH, .int8_offset = INT8_OFFSET, .tile_rows = TILE_ROWS,           \
+    .float_product = isa " tiled product, f32 activations",                                               \
+    .int8_product = isa " integer product, " int8_inputs, .packed_bytes = packed_bytes, .run = run_stage, \
+    .sum = sum_values                                                                                     \
+  }

@@ -1,0 +1,80 @@
+// Repacks a matrix into panels as it loads, a group of rows at a time, so that no second copy ever exists.
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/kernels.h"
+
+typedef struct {
+  const CpuKernels *kernels;
+  const MatrixSource *source;
+  DType type;
+  char *data;
+  float *scales;
+  char *scratch;  // [threads, 2, f32 group]
+  Error *errors;  // [threads]
+} Packing;
+
+// rows [panel, steps] -> out [steps, panel], in units of a constant size.
+static inline __attribute__((always_inline)) void interleave(char *restrict out, const char *restrict rows,
+                                                             size_t steps, size_t panel, size_t unit) {
+  for (size_t first = 0; first < steps; first += 8)
+    for (size_t row = 0; row < panel; row++)
+#pragma GCC unroll 8
+      for (size_t i = 0; i < 8; i++)
+        memcpy(out + ((first + i) * panel + row) * unit, rows + (row * steps + first + i) * unit, unit);
+}
+
+// Spreads `count` dense rows over a whole group of padded ones, in place.
+static void pad_group(char *rows, int count, size_t row_bytes, size_t padded_bytes) {
+  memset(rows + count * padded_bytes, 0, (GROUP - count) * padded_bytes);
+  for (int i = count - 1; row_bytes < padded_bytes && i >= 0; i--) {
+    memmove(rows + i * padded_bytes, rows + i * row_bytes, row_bytes);
+    memset(rows + i * padded_bytes + row_bytes, 0, padded_bytes - row_bytes);
+  }
+}
+
+static void pack_group(void *context, int group, int worker) {
+  const Packing *job = context;
+  const int columns = job->source->columns, first = group * GROUP,
+            count = min_int(GROUP, job->source->rows - first);
+  const size_t bytes = group_bytes(job->type, columns), room = group_bytes(DTYPE_F32, columns);
+  char *rows = job->scratch + 2 * room * worker;
+  float *scales = job->scales ? memset(job->scales + first, 0, GROUP * sizeof(float)) : NULL;
+  if (!matrix_encode_rows(rows, scales, job->type, job->source, first, count, (void *)(rows + room),
+                          &job->errors[worker]))
+    return;
+  pad_group(rows, count, columns * dtype_bytes(job->type), bytes / GROUP);
+
+  const bool int8 = job->type == DTYPE_I8;
+  const uint8_t offset = int8 ? job->kernels->int8_offset : 0;
+  for (size_t i = 0; offset && i < bytes; i++) ((uint8_t *)rows)[i] += offset;
+  const size_t panel = job->kernels->panel,
+               unit = int8 ? (size_t)job->kernels->dot_depth : dtype_bytes(job->type);
+  for (size_t at = 0; at < bytes; at += bytes / GROUP * panel) {
+    char *out = job->data + group * bytes + at;
+    if (unit == 2) {
+      interleave(out, rows + at, bytes / GROUP / 2, panel, 2);
+    } else {
+      interleave(out, rows + at, bytes / GROUP / 4, panel, 4);
+    }
+  }
+}
+
+bool cpu_pack_matrix(char *data, float *scales, const MatrixSource *source, DType type,
+                     const CpuKernels *kernels, Pool *pool, Error *error) {
+  const int threads = pool_threads(pool);
+  Packing job = {.kernels = kernels, .source = source, .type = type};
+  job.data = data;
+  job.scales = scales;
+  job.scratch = allocate_aligned(threads, 2 * group_bytes(DTYPE_F32, source->columns), error);
+  job.errors = job.scratch ? allocate(threads, sizeof(Error), error) : NULL;
+  bool packed = job.errors != NULL;
+  if (packed) pool_run(pool, ceil_div(source->rows, GROUP), pack_group, &job);
+  for (int i = 0; packed && i < threads; i++) {
+    packed = job.errors[i].kind == ERROR_NONE;
+    if (!packed) *error = job.errors[i];
+  }
+  free(job.scratch);
+  free(job.errors);
+  return packed;
+}

@@ -1,0 +1,228 @@
+// Runs a plan on the CPU, one stage after another. A step is complete when submit returns.
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/kernels.h"
+
+typedef struct {
+  Runner base;
+  const CpuKernels *kernels;
+  const Plan *plan;
+  RunnerConfig config;
+  Pass pass;
+  size_t buffer_floats[BUFFER_COUNT];
+  int *all_rows, *output_rows;  // [max_rows]
+  size_t first_pruned;          // from this stage on, only rows with an output can affect anything
+  size_t first_on_outputs;
+  int outcome_count, top_count;  // of the step to collect
+} CpuRunner;
+
+static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows, int count) {
+  Pass *pass = &cpu->pass;
+  pass->rows = rows;
+  pass->count = count;
+  for (size_t i = first; count > 0 && i < end; i++) {
+    const Plan alone = {.shape = pass->shape, .stages = &cpu->plan->stages[i], .count = 1};
+    pass->stage = alone.stages;
+    const Buffer used[] = {BUFFER_RESIDUAL, pass->stage->input, pass->stage->output};
+    for (size_t j = 0; j < COUNT_OF(used); j++)
+      pass->widths[used[j]] = plan_row_elements(&alone, used[j], pass->context);
+    cpu->base.launches += cpu->kernels->run(pass);
+  }
+}
+
+static bool submit(Runner *runner, const Batch *batch, Error *error) {
+  (void)error;
+  CpuRunner *cpu = (CpuRunner *)runner;
+  Pass *pass = &cpu->pass;
+  pass->batch = batch;
+  int row = 0;
+  for (const BatchSequence *sequence = batch->sequences; row < batch->row_count; sequence++)
+    for (int i = 0; i < sequence->rows; i++) pass->places[row++] = (Place){sequence, sequence->position + i};
+  for (int i = 0; i < batch->output_count; i++) cpu->output_rows[i] = batch->outputs[i].row;
+
+  run_stages(cpu, 0, cpu->first_pruned, cpu->all_rows, batch->row_count);
+  run_stages(cpu, cpu->first_pruned, cpu->first_on_outputs, cpu->output_rows, batch->output_count);
+  const int tile = runner_logit_rows(&cpu->config);
+  for (int first = 0; first < batch->output_count; first += tile) {
+    pass->first_output = first;
+    run_stages(cpu, cpu->first_on_outputs, cpu->plan->count, cpu->output_rows + first,
+               min_int(tile, batch->output_count - first));
+  }
+  cpu->outcome_count = batch->output_count;
+  cpu->top_count = batch->top_count;
+  return true;
+}
+
+static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error) {
+  (void)error;
+  const CpuRunner *cpu = (CpuRunner *)runner;
+  const size_t count = cpu->outcome_count;
+  if (count > 0) memcpy(outcomes, cpu->pass.outcomes, count * sizeof *outcomes);
+  if (count > 0 && cpu->top_count > 0) memcpy(tops, cpu->pass.tops, count * cpu->top_count * sizeof *tops);
+  return true;
+}
+
+static const char *kernel_name(const Runner *runner, size_t index, int rows, int sequences) {
+  (void)rows;
+  (void)sequences;
+  const CpuRunner *cpu = (const CpuRunner *)runner;
+  const Stage *stage = &cpu->plan->stages[index];
+  if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
+  if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) return stage_name(stage);
+  return stage->weight.type == DTYPE_I8 ? cpu->kernels->int8_product : cpu->kernels->float_product;
+}
+
+static bool buffer_holds(const CpuRunner *cpu, Buffer buffer, size_t count, Error *error) {
+  return count <= cpu->buffer_floats[buffer] ||
+         FAIL(error, ERROR_USAGE, "buffer %d holds %zu values, not %zu", (int)buffer,
+              cpu->buffer_floats[buffer], count);
+}
+
+static bool write_buffer(Runner *runner, Buffer buffer, const float *values, size_t count, Error *error) {
+  const CpuRunner *cpu = (CpuRunner *)runner;
+  if (!buffer_holds(cpu, buffer, count, error)) return false;
+  memcpy(cpu->pass.buffers[buffer], values, count * sizeof *values);
+  return true;
+}
+
+static bool read_buffer(Runner *runner, Buffer buffer, float *values, size_t count, Error *error) {
+  const CpuRunner *cpu = (CpuRunner *)runner;
+  if (!buffer_holds(cpu, buffer, count, error)) return false;
+  memcpy(values, cpu->pass.buffers[buffer], count * sizeof *values);
+  return true;
+}
+
+// Copies a page from `in`, or else to `out`.
+static bool cross_page(const CpuRunner *cpu, int layer, int page, const float *in, float *out, Error *error) {
+  const Pass *pass = &cpu->pass;
+  if (layer < 0 || layer >= pass->shape.layers || page < 0 || page >= cpu->config.pages)
+    return FAIL(error, ERROR_USAGE, "the cache has no page %d in layer %d", page, layer);
+  const Cache *cache = &pass->cache;
+  const size_t size = pass->shape.head_size, bytes = dtype_bytes(cache->type), heads = pass->shape.kv_heads;
+  for (size_t row = 0; row < heads * PAGE_TOKENS; row++) {
+    char *keys = cached_head(pass, layer, page, (int)(row / PAGE_TOKENS));
+    char *value = keys + cache->key_bytes + row % PAGE_TOKENS * cache->value_stride * bytes;
+    const size_t value_at = (heads * PAGE_TOKENS + row) * size;
+    if (in) dtype_narrow(memset(value, 0, cache->value_stride * bytes), cache->type, in + value_at, size);
+    if (out) dtype_widen(out + value_at, value, cache->type, size);
+    for (size_t i = 0; i < size; i++) {
+      char *key = keys + (i * PAGE_TOKENS + row % PAGE_TOKENS) * bytes;
+      if (in) dtype_narrow(key, cache->type, in + row * size + i, 1);
+      if (out) dtype_widen(out + row * size + i, key, cache->type, 1);
+    }
+  }
+  return true;
+}
+
+static bool write_page(Runner *runner, int layer, int page, const float *values, Error *error) {
+  return cross_page((CpuRunner *)runner, layer, page, values, NULL, error);
+}
+
+static bool read_page(Runner *runner, int layer, int page, float *values, Error *error) {
+  return cross_page((CpuRunner *)runner, layer, page, NULL, values, error);
+}
+
+static void close_runner(Runner *runner) {
+  CpuRunner *cpu = (CpuRunner *)runner;
+  const Pass *pass = &cpu->pass;
+  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,    pass->scratch,
+                         pass->runs,        pass->chosen,       pass->places,    pass->outcomes,
+                         pass->tops,        cpu->all_rows,      cpu->output_rows};
+  for (size_t i = 0; i < COUNT_OF(owned); i++) free(owned[i]);
+  for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) free(pass->buffers[buffer]);
+  free(cpu);
+}
+
+// Allocates until one allocation fails. Nothing is cleared, so memory becomes resident only as it is used.
+typedef struct {
+  size_t bytes;
+  bool failed;
+  Error *error;
+} Tally;
+
+static void *take(Tally *tally, size_t count, size_t item_bytes) {
+  void *memory = tally->failed ? NULL : cpu_allocate(count, item_bytes, tally->error);
+  tally->failed = !memory;
+  tally->bytes += size_product(count, item_bytes);
+  return memory;
+}
+
+static bool allocate_cache(CpuRunner *cpu, Error *error) {
+  const PlanShape *shape = &cpu->plan->shape;
+  Cache *cache = &cpu->pass.cache;
+  const size_t column_bytes = PAGE_TOKENS * dtype_bytes(cpu->config.dtype);
+  cache->type = cpu->config.dtype;
+  cache->value_stride = round_up(shape->head_size, cpu->kernels->panel);
+  cache->key_bytes = shape->head_size * column_bytes;
+  cache->head_bytes = cache->key_bytes + cache->value_stride * column_bytes;
+  Tally tally = {.error = error};
+  cache->heads = take(&tally, cpu->config.pages,
+                      size_product((size_t)shape->layers * shape->kv_heads, cache->head_bytes));
+  cpu->base.kv_bytes = tally.bytes;
+  return !tally.failed;
+}
+
+static bool allocate_scratch(CpuRunner *cpu, Error *error) {
+  Pass *pass = &cpu->pass;
+  const RunnerConfig *config = &cpu->config;
+  const int rows = config->max_rows, logit_rows = runner_logit_rows(config);
+  Tally tally = {.error = error};
+  for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
+    cpu->buffer_floats[buffer] = size_product(buffer == BUFFER_LOGITS ? logit_rows : rows,
+                                              plan_row_elements(cpu->plan, buffer, config->context));
+    pass->buffers[buffer] = take(&tally, cpu->buffer_floats[buffer], sizeof(float));
+  }
+  int columns = 0;
+  for (size_t i = 0; i < cpu->plan->count; i++)
+    columns = max_int(columns, cpu->plan->stages[i].weight.columns);
+  pass->packed = take(&tally, cpu->kernels->packed_bytes(rows, columns), 1);
+  pass->scratch_floats = scratch_floats_for(&pass->shape, cpu->kernels);
+  pass->scratch = take(&tally, pool_threads(pass->pool), pass->scratch_floats * sizeof(float));
+  pass->cache.tokens = take(&tally, config->pages, PAGE_TOKENS * sizeof(int32_t));
+  pass->runs = take(&tally, rows, sizeof(Run));
+  pass->chosen = take(&tally, config->max_sequences, sizeof(int32_t));
+  pass->places = take(&tally, rows, sizeof(Place));
+  pass->outcomes = take(&tally, rows, sizeof(Outcome));
+  pass->tops = take(&tally, rows, MAX_TOP_TOKENS * sizeof(TopToken));
+  cpu->all_rows = take(&tally, rows, sizeof(int));
+  cpu->output_rows = take(&tally, rows, sizeof(int));
+  cpu->base.scratch_bytes = tally.bytes;
+  if (tally.failed) return false;
+  for (int i = 0; i < rows; i++) cpu->all_rows[i] = i;
+  memset(pass->chosen, 0, config->max_sequences * sizeof(int32_t));
+  return true;
+}
+
+// Once the last keys and values are in their pages, a row without an output has nothing more to give.
+static void divide_plan(CpuRunner *cpu) {
+  const Stage *stages = cpu->plan->stages;
+  size_t end = 0;
+  while (end < cpu->plan->count && !stages[end].on_outputs) end++;
+  cpu->first_pruned = cpu->first_on_outputs = end;
+  for (size_t i = 0; end < cpu->plan->count && i < end; i++)
+    if (stages[i].output == BUFFER_QUERY) cpu->first_pruned = i + 1;
+}
+
+Runner *cpu_runner_open(const CpuKernels *kernels, Pool *pool, const Plan *plan, const RunnerConfig *config,
+                        Error *error) {
+  CpuRunner *cpu = allocate(1, sizeof *cpu, error);
+  if (!cpu) return NULL;
+  cpu->base = (Runner){.depth = 1,
+                       .submit = submit,
+                       .collect = collect,
+                       .kernel_name = kernel_name,
+                       .close = close_runner,
+                       .write_buffer = write_buffer,
+                       .read_buffer = read_buffer,
+                       .write_page = write_page,
+                       .read_page = read_page};
+  cpu->kernels = kernels;
+  cpu->plan = plan;
+  cpu->config = *config;
+  cpu->pass = (Pass){.pool = pool, .shape = plan->shape, .context = config->context};
+  divide_plan(cpu);
+  if (allocate_cache(cpu, error) && allocate_scratch(cpu, error)) return &cpu->base;
+  close_runner(&cpu->base);
+  return NULL;
+}
