@@ -3,7 +3,7 @@
 #
 #   tests/run.sh [--strict] [BUILD_FOLDER] [CMAKE_ARGUMENT...]
 #
-# --strict counts a skipped test as failed, unless all it lacks is a GPU.
+# --strict counts a skipped test as failed, unless all it lacks is a GPU or PyTorch.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 

@@ -15,12 +15,14 @@ def outcome(case: ElementTree.Element, strict: bool) -> tuple[str, str]:
     if skip is None:
         return ("failed", "disabled") if case.get("status") == "disabled" else ("passed", "")
     reason = skip.get("message", "")
+    if reason == "collection skipped":  # a whole pytest module; the text is "(file, line, 'Skipped: reason')"
+        reason = (skip.text or "").rpartition("Skipped: ")[2].rstrip("'\")")
     if case.get("status") == "notrun":  # CTest's word for a skip, and also for a program that it did not find
         if not reason.startswith("SKIP_"):
             return "failed", reason
         said = re.search(r"SKIPPED: (.*)", case.findtext("system-out", ""))
         reason = said[1] if said else "no reason given"
-    if strict and "gpu" not in case.get("name", "") and "no CUDA device" not in reason:
+    if strict and "gpu" not in case.get("name", "") and not re.search("no CUDA device|needs torch", reason):
         return "failed", f"may not be skipped: {reason}"
     return "skipped", reason
 
@@ -28,7 +30,7 @@ def outcome(case: ElementTree.Element, strict: bool) -> tuple[str, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reports", nargs="+", type=Path)
-    parser.add_argument("--strict", action="store_true", help="only tests that need a GPU may be skipped")
+    parser.add_argument("--strict", action="store_true", help="tests may skip only for a GPU or PyTorch")
     arguments = parser.parse_args()
 
     results: list[tuple[str, str, str]] = []

@@ -180,8 +180,8 @@ def ctest_skip(name, message="SKIP_RETURN_CODE=77"):
     return f'<testcase name="{name}" status="notrun"><skipped message="{message}"/>{output}</testcase>'
 
 
-def pytest_skip(reason):
-    return f'<testcase name="other"><skipped message="{reason}"/></testcase>'
+def pytest_skip(reason, text=""):
+    return f'<testcase name="other"><skipped message="{reason}">{text}</skipped></testcase>'
 
 
 @pytest.mark.parametrize(
@@ -198,6 +198,13 @@ def pytest_skip(reason):
             False,
             (0, 2, 0),
             "a\n  b",
+        ),
+        (
+            PASSED,
+            pytest_skip("collection skipped", '("a.py", 1, "Skipped: needs torch")'),
+            True,
+            (1, 0, 1),
+            "(needs torch):",
         ),
         (PASSED, None, False, (1, 1, 0), "reported no tests"),
     ],
