@@ -61,24 +61,23 @@ bool cache_read_ref(Cache *cache, const char *revision, Error *error) {
   return true;
 }
 
-// A name that no other thread or process is using, beside the blobs: clients read all that is under refs/.
-static bool private_path(char out[PATH_MAX], const char *blob_path, Error *error) {
+// Gives the partial file a name that nobody else is using. It lies among the blobs even for a ref, since
+// clients read all that is under refs/.
+static bool make_private(Blob *blob, const Cache *cache, Error *error) {
   uint64_t random = 0;
-  if (getentropy(&random, sizeof random) != 0) return cannot_write(blob_path, error);
-  return format_path(out, error, "%s.%016llx.incomplete", blob_path, (unsigned long long)random);
+  if (getentropy(&random, sizeof random) != 0) return cannot_write(blob->path, error);
+  blob->resumable = false;
+  return format_path(blob->partial_path, error, "%s/blobs/%016llx.incomplete", cache->folder,
+                     (unsigned long long)random);
 }
 
 bool cache_write_ref(const Cache *cache, const char *revision, Error *error) {
   if (strcmp(revision, cache->commit) == 0) return true;
   Blob ref = {.lock = -1, .partial = -1};
-  char stem[PATH_MAX];
-  if (!format_path(ref.path, error, "%s/refs/%s", cache->folder, revision) ||
-      !format_path(stem, error, "%s/blobs/ref", cache->folder) ||
-      !private_path(ref.partial_path, stem, error))
-    return false;
-  const bool ok = make_parents(ref.path, error) && blob_begin(&ref, error) &&
-                  blob_append(&ref, cache->commit, COMMIT_DIGITS, error) && blob_finish(&ref, error);
-  if (!ok) unlink(ref.partial_path);
+  const bool ok = format_path(ref.path, error, "%s/refs/%s", cache->folder, revision) &&
+                  make_parents(ref.path, error) && make_private(&ref, cache, error) &&
+                  blob_begin(&ref, error) && blob_append(&ref, cache->commit, COMMIT_DIGITS, error) &&
+                  blob_finish(&ref, error);
   blob_close(&ref);
   return ok;
 }
@@ -95,7 +94,7 @@ bool cache_has(const Cache *cache, const char *file) {
 }
 
 bool blob_try_lock(Blob *blob, bool *locked, const Cache *cache, const char *etag, Error *error) {
-  *blob = (Blob){.lock = -1, .partial = -1};
+  *blob = (Blob){.lock = -1, .partial = -1, .resumable = true};
   snprintf(blob->etag, sizeof blob->etag, "%s", etag);
   char path[PATH_MAX];
   if (!format_path(blob->path, error, "%s/blobs/%s", cache->folder, etag) ||
@@ -114,12 +113,12 @@ bool blob_try_lock(Blob *blob, bool *locked, const Cache *cache, const char *eta
   }
   // Some cluster file systems have no locks. There each download gets a file of its own.
   *locked = errno != EWOULDBLOCK && errno != EINTR;
-  return !*locked || private_path(blob->partial_path, blob->path, error);
+  return !*locked || make_private(blob, cache, error);
 }
 
 void blob_close(Blob *blob) {
   if (blob->partial >= 0) {
-    if (blob->size == 0) unlink(blob->partial_path);
+    if (blob->size == 0 || !blob->resumable) unlink(blob->partial_path);
     close(blob->partial);
   }
   if (blob->lock >= 0) close(blob->lock);
@@ -164,7 +163,7 @@ bool blob_discard(Blob *blob, Error *error) {
 
 bool blob_finish(Blob *blob, Error *error) {
   if (fsync(blob->partial) == 0 && rename(blob->partial_path, blob->path) == 0) return true;
-  blob->size = 0;  // what the file holds is now unknown, so closing removes it
+  blob->resumable = false;  // what the file holds is now unknown
   return cannot_write(blob->path, error);
 }
 

@@ -33,6 +33,7 @@ typedef struct {
   char etag[NAME_MAX_BYTES + 1], path[PATH_MAX], partial_path[PATH_MAX];
   int lock, partial;  // descriptors, or -1
   uint64_t size;      // of the partial file
+  bool resumable;     // otherwise closing removes that file
 } Blob;
 
 // Does not wait: *locked is false while another holds the lock. The blob must be closed in every case.

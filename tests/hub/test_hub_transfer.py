@@ -85,6 +85,12 @@ def test_cancelling(client, storage):
     assert client.partial.read_bytes() == DATA[:5000]
 
 
+def test_without_locks_a_cancelled_download_leaves_no_litter(client, storage):
+    storage.fault("GET", WEIGHTS, stall_after=5000)
+    client.error("cancelled", "cancel-at=5000", "no-locks")
+    assert not list(client.model.glob("blobs/*.incomplete"))
+
+
 def test_two_processes_download_once(client, storage):
     storage.fault("GET", WEIGHTS, stall_after=5000)
     with client.start() as first:

@@ -69,8 +69,7 @@ def test_hostile_etags(client, hub, etag):
 @pytest.mark.parametrize("commit", [None, "../" * 13 + "x", "a" * 39, "a" * 41, "\x1b[2J"])
 def test_hostile_commits(client, hub, commit):
     hub.fault("HEAD", "config.json", headers={"X-Repo-Commit": commit})
-    process = client.start("cancel-at=0")  # at the first pause before another try
-    assert client.finish(process).startswith("error cancelled")
+    client.error("cancelled", "cancel-at=0")  # in the pause before another try
     assert hub.gets("config.json") == []
     assert client.tree() == {}
 
