@@ -28,7 +28,7 @@ static bool assign_id(Vocabulary *vocabulary, AddedToken *token, Error *error) {
 
 static bool copy_content(AddedToken *token, bool uses_nfc, Error *error) {
   Nfc nfc = {0};
-  Buffer copy = {0};
+  TextBuffer copy = {0};
   const bool copied = (!uses_nfc || !token->is_normalized || nfc_apply(&nfc, &token->content, error)) &&
                       buffer_append(&copy, token->content, error);
   nfc_free(&nfc);
@@ -104,6 +104,11 @@ static size_t first_at_least(const AddedToken *tokens, size_t low, size_t high, 
   return low;
 }
 
+static size_t next_candidate(const AddedSet *set, Text text, size_t at) {
+  while (at < text.length && !set->is_first_byte[(uint8_t)text.bytes[at]]) at++;
+  return at;
+}
+
 static const AddedToken *longest_prefix(const AddedSet *set, Text rest) {
   const AddedToken *longest = NULL;
   size_t low = 0, high = set->count;
@@ -158,10 +163,9 @@ static TokenSpan strip(AddedSearch *search, const AddedToken *token, TokenSpan s
 Section added_next(AddedSearch *search) {
   const Text text = search->text;
   const size_t consumed = search->consumed;
-  for (size_t at = search->searched; search->set->count && at < text.length;) {
-    const AddedToken *token = search->set->is_first_byte[(uint8_t)text.bytes[at]]
-                                  ? longest_prefix(search->set, text_slice(text, at, text.length))
-                                  : NULL;
+  const AddedSet *set = search->set;
+  for (size_t at = search->searched; set->count && (at = next_candidate(set, text, at)) < text.length;) {
+    const AddedToken *token = longest_prefix(set, text_slice(text, at, text.length));
     if (!token) {
       at++;
       continue;

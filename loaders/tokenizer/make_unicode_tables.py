@@ -40,7 +40,9 @@ def stand_ins(categories: dict[str, str]) -> list[tuple[int, ...]]:
     agreed = {(categories[c], len(c.encode())): ord(c) for c in CHARACTERS if c not in disputed}
     kinds = {c: (categories[c], len(c.encode())) for c in disputed}
     return sorted(
-        (*run, agreed[kind]) for kind in set(kinds.values()) for run in runs(c for c in kinds if kinds[c] == kind)
+        (*run, agreed[kind])
+        for kind in set(kinds.values())
+        for run in runs(c for c in kinds if kinds[c] == kind)
     )
 
 

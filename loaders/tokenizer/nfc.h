@@ -12,7 +12,7 @@ typedef struct {
 
 // Start from {0}. Each call reuses the memory.
 typedef struct {
-  Buffer output;
+  TextBuffer output;
   NfcEdit *edits;
   int32_t *points;  // the cluster at hand, decomposed
   size_t edit_count, edit_capacity, point_capacity;

@@ -64,7 +64,7 @@ static Construct read_construct(const char *at, bool *in_class) {
   return (Construct){*at == '(' ? group_length(at) : *at == '{' ? interval_length(at) : 1, NULL};
 }
 
-static bool translate(Pattern *pattern, Buffer *out, const char *source, Error *error) {
+static bool translate(Pattern *pattern, TextBuffer *out, const char *source, Error *error) {
   bool in_class = false, is_ascii = true;
   for (const char *at = source; *at;) {
     const Construct construct = read_construct(at, &in_class);
@@ -125,7 +125,7 @@ Pattern *pattern_compile(const char *source, bool is_literal, Error *error) {
   }
   Pattern *pattern = allocate(1, sizeof *pattern, error);
   if (!pattern) return NULL;
-  Buffer translated = {0};
+  TextBuffer translated = {0};
   const bool compiled = is_literal ? compile(pattern, text_of(source), PCRE2_UTF | PCRE2_LITERAL, error)
                                    : translate(pattern, &translated, source, error) &&
                                          compile(pattern, buffer_text(&translated),

@@ -13,7 +13,7 @@ void pattern_free(Pattern *pattern);
 // One thread's search through a text. Start from {0}; each pattern_start reuses the memory.
 typedef struct {
   Text subject;
-  Buffer copy;  // the text with stand-ins, if it needs any
+  TextBuffer copy;  // the text with stand-ins, if it needs any
   void *match_data;
 } PatternSearch;
 

@@ -35,7 +35,7 @@ static bool take_escape(Scanner *scanner, uint32_t *point) {
   return true;
 }
 
-bool scan_string(Scanner *scanner, Buffer *out) {
+bool scan_string(Scanner *scanner, TextBuffer *out) {
   if (!scan_mark(scanner, '"')) return false;
   for (;;) {
     const char *at = scanner->at, *end = scanner->end;

@@ -26,7 +26,7 @@ static inline bool scan_mark(Scanner *scanner, char mark) {
 }
 
 // Appends a string's value to a buffer that has room for the rest of the text.
-bool scan_string(Scanner *scanner, Buffer *out);
+bool scan_string(Scanner *scanner, TextBuffer *out);
 
 // Digits alone, up to `max`.
 bool scan_integer(Scanner *scanner, int32_t max, int32_t *value);

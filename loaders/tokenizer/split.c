@@ -84,7 +84,7 @@ static bool advance(const SplitStep *step, PatternSearch *search, Cursor *cursor
   return true;
 }
 
-static bool begin(const SplitStep *step, PatternSearch *search, Buffer *spaced, Cursor *cursor,
+static bool begin(const SplitStep *step, PatternSearch *search, TextBuffer *spaced, Cursor *cursor,
                   Error *error) {
   if (step->kind == SPLIT_PATTERN) return pattern_start(step->pattern, search, cursor->text, error);
   if (!step->adds_prefix_space || cursor->text.bytes[0] == ' ') return true;

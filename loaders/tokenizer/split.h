@@ -32,7 +32,7 @@ typedef bool WordSink(void *context, Text word, size_t start, bool has_added_spa
 // One thread's memory. Start from {0}.
 typedef struct {
   PatternSearch searches[MAX_SPLIT_STEPS];
-  Buffer spaced;
+  TextBuffer spaced;
 } SplitScratch;
 
 // Passes the words of `text`, which is valid UTF-8 and lies at `start`, to the sink in order.

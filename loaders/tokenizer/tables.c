@@ -8,9 +8,9 @@
 typedef struct {
   Vocabulary *vocabulary;
   Scanner scanner;
-  Buffer spelling;    // the entry at hand
-  char *room;         // for its bytes
-  bool is_malformed;  // the failure may be one of JSON's syntax
+  TextBuffer spelling;  // the entry at hand
+  char *room;           // for its bytes
+  bool is_malformed;    // the failure may be one of JSON's syntax
 } Reader;
 
 static Excerpt excerpt_of(Text text) {
@@ -48,7 +48,7 @@ bool tables_lift(Tables *tables, Json *rest, const char *file, Text text, Error 
   *tables = (Tables){text, found[0], found[1]};
   *rest = (Json){0};
   const bool merges_first = found[0].length && found[1].length && found[1].bytes < found[0].bytes;
-  Buffer kept = {0};
+  TextBuffer kept = {0};
   size_t at = 0;
   bool copied = true;
   for (size_t i = 0; copied && i < COUNT_OF(found); i++) {
@@ -151,7 +151,7 @@ static bool add_merge(Reader *reader, size_t left_length, Error *error) {
 
 // The spelling at hand is "LEFT RIGHT", or the header that `tokenizers` skips wherever it stands.
 static bool add_merge_line(Reader *reader, Error *error) {
-  Buffer *line = &reader->spelling;
+  TextBuffer *line = &reader->spelling;
   if (text_starts_with(buffer_text(line), "#version")) return true;
   char *space = memchr(line->bytes, ' ', line->length);
   const size_t left_length = space ? (size_t)(space - line->bytes) : 0;
@@ -206,5 +206,5 @@ bool tables_read_merge_lines(Vocabulary *vocabulary, const char *file, Text text
   }
   reader_close(&reader);
   if (!read) error_prefix(error, "%s: line %zu", file, number);
-  return read;
+  return read && (number > 0 || FAIL(error, ERROR_FILE, "%s: is empty; download or save it again", file));
 }

@@ -13,13 +13,13 @@ typedef struct {
 typedef struct {
   char *bytes;
   size_t length, capacity;
-} Buffer;
+} TextBuffer;
 
 static inline Text text_of(const char *string) { return (Text){string, strlen(string)}; }
 static inline Text text_slice(Text text, size_t start, size_t end) {
   return (Text){text.bytes + start, end - start};
 }
-static inline Text buffer_text(const Buffer *buffer) { return (Text){buffer->bytes, buffer->length}; }
+static inline Text buffer_text(const TextBuffer *buffer) { return (Text){buffer->bytes, buffer->length}; }
 
 static inline bool text_equal(Text a, Text b) {
   return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
@@ -30,11 +30,11 @@ static inline bool text_starts_with(Text text, const char *prefix) {
 }
 
 // Makes room for `more` bytes past the length. Afterwards `bytes` is never NULL.
-static inline bool buffer_reserve(Buffer *buffer, size_t more, Error *error) {
+static inline bool buffer_reserve(TextBuffer *buffer, size_t more, Error *error) {
   return grow_array(&buffer->bytes, &buffer->capacity, buffer->length + more + 1, 1, error);
 }
 
-static inline bool buffer_append(Buffer *buffer, Text text, Error *error) {
+static inline bool buffer_append(TextBuffer *buffer, Text text, Error *error) {
   if (!buffer_reserve(buffer, text.length, error)) return false;
   memcpy(buffer->bytes + buffer->length, text.bytes, text.length);
   buffer->length += text.length;

@@ -36,7 +36,7 @@ typedef struct {
 
 // Start from {0}. Add the tokens, then the merges, and call vocabulary_index_merges.
 typedef struct {
-  Buffer bytes;
+  TextBuffer bytes;
   Token *tokens;  // [id_count]
   size_t id_count, token_count, token_capacity;
   TokenSlot *slots;  // [slot_mask + 1]

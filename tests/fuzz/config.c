@@ -1,0 +1,37 @@
+// The input is a config.json, and also serves as the generation_config.json. What is accepted must be within
+// the limits that the kernels rely on.
+#include <math.h>
+
+#include "models/family.h"
+#include "tests/fuzz/fuzz.h"
+
+static bool within(int value, int min, int max) { return value >= min && value <= max; }
+
+static void check_config(const ModelConfig *config) {
+  const PlanShape *shape = &config->shape;
+  REQUIRE(within(shape->layers, 1, MAX_LAYERS) && within(shape->width, 1, MAX_WIDTH));
+  REQUIRE(within(shape->heads, 1, shape->width) && shape->heads * shape->head_size == shape->width);
+  REQUIRE(within(shape->vocabulary, 1, MAX_VOCABULARY) && within(config->context, 1, MAX_CONTEXT));
+  REQUIRE(within(config->hidden, 1, MAX_HIDDEN));
+  REQUIRE(isfinite(config->epsilon) && config->epsilon >= 0);
+  const SpecialTokens *tokens = &config->tokens;
+  REQUIRE(within(tokens->bos, -1, shape->vocabulary - 1) &&
+          within(tokens->eos_count, 0, CONFIG_MAX_EOS_TOKENS));
+  for (int i = 0; i < tokens->eos_count; i++) REQUIRE(within(tokens->eos[i], 0, shape->vocabulary - 1));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  const Notices notices = {check_message, NULL};
+  Json json;
+  ModelConfig config;
+  Error error = {0};
+  if (json_parse(&json, "config.json", (const char *)data, size, &error) &&
+      family_read_config(&config, &json, &notices, &error) &&
+      config_read_tokens(&config.tokens, &json, false, config.shape.vocabulary, &notices, &error)) {
+    check_config(&config);
+  } else {
+    check_refusal(&error, "config.json");
+  }
+  json_close(&json);
+  return 0;
+}
