@@ -41,9 +41,13 @@ SAMPLING_FUNCTION uint64_t sampling_key(uint64_t seed, int position) {
   return sampling_mix(sampling_mix(seed) + (uint64_t)position + 1);
 }
 
+// In (0, 1). The smaller it is, the larger the token's noise.
+SAMPLING_FUNCTION float sampling_uniform(uint64_t key, int token) {
+  const uint32_t bits = (uint32_t)(sampling_mix(key + 0x9E3779B97F4A7C15ULL * (uint64_t)token) >> 32);
+  return fminf(((float)bits + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+}
+
 // A standard Gumbel variate. Winners come from uniforms near 0, where a float is finest.
 SAMPLING_FUNCTION float sampling_noise(uint64_t key, int token) {
-  const uint32_t bits = (uint32_t)(sampling_mix(key + 0x9E3779B97F4A7C15ULL * (uint64_t)token) >> 32);
-  const float uniform = fminf(((float)bits + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
-  return -logf(-log1pf(-uniform));
+  return -logf(-log1pf(-sampling_uniform(key, token)));
 }
