@@ -1,4 +1,4 @@
-"""GPT-2 in NumPy, in float64: the right values for models/tiny, from code that shares nothing with the engine."""
+"""GPT-2 in NumPy, in float64: the right values for models/tiny, computed apart from the engine."""
 
 import json
 

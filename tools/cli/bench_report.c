@@ -183,8 +183,7 @@ static void add_flags(Text *out, const Arguments *arguments) {
   for (size_t i = 0; i < arguments->count; i++) {
     const Setting *setting = &arguments->settings[i];
     const char *scope = setting->flag.scope;
-    const bool shown = scope ? !strcmp(scope, "model") || !strcmp(setting->flag.name, "kernels")
-                             : strcmp(setting->flag.name, "batch") != 0;
+    const bool shown = scope ? !strcmp(scope, "model") : strcmp(setting->flag.name, "batch") != 0;
     if (shown || setting->count > 1) continue;
     text_format(out, "%s %s %s", out->length > start ? "," : "Every row:", setting->flag.name,
                 setting->values[0]);

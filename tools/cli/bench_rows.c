@@ -32,6 +32,10 @@ static void apply(Row *row, const char *name, const char *value) {
 }
 
 static void add_to_label(Text *label, const char *name, const char *value) {
+  if (!strcmp(name, "quantize") && !strcmp(value, "none")) {
+    text_format(label, "%sunquantized", label->length ? ", " : "");
+    return;
+  }
   const bool speaks_for_itself =
       !strcmp(name, "kernels") || !strcmp(name, "dtype") || !strcmp(name, "device") || !strcmp(value, "int8");
   text_format(label, "%s%s%s%s", label->length ? ", " : "", speaks_for_itself ? "" : name,
@@ -46,13 +50,12 @@ static void apply_combination(Row *row, const Arguments *arguments, size_t choic
     choices /= setting->count;
     const char *value = setting->values[choice / choices % setting->count];
     apply(row, setting->flag.name, value);
-    if (setting->count > 1 || !strcmp(setting->flag.name, "kernels")) {
-      add_to_label(&row->label, setting->flag.name, value);
-    }
+    if (setting->count > 1) add_to_label(&row->label, setting->flag.name, value);
     if (setting->flag.scope && !strcmp(setting->flag.scope, "model")) {
       text_format(&row->model_key, "%s\n", value);
     }
   }
+  if (!row->label.length) text_put(&row->label, argument(arguments, "kernels"));
 }
 
 static Row *add_row(Bench *bench) {

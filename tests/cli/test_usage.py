@@ -1,0 +1,102 @@
+"""Commands, flags, help and exit statuses."""
+
+import re
+
+import pytest
+from conftest import ROOT
+
+COMMANDS = ["run", "bench", "perplexity", "score", "tokenize", "inspect"]
+
+
+def test_version_is_the_projects(cli):
+    version = re.search(r"project\(mini-infer VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
+    assert cli("--version").stdout == f"mini-infer {version}\n"
+
+
+def test_help_lists_every_command(cli):
+    assert re.findall(r"^  (\w+)  ", cli("--help").stdout, re.MULTILINE) == COMMANDS
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_command_help(cli, command):
+    text = cli(command, "--help").stdout
+    assert text == cli("help", command).stdout
+    assert text.startswith(f"Usage: mini-infer {command} [MODEL]")
+    flags = re.findall(r"^  (?:-\w, )?--([\w-]+)", text, re.MULTILINE)
+    assert {"json", "offline"} <= set(flags)
+    assert len(flags) == len(set(flags))
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_options_page_is_current(cli):
+    page = (ROOT / "docs/options.md").read_text()
+    assert page == cli("help", "options").stdout, "run: mini-infer help options > docs/options.md"
+
+
+def test_manual_names_only_flags_that_exist(cli):
+    known = {"--help", "--version", *re.findall(r"--[\w-]+", cli("help", "options").stdout)}
+    assert set(re.findall(r"--[a-z][\w-]*", (ROOT / "docs/command-line.md").read_text())) <= known
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "usage"),
+        ("rnu", "did you mean 'run'?"),
+        ("tokenise", "did you mean 'tokenize'?"),
+        ("benchmark", "did you mean 'bench'?"),
+        ("frobnicate", "--help lists them"),
+        ("--device cpu run", "a command must come before --device"),
+        ("run --temprature 1", "did you mean --temperature?"),
+        ("run --temp 1", "did you mean --temperature?"),
+        ("run --top_k=1", "did you mean --top-k?"),
+        ("run --max-new-tokens 1", "did you mean --max-tokens?"),
+        ("run -seed 1", "did you mean --seed?"),
+        ("run --zzz", "run --help lists them"),
+        ("run --model x", "mini-infer run MODEL"),
+        ("run --stride 4", "a flag of perplexity"),
+        ("run -n", "-n needs a value"),
+        ("run -n -1", "max-tokens"),
+        ("run -n 1.5", "max-tokens"),
+        ("run -n 99999999999999999999", "max-tokens"),
+        ("run --temperature nan", "temperature"),
+        ("run --top-p 0,9", "top-p"),
+        ("run --dtype f64", "f32, f16, bf16"),
+        ("run --device gpu", "cuda"),
+        ("run --graphs maybe", "graphs"),
+        ("run --json=yes", "--json"),
+        ("run --logprobs -p a", "--json"),
+        ("run -p a -f b", "not both"),
+        ("run a b", "unexpected argument 'b'"),
+        ("bench --batch 0", "--batch"),
+        ("bench --batch 1,,2", "--batch"),
+        ("bench --dtype f16,f8", "f8"),
+        ("bench -n 0", "max-tokens"),
+        ("bench --repeats 1,2", "one value"),
+        ("perplexity --stride 0", "--stride"),
+        ("perplexity --window 1", "--window"),
+        ("score --format csv", "auto, text, jsonl"),
+        ("score --top-logprobs 21", "0 to 20"),
+    ],
+)
+def test_wrong_usage_is_caught_before_a_model_is_sought(cli, words, message):
+    assert message in cli.error(*words.split(), status=2)
+
+
+def test_spellings_of_a_flag(cli, tiny):
+    expected = cli("run", tiny, "-p", "-n", "-n", 3).stdout
+    assert cli("run", "--prompt=-n", "--max-tokens=9", "--max-tokens", 3, "--", tiny).stdout == expected
+
+
+def test_messages_carry_no_control_characters(cli):
+    message = cli.error("tokenize", "-f", b"a\x1b[2J\xff\nb")
+    assert "a\\x1B[2J\\xFF\\nb" in message
+
+
+def test_missing_model(cli, tmp_path):
+    assert str(tmp_path / "absent") in cli.error("run", tmp_path / "absent", "-p", "a")
+    assert "openai-community/gpt2" in cli.error("run", "-p", "a")
+
+
+def test_cuda_never_falls_back(cli, tiny):
+    assert "cuda" in cli.error("run", tiny, "-p", "a", "--device", "cuda:99").lower()
