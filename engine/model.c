@@ -48,7 +48,8 @@ static bool open_device(minf_model *model, const minf_options *options, Error *e
 
 static bool open_checkpoint(minf_model *model, const minf_options *options, Error *error) {
   const Notices notices = options_notices(options);
-  model->path = source_locate(model->name, option_text(options, OPTION_REVISION), HUB_MODEL, options, error);
+  const HubFiles files = *option_text(options, OPTION_TOKENIZER) ? HUB_WEIGHTS : HUB_MODEL;
+  model->path = source_locate(model->name, option_text(options, OPTION_REVISION), files, options, error);
   model->checkpoint = model->path ? model_open(model->path, &notices, error) : NULL;
   if (!model->checkpoint) return false;
   model->info = *model_info(model->checkpoint);
