@@ -1,0 +1,16 @@
+add_library(minf_engine_support STATIC support.c fake.c)
+target_link_libraries(minf_engine_support PUBLIC minf_accuracy PkgConfig::CMOCKA)
+
+foreach(name api options properties requests sampler scheduler text_stream)
+  minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
+endforeach()
+
+minf_test(test_faults SOURCES test_faults.c faults.c LIBRARIES minf_engine_support)
+foreach(function allocate allocate_aligned grow_array format_text free open close read mmap munmap)
+  target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
+endforeach()
+
+add_test(NAME exported_symbols
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:mini_infer>
+          -DHEADER=${PROJECT_SOURCE_DIR}/engine/include/mini_infer.h
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/exported_symbols.cmake)

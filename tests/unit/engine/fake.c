@@ -1,0 +1,229 @@
+#include "tests/unit/engine/fake.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+
+enum { SEQUENCE_PAGES = FAKE_CONTEXT / PAGE_TOKENS };
+
+// A copy of a batch, run only when it is collected.
+typedef struct {
+  Batch batch;
+  BatchSequence sequences[FAKE_MAX_SEQUENCES];
+  int32_t pages[FAKE_MAX_SEQUENCES][SEQUENCE_PAGES];
+  int32_t *tokens;
+  BatchOutput *outputs;
+} QueuedStep;
+
+typedef struct {
+  int32_t tokens[PAGE_TOKENS];
+  const int32_t *owner;  // the page table that named it last
+  int last_step;
+} Page;
+
+typedef struct {
+  Runner runner;
+  Fake *fake;
+  QueuedStep steps[MAX_STEPS_IN_FLIGHT];
+  Page *pages;
+  int32_t chosen[FAKE_MAX_SEQUENCES];
+} FakeRunner;
+
+static uint64_t hash_ids(const int32_t *ids, int count) {
+  uint64_t hash = 1;
+  for (int i = 0; i < count; i++) hash = sampling_mix(hash + (uint64_t)ids[i]);
+  return hash;
+}
+
+int32_t fake_choice(const int32_t *ids, int count) { return (int32_t)(hash_ids(ids, count) % END_OF_TEXT); }
+
+float fake_logprob(const int32_t *ids, int count, int32_t token) {
+  return -(float)(hash_ids(ids, count) % 65536) - (float)token / 16;
+}
+
+static void check_pages(FakeRunner *runner, const BatchSequence *sequence) {
+  const Fake *fake = runner->fake;
+  for (int i = 0; i < ceil_div(sequence->position + sequence->rows, PAGE_TOKENS); i++) {
+    assert_in_range(sequence->pages[i], 0, fake->config.pages - 1);
+    Page *page = &runner->pages[sequence->pages[i]];
+    assert_true(page->owner == sequence->pages || page->last_step <= fake->collects);
+    page->owner = sequence->pages;
+    page->last_step = fake->submits;
+  }
+}
+
+static void check_batch(FakeRunner *runner, const Batch *batch) {
+  const RunnerConfig *config = &runner->fake->config;
+  assert_in_range(batch->sequence_count, 1, config->max_sequences);
+  assert_in_range(batch->row_count, 1, config->max_rows);
+  bool taken[FAKE_MAX_SEQUENCES] = {false};
+  int row = 0, output = 0;
+  for (int i = 0; i < batch->sequence_count; i++) {
+    const BatchSequence *sequence = &batch->sequences[i];
+    assert_in_range(sequence->slot, 0, config->max_sequences - 1);
+    assert_false(taken[sequence->slot]);
+    taken[sequence->slot] = true;
+    assert_in_range(sequence->rows, 1, config->context - sequence->position);
+    check_pages(runner, sequence);
+    int lowest = row;
+    row += sequence->rows;
+    for (; output < batch->output_count && batch->outputs[output].sequence == i; output++) {
+      const BatchOutput *wanted = &batch->outputs[output];
+      assert_in_range(wanted->row, lowest, row - 1);
+      assert_true(wanted->target == TARGET_CHOOSE ? wanted->row == row - 1 : batch->scored);
+      lowest = wanted->row + 1;
+    }
+  }
+  assert_int_equal(row, batch->row_count);
+  assert_int_equal(output, batch->output_count);
+  assert_true(batch->scored || (!batch->top_count && !batch->distributions));
+}
+
+static void log_step(LoggedStep *logged, const Batch *batch) {
+  logged->sequence_count = batch->sequence_count;
+  logged->row_count = batch->row_count;
+  logged->output_count = batch->output_count;
+  memcpy(logged->sequences, batch->sequences, batch->sequence_count * sizeof(BatchSequence));
+  logged->chosen_rows = 0;
+  for (int i = 0; i < batch->row_count; i++) logged->chosen_rows += batch->tokens[i] == TOKEN_CHOSEN;
+}
+
+static bool submit(Runner *base, const Batch *batch, Error *error) {
+  FakeRunner *runner = (FakeRunner *)base;
+  Fake *fake = runner->fake;
+  if (fake->submits + 1 == fake->failing_submit) return FAIL(error, ERROR_DEVICE, "the fake launch failed");
+  if (fake->submits < FAKE_LOG_STEPS) log_step(&fake->log[fake->submits], batch);
+  QueuedStep *step = &runner->steps[fake->submits++ % MAX_STEPS_IN_FLIGHT];
+  assert_in_range(fake->submits - fake->collects, 1, base->depth);
+  fake->most_in_flight = max_int(fake->most_in_flight, fake->submits - fake->collects);
+  check_batch(runner, batch);
+  step->batch = *batch;
+  memcpy(step->tokens, batch->tokens, batch->row_count * sizeof(int32_t));
+  memcpy(step->outputs, batch->outputs, batch->output_count * sizeof(BatchOutput));
+  for (int i = 0; i < batch->sequence_count; i++) {
+    const BatchSequence *sequence = &batch->sequences[i];
+    const int pages = ceil_div(sequence->position + sequence->rows, PAGE_TOKENS);
+    step->sequences[i] = *sequence;
+    step->sequences[i].pages = memcpy(step->pages[i], sequence->pages, pages * sizeof(int32_t));
+  }
+  return true;
+}
+
+static int32_t *cell(FakeRunner *runner, const BatchSequence *sequence, int position) {
+  return &runner->pages[sequence->pages[position / PAGE_TOKENS]].tokens[position % PAGE_TOKENS];
+}
+
+static void answer(FakeRunner *runner, const QueuedStep *step, int output, int count, Outcome *outcomes,
+                   TopToken *tops) {
+  Fake *fake = runner->fake;
+  const Batch *batch = &step->batch;
+  const BatchSequence *sequence = &step->sequences[step->outputs[output].sequence];
+  int32_t seen[FAKE_CONTEXT];
+  for (int i = 0; i < count; i++) seen[i] = *cell(runner, sequence, i);
+  int32_t token = step->outputs[output].target;
+  if (token == TARGET_CHOOSE) {
+    token = fake->script_length ? *fake->script++ : fake_choice(seen, count);
+    fake->script_length -= fake->script_length > 0;
+    runner->chosen[sequence->slot] = max_int(token, 0);
+  }
+  outcomes[output] = (Outcome){.token = token};
+  if (batch->scored) outcomes[output] = (Outcome){token, fake_logprob(seen, count, token), token + 1};
+  for (int id = 0; id < batch->top_count; id++) {
+    tops[output * batch->top_count + id] = (TopToken){id, fake_logprob(seen, count, id)};
+  }
+  for (int id = 0; batch->distributions && id < FAKE_VOCABULARY; id++) {
+    batch->distributions[output * FAKE_VOCABULARY + id] = fake_logprob(seen, count, id);
+  }
+}
+
+static bool collect(Runner *base, Outcome *outcomes, TopToken *tops, Error *error) {
+  FakeRunner *runner = (FakeRunner *)base;
+  Fake *fake = runner->fake;
+  assert_true(fake->collects < fake->submits);
+  const QueuedStep *step = &runner->steps[fake->collects++ % MAX_STEPS_IN_FLIGHT];
+  if (fake->collects == fake->failing_collect) return FAIL(error, ERROR_DEVICE, "the fake kernel failed");
+  int row = 0, output = 0;
+  for (int i = 0; i < step->batch.sequence_count; i++) {
+    const BatchSequence *sequence = &step->sequences[i];
+    for (int position = sequence->position; position < sequence->position + sequence->rows;
+         position++, row++) {
+      const int32_t token = step->tokens[row];
+      *cell(runner, sequence, position) = token == TOKEN_CHOSEN ? runner->chosen[sequence->slot] : token;
+      if (output < step->batch.output_count && step->outputs[output].row == row) {
+        answer(runner, step, output++, position + 1, outcomes, tops);
+      }
+    }
+  }
+  return true;
+}
+
+static const char *kernel_name(const Runner *runner, size_t stage, int rows, int sequences) {
+  (void)runner, (void)stage;
+  return rows == sequences ? "fake decode" : "fake prefill";
+}
+
+static void close_runner(Runner *base) {
+  FakeRunner *runner = (FakeRunner *)base;
+  for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
+    free(runner->steps[i].tokens);
+    free(runner->steps[i].outputs);
+  }
+  free(runner->pages);
+  free(runner);
+}
+
+static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
+  (void)plan;
+  assert_in_range(config->max_sequences, 1, min_int(FAKE_MAX_SEQUENCES, config->max_rows));
+  FakeRunner *runner = allocate(1, sizeof *runner, error);
+  runner->runner = (Runner){.depth = MAX_STEPS_IN_FLIGHT,
+                            .submit = submit,
+                            .collect = collect,
+                            .kernel_name = kernel_name,
+                            .close = close_runner};
+  runner->fake = (Fake *)backend;
+  runner->fake->config = *config;
+  runner->fake->submits = runner->fake->collects = runner->fake->most_in_flight = 0;
+  runner->pages = allocate(config->pages, sizeof(Page), error);
+  for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
+    runner->steps[i].tokens = allocate(config->max_rows, sizeof(int32_t), error);
+    runner->steps[i].outputs = allocate(config->max_rows, sizeof(BatchOutput), error);
+  }
+  return &runner->runner;
+}
+
+static bool fuses_attention(const Backend *backend, int head_size) {
+  (void)head_size;
+  return !((const Fake *)backend)->lacks_flash;
+}
+
+static size_t used_bytes(const Backend *backend) {
+  return 1000 + (size_t)((const Fake *)backend)->submits % 2;
+}
+
+static void close_backend(Backend *backend) { backend->open_runner = NULL; }
+
+minf_model *fake_model_open(Fake *fake) {
+  static const float vector[1];
+  *fake = (Fake){.backend = {.is_gpu = true,
+                             .name = "fake",
+                             .fuses_attention = fuses_attention,
+                             .open_runner = open_runner,
+                             .used_bytes = used_bytes,
+                             .close = close_backend}};
+  const PlanShape shape = {1, 768, 12, 12, 64, FAKE_VOCABULARY, FAKE_VOCABULARY};
+  Error error;
+  minf_model *model = allocate(1, sizeof *model, &error);
+  *model = (minf_model){.users = 1, .device = "fake", .backend = &fake->backend, .plan = {.shape = shape}};
+  model->info = (ModelInfo){.shape = shape,
+                            .context = FAKE_CONTEXT,
+                            .bos_token = END_OF_TEXT,
+                            .eos_tokens = {END_OF_TEXT},
+                            .eos_count = 1};
+  model->tokenizer = tokenize_open("tests/unit/engine/vocabulary", NULL, &error);
+  if (!model->tokenizer) fail_msg("%s", error.message);
+  plan_qkv(&model->plan, 0, (Norm){vector, vector, 0}, (Matrix){.rows = 2304, .columns = 768}, vector);
+  plan_attention(&model->plan, 0, 1);
+  return model;
+}

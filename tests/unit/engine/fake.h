@@ -1,0 +1,37 @@
+// A model on a scripted device that keeps four steps in flight. Its KV cache holds token ids, and a row's
+// result is a hash of all that the row can see there, so a wrong page, position or slot changes the results.
+// It asserts the rules of kernels/batch.h on every batch.
+#pragma once
+
+#include "engine/model.h"
+#include "tests/unit/engine/support.h"
+
+// The ids of vocabulary/vocab.json. LEAD and TRAIL are the two bytes of an accented e.
+enum { X, E, N, D, Y, XE, DY, LEAD, TRAIL, END_OF_TEXT, FAKE_VOCABULARY };
+enum { FAKE_CONTEXT = 1024, FAKE_MAX_SEQUENCES = 64, FAKE_LOG_STEPS = 64 };
+
+typedef struct {
+  int sequence_count, row_count, output_count;
+  BatchSequence sequences[FAKE_MAX_SEQUENCES];  // their pages are not to be read
+  int chosen_rows;                              // that were TOKEN_CHOSEN
+} LoggedStep;
+
+typedef struct {
+  Backend backend;
+  // The test's to set.
+  const int32_t *script;  // the first tokens to choose, in place of the hash's
+  size_t script_length;
+  int failing_submit, failing_collect;  // counted from 1; 0 is none
+  bool lacks_flash;
+  // What it saw.
+  RunnerConfig config;
+  int submits, collects, most_in_flight;
+  LoggedStep log[FAKE_LOG_STEPS];  // the first steps
+} Fake;
+
+// `fake` must outlive the model.
+minf_model *fake_model_open(Fake *fake);
+
+// What follows `count` ids when there is no script: the token, never END_OF_TEXT, and any token's score.
+int32_t fake_choice(const int32_t *ids, int count);
+float fake_logprob(const int32_t *ids, int count, int32_t token);
