@@ -10,3 +10,5 @@ set_tests_properties(test_ops_gpu PROPERTIES SKIP_RETURN_CODE 77)
 add_executable(test_ops_cpu test_ops_cpu.c)
 target_link_libraries(test_ops_cpu PRIVATE minf_op_harness minf_cpu)
 add_test(NAME test_ops_cpu COMMAND test_ops_cpu)
+
+minf_test(test_op_harness SOURCES test_harness.c LIBRARIES minf_op_harness minf_cpu)

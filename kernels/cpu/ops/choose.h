@@ -49,11 +49,6 @@ static int first_equal(const float *logits, int count, float value) {
   return token;
 }
 
-// At most the uniform variate behind sampling_noise.
-static float noise_uniform(uint64_t key, int token) {
-  return (float)(uint32_t)(sampling_mix(key + 0x9E3779B97F4A7C15ULL * (uint64_t)token) >> 32) * 0x1p-32F;
-}
-
 // `weights` is scratch [count].
 static int sample(const float *logits, float *weights, int count, const Sampling *sampling, int position) {
   const float largest = row_largest(logits, count), temperature = sampling->temperature;
@@ -73,7 +68,7 @@ static int sample(const float *logits, float *weights, int count, const Sampling
   const uint64_t key = sampling_key(sampling->seed, position);
   float best = sampling_noise(key, winner), reach = 1.01F * expf(-best);
   for (int token = 0; token < count; token++) {
-    if (logits[token] < least || noise_uniform(key, token) > weights[token] * reach) continue;
+    if (logits[token] < least || sampling_uniform(key, token) > weights[token] * reach) continue;
     const float draw = (logits[token] - largest) / temperature + sampling_noise(key, token);
     if (draw < best || (draw == best && token > winner)) continue;
     winner = token;

@@ -1,0 +1,191 @@
+// The harness must catch a wrong kernel. These tests put one fault at a time between it and the CPU back end.
+// The same interception shows that no bit of a result depends on the number of threads.
+// clang-format off
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <cmocka.h>
+// clang-format on
+
+#include "engine/base/memory.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/ops/cases.h"
+
+typedef enum {
+  NO_FAULT,
+  NO_EPSILON,
+  OTHER_GELU,
+  SCALE_OFF,
+  NO_SHIFT,
+  OTHER_LAYER,
+  PADDING_CHOSEN,
+  TOP_K_OFF,
+  TOP_P_OFF,
+  MIN_P_OFF,
+  NO_PENALTY,
+  LAST_ROW_SKIPPED,
+  GUARD_WRITTEN,
+  NAN_RESULT,
+  ONE_UNIT_OFF,
+  PAGE_WRITTEN,
+  RANK_OFF,
+  TOPS_SWAPPED,
+  LOGPROB_OFF,
+} Fault;
+
+// One runner is open at a time, since every filter here names one form.
+static struct {
+  Fault fault;
+  Backend backend;
+  Runner runner;
+  Plan plan;
+  Stage stages[64];
+  const Batch *batch;
+  uint64_t digest;  // of everything that the harness has read
+} spy;
+
+static void digest(const void *data, size_t bytes) {
+  for (size_t i = 0; i < bytes; i++) spy.digest = (spy.digest ^ ((const uint8_t *)data)[i]) * 0x100000001B3;
+}
+
+static bool submit(Runner *runner, const Batch *batch, Error *error) {
+  BatchSequence sequences[MAX_SCRIPT_SEQUENCES];
+  Batch changed = *batch;
+  spy.batch = batch;
+  changed.sequences = sequences;
+  for (int i = 0; i < batch->sequence_count; i++) {
+    sequences[i] = batch->sequences[i];
+    Sampling *sampling = &sequences[i].sampling;
+    if (spy.fault == TOP_K_OFF && sampling->top_k > 1) sampling->top_k++;
+    if (spy.fault == TOP_P_OFF && sampling->top_p < 1) sampling->top_p *= 0.8F;
+    if (spy.fault == MIN_P_OFF) sampling->min_p *= 0.8F;
+    if (spy.fault == NO_PENALTY) sampling->repetition_penalty = 1;
+  }
+  if (spy.fault == LAST_ROW_SKIPPED && batch->row_count == 65 && batch->sequence_count == 1)
+    changed.row_count = --sequences[0].rows;
+  return spy.runner.submit(runner, &changed, error);
+}
+
+static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error) {
+  const bool collected = spy.runner.collect(runner, outcomes, tops, error);
+  if (spy.batch->output_count == 0) return collected;
+  if (spy.fault == RANK_OFF) outcomes[0].rank++;
+  if (spy.fault == LOGPROB_OFF) outcomes[0].logprob += 0.001F;
+  if (spy.fault == TOPS_SWAPPED && spy.batch->top_count > 2 && tops[1].logprob == tops[2].logprob) {
+    const TopToken second = tops[1];
+    tops[1] = tops[2];
+    tops[2] = second;
+  }
+  digest(outcomes, spy.batch->output_count * sizeof *outcomes);
+  return collected;
+}
+
+static bool read_buffer(Runner *runner, Buffer buffer, float *values, size_t count, Error *error) {
+  const bool read = spy.runner.read_buffer(runner, buffer, values, count, error);
+  if (buffer == spy.plan.stages[spy.plan.count - 1].output) {
+    if (spy.fault == GUARD_WRITTEN) values[count - 1] = NAN;
+    if (spy.fault == NAN_RESULT) values[0] = NAN;
+    if (spy.fault == ONE_UNIT_OFF) values[0]++;
+  }
+  digest(values, count * sizeof *values);
+  return read;
+}
+
+static bool read_page(Runner *runner, int layer, int page, float *values, Error *error) {
+  const bool read = spy.runner.read_page(runner, layer, page, values, error);
+  if (spy.fault == PAGE_WRITTEN && isnan(values[0] + values[(size_t)63 * spy.plan.shape.head_size]))
+    values[(size_t)63 * spy.plan.shape.head_size] = 0;
+  digest(values, reference_page_elements(&spy.plan.shape) * sizeof *values);
+  return read;
+}
+
+static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
+  assert_true(plan->count <= COUNT_OF(spy.stages));
+  spy.plan = *plan;
+  spy.plan.stages = spy.stages;
+  if (spy.fault == PADDING_CHOSEN) spy.plan.shape.choosable++;
+  for (size_t i = 0; i < plan->count; i++) {
+    Stage *stage = &spy.stages[i];
+    *stage = plan->stages[i];
+    if (spy.fault == NO_EPSILON) stage->norm.epsilon = 0;
+    if (spy.fault == OTHER_GELU) stage->activation = ACTIVATION_GELU_ERF;
+    if (spy.fault == SCALE_OFF) stage->score_scale *= 1.001F;
+    if (spy.fault == NO_SHIFT) stage->level.shift = NULL;
+    if (spy.fault == OTHER_LAYER) stage->layer = 0;
+  }
+  Runner *runner = spy.backend.open_runner(backend, &spy.plan, config, error);
+  assert_non_null(runner);
+  spy.runner = *runner;
+  runner->submit = submit;
+  runner->collect = collect;
+  runner->read_buffer = read_buffer;
+  runner->read_page = read_page;
+  return runner;
+}
+
+static int failures_with(Fault fault, const char *filter, int threads) {
+  Error error;
+  Pool *pool = pool_open(threads, &error);
+  assert_non_null(pool);
+  Backend *backend = cpu_backend_open(pool, CPU_ISA_BEST, &error);
+  assert_non_null(backend);
+  spy.fault = fault;
+  spy.digest = 0;
+  spy.backend = *backend;
+  backend->open_runner = open_runner;
+  const OpTally tally = op_check(&(OpTarget){.label = "spy", .backend = backend}, 1,
+                                 &(OpOptions){.filter = filter, .pool = pool});
+  assert_true(tally.batches > 0);
+  backend->close(backend);
+  pool_close(pool);
+  return tally.failures;
+}
+
+static void every_fault_is_caught(void **state) {
+  (void)state;
+  static const char *const filters[] = {
+      [NO_EPSILON] = "up:w50 /bf16+int8/fused",
+      [OTHER_GELU] = "up:w50 /f32/fused",
+      [SCALE_OFF] = "attention: x20 /f16/fused",
+      [NO_SHIFT] = "choose-penalty:",
+      [OTHER_LAYER] = "qkv:w50 /f16/fused",
+      [PADDING_CHOSEN] = "choose: v203",
+      [TOP_K_OFF] = "choose: v203",
+      [TOP_P_OFF] = "choose: v203",
+      [MIN_P_OFF] = "choose: v203",
+      [NO_PENALTY] = "session: /f16+int8/fused",
+      [LAST_ROW_SKIPPED] = "down:w72 /f32+int8/fused",
+      [GUARD_WRITTEN] = "up:w50 /f32/fused",
+      [NAN_RESULT] = "up:w50 /f32/fused",
+      [ONE_UNIT_OFF] = "matmul-exact /f16+int8/",
+      [PAGE_WRITTEN] = "qkv:w50 /f16/fused",
+      [RANK_OFF] = "choose-ties v203",
+      [TOPS_SWAPPED] = "choose-ties v5003",
+      [LOGPROB_OFF] = "score:w50 /f32/fused",
+  };
+  for (Fault fault = NO_EPSILON; fault < COUNT_OF(filters); fault++) {
+    assert_int_equal(failures_with(NO_FAULT, filters[fault], 1), 0);
+    if (failures_with(fault, filters[fault], 1) == 0)
+      fail_msg("fault %d passed in \"%s\"", (int)fault, filters[fault]);
+  }
+}
+
+static void threads_change_no_bit(void **state) {
+  (void)state;
+  static const char *const filters[] = {"blocks:w64 /f16/fused", "blocks:w50 /f32/unfused",
+                                        "model:w64 /f16+int8/fused", "up:w128 /bf16+int8/fused",
+                                        "choose: v5003"};
+  for (size_t i = 0; i < COUNT_OF(filters); i++) {
+    assert_int_equal(failures_with(NO_FAULT, filters[i], 1), 0);
+    const uint64_t alone = spy.digest;
+    assert_int_equal(failures_with(NO_FAULT, filters[i], 5), 0);
+    assert_int_equal(spy.digest, alone);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_fault_is_caught),
+                                     cmocka_unit_test(threads_change_no_bit)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
