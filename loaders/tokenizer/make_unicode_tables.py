@@ -59,7 +59,7 @@ def unsettled() -> list[tuple[int, int]]:
     for c in CHARACTERS:
         # U+0345 has the highest combining class and U+0334 the lowest, so any other mark moves past one.
         probe = "\u0345" + c + "\u0334"
-        if nfc(c) != c or nfd(probe) != "\u0345" + nfd(c) + "\u0334" and unicodedata.combining(nfd(c)[0]):
+        if nfc(c) != c or (nfd(probe) != "\u0345" + nfd(c) + "\u0334" and unicodedata.combining(nfd(c)[0])):
             found.add(c)
         if nfc(c) == c:
             found.update(nfd(c)[1:])

@@ -12,6 +12,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,9 @@ FIXTURES = sorted((ROOT / "tests/fixtures/tokenizers").glob("*/tokenizer.json"))
 TEXTS = json.loads((ROOT / "tests/fixtures/tokenizers/expected.json").read_bytes())["texts"]
 FRAGMENTS = re.findall(r"<[^<>]*>|\w+|.", "".join(TEXTS), re.DOTALL)
 ALPHABET = sorted(pre_tokenizers.ByteLevel.alphabet())
+SCRIPTS = list(map(chr, [*range(0xAC40), *range(0xF900, 0x1F000)]))  # with only a few Hangul syllables
+COMPOSITES = [c for c in SCRIPTS if not unicodedata.is_normalized("NFD", c)]
+JOINERS = [c for c in SCRIPTS if unicodedata.combining(c) or "\u1100" <= c <= "\u11c3"]
 ADD_SPECIAL, SPECIAL_AS_TEXT = 1, 2
 
 
@@ -123,6 +127,19 @@ def check_added_tokens(seed):
     assert_same_ids(library, [text(rng.randrange(20)) for _ in range(100)], rng.choice([0, SPECIAL_AS_TEXT]))
 
 
+def check_composition(seed):
+    """Decomposed characters with their parts shuffled among marks, Hangul jamo and each other."""
+    rng, library = random.Random(seed), byte_tokenizer(regex=False)
+    library.normalizer = normalizers.NFC()
+
+    def text():
+        wholes = rng.choices(COMPOSITES, k=2)
+        parts = [*wholes, *unicodedata.normalize("NFD", "".join(wholes)), *rng.choices(JOINERS, k=3)]
+        return "".join(rng.choices(parts, k=rng.choice([3, 6, 40])))
+
+    assert_same_ids(library, [text() for _ in range(100)])
+
+
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.parent.name)
 def test_random_text(path):
     check_texts(path, 500)
@@ -132,7 +149,7 @@ def test_characters_on_which_unicode_versions_differ():
     check_characters(characters(range(0x100)) + table_edges())
 
 
-@pytest.mark.parametrize("check", [check_merges, check_added_tokens])
+@pytest.mark.parametrize("check", [check_merges, check_added_tokens, check_composition])
 def test_random_tokenizers(check):
     for seed in range(20):
         check(seed)
@@ -145,5 +162,6 @@ if __name__ == "__main__":
     for random_seed in range(1000):
         check_merges(random_seed)
         check_added_tokens(random_seed)
+        check_composition(random_seed)
     check_characters(characters(range(0x110000)))
     print("All ids are equal.")
