@@ -83,6 +83,12 @@ def test_a_ready_machine_installs_nothing_and_builds_without_cuda(machine):
     assert build == f"cmake --build {machine.root}/build --parallel 2"
 
 
+def test_configuring_alone(machine):
+    machine.run("tools/setup.sh", "--no-build", "--tests")
+    [configure] = machine.calls("cmake")
+    assert configure.endswith("-DMINF_TESTS=ON")
+
+
 @pytest.mark.parametrize("user", [0, 1000])
 def test_apt_installs_what_is_missing_and_says_so(machine, user):
     machine.lacks_json_c()

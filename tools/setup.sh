@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs what the build lacks, and builds.
 #
-#   tools/setup.sh [--tests] [BUILD_FOLDER] [CMAKE_ARGUMENT...]
+#   tools/setup.sh [--tests] [--no-build] [BUILD_FOLDER] [CMAKE_ARGUMENT...]
 #
 # Packages come through apt where that needs no password; elsewhere this prints the line to run, and stops.
 # The folder is build/ unless given. --tests also builds the tests and makes their Python environment, .venv.
+# --no-build stops after configuring.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -91,8 +92,11 @@ make_python_environment() {
   cp "$wanted" "$venv/requirements.txt"
 }
 
-tests=OFF
-if [[ ${1:-} == --tests ]]; then tests=ON && shift; fi
+tests=OFF compile=true
+while [[ ${1:-} == --tests || ${1:-} == --no-build ]]; do
+  if [[ $1 == --tests ]]; then tests=ON; else compile=false; fi
+  shift
+done
 build=$root/build
 if [[ ${1:--} != -* ]]; then build=$1 && shift; fi
 
@@ -100,7 +104,8 @@ if [[ ${1:--} != -* ]]; then build=$1 && shift; fi
 choose_cuda
 install_missing
 if [[ $tests == ON ]]; then make_python_environment; fi
-say "building in $build"
 cmake -S "$root" -B "$build" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
   "-DMINF_CUDA=$cuda" "-DMINF_TESTS=$tests" "$@" >&2
+$compile || exit 0
+say "building in $build"
 cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2

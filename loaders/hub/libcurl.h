@@ -6,11 +6,11 @@
 
 #include "engine/base/error.h"
 
-#define LIBCURL_FUNCTIONS(X)                                                                            \
-  X(global_init)                                                                                        \
-  X(easy_init)                                                                                          \
-  X(easy_cleanup) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) X(url) X(url_cleanup) \
-      X(url_set) X(url_get) X(free)
+// clang-format off
+#define LIBCURL_FUNCTIONS(X) \
+  X(global_init) X(easy_init) X(easy_cleanup) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) \
+  X(url) X(url_cleanup) X(url_set) X(url_get) X(free)
+// clang-format on
 
 typedef struct {
 #define DECLARE(name) __typeof__(curl_##name) *(name);
