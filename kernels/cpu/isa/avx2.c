@@ -4,7 +4,7 @@
 #include <immintrin.h>
 #include <stdint.h>
 
-enum { LANES = 8, TILE_ROWS = 6, PANEL_VECTORS = 2 };
+enum { LANES = 8, TILE_ROWS = 6, PANEL_VECTORS = 2, PREFETCH_BYTES = 384 };
 enum { DOT_DEPTH = 2, INT8_OFFSET = 0, QUANTUM_LIMIT = 127 * 256, QUANTUM_BLOCK = 256 };
 typedef int16_t Quantum;
 
@@ -40,9 +40,10 @@ INLINE Ints vec_load_int8(const void *weights) {
   return (Ints)_mm256_cvtepi8_epi16(_mm_loadu_si128(weights));
 }
 
+// Given intrinsics, the compiler regroups the sums of several steps, and runs out of registers.
 INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
-  sums = (Ints)_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16((__m256i)weights, (__m256i)inputs));
-  __asm__("" : "+x"(sums));  // or the compiler regroups the sums of several steps, and runs out of registers
+  Ints products = {0};
+  __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sums), "=x"(products) : "x"(weights), "x"(inputs));
   return sums;
 }
 

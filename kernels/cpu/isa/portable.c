@@ -1,7 +1,7 @@
 // Any little-endian CPU: the compiler's generic vectors, which become SSE2, plain NEON or scalar code.
 #include <stdint.h>
 
-enum { LANES = 4, TILE_ROWS = 4, PANEL_VECTORS = 2 };
+enum { LANES = 4, TILE_ROWS = 4, PANEL_VECTORS = 2, PREFETCH_BYTES = 384 };
 enum { DOT_DEPTH = 2, INT8_OFFSET = 0, QUANTUM_LIMIT = 127 * 256, QUANTUM_BLOCK = 256 };
 typedef int16_t Quantum;
 

@@ -31,7 +31,7 @@ INLINE void page_product_tile(float *out, size_t stride, bool add, Tile tile, Le
     if (tile.rows == 1) {
       UNROLL
       for (size_t at = 0; at < (size_t)tile.vectors * LANES * dtype_bytes(tile.type); at += 64)
-        __builtin_prefetch(right.data + k * right.step + at + 2048);
+        __builtin_prefetch(right.data + k * right.step + at + (size_t)2 * PREFETCH_BYTES);
     }
     tile_step(sums, tile, left, right, k);
   }

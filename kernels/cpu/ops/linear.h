@@ -9,7 +9,6 @@ enum {
   BLOCK_BYTES = 300 << 10,  // of packed inputs in a task: they stay in the second-level cache, beside a panel
   MAX_BLOCK_ROWS = 96,
   HALF_ROWS = TILE_ROWS / 2,
-  PREFETCH_BYTES = 1024,
 };
 
 // A tile's packed inputs are a list of one of these.
