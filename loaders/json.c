@@ -47,6 +47,15 @@ static const char *mistaken_file(const char *text, size_t size) {
   return NULL;
 }
 
+// json-c 0.16 takes an escaped character such as U+2D800, whose low 16 bits look like a surrogate, for
+// U+FFFD. `escape` follows a backslash.
+static bool is_misread_escape(const char *escape, size_t size) {
+  char digits[5] = "";
+  if (size < sizeof digits || *escape != 'u') return false;
+  memcpy(digits, escape + 1, 4);
+  return (strtoul(digits, NULL, 16) & 0xFC3E) == 0xD836;
+}
+
 // Refuses what json-c would let pass or misread, and adds up a bound on the memory of its values.
 static bool survey(size_t *memory, const char *file, const char *text, size_t size, Error *error) {
   static const uint16_t cost[UCHAR_MAX + 1] = {[','] = 256, ['['] = 512, ['{'] = 1280};
@@ -64,6 +73,9 @@ static bool survey(size_t *memory, const char *file, const char *text, size_t si
       if (c != '\\') continue;
       i++;
       holds_nul |= starts_with(text + i, size - i, "u0000");
+      if (is_misread_escape(text + i, size - i)) {
+        return fail_at(file, text, i, "this escape is not supported; write the character itself", error);
+      }
     } else if (c == ':' && holds_nul) {
       return fail_at(file, text, i, "a key that holds \\u0000 is not supported", error);
     } else if (c == '\'') {

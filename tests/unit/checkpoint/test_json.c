@@ -7,6 +7,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
+#include "engine/base/utf8.h"
 #include "loaders/json.h"
 #include "tests/unit/checkpoint/support.h"
 
@@ -96,6 +97,27 @@ static void says_what_is_wrong_with_a_text(void **state) {
   };
   for (size_t i = 0; i < COUNT_OF(cases); i++) expect_refusal(cases[i][0], strlen(cases[i][0]), cases[i][1]);
   expect_refusal("{}\0x", 4, "a NUL byte");
+}
+
+// The first of each 1,024 characters that share a high surrogate.
+static void escaped_characters_are_exact_or_refused(void **state) {
+  (void)state;
+  int refused = 0;
+  for (uint32_t block = 0; block < 1024; block++) {
+    char text[32], expected[UTF8_MAX_BYTES + 1] = "";
+    snprintf(text, sizeof text, "\"\\u%04x\\udc00\"", 0xD800 + block);
+    utf8_encode(expected, 0x10000 + 1024 * block);
+    Json json;
+    Error error;
+    if (json_parse(&json, "f.json", text, strlen(text), &error)) {
+      assert_string_equal(json_object_get_string(json.value), expected);
+    } else {
+      expect_error(&error, ERROR_FILE, "write the character itself");
+      refused++;
+    }
+    json_close(&json);
+  }
+  assert_int_equal(refused, 2 * 16);
 }
 
 static void limits_depth_and_values(void **state) {
@@ -197,6 +219,7 @@ int main(void) {
       cmocka_unit_test_setup_teardown(reads_only_regular_files_within_the_limit, make_folder, remove_folder),
       cmocka_unit_test(takes_what_editors_and_python_write),
       cmocka_unit_test(says_what_is_wrong_with_a_text),
+      cmocka_unit_test(escaped_characters_are_exact_or_refused),
       cmocka_unit_test(limits_depth_and_values),
       cmocka_unit_test(getters_name_file_and_field),
   };
