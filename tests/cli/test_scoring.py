@@ -183,6 +183,7 @@ BAD_LINES = [
     ('{"text": 5}', '"text" must be a string'),
     ('{"text": null}', '"text" must be a string'),
     ('{"context": "a"}', 'no field "continuation"'),
+    ('{"text": "a", "continuation": " b"}', 'no field "context"'),
     ('{"context": "", "continuation": "a b"}', "--add-bos"),
     ('{"context": "a", "continuation": ""}', "adds no token"),
 ]
@@ -220,3 +221,20 @@ def test_score_answers_before_its_input_ends(cli, tiny):
             assert json.loads(read_until(process.stdout.fileno(), b"\n"))["text"] == line
         process.stdin.close()
         assert process.wait() == 0
+
+
+def test_many_blocks_of_lines(cli, tiny, device):
+    lines = [str(i % 97) if i % 1000 else "" for i in range(5000)]
+    records = cli.records(
+        "score", tiny, "--device", device, stdin="\n".join(lines).encode() + b"\n\xff", status=1
+    )
+    assert [record["text"] for record in records[:-1]] == [line for line in lines if line]
+    assert records[-1]["line"] == 5001
+
+
+def test_results_are_not_appended_to_the_input(cli, tiny, tmp_path):
+    path = tmp_path / "in.txt"
+    path.write_text(PASSAGE)
+    with path.open("ab") as out:
+        assert "is also the output" in cli.error("score", tiny, "-f", path, stdout=out)
+    assert path.read_text() == PASSAGE

@@ -96,7 +96,9 @@ def test_invalid_utf8_is_located(cli, tiny):
 
 
 def test_empty_file_has_no_records(cli, tiny):
-    assert cli("score", tiny).stdout == ""
+    result = cli("score", tiny)
+    assert result.stdout == ""
+    assert "is empty" in result.stderr
 
 
 @pytest.mark.parametrize("command", ["run", "tokenize", "perplexity", "score"])

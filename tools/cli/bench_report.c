@@ -169,7 +169,7 @@ static void add_method(Text *out, const Bench *bench) {
               "the baseline of equal work.\n"
               "First: time to the first token. Read: weights and KV cache in decode, as a share of the "
               "bandwidth. Peak: measured.\n",
-              bench->repeats, bench->repeats == 1 ? "" : "s");
+              bench->repeats, plural((size_t)bench->repeats));
   if (!bench->quality_window) return;
   text_format(
       out, "Quality: %s scored tokens in windows of %s that do not overlap; the perplexity of f32 is %.4f.\n",

@@ -33,6 +33,14 @@ void input_close(Input *input) {
   text_free(&input->decoded);
 }
 
+void refuse_own_output(const Input *input) {
+  struct stat in, out;
+  if (fstat(input->descriptor, &in) != 0 || fstat(STDOUT_FILENO, &out) != 0 || !S_ISREG(in.st_mode)) return;
+  if (in.st_dev == out.st_dev && in.st_ino == out.st_ino) {
+    fail("%s is also the output; write the results to another file", input->name);
+  }
+}
+
 static void drop_front(Text *text, size_t count) {
   if (!count) return;
   memmove(text->bytes, text->bytes + count, text->length - count);

@@ -23,6 +23,9 @@ typedef struct {
 Input input_open(const char *path);
 void input_close(Input *input);
 
+// Fails if stdout is the input file: results appended to it would be read again, without end.
+void refuse_own_output(const Input *input);
+
 typedef enum { LINE_READ, LINE_NOT_YET, LINE_NO_MORE } LineResult;
 
 // The next line without its ending, valid until the next call and not validated. Unless told to `wait`, it

@@ -35,8 +35,8 @@ static void show_progress(void *context) {
 }
 
 static void add_convention(Text *out, const Scorer *scorer) {
-  text_format(out, "window %zu, stride %zu, %s; exp of the mean loss per token; ", scorer->window,
-              scorer->stride, scorer->adds_bos ? "BOS before the text" : "no BOS added");
+  text_format(out, "window %zu, stride %zu, %s; line ends count as text; ", scorer->window, scorer->stride,
+              scorer->adds_bos ? "BOS before the text" : "no BOS added");
   text_put(out, scorer->stride < scorer->window ? "each token after the first is scored once"
                                                 : "each token is scored once, but no window's first");
 }

@@ -123,7 +123,7 @@ static void take_text(Record *record, json_object *object) {
   const bool has_text = json_object_object_get_ex(object, "text", NULL);
   const bool has_context = json_object_object_get_ex(object, "context", NULL);
   const bool has_continuation = json_object_object_get_ex(object, "continuation", NULL);
-  record->is_pair = has_text ? has_context && has_continuation : has_context || has_continuation;
+  record->is_pair = has_continuation || (has_context && !has_text);
   if (!add_field(record, object, record->is_pair ? "context" : "text") || !record->is_pair) return;
   // A space belongs to the token after it, so lm-evaluation-harness moves it to the continuation.
   record->context_bytes = without_trailing_space(record->text.bytes, record->text.length);

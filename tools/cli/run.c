@@ -88,9 +88,9 @@ static void report_run(const Run *run, json_object *model, json_object *engine) 
   report("model    %s; %s kernels; loaded in %.2f s", line.bytes, field(engine, "kernels"),
          run->load_seconds);
   if (run->new_count) {
-    report("prefill  %s tokens at %s tokens/s; first token after %s ms",
-           figure_count((int64_t)run->prompt_count).text, figure_rate(prefill_rate(run)).text,
-           figure_rate(1e3 * run->first_token_seconds).text);
+    report("prefill  %s token%s at %s tokens/s; first token after %s ms",
+           figure_count((int64_t)run->prompt_count).text, plural(run->prompt_count),
+           figure_rate(prefill_rate(run)).text, figure_rate(1e3 * run->first_token_seconds).text);
   }
   text_cut(&line, 0);
   if (run->decoded) {
@@ -98,8 +98,8 @@ static void report_run(const Run *run, json_object *model, json_object *engine) 
     text_format(&line, " at %s tokens/s, %s GB/s of weights", figure_rate(decode_rate(run)).text,
                 figure_rate(read / 1e9).text);
   }
-  report("decode   %s tokens%s; finish reason: %s", figure_count((int64_t)run->new_count).text, line.bytes,
-         minf_request_finish_reason(run->request));
+  report("decode   %s token%s%s; finish reason: %s", figure_count((int64_t)run->new_count).text,
+         plural(run->new_count), line.bytes, minf_request_finish_reason(run->request));
   report("memory   weights %s, KV cache %s, scratch %s; measured peak %s", memory(run, "weight_bytes").text,
          memory(run, "kv_bytes").text, memory(run, "scratch_bytes").text, memory(run, "peak_bytes").text);
   text_free(&line);

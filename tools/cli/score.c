@@ -1,91 +1,49 @@
 // `mini-infer score`: log-probabilities for each line of a file, as JSON Lines in the same order.
-#include <math.h>
+// A GPU scores short lines faster than one core can parse, tokenize and write them. So lines are read in
+// blocks, and a second thread prepares one block while this one scores the block before it.
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "tools/cli/input.h"
-#include "tools/cli/record.h"
-#include "tools/cli/score_detail.h"
+#include "tools/cli/score_job.h"
 #include "tools/cli/terminal.h"
 
-enum { MAX_JSON_DEPTH = 64 };
+enum { BLOCK_LINES = 2048, BLOCK_BYTES = 1 << 17, MAX_JSON_DEPTH = 64 };
 
-// A line on its way through the scorer.
 typedef struct {
-  Record record;
-  Detail detail;
-  Text tokens;  // the open array of "tokens"
-  size_t line, scored;
-  double logprob, fraction_read;
-  bool greedy;
-} Job;
+  const JobRules *rules;
+  Text lines;  // end to end
+  Job *jobs[BLOCK_LINES];
+  size_t count;
+} Block;
 
 typedef struct {
   Input input;
   Scorer scorer;
-  json_tokener *parser;     // NULL for plain lines
-  const char *replaced[8];  // the fields that this run writes
-  bool per_token, per_word, to_terminal;
+  JobRules rules;
+  bool warns_of_json, to_terminal;
   Text out, first_failure;
-  size_t records, failures, first_failed_line, scored;
+  size_t lines_read, records, failures, scored;
   double start, fraction_done;
   Progress progress;
 } Scoring;
 
-static void add_result(Text *out, const Scoring *scoring, const Job *job) {
-  text_add(out, job->record.json.bytes, job->record.json.length);
-  if (job->record.error.length) {
-    emit_string(out, "error", job->record.error.bytes);
-    emit_integer(out, "line", (int64_t)job->line);
-  } else {
-    emit_number(out, "logprob", job->logprob);
-    emit_integer(out, "scored_tokens", (int64_t)job->scored);
-    emit_number(out, "perplexity", job->scored ? exp(-job->logprob / (double)job->scored) : NAN);
-    if (job->record.is_pair) emit_bool(out, "greedy", job->greedy);
-    if (scoring->per_token) {
-      emit_raw(out, "tokens", job->tokens.bytes, job->tokens.length);
-      emit_close(out, ']');
-    }
-    if (scoring->per_word) emit_words(out, &job->detail);
-  }
-  text_add(out, "}\n", 2);
-}
-
-static void finish_job(Scoring *scoring, Job *job) {
-  add_result(&scoring->out, scoring, job);
-  scoring->records++;
-  scoring->fraction_done = job->fraction_read;
-  if (job->record.error.length && scoring->failures++ == 0) {
-    scoring->first_failed_line = job->line;
-    text_add(&scoring->first_failure, job->record.error.bytes, job->record.error.length);
-  }
-  record_free(&job->record);
-  text_free(&job->tokens);
-  minf_free(job->detail.ids);
-  minf_free(job->detail.offsets);
-  free(job->detail.logprobs);
-  free(job);
-}
-
 static void take_window(void *context, const Scored *scored) {
   Scoring *scoring = context;
   Job *job = scored->owner;
-  if (scored->failure && !job->record.error.length) text_put(&job->record.error, scored->failure);
-  if (scored->request) {
-    const int32_t *ranks = NULL;
-    size_t count = 0;
-    const float *logprobs = minf_request_logprobs(scored->request, &ranks, &count);
-    for (size_t i = 0; i < count; i++) {
-      job->logprob += logprobs[i];
-      job->greedy &= ranks[i] == 1;
-    }
-    if (scoring->per_word) memcpy(job->detail.logprobs + scored->first, logprobs, count * sizeof *logprobs);
-    job->scored += count;
-    scoring->scored += count;
+  job_take_window(job, &scoring->rules, scored);
+  if (!scored->last) return;
+  job_add_result(&scoring->out, job, &scoring->rules);
+  scoring->records++;
+  scoring->fraction_done = job->fraction_read;
+  if (!job->record.error.length) {
+    scoring->scored += job->scored;
+  } else if (scoring->failures++ == 0) {
+    text_format(&scoring->first_failure, "line %zu: %s", job->line, job->record.error.bytes);
   }
-  if (scoring->per_token && !job->record.error.length) emit_window_tokens(&job->tokens, &job->detail, scored);
-  if (scored->last) finish_job(scoring, job);
+  job_free(job);
 }
 
 static double rate(const Scoring *scoring) {
@@ -101,134 +59,121 @@ static void flush_results(void *context) {
                 figure_rate(rate(scoring)).text);
 }
 
-static bool encode(const Scoring *scoring, Record *record, size_t length, int32_t **ids, size_t **offsets,
-                   size_t *count) {
-  const Scorer *scorer = &scoring->scorer;
-  const minf_status status =
-      minf_tokenize(scorer->tokenizer, scorer->options, record->text.bytes, length, ids, offsets, count);
-  if (status != MINF_ERROR_INPUT) check(status);
-  if (status == MINF_ERROR_INPUT) text_put(&record->error, minf_error_message());
-  return status == MINF_OK;
-}
-
-// A pair is encoded as one text, and the tokens past the context's own count are scored.
-static void tokenize_job(const Scoring *scoring, Job *job) {
-  Record *record = &job->record;
-  Detail *detail = &job->detail;
-  size_t **offsets = scoring->per_token || scoring->per_word ? &detail->offsets : NULL;
-  if (!encode(scoring, record, record->text.length, &detail->ids, offsets, &detail->count)) return;
-  detail->listed = scoring->scorer.adds_bos;
-  if (record->is_pair) {
-    int32_t *ids = NULL;
-    if (!encode(scoring, record, record->context_bytes, &ids, NULL, &detail->first)) return;
-    minf_free(ids);
-    detail->listed = detail->first;
-    if (detail->first == 0) {
-      text_put(&record->error,
-               "the context is empty, so nothing predicts the first token; --add-bos gives it one");
-    } else if (detail->first >= detail->count) {
-      text_put(&record->error,
-               "the continuation adds no token to the context's; is it empty, or its leading space missing?");
-    }
-  }
-  if (scoring->per_word) detail->logprobs = new_items(detail->count, sizeof(float));
-  if (scoring->per_token) emit_open(&job->tokens, NULL, '[');
-}
-
-static void add_line(Scoring *scoring, size_t number, const char *line, size_t length) {
-  Job *job = new_items(1, sizeof *job);
-  *job = (Job){.detail = {.tokenizer = scoring->scorer.tokenizer, .text = &job->record.text, .first = 1},
-               .line = number,
-               .fraction_read = input_fraction(&scoring->input),
-               .greedy = true};
-  if (scoring->parser) {
-    record_from_json(&job->record, line, length, scoring->parser, scoring->replaced);
-  } else {
-    record_from_text(&job->record, line, length);
-  }
-  if (!job->record.error.length) tokenize_job(scoring, job);
-  const size_t count = job->record.error.length ? 0 : job->detail.count;
-  scorer_add(&scoring->scorer, job->detail.ids, count, count ? job->detail.first : 1, job, length);
-}
-
 static bool is_blank(const char *line, size_t length) {
   size_t at = 0;
   for (size_t space = 1; space; at += space) space = space_length(line + at, length - at);
   return at == length;
 }
 
-static void score_lines(Scoring *scoring, bool warn_of_json) {
-  const char *line = NULL;
-  size_t length = 0;
-  for (size_t number = 1;; number++) {
-    LineResult result = input_line(&scoring->input, false, &line, &length);
-    if (result == LINE_NOT_YET) {  // the writer may be waiting for our answers
-      scorer_drain(&scoring->scorer);
-      result = input_line(&scoring->input, true, &line, &length);
-    }
-    if (result == LINE_NO_MORE) break;
+// Returns why the block ended. With `wait` it waits for its first line, and only for that.
+static LineResult read_block(Scoring *scoring, Block *block, bool wait) {
+  while (block->count < BLOCK_LINES && block->lines.length < BLOCK_BYTES) {
+    const char *line = NULL;
+    size_t length = 0;
+    const LineResult result = input_line(&scoring->input, wait && !block->count, &line, &length);
+    if (result != LINE_READ) return result;
+    scoring->lines_read++;
     if (is_blank(line, length)) continue;
-    if (warn_of_json && length > 2 && !memcmp(line, "{\"", 2)) {
+    if (scoring->warns_of_json && length > 2 && !memcmp(line, "{\"", 2)) {
       note("%s looks like JSON Lines, but is scored as plain lines; pass --format jsonl",
            scoring->input.name);
     }
-    warn_of_json = false;
-    add_line(scoring, number, line, length);
+    scoring->warns_of_json = false;
+    Job *job = block->jobs[block->count++] = new_items(1, sizeof(Job));
+    *job = (Job){
+        .line = scoring->lines_read, .line_bytes = length, .fraction_read = input_fraction(&scoring->input)};
+    text_add(&block->lines, line, length);
   }
-  scorer_drain(&scoring->scorer);
+  return LINE_READ;
 }
 
-static void list_replaced_fields(Scoring *scoring) {
-  static const char *const always[] = {"logprob", "scored_tokens", "perplexity", "greedy", "error"};
-  size_t count = 0;
-  for (; count < COUNT_OF(always); count++) scoring->replaced[count] = always[count];
-  if (scoring->per_token) scoring->replaced[count++] = "tokens";
-  if (scoring->per_word) scoring->replaced[count] = "words";
+static void *prepare_block(void *context) {
+  Block *block = context;
+  const char *line = block->lines.bytes;
+  for (size_t i = 0; i < block->count; line += block->jobs[i++]->line_bytes)
+    job_prepare(block->jobs[i], block->rules, line);
+  text_free(&block->lines);
+  return NULL;
+}
+
+static void score_block(Scoring *scoring, Block *block) {
+  for (size_t i = 0; i < block->count; i++) {
+    Job *job = block->jobs[i];
+    scorer_add(&scoring->scorer, job->detail.ids, job->detail.count, job->detail.first, job, job->line_bytes);
+  }
+  block->count = 0;
+}
+
+static void score_lines(Scoring *scoring) {
+  Block blocks[2] = {{.rules = &scoring->rules}, {.rules = &scoring->rules}};
+  LineResult result = LINE_READ;
+  for (int turn = 0; result != LINE_NO_MORE; turn = !turn) {
+    Block *next = &blocks[turn];
+    result = read_block(scoring, next, result == LINE_NOT_YET);
+    pthread_t thread;
+    const bool threaded = pthread_create(&thread, NULL, prepare_block, next) == 0;
+    score_block(scoring, &blocks[!turn]);
+    if (threaded) pthread_join(thread, NULL);
+    if (!threaded) prepare_block(next);
+    if (result == LINE_READ) continue;
+    score_block(scoring, next);  // a writer that pauses may be waiting for these answers
+    scorer_drain(&scoring->scorer);
+  }
 }
 
 static void report_totals(const Scoring *scoring) {
   json_object *model = describe_model(scoring->scorer.model);
   Text line = {0};
   add_model_line(&line, model);
-  report("scored %s tokens of %s records in %.2f s, %s tokens/s, %s; %s",
-         figure_count((int64_t)scoring->scored).text,
-         figure_count((int64_t)(scoring->records - scoring->failures)).text, seconds_now() - scoring->start,
-         figure_rate(rate(scoring)).text, scoring->scorer.adds_bos ? "BOS added" : "no BOS added",
-         line.bytes);
+  const size_t records = scoring->records - scoring->failures;
+  report("scored %s token%s of %s record%s in %.2f s, %s tokens/s, %s; %s",
+         figure_count((int64_t)scoring->scored).text, plural(scoring->scored),
+         figure_count((int64_t)records).text, plural(records), seconds_now() - scoring->start,
+         figure_rate(rate(scoring)).text, scoring->rules.adds_bos ? "BOS added" : "no BOS added", line.bytes);
   text_free(&line);
   json_object_put(model);
+  if (!scoring->records) note("%s is empty, or holds only blank lines", scoring->input.name);
   if (!scoring->failures) return;
-  note("%zu of %zu records could not be scored; the first, %s line %zu: %s", scoring->failures,
-       scoring->records, scoring->input.name, scoring->first_failed_line, scoring->first_failure.bytes);
+  note("%zu record%s of %s could not be scored, starting with %s", scoring->failures,
+       plural(scoring->failures), scoring->input.name, scoring->first_failure.bytes);
+}
+
+static JobRules make_rules(const Arguments *arguments, const Scorer *scorer, bool as_json) {
+  const JobRules rules = {
+      .tokenizer = scorer->tokenizer,
+      .options = copy_options(scorer->options),
+      .parser = as_json ? json_tokener_new_ex(MAX_JSON_DEPTH) : NULL,
+      .adds_bos = scorer->adds_bos,
+      .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
+      .per_word = argument_on(arguments, "per-word"),
+  };
+  if (as_json && !rules.parser) fail_out_of_memory();
+  if (as_json) json_tokener_set_flags(rules.parser, JSON_TOKENER_STRICT);
+  return rules;
 }
 
 static int command_score(const Arguments *arguments) {
   const char *file = argument(arguments, "file");
   const char *format = argument(arguments, "format");
   const bool by_name = !format || !strcmp(format, "auto");
+  const bool as_json = by_name ? is_json_lines(file) : !strcmp(format, "jsonl");
   if (!file && isatty(STDIN_FILENO)) fail_usage("score needs text: give -f FILE, or pipe it in");
   Scoring scoring = {
-      .input = input_open(file),
-      .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
-      .per_word = argument_on(arguments, "per-word"),
-      .to_terminal = isatty(STDOUT_FILENO)};
-  if (by_name ? is_json_lines(file) : !strcmp(format, "jsonl")) {
-    scoring.parser = json_tokener_new_ex(MAX_JSON_DEPTH);
-    if (!scoring.parser) fail_out_of_memory();
-    json_tokener_set_flags(scoring.parser, JSON_TOKENER_STRICT);
-  }
-  list_replaced_fields(&scoring);
+      .input = input_open(file), .warns_of_json = by_name && !as_json, .to_terminal = isatty(STDOUT_FILENO)};
+  refuse_own_output(&scoring.input);
   scoring.scorer = scorer_open(arguments, true, (ScorerClient){take_window, flush_results, &scoring});
   if (scoring.scorer.stride == scoring.scorer.window) {
     fail_usage("score needs a --stride below the window of %zu tokens, or a long text would lose tokens",
                scoring.scorer.window);
   }
+  scoring.rules = make_rules(arguments, &scoring.scorer, as_json);
   scoring.start = seconds_now();
-  score_lines(&scoring, by_name && !scoring.parser);
+  score_lines(&scoring);
   progress_clear(&scoring.progress);
   report_totals(&scoring);
 
-  if (scoring.parser) json_tokener_free(scoring.parser);
+  if (as_json) json_tokener_free(scoring.rules.parser);
+  minf_options_free(scoring.rules.options);
   text_free(&scoring.out);
   text_free(&scoring.first_failure);
   input_close(&scoring.input);

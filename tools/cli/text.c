@@ -191,11 +191,25 @@ void emit_integer(Text *json, const char *key, int64_t value) {
   emit_raw(json, key, start, (size_t)(digits + sizeof digits - start));
 }
 
+// Nine digits tell any two floats apart. The usual sizes avoid printf, which is slow enough to hold up score.
 void emit_number(Text *json, const char *key, double value) {
   char digits[32] = "null";
-  // Nine digits tell any two floats apart.
-  if (isfinite(value)) snprintf(digits, sizeof digits, "%.9g", value);
-  emit_raw(json, key, digits, strlen(digits));
+  if (!(fabs(value) >= 1e-4 && fabs(value) < 1e8)) {
+    if (isfinite(value)) snprintf(digits, sizeof digits, "%.9g", value);
+    emit_raw(json, key, digits, strlen(digits));
+    return;
+  }
+  int64_t unit = 10;
+  while (fabs(value) * (double)unit < 1e8) unit *= 10;
+  const int64_t scaled = llround(fabs(value) * (double)unit);
+  char *end = digits + sizeof digits;
+  char *point =
+      write_digits(end, unit + scaled % unit, false);  // its leading 1 keeps the zeros after the point
+  *point = '.';
+  char *start = write_digits(point, scaled / unit, false);
+  if (value < 0) *--start = '-';
+  while (end > point + 2 && end[-1] == '0') end--;
+  emit_raw(json, key, start, (size_t)(end - start));
 }
 
 void emit_ids(Text *json, const char *key, const int32_t *ids, size_t count) {

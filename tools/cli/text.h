@@ -33,6 +33,8 @@ size_t valid_utf8(const char *bytes, size_t count);
 // The length of the character at `bytes` if it is white space, else 0.
 size_t space_length(const char *bytes, size_t count);
 
+static inline const char *plural(size_t count) { return count == 1 ? "" : "s"; }
+
 // For people: "1,234,567", with a decimal or two below 100; "248.9 MB".
 typedef struct {
   char text[40];
