@@ -12,3 +12,4 @@ target_link_libraries(test_ops_cpu PRIVATE minf_op_harness minf_cpu)
 add_test(NAME test_ops_cpu COMMAND test_ops_cpu)
 
 minf_test(test_op_harness SOURCES test_harness.c LIBRARIES minf_op_harness minf_cpu)
+minf_test(test_pool SOURCES test_pool.c LIBRARIES minf_base)
