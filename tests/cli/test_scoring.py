@@ -168,6 +168,14 @@ def test_other_fields_pass_through_as_written(cli, tiny):
     assert json.loads(out)["logprob"] < 0
 
 
+def test_escapes_are_decoded(cli, tiny, oracle):
+    text = 'a"\\/\b\f\n\r\t\0é\U0001d800\U0002dc00\ufffd'
+    line = '{"t\\u0065xt":' + json.dumps(text).replace("/", "\\/") + ', "x": [NaN,\r-Infinity, 1E+2]}'
+    (record,) = cli.records("score", tiny, "--format", "jsonl", "--per-token", stdin=line + "\n")
+    assert [token["id"] for token in record["tokens"]] == oracle.encode(text)
+    assert record["x"][1:] == [-math.inf, 100]
+
+
 BAD_LINES = [
     ("plain words", "not a JSON object"),
     ('["a"]', "not a JSON object"),
@@ -178,6 +186,10 @@ BAD_LINES = [
     ('{"text": "a\tb"}', "control character"),
     ('{"text": "a b", "deep": ' + "[" * 999 + "]" * 999 + "}", "too deep"),
     ('{"text": "a \\ud83d b"}', "surrogate"),
+    ('{"text": "a \\ud83d', "does not end"),
+    ('{"text": "C:\\data"}', "unknown escape"),
+    ('{"text": "a b", "n": 01}', "byte offset 22"),
+    ('{"text": "a b", "n": [1.]}', "expected a digit"),
     ("{}", 'no field "text"'),
     ('{"Text": "a b"}', 'no field "text"'),
     ('{"text": 5}', '"text" must be a string'),
@@ -190,7 +202,7 @@ BAD_LINES = [
 
 
 def test_a_bad_line_yields_an_error_and_the_rest_go_on(score):
-    good = {"text": LINES[1]}
+    good = {"text": f"😀 {LINES[1]}"}
     (expected,) = score([good])
     records = score([line for bad, _ in BAD_LINES for line in (bad, "", good)], status=1)
     assert len(records) == 2 * len(BAD_LINES)

@@ -7,7 +7,7 @@ find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc REQUIRED)
 add_executable(mini-infer
   main.c arguments.c help.c session.c terminal.c text.c table.c input.c
   run.c tokenize.c inspect.c
-  scorer.c perplexity.c score.c score_job.c score_detail.c record.c
+  scorer.c perplexity.c score.c score_job.c score_detail.c record.c scanner.c
   bench.c bench_rows.c bench_timing.c bench_quality.c bench_report.c)
 target_include_directories(mini-infer SYSTEM PRIVATE ${JSON_C_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(mini-infer PRIVATE minf_engine ${JSON_C_LIBRARY} ${UTF8PROC_LIBRARY} Threads::Threads m)

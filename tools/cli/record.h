@@ -1,8 +1,6 @@
 // One line of `score`'s input: plain text, or a JSON object whose other fields pass through byte for byte.
 #pragma once
 
-#include <json-c/json.h>
-
 #include "tools/cli/text.h"
 
 typedef struct {
@@ -16,7 +14,6 @@ typedef struct {
 void record_from_text(Record *record, const char *line, size_t length);
 
 // Fields named in `replaced`, which ends with NULL, do not pass through.
-void record_from_json(Record *record, const char *line, size_t length, json_tokener *parser,
-                      const char *const *replaced);
+void record_from_json(Record *record, const char *line, size_t length, const char *const *replaced);
 
 void record_free(Record *record);

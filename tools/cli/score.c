@@ -10,7 +10,7 @@
 #include "tools/cli/score_job.h"
 #include "tools/cli/terminal.h"
 
-enum { BLOCK_LINES = 2048, BLOCK_BYTES = 1 << 17, MAX_JSON_DEPTH = 64 };
+enum { BLOCK_LINES = 2048, BLOCK_BYTES = 1 << 17 };
 
 typedef struct {
   const JobRules *rules;
@@ -139,17 +139,14 @@ static void report_totals(const Scoring *scoring) {
 }
 
 static JobRules make_rules(const Arguments *arguments, const Scorer *scorer, bool as_json) {
-  const JobRules rules = {
+  return (JobRules){
       .tokenizer = scorer->tokenizer,
       .options = copy_options(scorer->options),
-      .parser = as_json ? json_tokener_new_ex(MAX_JSON_DEPTH) : NULL,
+      .as_json = as_json,
       .adds_bos = scorer->adds_bos,
       .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
       .per_word = argument_on(arguments, "per-word"),
   };
-  if (as_json && !rules.parser) fail_out_of_memory();
-  if (as_json) json_tokener_set_flags(rules.parser, JSON_TOKENER_STRICT);
-  return rules;
 }
 
 static int command_score(const Arguments *arguments) {
@@ -172,7 +169,6 @@ static int command_score(const Arguments *arguments) {
   progress_clear(&scoring.progress);
   report_totals(&scoring);
 
-  if (as_json) json_tokener_free(scoring.rules.parser);
   minf_options_free(scoring.rules.options);
   text_free(&scoring.out);
   text_free(&scoring.first_failure);

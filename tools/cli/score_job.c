@@ -35,7 +35,7 @@ static void parse_json(Record *record, const JobRules *rules, const char *line, 
   size_t count = 5;
   if (rules->per_token) results[count++] = "tokens";
   if (rules->per_word) results[count] = "words";
-  record_from_json(record, line, length, rules->parser, results);
+  record_from_json(record, line, length, results);
 }
 
 void job_prepare(Job *job, const JobRules *rules, const char *line) {
@@ -44,7 +44,7 @@ void job_prepare(Job *job, const JobRules *rules, const char *line) {
   *detail =
       (Detail){.tokenizer = rules->tokenizer, .text = &record->text, .listed = rules->adds_bos, .first = 1};
   job->greedy = true;
-  if (rules->parser) {
+  if (rules->as_json) {
     parse_json(record, rules, line, job->line_bytes);
   } else {
     record_from_text(record, line, job->line_bytes);

@@ -8,8 +8,7 @@
 typedef struct {
   const minf_tokenizer *tokenizer;
   minf_options *options;  // for tokenizing
-  json_tokener *parser;   // NULL for plain lines
-  bool adds_bos, per_token, per_word;
+  bool as_json, adds_bos, per_token, per_word;
 } JobRules;
 
 typedef struct {
@@ -23,7 +22,7 @@ typedef struct {
   bool greedy;
 } Job;
 
-// The only user of the rules' options and parser, and so free to run on another thread than the rest.
+// The only user of the rules' options, and so free to run on another thread than the rest.
 void job_prepare(Job *job, const JobRules *rules, const char *line);
 
 void job_take_window(Job *job, const JobRules *rules, const Scored *scored);
