@@ -8,7 +8,7 @@
 #include "loaders/json.h"
 #include "loaders/tokenizer/unicode.h"
 
-enum { MAX_PATTERN_BYTES = 4096 };
+enum { MAX_PATTERN_BYTES = 4096, BACKTRACKING_STEPS = 1000000, BACKTRACKING_STEPS_PER_BYTE = 16 };
 
 struct Pattern {
   pcre2_general_context *memory;
@@ -146,6 +146,11 @@ void pattern_free(Pattern *pattern) {
 bool pattern_start(const Pattern *pattern, PatternSearch *search, Text text, Error *error) {
   if (!search->match_data) search->match_data = pcre2_match_data_create(1, pattern->memory);
   if (!search->match_data) return FAIL(error, ERROR_MEMORY, "out of memory");
+  if (!search->match_context) search->match_context = pcre2_match_context_create(pattern->memory);
+  if (!search->match_context) return FAIL(error, ERROR_MEMORY, "out of memory");
+  // Sound patterns backtrack too: Llama 3's steps back over a whole run of spaces, once.
+  const size_t steps = BACKTRACKING_STEPS + BACKTRACKING_STEPS_PER_BYTE * text.length;
+  pcre2_set_match_limit(search->match_context, steps < UINT32_MAX ? (uint32_t)steps : UINT32_MAX);
   search->subject = text;
   search->copy.length = 0;
   for (size_t at = 0, length = 0; pattern->uses_categories && at < text.length; at += length) {
@@ -164,7 +169,7 @@ bool pattern_find(const Pattern *pattern, PatternSearch *search, size_t from, To
   const Text subject = search->subject;
   const int status = (pattern->is_jitted ? pcre2_jit_match : pcre2_match)(
       pattern->code, (PCRE2_SPTR)subject.bytes, subject.length, from, PCRE2_NO_UTF_CHECK, search->match_data,
-      NULL);
+      search->match_context);
   if (status >= 0) {
     const size_t *offsets = pcre2_get_ovector_pointer(search->match_data);
     *match = (TokenSpan){offsets[0], offsets[1]};
@@ -179,4 +184,5 @@ bool pattern_find(const Pattern *pattern, PatternSearch *search, size_t from, To
 void pattern_search_free(PatternSearch *search) {
   free(search->copy.bytes);
   pcre2_match_data_free(search->match_data);
+  pcre2_match_context_free(search->match_context);
 }

@@ -14,7 +14,7 @@ void pattern_free(Pattern *pattern);
 typedef struct {
   Text subject;
   TextBuffer copy;  // the text with stand-ins, if it needs any
-  void *match_data;
+  void *match_data, *match_context;
 } PatternSearch;
 
 bool pattern_start(const Pattern *pattern, PatternSearch *search, Text text, Error *error);

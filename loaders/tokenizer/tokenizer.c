@@ -48,6 +48,20 @@ static bool read_optional(Json *root, const char *path, Error *error) {
                                 json_require(root, NULL, json_type_object, error));
 }
 
+// Unlike JSON, a merges.txt that ends early is well-formed. It shows in the tokens past the last merge's.
+static void check_for_lost_merges(const Vocabulary *vocabulary, const char *path, const Notices *notices) {
+  enum { USUAL_EXTRAS = 16 };  // padding and such
+  size_t unreachable = 0;
+  for (size_t id = vocabulary->id_count; id > 0 && !vocabulary->tokens[id - 1].is_merged; id--) {
+    const Token *token = &vocabulary->tokens[id - 1];
+    unreachable += token->kind == TOKEN_BYTES && token->length > 1 && !token->added;
+  }
+  if (unreachable > USUAL_EXTRAS) {
+    notice(notices, "%s: no merge gives the vocabulary's last %zu tokens; the file may be cut off", path,
+           unreachable);
+  }
+}
+
 static bool read_loose_form(Tokenizer *tokenizer, char *const *paths, const Settings *settings,
                             const Notices *notices, Error *error) {
   Json added_ids = {0};
@@ -57,6 +71,7 @@ static bool read_loose_form(Tokenizer *tokenizer, char *const *paths, const Sett
                     read_optional(&added_ids, paths[FILE_ADDED], error) &&
                     read_loose_settings(tokenizer, settings, &added_ids, notices, error);
   json_close(&added_ids);
+  if (read) check_for_lost_merges(&tokenizer->bpe.vocabulary, paths[FILE_MERGES], notices);
   return read;
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/base/file.h"
 #include "tests/unit/tokenizer/helpers.h"
 
 #define VOCABULARY "{`a`:0,`b`:1,`#`:2,`ab`:3,`##`:4,`\\u0120`:5,`<|endoftext|>`:6}"
@@ -136,6 +137,22 @@ static void added_tokens_are_plain_text(void **state) {
   tokenizer_close(tokenizer);
 }
 
+static void notices_lost_merges(void **state) {
+  char message[ERROR_MESSAGE_BYTES] = "";
+  const Notices notices = {keep_notice, message};
+  Error error;
+  tokenizer_close(tokenizer_open(FIXTURES "/loose", &notices, &error));
+  assert_string_equal(message, "");
+  size_t size = 0;
+  char *vocabulary = file_read(FIXTURES "/loose/vocab.json", SIZE_MAX, &size, &error);
+  assert_non_null(vocabulary);
+  write_file(*state, "vocab.json", vocabulary, size);
+  free(vocabulary);
+  put(*state, "merges.txt", "#version: 0.2\n");
+  tokenizer_close(tokenizer_open(*state, &notices, &error));
+  assert_non_null(strstr(message, "merges.txt: no merge gives the vocabulary's last 264 tokens"));
+}
+
 static void refuses_by_name_what_is_not_implemented(void **state) {
   static const char *const cases[][3] = {
       {"", ",`type`:`WordPiece`", "model.type: \"WordPiece\""},
@@ -236,6 +253,20 @@ static void gives_up_on_a_pattern_that_explodes(void **state) {
   tokenizer_close(tokenizer);
 }
 
+// More steps than PCRE2 allows by default. The vocabulary has no tab, which keeps the merging short.
+static void lets_a_pattern_step_back_over_a_long_run(void **state) {
+  enum { LENGTH = 11000000 };
+  Tokenizer *tokenizer = open_or_fail(put_json(*state, SPLIT("\\\\s*[\\\\r\\\\n]+|\\\\s+"), "").text);
+  char *text = malloc(LENGTH);
+  assert_non_null(text);
+  Encoding encoding = {0};
+  encode_or_fail(tokenizer, (Text){memset(text, '\t', LENGTH), LENGTH}, 0, &encoding);
+  assert_int_equal(encoding.dropped_bytes, LENGTH);
+  encoding_free(&encoding);
+  free(text);
+  tokenizer_close(tokenizer);
+}
+
 #define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 
 int main(void) {
@@ -244,9 +275,11 @@ int main(void) {
                                      IN_FOLDER(honours_the_loose_forms_settings),
                                      cmocka_unit_test(names_bos_and_eos),
                                      IN_FOLDER(added_tokens_are_plain_text),
+                                     IN_FOLDER(notices_lost_merges),
                                      IN_FOLDER(refuses_by_name_what_is_not_implemented),
                                      IN_FOLDER(refuses_malformed_json),
                                      IN_FOLDER(says_what_a_wrong_file_is),
-                                     IN_FOLDER(gives_up_on_a_pattern_that_explodes)};
+                                     IN_FOLDER(gives_up_on_a_pattern_that_explodes),
+                                     IN_FOLDER(lets_a_pattern_step_back_over_a_long_run)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
