@@ -146,7 +146,8 @@ def test_random_text(path):
 
 
 def test_characters_on_which_unicode_versions_differ():
-    check_characters(characters(range(0x100)) + table_edges())
+    near_spaces = [*range(0x100), 0x1680, 0x180E, *range(0x2000, 0x2061), 0x3000, 0xFEFF]
+    check_characters(characters(near_spaces) + table_edges())
 
 
 @pytest.mark.parametrize("check", [check_merges, check_added_tokens, check_composition])
