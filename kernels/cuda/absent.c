@@ -9,6 +9,12 @@ int cuda_device_count(Error *error) {
   return 0;
 }
 
+bool cuda_device_name(char *name, size_t capacity, int device, Error *error) {
+  (void)device;
+  if (capacity > 0) name[0] = '\0';
+  return cuda_device_count(error) > 0;
+}
+
 Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Error *error) {
   (void)config;
   (void)pool;

@@ -12,5 +12,8 @@ typedef struct {
 // The number of GPUs. With none, `error` says what was found and what to do.
 int cuda_device_count(Error *error);
 
+// The model name of a GPU, without the cost of opening it.
+bool cuda_device_name(char *name, size_t capacity, int device, Error *error);
+
 // `pool` converts weights, and must outlive the back end.
 Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Error *error);

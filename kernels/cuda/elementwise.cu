@@ -1,0 +1,71 @@
+// Passes over a finished product (bias, activation, residual add, cache append), and widening INT8 weights.
+#include "kernels/cuda/kernels.cuh"
+
+constexpr int ELEMENTWISE_THREADS = 256;
+
+ActivationForm activation_form(Activation activation) {
+  constexpr float TANH_FORM = 1.5957691216F;  // 2 * sqrt(2 / pi), since 1 + tanh(u) = 2 * sigmoid(2u)
+  switch (activation) {
+    case ACTIVATION_GELU_TANH: return {-LOG2_E * TANH_FORM, -LOG2_E * TANH_FORM * 0.044715F, false};
+    case ACTIVATION_GELU_SIGMOID: return {-LOG2_E * 1.702F, 0, false};
+    case ACTIVATION_SILU: return {-LOG2_E, 0, false};
+    case ACTIVATION_RELU: return {-1e38F, 0, false};  // so steep a sigmoid is a step
+    default: return {0, 0, true};
+  }
+}
+
+template <typename T, int N>
+__global__ void finish_kernel(const Linear op, const float *products, int product_stride, const float *bias) {
+  start_next_kernel();
+  wait_for_inputs();
+  const int row = blockIdx.x, column = (blockIdx.y * blockDim.x + threadIdx.x) * N;
+  if (column >= op.columns) return;
+  float values[N], added[N];
+  load_floats<N>(values, products + size_t(row) * product_stride + column);
+  if (op.constants) {
+    const RowNorm norm =
+        op.normed.parts ? op.row_norm(op.normed.sums[row].x, op.normed.sums[row].y) : RowNorm{};
+    UNROLL
+    for (int i = 0; i < N; i++) values[i] = apply_constants(values[i], op.constants[column + i], norm);
+  } else if (bias) {
+    load_floats<N>(added, bias + column);
+    UNROLL
+    for (int i = 0; i < N; i++) values[i] += added[i];
+  }
+  op.store<T>(row, column, values);
+}
+
+void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
+                     const float *bias) {
+  const bool fours = op.stores_fours() && product_stride % 4 == 0;
+  const int runs = blocks_of(op.columns, fours ? 4 : 1), blocks = blocks_of(runs, ELEMENTWISE_THREADS);
+  const Grid grid = {dim3(op.rows, blocks), round_up(blocks_of(runs, blocks), 32)};
+  with_float_type(op.type, [&](auto value) {
+    using T = decltype(value);
+    launch(queue, fours ? finish_kernel<T, 4> : finish_kernel<T, 1>, grid, op, products, product_stride,
+           bias);
+  });
+}
+
+template <typename T>
+__global__ void widen_kernel(const Lookahead weights) {
+  start_next_kernel();
+  wait_for_inputs();
+  const int worker = blockIdx.x * blockDim.x + threadIdx.x, workers = gridDim.x * blockDim.x;
+  if constexpr (sizeof(T) == 2) {
+    widen_share<T>(weights, worker, workers);
+  } else {
+    for (size_t at = size_t(worker) * 4; at < weights.bytes; at += size_t(workers) * 4) {
+      float values[4];
+      load_floats<4>(values, reinterpret_cast<const int8_t *>(weights.source) + at);
+      store_floats<4>(static_cast<T *>(weights.widened) + at, values);
+    }
+  }
+}
+
+void widen_weights(Queue &queue, DType type, const Lookahead &weights) {
+  const dim3 blocks(blocks_of(weights.bytes, ELEMENTWISE_THREADS * 64));
+  with_float_type(type, [&](auto value) {
+    launch(queue, widen_kernel<decltype(value)>, {blocks, ELEMENTWISE_THREADS}, weights);
+  });
+}

@@ -1,0 +1,41 @@
+// Token and position embeddings. One block a row.
+#include "kernels/cuda/kernels.cuh"
+
+template <typename T, typename W>
+__global__ void embed_kernel(const Embed op) {
+  start_next_kernel();
+  wait_for_inputs();
+  const int width = op.table.columns;
+  const StepRow row = op.step.rows[blockIdx.x];
+  const int token = row.token == TOKEN_CHOSEN ? op.chosen[row.slot] : row.token;
+  const int page = op.step.pages_of(row.sequence)[row.position / PAGE_TOKENS];
+  const W *stored = static_cast<const W *>(op.table.data) + size_t(token) * width;
+  const float scale = op.table.scales ? op.table.scales[token] : 1;
+  float sum = 0, squares = 0;
+  for (int i = threadIdx.x; i < width; i += blockDim.x) {
+    float x = static_cast<float>(stored[i]) * scale;
+    if (op.level.scale) x = x * op.level.scale[i] + op.level.mean[i];
+    if (op.positions) x += op.positions[size_t(row.position) * width + i];
+    const size_t at = size_t(blockIdx.x) * width + i;
+    if (op.next_gain) static_cast<T *>(op.next.values)[at] = static_cast<T>(x * op.next_gain[i]);
+    op.residual[at] = x;
+    sum += x;
+    squares += x * x;
+  }
+  if (threadIdx.x == 0) op.page_tokens[size_t(page) * PAGE_TOKENS + row.position % PAGE_TOKENS] = token;
+  if (!op.next_gain) return;
+  const float2 total = make_float2(reduce_block(sum), reduce_block(squares));
+  if (threadIdx.x == 0) op.next.sums[blockIdx.x] = total;
+}
+
+void embed(Queue &queue, const Embed &op) {
+  // A few rows want each element's loads in flight at once; many rows want many blocks on a multiprocessor.
+  const int rows = op.step.shape.rows;
+  const int threads = rows > 256 ? 128 : min_int(round_up(op.table.columns, 32), 1024);
+  with_float_type(op.type, [&](auto value) {
+    using T = decltype(value);
+    with_weight_type<T>(op.table.type, [&](auto weight) {
+      launch(queue, embed_kernel<T, decltype(weight)>, {dim3(rows), threads}, op);
+    });
+  });
+}

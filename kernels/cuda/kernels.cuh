@@ -1,0 +1,114 @@
+// The launchers, one or two for each kernel file, and their arguments.
+#pragma once
+
+#include "kernels/cuda/linear.cuh"
+#include "kernels/cuda/select.cuh"
+
+struct Embed {
+  DType type;
+  Matrix table;
+  Level level;
+  const float *positions;
+  Step step;
+  const int *chosen;  // [slots]
+  int *page_tokens;   // [pages, PAGE_TOKENS]
+  float *residual;
+  const float *next_gain;  // with it, `next` is filled, in one part
+  Prescaled next;
+};
+
+void embed(Queue &queue, const Embed &op);
+
+// out = norm(residual); or with `sums`, the one-part Prescaled form that a late norm starts from.
+struct Normalize {
+  DType type;
+  int rows, width;
+  const float *residual;
+  const StepOutput *gather;
+  Norm norm;
+  void *out;
+  float2 *sums;
+};
+
+void normalize(Queue &queue, const Normalize &op);
+
+// Fills a stage's constants, once, when a runner opens.
+void fold_constants(Queue &queue, Column *out, const Matrix &weight, Norm norm, const float *bias,
+                    const float *next_gain);
+
+// Finishes f32 products [rows, product_stride]: with op.constants if it has them, else with `bias` or
+// nothing.
+void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
+                     const float *bias);
+
+// INT8 weights as whole numbers of `type`, unscaled.
+void widen_weights(Queue &queue, DType type, const Lookahead &weights);
+
+// Products on CUDA cores, for any type and shape. They take a norm's statistics themselves.
+void multiply_gemv(Queue &queue, const Linear &op);
+void multiply_tiled(Queue &queue, const Linear &op);
+
+// Products on Tensor Cores, for 16-bit types and depths that are multiples of 64. Each returns how many parts
+// of op.next it fills. Only the skinny one reads INT8 weights and gathers rows.
+int multiply_skinny(Queue &queue, Linear op, const LinearChoice &choice);
+int multiply_mma(Queue &queue, Linear op, const LinearChoice &choice);
+int multiply_hopper(Queue &queue, Linear op, const LinearChoice &choice);
+
+// cuBLAS, opened on first use. It computes bare f32 products [rows, product_stride].
+struct Cublas;
+constexpr size_t CUBLAS_WORKSPACE_BYTES = size_t{32} << 20;
+Cublas *cublas_open(cudaStream_t stream, void *workspace, Error *error);
+void cublas_close(Cublas *cublas);
+void multiply_cublas(Queue &queue, Cublas *cublas, const Linear &op, float *products, int product_stride);
+
+struct Attention {
+  DType type;
+  int heads;
+  float scale;
+  const void *query;  // [rows, heads, head_size], like `attended`
+  void *attended;
+  Cache cache;
+  Step step;
+  float *scores;  // materialised attention: [rows, heads, context]
+  int context;
+  float *partials;     // split rows: [rows, heads, splits, head_size + 2]
+  unsigned *arrivals;  // split rows: [rows, heads], zero between kernels
+  uint32_t *sink;
+
+  __device__ int kv_head(int head) const { return head / (heads / cache.kv_heads); }
+  __device__ size_t vector_at(int row, int head) const {
+    return (size_t(row) * heads + head) * cache.head_size;
+  }
+  __device__ float *scores_of(int row, int head) const {
+    return scores + (size_t(row) * heads + head) * context;
+  }
+};
+
+void attend_rows(Queue &queue, const Attention &op, const AttentionChoice &choice);
+void attend_tiles(Queue &queue, const Attention &op, const AttentionChoice &choice);
+
+// Materialised attention. The two products use Tensor Cores if the step has tiles.
+void attention_scores(Queue &queue, const Attention &op);
+void attention_softmax(Queue &queue, const Attention &op);
+void attention_weighted_sum(Queue &queue, const Attention &op);
+
+// Block i takes logits row i, for step.outputs[first_output + i].
+struct Choose {
+  float *logits;
+  int stride, vocabulary, choosable;
+  int first_output, outputs;
+  Step step;
+  int *chosen;
+  const int *page_tokens;
+  const float *residual;  // these four give the levelled head's offset, for the repetition penalty
+  int width;
+  Norm norm;
+  const float *shift;
+  Outcome *outcomes;  // the host's rings
+  TopToken *tops;
+  int max_rows;
+  bool normalizes;  // leave log-probabilities in `logits`
+};
+
+void choose_tokens(Queue &queue, const Choose &op);
+void score_tokens(Queue &queue, const Choose &op);

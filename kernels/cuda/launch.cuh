@@ -1,0 +1,94 @@
+// Launching kernels, and turning run-time types into template arguments.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <utility>
+
+#include "kernels/cuda/numbers.cuh"
+
+extern "C" {
+#include "engine/base/memory.h"
+#include "kernels/backend.h"
+}
+
+// What kernels may use: the least of the device, the code built for it and CudaConfig.max_capability.
+struct Gpu {
+  int capability;
+  bool hopper;  // wgmma and TMA
+  int multiprocessors;
+  size_t shared_bytes;  // for one block
+};
+
+// A stream of kernels. The first failure sticks, so launchers need no checks.
+struct Queue {
+  Gpu gpu;
+  cudaStream_t stream;
+  bool overlap;         // launch kernels before their predecessors end
+  bool follows_kernel;  // false at a step's start: that is its one full dependency
+  uint64_t launches;
+  cudaError_t status;
+
+  void note(cudaError_t result) {
+    if (status == cudaSuccess) status = result;
+  }
+};
+
+struct Grid {
+  dim3 blocks;
+  int threads;
+  size_t shared_bytes = 0;
+  int cluster = 1;  // blocks, along x
+};
+
+// Every kernel calls wait_for_inputs() in at least one block, so that finishing implies its predecessors
+// have.
+template <typename... Parameters, typename... Arguments>
+void launch(Queue &queue, void (*kernel)(Parameters...), Grid grid, const Arguments &...arguments) {
+  if (grid.shared_bytes > 32 * 1024) {
+    queue.note(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
+                                    cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    static_cast<int>(queue.gpu.shared_bytes)));
+  }
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config = {grid.blocks,  dim3(grid.threads), grid.shared_bytes,
+                               queue.stream, attributes,         0};
+  if (queue.overlap && queue.follows_kernel) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  }
+  queue.note(cudaLaunchKernelEx(&config, kernel, arguments...));
+  queue.follows_kernel = true;
+  queue.launches++;
+}
+
+// Each calls `body` with a value of the C++ type, for `using T = decltype(value)`.
+template <typename Body>
+void with_16_bit_type(DType type, Body body) {
+  type == DTYPE_F16 ? body(half{}) : body(nv_bfloat16{});
+}
+
+template <typename Body>
+void with_float_type(DType type, Body body) {
+  type == DTYPE_F32 ? body(float{}) : with_16_bit_type(type, body);
+}
+
+// Weights are INT8, or of the compute type T.
+template <typename T, typename Body>
+void with_weight_type(DType type, Body body) {
+  type == DTYPE_I8 ? body(int8_t{}) : body(T{});
+}
+
+// Calls `body` with `index`, which is below COUNT, as a compile-time constant.
+template <int COUNT, typename Body>
+void with_index(int index, Body body) {
+  if (index == COUNT - 1) return body(std::integral_constant<int, COUNT - 1>{});
+  if constexpr (COUNT > 1) with_index<COUNT - 1>(index, body);
+}
+
+// Turns a CUDA failure into an Error that says what was being done.
+bool cuda_ok(cudaError_t result, const char *doing, Error *error);

@@ -1,0 +1,75 @@
+// LayerNorm as a kernel of its own, and the constants that let products apply it late. One warp a row.
+#include "kernels/cuda/kernels.cuh"
+
+constexpr int NORM_WARPS = 4;
+
+template <typename T, int N>
+__global__ void normalize_kernel(const Normalize op) {
+  start_next_kernel();
+  wait_for_inputs();
+  const int row = blockIdx.x * NORM_WARPS + threadIdx.x / 32, first = threadIdx.x % 32 * N;
+  if (row >= op.rows) return;
+  const float *in = op.residual + size_t(op.gather ? op.gather[row].row : row) * op.width;
+  const auto sum_of = [&](auto term) {
+    float sum = 0, x[N];
+#pragma unroll 8
+    for (int i = first; i < op.width; i += 32 * N) {
+      load_floats<N>(x, in + i);
+      UNROLL
+      for (float value : x) sum += term(value);
+    }
+    return reduce_lanes(sum);
+  };
+  const float sum = sum_of([](float x) { return x; });
+  const float mean = op.sums ? 0 : sum / op.width;
+  const float squares = sum_of([&](float x) { return (x - mean) * (x - mean); });
+  const float inverse_deviation = op.sums ? 1 : rsqrtf(squares / op.width + op.norm.epsilon);
+  if (op.sums && first == 0) op.sums[row] = make_float2(sum, squares);
+#pragma unroll 4
+  for (int i = first; i < op.width; i += 32 * N) {
+    float x[N], gain[N], bias[N] = {};
+    load_floats<N>(x, in + i);
+    load_floats<N>(gain, op.norm.gain + i);
+    if (!op.sums && op.norm.bias) load_floats<N>(bias, op.norm.bias + i);
+    UNROLL
+    for (int j = 0; j < N; j++) x[j] = (x[j] - mean) * inverse_deviation * gain[j] + bias[j];
+    store_floats<N>(static_cast<T *>(op.out) + size_t(row) * op.width + i, x);
+  }
+}
+
+void normalize(Queue &queue, const Normalize &op) {
+  with_float_type(op.type, [&](auto value) {
+    using T = decltype(value);
+    launch(queue, op.width % 4 == 0 ? normalize_kernel<T, 4> : normalize_kernel<T, 1>,
+           {dim3(blocks_of(op.rows, NORM_WARPS)), 32 * NORM_WARPS}, op);
+  });
+}
+
+// The sums are over the stored weights, so that the late norm's two terms cancel as exactly as they can.
+template <typename W>
+__global__ void fold_kernel(Column *out, const Matrix weight, const Norm norm, const float *bias,
+                            const float *next_gain) {
+  wait_for_inputs();
+  const int row = blockIdx.x * NORM_WARPS + threadIdx.x / 32;
+  if (row >= weight.rows) return;
+  float gain_sum = 0, bias_sum = 0;
+  for (int i = threadIdx.x % 32; norm.gain && i < weight.columns; i += 32) {
+    const float w = static_cast<float>(static_cast<const W *>(weight.data)[size_t(row) * weight.columns + i]);
+    gain_sum += w * norm.gain[i];
+    if (norm.bias) bias_sum += w * norm.bias[i];
+  }
+  const float scale = weight.scales ? weight.scales[row] : 1;
+  const Column column = {scale, reduce_lanes(gain_sum) * scale,
+                         reduce_lanes(bias_sum) * scale + (bias ? bias[row] : 0),
+                         next_gain ? next_gain[row] : 0};
+  if (threadIdx.x % 32 == 0) out[row] = column;
+}
+
+void fold_constants(Queue &queue, Column *out, const Matrix &weight, Norm norm, const float *bias,
+                    const float *next_gain) {
+  const auto fold = [&](auto value) {
+    launch(queue, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, NORM_WARPS)), 32 * NORM_WARPS},
+           out, weight, norm, bias, next_gain);
+  };
+  weight.type == DTYPE_I8 ? fold(int8_t{}) : with_float_type(weight.type, fold);
+}

@@ -1,0 +1,227 @@
+// Queues steps on the GPU ahead of the host. A step whose shape has been seen before replays as a graph, and
+// one that merely continues the last needs no upload: the device has already advanced its description.
+#include <algorithm>
+#include <cstdlib>
+
+#include "kernels/cuda/workspace.cuh"
+
+constexpr int MAX_GRAPHS = 128;
+
+struct Graph {
+  StepShape shape;
+  cudaGraphExec_t executable;  // NULL until the shape comes a second time
+  uint64_t launches, last_use;
+};
+
+struct Flight {
+  char *description;  // pinned
+  cudaEvent_t done;
+  int outputs, top_count;
+};
+
+struct CudaRunner : Runner {
+  int device;
+  Workspace space;
+  bool chooses, tiles_are_flash;  // about the plan
+  char *description;              // the Step on the device
+  char *expected;  // what that holds once the queued steps have run, if `expected_shape` has rows
+  StepShape expected_shape;
+  Flight flights[MAX_STEPS_IN_FLIGHT];
+  uint64_t submitted, collected;
+  Graph graphs[MAX_GRAPHS];
+};
+
+static CudaRunner *enter(Runner *runner) {
+  auto *self = static_cast<CudaRunner *>(runner);
+  cudaSetDevice(self->device);
+  return self;
+}
+
+static bool same_shape(const StepShape &a, const StepShape &b) { return memcmp(&a, &b, sizeof a) == 0; }
+
+// The entry for `shape`, in place of the one unused for longest if it is new.
+static Graph &find_graph(CudaRunner *self, const StepShape &shape) {
+  Graph *oldest = self->graphs;
+  for (Graph &graph : self->graphs) {
+    if (same_shape(graph.shape, shape)) return graph;
+    if (graph.last_use < oldest->last_use) oldest = &graph;
+  }
+  if (oldest->executable) cudaGraphExecDestroy(oldest->executable);
+  return *oldest = {shape, nullptr, 0, 0};
+}
+
+static void capture(Workspace &space, const Step &step, Graph &graph) {
+  Queue &queue = space.queue;
+  const uint64_t before = queue.launches;
+  cudaGraph_t captured = nullptr;
+  queue.note(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeRelaxed));
+  launch_step(space, step, nullptr);
+  queue.note(cudaStreamEndCapture(queue.stream, &captured));
+  if (queue.status == cudaSuccess) queue.note(cudaGraphInstantiateWithFlags(&graph.executable, captured, 0));
+  if (captured) cudaGraphDestroy(captured);
+  graph.launches = std::exchange(queue.launches, before) - before;
+}
+
+// A shape's first step is launched plainly, which loads its kernels outside a capture and does not keep a
+// first token waiting for one.
+static void run_step(CudaRunner *self, const Step &step, float *distributions) {
+  Workspace &space = self->space;
+  if (!space.config.graphs || distributions) return launch_step(space, step, distributions);
+  Graph &graph = find_graph(self, step.shape);
+  if (std::exchange(graph.last_use, self->submitted + 1) == 0) return launch_step(space, step, nullptr);
+  if (!graph.executable) capture(space, step, graph);
+  if (graph.executable) space.queue.note(cudaGraphLaunch(graph.executable, space.queue.stream));
+  space.queue.launches += graph.launches;
+}
+
+static void upload_unless_expected(CudaRunner *self, const char *description, const StepShape &shape) {
+  const RunnerConfig &config = self->space.config;
+  Queue &queue = self->space.queue;
+  const size_t bytes = step_bytes(shape, config.context);
+  if (!same_shape(shape, self->expected_shape) || memcmp(description, self->expected, bytes) != 0) {
+    queue.note(cudaMemcpyAsync(self->description, description, bytes, cudaMemcpyHostToDevice, queue.stream));
+  }
+  self->expected_shape = shape.advances ? shape : StepShape{};
+  if (!shape.advances) return;
+  memcpy(self->expected, description, bytes);
+  const Step next = step_at(self->expected, shape, config.context);
+  for (int i = 0; i < shape.rows; i++) advance(next.rows[i], next.outputs[i], config.max_rows);
+}
+
+static bool submit(Runner *runner, const Batch *batch, Error *error) {
+  CudaRunner *self = enter(runner);
+  Workspace &space = self->space;
+  const int turn = self->submitted % MAX_STEPS_IN_FLIGHT, context = space.config.context;
+  Flight &flight = self->flights[turn];
+  flight.outputs = self->chooses ? batch->output_count : 0;
+  flight.top_count = batch->top_count;
+
+  const int tile_rows = space.attention_choice(batch->row_count, batch->sequence_count).tile_rows;
+  StepShape shape = step_shape(*batch, self->tiles_are_flash ? tile_rows : min_int(tile_rows, 64));
+  shape.advances &= self->chooses;
+  step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);
+  upload_unless_expected(self, flight.description, shape);
+  run_step(self, step_at(self->description, shape, context), batch->distributions);
+  space.queue.note(cudaEventRecord(flight.done, space.queue.stream));
+  self->launches = space.queue.launches;
+  if (!cuda_ok(space.queue.status, "starting a step", error)) return false;
+  self->submitted++;
+  return true;
+}
+
+static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error) {
+  CudaRunner *self = enter(runner);
+  const int turn = self->collected++ % MAX_STEPS_IN_FLIGHT;
+  const Flight &flight = self->flights[turn];
+  if (!cuda_ok(cudaEventSynchronize(flight.done), "running a step", error)) return false;
+  const size_t first = size_t(turn) * self->space.config.max_rows;
+  std::copy_n(self->space.outcomes + first, flight.outputs, outcomes);
+  for (int i = 0; flight.top_count > 0 && i < flight.outputs; i++) {
+    std::copy_n(self->space.tops + (first + i) * MAX_TOP_TOKENS, flight.top_count,
+                tops + size_t(i) * flight.top_count);
+  }
+  return true;
+}
+
+static const char *kernel_name(const Runner *runner, size_t stage, int rows, int sequences) {
+  const Workspace &space = static_cast<const CudaRunner *>(runner)->space;
+  return stage_kernel_name(space, space.plan->stages[stage], rows, sequences);
+}
+
+// Copies `count` values between f32 on the host and `type` on the device: up from `source`, or down to `out`.
+static bool transfer(CudaRunner *self, void *memory, DType type, size_t count, const float *source,
+                     float *out, Error *error) {
+  const size_t bytes = count * dtype_bytes(type);
+  void *host = allocate(bytes, 1, error);
+  if (!host) return false;
+  Queue &queue = self->space.queue;
+  if (source) dtype_narrow(host, type, source, count);
+  queue.note(cudaMemcpyAsync(source ? memory : host, source ? host : memory, bytes, cudaMemcpyDefault,
+                             queue.stream));
+  queue.note(cudaStreamSynchronize(queue.stream));
+  if (out) dtype_widen(out, host, type, count);
+  free(host);
+  return cuda_ok(queue.status, "copying a buffer", error);
+}
+
+static bool transfer_buffer(Runner *runner, Buffer buffer, size_t count, const float *source, float *out,
+                            Error *error) {
+  CudaRunner *self = enter(runner);
+  return transfer(self, self->space.buffers[buffer], self->space.buffer_type(buffer), count, source, out,
+                  error);
+}
+
+static bool transfer_page(Runner *runner, int layer, int page, const float *source, float *out,
+                          Error *error) {
+  CudaRunner *self = enter(runner);
+  const Cache cache = self->space.layer_cache(layer);
+  const DType type = self->space.config.dtype;
+  char *memory = static_cast<char *>(cache.data) + page * cache.page_elements() * dtype_bytes(type);
+  return transfer(self, memory, type, cache.page_elements(), source, out, error);
+}
+
+static void close_runner(Runner *runner) {
+  CudaRunner *self = enter(runner);
+  workspace_close(self->space);
+  for (const Graph &graph : self->graphs) {
+    if (graph.executable) cudaGraphExecDestroy(graph.executable);
+  }
+  for (const Flight &flight : self->flights) {
+    if (flight.done) cudaEventDestroy(flight.done);
+  }
+  free(self);
+}
+
+static bool open_descriptions(CudaRunner *self, Error *error) {
+  const RunnerConfig &config = self->space.config;
+  StepShape largest = {};
+  largest.rows = largest.outputs = config.max_rows;
+  largest.sequences = config.max_sequences;
+  largest.tiles = config.max_rows / 64 + config.max_sequences;
+  const size_t bytes = blocks_of(step_bytes(largest, config.context), 16) * 16;
+  Allocations &memory = self->space.allocations;
+  self->description = static_cast<char *>(memory.add(bytes, false, "a step", error));
+  if (!self->description) return false;
+  self->expected = static_cast<char *>(memory.add(bytes * (1 + MAX_STEPS_IN_FLIGHT), true, "steps", error));
+  for (int i = 0; self->expected && i < MAX_STEPS_IN_FLIGHT; i++) {
+    self->flights[i].description = self->expected + (1 + i) * bytes;
+    if (!cuda_ok(cudaEventCreateWithFlags(&self->flights[i].done, cudaEventDisableTiming), "making an event",
+                 error))
+      return false;
+  }
+  self->kv_bytes = self->space.kv_bytes;
+  self->scratch_bytes = self->space.scratch_bytes + bytes;
+  return self->expected != nullptr;
+}
+
+Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
+  const CudaBackend &owner = *static_cast<CudaBackend *>(backend);
+  auto *self = static_cast<CudaRunner *>(allocate(1, sizeof(CudaRunner), error));
+  if (!self) return nullptr;
+  self->device = owner.device;
+  self->depth = MAX_STEPS_IN_FLIGHT;
+  self->submit = submit;
+  self->collect = collect;
+  self->kernel_name = kernel_name;
+  self->close = close_runner;
+  self->write_buffer = [](Runner *runner, Buffer buffer, const float *values, size_t count, Error *failure) {
+    return transfer_buffer(runner, buffer, count, values, nullptr, failure);
+  };
+  self->read_buffer = [](Runner *runner, Buffer buffer, float *values, size_t count, Error *failure) {
+    return transfer_buffer(runner, buffer, count, nullptr, values, failure);
+  };
+  self->write_page = [](Runner *runner, int layer, int page, const float *values, Error *failure) {
+    return transfer_page(runner, layer, page, values, nullptr, failure);
+  };
+  self->read_page = [](Runner *runner, int layer, int page, float *values, Error *failure) {
+    return transfer_page(runner, layer, page, nullptr, values, failure);
+  };
+  for (size_t i = 0; i < plan->count; i++) {
+    self->chooses |= plan->stages[i].kind == STAGE_CHOOSE;
+    self->tiles_are_flash |= plan->stages[i].kind == STAGE_ATTENTION;
+  }
+  if (workspace_open(enter(self)->space, owner, plan, *config, error) && open_descriptions(self, error))
+    return self;
+  close_runner(self);
+  return nullptr;
+}

@@ -1,0 +1,286 @@
+// Turns each stage of a plan into launches.
+#include <algorithm>
+
+#include "kernels/cuda/workspace.cuh"
+
+// One step on its way through the plan, with what its stages have left ready for later ones.
+class StepLauncher {
+ public:
+  StepLauncher(Workspace &workspace, const Step &description, float *host_distributions)
+      : space(workspace),
+        queue(workspace.queue),
+        plan(*workspace.plan),
+        step(description),
+        distributions(host_distributions) {}
+
+  void run() {
+    size_t head = 0;
+    for (; head < plan.count && !plan.stages[head].on_outputs; head++) run_stage(head);
+    const int tile = runner_logit_rows(&space.config);
+    for (; first_output < step.shape.outputs; first_output += tile) {
+      outputs = min_int(tile, step.shape.outputs - first_output);
+      for (size_t i = head; i < plan.count; i++) run_stage(i);
+    }
+  }
+
+ private:
+  Workspace &space;
+  Queue &queue;
+  const Plan &plan;
+  const Step &step;
+  float *const distributions;
+  int first_output = 0, outputs = 0;      // the tile of outputs in hand
+  const float *prescaled_gain = nullptr;  // if BUFFER_NORMED holds every row times this gain
+  int prescaled_parts = 0;
+  const void *widened_source = nullptr;  // the matrix in space.widened[widened_turn]
+  int widened_turn = 0;
+
+  float *floats(Buffer buffer) const { return static_cast<float *>(space.buffers[buffer]); }
+  int rows_of(const Stage &stage) const { return stage.on_outputs ? outputs : step.shape.rows; }
+  const StepOutput *gather_of(const Stage &stage) const {
+    return stage.on_outputs ? step.outputs + first_output : nullptr;
+  }
+  Prescaled prescaled(int parts) const { return {space.buffers[BUFFER_NORMED], space.row_sums, parts}; }
+
+  void run_stage(size_t index) {
+    const Stage &stage = plan.stages[index];
+    switch (stage.kind) {
+      case STAGE_EMBED: return run_embed(index);
+      case STAGE_LINEAR:
+      case STAGE_MATMUL: return run_linear(index);
+      case STAGE_ATTENTION: {
+        const AttentionChoice choice = space.attention_choice(step.shape.rows, step.shape.sequences);
+        return (choice.kernel == AttentionKernel::ROWS ? attend_rows : attend_tiles)(queue, attention(stage),
+                                                                                     choice);
+      }
+      case STAGE_CHOOSE: return run_choose(stage);
+      case STAGE_NORM: return run_norm(stage, nullptr);
+      case STAGE_SCORES: return attention_scores(queue, attention(stage));
+      case STAGE_SOFTMAX: return attention_softmax(queue, attention(stage));
+      case STAGE_WEIGHTED_SUM: return attention_weighted_sum(queue, attention(stage));
+      case STAGE_BIAS:
+      case STAGE_ACTIVATION:
+      case STAGE_ADD:
+      case STAGE_APPEND:
+        if (stage.kind == STAGE_ADD) prescaled_gain = nullptr;
+        return finish_products(queue, linear(stage), floats(BUFFER_PRODUCT), stage.weight.rows,
+                               stage.kind == STAGE_BIAS ? stage.bias : nullptr);
+    }
+  }
+
+  void run_embed(size_t index) {
+    const Stage &stage = plan.stages[index];
+    prescaled_gain = space.next_gain(index);
+    prescaled_parts = 1;
+    embed(queue, {space.config.dtype, stage.weight, stage.level, stage.positions, step, space.chosen,
+                  space.page_tokens, floats(BUFFER_RESIDUAL), prescaled_gain, prescaled(1)});
+  }
+
+  void run_norm(const Stage &stage, float2 *sums) {
+    prescaled_gain = nullptr;
+    normalize(queue, {space.config.dtype, rows_of(stage), plan.shape.width, floats(BUFFER_RESIDUAL),
+                      gather_of(stage), stage.norm, space.buffers[BUFFER_NORMED], sums});
+  }
+
+  Attention attention(const Stage &stage) const {
+    return {space.config.dtype,
+            plan.shape.heads,
+            stage.score_scale,
+            space.buffers[BUFFER_QUERY],
+            space.buffers[BUFFER_ATTENDED],
+            space.layer_cache(stage.layer),
+            step,
+            floats(BUFFER_SCORES),
+            space.config.context,
+            space.attention_partials,
+            space.attention_arrivals,
+            space.sink};
+  }
+
+  // A stage's shapes and its way of finishing, without its norm.
+  Linear linear(const Stage &stage) const {
+    Linear op = {};
+    op.type = space.config.dtype;
+    op.weight_type = stage.weight.type;
+    op.rows = rows_of(stage);
+    op.columns = op.stride = stage.weight.rows;
+    op.depth = stage.weight.columns;
+    op.input = space.buffers[stage.input];
+    op.weight = stage.weight.data;
+    op.epsilon = stage.norm.epsilon;
+    op.out = space.buffers[stage.output];
+    op.sink = space.sink;
+    if (stage.output == BUFFER_LOGITS) op.stride = plan_logits_stride(&plan.shape);
+    if (stage.output == BUFFER_RESIDUAL) op.finish = Finish::ADD;
+    if (stage.output == BUFFER_HIDDEN && stage.activation != ACTIVATION_NONE) {
+      op.finish = Finish::ACTIVATE;
+      op.activation = activation_form(stage.activation);
+    } else if (stage.output == BUFFER_HIDDEN || stage.output == BUFFER_QUERY) {
+      op.finish = Finish::APPEND;  // of no keys or values, for HIDDEN
+      op.step = step;
+      op.cache = space.layer_cache(stage.layer);
+    }
+    if (stage.output == BUFFER_QUERY) {
+      op.stride = plan.shape.heads * plan.shape.head_size;
+      op.inverse_head_size = UINT32_MAX / plan.shape.head_size + 1;
+    }
+    return op;
+  }
+
+  // Gives `op` its norm in the form that `kernel` takes, with a kernel of its own only if nothing left it
+  // ready.
+  void attach_norm(Linear &op, const Stage &stage, LinearKernel kernel) {
+    if (kernel == LinearKernel::GEMV || kernel == LinearKernel::TILED) {
+      op.gain = stage.norm.gain;
+      op.gather = gather_of(stage);
+      return;
+    }
+    const bool in_place = !stage.on_outputs || (first_output == 0 && outputs == step.shape.rows);
+    if (prescaled_gain == stage.norm.gain && (in_place || kernel == LinearKernel::SKINNY)) {
+      op.gather = in_place ? nullptr : gather_of(stage);
+    } else {
+      run_norm(stage, space.row_sums);
+      prescaled_parts = 1;
+    }
+    op.normed = prescaled(prescaled_parts);
+    op.input = op.normed.values;
+  }
+
+  static bool needs_widening(const Stage &stage, LinearKernel kernel) {
+    return stage.weight.type == DTYPE_I8 &&
+           (kernel == LinearKernel::MMA || kernel == LinearKernel::HOPPER || kernel == LinearKernel::CUBLAS);
+  }
+
+  // The `distance`th product after this stage. Those past the head stand for successive parts of it.
+  Lookahead lookahead(size_t index, int distance) const {
+    constexpr size_t HEAD_PART_BYTES = size_t{4} << 20;
+    while (distance > 0 && ++index < plan.count) {
+      const Stage &stage = plan.stages[index];
+      if (!multiplies(stage) || (--distance > 0 && !stage.on_outputs)) continue;
+      const size_t bytes = size_t(stage.weight.rows) * stage.weight.columns * dtype_bytes(stage.weight.type);
+      const size_t skipped = std::min(distance * HEAD_PART_BYTES, bytes);
+      return {static_cast<const char *>(stage.weight.data) + skipped,
+              stage.on_outputs ? std::min(HEAD_PART_BYTES, bytes - skipped) : bytes, nullptr};
+    }
+    return {};
+  }
+
+  // The Hopper product's spare warps widen the next matrix, which then needs no kernel for it.
+  void plan_widening(Linear &op, size_t index) {
+    while (++index < plan.count && !multiplies(plan.stages[index])) {
+    }
+    if (index == plan.count || plan.stages[index].on_outputs) return;
+    const Stage &next = plan.stages[index];
+    if (!needs_widening(next, space.linear_choice(next, op.rows).kernel)) return;
+    op.lookahead = to_widen(next.weight.data, next.weight.rows, next.weight.columns);
+  }
+
+  Lookahead to_widen(const void *weights, int rows, int depth) {
+    widened_source = weights;
+    widened_turn ^= 1;
+    return {static_cast<const char *>(weights), size_t(round_up(rows, WEIGHT_ROW_PADDING)) * depth,
+            space.widened[widened_turn]};
+  }
+
+  void run_linear(size_t index) {
+    const Stage &stage = plan.stages[index];
+    Linear op = linear(stage);
+    const LinearChoice choice = space.linear_choice(stage, op.rows);
+    op.constants = space.constants[index];
+    op.lookahead = lookahead(index, choice.lookahead);
+    if (stage.norm.gain) attach_norm(op, stage, choice.kernel);
+    const float *next_gain = space.next_gain(index);
+    if (next_gain) op.next = prescaled(0);
+
+    int parts = 0;
+    if (needs_widening(stage, choice.kernel)) {
+      const int rows_at_once = static_cast<int>(space.widened_elements / op.depth / 64 * 64);
+      const int step_columns = stage.output == BUFFER_LOGITS ? rows_at_once : op.columns;
+      for (int first = 0; first < op.columns; first += step_columns) {
+        Linear part = op;
+        part.columns = min_int(step_columns, op.columns - first);
+        const void *bytes = static_cast<const int8_t *>(op.weight) + size_t(first) * op.depth;
+        if (bytes != widened_source) widen_weights(queue, op.type, to_widen(bytes, part.columns, op.depth));
+        part.weight = space.widened[widened_turn];
+        part.weight_type = op.type;
+        part.constants += first;
+        part.out = static_cast<float *>(op.out) + first;
+        if (choice.kernel == LinearKernel::HOPPER) plan_widening(part, index);
+        parts = multiply(part, choice, stage.kind == STAGE_LINEAR || stage.weight.scales);
+      }
+    } else {
+      parts = multiply(op, choice, stage.kind == STAGE_LINEAR);
+    }
+    if (op.finish != Finish::ADD) return;
+    prescaled_gain = parts > 0 ? next_gain : nullptr;
+    prescaled_parts = parts;
+  }
+
+  // Returns how many parts of op.next it filled.
+  int multiply(const Linear &op, const LinearChoice &choice, bool needs_constants) {
+    switch (choice.kernel) {
+      case LinearKernel::SKINNY: return multiply_skinny(queue, op, choice);
+      case LinearKernel::MMA: return multiply_mma(queue, op, choice);
+      case LinearKernel::HOPPER: return multiply_hopper(queue, op, choice);
+      case LinearKernel::GEMV: multiply_gemv(queue, op); break;
+      case LinearKernel::TILED: multiply_tiled(queue, op); break;
+      case LinearKernel::CUBLAS: {
+        const bool in_place = op.finish == Finish::STORE;
+        float *products = in_place ? static_cast<float *>(op.out) : floats(BUFFER_PRODUCT);
+        const int stride = in_place ? op.stride : op.columns;
+        multiply_cublas(queue, space.cublas, op, products, stride);
+        if (needs_constants) finish_products(queue, op, products, stride, nullptr);
+      }
+    }
+    return 0;
+  }
+
+  void run_choose(const Stage &stage) {
+    const PlanShape &shape = plan.shape;
+    const Choose op = {floats(BUFFER_LOGITS),
+                       plan_logits_stride(&shape),
+                       shape.vocabulary,
+                       shape.choosable,
+                       first_output,
+                       outputs,
+                       step,
+                       space.chosen,
+                       space.page_tokens,
+                       floats(BUFFER_RESIDUAL),
+                       shape.width,
+                       stage.norm,
+                       stage.level.shift,
+                       space.outcomes,
+                       space.tops,
+                       space.config.max_rows,
+                       distributions != nullptr};
+    if (step.shape.chooses) choose_tokens(queue, op);
+    if (step.shape.scored) score_tokens(queue, op);
+    if (!distributions) return;
+    const size_t row_bytes = shape.vocabulary * sizeof(float);
+    queue.note(cudaMemcpy2DAsync(distributions + size_t(first_output) * shape.vocabulary, row_bytes,
+                                 op.logits, op.stride * sizeof(float), row_bytes, outputs,
+                                 cudaMemcpyDeviceToHost, queue.stream));
+    queue.follows_kernel = false;
+  }
+};
+
+void launch_step(Workspace &space, const Step &step, float *distributions) {
+  space.queue.follows_kernel = false;
+  StepLauncher(space, step, distributions).run();
+}
+
+const char *stage_kernel_name(const Workspace &space, const Stage &stage, int rows, int sequences) {
+  if (multiplies(stage)) return linear_kernel_name(space.linear_choice(stage, rows).kernel);
+  const AttentionKernel attention = space.attention_choice(rows, sequences).kernel;
+  const bool single_rows = attention == AttentionKernel::ROWS;
+  switch (stage.kind) {
+    case STAGE_ATTENTION:
+      return single_rows                         ? "flash, by row"
+             : attention == AttentionKernel::MMA ? "flash, mma"
+                                                 : "flash, wgmma";
+    case STAGE_SCORES:
+    case STAGE_WEIGHTED_SUM: return single_rows ? "materialised, by row" : "materialised, mma";
+    default: return stage_name(&stage);
+  }
+}

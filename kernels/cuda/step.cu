@@ -1,0 +1,68 @@
+// Lays a Batch out as a Step: one block of bytes, uploaded with one copy.
+#include <algorithm>
+
+#include "kernels/cuda/step.cuh"
+
+StepShape step_shape(const Batch &batch, int tile_rows) {
+  StepShape shape = {};
+  shape.rows = batch.row_count;
+  shape.sequences = batch.sequence_count;
+  shape.outputs = batch.output_count;
+  shape.tile_rows = tile_rows;
+  shape.top_count = batch.top_count;
+  shape.scored = batch.scored;
+  for (int i = 0; tile_rows > 0 && i < batch.sequence_count; i++) {
+    shape.tiles += blocks_of(batch.sequences[i].rows, tile_rows);
+  }
+  for (int i = 0; i < batch.output_count; i++) {
+    if (batch.outputs[i].target != TARGET_CHOOSE) continue;
+    const Sampling &sampling = batch.sequences[batch.outputs[i].sequence].sampling;
+    shape.chooses = true;
+    shape.samples |= sampling.temperature > 0 || sampling.repetition_penalty != 1;
+  }
+  shape.advances = shape.decodes() && shape.outputs == shape.rows && !shape.scored;
+  return shape;
+}
+
+size_t step_bytes(const StepShape &shape, int context) {
+  return shape.rows * sizeof(StepRow) + shape.outputs * sizeof(StepOutput) + shape.tiles * sizeof(StepTile) +
+         shape.sequences * (sizeof(Sampling) + blocks_of(context, PAGE_TOKENS) * sizeof(int));
+}
+
+Step step_at(char *memory, const StepShape &shape, int context) {
+  Step step = {};
+  step.shape = shape;
+  step.rows = reinterpret_cast<StepRow *>(memory);
+  step.outputs = reinterpret_cast<StepOutput *>(step.rows + shape.rows);
+  step.tiles = reinterpret_cast<StepTile *>(step.outputs + shape.outputs);
+  step.sampling = reinterpret_cast<Sampling *>(step.tiles + shape.tiles);
+  step.pages = reinterpret_cast<int *>(step.sampling + shape.sequences);
+  step.pages_per_sequence = blocks_of(context, PAGE_TOKENS);
+  return step;
+}
+
+void step_write(const Step &step, const Batch &batch, int first_result) {
+  const int tile_rows = step.shape.tile_rows;
+  StepTile *tile = step.tiles;
+  for (int index = 0, row = 0; index < batch.sequence_count; index++) {
+    const BatchSequence &sequence = batch.sequences[index];
+    for (int i = 0; tile_rows > 0 && i < sequence.rows; i += tile_rows) {
+      *tile++ = {row + i, std::min(tile_rows, sequence.rows - i), sequence.position + i, index};
+    }
+    for (int i = 0; i < sequence.rows; i++, row++) {
+      step.rows[row] = {batch.tokens[row], sequence.position + i, index, sequence.slot};
+    }
+    step.sampling[index] = sequence.sampling;
+    int *pages = step.pages + size_t(index) * step.pages_per_sequence;
+    const int used = blocks_of(sequence.position + sequence.rows, PAGE_TOKENS);
+    std::fill(std::copy_n(sequence.pages, used, pages), pages + step.pages_per_sequence, 0);
+  }
+  // The longest tiles start first, so that short ones fill the GPU at the end.
+  std::sort(step.tiles, tile, [](const StepTile &a, const StepTile &b) {
+    return std::make_pair(b.position, a.first_row) < std::make_pair(a.position, b.first_row);
+  });
+  for (int i = 0; i < batch.output_count; i++) {
+    const BatchOutput &output = batch.outputs[i];
+    step.outputs[i] = {output.row, output.sequence, output.target, first_result + i};
+  }
+}

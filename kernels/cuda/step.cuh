@@ -1,0 +1,74 @@
+// A batch as kernels see it. It lives in device memory, so that one captured graph serves every step of its
+// shape.
+#pragma once
+
+#include "kernels/cuda/launch.cuh"
+
+struct alignas(16) StepRow {
+  int token, position, sequence, slot;
+};
+
+struct alignas(16) StepOutput {
+  int row, sequence, target;
+  int result;  // where its Outcome goes in the host's ring
+};
+
+// Consecutive rows of one sequence, which one block of tiled attention takes.
+struct alignas(16) StepTile {
+  int first_row, rows, position, sequence;
+};
+
+// All that decides a step's launches. It has no padding, and compares as bytes.
+struct StepShape {
+  int rows, sequences, outputs, tiles, tile_rows, top_count;
+  bool chooses;  // some output chooses a token
+  bool samples;  // and not by plain argmax
+  bool scored;
+  bool advances;  // a decode step that leaves the next one's description behind, so the host uploads nothing
+
+  __host__ __device__ bool decodes() const { return rows == sequences; }
+};
+
+struct Step {
+  StepShape shape;
+  StepRow *rows;
+  StepOutput *outputs;
+  Sampling *sampling;  // [sequences]
+  StepTile *tiles;     // longest context first
+  int *pages;          // [sequences, pages_per_sequence]
+  int pages_per_sequence;
+
+  __device__ const int *pages_of(int sequence) const { return pages + size_t(sequence) * pages_per_sequence; }
+};
+
+// One layer's keys and values: [pages, keys then values, kv_heads, PAGE_TOKENS, head_size].
+struct Cache {
+  void *data;
+  int kv_heads, head_size;
+
+  __host__ __device__ int head_elements() const { return PAGE_TOKENS * head_size; }
+  __host__ __device__ int values_offset() const { return kv_heads * head_elements(); }
+  __host__ __device__ size_t page_elements() const { return size_t{2} * values_offset(); }
+  // Where the first head's key of `position` starts.
+  __device__ size_t offset(const int *pages, int position) const {
+    return pages[position / PAGE_TOKENS] * page_elements() + position % PAGE_TOKENS * head_size;
+  }
+};
+
+// A step's results take one of MAX_STEPS_IN_FLIGHT turns in the ring.
+__host__ __device__ inline int next_result(int result, int max_rows) {
+  return (result + max_rows) % (MAX_STEPS_IN_FLIGHT * max_rows);
+}
+
+// What an advancing step does to its description: the device to its own, the host to its copy.
+__host__ __device__ inline void advance(StepRow &row, StepOutput &output, int max_rows) {
+  row.token = TOKEN_CHOSEN;
+  row.position++;
+  output.result = next_result(output.result, max_rows);
+}
+
+// Writing a Step, on the host. `tile_rows` is 0 where attention needs no tiles.
+StepShape step_shape(const Batch &batch, int tile_rows);
+size_t step_bytes(const StepShape &shape, int context);
+Step step_at(char *memory, const StepShape &shape, int context);
+void step_write(const Step &step, const Batch &batch, int first_result);

@@ -1,0 +1,164 @@
+// Sizes and allocates everything that a plan's steps touch, so that a step allocates nothing.
+#include "kernels/cuda/workspace.cuh"
+
+#include <algorithm>
+#include <cstdlib>
+
+DType Workspace::buffer_type(Buffer buffer) const {
+  const bool computed = buffer == BUFFER_NORMED || buffer == BUFFER_QUERY || buffer == BUFFER_ATTENDED ||
+                        buffer == BUFFER_HIDDEN;
+  return computed ? config.dtype : DTYPE_F32;
+}
+
+Cache Workspace::layer_cache(int layer) const {
+  Cache view = {cache, plan->shape.kv_heads, plan->shape.head_size};
+  if (cache) view.data = cache + view.page_elements() * dtype_bytes(config.dtype) * config.pages * layer;
+  return view;
+}
+
+const float *Workspace::next_gain(size_t stage) const {
+  if (plan->stages[stage].output != BUFFER_RESIDUAL || config.dtype == DTYPE_F32) return nullptr;
+  for (size_t i = stage + 1; i < plan->count; i++) {
+    const Stage &later = plan->stages[i];
+    if (later.kind == STAGE_LINEAR && later.norm.gain) return later.norm.gain;
+    if (later.output == BUFFER_RESIDUAL || later.output == BUFFER_NORMED) break;
+  }
+  return nullptr;
+}
+
+LinearChoice Workspace::linear_choice(const Stage &stage, int rows) const {
+  const Matrix &weight = stage.weight;
+  const int aligned = stage.output == BUFFER_LOGITS  ? 4
+                      : stage.output == BUFFER_QUERY ? plan->shape.head_size
+                                                     : weight.rows;
+  return choose_linear(queue.gpu, config.gemm,
+                       {config.dtype, weight.type, rows, weight.rows, weight.columns,
+                        stage.norm.gain != nullptr, stage.output == BUFFER_RESIDUAL, aligned % 4 == 0});
+}
+
+AttentionChoice Workspace::attention_choice(int rows, int sequences) const {
+  return choose_attention(
+      queue.gpu, {config.dtype, rows, sequences, plan->shape.heads, plan->shape.head_size, config.context});
+}
+
+// Keeps the first failure, so that a list of allocations needs one check.
+struct Allocator {
+  Workspace &space;
+  Error *error;
+  bool failed = false;
+
+  template <typename T>
+  void operator()(T *&out, size_t count, size_t item_bytes, const char *purpose = "scratch",
+                  bool on_host = false) {
+    if (failed || count == 0) return;
+    const size_t bytes = size_product(count, item_bytes);
+    out = static_cast<T *>(space.allocations.add(bytes, on_host, purpose, error));
+    failed = !out;
+    if (!on_host) space.scratch_bytes += bytes;
+  }
+};
+
+static size_t row_elements(const Workspace &space, Buffer buffer) {
+  size_t elements = plan_row_elements(space.plan, buffer, space.config.context);
+  for (size_t i = 0; i < space.plan->count; i++) {
+    const Stage &stage = space.plan->stages[i];
+    if (stage.kind != STAGE_LINEAR) continue;
+    if (buffer == BUFFER_NORMED && stage.norm.gain) elements = space.plan->shape.width;
+    if (buffer == BUFFER_PRODUCT && space.config.gemm == GEMM_CUBLAS && stage.output != BUFFER_LOGITS) {
+      elements = std::max<size_t>(elements, stage.weight.rows);
+    }
+  }
+  return elements;
+}
+
+// Room for any one INT8 matrix but the head, which goes through a few thousand rows at a time.
+static size_t widened_elements(const Plan &plan) {
+  constexpr int HEAD_ROWS = 4096;
+  size_t most = 0;
+  for (size_t i = 0; i < plan.count; i++) {
+    const Stage &stage = plan.stages[i];
+    if (!multiplies(stage) || stage.weight.type != DTYPE_I8) continue;
+    const int rows =
+        stage.output == BUFFER_LOGITS ? min_int(stage.weight.rows, HEAD_ROWS) : stage.weight.rows;
+    most = std::max(most, size_t(round_up(rows, 64)) * stage.weight.columns);
+  }
+  return most;
+}
+
+static void allocate_buffers(Workspace &space, Allocator &add) {
+  const RunnerConfig &config = space.config;
+  const PlanShape &shape = space.plan->shape;
+  const size_t rows = config.max_rows, compute_bytes = dtype_bytes(config.dtype);
+  add(space.cache, size_t(shape.layers) * config.pages, space.layer_cache(0).page_elements() * compute_bytes,
+      "the KV cache");
+  space.kv_bytes = std::exchange(space.scratch_bytes, 0);
+
+  for (int i = 0; i < BUFFER_COUNT; i++) {
+    const Buffer buffer = static_cast<Buffer>(i);
+    add(space.buffers[i],
+        size_product(buffer == BUFFER_LOGITS ? runner_logit_rows(&config) : rows,
+                     row_elements(space, buffer)),
+        dtype_bytes(space.buffer_type(buffer)));
+  }
+  add(space.row_sums,
+      std::max(std::min<size_t>(rows, MAX_SKINNY_ROWS) * blocks_of(shape.width, 8),
+               rows * blocks_of(shape.width, 32)),
+      sizeof(float2));
+  space.widened_elements = widened_elements(*space.plan);
+  for (void *&matrix : space.widened) add(matrix, space.widened_elements, compute_bytes);
+  const size_t split_blocks = max_split_blocks(space.queue.gpu);
+  add(space.attention_partials, split_blocks, (shape.head_size + 2) * sizeof(float));
+  add(space.attention_arrivals, split_blocks, sizeof(unsigned));
+  add(space.chosen, config.max_sequences, sizeof(int));
+  add(space.page_tokens, config.pages, PAGE_TOKENS * sizeof(int));
+  add(space.sink, 1, sizeof(uint32_t));
+  add(space.outcomes, MAX_STEPS_IN_FLIGHT * rows, sizeof(Outcome), "results", true);
+  add(space.tops, MAX_STEPS_IN_FLIGHT * rows, MAX_TOP_TOKENS * sizeof(TopToken), "results", true);
+}
+
+static void fold_all_constants(Workspace &space, Allocator &add) {
+  const Plan &plan = *space.plan;
+  size_t total = 0;
+  const auto padded = [&](size_t i) {
+    return multiplies(plan.stages[i]) ? plan.stages[i].weight.rows + COLUMN_PADDING : 0;
+  };
+  for (size_t i = 0; i < plan.count; i++) total += padded(i);
+  Column *next = nullptr;
+  add(next, total, sizeof(Column));
+  for (size_t i = 0; i < plan.count && !add.failed; next += padded(i++)) {
+    const Stage &stage = plan.stages[i];
+    if (!multiplies(stage)) continue;
+    space.constants[i] = next;
+    fold_constants(space.queue, next, stage.weight, stage.norm, stage.bias, space.next_gain(i));
+  }
+}
+
+bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *plan,
+                    const RunnerConfig &config, Error *error) {
+  space.plan = plan;
+  space.config = config;
+  Queue &queue = space.queue;
+  queue.gpu = backend.gpu;
+  space.constants = static_cast<Column **>(allocate(plan->count, sizeof(Column *), error));
+  if (!space.constants) return false;
+  if (!cuda_ok(cudaStreamCreateWithFlags(&queue.stream, cudaStreamNonBlocking), "making a stream", error))
+    return false;
+  Allocator add = {space, error};
+  allocate_buffers(space, add);
+  fold_all_constants(space, add);
+  void *cublas_memory = nullptr;
+  if (config.gemm == GEMM_CUBLAS) add(cublas_memory, CUBLAS_WORKSPACE_BYTES, 1);
+  if (add.failed || (cublas_memory && !(space.cublas = cublas_open(queue.stream, cublas_memory, error))))
+    return false;
+  queue.overlap = config.overlap && queue.gpu.capability >= 90;
+  queue.launches = 0;
+  return cuda_ok(queue.status, "preparing the plan", error);
+}
+
+void workspace_close(Workspace &space) {
+  if (space.queue.stream) cudaStreamSynchronize(space.queue.stream);
+  cublas_close(space.cublas);
+  if (space.queue.stream) cudaStreamDestroy(space.queue.stream);
+  space.allocations.release();
+  free(space.constants);
+}

@@ -1,0 +1,50 @@
+// What a runner keeps on the GPU for one plan, and running that plan's stages over it.
+#pragma once
+
+#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/kernels.cuh"
+
+struct Workspace {
+  const Plan *plan;
+  RunnerConfig config;
+  Queue queue;
+  Allocations allocations;
+  size_t kv_bytes, scratch_bytes;
+
+  void *buffers[BUFFER_COUNT];
+  char *cache;         // [layers, pages, a page]
+  Column **constants;  // on the host: for each stage that multiplies, its columns
+  float2 *row_sums;    // Prescaled.sums; its values are in BUFFER_NORMED
+  void *widened[2];    // INT8 matrices as whole numbers, for kernels that cannot read bytes
+  size_t widened_elements;
+  float *attention_partials;
+  unsigned *attention_arrivals;
+  int *chosen, *page_tokens;
+  uint32_t *sink;
+  Outcome *outcomes;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]
+  TopToken *tops;     // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]
+  Cublas *cublas;
+
+  DType buffer_type(Buffer buffer) const;
+  Cache layer_cache(int layer) const;
+  // The gain of the next norm after `stage` if a fused product applies it, and nothing changes the residual
+  // first.
+  const float *next_gain(size_t stage) const;
+
+  LinearChoice linear_choice(const Stage &stage, int rows) const;
+  AttentionChoice attention_choice(int rows, int sequences) const;
+};
+
+inline bool multiplies(const Stage &stage) {
+  return stage.kind == STAGE_LINEAR || stage.kind == STAGE_MATMUL;
+}
+
+// `space` starts zeroed, and needs closing after a failure too.
+bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *plan,
+                    const RunnerConfig &config, Error *error);
+void workspace_close(Workspace &space);
+
+// Queues every kernel of a step. With `distributions`, also the copies of its log-probabilities to the host.
+void launch_step(Workspace &space, const Step &step, float *distributions);
+
+const char *stage_kernel_name(const Workspace &space, const Stage &stage, int rows, int sequences);

@@ -1,0 +1,53 @@
+// Host forms of the PTX wrappers, found ahead of the real header. They act as an sm_89 card does.
+#pragma once
+
+#include "tests/emulator/emulator.h"
+
+#define BUILT_CAPABILITY 89
+#define BUILT_FOR_HOPPER 0
+
+using emulator::commit_copies;
+using emulator::dynamic_shared;
+
+inline void start_next_kernel() {}
+inline void wait_for_inputs() {}
+inline void prefetch_line(const void *) {}
+inline void prefetch_range(const void *, uint32_t) {}
+inline uint4 load_streaming(const void *source) { return *static_cast<const uint4 *>(source); }
+inline float fast_exp2(float x) { return exp2f(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
+
+inline void copy_async(void *shared, const void *source, bool valid) {
+  emulator::queue_copy(shared, valid ? source : nullptr);
+}
+
+template <int PENDING_GROUPS>
+void wait_for_copies() {
+  emulator::finish_copies(PENDING_GROUPS);
+}
+
+template <bool TRANSPOSE>
+void load_matrices(uint32_t (&out)[4], const void *shared_row) {
+  struct Row {
+    uint16_t at[8];
+  } mine;
+  const uint4 bits = *static_cast<const uint4 *>(shared_row);
+  memcpy(&mine, &bits, sizeof mine);
+  const auto rows = emulator::gather(mine);
+  const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (unsigned matrix = 0; matrix < 4; matrix++) {
+    const auto at = [&](unsigned i) -> uint32_t {
+      return TRANSPOSE ? rows[matrix * 8 + 2 * t + i].at[g] : rows[matrix * 8 + g].at[2 * t + i];
+    };
+    out[matrix] = at(0) | at(1) << 16;
+  }
+}
+
+namespace emulator {
+void mma(float *sums, const uint32_t (&operands)[6], bool bf16);
+}
+
+template <typename T>
+void mma(float *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  emulator::mma(sums, {a[0], a[1], a[2], a[3], b0, b1}, std::is_same_v<T, nv_bfloat16>);
+}
