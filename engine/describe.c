@@ -225,17 +225,14 @@ minf_status minf_engine_describe(minf_engine *engine, char **json) {
 }
 
 static void put_gpu(Writer *writer, int index) {
-  char device[24];
+  char device[24], name[256];
   snprintf(device, sizeof device, "cuda:%d", index);
   Error error;
-  Pool *pool = pool_open(1, &error);
-  Backend *backend = pool ? cuda_backend_open(&(CudaConfig){.device = index}, pool, &error) : NULL;
+  const bool named = cuda_device_name(name, sizeof name, index, &error);
   put_value(writer, NULL, "{");
   put_string(writer, "device", device);
-  put_string(writer, backend ? "name" : "error", backend ? backend->name : error.message);
+  put_string(writer, named ? "name" : "error", named ? name : error.message);
   put(writer, "}");
-  if (backend) backend->close(backend);
-  if (pool) pool_close(pool);
 }
 
 minf_status minf_devices_describe(char **json) {
