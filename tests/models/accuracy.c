@@ -151,7 +151,7 @@ static void compare(void *context, size_t index, float logprob, const float *dis
 
 minf_status accuracy_measure(Accuracy *accuracy, const Reference *reference, minf_model *model,
                              const minf_options *options, Text text) {
-  const size_t count = reference->count;
+  const size_t count = text.count - window_count(text);
   *accuracy = (Accuracy){.count = count, .logprobs = allocate_or_exit(count, sizeof(float))};
   const minf_status status = visit_text(model, options, text, compare, &(Comparison){reference, accuracy});
   accuracy->perplexity = exp(accuracy->perplexity / (double)count);

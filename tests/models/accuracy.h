@@ -35,6 +35,7 @@ typedef struct {
 // 1, each true token passes through the decode kernels. Release the result after a failure too.
 minf_status reference_measure(Reference *reference, minf_model *model, const minf_options *options,
                               Text text);
+// `text` is the reference's, or a first part of it.
 minf_status accuracy_measure(Accuracy *accuracy, const Reference *reference, minf_model *model,
                              const minf_options *options, Text text);
 void reference_free(Reference *reference);

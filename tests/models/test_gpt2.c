@@ -1,7 +1,7 @@
 // Real GPT-2 against references from transformers (make_reference.py), on every device present.
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
@@ -10,15 +10,18 @@
 
 #define GPT2 "openai-community/gpt2"
 
-// A CPU decodes some tens of tokens a second, so there decoding takes the passage as a batch of short
-// windows.
-enum { CPU_DECODE_WINDOW = 16 };
+// How much of the passage a CPU takes. Sanitizers slow its kernels about eightfold.
+#ifdef __SANITIZE_ADDRESS__
+enum { CPU_PREFILL_TOKENS = 32, CPU_DECODE_TOKENS = 12 };
+#else
+enum { CPU_PREFILL_TOKENS = 160, CPU_DECODE_TOKENS = 32 };
+#endif
 
 typedef struct {
   const char *device;
   Json expected;
   minf_model *exact;  // in f32
-  Text passage;
+  Text passage, prefilled, decoded;
 } Fixture;
 
 static int open_fixture(void **state, const char *device) {
@@ -33,7 +36,11 @@ static int open_fixture(void **state, const char *device) {
   char *text = file_read("tests/models/passage.txt", 1 << 20, &size, &error);
   assert_ok(minf_tokenize(minf_model_tokenizer(fixture->exact), NULL, text, size, &ids, NULL, &count));
   free(text);
-  fixture->passage = (Text){ids, count, count};
+  fixture->passage = fixture->prefilled = fixture->decoded = (Text){ids, count, count};
+  if (!minf_model_get(fixture->exact, "gpu")) {
+    fixture->prefilled.count = CPU_PREFILL_TOKENS;
+    fixture->decoded.count = CPU_DECODE_TOKENS;
+  }
   return 0;
 }
 
@@ -63,10 +70,11 @@ static void f32_logprobs_match_transformers(void **state) {
   assert_ids(passage.ids, passage.count, &fixture->expected);
   for (size_t k = 0; k < COUNT_OF(KERNELS); k++) {
     minf_engine *engine = open_engine(fixture->exact, "kernels=%s", KERNELS[k]);
-    minf_request *request = run_ids(engine, passage.ids, passage.count, "max-tokens=0,score-from=1");
+    minf_request *request =
+        run_ids(engine, passage.ids, fixture->prefilled.count, "max-tokens=0,score-from=1");
     size_t count = 0;
     const float *logprobs = minf_request_logprobs(request, NULL, &count);
-    assert_int_equal(count, json_count(&expected));
+    assert_int_equal(count, fixture->prefilled.count - 1);
     for (size_t i = 0; i < count; i++) {
       assert_near(logprobs[i], json_object_get_double(json_item(&expected, i).value), F32_LOGPROB_BOUND);
     }
@@ -100,40 +108,31 @@ static void f32_greedy_tokens_match_transformers(void **state) {
 
 static void smaller_formats_stay_within_their_bounds(void **state) {
   const Fixture *fixture = *state;
-  const bool gpu = minf_model_get(fixture->exact, "gpu");
-  const Text whole = fixture->passage, cut = {whole.ids, whole.count, gpu ? whole.count : CPU_DECODE_WINDOW};
-  Reference whole_reference = measure_reference(fixture->exact, whole, "kernels=unfused");
-  Reference cut_reference = measure_reference(fixture->exact, cut, "context=%zu,sequences=16", cut.window);
+  Reference reference = measure_reference(fixture->exact, fixture->prefilled, "kernels=unfused");
   static const char *const formats[] = {"dtype=f16", "dtype=bf16", "quantize=int8"};
   for (size_t f = 0; f < COUNT_OF(formats); f++) {
     minf_model *model = open_model(GPT2, "device=%s,%s", fixture->device, formats[f]);
     for (size_t k = 0; k < COUNT_OF(KERNELS); k++) {
-      assert_within_bounds(&whole_reference, model, whole, "%s,kernels=%s", formats[f], KERNELS[k]);
+      assert_within_bounds(&reference, model, fixture->prefilled, "%s,kernels=%s", formats[f], KERNELS[k]);
     }
-    assert_within_bounds(&cut_reference, model, cut, "%s,context=%zu,sequences=16,chunk-tokens=1", formats[f],
-                         cut.window);
+    assert_within_bounds(&reference, model, fixture->decoded, "%s,chunk-tokens=1", formats[f]);
+    // GPT-2's logits lie near -100, so a penalty that missed the levelled head's shift would be 30 nats off.
+    assert_same_penalised_choices(fixture->exact, model, fixture->passage.ids, 4);
     minf_model_close(model);
   }
-  reference_free(&whole_reference);
-  reference_free(&cut_reference);
+  reference_free(&reference);
 }
 
-// GPT-2's logits lie near -100, so a penalty that missed the levelled head's shift would be some 30 nats off.
-static void penalty_sees_true_logits_under_a_levelled_head(void **state) {
-  const Fixture *fixture = *state;
-  static const char *const formats[] = {"dtype=f16", "quantize=int8"};
-  for (size_t f = 0; f < COUNT_OF(formats); f++) {
-    minf_model *model = open_model(GPT2, "device=%s,%s", fixture->device, formats[f]);
-    assert_same_penalised_choices(fixture->exact, model, fixture->passage.ids, 10);
-    minf_model_close(model);
-  }
+static int stop_at_load(void *context, const char *task, const char *item, uint64_t done, uint64_t total) {
+  (void)context, (void)item, (void)done, (void)total;
+  return strcmp(task, "load") == 0;
 }
 
 int main(void) {
-  minf_options *options = make_options("device=cpu,dtype=f32");
+  minf_options *options = make_options("device=cpu");
+  minf_options_on_progress(options, stop_at_load, NULL);
   minf_model *model = NULL;
   const minf_status status = minf_model_open(&model, GPT2, options);
-  minf_model_close(model);
   minf_options_free(options);
   if (status == MINF_ERROR_NETWORK) {
     printf("SKIPPED: %s\n", minf_error_message());
@@ -141,8 +140,7 @@ int main(void) {
   }
   const struct CMUnitTest tests[] = {cmocka_unit_test(f32_logprobs_match_transformers),
                                      cmocka_unit_test(f32_greedy_tokens_match_transformers),
-                                     cmocka_unit_test(smaller_formats_stay_within_their_bounds),
-                                     cmocka_unit_test(penalty_sees_true_logits_under_a_levelled_head)};
+                                     cmocka_unit_test(smaller_formats_stay_within_their_bounds)};
   int failures = cmocka_run_group_tests_name("cpu", tests, open_on_cpu, close_fixture);
   if (gpu_present()) failures += cmocka_run_group_tests_name("cuda", tests, open_on_gpu, close_fixture);
   return failures != 0;

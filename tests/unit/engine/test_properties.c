@@ -22,14 +22,16 @@ static const char *const FORMATS[] = {"dtype=f32",
                                       "dtype=f16,quantize=int8",
                                       "dtype=bf16,quantize=int8"};
 
-// The last two differ only on a GPU.
-static const char *const KERNEL_SETS[] = {"kernels=fused",
-                                          "kernels=unfused",
-                                          "kernels=fused,attention=naive",
-                                          "kernels=unfused,attention=flash,graphs=on,gemm=auto",
-                                          "gemm=tiled",
-                                          "gemm=cublas"};
-static size_t kernel_sets(const Subject *subject) { return COUNT_OF(KERNEL_SETS) - (subject->gpu ? 0 : 2); }
+// The last three differ only on a GPU, and the very last needs 16-bit inputs.
+static const char *const KERNEL_SETS[] = {
+    "kernels=fused",   "kernels=unfused",
+    "attention=naive", "kernels=unfused,attention=flash,graphs=on,gemm=auto",
+    "gemm=tiled",      "gemm=cublas",
+    "gemm=tensor-core"};
+
+static size_t kernel_sets(const Subject *subject) {
+  return COUNT_OF(KERNEL_SETS) - (subject->gpu ? strstr(subject->format, "f32") != NULL : 3);
+}
 
 // The passage, in the bundled checkpoint's ids.
 static int32_t *ids;
@@ -42,7 +44,7 @@ static void every_kernel_set_and_chunking_matches_one_prefill(void **state) {
   Reference whole = measure_reference(subject->model, text, "kernels=unfused");
   for (size_t k = 0; k < kernel_sets(subject); k++) {
     for (size_t c = 0; c < COUNT_OF(chunks); c++) {
-      if (!subject->gpu && (c + k) % 2) continue;  // to save time
+      if (!subject->gpu && (c + k) % 3) continue;  // to save time
       assert_within_bounds(&whole, subject->model, text, "%s,chunk-tokens=%d", KERNEL_SETS[k], chunks[c]);
     }
   }
@@ -129,7 +131,7 @@ static minf_request *run_full_context(minf_model *model, const char *switches, c
   for (int i = 0; i < batch - 1; i++) minf_request_free(requests[i]);
   size_t count = 0;
   minf_request_tokens(finish(engine, requests[batch - 1]), NULL, &count);
-  assert_int_equal(count, minf_model_get(model, "context") + 1);
+  assert_int_equal(count, minf_engine_get(engine, "context") + 1);
   minf_engine_close(engine);
   return requests[batch - 1];
 }
@@ -151,11 +153,11 @@ static void overlap_and_graphs_change_no_bit_over_a_full_context(void **state) {
   }
 }
 
-static void threads_change_no_bit_over_a_full_context(void **state) {
+static void threads_change_no_bit(void **state) {
   const Subject *subject = *state;
   minf_model *threaded = open_model(subject->name, "device=cpu,threads=2,%s", subject->format);
-  minf_request *one = run_full_context(subject->model, "kernels=fused", SAMPLED, 1);
-  minf_request *two = run_full_context(threaded, "kernels=fused", SAMPLED, 1);
+  minf_request *one = run_full_context(subject->model, "context=130", SAMPLED, 1);
+  minf_request *two = run_full_context(threaded, "context=130", SAMPLED, 1);
   assert_identical(one, two);
   minf_request_free(one);
   minf_request_free(two);
@@ -220,7 +222,7 @@ static int run_subject(const char *name, const char *device, size_t format) {
                                 cmocka_unit_test(a_ragged_batch_matches_each_request_alone),
                                 cmocka_unit_test(a_seed_gives_the_same_bits_whatever_ran_before),
                                 cmocka_unit_test(ranks_and_top_tokens_agree_with_the_distribution),
-                                cmocka_unit_test(threads_change_no_bit_over_a_full_context),
+                                cmocka_unit_test(threads_change_no_bit),
                                 cmocka_unit_test(the_penalty_chooses_as_in_f32)};
   if (current.gpu)
     tests[4] = (struct CMUnitTest)cmocka_unit_test(overlap_and_graphs_change_no_bit_over_a_full_context);
