@@ -8,6 +8,7 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
@@ -29,18 +30,35 @@ typedef struct {
 } CpuBackend;
 
 const char *cpu_isa_name(CpuIsa isa) {
-  static const char *const names[] = {"best", "portable", "neon", "avx2", "avx512"};
+  static const char *const names[] = {"best", "portable", "neon", "avx2", "avx512", "amx"};
   return names[isa];
 }
+
+#if defined(__x86_64__)
+// Linux lets a process use the tiles only once it has asked, since they make signal frames larger.
+static bool amx_granted(void) {
+  enum {
+    AMX_BF16 = 1 << 22,
+    AMX_TILE = 1 << 24,
+    AVX512_BF16 = 1 << 5,
+    REQUEST_PERMISSION = 0x1023,
+    TILE_DATA = 18
+  };
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & AMX_BF16) && (d & AMX_TILE) &&
+         __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & AVX512_BF16) &&
+         syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif
 
 static const CpuKernels *kernels_for(CpuIsa isa) {
 #if defined(__x86_64__)
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
   if (isa == CPU_ISA_AVX2 && avx2) return &cpu_kernels_avx2;
-  if (isa == CPU_ISA_AVX512 && avx2 && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512vnni"))
-    return &cpu_kernels_avx512;
+  if (isa == CPU_ISA_AVX512 && avx512) return &cpu_kernels_avx512;
+  if (isa == CPU_ISA_AMX && avx512 && amx_granted()) return &cpu_kernels_amx;
 #elif defined(__aarch64__)
   if (isa == CPU_ISA_NEON && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return &cpu_kernels_neon;
 #endif

@@ -11,10 +11,11 @@ typedef enum {
   CPU_ISA_NEON,
   CPU_ISA_AVX2,
   CPU_ISA_AVX512,
+  CPU_ISA_AMX,
   CPU_ISA_COUNT
 } CpuIsa;
 
-// "best", "portable", "neon", "avx2" or "avx512".
+// "best", "portable", "neon", "avx2", "avx512" or "amx".
 const char *cpu_isa_name(CpuIsa isa);
 
 // Whether this build and this machine can run it.

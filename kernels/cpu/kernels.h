@@ -14,19 +14,20 @@ enum {
 typedef struct Pass Pass;
 
 typedef struct {
+  const char *(*product_name)(DType type, int rows);
+  size_t (*packed_bytes)(int rows, int columns);    // room for the inputs of a product
+  int (*run)(const Pass *pass);                     // returns the number of passes over data that it made
+  float (*sum)(const float *values, size_t count);  // of a multiple of 1,024 values, as fast as memory allows
+
   // A matrix is held as [rows / panel, columns / depth, panel, depth], so that a kernel reads it in order and
   // each vector holds one column of several rows. Depth is 1, but dot_depth for INT8, stored plus
   // int8_offset.
   int panel, dot_depth, int8_offset;
   int tile_rows;
-  const char *float_product, *int8_product;  // for kernel_name
-
-  size_t (*packed_bytes)(int rows, int columns);    // room for the inputs of a product
-  int (*run)(const Pass *pass);                     // returns the number of passes over data that it made
-  float (*sum)(const float *values, size_t count);  // of a multiple of 1,024 values, as fast as memory allows
 } CpuKernels;
 
-extern const CpuKernels cpu_kernels_portable, cpu_kernels_neon, cpu_kernels_avx2, cpu_kernels_avx512;
+extern const CpuKernels cpu_kernels_portable, cpu_kernels_neon, cpu_kernels_avx2, cpu_kernels_avx512,
+    cpu_kernels_amx;
 
 // One head of a page is keys [head_size, PAGE_TOKENS], then values [PAGE_TOKENS, value_stride]: both are then
 // the right-hand side of a product as they lie.

@@ -64,13 +64,12 @@ static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *er
 }
 
 static const char *kernel_name(const Runner *runner, size_t index, int rows, int sequences) {
-  (void)rows;
   (void)sequences;
   const CpuRunner *cpu = (const CpuRunner *)runner;
   const Stage *stage = &cpu->plan->stages[index];
   if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
   if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) return stage_name(stage);
-  return stage->weight.type == DTYPE_I8 ? cpu->kernels->int8_product : cpu->kernels->float_product;
+  return cpu->kernels->product_name(stage->weight.type, rows);
 }
 
 static bool buffer_holds(const CpuRunner *cpu, Buffer buffer, size_t count, Error *error) {

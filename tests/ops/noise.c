@@ -90,6 +90,8 @@ static void matmul_noise(Row out, Row in, const Job *job) {
   for (int i = 0; i < weight->columns; i++) {
     sum += in.noise[i] + summing(job, weight->columns) * square(in.value[i]);
     if (int8) sum += rounding(job->compute, in.value[i]);  // a GPU may round a weight times its scale
+    // AMX takes an input in two bf16 parts, and leaves out the smallest of the products with an f16 weight.
+    if (!job->oracle->is_gpu && dtype_bytes(weight->type) == 2) sum += square(0x1p-16 * in.value[i]);
   }
   for (int i = 0; i < weight->rows; i++) {
     out.noise[i] = sum / weight->columns * job->weight_squares[i] +

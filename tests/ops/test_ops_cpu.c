@@ -1,5 +1,5 @@
 // The op cases on the CPU, with each instruction set that this machine has.
-// Arguments: size=small|large filter=WORDS verbose=1 isa=portable|neon|avx2|avx512
+// Arguments: size=small|large filter=WORDS verbose=1 isa=portable|neon|avx2|avx512|amx
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/ops/arguments.h"
 

@@ -28,6 +28,7 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
   return sums;
 }
 
-#include "kernels/cpu/ops/stages.h"
+#include "kernels/cpu/isa/amx.h"
 
-const CpuKernels cpu_kernels_avx512 = CPU_KERNELS("avx512", "int8 activations scaled by 32s");
+const CpuKernels cpu_kernels_avx512 = {product_name, packed_bytes, run_stage, VECTOR_KERNELS};
+const CpuKernels cpu_kernels_amx = {amx_product_name, amx_packed_bytes, amx_run_stage, VECTOR_KERNELS};

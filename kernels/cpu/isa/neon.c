@@ -28,5 +28,5 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
 
 #include "kernels/cpu/ops/stages.h"
 
-const CpuKernels cpu_kernels_neon = CPU_KERNELS("neon", "int8 activations scaled by 32s");
+const CpuKernels cpu_kernels_neon = {product_name, packed_bytes, run_stage, VECTOR_KERNELS};
 #endif

@@ -51,4 +51,4 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
 
 #include "kernels/cpu/ops/stages.h"
 
-const CpuKernels cpu_kernels_portable = CPU_KERNELS("portable", "int16 activations scaled by 256s");
+const CpuKernels cpu_kernels_portable = {product_name, packed_bytes, run_stage, VECTOR_KERNELS};

@@ -53,6 +53,16 @@ typedef struct {
   Moments moments;
 } Input;
 
+INLINE Input input_of(const Pass *pass, int index) {
+  const Stage *stage = pass->stage;
+  Input input = {.values = pass_row(pass, stage->input, index), .width = stage->weight.columns};
+  if (stage->norm.gain) {
+    input.norm = &stage->norm;
+    input.moments = row_moments(input.values, input.width, stage->norm.epsilon);
+  }
+  return input;
+}
+
 INLINE Vec input_at(const Input *input, int at) {
   if (at >= input->width) return vec_all(0);
   return input->norm ? normed_at(input->values, at, input->width, input->norm, input->moments)
@@ -84,14 +94,7 @@ static void pack_tile(void *context, int tile, int worker) {
   void *packed = job->pass->packed + tile * job->tile_bytes;
   const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS), columns = job->columns;
   for (int row = 0; row < tile_rows_for(count); row++) {
-    Input input = {0};
-    if (row < count)
-      input = (Input){.values = pass_row(job->pass, stage->input, tile * TILE_ROWS + row),
-                      .width = stage->weight.columns};
-    if (row < count && stage->norm.gain) {
-      input.norm = &stage->norm;
-      input.moments = row_moments(input.values, input.width, stage->norm.epsilon);
-    }
+    const Input input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (Input){0};
     if (stage->weight.type == DTYPE_I8) {
       for (int at = 0; at < columns; at += QUANTUM_BLOCK)
         quantize_block((QuantumChunk *)packed + at / QUANTUM_BLOCK, row, &input, at,
@@ -150,6 +153,7 @@ INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Ri
         tile_dot_step(sums, tile, (const Quantum *)chunk, right, k + i);
     }
     right.data += steps * right.step;
+    __asm__ volatile("" ::: "memory");  // or gcc keeps a second copy of them on the stack
     UNROLL
     for (int i = 0; i < tile.rows * tile.vectors; i++) {
       float *sum = out + (size_t)(i / tile.vectors) * GROUP + (size_t)(i % tile.vectors) * LANES;

@@ -1,4 +1,4 @@
-// Every stage for one instruction set, and the table that holds them.
+// Every stage for one instruction set.
 #pragma once
 
 #include "kernels/cpu/ops/attention.h"
@@ -56,10 +56,13 @@ static float sum_values(const float *values, size_t count) {
   return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-#define CPU_KERNELS(isa, int8_inputs)                                                                     \
-  {                                                                                                       \
-    .panel = PANEL, .dot_depth = DOT_DEPTH, .int8_offset = INT8_OFFSET, .tile_rows = TILE_ROWS,           \
-    .float_product = isa " tiled product, f32 activations",                                               \
-    .int8_product = isa " integer product, " int8_inputs, .packed_bytes = packed_bytes, .run = run_stage, \
-    .sum = sum_values                                                                                     \
-  }
+static const char *product_name(DType type, int rows) {
+  (void)rows;
+  if (type != DTYPE_I8) return "tiled product, f32 activations";
+  return sizeof(Quantum) == 1 ? "integer product, int8 activations" : "integer product, int16 activations";
+}
+
+// The part of CpuKernels that follows from the vectors.
+#define VECTOR_KERNELS                                                                        \
+  .panel = PANEL, .dot_depth = DOT_DEPTH, .int8_offset = INT8_OFFSET, .tile_rows = TILE_ROWS, \
+  .sum = sum_values

@@ -1,0 +1,212 @@
+// Products of many rows on AMX's bf16 tiles, over the AVX-512 kernels' matrices. A task widens a stretch of a
+// panel to bf16 in the first-level cache, and runs all its rows past it.
+//
+// INT8 and bf16 weights widen exactly, and an f16 weight is exactly the sum of two bf16 parts. For 16-bit
+// matrices the inputs are split too, which keeps 16 bits of them. For INT8 they are rounded to one part.
+#pragma once
+
+#include "kernels/cpu/ops/stages.h"
+
+enum {
+  AMX_MIN_ROWS = 17,  // fewer do not repay the widening
+  AMX_ROWS = 32,      // two tiles of inputs meet two of weights, which are one panel
+  AMX_MAX_BLOCK_ROWS = 192,
+  AMX_BLOCK_BYTES = 1 << 20,  // of packed inputs in a task
+  STRETCH_PAIRS = 12,         // of widened weights
+};
+
+// Two tiles for COLUMN_MULTIPLE columns. Inputs are [rows, columns] and weights [2, columns / 2, LANES, 2].
+typedef struct {
+  Bits lines[2 * 16];
+} TilePair;
+
+#define TILE_LOAD(tile, address, stride) \
+  __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(address), "r"((size_t)(stride)) : "memory")
+#define TILE_STREAM(tile, address) /* keeps it from pushing the weights out of the first-level cache */ \
+  __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile ::"r"(address), "r"(sizeof(Bits)) : "memory")
+#define TILE_STORE(tile, address, stride) \
+  __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(address), "r"((size_t)(stride)) : "memory")
+#define TILE_MULTIPLY(sums, inputs, weights) \
+  __asm__ volatile("tdpbf16ps %%tmm" #weights ", %%tmm" #inputs ", %%tmm" #sums ::)
+
+static void configure_tiles(void) {
+  static const struct {
+    uint8_t palette, unused[15];
+    uint16_t row_bytes[16];
+    uint8_t rows[16];
+  } config = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+  __asm__ volatile("ldtilecfg %0" ::"m"(config));
+}
+
+INLINE Bits round_to_bf16(Vec first, Vec second) {
+  Bits both = {0};
+  __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(first), "v"(second));
+  return both;
+}
+
+INLINE Vec high_part(Vec x) { return (Vec)(((Bits)x + 0x8000) & 0xFFFF0000); }
+
+// Two columns of values that bf16 holds exactly.
+INLINE Bits pair_up(Vec even, Vec odd) { return (Bits)even >> 16 | (Bits)odd; }
+
+INLINE int input_parts(DType type) { return type == DTYPE_I8 ? 1 : 2; }
+INLINE int weight_parts(DType type) { return type == DTYPE_F16 ? 2 : 1; }
+
+static void amx_pack(void *context, int tile, int worker) {
+  (void)worker;
+  const Linear *job = context;
+  const int parts = input_parts(job->pass->stage->weight.type);
+  for (int row = 0; row < AMX_ROWS; row++) {
+    const int index = tile * AMX_ROWS + row;
+    const Input input = index < job->pass->count ? input_of(job->pass, index) : (Input){0};
+    TilePair *out = (void *)(job->pass->packed + tile * job->tile_bytes);
+    for (int at = 0; at < job->columns; at += COLUMN_MULTIPLE, out += parts) {
+      const Vec first = input_at(&input, at), second = input_at(&input, at + LANES);
+      if (parts == 1) {
+        out[0].lines[row] = round_to_bf16(first, second);
+      } else {
+        out[0].lines[row] = round_to_bf16(high_part(first), high_part(second));
+        out[1].lines[row] = round_to_bf16(first - high_part(first), second - high_part(second));
+      }
+    }
+  }
+}
+
+// One of the two vectors of a panel's column.
+INLINE Vec weights_at(const char *panel, size_t column, size_t half, DType type) {
+  if (type != DTYPE_I8) return vec_load_as(panel + (column * PANEL + half * LANES) * 2, type);
+  const Bits stored = (Bits)vec_load_int8(panel + (column / DOT_DEPTH * PANEL + half * LANES) * DOT_DEPTH);
+  return (Vec)((stored >> (column % DOT_DEPTH * 8) & 0xFF) | (Bits)vec_all(ROUNDER)) -
+         (ROUNDER + INT8_OFFSET);
+}
+
+INLINE void widen_chunk(TilePair *out, const char *panel, DType type) {
+  UNROLL
+  for (size_t i = 0; i < COLUMN_MULTIPLE; i++) {
+    const size_t column = i / 2 * 2, half = i % 2, line = half * 16 + i / 2;
+    const Vec even = weights_at(panel, column, half, type), odd = weights_at(panel, column + 1, half, type);
+    if (weight_parts(type) == 1) {
+      out[0].lines[line] = pair_up(even, odd);
+    } else {
+      out[0].lines[line] = pair_up(high_part(even), high_part(odd));
+      out[1].lines[line] = pair_up(even - high_part(even), odd - high_part(odd));
+    }
+  }
+}
+
+// Tiles 0 to 3 hold sums, 4 and 5 inputs, 6 and 7 weights. NULL keeps what is loaded.
+INLINE void multiply_pairs(const TilePair *inputs, const TilePair *weights) {
+  if (inputs) TILE_STREAM(4, inputs->lines);
+  if (weights) TILE_LOAD(6, weights->lines, sizeof(Bits));
+  TILE_MULTIPLY(0, 4, 6);
+  if (weights) TILE_LOAD(7, weights->lines + 16, sizeof(Bits));
+  TILE_MULTIPLY(1, 4, 7);
+  if (inputs) TILE_STREAM(5, inputs->lines + 16);
+  TILE_MULTIPLY(2, 5, 6);
+  TILE_MULTIPLY(3, 5, 7);
+}
+
+// sums [AMX_ROWS, GROUP], of which this is one panel.
+INLINE void load_sums(const float *sums, bool first) {
+  if (first) {
+    __asm__ volatile("tilezero %%tmm0; tilezero %%tmm1; tilezero %%tmm2; tilezero %%tmm3" ::);
+    return;
+  }
+  TILE_LOAD(0, sums, GROUP * sizeof *sums);
+  TILE_LOAD(1, sums + LANES, GROUP * sizeof *sums);
+  TILE_LOAD(2, sums + (size_t)16 * GROUP, GROUP * sizeof *sums);
+  TILE_LOAD(3, sums + (size_t)16 * GROUP + LANES, GROUP * sizeof *sums);
+}
+
+INLINE void store_tiles(void *out) {
+  float *sums = out;
+  TILE_STORE(0, sums, GROUP * sizeof *sums);
+  TILE_STORE(1, sums + LANES, GROUP * sizeof *sums);
+  TILE_STORE(2, sums + (size_t)16 * GROUP, GROUP * sizeof *sums);
+  TILE_STORE(3, sums + (size_t)16 * GROUP + LANES, GROUP * sizeof *sums);
+}
+
+INLINE void amx_multiply_panel(float *out, const Linear *job, const char *packed, int tiles,
+                               const char *panel, DType type) {
+  const size_t chunk_bytes = dtype_bytes(type) * COLUMN_MULTIPLE * PANEL;
+  const size_t share =
+      (size_t)ceil_div((int)chunk_bytes / 64, tiles) * 64;  // of the next stretch, to prefetch in a step
+  const int chunks = job->columns / COLUMN_MULTIPLE, most = STRETCH_PAIRS / weight_parts(type);
+  TilePair widened[STRETCH_PAIRS];
+  for (int first = 0; first < chunks; first += most) {
+    const size_t count = min_int(most, chunks - first);
+    for (size_t i = 0; i < count; i++, panel += chunk_bytes)
+      widen_chunk(widened + i * weight_parts(type), panel, type);
+    const char *ahead = panel;
+    for (size_t tile = 0; tile < (size_t)tiles; tile++) {
+      const TilePair *inputs =
+          (const TilePair *)(packed + tile * job->tile_bytes) + (size_t)first * input_parts(type);
+      load_sums(out + tile * AMX_ROWS * GROUP, first == 0);
+      for (size_t i = 0; i < count; i++, inputs += input_parts(type)) {
+        const TilePair *weights = widened + i * weight_parts(type);
+        for (const char *end = ahead + share; ahead < end; ahead += 64) __builtin_prefetch(ahead, 0, 2);
+        multiply_pairs(inputs + input_parts(type) - 1, weights);
+        if (input_parts(type) == 2) multiply_pairs(inputs, NULL);
+        if (weight_parts(type) == 2) multiply_pairs(NULL, weights + 1);
+      }
+      store_tiles(out + tile * AMX_ROWS * GROUP);
+    }
+  }
+}
+
+static void amx_multiply_block(void *context, int task, int worker) {
+  (void)worker;
+  const Linear *job = context;
+  const Matrix *weight = &job->pass->stage->weight;
+  const int first_row = task / job->groups * job->block_rows,
+            rows = min_int(job->block_rows, job->pass->count - first_row);
+  const int tiles = ceil_div(rows, AMX_ROWS);
+  const char *packed = job->pass->packed + first_row / AMX_ROWS * job->tile_bytes;
+  const size_t bytes = group_bytes(weight->type, weight->columns);
+  _Alignas(64) float products[AMX_MAX_BLOCK_ROWS * GROUP];
+  configure_tiles();
+  for (size_t first = 0; first < GROUP; first += PANEL) {
+    const char *panel = (const char *)weight->data + task % job->groups * bytes + first * bytes / GROUP;
+    switch (weight->type) {
+      case DTYPE_F16: amx_multiply_panel(products + first, job, packed, tiles, panel, DTYPE_F16); break;
+      case DTYPE_BF16: amx_multiply_panel(products + first, job, packed, tiles, panel, DTYPE_BF16); break;
+      default: amx_multiply_panel(products + first, job, packed, tiles, panel, DTYPE_I8);
+    }
+  }
+  __asm__ volatile("tilerelease" ::);
+  for (int i = 0; i < rows; i++)
+    finish_row(job->pass, first_row + i, task % job->groups * GROUP, products + (size_t)i * GROUP);
+}
+
+static bool amx_takes(DType type, int rows) { return type != DTYPE_F32 && rows >= AMX_MIN_ROWS; }
+
+static size_t amx_tile_bytes(int columns, DType type) {
+  return sizeof(TilePair) * ceil_div(columns, COLUMN_MULTIPLE) * input_parts(type);
+}
+
+static size_t amx_packed_bytes(int rows, int columns) {
+  const size_t tiles = size_product(ceil_div(rows, AMX_ROWS), amx_tile_bytes(columns, DTYPE_F16));
+  return tiles > packed_bytes(rows, columns) ? tiles : packed_bytes(rows, columns);
+}
+
+static const char *amx_product_name(DType type, int rows) {
+  if (!amx_takes(type, rows)) return product_name(type, rows);
+  return type == DTYPE_I8 ? "amx product, bf16 activations" : "amx product, activations in two bf16 parts";
+}
+
+static int amx_run_stage(const Pass *pass) {
+  const Matrix *weight = &pass->stage->weight;
+  const bool product = pass->stage->kind == STAGE_LINEAR || pass->stage->kind == STAGE_MATMUL;
+  if (!product || !amx_takes(weight->type, pass->count)) return run_stage(pass);
+  Linear job = {.pass = pass,
+                .columns = round_up(weight->columns, COLUMN_MULTIPLE),
+                .tile_bytes = amx_tile_bytes(weight->columns, weight->type),
+                .groups = ceil_div(weight->rows, GROUP)};
+  const int tiles = ceil_div(pass->count, AMX_ROWS);
+  const int most =
+      max_int(2, min_int((int)(AMX_BLOCK_BYTES / job.tile_bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS));
+  job.block_rows = ceil_div(tiles, ceil_div(tiles, most)) * AMX_ROWS;
+  pool_run(pass->pool, tiles, amx_pack, &job);
+  pool_run(pass->pool, ceil_div(pass->count, job.block_rows) * job.groups, amx_multiply_block, &job);
+  return 2;
+}
