@@ -60,8 +60,12 @@ static bool admit(Scheduler *scheduler, Sequence *sequence) {
   return true;
 }
 
-static void free_pages_if_retired(Scheduler *scheduler, Sequence *sequence) {
-  if (!sequence->admitted || !sequence_is_retired(sequence)) return;
+// Steps run in order, so a sequence that chooses no token can pass its pages to the very next step. A page
+// for each short text in every step in flight would otherwise keep steps small.
+static void free_pages_if_done(Scheduler *scheduler, Sequence *sequence) {
+  const bool only_scores = sequence->rows < sequence->prompt_count;
+  if (!sequence->admitted || sequence->next || (sequence->steps_in_flight && !only_scores)) return;
+  sequence->admitted = false;
   for (int i = sequence_pages(sequence) - 1; i >= 0; i--) give(&scheduler->pages, sequence->pages[i]);
 }
 
@@ -72,7 +76,7 @@ void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
   sequence->previous = sequence->next = NULL;
   // A slot holds only the last chosen token, and steps run in order, so it need not wait as the pages do.
   if (sequence->admitted) give(&scheduler->slots, sequence->slot);
-  free_pages_if_retired(scheduler, sequence);
+  free_pages_if_done(scheduler, sequence);
 }
 
 static bool is_decoding(const Sequence *sequence) { return sequence->planned >= sequence->prompt_count; }
@@ -142,7 +146,7 @@ const Step *scheduler_retire(Scheduler *scheduler) {
   scheduler->steps_in_flight--;
   for (int i = 0; i < step->member_count; i++) {
     step->members[i].sequence->steps_in_flight--;
-    free_pages_if_retired(scheduler, step->members[i].sequence);
+    free_pages_if_done(scheduler, step->members[i].sequence);
   }
   return step;
 }

@@ -23,7 +23,7 @@ struct Sequence {
   int planned;          // rows
   int steps_in_flight;  // that hold a row of it
   int slot;
-  bool admitted;
+  bool admitted;              // holds its pages
   Sequence *previous, *next;  // in the queue, while it has rows to plan
 };
 
@@ -72,7 +72,7 @@ void scheduler_close(Scheduler *scheduler);
 // The sequence must fit the empty cache.
 void scheduler_add(Scheduler *scheduler, Sequence *sequence);
 
-// Plans no more rows for it. Its pages are freed once its steps have retired.
+// Plans no more rows for it. Its pages are freed once its steps have retired; if it only scores, at once.
 void scheduler_stop(Scheduler *scheduler, Sequence *sequence);
 
 // Fills `batch`, valid until the next call, and puts it in flight. NULL if no row can run now. `rows` is from

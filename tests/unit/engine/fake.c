@@ -20,6 +20,7 @@ typedef struct {
   int32_t tokens[PAGE_TOKENS];
   const int32_t *owner;  // the page table that named it last
   int last_step;
+  bool chose;  // its sequence chose a token in that step
 } Page;
 
 typedef struct {
@@ -42,12 +43,14 @@ float fake_logprob(const int32_t *ids, int count, int32_t token) {
   return -(float)(hash_ids(ids, count) % 65536) - (float)token / 16;
 }
 
-static void check_pages(FakeRunner *runner, const BatchSequence *sequence) {
+static void check_pages(FakeRunner *runner, const BatchSequence *sequence, bool chooses) {
   const Fake *fake = runner->fake;
   for (int i = 0; i < ceil_div(sequence->position + sequence->rows, PAGE_TOKENS); i++) {
     assert_in_range(sequence->pages[i], 0, fake->config.pages - 1);
     Page *page = &runner->pages[sequence->pages[i]];
-    assert_true(page->owner == sequence->pages || page->last_step <= fake->collects);
+    const int last_given_up = page->chose ? fake->collects : fake->submits - 1;
+    assert_true(page->owner == sequence->pages || page->last_step <= last_given_up);
+    page->chose = chooses;
     page->owner = sequence->pages;
     page->last_step = fake->submits;
   }
@@ -65,15 +68,17 @@ static void check_batch(FakeRunner *runner, const Batch *batch) {
     assert_false(taken[sequence->slot]);
     taken[sequence->slot] = true;
     assert_in_range(sequence->rows, 1, config->context - sequence->position);
-    check_pages(runner, sequence);
     int lowest = row;
+    bool chooses = false;
     row += sequence->rows;
     for (; output < batch->output_count && batch->outputs[output].sequence == i; output++) {
       const BatchOutput *wanted = &batch->outputs[output];
       assert_in_range(wanted->row, lowest, row - 1);
       assert_true(wanted->target == TARGET_CHOOSE ? wanted->row == row - 1 : batch->scored);
       lowest = wanted->row + 1;
+      chooses = wanted->target == TARGET_CHOOSE;
     }
+    check_pages(runner, sequence, chooses);
   }
   assert_int_equal(row, batch->row_count);
   assert_int_equal(output, batch->output_count);

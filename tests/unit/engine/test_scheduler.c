@@ -182,6 +182,19 @@ static void bulk_work_keeps_full_steps_in_flight(void **state) {
   }
 }
 
+static void scoring_needs_the_pages_of_one_step(void **state) {
+  (void)state;
+  minf_engine *engine = open_engine(model, "sequences=8,context=64,cache-tokens=512");
+  minf_request *requests[80];
+  for (int i = 0; i < 80; i++) requests[i] = submit_ids(engine, prompt + i, 9, "max-tokens=0,score-from=1");
+  drain(engine);
+  assert_int_equal(fake.submits, 10);
+  assert_int_equal(fake.most_in_flight, MAX_STEPS_IN_FLIGHT);
+  assert_int_equal(minf_engine_get(engine, "free_cache_tokens"), 512);
+  for (int i = 0; i < 80; i++) check_and_free(requests[i], 1);
+  minf_engine_close(engine);
+}
+
 static void distributions_pass_in_parts_that_fit_their_buffer(void **state) {
   (void)state;
   minf_engine *engine = open_engine(model, "sequences=4");
@@ -280,6 +293,7 @@ int main(void) {
       TEST(overshoot_is_dropped_and_keeps_its_pages),
       TEST(cancelling_ends_running_and_waiting_requests),
       TEST(bulk_work_keeps_full_steps_in_flight),
+      TEST(scoring_needs_the_pages_of_one_step),
       TEST(distributions_pass_in_parts_that_fit_their_buffer),
       TEST(random_traffic_gives_each_request_its_own_results),
       TEST(a_device_failure_ends_every_request),
