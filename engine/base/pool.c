@@ -1,5 +1,6 @@
-// Tasks are claimed one at a time from a counter, and a job ends when its tasks have, not when every thread
-// has seen it. So a thread that the host has taken away delays only the task that it holds.
+// Each worker starts on its own stretch of a job's tasks, since neighbours share data, and then helps with
+// the others' one task at a time. A job ends when its tasks have, not when every thread has seen it, so a
+// thread that the host has taken away delays only the task that it holds.
 #include "engine/base/pool.h"
 
 #include <limits.h>
@@ -17,24 +18,26 @@
 // yields between rounds, so that with more threads than cores those that hold tasks get to run.
 enum { SPIN_ROUNDS = 256, POLLS_PER_ROUND = 32, MAX_THREADS = 1024 };
 
+// `end`, `task` and `context` are read only after claiming a task, which keeps their job from ending.
 typedef struct {
+  _Alignas(64) atomic_int unclaimed;  // the last ones of this worker's stretch
+  int end;
+  PoolTask *task;
+  void *context;
   Pool *pool;
   pthread_t thread;
   int index;
 } Worker;
 
 struct Pool {
-  // The job. Read only after claiming one of its tasks, which keeps it from ending.
-  _Alignas(64) atomic_int unclaimed;
-  int count;
-  PoolTask *task;
-  void *context;
   _Alignas(64) atomic_int unfinished;
+  atomic_int finish_sleepers;
 
   _Alignas(64) atomic_bool closing;
-  atomic_int idle_sleepers, finish_sleepers;
   int threads;
   Worker *workers;  // [threads]; the first is the caller, and has no thread
+
+  _Alignas(64) atomic_int idle_sleepers;
   pthread_mutex_t turn, sleep;
   pthread_cond_t job_posted, job_finished;
 };
@@ -92,52 +95,60 @@ static void relax(void) {
 #endif
 }
 
-static bool has_work(Pool *pool) { return pool->unclaimed > 0 || pool->closing; }
-static bool is_finished(Pool *pool) { return pool->unfinished == 0; }
+static bool has_work(Worker *worker) { return worker->unclaimed > 0 || worker->pool->closing; }
+static bool is_finished(Worker *worker) { return worker->pool->unfinished == 0; }
 
-static void wait_until(Pool *pool, bool (*ready)(Pool *), pthread_cond_t *change, atomic_int *sleepers) {
+static void wait_until(Worker *worker, bool (*ready)(Worker *), pthread_cond_t *change,
+                       atomic_int *sleepers) {
+  Pool *pool = worker->pool;
   for (int round = 0; round < SPIN_ROUNDS; round++) {
     for (int poll = 0; poll < POLLS_PER_ROUND; poll++) {
-      if (ready(pool)) return;
+      if (ready(worker)) return;
       relax();
     }
     sched_yield();
   }
   pthread_mutex_lock(&pool->sleep);
   ++*sleepers;  // before the last look: wake() either sees this, or made its change before that look
-  while (!ready(pool)) pthread_cond_wait(change, &pool->sleep);
+  while (!ready(worker)) pthread_cond_wait(change, &pool->sleep);
   --*sleepers;
   pthread_mutex_unlock(&pool->sleep);
 }
 
-static void wake(Pool *pool, pthread_cond_t *change, const atomic_int *sleepers) {
-  if (*sleepers == 0) return;
+static void wake(Pool *pool, pthread_cond_t *change, atomic_int *sleepers) {
+  if (atomic_fetch_add(sleepers, 0) == 0) return;  // a write, which orders it after the change
   pthread_mutex_lock(&pool->sleep);
   pthread_cond_broadcast(change);
   pthread_mutex_unlock(&pool->sleep);
 }
 
-static void run_tasks(Pool *pool, int worker) {
+static void run_stretch(Pool *pool, Worker *owner, int worker) {
   int done = 0;
-  for (int left = 0; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; done++)
-    pool->task(pool->context, pool->count - left, worker);
+  for (int left = 0; owner->unclaimed > 0 && (left = atomic_fetch_sub(&owner->unclaimed, 1)) > 0; done++)
+    owner->task(owner->context, owner->end - left, worker);
   if (done > 0 && atomic_fetch_sub(&pool->unfinished, done) == done)
     wake(pool, &pool->job_finished, &pool->finish_sleepers);
 }
 
+static void run_tasks(Pool *pool, int worker) {
+  for (int i = 0; i < pool->threads; i++)
+    run_stretch(pool, &pool->workers[(worker + i) % pool->threads], worker);
+}
+
 static void *work(void *argument) {
-  const Worker *worker = argument;
+  Worker *worker = argument;
   Pool *pool = worker->pool;
   for (;;) {
-    wait_until(pool, has_work, &pool->job_posted, &pool->idle_sleepers);
+    wait_until(worker, has_work, &pool->job_posted, &pool->idle_sleepers);
     if (pool->closing) return NULL;
     run_tasks(pool, worker->index);
   }
 }
 
 static bool start_workers(Pool *pool, int threads, Error *error) {
-  pool->workers = allocate((size_t)threads, sizeof *pool->workers, error);
+  pool->workers = allocate_aligned(threads, sizeof *pool->workers, error);
   if (!pool->workers) return false;
+  pool->workers[0] = (Worker){.pool = pool};
   for (; pool->threads < threads; pool->threads++) {
     Worker *worker = &pool->workers[pool->threads];
     *worker = (Worker){.pool = pool, .index = pool->threads};
@@ -185,14 +196,19 @@ void pool_run(Pool *pool, int count, PoolTask *task, void *context) {
   if (count <= 1 || pool->threads == 1) {
     for (int i = 0; i < count; i++) task(context, i, 0);
   } else {
-    pool->count = count;
-    pool->task = task;
-    pool->context = context;
     pool->unfinished = count;
-    pool->unclaimed = count;
+    for (int i = 0, first = 0; i < pool->threads; i++) {
+      Worker *worker = &pool->workers[i];
+      const int share = ceil_div(count - first, pool->threads - i);
+      first += share;
+      worker->end = first;
+      worker->task = task;
+      worker->context = context;
+      atomic_store_explicit(&worker->unclaimed, share, memory_order_release);
+    }
     wake(pool, &pool->job_posted, &pool->idle_sleepers);
     run_tasks(pool, 0);
-    wait_until(pool, is_finished, &pool->job_finished, &pool->finish_sleepers);
+    wait_until(pool->workers, is_finished, &pool->job_finished, &pool->finish_sleepers);
   }
   pthread_mutex_unlock(&pool->turn);
 }

@@ -110,7 +110,7 @@ static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *sourc
   float *scales = data && type == DTYPE_I8 ? cut(cpu, groups * GROUP * sizeof(float), error) : NULL;
   if (!data || (type == DTYPE_I8 && !scales)) return false;
   *out = (Matrix){type, source->rows, source->columns, data, scales};
-  return cpu_pack_matrix(data, scales, source, type, cpu->kernels, cpu->pool, error);
+  return cpu_pack_matrix(out, source, cpu->kernels, cpu->pool, error);
 }
 
 static bool load_vector(Backend *backend, const float **out, const float *values, size_t count,

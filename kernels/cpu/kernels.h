@@ -19,9 +19,9 @@ typedef struct {
   int (*run)(const Pass *pass);                     // returns the number of passes over data that it made
   float (*sum)(const float *values, size_t count);  // of a multiple of 1,024 values, as fast as memory allows
 
-  // A matrix is held as [rows / panel, columns / depth, panel, depth], so that a kernel reads it in order and
-  // each vector holds one column of several rows. Depth is 1, but dot_depth for INT8, stored plus
-  // int8_offset.
+  // A panel of a matrix is [columns / depth, panel, depth], so that a kernel reads it in order and each
+  // vector
+  // holds one column of several rows. Depth is 1, but dot_depth for INT8, which is stored plus int8_offset.
   int panel, dot_depth, int8_offset;
   int tile_rows;
 } CpuKernels;
@@ -101,13 +101,20 @@ static inline size_t scratch_floats_for(const PlanShape *shape, const CpuKernels
 // Like allocate_aligned, and asks for huge pages: they fault faster and stream faster.
 void *cpu_allocate(size_t count, size_t item_bytes, Error *error);
 
-// A group of a matrix takes this many bytes, and `data` has room for all of them. `scales` is NULL unless the
-// type is INT8, and then has room for whole groups too.
 static inline size_t group_bytes(DType type, int columns) {
   return (size_t)GROUP * round_up(columns, COLUMN_MULTIPLE) * dtype_bytes(type);
 }
-bool cpu_pack_matrix(char *data, float *scales, const MatrixSource *source, DType type,
-                     const CpuKernels *kernels, Pool *pool, Error *error);
+
+// Where the panel that holds `row` starts. A matrix is [GROUP / panel, groups, a panel]: a group's panels are
+// read side by side, and each runs on into the next group's, so that decode reads a few unbroken streams.
+static inline size_t panel_offset(const Matrix *matrix, int panel, int row) {
+  const size_t index = (size_t)(row % GROUP / panel) * ceil_div(matrix->rows, GROUP) + row / GROUP;
+  return index * (group_bytes(matrix->type, matrix->columns) / GROUP * panel);
+}
+
+// Fills the data and scales of `matrix`, which have room for whole groups.
+bool cpu_pack_matrix(const Matrix *matrix, const MatrixSource *source, const CpuKernels *kernels, Pool *pool,
+                     Error *error);
 
 Runner *cpu_runner_open(const CpuKernels *kernels, Pool *pool, const Plan *plan, const RunnerConfig *config,
                         Error *error);

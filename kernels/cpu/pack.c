@@ -7,9 +7,7 @@
 typedef struct {
   const CpuKernels *kernels;
   const MatrixSource *source;
-  DType type;
-  char *data;
-  float *scales;
+  const Matrix *matrix;
   char *scratch;  // [threads, 2, f32 group]
   Error *errors;  // [threads]
 } Packing;
@@ -35,23 +33,24 @@ static void pad_group(char *rows, int count, size_t row_bytes, size_t padded_byt
 
 static void pack_group(void *context, int group, int worker) {
   const Packing *job = context;
+  const Matrix *matrix = job->matrix;
   const int columns = job->source->columns, first = group * GROUP,
             count = min_int(GROUP, job->source->rows - first);
-  const size_t bytes = group_bytes(job->type, columns), room = group_bytes(DTYPE_F32, columns);
+  const size_t bytes = group_bytes(matrix->type, columns), room = group_bytes(DTYPE_F32, columns);
   char *rows = job->scratch + 2 * room * worker;
-  float *scales = job->scales ? memset(job->scales + first, 0, GROUP * sizeof(float)) : NULL;
-  if (!matrix_encode_rows(rows, scales, job->type, job->source, first, count, (void *)(rows + room),
+  float *scales = matrix->scales ? memset((float *)matrix->scales + first, 0, GROUP * sizeof(float)) : NULL;
+  if (!matrix_encode_rows(rows, scales, matrix->type, job->source, first, count, (void *)(rows + room),
                           &job->errors[worker]))
     return;
-  pad_group(rows, count, columns * dtype_bytes(job->type), bytes / GROUP);
+  pad_group(rows, count, columns * dtype_bytes(matrix->type), bytes / GROUP);
 
-  const bool int8 = job->type == DTYPE_I8;
+  const bool int8 = matrix->type == DTYPE_I8;
   const uint8_t offset = int8 ? job->kernels->int8_offset : 0;
   for (size_t i = 0; offset && i < bytes; i++) ((uint8_t *)rows)[i] += offset;
   const size_t panel = job->kernels->panel,
-               unit = int8 ? (size_t)job->kernels->dot_depth : dtype_bytes(job->type);
+               unit = int8 ? (size_t)job->kernels->dot_depth : dtype_bytes(matrix->type);
   for (size_t at = 0; at < bytes; at += bytes / GROUP * panel) {
-    char *out = job->data + group * bytes + at;
+    char *out = (char *)matrix->data + panel_offset(matrix, (int)panel, first + (int)(at / (bytes / GROUP)));
     if (unit == 2) {
       interleave(out, rows + at, bytes / GROUP / 2, panel, 2);
     } else {
@@ -60,12 +59,10 @@ static void pack_group(void *context, int group, int worker) {
   }
 }
 
-bool cpu_pack_matrix(char *data, float *scales, const MatrixSource *source, DType type,
-                     const CpuKernels *kernels, Pool *pool, Error *error) {
+bool cpu_pack_matrix(const Matrix *matrix, const MatrixSource *source, const CpuKernels *kernels, Pool *pool,
+                     Error *error) {
   const int threads = pool_threads(pool);
-  Packing job = {.kernels = kernels, .source = source, .type = type};
-  job.data = data;
-  job.scales = scales;
+  Packing job = {.kernels = kernels, .source = source, .matrix = matrix};
   job.scratch = allocate_aligned(threads, 2 * group_bytes(DTYPE_F32, source->columns), error);
   job.errors = job.scratch ? allocate(threads, sizeof(Error), error) : NULL;
   bool packed = job.errors != NULL;

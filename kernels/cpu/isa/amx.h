@@ -158,24 +158,20 @@ static void amx_multiply_block(void *context, int task, int worker) {
   (void)worker;
   const Linear *job = context;
   const Matrix *weight = &job->pass->stage->weight;
-  const int first_row = task / job->groups * job->block_rows,
-            rows = min_int(job->block_rows, job->pass->count - first_row);
-  const int tiles = ceil_div(rows, AMX_ROWS);
-  const char *packed = job->pass->packed + first_row / AMX_ROWS * job->tile_bytes;
-  const size_t bytes = group_bytes(weight->type, weight->columns);
+  const Block block = start_block(job, task);
+  const int tiles = ceil_div(block.rows, AMX_ROWS);
   _Alignas(64) float products[AMX_MAX_BLOCK_ROWS * GROUP];
   configure_tiles();
-  for (size_t first = 0; first < GROUP; first += PANEL) {
-    const char *panel = (const char *)weight->data + task % job->groups * bytes + first * bytes / GROUP;
+  for (int at = 0; at < GROUP; at += PANEL) {
+    const char *panel = (const char *)weight->data + panel_offset(weight, PANEL, block.first + at);
     switch (weight->type) {
-      case DTYPE_F16: amx_multiply_panel(products + first, job, packed, tiles, panel, DTYPE_F16); break;
-      case DTYPE_BF16: amx_multiply_panel(products + first, job, packed, tiles, panel, DTYPE_BF16); break;
-      default: amx_multiply_panel(products + first, job, packed, tiles, panel, DTYPE_I8);
+      case DTYPE_F16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_F16); break;
+      case DTYPE_BF16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_BF16); break;
+      default: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_I8);
     }
   }
   __asm__ volatile("tilerelease" ::);
-  for (int i = 0; i < rows; i++)
-    finish_row(job->pass, first_row + i, task % job->groups * GROUP, products + (size_t)i * GROUP);
+  finish_block(job->pass, block, products);
 }
 
 static bool amx_takes(DType type, int rows) { return type != DTYPE_F32 && rows >= AMX_MIN_ROWS; }
@@ -198,15 +194,8 @@ static int amx_run_stage(const Pass *pass) {
   const Matrix *weight = &pass->stage->weight;
   const bool product = pass->stage->kind == STAGE_LINEAR || pass->stage->kind == STAGE_MATMUL;
   if (!product || !amx_takes(weight->type, pass->count)) return run_stage(pass);
-  Linear job = {.pass = pass,
-                .columns = round_up(weight->columns, COLUMN_MULTIPLE),
-                .tile_bytes = amx_tile_bytes(weight->columns, weight->type),
-                .groups = ceil_div(weight->rows, GROUP)};
-  const int tiles = ceil_div(pass->count, AMX_ROWS);
-  const int most =
-      max_int(2, min_int((int)(AMX_BLOCK_BYTES / job.tile_bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS));
-  job.block_rows = ceil_div(tiles, ceil_div(tiles, most)) * AMX_ROWS;
-  pool_run(pass->pool, tiles, amx_pack, &job);
-  pool_run(pass->pool, ceil_div(pass->count, job.block_rows) * job.groups, amx_multiply_block, &job);
+  const size_t bytes = amx_tile_bytes(weight->columns, weight->type);
+  run_blocks(pass, AMX_ROWS, bytes, min_int((int)(AMX_BLOCK_BYTES / bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS),
+             amx_pack, amx_multiply_block);
   return 2;
 }

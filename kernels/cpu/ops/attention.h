@@ -21,47 +21,50 @@ typedef struct {
   _Alignas(64) float scores[TILE_ROWS * PAGE_TOKENS];
 } QueryTile;
 
-INLINE void page_product_tile(float *out, size_t stride, bool add, Tile tile, Left left, Right right,
-                              int depth) {
+// out [rows, width] = or += left [rows, depth] x matrix [depth, width]
+typedef struct {
+  float *out;
+  int rows, width, depth;
+  bool add;
+  Left left;
+  const char *matrix;
+  // Decode waits for memory, so it asks meanwhile for half of the next page's keys and half of its values.
+  const char *next_keys, *next_values;
+} PageProduct;
+
+INLINE void multiply_page_tile(PageProduct product, Tile tile, int first) {
+  const size_t bytes = dtype_bytes(tile.type), half_bytes = bytes * tile.vectors * LANES / 2;
+  const Right right = {product.matrix + first * bytes, PANEL * bytes, product.width * bytes};
   Vec sums[MAX_SUMS];
   tile_clear(sums, tile);
-  if (add) tile_load(sums, tile, out, stride);
+  if (product.add) tile_load(sums, tile, product.out + first, product.width);
+  size_t ahead = first * bytes * product.depth / 2;
   UNROLL_BY(2)
-  for (int k = 0; k < depth; k++) {
-    if (tile.rows == 1) {
-      UNROLL
-      for (size_t at = 0; at < (size_t)tile.vectors * LANES * dtype_bytes(tile.type); at += 64)
-        __builtin_prefetch(right.data + k * right.step + at + (size_t)2 * PREFETCH_BYTES);
+  for (int k = 0; k < product.depth; k++, ahead += half_bytes) {
+    for (size_t at = 0; tile.rows == 1 && at < half_bytes; at += 64) {
+      __builtin_prefetch(product.next_keys + ahead + at, 0, 2);
+      __builtin_prefetch(product.next_values + ahead + at, 0, 2);
     }
-    tile_step(sums, tile, left, right, k);
+    tile_step(sums, tile, product.left, right, k);
   }
-  tile_store(out, stride, sums, tile);
+  tile_store(product.out + first, product.width, sums, tile);
 }
 
-// out [rows, width] = or += left [rows, depth] x matrix [depth, width]
-INLINE void page_product_as(float *out, int rows, int width, bool add, Left left, const char *matrix,
-                            int depth, DType type) {
-  const size_t bytes = dtype_bytes(type);
-  for (int first = 0; first < width;) {
-    const Right right = {matrix + first * bytes, PANEL * bytes, width * bytes};
-    const bool wide = rows == 1 && width - first >= GROUP;
-    if (wide) {
-      page_product_tile(out + first, width, add, (Tile){1, GROUP_VECTORS, type}, left, right, depth);
-    } else if (rows == 1) {
-      page_product_tile(out + first, width, add, (Tile){1, PANEL_VECTORS, type}, left, right, depth);
-    } else {
-      page_product_tile(out + first, width, add, (Tile){TILE_ROWS, PANEL_VECTORS, type}, left, right, depth);
-    }
-    first += wide ? GROUP : PANEL;
-  }
+INLINE void multiply_page_as(PageProduct product, DType type) {
+  int first = 0;
+  for (; product.rows == 1 && first + GROUP <= product.width; first += GROUP)
+    multiply_page_tile(product, (Tile){1, GROUP_VECTORS, type}, first);
+  for (; product.rows == 1 && first < product.width; first += PANEL)
+    multiply_page_tile(product, (Tile){1, PANEL_VECTORS, type}, first);
+  for (; first < product.width; first += PANEL)
+    multiply_page_tile(product, (Tile){TILE_ROWS, PANEL_VECTORS, type}, first);
 }
 
-INLINE void page_product(float *out, int rows, int width, bool add, Left left, const char *matrix, int depth,
-                         DType type) {
+INLINE void multiply_page(PageProduct product, DType type) {
   switch (type) {
-    case DTYPE_F32: page_product_as(out, rows, width, add, left, matrix, depth, DTYPE_F32); break;
-    case DTYPE_F16: page_product_as(out, rows, width, add, left, matrix, depth, DTYPE_F16); break;
-    default: page_product_as(out, rows, width, add, left, matrix, depth, DTYPE_BF16);
+    case DTYPE_F32: multiply_page_as(product, DTYPE_F32); break;
+    case DTYPE_F16: multiply_page_as(product, DTYPE_F16); break;
+    default: multiply_page_as(product, DTYPE_BF16);
   }
 }
 
@@ -74,6 +77,12 @@ static const char *page_of(const QueryTile *tile, int start) {
   const Pass *pass = tile->pass;
   const int page = pass_place(pass, tile->first).sequence->pages[start / PAGE_TOKENS];
   return cached_head(pass, pass->stage->layer, page, tile->head / (pass->shape.heads / pass->shape.kv_heads));
+}
+
+// After the last page, this thread most likely takes the next head.
+static const char *page_after(const QueryTile *tile, int start) {
+  const bool last = visible(tile, tile->count - 1, start + PAGE_TOKENS) == 0;
+  return last ? page_of(tile, 0) + tile->pass->cache.head_bytes : page_of(tile, start + PAGE_TOKENS);
 }
 
 static float *scores_of(const QueryTile *tile, int row, int start) {
@@ -93,14 +102,32 @@ static void load_queries(QueryTile *tile) {
 
 // Scores of tokens that a row may not see are whatever the page's stale keys give.
 static void score_page(QueryTile *tile, int start) {
-  page_product(tile->scores, tile->rows, PAGE_TOKENS, false, (Left){tile->queries, 1, TILE_ROWS},
-               page_of(tile, start), tile->pass->shape.head_size, tile->pass->cache.type);
+  const Cache *cache = &tile->pass->cache;
+  const char *next = page_after(tile, start);
+  multiply_page((PageProduct){.out = tile->scores,
+                              .rows = tile->rows,
+                              .width = PAGE_TOKENS,
+                              .depth = tile->pass->shape.head_size,
+                              .left = {tile->queries, 1, TILE_ROWS},
+                              .matrix = page_of(tile, start),
+                              .next_keys = next,
+                              .next_values = next + cache->key_bytes},
+                cache->type);
 }
 
 static void weigh_page(QueryTile *tile, int start) {
   const Cache *cache = &tile->pass->cache;
-  page_product(tile->sums, tile->rows, cache->value_stride, true, (Left){tile->scores, PAGE_TOKENS, 1},
-               page_of(tile, start) + cache->key_bytes, visible(tile, tile->count - 1, start), cache->type);
+  const char *next = page_after(tile, start) + cache->key_bytes / 2;
+  multiply_page((PageProduct){.out = tile->sums,
+                              .rows = tile->rows,
+                              .width = cache->value_stride,
+                              .depth = visible(tile, tile->count - 1, start),
+                              .add = true,
+                              .left = {tile->scores, PAGE_TOKENS, 1},
+                              .matrix = page_of(tile, start) + cache->key_bytes,
+                              .next_keys = next,
+                              .next_values = next + cache->key_bytes},
+                cache->type);
 }
 
 // Turns a row's scores into weights relative to its largest score so far, and rescales what came before.

@@ -29,7 +29,7 @@ typedef struct {
   const Pass *pass;
   int columns;  // padded
   size_t tile_bytes;
-  int block_rows, groups;
+  int tile_rows, block_rows, groups;
 } Linear;
 
 static size_t tile_bytes_for(int columns, bool int8) {
@@ -163,34 +163,34 @@ INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Ri
   }
 }
 
-INLINE void multiply_tile(float *out, Tile tile, const void *packed, const char *panels, int columns) {
-  const size_t column_bytes = PANEL * dtype_bytes(tile.type);
+INLINE void multiply_tile(float *out, Tile tile, const Linear *job, const void *packed, int first) {
+  const Matrix *weight = &job->pass->stage->weight;
+  const Right right = {(const char *)weight->data + panel_offset(weight, PANEL, first),
+                       panel_offset(weight, PANEL, PANEL),
+                       PANEL * (tile.type == DTYPE_I8 ? DOT_DEPTH : dtype_bytes(tile.type))};
   if (tile.type == DTYPE_I8) {
-    multiply_quanta(out, tile, packed, (Right){panels, columns * column_bytes, column_bytes * DOT_DEPTH},
-                    columns);
+    multiply_quanta(out + first % GROUP, tile, packed, right, job->columns);
   } else {
-    multiply_floats(out, tile, packed, (Right){panels, columns * column_bytes, column_bytes}, columns);
+    multiply_floats(out + first % GROUP, tile, packed, right, job->columns);
   }
 }
 
 // out [rows, GROUP]. Fewer rows take more panels at once, which keeps enough sums and streams of memory
 // going.
-INLINE void multiply_group_as(float *out, const Linear *job, const char *packed, int rows, const char *group,
-                              DType type) {
-  const size_t row_bytes = job->columns * dtype_bytes(type);
-  const int last = (rows - 1) / TILE_ROWS, last_rows = tile_rows_for(rows - last * TILE_ROWS);
-  for (int first = 0; first < GROUP; first += PANEL) {
-    for (size_t tile = 0; tile < (size_t)last + (last_rows == TILE_ROWS); tile++) {
-      multiply_tile(out + tile * TILE_ROWS * GROUP + first, (Tile){TILE_ROWS, PANEL_VECTORS, type},
-                    packed + tile * job->tile_bytes, group + first * row_bytes, job->columns);
-    }
+INLINE void multiply_group(float *out, const Linear *job, const char *packed, int rows, int first,
+                           DType type) {
+  const size_t last = (rows - 1) / TILE_ROWS;
+  const int last_rows = tile_rows_for((rows - 1) % TILE_ROWS + 1);
+  for (int at = first; at < first + GROUP; at += PANEL) {
+    for (size_t tile = 0; tile < last + (last_rows == TILE_ROWS); tile++)
+      multiply_tile(out + tile * TILE_ROWS * GROUP, (Tile){TILE_ROWS, PANEL_VECTORS, type}, job,
+                    packed + tile * job->tile_bytes, at);
   }
-  out += (size_t)last * TILE_ROWS * GROUP;
+  out += last * TILE_ROWS * GROUP;
   packed += last * job->tile_bytes;
-  for (int first = 0; last_rows == HALF_ROWS && first < GROUP; first += 2 * PANEL)
-    multiply_tile(out + first, (Tile){HALF_ROWS, 2 * PANEL_VECTORS, type}, packed, group + first * row_bytes,
-                  job->columns);
-  if (last_rows == 1) multiply_tile(out, (Tile){1, GROUP_VECTORS, type}, packed, group, job->columns);
+  for (int at = first; last_rows == HALF_ROWS && at < first + GROUP; at += 2 * PANEL)
+    multiply_tile(out, (Tile){HALF_ROWS, 2 * PANEL_VECTORS, type}, job, packed, at);
+  if (last_rows == 1) multiply_tile(out, (Tile){1, GROUP_VECTORS, type}, job, packed, first);
 }
 
 static void finish_row(const Pass *pass, int index, int first, float *products) {
@@ -206,35 +206,61 @@ static void finish_row(const Pass *pass, int index, int first, float *products) 
   }
 }
 
+// One task's share.
+typedef struct {
+  int first_row, rows;
+  int first;  // of the matrix's rows
+  const char *packed;
+} Block;
+
+// Also asks for what finish_row will need, which in decode it would otherwise wait for.
+INLINE Block start_block(const Linear *job, int task) {
+  const Stage *stage = job->pass->stage;
+  const int first_row = task / job->groups * job->block_rows, first = task % job->groups * GROUP;
+  for (int i = first; i < first + GROUP; i += 16) {
+    if (stage->bias) __builtin_prefetch(stage->bias + i);
+    if (stage->weight.scales) __builtin_prefetch(stage->weight.scales + i);
+  }
+  return (Block){first_row, min_int(job->block_rows, job->pass->count - first_row), first,
+                 job->pass->packed + first_row / job->tile_rows * job->tile_bytes};
+}
+
+static void finish_block(const Pass *pass, Block block, float *products) {
+  for (int i = 0; i < block.rows; i++)
+    finish_row(pass, block.first_row + i, block.first, products + (size_t)i * GROUP);
+}
+
 static void multiply_block(void *context, int task, int worker) {
   (void)worker;
   const Linear *job = context;
-  const Matrix *weight = &job->pass->stage->weight;
-  const int first_row = task / job->groups * job->block_rows,
-            rows = min_int(job->block_rows, job->pass->count - first_row);
-  const char *packed = job->pass->packed + first_row / TILE_ROWS * job->tile_bytes;
-  const char *group =
-      (const char *)weight->data + task % job->groups * group_bytes(weight->type, weight->columns);
+  const Block block = start_block(job, task);
   _Alignas(64) float products[MAX_BLOCK_ROWS * GROUP];
-  switch (weight->type) {
-    case DTYPE_F32: multiply_group_as(products, job, packed, rows, group, DTYPE_F32); break;
-    case DTYPE_F16: multiply_group_as(products, job, packed, rows, group, DTYPE_F16); break;
-    case DTYPE_BF16: multiply_group_as(products, job, packed, rows, group, DTYPE_BF16); break;
-    default: multiply_group_as(products, job, packed, rows, group, DTYPE_I8);
+  switch (job->pass->stage->weight.type) {
+    case DTYPE_F32: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_F32); break;
+    case DTYPE_F16: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_F16); break;
+    case DTYPE_BF16: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_BF16); break;
+    default: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_I8);
   }
-  for (int i = 0; i < rows; i++)
-    finish_row(job->pass, first_row + i, task % job->groups * GROUP, products + (size_t)i * GROUP);
+  finish_block(job->pass, block, products);
+}
+
+// Divides the rows into equal blocks of at most `most_tiles`, or two, and runs both passes.
+static void run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int most_tiles, PoolTask *pack,
+                       PoolTask *multiply) {
+  const int tiles = ceil_div(pass->count, tile_rows),
+            block_tiles = ceil_div(tiles, ceil_div(tiles, max_int(most_tiles, 2)));
+  Linear job = {.pass = pass,
+                .columns = round_up(pass->stage->weight.columns, COLUMN_MULTIPLE),
+                .tile_bytes = tile_bytes,
+                .tile_rows = tile_rows,
+                .block_rows = block_tiles * tile_rows,
+                .groups = ceil_div(pass->stage->weight.rows, GROUP)};
+  pool_run(pass->pool, tiles, pack, &job);
+  pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, multiply, &job);
 }
 
 static void run_linear(const Pass *pass) {
-  const Matrix *weight = &pass->stage->weight;
-  Linear job = {.pass = pass,
-                .columns = round_up(weight->columns, COLUMN_MULTIPLE),
-                .tile_bytes = tile_bytes_for(weight->columns, weight->type == DTYPE_I8),
-                .groups = ceil_div(weight->rows, GROUP)};
-  const int tiles = ceil_div(pass->count, TILE_ROWS);
-  const int most = max_int(2, min_int((int)(BLOCK_BYTES / job.tile_bytes), MAX_BLOCK_ROWS / TILE_ROWS));
-  job.block_rows = ceil_div(tiles, ceil_div(tiles, most)) * TILE_ROWS;
-  pool_run(pass->pool, tiles, pack_tile, &job);
-  pool_run(pass->pool, ceil_div(pass->count, job.block_rows) * job.groups, multiply_block, &job);
+  const size_t bytes = tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.type == DTYPE_I8);
+  run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
+             pack_tile, multiply_block);
 }

@@ -108,9 +108,8 @@ static void append_row(const Pass *pass, int index, int first, const float *valu
 
 // One row out of a packed matrix.
 static void unpack_row(float *out, const Matrix *matrix, int row) {
-  const size_t bytes = dtype_bytes(matrix->type),
-               panel_bytes = group_bytes(matrix->type, matrix->columns) / GROUP * PANEL;
-  const uint8_t *panel = (const uint8_t *)matrix->data + row / PANEL * panel_bytes;
+  const size_t bytes = dtype_bytes(matrix->type);
+  const uint8_t *panel = (const uint8_t *)matrix->data + panel_offset(matrix, PANEL, row);
   const size_t lane = row % PANEL;
   for (size_t i = 0; i < (size_t)matrix->columns; i++) {
     if (matrix->type == DTYPE_I8) {
