@@ -17,8 +17,14 @@ seed=1
 targets=()
 while (($#)); do
   case $1 in
-    --seed) seed=${2:-} && shift && [[ $seed =~ ^[0-9]+$ ]] || usage ;;
-    --build) build=${2:-} && shift && [[ $build ]] || usage ;;
+    --seed)
+      [[ ${2:-} =~ ^[0-9]+$ ]] || usage
+      seed=$2 && shift
+      ;;
+    --build)
+      [[ ${2:-} ]] || usage
+      build=$2 && shift
+      ;;
     safetensors | config | tokenizer) targets+=("$1") ;;
     *) usage ;;
   esac
@@ -50,7 +56,9 @@ add_fixtures() {
   case $1 in
     safetensors) cp "$fixtures/checkpoints/base/model.safetensors" "$2" ;;
     config) cp "$fixtures"/checkpoints/base/*config.json "$2" ;;
-    tokenizer) for folder in "$fixtures"/tokenizers/*/; do pack_tokenizer "$folder" >"$2/$(basename "$folder")"; done ;;
+    tokenizer)
+      for folder in "$fixtures"/tokenizers/*/; do pack_tokenizer "$folder" >"$2/$(basename "$folder")"; done
+      ;;
   esac
 }
 
