@@ -103,7 +103,7 @@ static bool find_in_cache(Walk *walk, const char *name, Error *error) {
   if (!cache_locate(&walk->cache, name, revision, error) || !cache_read_ref(&walk->cache, revision, error))
     return false;
   if (!walk->cache.commit[0])
-    return FAIL(error, ERROR_NETWORK, "%s lacks revision %s", walk->cache.folder, revision);
+    return FAIL(error, ERROR_NETWORK, "revision %s is not cached in %s", revision, walk->cache.folder);
   return obtain_all(walk, error);
 }
 
@@ -153,8 +153,7 @@ char *hub_fetch(const HubRequest *request, Error *error) {
   }
   Walk walk = {.request = &full};
   char folder[PATH_MAX];
-  if (find_or_download(&walk, request->name, other, error) && cache_path(folder, &walk.cache, NULL, error))
-    return format_text(error, "%s", folder);
-  error_prefix(error, "%s", request->name);
-  return NULL;
+  const bool ok =
+      find_or_download(&walk, request->name, other, error) && cache_path(folder, &walk.cache, NULL, error);
+  return ok ? format_text(error, "%s", folder) : NULL;
 }

@@ -33,7 +33,8 @@ typedef struct {
 bool hub_is_name(const char *text);
 
 // The snapshot folder that holds the request's files, to be released with free(). One that is complete in the
-// cache is returned without touching the network or writing anything. Safe across threads and processes.
+// cache is returned without touching the network or writing anything. Safe across threads and processes. The
+// caller names the model in messages.
 //
 // ERROR_NETWORK    the hub is out of reach, offline is set or libcurl is absent, and the cache lacks a file
 // ERROR_FILE       the hub has no such model, revision or file, or refuses access; the cache cannot be
