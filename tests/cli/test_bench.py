@@ -36,7 +36,9 @@ def test_ladder(cli, tiny, oracle, device):
 
 
 def test_a_named_flag_takes_its_rung_out(cli, tiny):
-    result = cli.json("bench", tiny, "--device", "cpu", "--quantize", "int8", "--attention", "naive", *BRIEF)
+    result = cli.json(
+        "bench", tiny, "--device", "cpu", "--quantize", "int8", "--attention", "naive", *BRIEF, "-n", 1
+    )
     assert column(result, "label", "attention", "quantize") == [
         ("unfused", "naive", "int8"),
         ("+ fusion", "naive", "int8"),
@@ -62,7 +64,7 @@ def test_one_new_token_times_prefill_alone(cli, tiny):
     (row,) = cli.json("bench", tiny, "--kernels", "fused", "-n", 1, "--batch", 2, "--prompt-tokens", 9)[
         "results"
     ]
-    assert row["decode_tokens_per_s"] is None
+    assert row["decode_tokens_per_s"] is row["device_bytes_per_s"] is None
     assert row["prefill_tokens_per_s"] * row["first_token_seconds"] == pytest.approx(2 * 9)
 
 
@@ -87,6 +89,11 @@ def test_table_fits_and_states_its_method(cli, tiny, device):
     assert "random weights" not in text
 
 
+def test_heading_names_no_format_that_is_swept(cli, tiny):
+    text = cli("bench", tiny, "--kernels", "fused", "--quantize", "int8,none", *BRIEF, "-n", 1).stdout
+    assert text.startswith(f"{tiny}, f16, on ")
+
+
 def test_quality(cli, tiny, oracle, device):
     flags = (
         "--kernels",
@@ -100,7 +107,9 @@ def test_quality(cli, tiny, oracle, device):
         "--device",
         device,
     )
-    result = cli.json("bench", tiny, *flags, "--quality", "-", "--quality-tokens", 50, *BRIEF, stdin=PASSAGE)
+    result = cli.json(
+        "bench", tiny, *flags, "--quality", "-", "--quality-tokens", 50, *BRIEF, "-n", 1, stdin=PASSAGE
+    )
     ids = oracle.encode(PASSAGE)[:50]
     expected = math.exp(-oracle.sliding(ids, 32, 32).mean())
     assert result["quality"] == {

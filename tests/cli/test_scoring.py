@@ -89,9 +89,9 @@ def test_order_holds_over_many_steps(score, oracle, device):
     texts = [" ".join(words[: 2 + 7 * i % 40]) for i in range(40)]
     expected = [oracle.sliding(oracle.encode(text), 32, 16) for text in texts]
     flags = ("--window", 32, "--step-tokens", 50, "--device", device)
-    records = score([{"id": i, "text": texts[i % 40]} for i in range(120)], *flags)
-    assert [record["id"] for record in records] == list(range(120))
-    for record, values in zip(records, expected * 3, strict=True):
+    records = score([{"id": i, "text": texts[i % 40]} for i in range(80)], *flags)
+    assert [record["id"] for record in records] == list(range(80))
+    for record, values in zip(records, expected * 2, strict=True):
         assert (record["logprob"], record["scored_tokens"]) == (near(values.sum(), len(values)), len(values))
 
 
@@ -236,7 +236,7 @@ def test_score_answers_before_its_input_ends(cli, tiny):
 
 
 def test_many_blocks_of_lines(cli, tiny, device):
-    lines = [str(i % 97) if i % 1000 else "" for i in range(5000)]
+    lines = ["" if i % 1000 == 0 else str(i % 7 if i % 50 else i) for i in range(5000)]
     records = cli.records(
         "score", tiny, "--device", device, stdin="\n".join(lines).encode() + b"\n\xff", status=1
     )

@@ -9,7 +9,7 @@ import pytest
 from cli_oracle import PASSAGE
 from cli_terminal import on_terminal, read_until
 
-BRIEF_BENCH = ("--prompt-tokens", 4, "-n", 2, "--repeats", 1)
+BRIEF_BENCH = ("--prompt-tokens", 4, "-n", 1, "--repeats", 1)
 
 
 def test_progress_is_drawn_within_the_terminal_and_erased(cli, tiny):

@@ -1,10 +1,11 @@
 """Commands, flags, help and exit statuses."""
 
 import re
+from pathlib import Path
 
 import pytest
-from conftest import ROOT
 
+ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = ["run", "bench", "perplexity", "score", "tokenize", "inspect"]
 
 

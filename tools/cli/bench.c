@@ -1,6 +1,7 @@
 // `mini-infer bench`: loads each model once, and times its rows in an order that keeps their peaks apart.
 #include "tools/cli/bench.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #ifdef __GLIBC__
@@ -38,13 +39,10 @@ static void return_free_memory(void) {
 #endif
 }
 
-// Once for each device; a CPU's name holds its number of threads.
+// Once for each device that decodes; a CPU's name holds its number of threads.
 static double bandwidth_of(const Bench *bench, const Row *member, minf_model *model) {
-  for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
-    if (row->bandwidth > 0 && same_device(row, member)) return row->bandwidth;
-  }
-  double bandwidth = 0;
-  check(minf_model_measure_bandwidth(model, &bandwidth));
+  double bandwidth = device_bandwidth(bench, member);
+  if (bandwidth == 0) check(minf_model_measure_bandwidth(model, &bandwidth));
   return bandwidth;
 }
 
@@ -56,9 +54,9 @@ static void time_model_rows(Bench *bench, const Row *member, minf_model *model) 
       time_row(bench, row, model);
     }
   }
-  const double bandwidth = bandwidth_of(bench, member, model);
   for (Row *row = bench->rows; row < bench->rows + bench->count; row++) {
-    if (share_model(row, member)) row->bandwidth = bandwidth;
+    if (share_model(row, member))
+      row->bandwidth = row->new_tokens > 1 ? bandwidth_of(bench, row, model) : NAN;
   }
 }
 
@@ -66,6 +64,13 @@ static void time_model_rows(Bench *bench, const Row *member, minf_model *model) 
 static void drop_gpu_rows(Bench *bench, const Row *member) {
   for (Row *row = bench->rows + bench->count - 1; row > member; row--) {
     if (row->gpu_only && share_model(row, member)) drop_row(bench, row);
+  }
+}
+
+static void offer_short_form(const Arguments *arguments, const minf_model *model) {
+  const bool slow = minf_model_get(model, "gpu") != 1 && minf_model_get(model, "parameters") > 50000000;
+  if (slow && !argument(arguments, "max-tokens") && !argument(arguments, "repeats")) {
+    note("on a CPU this can take minutes; --prompt-tokens 128 -n 32 --repeats 3 is a short form");
   }
 }
 
@@ -86,6 +91,7 @@ static int command_bench(const Arguments *arguments) {
   for (const Row *row = next_model_row(&bench); row; row = next_model_row(&bench)) {
     const bool first = bench.runs_done == 0;
     minf_model *model = open_model(arguments->model, row->options, first);
+    if (first) offer_short_form(arguments, model);
     if (quality && first) ids = quality_tokens(&bench, model, &text, &count);
     text_free(&text);
     if (minf_model_get(model, "gpu") != 1) drop_gpu_rows(&bench, row);

@@ -48,6 +48,7 @@ void drop_row(Bench *bench, Row *row);
 void free_rows(Bench *bench);
 
 bool same_device(const Row *a, const Row *b);
+double device_bandwidth(const Bench *bench, const Row *member);  // 0 until some row on its device has it
 
 void time_row(Bench *bench, Row *row, minf_model *model);
 

@@ -92,7 +92,11 @@ static void add_rate_cells(Table *table, Spread rate, Spread baseline) {
     table_cells(table, "|");
     return;
   }
-  table_cell(table, "±%.0f%%", 50 * (rate.most - rate.least) / rate.median);
+  if (rate.most > rate.least) {
+    table_cell(table, "±%.0f%%", 50 * (rate.most - rate.least) / rate.median);
+  } else {
+    table_cells(table, "");  // one run has no spread
+  }
   const double speedup = rate.median / baseline.median;
   table_cell(table, "%.*fx", speedup < 9.995 ? 2 : 1, speedup);
 }
@@ -133,7 +137,7 @@ static void add_quality_table(Text *out, const Bench *bench) {
     table_cell(&table, "%s", row->label.bytes);
     table_cell(&table, "%.4f", row->quality.perplexity);
     table_cell(&table, "%+.2f%%", perplexity_change(&row->quality));
-    table_cell(&table, "%.6f", row->quality.mean_kl);
+    table_cell(&table, "%.7f", row->quality.mean_kl);
     table_cell(&table, "%.1f%%", 100 * row->quality.top1_agreement);
   }
   table_finish(&table, out);
@@ -191,11 +195,22 @@ static void add_flags(Text *out, const Arguments *arguments) {
   if (out->length > start) text_put(out, "\n");
 }
 
+static bool is_swept(const Bench *bench, const char *name) {
+  bool swept = false;
+  for (size_t i = 0; i < bench->arguments->count; i++) {
+    const Setting *setting = &bench->arguments->settings[i];
+    if (!strcmp(setting->flag.name, name)) swept = setting->count > 1;
+  }
+  return swept;
+}
+
 void add_bench_tables(Text *out, const Bench *bench) {
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
     if (!is_first(bench, row, same_device)) continue;
-    add_model_line(out, row->model);
-    text_format(out, "; measured bandwidth %s GB/s\n", figure_rate(row->bandwidth / 1e9).text);
+    add_model_line_with(out, row->model, !is_swept(bench, "dtype"), !is_swept(bench, "quantize"));
+    const double bandwidth = device_bandwidth(bench, row);
+    if (bandwidth > 0) text_format(out, "; measured bandwidth %s GB/s", figure_rate(bandwidth / 1e9).text);
+    text_put(out, "\n");
   }
   add_flags(out, bench->arguments);
   text_put(out, "\n");

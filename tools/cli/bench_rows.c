@@ -117,3 +117,10 @@ bool same_device(const Row *a, const Row *b) {
   return !strcmp(field(a->model, "device"), field(b->model, "device")) &&
          !strcmp(field(a->model, "device_name"), field(b->model, "device_name"));
 }
+
+double device_bandwidth(const Bench *bench, const Row *member) {
+  for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
+    if (row->bandwidth > 0 && same_device(row, member)) return row->bandwidth;
+  }
+  return 0;
+}

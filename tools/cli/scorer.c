@@ -7,8 +7,8 @@
 enum {
   GPU_STEP_TOKENS = 16384,
   CPU_STEP_TOKENS = 1024,
-  GPU_STEPS_IN_FLIGHT = 4,
-  GPU_LINE_TOKENS = 8,  // lines this short still fill a step
+  GPU_STEPS_QUEUED = 6,  // more than are in flight
+  GPU_LINE_TOKENS = 8,   // lines this short still fill a step
   CPU_LINE_TOKENS = 16,
   MAX_SEQUENCES = 4096,
   PAGE_TOKENS = 64,       // the KV cache is handed out in pages
@@ -34,10 +34,10 @@ static void choose_windows(Scorer *scorer, const Arguments *arguments) {
   scorer->stride = (size_t)stride;
 }
 
-static void size_batches(Scorer *scorer, const Arguments *arguments, size_t step, size_t depth,
+static void size_batches(Scorer *scorer, const Arguments *arguments, size_t step, bool gpu,
                          bool short_texts) {
-  const size_t windows = depth * step / scorer->window + 2;
-  const size_t lines = short_texts ? step / (depth > 1 ? GPU_LINE_TOKENS : CPU_LINE_TOKENS) : 0;
+  const size_t windows = step / scorer->window + 2;
+  const size_t lines = short_texts ? step / (gpu ? GPU_LINE_TOKENS : CPU_LINE_TOKENS) : 0;
   const size_t sequences = min_size(max_size(windows, lines), MAX_SEQUENCES);
   const size_t window_pages = (scorer->window + PAGE_TOKENS - 1) / PAGE_TOKENS;
   const size_t pages = max_size(min_size(windows, sequences) * window_pages, sequences);
@@ -46,7 +46,7 @@ static void size_batches(Scorer *scorer, const Arguments *arguments, size_t step
   if (!argument(arguments, "cache-tokens")) {
     set_integer_option(scorer->options, "cache-tokens", (int64_t)(pages * PAGE_TOKENS));
   }
-  scorer->budget = (depth > 1 ? depth + 2 : 1) * step;
+  scorer->budget = gpu ? GPU_STEPS_QUEUED * step : step;
 }
 
 // Unless the size of a step was given, it shrinks until the engine fits the device.
@@ -55,7 +55,7 @@ static void open_batching_engine(Scorer *scorer, const Arguments *arguments, boo
   const int asked = argument_integer(arguments, "step-tokens", 0);
   const int usual = gpu ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
   for (size_t step = asked ? asked : usual;; step /= 2) {
-    size_batches(scorer, arguments, step, gpu ? GPU_STEPS_IN_FLIGHT : 1, short_texts);
+    size_batches(scorer, arguments, step, gpu, short_texts);
     const minf_status status = minf_engine_open(&scorer->engine, scorer->model, scorer->options);
     if (status != MINF_ERROR_MEMORY || asked || step <= PAGE_TOKENS) {
       check(status);

@@ -159,11 +159,15 @@ void emit_copy(Text *json, const char *key, json_object *value) {
   emit_raw(json, key, text, strlen(text));
 }
 
-void add_model_line(Text *line, json_object *model) {
+void add_model_line(Text *line, json_object *model) { add_model_line_with(line, model, true, true); }
+
+void add_model_line_with(Text *line, json_object *model, bool dtype, bool quantize) {
   Text raw = {0};
-  text_format(&raw, "%s%s, %s", field(model, "name"),
-              strcmp(field(model, "random"), "true") ? "" : " (random weights)", field(model, "dtype"));
-  if (strcmp(field(model, "quantize"), "none") != 0) text_format(&raw, " + %s", field(model, "quantize"));
+  text_put(&raw, field(model, "name"));
+  if (!strcmp(field(model, "random"), "true")) text_put(&raw, " (random weights)");
+  if (dtype) text_format(&raw, ", %s", field(model, "dtype"));
+  if (quantize && strcmp(field(model, "quantize"), "none") != 0)
+    text_format(&raw, " + %s", field(model, "quantize"));
   text_format(&raw, ", on %s: %s", field(model, "device"), field(model, "device_name"));
   text_add_visible(line, raw.bytes, raw.length);
   text_free(&raw);

@@ -45,6 +45,7 @@ void emit_copy(Text *json, const char *key, json_object *value);
 
 // What a result came from. For people: "NAME (random weights), f16 + int8, on DEVICE".
 void add_model_line(Text *line, json_object *model);
+void add_model_line_with(Text *line, json_object *model, bool dtype, bool quantize);
 void emit_setup(Text *json, json_object *model, json_object *engine);
 
 // "top_logprobs": the likeliest tokens in place of a request's scored token `index`.
