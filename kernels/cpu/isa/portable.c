@@ -1,5 +1,8 @@
 // Any little-endian CPU: the compiler's generic vectors, which become SSE2, plain NEON or scalar code.
 #include <stdint.h>
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#endif
 
 enum { LANES = 4, TILE_ROWS = 4, PANEL_VECTORS = 2, PREFETCH_BYTES = 384 };
 enum { DOT_DEPTH = 2, INT8_OFFSET = 0, QUANTUM_LIMIT = 127 * 256, QUANTUM_BLOCK = 256 };
@@ -23,10 +26,13 @@ INLINE Vec vec_load_bf16(const void *values) {
   return (Vec)(__builtin_convertvector(halves, Bits) << 16);
 }
 
-// The product moves the exponent's bias from 15 to 127, and the largest exponent stays the largest.
 INLINE Vec vec_load_f16(const void *values) {
+#if defined(__aarch64__)
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(values)));
+#else  // The product moves the exponent's bias from 15 to 127, and the largest exponent stays the largest.
   const Ints bits = (Ints)((Bits)((Ints)vec_load_bf16(values) >> 3) & 0x8FFFE000);
   return (Vec)((Ints)((Vec)bits * 0x1p112F) | (((bits & 0x0F800000) == 0x0F800000) & 0x7F800000));
+#endif
 }
 
 INLINE void vec_store_quanta(Quantum *out, Ints values) {
