@@ -1,0 +1,243 @@
+"""Times mini-infer beside transformers, PyTorch and torch.compile on one GPU, and prints the ratios.
+
+Usage: python tools/peers/gpu_peers.py BUILD [--json FILE]
+Needs: pip install torch transformers, and a build with CUDA and the tests (for time_ops).
+Weights and tokens are random, and the peers run in f16. Decode is greedy, from the first to the last of 256
+new tokens after a prompt of 128; prefill is 1,024 tokens a sequence, up to the first new token. A figure is
+the median of five runs after warming up, except transformers' decode, which gets three. Nothing else runs
+while something is timed. The exit status is 1 if any figure is missing.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable
+from importlib import metadata
+from pathlib import Path
+
+import gpu_cases as cases
+from gpu_cases import MODELS, OURS, TESTS, Record, Test
+from gpu_workers import Task, run_groups
+
+PEERS = {"transformers": cases.TRANSFORMERS, "graph": cases.GRAPH, "compile": cases.COMPILED}
+PARTS = ("model", "kernels")
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def kernel_peers(case: Record, device: str) -> list[str]:
+    if case["kind"] == "fused":
+        return [cases.UNFUSED] if case["name"] == "up" else []
+    if case["kind"] == "plain":
+        return [cases.CUBLAS]
+    return [cases.FLASH, cases.CUDNN] if device == "cuda" else [cases.FLASH]
+
+
+def kernel_title(case: Record) -> str:
+    keys = ("batch", "length", "head_size") if case["kind"] == "attention" else ("rows", "columns", "depth")
+    return f"{case['kind']} {case['name']} " + " x ".join(str(case[key]) for key in keys)
+
+
+def print_table(headings: list[str], rows: Iterable[list[str]]) -> None:
+    print()
+    for cells in (headings, ["---"] * len(headings), *rows):
+        print("| " + " | ".join(cells) + " |")
+
+
+class Comparison:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.model = arguments, MODELS[arguments.model]
+        self.tests = [TESTS[name] for name in arguments.tests] if "model" in arguments.parts else []
+        self.started = time.monotonic()
+        self.report: Record = {
+            "device_name": None,
+            "model": arguments.model,
+            "prefill_tokens": self.model.prefill_tokens,
+            "versions": {name: version_of(name) for name in ("torch", "transformers", "triton")},
+            "speed": [],
+            "kernels": [],
+            "failures": [],
+        }
+
+    def note(self, subject: str, engine: str, result: str) -> None:
+        """Prints one result and saves all so far, so that a run that is cut short loses nothing."""
+        seconds = time.monotonic() - self.started
+        print(f"{seconds:4.0f} s  {subject:<34} {engine:<27} {result}", flush=True)
+        if self.arguments.json:
+            self.arguments.json.write_text(json.dumps(self.report, indent=1) + "\n")
+
+    def fail(self, subject: str, engine: str, reason: str) -> None:
+        self.report["failures"].append({"subject": subject, "engine": engine, "reason": reason})
+        self.note(subject, engine, f"FAILED: {reason}")
+
+    def add_speed(self, engine: str, test: Test, median: float, least: float, most: float, runs: int) -> None:
+        rates = {"tokens_per_s": median, "min_tokens_per_s": least, "max_tokens_per_s": most}
+        self.report["speed"].append({"engine": engine, **vars(test), **rates, "repeats": runs})
+        result = f"{median:11,.0f} tokens/s ({least:,.0f} to {most:,.0f} in {runs} runs)"
+        self.note(test.title(self.model.prefill_tokens), engine, result)
+
+    def run_ours(self, program: str, *words: str) -> list[Record]:
+        """Each line of JSON that a program of ours printed, even if it failed later."""
+        command = [str(self.arguments.build / "bin" / program), *words]
+        try:
+            done = subprocess.run(
+                command, stdout=subprocess.PIPE, timeout=self.arguments.timeout, check=False
+            )
+            output, failure = done.stdout, f"exit status {done.returncode}" if done.returncode else ""
+        except subprocess.TimeoutExpired as error:
+            output, failure = error.stdout or b"", "it ran past --timeout"
+        except OSError as error:
+            output, failure = b"", str(error)
+        if failure:
+            self.fail(program, "mini-infer", failure)
+        return [json.loads(line) for line in output.splitlines() if line.endswith(b"}")]
+
+    def time_our_model(self) -> None:
+        words = [f"random:{self.arguments.model}"]
+        if self.arguments.model == "tiny":
+            words = [str(Path(__file__).resolve().parents[2] / "models/tiny")]
+            words += ["--prompt-tokens", str(self.model.prompt_tokens), "-n", str(self.model.new_tokens)]
+        batches = ",".join(map(str, sorted({test.batch for test in self.tests})))
+        words += [
+            "--device",
+            self.arguments.device,
+            "--dtype",
+            "f16",
+            "--kernels",
+            "fused",
+            "--batch",
+            batches,
+        ]
+        words += ["--quantize", ",".join(OURS.values()), "--repeats", str(cases.REPEATS), "--json"]
+        for bench in self.run_ours("mini-infer", "bench", *words):
+            self.report["device_name"] = bench["results"][0]["device_name"]
+            self.report["versions"]["mini-infer"] = bench["version"]
+            rows = {(row["quantize"], row["batch"]): row for row in bench["results"]}
+            for engine, quantize in OURS.items():
+                for test in self.tests:
+                    row = rows[quantize, test.batch]
+                    median, least, most = (row[f"{test.phase}_{x}tokens_per_s"] for x in ("", "min_", "max_"))
+                    self.add_speed(engine, test, median, least, most, bench["repeats"])
+
+    def time_our_kernels(self) -> None:
+        size = "small" if self.arguments.model == "tiny" else "large"
+        for case in self.run_ours("time_ops", f"device={self.arguments.device}", f"size={size}", "json=1"):
+            self.report["kernels"].append({**case, "peer_us": {}})
+            self.note(kernel_title(case), "mini-infer", f"{case['us']:11,.1f} us ({case['kernel']})")
+
+    def time_peers(self, groups: list[list[Task]]) -> None:
+        for task, samples in run_groups(groups, self.model, self.arguments.device, self.arguments.timeout):
+            case = task.case
+            title = case.title(self.model.prefill_tokens) if isinstance(case, Test) else kernel_title(case)
+            if isinstance(samples, str):
+                self.fail(title, task.peer, samples)
+                continue
+            median = statistics.median(samples)
+            if isinstance(case, Test):
+                self.add_speed(task.peer, case, median, min(samples), max(samples), len(samples))
+            else:
+                case["peer_us"][task.peer] = median
+                self.note(
+                    title, task.peer, f"{median:11,.1f} us ({min(samples):,.1f} to {max(samples):,.1f})"
+                )
+
+    def measure(self) -> None:
+        if self.tests:
+            self.time_our_model()
+        if "kernels" in self.arguments.parts:
+            self.time_our_kernels()
+        tasks = {
+            PEERS[name]: [Task(PEERS[name], test) for test in self.tests] for name in self.arguments.peers
+        }
+        compilations = tasks.pop(cases.COMPILED, [])
+        kernels = [
+            Task(peer, case)
+            for case in self.report["kernels"]
+            for peer in kernel_peers(case, self.arguments.device)
+        ]
+        self.time_peers([*tasks.values(), kernels])
+        self.time_peers([[task] for task in compilations])
+
+    def print_speed(self) -> None:
+        rates: dict[str, dict[Test, float]] = {}
+        for row in self.report["speed"]:
+            rates.setdefault(row["engine"], {})[Test(row["phase"], row["batch"])] = row["tokens_per_s"]
+
+        def cells(label: str, values: dict[Test, float], form: str) -> list[str]:
+            return [label, *(form.format(values[test]) if test in values else "" for test in self.tests)]
+
+        rows = [cells(engine, values, "{:,.0f}") for engine, values in rates.items()]
+        for ours in (engine for engine in rates if engine in OURS):
+            for peer in (engine for engine in rates if engine not in OURS):
+                ratios = {test: rates[ours][test] / rate for test, rate in rates[peer].items()}
+                rows.append(cells(f"{ours} / {peer}", ratios, "{:.2f}x"))
+        print_table(["tokens/s", *(test.title(self.model.prefill_tokens) for test in self.tests)], rows)
+
+    def print_kernels(self) -> None:
+        rows = []
+        shares: dict[str, list[float]] = {}
+        for case in self.report["kernels"]:
+            for peer, us in case["peer_us"].items():
+                timed = min(us, case["us"]) > 0  # on a busy machine, noise can outweigh a short kernel
+                ratio = f"{us / case['us']:.2f}x" if timed else "noise"
+                rows.append([kernel_title(case), f"{case['us']:,.1f}", peer, f"{us:,.1f}", ratio])
+                if timed and peer == cases.CUBLAS:
+                    for group in ("all rows", f"{case['rows']:,} rows"):
+                        shares.setdefault(group, []).append(us / case["us"])
+        print_table(["kernel", "mini-infer, us", "peer", "us", "our speed over the peer's"], rows)
+        print()
+        for group, values in shares.items():
+            mean = statistics.geometric_mean(values)
+            print(f"{mean:.1%} of cuBLASLt's speed at {group} (geometric mean of {len(values)} shapes)")
+
+
+def list_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = list(dict.fromkeys(filter(None, text.split(","))))
+        if not set(names) <= set(choices):
+            raise argparse.ArgumentTypeError(f"choose among {','.join(choices)}")
+        return names
+
+    return parse
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("build", type=Path, help="mini-infer's build folder")
+    for flag, choices in (("--parts", PARTS), ("--peers", PEERS), ("--tests", TESTS)):
+        parser.add_argument(
+            flag, type=list_of(choices), default=list(choices), help=f"of {','.join(choices)}"
+        )
+    parser.add_argument("--model", choices=MODELS, help="default: gpt2, or tiny on the CPU")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu only tries the script")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds to get ready, and for one figure")
+    parser.add_argument("--json", type=Path, help="save the figures here, for chart.py")
+    arguments = parser.parse_args()
+    arguments.model = arguments.model or ("gpt2" if arguments.device == "cuda" else "tiny")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {arguments.json.parent}")
+
+    comparison = Comparison(arguments)
+    comparison.measure()
+    report = comparison.report
+    versions = [f"{name} {version}" for name, version in report["versions"].items() if version]
+    print("\n" + ", ".join(filter(None, [report["device_name"], *versions])))
+    if report["speed"]:
+        comparison.print_speed()
+    if report["kernels"]:
+        comparison.print_kernels()
+    return 1 if report["failures"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
