@@ -3,16 +3,16 @@
 // CUDA cores for single rows of any type and head size. Neither computes the masked half.
 #include "kernels/cuda/attention_tile.cuh"
 
-constexpr int NAIVE_THREADS = 128, NAIVE_SUM_THREADS = 512;
+constexpr int NAIVE_THREADS = TILE_THREADS, NAIVE_SUM_THREADS = 512;
 
 // Block (tile and head, page).
 template <typename T, int PANELS>
 __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS, NAIVE_THREADS>;
+  using Tile = AttentionTile<T, PANELS>;
   start_next_kernel();
   wait_for_inputs();
-  const Tile block(op, blockIdx.x / op.heads, blockIdx.x % op.heads);
+  const Tile block(op);
   const int page = blockIdx.y;
   if (page >= block.page_count()) return;
   Operand query[PANELS];
@@ -20,7 +20,8 @@ __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid
   block.load_page(dynamic_shared(), page, false);
   commit_copies();
   block.load_query(query);
-  Tile::template await_pages<0>();
+  wait_for_copies<0>();
+  __syncthreads();
   Tile::multiply_keys(scores, query, dynamic_shared());
   UNROLL
   for (int i = 0; i < 32; i += 2) {
@@ -42,10 +43,10 @@ template <typename T, int PANELS>
 __global__ void __launch_bounds__(NAIVE_THREADS)
     tile_weighted_sum_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS, NAIVE_THREADS>;
+  using Tile = AttentionTile<T, PANELS>;
   start_next_kernel();
   wait_for_inputs();
-  const Tile block(op, blockIdx.x / op.heads, blockIdx.x % op.heads);
+  const Tile block(op);
   Panel sums[PANELS] = {}, loaded;
   const auto load = [&](int page) {
     if (page >= block.page_count()) return;
@@ -62,7 +63,8 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
   for (int page = 0; page < block.page_count(); page++) {
     Operand weights;
     round_panel<T>(weights, loaded);
-    Tile::template await_pages<0>();
+    wait_for_copies<0>();
+    __syncthreads();
     load(page + 1);
     Tile::multiply_values(sums, weights, dynamic_shared() + page % 2 * Tile::PAGE_BYTES);
   }

@@ -1,35 +1,12 @@
-// Flash attention for one query row at a time, on CUDA cores: the decode kernel, and the general one. Keys
-// and values of earlier steps are in registers before the query exists. A long context is split among blocks,
-// and the last of them to finish combines their results, always in the same order.
-#include "kernels/cuda/kernels.cuh"
+// Flash attention for one query row at a time, on CUDA cores. It decodes large batches, which are bound by
+// memory, and is the general kernel for f32, older cards and wide heads.
+#include "kernels/cuda/attention_shares.cuh"
 
 constexpr int ROW_TOKENS = 4;  // that a thread holds at once
-constexpr int ROW_MAX_THREADS = 768;
-constexpr float NO_SCORE = -1e30F;  // finite, so that an empty share rescales to 0 and not to NaN
-
-// A share of a softmax-weighted sum is [head_size weighted values, sum of weights, largest score], with
-// weights relative to that score. Returns the whole's entry `index`, and its other two through the
-// references.
-template <typename Share>
-__device__ inline float combine_shares(Share share, int count, int head_size, int index, float &total,
-                                       float &top) {
-  top = NO_SCORE;
-  total = 0;
-  float value = 0;
-#pragma unroll 8
-  for (int i = 0; i < count; i++) top = fmaxf(top, share(i, head_size + 1));
-#pragma unroll 8
-  for (int i = 0; i < count; i++) {
-    const float weight = fast_exp2(share(i, head_size + 1) - top);
-    total += weight * share(i, head_size);
-    value += weight * share(i, index);
-  }
-  return value;
-}
 
 // Block (row, head, split). LANES lanes share a token, eight dimensions each.
 template <typename T, int LANES>
-__global__ void __launch_bounds__(sizeof(T) == 2 ? ROW_MAX_THREADS : 256)
+__global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
     attend_rows_kernel(const Attention op) {
   using Eight = Pack<T, 8>;
   start_next_kernel();
@@ -111,44 +88,19 @@ __global__ void __launch_bounds__(sizeof(T) == 2 ? ROW_MAX_THREADS : 256)
     UNROLL
     for (float &x : sum) x += __shfl_xor_sync(ALL_LANES, x, gap);
   }
-  const int stride = size + 4, lane = threadIdx.x % 32;
-  float *shares = reinterpret_cast<float *>(dynamic_shared());  // [warps, stride]
-  float *mine = shares + threadIdx.x / 32 * stride;
+  const int lane = threadIdx.x % 32;
+  float *shares = reinterpret_cast<float *>(dynamic_shared()),
+        *mine = shares + threadIdx.x / 32 * share_stride(size);
   if (lane < LANES && active) store_floats<8>(mine + dimension, sum);
   if (lane == 0) mine[size] = total, mine[size + 1] = top;
-  __syncthreads();
-
-  T *out = static_cast<T *>(op.attended) + op.vector_at(row, head);
-  const size_t vector = size_t(row) * op.heads + head;
-  float *partials = op.partials + vector * gridDim.z * (size + 2);
-  const int index = threadIdx.x;
-  if (index < size) {
-    const auto from_warp = [&](int warp, int at) { return shares[warp * stride + at]; };
-    const float value = combine_shares(from_warp, blockDim.x / 32, size, index, total, top);
-    if (splits == 1) {
-      out[index] = static_cast<T>(value * fast_reciprocal(total));
-    } else {
-      float *partial = partials + blockIdx.z * (size + 2);
-      partial[index] = value;
-      if (index == 0) partial[size] = total, partial[size + 1] = top;
-      __threadfence();
-    }
-  }
-  if (splits == 1) return;
-  __syncthreads();
-  const bool last =
-      threadIdx.x == 0 && atomicInc(&op.arrivals[vector], splits - 1) == static_cast<unsigned>(splits - 1);
-  if (!__syncthreads_or(last) || index >= size) return;
-  __threadfence();
-  const auto from_block = [&](int split, int at) { return __ldcg(partials + split * (size + 2) + at); };
-  const float value = combine_shares(from_block, splits, size, index, total, top);
-  out[index] = static_cast<T>(value * fast_reciprocal(total));
+  finish_row<T, 8>(op, static_cast<T *>(op.attended) + op.vector_at(row, head), shares, blockDim.x / 32,
+                   splits);
 }
 
 void attend_rows(Queue &queue, const Attention &op, const AttentionChoice &choice) {
   const int size = op.cache.head_size;
   const Grid grid = {dim3(op.step.shape.rows, op.heads, choice.splits), choice.threads,
-                     sizeof(float) * choice.threads / 32 * (size + 4)};
+                     sizeof(float) * choice.threads / 32 * share_stride(size)};
   with_float_type(op.type, [&](auto value) {
     with_index<3>(size <= 64    ? 0
                   : size <= 128 ? 1

@@ -3,10 +3,10 @@
 // dimensions past the head's size are zeros.
 #pragma once
 
-#include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/kernels.cuh"
 
 constexpr int PANEL_BYTES = PAGE_TOKENS * TILE_ROW_BYTES;
+constexpr int TILE_THREADS = 128;  // of the kernels that use load_page
 static_assert(PAGE_TOKENS == 64);
 
 // A warp's 16 rows by 64 columns in mma's layout for sums: entry i is in row half i / 2 % 2.
@@ -24,7 +24,54 @@ __device__ inline void round_panel(Operand &out, const Panel &panel) {
   for (int i = 0; i < 16; i++) out[i / 4][i % 4] = round_pair<T>(panel[2 * i], panel[2 * i + 1]);
 }
 
-template <typename T, int PANELS, int THREADS, bool WGMMA = false>
+// The running state of a lane's two rows. Totals stay spread over the four lanes of a row until the end.
+// Weights are relative to a score that may lag the largest by a factor of 2^SLACK, which 16 bits hold with
+// the same precision, so most pages need no rescaling.
+struct OnlineSoftmax {
+  static constexpr float SLACK = 6;
+  float base[2] = {-INFINITY, -INFINITY}, total[2] = {}, shrink[2];
+
+  // Turns a page's scores into weights. `scale` is positive, and includes log2(e). Returns, for the whole
+  // warp, whether sums over earlier pages need rescale().
+  __device__ bool absorb(Panel &scores, float scale) {
+    float tops[4], totals[4];
+    UNROLL
+    for (int i = 0; i < 32; i++) tops[i % 4] = i < 4 ? scores[i] : fmaxf(tops[i % 4], scores[i]);
+    const float top[2] = {fmaxf(tops[0], tops[1]) * scale, fmaxf(tops[2], tops[3]) * scale};
+    const bool rises = __any_sync(ALL_LANES, top[0] > base[0] + SLACK || top[1] > base[1] + SLACK);
+    if (rises) {
+      UNROLL
+      for (int row = 0; row < 2; row++) {
+        const float risen = fmaxf(base[row], reduce_lanes<4>(top[row], Max{}));
+        shrink[row] = fast_exp2(base[row] - risen);
+        total[row] *= shrink[row];
+        base[row] = risen;
+      }
+    }
+    UNROLL
+    for (int i = 0; i < 32; i++) {
+      scores[i] = fast_exp2(fmaf(scores[i], scale, -base[i / 2 % 2]));
+      totals[i % 4] = i < 4 ? scores[i] : totals[i % 4] + scores[i];
+    }
+    UNROLL
+    for (int row = 0; row < 2; row++) total[row] += totals[2 * row] + totals[2 * row + 1];
+    return rises;
+  }
+
+  template <int PANELS>
+  __device__ void rescale(Panel (&sums)[PANELS]) const {
+    UNROLL
+    for (int i = 0; i < 32 * PANELS; i++) sums[i / 32][i % 32] *= shrink[i / 2 % 2];
+  }
+
+  __device__ float2 inverse_totals() const {
+    return make_float2(fast_reciprocal(reduce_lanes<4>(total[0])),
+                       fast_reciprocal(reduce_lanes<4>(total[1])));
+  }
+};
+
+// Block x takes tile x / heads for head x % heads.
+template <typename T, int PANELS>
 struct AttentionTile {
   static constexpr int PAGE_BYTES = PANELS * PANEL_BYTES;
 
@@ -34,10 +81,10 @@ struct AttentionTile {
   const int *const pages;
   const T *const cache;
 
-  __device__ AttentionTile(const Attention &attention, int tile_index, int head_index)
+  __device__ explicit AttentionTile(const Attention &attention)
       : op(attention),
-        tile(op.step.tiles[tile_index]),
-        head(head_index),
+        tile(op.step.tiles[blockIdx.x / op.heads]),
+        head(blockIdx.x % op.heads),
         length(tile.position + tile.rows),
         pages(op.step.pages_of(tile.sequence)),
         cache(static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements()) {}
@@ -50,8 +97,8 @@ struct AttentionTile {
     const T *source =
         cache + pages[page] * op.cache.page_elements() + (values ? op.cache.values_offset() : 0);
     UNROLL
-    for (int i = 0; i < PANELS * 512 / THREADS; i++) {
-      const int panel = i * THREADS / 512, token = i * THREADS % 512 / 8 + threadIdx.x / 8;
+    for (int i = 0; i < PANELS * 512 / TILE_THREADS; i++) {
+      const int panel = i * TILE_THREADS / 512, token = i * TILE_THREADS % 512 / 8 + threadIdx.x / 8;
       const int dimension = panel * 64 + piece * 8;
       const bool valid = page * PAGE_TOKENS + token < length && dimension < size;
       copy_async(shared + panel * PANEL_BYTES + swizzled(token, piece),
@@ -59,105 +106,78 @@ struct AttentionTile {
     }
   }
 
+  // Rows past the tile repeat its last one.
   __device__ void load_query(Operand (&query)[PANELS]) const {
     UNROLL
-    for (int i = 0; i < PANELS * 16; i++) {
-      const int row = panel_row(2 * i), dimension = panel_column(2 * i);
-      const T *source =
-          static_cast<const T *>(op.query) + op.vector_at(tile.first_row + row, head) + dimension;
-      const bool valid = row < tile.rows && dimension < op.cache.head_size;
-      query[i / 16][i / 4 % 4][i % 4] = valid ? *reinterpret_cast<const uint32_t *>(source) : 0;
+    for (int half_index = 0; half_index < 2; half_index++) {
+      const int row = tile.first_row + min(panel_row(2 * half_index), tile.rows - 1);
+      const T *source = static_cast<const T *>(op.query) + op.vector_at(row, head) + panel_column(0);
+      UNROLL
+      for (int i = 0; i < PANELS * 8; i++) {
+        query[i / 8][i / 2 % 4][i % 2 * 2 + half_index] =
+            8 * i < op.cache.head_size ? *reinterpret_cast<const uint32_t *>(source + 8 * i) : 0;
+      }
     }
   }
 
-  // With WGMMA the two products only start, and each is one group to wait for.
   __device__ static void multiply_keys(Panel &scores, const Operand (&query)[PANELS], const char *keys) {
-    if constexpr (WGMMA) {
-#if BUILT_FOR_HOPPER
-      wgmma_begin();
+    UNROLL
+    for (float &score : scores) score = 0;
+    UNROLL
+    for (int i = 0; i < PANELS * 4; i++) {
       UNROLL
-      for (int i = 0; i < PANELS * 4; i++) {
-        wgmma_registers<T, false>(scores, query[i / 4][i % 4],
-                                  tile_descriptor(keys) + i / 4 * PANEL_BYTES / 16 + i % 4 * 2, i > 0);
-      }
-      wgmma_commit();
-#endif
-    } else {
-      UNROLL
-      for (float &score : scores) score = 0;
-      UNROLL
-      for (int i = 0; i < PANELS * 4; i++) {
-        UNROLL
-        for (int group = 0; group < 4; group++) {
-          uint32_t b[4];
-          load_b_operands(b, keys + i / 4 * PANEL_BYTES, group * 16, i % 4);
-          mma<T>(&scores[group * 8], query[i / 4][i % 4], b[0], b[1]);
-          mma<T>(&scores[group * 8 + 4], query[i / 4][i % 4], b[2], b[3]);
-        }
+      for (int group = 0; group < 4; group++) {
+        uint32_t b[4];
+        load_b_operands(b, keys + i / 4 * PANEL_BYTES, group * 16, i % 4);
+        mma<T>(&scores[group * 8], query[i / 4][i % 4], b[0], b[1]);
+        mma<T>(&scores[group * 8 + 4], query[i / 4][i % 4], b[2], b[3]);
       }
     }
+  }
+
+  // Hides the tokens that come after a row's own. Most pages have none.
+  __device__ void mask(Panel &scores, int page) const {
+    const int visible = tile.position - page * PAGE_TOKENS;  // the last column that the tile's first row sees
+    if (visible + static_cast<int>(threadIdx.x / 32 * 16) >= PAGE_TOKENS - 1) return;
+    const int lead = visible + panel_row(0) - panel_column(0);
+    UNROLL
+    for (int i = 0; i < 32; i++)
+      scores[i] = i / 4 * 8 + i % 2 - i / 2 % 2 * 8 <= lead ? scores[i] : -INFINITY;
   }
 
   __device__ static void multiply_values(Panel (&sums)[PANELS], const Operand &weights, const char *values) {
-    if constexpr (WGMMA) {
-#if BUILT_FOR_HOPPER
-      wgmma_begin();
+    const int lane = threadIdx.x % 32;
+    UNROLL
+    for (int step = 0; step < 4; step++) {
       UNROLL
       for (int i = 0; i < PANELS * 4; i++) {
-        const int offset = i % PANELS * PANEL_BYTES + i / PANELS * 16 * TILE_ROW_BYTES;
-        wgmma_registers<T, true>(sums[i % PANELS], weights[i / PANELS], tile_descriptor(values) + offset / 16,
-                                 true);
-      }
-      wgmma_commit();
-#endif
-    } else {
-      const int lane = threadIdx.x % 32;
-      UNROLL
-      for (int step = 0; step < 4; step++) {
-        UNROLL
-        for (int i = 0; i < PANELS * 4; i++) {
-          uint32_t b[4];
-          load_matrices<true>(
-              b, values + i / 4 * PANEL_BYTES + swizzled(step * 16 + lane % 16, i % 4 * 2 + lane / 16));
-          mma<T>(&sums[i / 4][i % 4 * 8], weights[step], b[0], b[1]);
-          mma<T>(&sums[i / 4][i % 4 * 8 + 4], weights[step], b[2], b[3]);
-        }
+        uint32_t b[4];
+        load_matrices<true>(
+            b, values + i / 4 * PANEL_BYTES + swizzled(step * 16 + lane % 16, i % 4 * 2 + lane / 16));
+        mma<T>(&sums[i / 4][i % 4 * 8], weights[step], b[0], b[1]);
+        mma<T>(&sums[i / 4][i % 4 * 8 + 4], weights[step], b[2], b[3]);
       }
     }
   }
 
-  // Waits until `panel` is complete, and at most PENDING later products are not.
-  template <int PENDING>
-  __device__ static void await([[maybe_unused]] Panel &panel) {
-#if BUILT_FOR_HOPPER
-    if constexpr (WGMMA) wgmma_wait<PENDING>(), wgmma_settle(panel);
-#endif
-  }
-
-  // Waits for the copies of all but PENDING later groups, in the whole block.
-  template <int PENDING>
-  __device__ static void await_pages() {
-    wait_for_copies<PENDING>();
-#if BUILT_FOR_HOPPER
-    if constexpr (WGMMA) publish_to_wgmma();
-#endif
-    __syncthreads();
-  }
-
   // Neighbouring lanes swap pairs, so that each stores four dimensions and a row's stores fill whole sectors.
-  __device__ void store(const Panel (&sums)[PANELS], const float (&factors)[2]) const {
+  __device__ void store(const Panel (&sums)[PANELS], float2 factors) const {
     const bool odd = threadIdx.x % 2;
+    const int first = (odd ? 8 : 0) + threadIdx.x % 4 / 2 * 4;
     UNROLL
-    for (int i = 0; i < PANELS * 8; i++) {
-      const int half_index = i % 2, group = i / 2, row = panel_row(2 * half_index);
-      const float *four = &sums[group / 4][group % 4 * 8 + 2 * half_index], factor = factors[half_index];
-      const uint32_t left = round_pair<T>(four[0] * factor, four[1] * factor),
-                     right = round_pair<T>(four[4] * factor, four[5] * factor);
-      const uint32_t received = __shfl_xor_sync(ALL_LANES, odd ? left : right, 1);
-      const int dimension = group * 16 + (odd ? 8 : 0) + threadIdx.x % 4 / 2 * 4;
-      if (row >= tile.rows || dimension >= op.cache.head_size) continue;
-      T *out = static_cast<T *>(op.attended) + op.vector_at(tile.first_row + row, head) + dimension;
-      *reinterpret_cast<uint2 *>(out) = odd ? make_uint2(received, right) : make_uint2(left, received);
+    for (int half_index = 0; half_index < 2; half_index++) {
+      const int row = panel_row(2 * half_index);
+      const float factor = half_index ? factors.y : factors.x;
+      T *out = static_cast<T *>(op.attended) + op.vector_at(tile.first_row + row, head) + first;
+      UNROLL
+      for (int group = 0; group < PANELS * 4; group++) {
+        const float *four = &sums[group / 4][group % 4 * 8 + 2 * half_index];
+        const uint32_t left = round_pair<T>(four[0] * factor, four[1] * factor),
+                       right = round_pair<T>(four[4] * factor, four[5] * factor);
+        const uint32_t received = __shfl_xor_sync(ALL_LANES, odd ? left : right, 1);
+        store_if(row < tile.rows && first + group * 16 < op.cache.head_size, out + group * 16,
+                 odd ? make_uint2(received, right) : make_uint2(left, received));
+      }
     }
   }
 };

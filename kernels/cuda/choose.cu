@@ -3,31 +3,65 @@
 // threads.
 #include "kernels/cuda/logits.cuh"
 
-__device__ inline void report_choice(const Choose &op, StepOutput &output, StepRow &row, int token) {
-  op.chosen[row.slot] = max(token, 0);
-  op.outcomes[output.result].token = token;
-  if (!op.step.shape.advances) return;
-  advance(row, output, op.max_rows);
-  op.step.rows[output.row] = row;
-  op.step.outputs[op.first_output + blockIdx.x] = output;
-}
+// A block's output, read before the logits exist.
+struct Choice {
+  const Choose &op;
+  const StepOutput output;
+  const StepRow row;
+  const NextRow next;
 
-__global__ void __launch_bounds__(LOGITS_THREADS) greedy_kernel(const Choose op) {
+  __device__ explicit Choice(const Choose &choose)
+      : op(choose),
+        output(op.step.outputs[op.first_output + blockIdx.x]),
+        row(op.step.rows[output.row]),
+        next(op.step, op.step.shape.advances ? output.row : 0, op.max_rows) {
+    EarlyLoads early;
+    early.hold(row);
+    early.hold(next.place);
+    early.hold(output.result + next.output.result + output.target);
+    early.finish(op.sink);
+  }
+
+  __device__ void report(int token) const {
+    if (threadIdx.x != 0) return;
+    op.outcomes[output.result].token = token;
+    op.chosen[row.slot] = max(token, 0);
+    if (op.step.shape.advances) next.write(op.step, output.row);
+  }
+};
+
+constexpr int GREEDY_THREADS = 256, GREEDY_FOURS = 4, GREEDY_SHARE = 4 * GREEDY_FOURS * GREEDY_THREADS;
+
+// Block (output, share of the vocabulary). One multiprocessor would take three times as long to read a row.
+__global__ void __launch_bounds__(GREEDY_THREADS) greedy_kernel(const __grid_constant__ Choose op) {
+  constexpr unsigned long long NOT_FINITE = ~0ULL;
   start_next_kernel();
-  StepOutput output = op.step.outputs[op.first_output + blockIdx.x];
-  StepRow row = op.step.rows[output.row];
+  const Choice choice(op);
   wait_for_inputs();
-  if (output.target != TARGET_CHOOSE) return;
-  const float *logits = op.logits + size_t(blockIdx.x) * op.stride;
+  if (choice.output.target != TARGET_CHOOSE) return;
   Best best;
   FiniteCheck check;
-  sweep_logits(logits, op.choosable,
-               [&](float logit, int token) { best.offer_next(logit, token), check.see(logit); });
-  for (int token = op.choosable + threadIdx.x; token < op.vocabulary; token += LOGITS_THREADS)
-    check.see(logits[token]);
-  const int token = best.of_block().token;
-  const bool finite = check.passed_in_block();
-  if (threadIdx.x == 0) report_choice(op, output, row, finite ? token : TOKEN_NOT_FINITE);
+  for (int first = blockIdx.y * GREEDY_SHARE + threadIdx.x * 4; first < op.vocabulary;
+       first += gridDim.y * GREEDY_SHARE) {
+    const auto token_of = [&](int i) { return first + i / 4 * 4 * GREEDY_THREADS + i % 4; };
+    float logits[4 * GREEDY_FOURS];
+    UNROLL
+    for (int i = 0; i < 4 * GREEDY_FOURS; i += 4) {
+      load_floats<4>(logits + i, op.logits + size_t(blockIdx.x) * op.stride +
+                                     (token_of(i) < op.vocabulary ? token_of(i) : 0));
+    }
+    UNROLL
+    for (int i = 0; i < 4 * GREEDY_FOURS; i++) {
+      if (token_of(i) < op.choosable) best.offer_next(logits[i], token_of(i));
+      if (token_of(i) < op.vocabulary) check.see(logits[i]);
+    }
+  }
+  unsigned long long key = reduce_block(check.poison == 0 ? best.key() : NOT_FINITE, 0ULL, Max{});
+  if (threadIdx.x != 0) return;
+  atomicMax(&op.best_keys[blockIdx.x], key);
+  if (!arrives_last(&op.arrivals[blockIdx.x], gridDim.y)) return;
+  key = atomicExch(&op.best_keys[blockIdx.x], 0ULL);
+  choice.report(key == NOT_FINITE ? TOKEN_NOT_FINITE : Best::from_key(key).token);
 }
 
 // What the levelled head leaves out of every logit of this row.
@@ -48,7 +82,7 @@ __device__ inline float logit_offset(const Choose &op, int row) {
   });
 }
 
-constexpr int RADIX_BINS = 2 * LOGITS_THREADS, MAX_CANDIDATES = 2048;
+constexpr int RADIX_BINS = 2 * LOGITS_THREADS, MAX_CANDIDATES = LOGITS_THREADS;
 
 // A logit's distance below the best as an integer. Unlike a float's bits it spreads evenly over the bins.
 struct Distance {
@@ -61,15 +95,27 @@ struct Distance {
   }
 };
 
+struct RadixMemory {
+  uint32_t bins[RADIX_BINS], warp_totals[32], found[2];
+};
+
+// Outside the template below, so that its instances share it.
+__device__ inline RadixMemory &radix_memory() {
+  __shared__ RadixMemory memory;
+  return memory;
+}
+
 // The least distance within which the weights reach `wanted`, or their whole sum if that is less.
-// each(add) calls add(distance, weight) for this thread's items.
+// each(add) calls add(distance, weight) for this thread's items. With fewer than three `passes` it is rounded
+// up.
 template <typename Each>
-__device__ inline uint32_t select_distance(uint32_t wanted, Each each) {
-  __shared__ uint32_t bins[RADIX_BINS], warp_totals[32], found[2];
+__device__ inline uint32_t select_distance(uint32_t wanted, int passes, Each each) {
+  uint32_t *bins = radix_memory().bins, *warp_totals = radix_memory().warp_totals,
+           *found = radix_memory().found;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   uint32_t prefix = 0, known = 0;  // the answer's leading bits, and their mask
 #pragma unroll 1
-  for (int shift = 21; shift > -11; shift -= 11) {
+  for (int shift = 21; shift > 21 - 11 * passes; shift -= 11) {
     const int low = max(shift, 0);
     bins[2 * threadIdx.x] = bins[2 * threadIdx.x + 1] = 0;
     __syncthreads();
@@ -99,33 +145,34 @@ __device__ inline uint32_t select_distance(uint32_t wanted, Each each) {
     wanted -= found[1];
     known = ~0U << low;
   }
-  return prefix;
+  return prefix | ~known;
 }
 
-// A row's penalised logits. After a top-k cut the few that are left are read from shared memory.
-struct Candidates {
+// A row's logits, penalised as they are read.
+struct Row {
   const float *logits;
   int count;
   const uint32_t *seen;  // a bit a token; NULL without a penalty
   float penalty, offset;
-  const Best *list = nullptr;
-  int listed = 0;
 
+  // Four loads are in flight, and `visit`, which may be long, is compiled four times.
   template <typename Visit>
   __device__ void each(Visit visit) const {
-    if (list) {
-      for (int i = threadIdx.x; i < listed; i += LOGITS_THREADS) visit(list[i].value, list[i].token);
-      return;
-    }
-    for (int first = threadIdx.x * 4; first < count; first += 2 * 4 * LOGITS_THREADS) {
-      float eight[8];
-      const int second = first + 4 * LOGITS_THREADS;
-      load_floats<4>(eight, logits + first);
-      load_floats<4>(eight + 4, logits + (second < count ? second : 0));
+    constexpr int APART = 4 * LOGITS_THREADS;
+    const auto load = [&](int at) {
+      return *reinterpret_cast<const float4 *>(logits + (at < count ? at : 0));
+    };
+    const int start = threadIdx.x * 4;
+    float4 queue[4] = {load(start), load(start + APART), load(start + 2 * APART), load(start + 3 * APART)};
+#pragma unroll 1
+    for (int first = start; first < count; first += APART) {
+      const float four[4] = {queue[0].x, queue[0].y, queue[0].z, queue[0].w};
       UNROLL
-      for (int i = 0; i < 8; i++) {
-        const int token = (i < 4 ? first : second) + i % 4;
-        if (token < count) visit(penalised(eight[i], token), token);
+      for (int i = 0; i < 3; i++) queue[i] = queue[i + 1];
+      queue[3] = load(first + 4 * APART);
+      UNROLL
+      for (int i = 0; i < 4; i++) {
+        if (first + i < count) visit(penalised(four[i], first + i), first + i);
       }
     }
   }
@@ -133,73 +180,104 @@ struct Candidates {
   __device__ float penalised(float logit, int token) const {
     if (!seen || !(seen[token / 32] >> token % 32 & 1)) return logit;
     const float whole = logit + offset;
-    return (whole < 0 ? whole * penalty : whole / penalty) - offset;
+    return (whole < 0 ? whole * penalty : __fdividef(whole, penalty)) - offset;
   }
 };
 
-// The logit of the k-th best candidate. At least k are as good as the k-th best of the threads' own bests,
-// and seldom many more, so only those need a closer look.
-__device__ inline float cut_top_k(Candidates &candidates, int k, float best, float thread_best,
-                                  float thread_worst) {
-  __shared__ float2 list_memory[MAX_CANDIDATES];
-  __shared__ int listed;
-  const Distance distance(best, best + reduce_block(-thread_worst, -INFINITY, Max{}));
-  if (k <= LOGITS_THREADS) {
-    if (threadIdx.x == 0) listed = 0;
-    const uint32_t bound = select_distance(k, [&](auto add) { add(distance(thread_best), 1); });
-    Best *list = reinterpret_cast<Best *>(list_memory);
-    if (distance(thread_best) <= bound) {
-      candidates.each([&](float logit, int token) {
-        const int at = distance(logit) <= bound ? atomicAdd(&listed, 1) : MAX_CANDIDATES;
-        if (at < MAX_CANDIDATES) list[at] = {logit, token};
-      });
-    }
-    __syncthreads();
-    if (listed <= MAX_CANDIDATES) candidates.list = list, candidates.listed = listed;
+// What a draw needs of a row besides its logits.
+struct Draw {
+  Sampling sampling;
+  uint64_t key;
+  float best, per_logit;
+
+  // Relative to the best token's.
+  __device__ float mass(float logit) const { return fast_exp2((logit - best) * (per_logit * LOG2_E)); }
+  __device__ float score(float logit, int token) const {
+    return (logit - best) * per_logit + sampling_noise(key, token);
   }
-  const uint32_t limit = select_distance(
-      k, [&](auto add) { candidates.each([&](float logit, int) { add(distance(logit), 1); }); });
-  float lowest = best;
-  candidates.each(
-      [&](float logit, int) { lowest = distance(logit) <= limit ? fminf(lowest, logit) : lowest; });
-  return -reduce_block(-lowest, -INFINITY, Max{});
+};
+
+// The usual case: a small top-k. At least k logits are as good as the k-th best of the threads' own bests,
+// and seldom many more. Those are listed, and a thread for each counts and weighs the ones above its own.
+// Returns -1 if too many were.
+__device__ inline int draw_from_few(const Row &row, const Draw &draw, const Distance &distance,
+                                    float thread_best) {
+  __shared__ float list[MAX_CANDIDATES];
+  __shared__ int tokens[MAX_CANDIDATES], listed;
+  if (threadIdx.x == 0) listed = 0;
+  const uint32_t bound =
+      select_distance(draw.sampling.top_k, 1, [&](auto add) { add(distance(thread_best), 1); });
+  if (distance(thread_best) <= bound) {
+    sweep_logits(row.logits, row.count, [&](float logit, int token) {
+      logit = row.penalised(logit, token);
+      const int at = distance(logit) <= bound ? atomicAdd(&listed, 1) : MAX_CANDIDATES;
+      if (at < MAX_CANDIDATES) list[at] = logit, tokens[at] = token;
+    });
+  }
+  __syncthreads();
+  if (listed > MAX_CANDIDATES) return -1;
+  const auto weight = [&](float logit) { return static_cast<uint32_t>(draw.mass(logit) * 0x1p31F); };
+  const int count = static_cast<int>(threadIdx.x) < listed ? listed : 0;
+  const float mine = count ? list[threadIdx.x] : 0;
+  int above = 0;
+  unsigned long long mass_above = 0;
+#pragma unroll 4
+  for (int i = 0; i < count; i++) above += list[i] > mine, mass_above += list[i] > mine ? weight(list[i]) : 0;
+  const bool in_top_k = count && above < draw.sampling.top_k;
+  const float total = static_cast<float>(reduce_block<unsigned long long>(in_top_k ? weight(mine) : 0));
+  const bool in_top_p =
+      draw.sampling.top_p >= 1 || above == 0 || static_cast<float>(mass_above) < draw.sampling.top_p * total;
+  Best winner;
+  if (in_top_k && in_top_p && draw.mass(mine) >= draw.sampling.min_p)
+    winner = {draw.score(mine, tokens[threadIdx.x]), tokens[threadIdx.x]};
+  return winner.of_block().token;
 }
 
-__device__ inline int draw(Candidates &candidates, const Sampling &sampling, uint64_t key, float best,
-                           float floor) {
-  const float per_logit = 1 / sampling.temperature;
-  const auto mass = [&](float logit) {
-    return logit < floor ? 0 : fast_exp2((logit - best) * (per_logit * LOG2_E));
-  };
-  const Distance distance(best, 32 * sampling.temperature);  // e^-32 is no mass at all
-  uint32_t limit = UINT32_MAX;
+// Any cuts, by passes over the whole row. `rank_distance` spans all of its logits.
+__device__ inline int draw_from_all(const Row &row, const Draw &draw, const Distance &rank_distance,
+                                    int best_token) {
+  const Sampling &sampling = draw.sampling;
+  uint32_t rank_limit = UINT32_MAX, mass_limit = UINT32_MAX;
+  if (sampling.top_k > 0) {
+    rank_limit = select_distance(sampling.top_k, 3, [&](auto add) {
+      row.each([&](float logit, int) { add(rank_distance(logit), 1); });
+    });
+  }
+  const auto mass = [&](float logit) { return rank_distance(logit) > rank_limit ? 0 : draw.mass(logit); };
+  const Distance distance(draw.best, 32 * sampling.temperature);  // e^-32 is no mass at all
   if (sampling.top_p < 1) {
     unsigned long long total = 0;
-    candidates.each([&](float logit, int) { total += static_cast<uint32_t>(mass(logit) * 0x1p31F); });
+    row.each([&](float logit, int) { total += static_cast<uint32_t>(mass(logit) * 0x1p31F); });
     const float share = 0x1p62F / static_cast<float>(reduce_block(total));  // the masses then add up to 2^31
-    limit = select_distance(max(static_cast<uint32_t>(sampling.top_p * 0x1p31F), 1U), [&](auto add) {
-      candidates.each(
+    mass_limit = select_distance(max(static_cast<uint32_t>(sampling.top_p * 0x1p31F), 1U), 3, [&](auto add) {
+      row.each(
           [&](float logit, int) { add(distance(logit), static_cast<uint32_t>(mass(logit) * share + 0.5F)); });
     });
   }
+  // A token's noise is at most -log(uniform), so nearly all are seen to lose to the best token without a
+  // logarithm.
+  const float to_beat = 0.99F * expf(draw.score(draw.best, best_token));
   Best winner;
-  candidates.each([&](float logit, int token) {
-    if (logit < floor || distance(logit) > limit || mass(logit) < sampling.min_p) return;
-    const float score = (logit - best) * per_logit + sampling_noise(key, token);
-    if (score > winner.value || (score == winner.value && token < winner.token)) winner = {score, token};
+  row.each([&](float logit, int token) {
+    const float weight = mass(logit);
+    if (weight <= to_beat * sampling_uniform(draw.key, token) || distance(logit) > mass_limit ||
+        weight < sampling.min_p)
+      return;
+    winner.offer_next(draw.score(logit, token), token);
   });
   return winner.of_block().token;
 }
 
-__global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const Choose op) {
+__global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_constant__ Choose op) {
   start_next_kernel();
-  StepOutput output = op.step.outputs[op.first_output + blockIdx.x];
-  StepRow row = op.step.rows[output.row];
+  const Choice choice(op);
+  const StepOutput &output = choice.output;
+  const StepRow &row = choice.row;
   const Sampling sampling = op.step.sampling[output.sequence];
   wait_for_inputs();
   if (output.target != TARGET_CHOOSE) return;
-  Candidates candidates = {op.logits + size_t(blockIdx.x) * op.stride, op.choosable, nullptr,
-                           sampling.repetition_penalty, 0};
+  Row logits = {op.logits + size_t(blockIdx.x) * op.stride, op.choosable, nullptr,
+                sampling.repetition_penalty, 0};
   if (sampling.repetition_penalty != 1) {
     uint32_t *seen = reinterpret_cast<uint32_t *>(dynamic_shared());
     for (int i = threadIdx.x; i < blocks_of(op.vocabulary, 32); i += LOGITS_THREADS) seen[i] = 0;
@@ -210,33 +288,40 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const Choose op)
       atomicOr(&seen[token / 32], 1U << token % 32);
     }
     __syncthreads();
-    candidates.seen = seen;
-    candidates.offset = logit_offset(op, output.row);
+    logits.seen = seen;
+    logits.offset = logit_offset(op, output.row);
   }
 
   Best mine;
   FiniteCheck check;
   float worst = INFINITY;
-  sweep_logits(candidates.logits, op.choosable, [&](float logit, int token) {
-    logit = candidates.penalised(logit, token);
+  sweep_logits(logits.logits, op.choosable, [&](float logit, int token) {
+    logit = logits.penalised(logit, token);
     mine.offer_next(logit, token), check.see(logit);
     worst = fminf(worst, logit);
   });
   for (int token = op.choosable + threadIdx.x; token < op.vocabulary; token += LOGITS_THREADS)
-    check.see(candidates.logits[token]);
+    check.see(logits.logits[token]);
   const Best best = mine.of_block();
   int token = check.passed_in_block() ? best.token : TOKEN_NOT_FINITE;
   if (token != TOKEN_NOT_FINITE && sampling.temperature > 0) {
-    const bool cuts = sampling.top_k > 0 && sampling.top_k < op.choosable;
-    const float floor =
-        cuts ? cut_top_k(candidates, sampling.top_k, best.value, mine.value, worst) : -INFINITY;
-    token = draw(candidates, sampling, sampling_key(sampling.seed, row.position), best.value, floor);
+    Draw draw = {sampling, sampling_key(sampling.seed, row.position), best.value, 1 / sampling.temperature};
+    if (sampling.top_k >= op.choosable) draw.sampling.top_k = 0;
+    const Distance distance(best.value, best.value + reduce_block(-worst, -INFINITY, Max{}));
+    const bool few = draw.sampling.top_k > 0 && draw.sampling.top_k <= MAX_CANDIDATES / 2;
+    token = few ? draw_from_few(logits, draw, distance, mine.value) : -1;
+    if (token < 0) token = draw_from_all(logits, draw, distance, best.token);
   }
-  if (threadIdx.x == 0) report_choice(op, output, row, token);
+  choice.report(token);
 }
 
 void choose_tokens(Queue &queue, const Choose &op) {
-  const bool samples = op.step.shape.samples;
-  const size_t seen_bytes = samples ? blocks_of(op.vocabulary, 32) * sizeof(uint32_t) : 0;
-  launch(queue, samples ? sample_kernel : greedy_kernel, {dim3(op.outputs), LOGITS_THREADS, seen_bytes}, op);
+  if (op.step.shape.samples) {
+    launch(queue, sample_kernel,
+           {dim3(op.outputs), LOGITS_THREADS, blocks_of(op.vocabulary, 32) * sizeof(uint32_t)}, op);
+  } else {
+    const int shares =
+        min_int(blocks_of(op.vocabulary, GREEDY_SHARE), blocks_of(3 * queue.gpu.multiprocessors, op.outputs));
+    launch(queue, greedy_kernel, {dim3(op.outputs, shares), GREEDY_THREADS}, op);
+  }
 }

@@ -48,7 +48,7 @@ void finish_products(Queue &queue, const Linear &op, const float *products, int 
 }
 
 template <typename T>
-__global__ void widen_kernel(const Lookahead weights) {
+__global__ void widen_kernel(const Widening weights) {
   start_next_kernel();
   wait_for_inputs();
   const int worker = blockIdx.x * blockDim.x + threadIdx.x, workers = gridDim.x * blockDim.x;
@@ -63,7 +63,7 @@ __global__ void widen_kernel(const Lookahead weights) {
   }
 }
 
-void widen_weights(Queue &queue, DType type, const Lookahead &weights) {
+void widen_weights(Queue &queue, DType type, const Widening &weights) {
   const dim3 blocks(blocks_of(weights.bytes, ELEMENTWISE_THREADS * 64));
   with_float_type(type, [&](auto value) {
     launch(queue, widen_kernel<decltype(value)>, {blocks, ELEMENTWISE_THREADS}, weights);

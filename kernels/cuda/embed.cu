@@ -8,7 +8,7 @@ __global__ void embed_kernel(const Embed op) {
   const int width = op.table.columns;
   const StepRow row = op.step.rows[blockIdx.x];
   const int token = row.token == TOKEN_CHOSEN ? op.chosen[row.slot] : row.token;
-  const int page = op.step.pages_of(row.sequence)[row.position / PAGE_TOKENS];
+  const int place = op.step.places[blockIdx.x];
   const W *stored = static_cast<const W *>(op.table.data) + size_t(token) * width;
   const float scale = op.table.scales ? op.table.scales[token] : 1;
   float sum = 0, squares = 0;
@@ -22,7 +22,7 @@ __global__ void embed_kernel(const Embed op) {
     sum += x;
     squares += x * x;
   }
-  if (threadIdx.x == 0) op.page_tokens[size_t(page) * PAGE_TOKENS + row.position % PAGE_TOKENS] = token;
+  if (threadIdx.x == 0) op.page_tokens[place] = token;
   if (!op.next_gain) return;
   const float2 total = make_float2(reduce_block(sum), reduce_block(squares));
   if (threadIdx.x == 0) op.next.sums[blockIdx.x] = total;

@@ -1,8 +1,6 @@
 // The tiled product for sm_90a. Each block stays on its multiprocessor and takes tiles in turn. One thread
 // feeds a ring of shared-memory stages through TMA, and two warpgroups drain it with wgmma. The feeder's
-// spare warps prepare the next product's weights.
-#include <cuda.h>
-
+// spare warps widen the next product's weights, if they are INT8.
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/kernels.cuh"
 #include "kernels/cuda/tile_epilogue.cuh"
@@ -14,11 +12,13 @@ struct Tiling {
   static constexpr int ROWS = 64 * SLABS * (TURNS ? 1 : 2);
   static constexpr int INPUT_BYTES = ROWS * TILE_ROW_BYTES,
                        STAGE_BYTES = INPUT_BYTES + COLUMNS * TILE_ROW_BYTES;
-  static constexpr int CONSTANTS_BYTES = 2 * COLUMNS * sizeof(Column), BARRIER_BYTES = 256;
+  static constexpr int CONSTANTS =
+      COLUMNS + COLUMNS / 4;  // with a gap after each run, against bank conflicts
+  static constexpr int CONSTANTS_BYTES = 2 * CONSTANTS * sizeof(Column), BARRIER_BYTES = 256;
   static constexpr int STAGES_THAT_FIT = (227 * 1024 - CONSTANTS_BYTES - BARRIER_BYTES) / STAGE_BYTES;
   static constexpr int STAGES = STAGES_THAT_FIT < 12 ? STAGES_THAT_FIT : 12;
   static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + CONSTANTS_BYTES + BARRIER_BYTES;
-  static_assert(COLUMNS % (16 * CLUSTER) == 0 && STAGE_BYTES % 1024 == 0);
+  static_assert(COLUMNS % (32 * CLUSTER) == 0 && STAGE_BYTES % 1024 == 0);
 
   int row_tiles, column_tiles;  // of a whole cluster
   bool tall;
@@ -43,14 +43,14 @@ struct Tiling {
 template <typename Tiles>
 struct Ring {
   char *stages;
-  Column *constants;  // [2 warpgroups, COLUMNS]
+  Column *constants;  // [2 warpgroups, CONSTANTS]
   Barrier *filled, *drained;
   int stage = 0, phase = 0;
 
   __device__ Ring()
       : stages(dynamic_shared()),
         constants(reinterpret_cast<Column *>(stages + Tiles::STAGES * Tiles::STAGE_BYTES)),
-        filled(reinterpret_cast<Barrier *>(constants + 2 * Tiles::COLUMNS)),
+        filled(reinterpret_cast<Barrier *>(constants + 2 * Tiles::CONSTANTS)),
         drained(filled + Tiles::STAGES) {}
 
   __device__ char *current() const { return stages + stage * Tiles::STAGE_BYTES; }
@@ -69,14 +69,14 @@ struct Ring {
   }
 };
 
-template <typename Tiles>
+template <int GROUP, typename Tiles>
 __device__ inline void feed(Ring<Tiles> ring, const Linear &op, const CUtensorMap &inputs,
                             const CUtensorMap &weights) {
   constexpr int SHARE = Tiles::COLUMNS / Tiles::CLUSTER;
   const Tiles tiles(op);
   const int my_share = blockIdx.x % Tiles::CLUSTER * SHARE;
   for (int tile = blockIdx.x / Tiles::CLUSTER; tile < tiles.count(); tile += gridDim.x / Tiles::CLUSTER) {
-    const int row = tiles.first_row(tile), group = (tiles.first_column(tile) + my_share) / 16;
+    const int row = tiles.first_row(tile), group = (tiles.first_column(tile) + my_share) / GROUP;
     for (int at = 0; at < op.depth; at += TILE_DEPTH, ring.next()) {
       Barrier &filled = ring.filled[ring.stage];
       ring.drained[ring.stage].wait(ring.phase ^ 1);
@@ -90,15 +90,13 @@ __device__ inline void feed(Ring<Tiles> ring, const Linear &op, const CUtensorMa
 
 enum { CONSTANTS_BARRIER = 1, TURN_BARRIER = 3 };  // one of each for either warpgroup
 
-template <typename T, bool ADDS, typename Tiles>
+template <typename T, Finish FINISH, typename Tiles>
 __device__ inline void drain(Ring<Tiles> ring, const Linear &op, int team) {
-  constexpr int SLABS = Tiles::SLABS, GROUPS = Tiles::COLUMNS / 16;
-  constexpr int AFFORDABLE =
-      (SLABS * GROUPS >= 12 ? 32 : 48) / (8 * SLABS);  // groups of residual in registers
+  constexpr int SLABS = Tiles::SLABS;
   const Tiles tiles(op);
   const int steps = op.depth / TILE_DEPTH, clusters = gridDim.x / Tiles::CLUSTER;
   const int team_row = Tiles::TURNS ? 0 : team * 64 * SLABS;
-  Column *constants = ring.constants + team * Tiles::COLUMNS;
+  Column *constants = ring.constants + team * Tiles::CONSTANTS;
   int tile = blockIdx.x / Tiles::CLUSTER;
   if (Tiles::TURNS && team == 1) tile += clusters, ring.skip(steps);
 
@@ -106,15 +104,16 @@ __device__ inline void drain(Ring<Tiles> ring, const Linear &op, int team) {
     const int first_column = tiles.first_column(tile);
     sync_threads(CONSTANTS_BARRIER + team, 128);
     for (int i = threadIdx.x % 128; i < Tiles::COLUMNS; i += 128)
-      copy_async(constants + i, op.constants + first_column + i, true);
+      copy_async(constants + i + i / run_of(FINISH), op.constants + first_column + i, true);
     commit_copies();
-    TileEpilogue<T, ADDS, SLABS, 64, GROUPS, (AFFORDABLE < GROUPS ? AFFORDABLE : GROUPS)> epilogue(
+    TileEpilogue<T, FINISH, SLABS, 64, Tiles::COLUMNS, 1> epilogue(
         op, tiles.first_row(tile) + team_row + threadIdx.x / 32 % 4 * 16, first_column);
 
     // A phase is one bit, so a warpgroup must not look at the ring before the other has passed its own tile.
     if (Tiles::TURNS && tile >= clusters) sync_threads(TURN_BARRIER + team, 256);
     float sums[SLABS][Tiles::COLUMNS / 2];
     int previous = 0;
+#pragma unroll 1
     for (int step = 0; step < steps; step++, ring.next()) {
       const uint64_t a = tile_descriptor(ring.current() + team_row * TILE_ROW_BYTES);
       const uint64_t b = tile_descriptor(ring.current() + Tiles::INPUT_BYTES);
@@ -147,7 +146,7 @@ __device__ inline void drain(Ring<Tiles> ring, const Linear &op, int team) {
 
 #endif
 
-template <typename T, bool ADDS, typename Tiles>
+template <typename T, Finish FINISH, typename Tiles>
 __global__ void __launch_bounds__(384, 1)
     hopper_kernel(const __grid_constant__ Linear op, const __grid_constant__ CUtensorMap inputs,
                   const __grid_constant__ CUtensorMap weights) {
@@ -168,59 +167,36 @@ __global__ void __launch_bounds__(384, 1)
     give_up_registers<40>();
     const int spare = blockIdx.x * 96 + threadIdx.x - 32;
     if (threadIdx.x == 0) {
-      feed(ring, op, inputs, weights);
-    } else if (threadIdx.x >= 32 && op.lookahead.widened) {
-      widen_share<T>(op.lookahead, spare, gridDim.x * 96);
-    } else if (threadIdx.x == 32) {
-      prefetch_share(op.lookahead, blockIdx.x, gridDim.x);
+      feed<4 * run_of(FINISH)>(ring, op, inputs, weights);
+    } else if (threadIdx.x >= 32 && op.widens.widened) {
+      widen_share<T>(op.widens, spare, gridDim.x * 96);
     }
     __syncwarp();
     if (Tiles::CLUSTER > 1) sync_cluster();  // a block's barriers must outlive its neighbour's arrivals
   } else {
     claim_registers<232>();
-    drain<T, ADDS>(ring, op, warpgroup - 1);
+    drain<T, FINISH>(ring, op, warpgroup - 1);
     if (Tiles::CLUSTER > 1) sync_cluster();
   }
 #endif
 }
 
-// `sizes` and `box` count elements from the innermost dimension; `strides` counts bytes from the second.
-static CUtensorMap tensor_map(Queue &queue, const void *data, int rank, const cuuint64_t *sizes,
-                              const cuuint64_t *strides, const cuuint32_t *box) {
-  static const auto encode = [] {
-    void *function = nullptr;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-#else
-    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault);
-#endif
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
-  const cuuint32_t every_element[] = {1, 1, 1, 1, 1};
-  CUtensorMap map = {};
-  if (!encode ||
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, const_cast<void *>(data), sizes, strides, box,
-             every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-    queue.note(cudaErrorNotSupported);
-  }
-  return map;
-}
-
-template <typename T, typename Tiles>
+template <typename T, Finish FINISH, typename Tiles>
 static void launch_tiles(Queue &queue, const Linear &op) {
   const cuuint64_t depth = op.depth, row_bytes = depth * sizeof(T);
   const cuuint64_t input_sizes[] = {depth, static_cast<cuuint64_t>(op.rows)};
   const cuuint32_t input_box[] = {TILE_DEPTH, Tiles::ROWS};
-  // The middle dimensions read each 16 rows in the order of weight_row_for.
-  const cuuint64_t weight_sizes[] = {depth, 2, 4, 2, static_cast<cuuint64_t>(blocks_of(op.columns, 16))};
-  const cuuint64_t weight_strides[] = {row_bytes, 4 * row_bytes, 2 * row_bytes, 16 * row_bytes};
-  const cuuint32_t weight_box[] = {TILE_DEPTH, 2, 4, 2, Tiles::COLUMNS / Tiles::CLUSTER / 16};
+  // The middle dimensions read each group of rows in the order of weight_row_for.
+  constexpr int RUN = run_of(FINISH), GROUP = 4 * RUN;
+  const cuuint64_t weight_sizes[] = {depth, 2, 4, RUN / 2,
+                                     static_cast<cuuint64_t>(blocks_of(op.columns, GROUP))};
+  const cuuint64_t weight_strides[] = {row_bytes, RUN * row_bytes, 2 * row_bytes, GROUP * row_bytes};
+  const cuuint32_t weight_box[] = {TILE_DEPTH, 2, 4, RUN / 2, Tiles::COLUMNS / Tiles::CLUSTER / GROUP};
   const CUtensorMap inputs = tensor_map(queue, op.input, 2, input_sizes, &row_bytes, input_box);
   const CUtensorMap weights = tensor_map(queue, op.weight, 5, weight_sizes, weight_strides, weight_box);
   if (queue.status != cudaSuccess) return;
   const int clusters = min_int(Tiles(op).count(), queue.gpu.multiprocessors / Tiles::CLUSTER);
-  launch(queue, op.finish == Finish::ADD ? hopper_kernel<T, true, Tiles> : hopper_kernel<T, false, Tiles>,
+  launch(queue, hopper_kernel<T, FINISH, Tiles>,
          {dim3(clusters * Tiles::CLUSTER), 384, Tiles::SHARED_BYTES, Tiles::CLUSTER}, op, inputs, weights);
 }
 
@@ -229,7 +205,13 @@ int multiply_hopper(Queue &queue, Linear op, const LinearChoice &choice) {
   with_16_bit_type(op.type, [&](auto value) {
     with_index<COUNT_OF(HOPPER_SHAPES)>(choice.shape, [&](auto index) {
       constexpr HopperShape S = HOPPER_SHAPES[decltype(index)::value];
-      launch_tiles<decltype(value), Tiling<S.slabs, S.columns, S.turns, S.cluster>>(queue, op);
+      constexpr bool CAN_ADD = S.can_add();
+      using Tiles = Tiling<S.slabs, S.columns, S.turns, S.cluster>;
+      with_finish(op.finish, [&](auto finish) {
+        constexpr Finish FINISH = decltype(finish)::value;
+        if constexpr (FINISH != Finish::ADD || CAN_ADD)
+          launch_tiles<decltype(value), FINISH, Tiles>(queue, op);
+      });
     });
   });
   return op.next.parts;

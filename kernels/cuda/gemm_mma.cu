@@ -5,8 +5,9 @@
 
 constexpr int MMA_STAGES = 3, MMA_WARP_COLUMNS = 32;
 
-template <typename T, bool ADDS, int SLABS, int ROW_WARPS, int COLUMN_WARPS>
-__global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS) mma_kernel(const Linear op) {
+template <typename T, Finish FINISH, int SLABS, int ROW_WARPS, int COLUMN_WARPS>
+__global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS)
+    mma_kernel(const __grid_constant__ Linear op) {
 #if BUILT_CAPABILITY >= 80
   constexpr int ROWS = 16 * SLABS * ROW_WARPS, COLUMNS = MMA_WARP_COLUMNS * COLUMN_WARPS;
   constexpr int THREADS = 32 * ROW_WARPS * COLUMN_WARPS, STAGE_BYTES = (ROWS + COLUMNS) * TILE_ROW_BYTES;
@@ -25,9 +26,9 @@ __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS) mma_kernel(cons
     UNROLL
     for (int first = 0; first < ROWS + COLUMNS; first += THREADS / 8) {
       const int line = first + threadIdx.x / 8;
-      const size_t source_row = first < ROWS
-                                    ? min(first_row + line, op.rows - 1)
-                                    : min(first_column + weight_row_for(line - ROWS), op.columns - 1);
+      const size_t source_row =
+          first < ROWS ? min(first_row + line, op.rows - 1)
+                       : min(first_column + weight_row_for<run_of(FINISH)>(line - ROWS), op.columns - 1);
       const T *source =
           static_cast<const T *>(first < ROWS ? op.input : op.weight) + source_row * op.depth + at;
       if (step < steps) copy_async(stage + swizzled(line, piece), source, true);
@@ -38,7 +39,8 @@ __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS) mma_kernel(cons
   for (int step = 0; step < MMA_STAGES - 1; step++) load(step);
 
   const int warp_row = warp / COLUMN_WARPS * 16 * SLABS, warp_column = warp % COLUMN_WARPS * MMA_WARP_COLUMNS;
-  TileEpilogue<T, ADDS, SLABS, 16, 2, 2> epilogue(op, first_row + warp_row, first_column + warp_column);
+  TileEpilogue<T, FINISH, SLABS, 16, MMA_WARP_COLUMNS> epilogue(op, first_row + warp_row,
+                                                                first_column + warp_column);
   float sums[SLABS][16] = {};
   for (int step = 0; step < steps; step++) {
     wait_for_copies<MMA_STAGES - 2>();
@@ -73,10 +75,9 @@ int multiply_mma(Queue &queue, Linear op, const LinearChoice &choice) {
       constexpr int ROWS = 16 * S.slabs * S.row_warps, COLUMNS = MMA_WARP_COLUMNS * S.column_warps;
       const Grid grid = {dim3(blocks_of(op.rows, ROWS) * blocks_of(op.columns, COLUMNS)),
                          32 * S.row_warps * S.column_warps, MMA_STAGES * (ROWS + COLUMNS) * TILE_ROW_BYTES};
-      launch(queue,
-             op.finish == Finish::ADD ? mma_kernel<T, true, S.slabs, S.row_warps, S.column_warps>
-                                      : mma_kernel<T, false, S.slabs, S.row_warps, S.column_warps>,
-             grid, op);
+      with_finish(op.finish, [&](auto finish) {
+        launch(queue, mma_kernel<T, decltype(finish)::value, S.slabs, S.row_warps, S.column_warps>, grid, op);
+      });
     });
   });
   return op.next.parts;

@@ -1,261 +1,325 @@
 // The product for decoding: a few rows against weights that are read once. A step is a chain of these, each
-// too small to be limited by anything but latency, so a block loads its weights into registers while earlier
-// kernels still run, and after the wait does the least it can: load the input straight into mma operands,
-// multiply, add up its warps' shares of the depth, and finish.
+// too small to be limited by anything but latency. So a block fetches its weights into shared memory and
+// works out every address while earlier kernels still run. After the wait it does the least it can: load the
+// input straight into mma operands, multiply, add up its warps' shares of the depth, and finish.
 //
-// A dot product does not mind the order of its terms, so each lane takes 16 neighbouring bytes of weights and
-// the inputs that match them, and nothing passes through shared memory on the way in.
+// A dot product does not mind the order of its terms, so a lane takes 16 neighbouring bytes of a column's
+// weights, and whichever inputs match them.
+#include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/kernels.cuh"
 
-// The rows' norms, from their partial sums. A single row gets all 32 lanes; more get eight each.
-__device__ inline void gather_norms(RowNorm *norms, const Linear &op, int first_row, int rows, int warp,
-                                    int warps) {
-  constexpr int AT_ONCE = 6;
-  const int lanes = rows == 1 ? 32 : 8, lane = threadIdx.x % 32, parts = op.normed.parts;
-  for (int first = warp * 4; first < rows; first += warps * 4) {
-    const int row = first + (rows == 1 ? 0 : lane / 8);
-    const float2 *sums = op.normed.sums + size_t(op.input_row(first_row + min(row, rows - 1))) * parts;
-    float sum = 0, squares = 0;
-    for (int part = lane & (lanes - 1); part < parts; part += AT_ONCE * lanes) {
-      float2 pieces[AT_ONCE];
-      UNROLL
-      for (int i = 0; i < AT_ONCE; i++)
-        pieces[i] = part + i * lanes < parts ? sums[part + i * lanes] : float2{};
-      UNROLL
-      for (const float2 &piece : pieces) sum += piece.x, squares += piece.y;
-    }
-    const RowNorm norm = rows == 1 ? op.row_norm(reduce_lanes(sum), reduce_lanes(squares))
-                                   : op.row_norm(reduce_lanes<8>(sum), reduce_lanes<8>(squares));
-    if ((lane & (lanes - 1)) == 0 && row < rows) norms[row] = norm;
-  }
-}
+template <int INDEX>
+struct Skinny {
+  static constexpr SkinnyShape SHAPE = SKINNY_SHAPES[INDEX];
+  static constexpr int TILES = SHAPE.columns / 8, COLUMNS = SHAPE.columns, ROWS = SHAPE.rows;
+  static constexpr int WARPS = SHAPE.warps, CHUNKS = SHAPE.chunks, RUN = SHAPE.run(),
+                       NORM_LANES = SHAPE.norm_lanes();
+  static constexpr int THREADS = SHAPE.threads(ROWS, true), SHARE_STRIDE = SHAPE.share_stride();
 
-// One warp's share of the depth: CHUNKS runs of 64, of which a lane holds two runs of eight.
-template <typename T, typename W, int COLUMN_TILES, int CHUNKS, int ROW_TILES>
-struct Operands {
+  // The weights follow it.
+  struct alignas(16) Shared {
+    uint64_t barrier[2];
+    float2 row_sums[ROWS][4];
+    float shares[WARPS][ROWS][SHARE_STRIDE];
+  };
+  static_assert(sizeof(Shared) + 64 == SHAPE.shared_bytes(0));
+
+  // The block's columns lie in shared memory as two halves, 64 bytes out of step, and mma takes them from
+  // either in turn: two long copies then suffice, and no two lanes read the same bank.
+  __device__ static int column_of(int tile, int index) {
+    return index % 2 * (COLUMNS / 2) + tile * 4 + index / 2;
+  }
+  __device__ static int weights_at(int column, int row_bytes) {
+    return column * row_bytes + (column >= COLUMNS / 2 ? 64 : 0);
+  }
+};
+
+// Starts copying a block's `bytes` of weights to shared memory; await() returns once they are there.
+struct WeightCopy {
+#if BUILT_FOR_HOPPER
+  Barrier &filled;
+
+  __device__ WeightCopy(char *to, const char *from, int bytes, int half, uint64_t *barrier)
+      : filled(*reinterpret_cast<Barrier *>(barrier)) {
+    if (threadIdx.x != 0) return;
+    filled.init(1);
+    publish_barriers();
+    filled.arrive_expecting(bytes);
+    copy_bulk(to, from, min(bytes, half), filled);
+    if (bytes > half) copy_bulk(to + half + 64, from + half, bytes - half, filled);
+  }
+
+  __device__ void await() const {
+    __syncthreads();
+    filled.wait(0);
+  }
+#else
+  __device__ WeightCopy(char *to, const char *from, int bytes, int half, uint64_t *) {
+    for (int at = threadIdx.x * 16; at < bytes; at += blockDim.x * 16)
+      copy_async(to + at + (at >= half ? 64 : 0), from + at, true);
+    commit_copies();
+  }
+
+  __device__ void await() const {
+    wait_for_copies<0>();
+    __syncthreads();
+  }
+#endif
+};
+
+// A warp's share of the depth: CHUNKS chunks of 64, of which a lane takes two runs of eight.
+template <typename T, typename W, typename S>
+struct DepthShare {
   static constexpr bool INT8 = sizeof(W) == 1;
-  static constexpr int SLABS = (ROW_TILES + 1) / 2;  // of mma's 16 rows
+  static constexpr int RUNS = 2 * S::CHUNKS, ROW_TILES = (S::ROWS + 7) / 8;
 
-  uint4 weights[COLUMN_TILES][CHUNKS][INT8 ? 1 : 2];
-  uint4 inputs[ROW_TILES][CHUNKS][2];
+  const T *inputs[ROW_TILES];
+  const char *weights;
+  int tile_stride;
+  int first_run;  // the last warps' shares are moved back inside the row, and skip what an earlier warp has
 
-  __device__ static int depth_of(int chunk, int run) {
-    return chunk * 64 + (INT8 ? threadIdx.x % 4 * 16 + run * 8 : run * 32 + threadIdx.x % 4 * 8);
-  }
-
-  __device__ void load_weights(const Linear &op, int first_column, int first_chunk) {
-    UNROLL
-    for (int tile = 0; tile < COLUMN_TILES; tile++) {
-      const int column =
-          min(first_column + tile * 8 + static_cast<int>(threadIdx.x % 32 / 4), op.columns - 1);
-      const W *row = static_cast<const W *>(op.weight) + size_t(column) * op.depth;
-      UNROLL
-      for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        UNROLL
-        for (int run = 0; run < (INT8 ? 1 : 2); run++) {
-          const int at = depth_of(first_chunk + chunk, run);
-          weights[tile][chunk][run] = at < op.depth ? load_streaming(row + at) : uint4{};
-        }
-      }
-    }
-  }
-
-  // `rows` has NULL for a row past the batch.
-  __device__ void load_inputs(const T *const (&rows)[ROW_TILES], int depth, int first_chunk) {
+  __device__ DepthShare(const Linear &op, const char *staged, int first_row, int rows) {
+    const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, row_bytes = op.depth * sizeof(W);
+    const int first_chunk = min(warp * S::CHUNKS, op.depth / 64 - S::CHUNKS);
+    const int depth = first_chunk * 64 + threadIdx.x % 4 * (INT8 ? 16 : 8);
+    first_run = 2 * (warp * S::CHUNKS - first_chunk);
+    weights = staged + S::weights_at(S::column_of(0, g), row_bytes) + depth * sizeof(W);
+    tile_stride = 4 * row_bytes;
     UNROLL
     for (int tile = 0; tile < ROW_TILES; tile++) {
+      const int row = op.input_row(first_row + min(S::ROWS == 4 ? g / 2 : tile * 8 + g, rows - 1));
+      inputs[tile] =
+          static_cast<const T *>(op.input) + size_t(row) * op.depth + depth + (S::ROWS == 4 ? g % 2 * 2 : 0);
+    }
+  }
+
+  __device__ static int input_at(int run) { return run / 2 * 64 + run % 2 * (INT8 ? 8 : 32); }
+
+  __device__ uint4 weights_of(int tile, int run) const {
+    const uint4 bits =
+        *reinterpret_cast<const uint4 *>(weights + tile * tile_stride + (INT8 ? run / 2 : run) * 64);
+    if constexpr (!INT8) return bits;
+    const uint2 low = widen_int8<T>(run % 2 ? bits.z : bits.x),
+                high = widen_int8<T>(run % 2 ? bits.w : bits.y);
+    return make_uint4(low.x, low.y, high.x, high.y);
+  }
+
+  // Up to four rows. A run's four words are the a operand as they come, which deals words 0 and 2 to the
+  // upper half of the product and 1 and 3 to the lower. Each input row fills two columns of b, one for either
+  // half.
+  __device__ void multiply_four_rows(float (&share)[S::ROWS][S::SHARE_STRIDE]) const {
+    constexpr int CHAINS = S::TILES >= 3 ? 1 : S::TILES == 2 || RUNS < 6 ? 2 : 3;
+    uint32_t x[RUNS][2];
+    UNROLL
+    for (int i = 0; i < 2 * RUNS; i++) {
+      x[i / 2][i % 2] = i / 2 >= first_run
+                            ? *reinterpret_cast<const uint32_t *>(inputs[0] + input_at(i / 2) + i % 2 * 4)
+                            : 0;
+    }
+    keep_loads_above();
+    float sums[S::TILES][CHAINS][4] = {};
+    UNROLL
+    for (int run = 0; run < RUNS; run++) {
       UNROLL
-      for (int i = 0; i < 2 * CHUNKS; i++) {
-        const int at = depth_of(first_chunk + i / 2, i % 2);
-        inputs[tile][i / 2][i % 2] =
-            rows[tile] && at < depth ? *reinterpret_cast<const uint4 *>(rows[tile] + at) : uint4{};
+      for (int tile = 0; tile < S::TILES; tile++) {
+        const uint4 w = weights_of(tile, run);
+        mma<T>(sums[tile][run % CHAINS], {w.x, w.y, w.z, w.w}, x[run][0], x[run][1]);
       }
     }
-  }
-
-  __device__ uint4 weight_run(int tile, int chunk, int run) const {
-    if constexpr (INT8) {
-      const uint4 bytes = weights[tile][chunk][0];
-      const uint2 low = widen_int8<T>(run ? bytes.z : bytes.x), high = widen_int8<T>(run ? bytes.w : bytes.y);
-      return make_uint4(low.x, low.y, high.x, high.y);
-    } else {
-      return weights[tile][chunk][run];
+    UNROLL
+    for (int tile = 0; tile < S::TILES; tile++) {
+      float sum = sums[tile][0][0] + sums[tile][0][3];
+      UNROLL
+      for (int i = 1; i < CHAINS; i++) sum += sums[tile][i][0] + sums[tile][i][3];
+      share[threadIdx.x % 4][S::column_of(tile, threadIdx.x % 32 / 4)] = sum;
     }
   }
 
-  // With one tile, two chains of mma halve the latency; sums[1] is then the second.
-  static constexpr int CHAINS = COLUMN_TILES * SLABS == 1 ? 2 : 1;
-
-  __device__ void multiply(float (&sums)[CHAINS][SLABS][COLUMN_TILES][4]) const {
+  // Slabs of 16 rows as the a operand, weights as b.
+  __device__ void multiply_slabs(float (&share)[S::ROWS][S::SHARE_STRIDE]) const {
+    uint4 x[RUNS][ROW_TILES];
     UNROLL
-    for (int i = 0; i < 2 * CHUNKS; i++) {
+    for (int run = 0; run < RUNS; run++) {
       UNROLL
-      for (int tile = 0; tile < COLUMN_TILES; tile++) {
-        const uint4 w = weight_run(tile, i / 2, i % 2);
+      for (int i = 0; i < ROW_TILES; i++)
+        x[run][i] = run >= first_run ? *reinterpret_cast<const uint4 *>(inputs[i] + input_at(run)) : uint4{};
+    }
+    keep_loads_above();
+    float sums[ROW_TILES / 2][S::TILES][4] = {};
+    UNROLL
+    for (int run = 0; run < RUNS; run++) {
+      UNROLL
+      for (int tile = 0; tile < S::TILES; tile++) {
+        const uint4 w = weights_of(tile, run);
         UNROLL
-        for (int slab = 0; slab < SLABS; slab++) {
-          const uint4 top = inputs[2 * slab][i / 2][i % 2];
-          const uint4 bottom = ROW_TILES > 1 ? inputs[(2 * slab + 1) % ROW_TILES][i / 2][i % 2] : uint4{};
-          mma<T>(sums[0][slab][tile], {top.x, bottom.x, top.y, bottom.y}, w.x, w.y);
-          mma<T>(sums[CHAINS - 1][slab][tile], {top.z, bottom.z, top.w, bottom.w}, w.z, w.w);
+        for (int slab = 0; slab < ROW_TILES / 2; slab++) {
+          const uint4 top = x[run][2 * slab], bottom = x[run][2 * slab + 1];
+          mma<T>(sums[slab][tile], {top.x, bottom.x, top.y, bottom.y}, w.x, w.y);
+          mma<T>(sums[slab][tile], {top.z, bottom.z, top.w, bottom.w}, w.z, w.w);
+        }
+      }
+    }
+    UNROLL
+    for (int i = 0; i < ROW_TILES; i++) {
+      UNROLL
+      for (int tile = 0; tile < S::TILES; tile++) {
+        UNROLL
+        for (int j = 0; j < 2; j++) {
+          share[i * 8 + threadIdx.x % 32 / 4][S::column_of(tile, threadIdx.x % 4 * 2 + j)] =
+              sums[i / 2][tile][i % 2 * 2 + j];
         }
       }
     }
   }
 };
 
-// One element of the result, and what finishing it needs from memory.
-struct Element {
-  int row, column;
-  bool inside;
-  size_t in_cache;
-  float residual;
+// Warps beyond those that multiply bring each row's partial sums down to four.
+template <typename S>
+struct RowSums {
+  static constexpr int LANES = S::NORM_LANES, AT_ONCE = LANES == 32 ? 4 : 12;
+
+  const float2 *pieces;
+  int row, count;
+
+  __device__ RowSums(const Linear &op, int first_row, int rows)
+      : row(max(static_cast<int>(threadIdx.x) - 32 * S::WARPS, 0) / LANES) {
+    const int first = threadIdx.x % LANES;
+    count = row < rows ? blocks_of(op.normed.parts - first, LANES) : 0;
+    pieces = op.normed.sums + size_t(op.input_row(first_row + min(row, rows - 1))) * op.normed.parts + first;
+  }
+
+  __device__ void gather(float2 (&out)[S::ROWS][4]) const {
+    float sum = 0, squares = 0;
+#pragma unroll 1
+    for (int first = 0; first < count; first += AT_ONCE) {
+      float2 loaded[AT_ONCE];
+      UNROLL
+      for (int i = 0; i < AT_ONCE; i++)
+        loaded[i] = first + i < count ? pieces[(first + i) * LANES] : float2{};
+      UNROLL
+      for (const float2 &piece : loaded) sum += piece.x, squares += piece.y;
+    }
+    const float2 total = make_float2(reduce_lanes<LANES / 4>(sum), reduce_lanes<LANES / 4>(squares));
+    if (row < S::ROWS && threadIdx.x % (LANES / 4) == 0) out[row][threadIdx.x % LANES / (LANES / 4)] = total;
+  }
 };
 
-// The whole warp calls it. Runs of COLUMNS lanes hold one row of a tile.
-template <typename T, int COLUMNS>
-__device__ inline void finish_element(const Linear &op, const Element &at, float value, float next_gain) {
-  if (op.finish == Finish::ADD) {
-    value = at.inside ? value + at.residual : 0;
-    if (at.inside) *op.float_out(at.row, at.column) = value;
-    if (!op.next.values) return;
-    if (at.inside)
-      static_cast<T *>(op.next.values)[size_t(at.row) * op.stride + at.column] =
-          static_cast<T>(value * next_gain);
-    const float2 total = make_float2(reduce_lanes<COLUMNS>(value), reduce_lanes<COLUMNS>(value * value));
-    if (at.inside && at.column % COLUMNS == 0)
-      op.next.sums[at.row * op.next.parts + at.column / COLUMNS] = total;
-  } else if (at.inside && op.finish == Finish::STORE) {
-    *op.float_out(at.row, at.column) = value;
-  } else if (at.inside) {
-    if (op.finish == Finish::ACTIVATE) {
-      value =
-          op.activation.erf ? activate<true>(op.activation, value) : activate<false>(op.activation, value);
+// The RUN neighbouring results that a thread finishes.
+template <typename T, typename S>
+struct Results {
+  static constexpr int RUN = S::RUN, LANES = S::COLUMNS / RUN;  // of a row
+
+  Pack<Column, RUN> constants;
+  float *float_out;
+  T *typed_out;       // for ADD, next.values
+  float2 *next_sums;  // or NULL
+  int row, column;    // within the block
+  int inside;
+
+  __device__ Results(const Linear &op, int first_row, int rows)
+      : row(min(static_cast<int>(threadIdx.x) / LANES, rows - 1)), column(threadIdx.x % LANES * RUN) {
+    const int out_row = op.finish == Finish::STORE ? first_row + row : op.input_row(first_row + row);
+    const int out_column = blockIdx.y * S::COLUMNS + column;
+    inside = static_cast<int>(threadIdx.x) < rows * LANES && out_column < op.columns;
+    constants = *reinterpret_cast<const Pack<Column, RUN> *>(op.constants + out_column);
+    float_out = op.float_out(out_row, out_column);
+    next_sums = op.next.values ? op.next.sums + size_t(out_row) * op.next.parts + blockIdx.y : nullptr;
+    typed_out = op.next.values ? static_cast<T *>(op.next.values) + size_t(out_row) * op.stride + out_column
+                               : op.typed_out<T>(out_row, out_column, op.cache_offset(out_row));
+  }
+
+  // Whole warps call it.
+  __device__ void finish(const Linear &op, const typename S::Shared &shared,
+                         const float (&residual)[RUN]) const {
+    float terms[S::WARPS][RUN], sums[8], values[RUN];
+    load_floats<8>(sums, &shared.row_sums[row][0].x);
+    UNROLL
+    for (int i = 0; i < S::WARPS; i++) load_floats<RUN>(terms[i], &shared.shares[i][row][column]);
+    RowNorm norm =
+        op.row_norm(sums[0] + sums[2] + (sums[4] + sums[6]), sums[1] + sums[3] + (sums[5] + sums[7]));
+    if (op.normed.parts == 0) norm = {};
+    UNROLL
+    for (int j = 0; j < RUN; j++) {
+      UNROLL
+      for (int i = 2; i < S::WARPS; i++) terms[i % 2][j] += terms[i][j];
+      values[j] = apply_constants(terms[0][j] + terms[1][j], constants.at[j], norm) + residual[j];
     }
-    *op.typed_out<T>(at.row, at.column, at.in_cache) = static_cast<T>(value);
+    if (op.finish == Finish::ACTIVATE) {
+      UNROLL
+      for (float &x : values)
+        x = op.activation.erf ? activate<true>(op.activation, x) : activate<false>(op.activation, x);
+    }
+    if (op.finish == Finish::ACTIVATE || op.finish == Finish::APPEND) {
+      if (inside) store_floats<RUN>(typed_out, values);
+      return;
+    }
+    if (inside) store_floats<RUN>(float_out, values);
+    if (!next_sums) return;
+    float sum = 0, squares = 0;
+    UNROLL
+    for (int j = 0; j < RUN; j++) {
+      if (inside) sum += values[j], squares += values[j] * values[j];
+      values[j] *= constants.at[j].next_gain;
+    }
+    if (inside) store_floats<RUN>(typed_out, values);
+    const float2 total = make_float2(reduce_lanes<LANES>(sum), reduce_lanes<LANES>(squares));
+    if (inside && column == 0) *next_sums = total;
   }
-}
+};
 
-// Block (x, y) takes row group y, and column tiles x, x + gridDim.x, ... The first `warps` warps multiply.
-template <typename T, typename W, int COLUMN_TILES, int CHUNKS, int ROW_TILES, int MAX_WARPS, bool LOOPS>
-__global__ void __launch_bounds__(32 * MAX_WARPS) skinny_kernel(const Linear op, const int warps) {
+// Block (group of rows, tile of columns), so that the groups read a tile together.
+template <typename T, typename W, typename S>
+__global__ void __launch_bounds__(S::THREADS, S::ROWS == 4 && S::WARPS < 15 && S::COLUMNS < 40 ? 2 : 1)
+    skinny_kernel(const __grid_constant__ Linear op) {
 #if BUILT_CAPABILITY >= 80
-  using Held = Operands<T, W, COLUMN_TILES, CHUNKS, ROW_TILES>;
-  constexpr int COLUMNS = 8 * COLUMN_TILES, ROWS = 8 * ROW_TILES;
   start_next_kernel();
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int first_row = blockIdx.y * ROWS, rows = min(ROWS, op.rows - first_row);
-  const int chunks = op.depth / 64, round_chunks = warps * CHUNKS, column_step = gridDim.x * COLUMNS;
-  const int elements = rows * COLUMNS;
-  RowNorm *norms = reinterpret_cast<RowNorm *>(dynamic_shared());  // [ROWS]
-  float *shares = reinterpret_cast<float *>(norms + ROWS);         // [warps, rows, COLUMNS]
+  auto &shared = *reinterpret_cast<typename S::Shared *>(dynamic_shared());
+  char *staged = reinterpret_cast<char *>(&shared + 1);
+  const int first_column = blockIdx.y * S::COLUMNS, row_bytes = op.depth * sizeof(W);
+  const WeightCopy copy(staged, static_cast<const char *>(op.weight) + size_t(first_column) * row_bytes,
+                        min(S::COLUMNS, op.columns - first_column) * row_bytes, S::COLUMNS / 2 * row_bytes,
+                        shared.barrier);
 
-  Held held;
-  int first_column = blockIdx.x * COLUMNS;
-  held.load_weights(op, first_column, warp < warps ? warp * CHUNKS : chunks);
-  const T *input_rows[ROW_TILES];
-  UNROLL
-  for (int tile = 0; tile < ROW_TILES; tile++) {
-    const int row = tile * 8 + lane / 4;
-    input_rows[tile] =
-        row < rows ? static_cast<const T *>(op.input) + size_t(op.input_row(first_row + row)) * op.depth
-                   : nullptr;
-  }
-  const auto locate = [&](int index) {
-    Element at = {first_row + index / COLUMNS, first_column + index % COLUMNS, false, 0, 0};
-    at.inside = index < elements && at.column < op.columns;
-    if (at.inside) at.in_cache = op.cache_offset(at.row);
-    return at;
-  };
-  const auto load_residual = [&](Element &at) {
-    if (op.finish == Finish::ADD && at.inside) at.residual = *op.float_out(at.row, at.column);
-  };
-  Element mine = locate(threadIdx.x);
-  Column constants = op.constants[mine.column];
-
+  const int warp = threadIdx.x / 32, first_row = blockIdx.x * S::ROWS,
+            rows = min(S::ROWS, op.rows - first_row);
+  const DepthShare<T, W, S> share(op, staged, first_row, rows);
+  const RowSums<S> row_sums(op, first_row, rows);
+  const Results<T, S> results(op, first_row, rows);
   EarlyLoads early;
-  early.hold(held.weights);
-  early.hold(input_rows);
-  early.hold(mine.in_cache);
-  early.hold(constants);
+  early.hold(share.inputs, row_sums.pieces, results.constants, results.float_out, results.typed_out,
+             results.next_sums);
+  early.hold(op.activation.linear, op.activation.cubic, op.epsilon);
   early.finish(op.sink);
+  copy.await();
   wait_for_inputs();
 
-  if (warp < warps) held.load_inputs(input_rows, op.depth, warp * CHUNKS);
-  load_residual(mine);
-  if (warp >= warps) gather_norms(norms, op, first_row, rows, warp - warps, blockDim.x / 32 - warps);
-  if (threadIdx.x == blockDim.x - 1) {
-    prefetch_share(op.lookahead, blockIdx.y * gridDim.x + blockIdx.x, gridDim.x * gridDim.y);
+  float residual[S::RUN] = {};
+  if (results.inside && op.finish == Finish::ADD) load_floats<S::RUN>(residual, results.float_out);
+  if (warp >= S::WARPS) {
+    row_sums.gather(shared.row_sums);
+  } else if constexpr (S::ROWS == 4) {
+    share.multiply_four_rows(shared.shares[warp]);
+  } else {
+    share.multiply_slabs(shared.shares[warp]);
   }
-
-  for (;;) {
-    const bool last = !LOOPS || first_column + column_step >= op.columns;
-    if (warp < warps) {
-      float sums[Held::CHAINS][Held::SLABS][COLUMN_TILES][4] = {};
-      held.multiply(sums);
-      for (int round = round_chunks; LOOPS && round < chunks; round += round_chunks) {
-        held.load_weights(op, first_column, round + warp * CHUNKS);
-        held.load_inputs(input_rows, op.depth, round + warp * CHUNKS);
-        held.multiply(sums);
-      }
-      UNROLL
-      for (int i = 0; i < ROW_TILES * COLUMN_TILES; i++) {
-        const int row_tile = i / COLUMN_TILES, tile = i % COLUMN_TILES, row = row_tile * 8 + lane / 4;
-        float pair[2] = {};
-        UNROLL
-        for (int j = 0; j < 2 * Held::CHAINS; j++)
-          pair[j % 2] += sums[j / 2][row_tile / 2][tile][row_tile % 2 * 2 + j % 2];
-        if (row < rows)
-          store_floats<2>(shares + warp * elements + row * COLUMNS + tile * 8 + lane % 4 * 2, pair);
-      }
-      if (!last) {
-        held.load_weights(op, first_column + column_step, warp * CHUNKS);
-        if (round_chunks < chunks) held.load_inputs(input_rows, op.depth, warp * CHUNKS);
-      }
-    }
-    __syncthreads();
-
-    for (int index = threadIdx.x; index - lane < elements;) {
-      const int safe = min(index, elements - 1);
-      float halves[2] = {};
-      UNROLL
-      for (int i = 0; i < MAX_WARPS; i++) halves[i % 2] += i < warps ? shares[i * elements + safe] : 0;
-      const RowNorm norm = op.normed.parts ? norms[safe / COLUMNS] : RowNorm{};
-      finish_element<T, COLUMNS>(op, mine, apply_constants(halves[0] + halves[1], constants, norm),
-                                 constants.next_gain);
-      index += blockDim.x;
-      if (index - lane < elements) load_residual(mine = locate(index));
-    }
-    if (last) return;
-    first_column += column_step;
-    load_residual(mine = locate(threadIdx.x));
-    constants = op.constants[mine.column];
-    __syncthreads();
-  }
+  __syncthreads();
+  if (warp * 32 < rows * Results<T, S>::LANES) results.finish(op, shared, residual);
 #endif
 }
 
 int multiply_skinny(Queue &queue, Linear op, const LinearChoice &choice) {
   const SkinnyShape shape = SKINNY_SHAPES[choice.shape];
-  const int columns = 8 * shape.column_tiles, rows = min_int(8 * shape.row_tiles, op.rows);
-  const int extra_warps = op.normed.parts ? shape.norm_warps(rows) : 0,
-            shares = blocks_of(op.depth / 64, shape.chunks);
-  const int warps = blocks_of(shares, blocks_of(shares, shape.warps - extra_warps));
-  const int tiles = blocks_of(op.columns, columns);
-  const int turns = shape.loops && choice.blocks ? blocks_of(tiles, choice.blocks) : 1;
-  const Grid grid = {dim3(blocks_of(tiles, turns), blocks_of(op.rows, rows)), 32 * (warps + extra_warps),
-                     8 * shape.row_tiles * sizeof(RowNorm) + sizeof(float) * warps * rows * columns};
-  op.next.parts = tiles;
+  op.next.parts = blocks_of(op.columns, shape.columns);
+  const Grid grid = {dim3(blocks_of(op.rows, shape.rows), op.next.parts),
+                     shape.threads(min_int(shape.rows, op.rows), op.normed.parts > 0),
+                     shape.shared_bytes(op.depth * dtype_bytes(op.weight_type))};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_weight_type<T>(op.weight_type, [&](auto weight) {
       with_index<COUNT_OF(SKINNY_SHAPES)>(choice.shape, [&](auto index) {
-        constexpr SkinnyShape S = SKINNY_SHAPES[decltype(index)::value];
-        launch(queue,
-               skinny_kernel<T, decltype(weight), S.column_tiles, S.chunks, S.row_tiles, S.warps, S.loops>,
-               grid, op, warps);
+        launch(queue, skinny_kernel<T, decltype(weight), Skinny<decltype(index)::value>>, grid, op);
       });
     });
   });
-  return tiles;
+  return op.next.parts;
 }

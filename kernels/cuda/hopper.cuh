@@ -1,7 +1,33 @@
 // The PTX that only sm_90a has, or that only its kernels use: wgmma, TMA, mbarrier and clusters.
 #pragma once
 
-#include "kernels/cuda/numbers.cuh"
+#include <cuda.h>
+
+#include "kernels/cuda/launch.cuh"
+
+// Describes 16-bit data to TMA, which delivers it in the 128-byte swizzle. `sizes` and `box` count elements
+// from the innermost dimension; `strides` counts bytes from the second.
+inline CUtensorMap tensor_map(Queue &queue, const void *data, int rank, const cuuint64_t *sizes,
+                              const cuuint64_t *strides, const cuuint32_t *box) {
+  static const auto encode = [] {
+    void *function = nullptr;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault);
+#endif
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  const cuuint32_t every_element[] = {1, 1, 1, 1, 1};
+  CUtensorMap map = {};
+  if (!encode ||
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, const_cast<void *>(data), sizes, strides, box,
+             every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
+    queue.note(cudaErrorNotSupported);
+  }
+  return map;
+}
 
 #if BUILT_FOR_HOPPER
 
@@ -36,8 +62,8 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define NAMES_32 NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_48 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define NAMES_72 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71"
-#define NAMES_96 NAMES_72 ",%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_80 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_96 NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_128 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
                            ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define EIGHT(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
@@ -47,8 +73,8 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define SUMS_32 SUMS_24, EIGHT(24)
 #define SUMS_48 SUMS_32, EIGHT(32), EIGHT(40)
 #define SUMS_64 SUMS_48, EIGHT(48), EIGHT(56)
-#define SUMS_72 SUMS_64, EIGHT(64)
-#define SUMS_96 SUMS_72, EIGHT(72), EIGHT(80), EIGHT(88)
+#define SUMS_80 SUMS_64, EIGHT(64), EIGHT(72)
+#define SUMS_96 SUMS_80, EIGHT(80), EIGHT(88)
 #define SUMS_128 SUMS_96, EIGHT(96), EIGHT(104), EIGHT(112), EIGHT(120)
 
 #define WGMMA_TYPED(type, columns, count, adds, operands, ...)                                        \
@@ -67,10 +93,9 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
     WGMMA(columns, count, adds_name, a_name ", " b_name ", adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(int{adds})); \
   }
 DEFINE_WGMMA(32, 16, "%16", "%17", "%18")
-DEFINE_WGMMA(48, 24, "%24", "%25", "%26")
+
 DEFINE_WGMMA(96, 48, "%48", "%49", "%50")
 DEFINE_WGMMA(128, 64, "%64", "%65", "%66")
-DEFINE_WGMMA(144, 72, "%72", "%73", "%74")
 DEFINE_WGMMA(192, 96, "%96", "%97", "%98")
 DEFINE_WGMMA(256, 128, "%128", "%129", "%130")
 
@@ -118,7 +143,7 @@ __device__ inline void publish_barriers() {
 }
 
 __device__ inline void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 // Named barriers, for a part of a block.
@@ -147,6 +172,15 @@ __device__ inline void tma_load_2d(void *tile, const void *map, int inner, int o
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
       "[%2];" ::"r"(shared_address(tile)),
       "l"(map), "r"(shared_address(&filled)), "r"(inner), "r"(outer)
+      : "memory");
+}
+
+// For bytes that are read once. `bytes` is a multiple of 16.
+__device__ inline void copy_bulk(void *shared, const void *source, uint32_t bytes, Barrier &filled) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+      "[%3], %4;" ::"r"(shared_address(shared)),
+      "l"(source), "r"(bytes), "r"(shared_address(&filled)), "l"(evict_first())
       : "memory");
 }
 

@@ -42,7 +42,7 @@ void finish_products(Queue &queue, const Linear &op, const float *products, int 
                      const float *bias);
 
 // INT8 weights as whole numbers of `type`, unscaled.
-void widen_weights(Queue &queue, DType type, const Lookahead &weights);
+void widen_weights(Queue &queue, DType type, const Widening &weights);
 
 // Products on CUDA cores, for any type and shape. They take a norm's statistics themselves.
 void multiply_gemv(Queue &queue, const Linear &op);
@@ -51,6 +51,7 @@ void multiply_tiled(Queue &queue, const Linear &op);
 // Products on Tensor Cores, for 16-bit types and depths that are multiples of 64. Each returns how many parts
 // of op.next it fills. Only the skinny one reads INT8 weights and gathers rows.
 int multiply_skinny(Queue &queue, Linear op, const LinearChoice &choice);
+
 int multiply_mma(Queue &queue, Linear op, const LinearChoice &choice);
 int multiply_hopper(Queue &queue, Linear op, const LinearChoice &choice);
 
@@ -70,8 +71,8 @@ struct Attention {
   Cache cache;
   Step step;
   float *scores;  // materialised attention: [rows, heads, context]
-  int context;
-  float *partials;     // split rows: [rows, heads, splits, head_size + 2]
+  int context, pages;
+  float *partials;     // split rows: [rows, heads, splits, head_size + 4]
   unsigned *arrivals;  // split rows: [rows, heads], zero between kernels
   uint32_t *sink;
 
@@ -85,7 +86,9 @@ struct Attention {
 };
 
 void attend_rows(Queue &queue, const Attention &op, const AttentionChoice &choice);
-void attend_tiles(Queue &queue, const Attention &op, const AttentionChoice &choice);
+void attend_decode(Queue &queue, const Attention &op, const AttentionChoice &choice);
+void attend_flash(Queue &queue, const Attention &op);
+void attend_hopper(Queue &queue, const Attention &op);
 
 // Materialised attention. The two products use Tensor Cores if the step has tiles.
 void attention_scores(Queue &queue, const Attention &op);
@@ -107,7 +110,10 @@ struct Choose {
   Outcome *outcomes;  // the host's rings
   TopToken *tops;
   int max_rows;
-  bool normalizes;  // leave log-probabilities in `logits`
+  bool normalizes;                // leave log-probabilities in `logits`
+  unsigned long long *best_keys;  // [outputs], zero between kernels, like `arrivals`
+  unsigned *arrivals;
+  uint32_t *sink;
 };
 
 void choose_tokens(Queue &queue, const Choose &op);

@@ -45,10 +45,10 @@ struct Grid {
 // have.
 template <typename... Parameters, typename... Arguments>
 void launch(Queue &queue, void (*kernel)(Parameters...), Grid grid, const Arguments &...arguments) {
-  if (grid.shared_bytes > 32 * 1024) {
+  if (grid.shared_bytes > 16 * 1024) {
     queue.note(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
                                     cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(queue.gpu.shared_bytes)));
+                                    static_cast<int>(grid.shared_bytes)));
   }
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config = {grid.blocks,  dim3(grid.threads), grid.shared_bytes,

@@ -17,7 +17,7 @@ struct alignas(16) Column {
 };
 
 constexpr int COLUMN_PADDING = 256;     // the widest tile
-constexpr int WEIGHT_ROW_PADDING = 16;  // matrices have zero rows up to a multiple of this
+constexpr int WEIGHT_ROW_PADDING = 32;  // matrices have zero rows up to a multiple of this
 
 struct RowNorm {
   float mean = 0, inverse_deviation = 1;
@@ -47,8 +47,8 @@ __device__ inline float activate(const ActivationForm &form, float x) {
   return x * fast_reciprocal(1 + fast_exp2(x * (form.linear + form.cubic * x * x)));
 }
 
-// Bytes that a later kernel reads, and that this one fetches into L2 or, for INT8, widens for it.
-struct Lookahead {
+// INT8 weights, and where they go as whole numbers of the compute type.
+struct Widening {
   const char *source;
   size_t bytes;
   void *widened;
@@ -76,8 +76,8 @@ struct Linear {
   Cache cache;
   uint32_t inverse_head_size;  // 2^32 / head_size, rounded up
 
-  Lookahead lookahead;
-  uint32_t *sink;  // for EarlyLoads
+  Widening widens;  // a side job, for the Hopper product
+  uint32_t *sink;   // for EarlyLoads
 
   __device__ int input_row(int row) const { return gather ? gather[row].row : row; }
 
@@ -87,9 +87,14 @@ struct Linear {
   }
 
   __device__ size_t cache_offset(int row) const {
-    if (finish != Finish::APPEND) return 0;
-    const StepRow about = step.rows[row];
-    return cache.offset(step.pages_of(about.sequence), about.position);
+    return finish == Finish::APPEND ? cache.offset(step.places[row]) : 0;
+  }
+
+  // Where a column of keys or values lies, from its row's cache_offset.
+  __device__ int column_in_cache(int column) const {
+    const int kv_column = column - stride;
+    const int head = cache.head_size == 1 ? kv_column : __umulhi(kv_column, inverse_head_size);
+    return head * (PAGE_TOKENS - 1) * cache.head_size + kv_column;
   }
 
   __device__ float *float_out(int row, int column) const {
@@ -99,10 +104,7 @@ struct Linear {
   template <typename T>
   __device__ T *typed_out(int row, int column, size_t row_in_cache) const {
     if (column < stride) return static_cast<T *>(out) + size_t(row) * stride + column;
-    const int kv_column = column - stride;
-    const int head = cache.head_size == 1 ? kv_column : __umulhi(kv_column, inverse_head_size);
-    return static_cast<T *>(cache.data) + row_in_cache + head * (PAGE_TOKENS - 1) * cache.head_size +
-           kv_column;
+    return static_cast<T *>(cache.data) + row_in_cache + column_in_cache(column);
   }
 
   // Finishes N neighbouring columns, for kernels that do not fill `next`.
@@ -135,21 +137,13 @@ __device__ inline float apply_constants(float sum, const Column &column, const R
   return norm.inverse_deviation * (sum * column.scale - norm.mean * column.gain_sum) + column.bias;
 }
 
-// Share `worker` of `workers` of a lookahead's bytes goes to L2.
-__device__ inline void prefetch_share(const Lookahead &ahead, int worker, int workers) {
-  constexpr int PIECE = 4096;
-  for (size_t at = size_t(worker) * PIECE; at + PIECE <= ahead.bytes; at += size_t(workers) * PIECE) {
-    prefetch_range(ahead.source + at, PIECE);
-  }
-}
-
-// Share `worker` of `workers` of a lookahead's INT8 weights becomes 16-bit integers. `bytes` is a multiple
+// Share `worker` of `workers` of the weights becomes 16-bit integers. `bytes` is a multiple
 // of 8.
 template <typename T>
-__device__ inline void widen_share(const Lookahead &ahead, int worker, int workers) {
-  constexpr int IN_FLIGHT = 8;
-  const uint2 *source = reinterpret_cast<const uint2 *>(ahead.source);
-  const uint32_t count = ahead.bytes / 8;
+__device__ inline void widen_share(const Widening &weights, int worker, int workers) {
+  constexpr int IN_FLIGHT = 6;
+  const uint2 *source = reinterpret_cast<const uint2 *>(weights.source);
+  const uint32_t count = weights.bytes / 8;
   for (uint32_t first = worker; first < count; first += IN_FLIGHT * workers) {
     uint2 bytes[IN_FLIGHT];
     UNROLL
@@ -158,7 +152,7 @@ __device__ inline void widen_share(const Lookahead &ahead, int worker, int worke
     for (int i = 0; i < IN_FLIGHT; i++) {
       const uint2 low = widen_int8<T>(bytes[i].x), high = widen_int8<T>(bytes[i].y);
       const uint32_t at = first + i * workers;
-      if (at < count) static_cast<uint4 *>(ahead.widened)[at] = make_uint4(low.x, low.y, high.x, high.y);
+      if (at < count) static_cast<uint4 *>(weights.widened)[at] = make_uint4(low.x, low.y, high.x, high.y);
     }
   }
 }

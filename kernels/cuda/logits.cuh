@@ -32,11 +32,16 @@ struct Best {
     if (other > value) value = other, token = other_token;
   }
 
-  __device__ Best of_block() const {
+  // Ordered as the values are, and never 0.
+  __device__ unsigned long long key() const {
     const uint32_t bits = same_bits<uint32_t>(value + 0.F);  // -0 and 0 are equal
     const uint32_t ordered = bits >> 31 ? ~bits : bits | 1U << 31;
-    const unsigned long long mine = static_cast<unsigned long long>(ordered) << 32 | (INT32_MAX - token);
-    const unsigned long long key = reduce_block(mine, 0ULL, Max{});
+    return static_cast<unsigned long long>(ordered) << 32 | (INT32_MAX - token);
+  }
+
+  __device__ Best of_block() const { return from_key(reduce_block(key(), 0ULL, Max{})); }
+
+  __device__ static Best from_key(unsigned long long key) {
     const uint32_t top = key >> 32;
     return {same_bits<float>(top >> 31 ? top & ~(1U << 31) : ~top),
             INT32_MAX - static_cast<int>(key & INT32_MAX)};

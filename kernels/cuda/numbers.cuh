@@ -80,6 +80,22 @@ __device__ inline void store_floats(T *destination, const float *values) {
   }
 }
 
+// To global memory, 8 or 16 bytes.
+template <int N, typename T>
+__device__ inline void store_floats_if(bool wanted, T *destination, const float *values) {
+  std::conditional_t<sizeof(T) * N == 16, uint4, uint2> bits;
+  Pack<uint32_t, sizeof bits / 4> words;
+  UNROLL
+  for (size_t i = 0; i < sizeof bits / 4; i++) {
+    if constexpr (sizeof(T) == 2) {
+      words.at[i] = round_pair<T>(values[2 * i], values[2 * i + 1]);
+    } else {
+      words.at[i] = same_bits<uint32_t>(values[i]);
+    }
+  }
+  store_if(wanted, destination, same_bits<decltype(bits)>(words));
+}
+
 // A multiple of 16 bytes that no other thread of the multiprocessor needs.
 template <typename V>
 __device__ inline V load_once(const void *source) {
@@ -136,10 +152,19 @@ struct EarlyLoads {
     UNROLL
     for (size_t i = 0; i < sizeof(V) / 4; i++) digest ^= words.at[i];
   }
+  template <typename V, typename... Rest>
+  __device__ void hold(const V &value, const Rest &...rest) {
+    hold(value);
+    hold(rest...);
+  }
   __device__ void finish(uint32_t *sink) const {
     if (digest == 0x9E3779B9U) *sink = digest;
   }
 };
+
+// The assembler saves registers by issuing loads as they are needed, one round trip after another. It moves
+// none below this.
+__device__ inline void keep_loads_above() { __syncwarp(); }
 
 // Tiles in shared memory have rows of 64 16-bit values, in eight 16-byte pieces whose order changes with the
 // row. It keeps ldmatrix free of bank conflicts, and is the layout that wgmma and TMA call 128-byte swizzle.

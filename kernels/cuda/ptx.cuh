@@ -44,24 +44,73 @@ __device__ inline void wait_for_inputs() {
 #endif
 }
 
+// An L2 policy for data that streams through, which would otherwise push out activations and code.
+__device__ inline uint64_t evict_first() {
+  uint64_t policy = 0;
+#if BUILT_CAPABILITY >= 80
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+#endif
+  return policy;
+}
+
 // 16 bytes that are read once.
 __device__ inline uint4 load_streaming(const void *source) {
   uint4 bits;
+#if BUILT_CAPABILITY >= 80
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+#else
   asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+#endif
                : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-               : "l"(source));
+               : "l"(source), "l"(evict_first()));
   return bits;
+}
+
+// Hides where a value came from. Constant offsets from such a pointer stay offsets in the instructions, where
+// the compiler would otherwise work out, and keep, a whole address for each.
+template <typename T>
+__device__ inline T *opaque(T *pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+// Accesses under a predicate; a load that is not wanted gives zeros. An `if` around an access becomes a
+// branch around all that leads to it, and no instruction is then scheduled across it.
+__device__ inline void store_if(bool wanted, void *destination, uint4 bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+                   int{wanted}),
+               "l"(destination), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w)
+               : "memory");
+}
+
+__device__ inline void store_if(bool wanted, void *destination, uint2 bits) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(int{wanted}),
+      "l"(destination), "r"(bits.x), "r"(bits.y)
+      : "memory");
+}
+
+__device__ inline void load_if(bool wanted, float (&out)[4], const float *source) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %4, 0; mov.b32 %0, 0; mov.b32 %1, 0; mov.b32 %2, 0; mov.b32 %3, 0;"
+      "@p ld.global.v4.f32 {%0, %1, %2, %3}, [%5]; }"
+      : "=f"(out[0]), "=f"(out[1]), "=f"(out[2]), "=f"(out[3])
+      : "r"(int{wanted}), "l"(source));
 }
 
 __device__ inline void prefetch_line(const void *source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
 
-// `source` and `bytes` are multiples of 16.
-__device__ inline void prefetch_range(const void *source, uint32_t bytes) {
-#if BUILT_CAPABILITY >= 90
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
-#endif
+// Counts a block in, and wraps to 0 after the last of `blocks`. That one then sees all that the others wrote
+// before their own call.
+__device__ inline bool arrives_last(unsigned *arrivals, unsigned blocks) {
+  unsigned earlier;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(earlier)
+               : "l"(arrivals), "r"(blocks - 1)
+               : "memory");
+  return earlier == blocks - 1;
 }
 
 __device__ inline float fast_exp2(float x) {

@@ -85,7 +85,7 @@ static void upload_unless_expected(CudaRunner *self, const char *description, co
   if (!shape.advances) return;
   memcpy(self->expected, description, bytes);
   const Step next = step_at(self->expected, shape, config.context);
-  for (int i = 0; i < shape.rows; i++) advance(next.rows[i], next.outputs[i], config.max_rows);
+  for (int i = 0; i < shape.rows; i++) NextRow(next, i, config.max_rows).write(next, i);
 }
 
 static bool submit(Runner *runner, const Batch *batch, Error *error) {

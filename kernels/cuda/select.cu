@@ -1,51 +1,72 @@
-// Maps a stage's shape and the GPU to a kernel and its launch shape. Nothing here is timed at run time.
+// Maps a stage's shape and the GPU to a kernel and its launch shape. Nothing is timed at run time: the rules
+// are fitted to sweeps of whole steps on an H100.
 #include "kernels/cuda/select.cuh"
 
-// The first shape in the table that is this wide, holds the rows and fits the depth.
-static LinearChoice choose_skinny(const Gpu &gpu, const LinearProblem &problem) {
-  const bool head = problem.columns > 16384;
-  const int row_tiles = problem.rows <= 8 ? 1 : !head || problem.rows <= 16 ? 2 : problem.rows <= 32 ? 4 : 8;
-  const int column_tiles = head ? 2 : (problem.columns < 16 * gpu.multiprocessors ? 1 : 2) * row_tiles;
-  LinearChoice choice = {LinearKernel::SKINNY, 0, head ? 2 * gpu.multiprocessors : 0, 0};
-  for (size_t i = 0; i < COUNT_OF(SKINNY_SHAPES); i++) {
-    const SkinnyShape &shape = SKINNY_SHAPES[i];
-    if (shape.row_tiles != row_tiles || !shape.fits(problem.rows, problem.depth, problem.normed) ||
-        (head && !shape.loops))
-      continue;
-    choice.shape = static_cast<int>(i);
-    if (shape.column_tiles == column_tiles) break;
-  }
-  return choice;
+#include <algorithm>
+
+constexpr int MAX_SKINNY_ROWS = 64, MAX_GEMV_ROWS = 8;
+constexpr double UNFIT = 1e30;
+
+// The index of the cheapest shape, or -1 if none fits.
+template <typename Shape, size_t COUNT, typename Cost>
+static int cheapest(const Shape (&shapes)[COUNT], Cost cost) {
+  const Shape *best = std::min_element(shapes, shapes + COUNT,
+                                       [&](const Shape &a, const Shape &b) { return cost(a) < cost(b); });
+  return cost(*best) < UNFIT ? static_cast<int>(best - shapes) : -1;
 }
 
-// The shape whose waves of tiles end soonest, by a rough count of cycles for each 64 of depth.
-static LinearChoice choose_hopper(const Gpu &gpu, const LinearProblem &problem) {
-  LinearChoice choice = {LinearKernel::HOPPER, 0, 0, problem.rows <= 4096};
-  double least = 1e30;
-  for (size_t i = 0; i < COUNT_OF(HOPPER_SHAPES); i++) {
-    const HopperShape &shape = HOPPER_SHAPES[i];
-    const int tiles = round_up(blocks_of(problem.rows, shape.rows()), shape.cluster) *
-                      blocks_of(problem.columns, shape.columns);
-    const int waves = blocks_of(tiles, gpu.multiprocessors), area = shape.rows() * shape.columns;
-    const double step = max_int(area / 32, (shape.rows() + shape.columns / shape.cluster) * 128 / 48);
-    const double epilogue = area * (shape.turns ? 0.3 : 0.15 * waves);
-    const double cycles = step * waves * (problem.depth / 64) + epilogue;
-    if (cycles < least) least = cycles, choice.shape = static_cast<int>(i);
-  }
-  return choice;
+static int skinny_waves(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
+  return blocks_of(blocks_of(problem.rows, shape.rows) * blocks_of(problem.columns, shape.columns),
+                   gpu.multiprocessors);
+}
+
+// Roughly a multiprocessor's work. Inputs weigh more than weights, which load before the wait.
+static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
+  if (!shape.fits(gpu, problem)) return UNFIT;
+  const int waves = skinny_waves(gpu, shape, problem);
+  // A long stream of blocks keeps memory busy only if several share a multiprocessor.
+  const bool alone =
+      2 * shape.shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) > gpu.shared_bytes;
+  return waves * (shape.warps * shape.chunks * (2.0 * shape.rows + shape.columns) + 300) *
+         (waves > 1 && alone ? 1.5 : 1);
+}
+
+// Roughly the cycles until the last wave of tiles ends.
+static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const LinearProblem &problem) {
+  if (problem.adds && !shape.can_add()) return UNFIT;
+  const int tiles = round_up(blocks_of(problem.rows, shape.rows()), shape.cluster) *
+                    blocks_of(problem.columns, shape.columns);
+  const double waves = blocks_of(tiles, gpu.multiprocessors), area = shape.rows() * shape.columns;
+  const double multiplying = area / 32, loading = (shape.rows() + shape.columns / shape.cluster) * 128.0 / 52;
+  const double epilogues = area * (shape.turns ? 0.35 : 0.15 * waves);
+  return waves * (problem.depth / 64) * std::max(multiplying, loading) + epilogues +
+         (shape.cluster > 1 ? 1000 : 0);
 }
 
 LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem) {
-  if (wanted == GEMM_CUBLAS) return {LinearKernel::CUBLAS, 0, 0, 0};
+  if (wanted == GEMM_CUBLAS) return {LinearKernel::CUBLAS, 0};
   const bool tensor_cores =
       wanted != GEMM_TILED && gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.depth % 64 == 0;
-  if (tensor_cores && problem.rows <= 64) return choose_skinny(gpu, problem);
-  if (!tensor_cores || !problem.stores_fours)
-    return {problem.rows <= 8 ? LinearKernel::GEMV : LinearKernel::TILED, 0, 0, 0};
-  if (gpu.hopper) return choose_hopper(gpu, problem);
-  const bool fills_gpu =
+  const bool tiles = tensor_cores && problem.aligned;
+  if (tensor_cores && problem.rows <= MAX_SKINNY_ROWS) {
+    const int index =
+        cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
+    // Tiles read a large matrix once for all rows, but not as INT8.
+    const bool tiles_win = index >= 0 && tiles && problem.weight_type != DTYPE_I8 && problem.rows > 16 &&
+                           skinny_waves(gpu, SKINNY_SHAPES[index], problem) > 2;
+    if (index >= 0 && !tiles_win) return {LinearKernel::SKINNY, index};
+  }
+  if (problem.rows <= (tiles ? 2 : MAX_GEMV_ROWS)) return {LinearKernel::GEMV, 0};
+  if (!tiles) return {LinearKernel::TILED, 0};
+  if (gpu.hopper) {
+    return {LinearKernel::HOPPER, cheapest(HOPPER_SHAPES, [&](const HopperShape &shape) {
+              return hopper_cost(gpu, shape, problem);
+            })};
+  }
+  const bool large_tiles_fill =
+      problem.rows > 64 &&
       blocks_of(problem.rows, 128) * blocks_of(problem.columns, 128) >= gpu.multiprocessors;
-  return {LinearKernel::MMA, fills_gpu, 0, 0};
+  return {LinearKernel::MMA, large_tiles_fill};
 }
 
 const char *linear_kernel_name(LinearKernel kernel) {
@@ -54,17 +75,21 @@ const char *linear_kernel_name(LinearKernel kernel) {
 }
 
 AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem) {
-  const int vectors = problem.rows * problem.heads;
-  if (problem.rows > problem.sequences && gpu.capability >= 80 && problem.type != DTYPE_F32 &&
-      problem.head_size % 8 == 0 && problem.head_size <= 128) {
+  const int vectors = problem.rows * problem.heads, fill = gpu.multiprocessors;
+  const bool tensor_cores = gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.head_size % 8 == 0 &&
+                            problem.head_size <= 128;
+  if (tensor_cores && problem.rows > problem.sequences) {
     if (!gpu.hopper) return {AttentionKernel::MMA, 64, 0, 0};
-    const bool wide = problem.rows / problem.sequences > 64 && vectors / 128 >= gpu.multiprocessors;
-    return {AttentionKernel::HOPPER, wide ? 128 : 64, 0, 0};
+    const bool large_tiles_fill = problem.rows / problem.sequences > 64 && vectors / 128 >= fill;
+    return {AttentionKernel::HOPPER, large_tiles_fill ? 128 : 64, 0, 0};
   }
-  const int widest = problem.type == DTYPE_F32 ? 256 : 512;
-  const int threads = vectors <= gpu.multiprocessors                                  ? widest
-                      : vectors <= 3 * gpu.multiprocessors || problem.head_size > 128 ? 256
-                                                                                      : 128;
-  const int splits = min_int(gpu.multiprocessors / vectors, blocks_of(problem.context, 256));
-  return {AttentionKernel::ROWS, 0, threads, max_int(splits, 1)};
+  const int splits = max_int(min_int(fill / vectors, blocks_of(problem.context, 256)), 1);
+  if (tensor_cores && vectors <= fill) return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
+  const bool few = vectors <= 3 * fill || problem.head_size > 128;
+  return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
+}
+
+const char *attention_kernel_name(AttentionKernel kernel) {
+  static const char *const names[] = {"flash, by row", "flash decode, mma", "flash, mma", "flash, wgmma"};
+  return names[static_cast<int>(kernel)];
 }

@@ -3,31 +3,51 @@
 
 #include "kernels/cuda/step.cuh"
 
-// A block of the skinny product takes 8 * column_tiles columns of 8 * row_tiles rows. Its warps, at most
-// `warps`, share out the depth, each holding `chunks` runs of 64. A shape that `loops` takes any depth, and
-// several tiles a block. One that does not needs fewer registers, so more of a step's kernels load their
-// weights early.
-struct SkinnyShape {
-  int column_tiles, chunks, row_tiles, warps;
-  bool loops;
+struct LinearProblem {
+  DType type, weight_type;
+  int rows, columns, depth;
+  bool adds;
+  bool aligned;  // runs of eight columns stay within a head and a row
+};
 
-  // With a norm, the last warps add up its statistics while the others multiply.
-  constexpr int norm_warps(int rows) const { return rows <= 4 ? 1 : rows <= 8 || warps <= 8 ? 2 : 4; }
-  constexpr bool fits(int rows, int depth, bool normed) const {
-    return loops || depth <= 64 * chunks * (warps - (normed ? norm_warps(rows) : 0));
+// A block of the skinny product takes `rows` by `columns`. Each of `warps` warps takes `chunks` runs of 64 of
+// the depth, and a few more add up a norm's statistics.
+struct SkinnyShape {
+  int rows, columns, warps, chunks;
+
+  constexpr int run() const { return rows == 4 ? 1 : 4; }  // columns that a thread finishes
+  constexpr int norm_lanes() const { return rows == 4 ? 32 : 4; }
+  constexpr int share_stride() const { return rows == 4 ? columns : columns + 4; }  // against bank conflicts
+  constexpr int threads(int live_rows, bool normed) const {
+    const int working = warps + (normed ? blocks_of(live_rows * norm_lanes(), 32) : 0);
+    const int finishing = blocks_of(live_rows * columns / run(), 32);
+    return 32 * (working > finishing ? working : finishing);
+  }
+  constexpr size_t shared_bytes(size_t row_bytes) const {
+    return 16 + sizeof(float) * rows * (8 + warps * share_stride()) + columns * row_bytes + 64;
+  }
+
+  bool fits(const Gpu &gpu, const LinearProblem &problem) const {
+    const int depth_chunks = problem.depth / 64;
+    const bool power_of_two = (columns & (columns - 1)) == 0;  // ADD reduces a row's sums by shuffles
+    return chunks <= depth_chunks && depth_chunks <= warps * chunks && (power_of_two || !problem.adds) &&
+           (problem.aligned || run() == 1) && blocks_of(problem.columns, columns) <= UINT16_MAX &&
+           shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) <= gpu.shared_bytes;
   }
 };
 
-constexpr int MAX_SKINNY_ROWS = 128;
-
+// clang-format off
 constexpr SkinnyShape SKINNY_SHAPES[] = {
-    {1, 1, 1, 16, false}, {2, 1, 1, 16, false}, {4, 1, 1, 16, false}, {1, 2, 1, 16, false},
-    {2, 2, 1, 16, false}, {4, 2, 1, 16, false}, {1, 3, 1, 16, false}, {2, 3, 1, 8, false},
-    {1, 6, 1, 8, false},  {2, 1, 2, 16, false}, {4, 1, 2, 16, false}, {1, 3, 2, 16, false},
-    {2, 4, 2, 12, false}, {4, 2, 2, 8, false},  {2, 1, 1, 16, true},  {4, 1, 1, 16, true},
-    {1, 4, 1, 16, true},  {2, 3, 1, 8, true},   {2, 1, 2, 16, true},  {4, 2, 2, 12, true},
-    {2, 1, 4, 16, true},  {2, 2, 8, 8, true},
+    // to a depth of 768
+    {4, 8, 12, 1}, {4, 24, 6, 2}, {16, 16, 6, 2}, {16, 24, 6, 2}, {16, 32, 6, 2}, {16, 48, 6, 2}, {32, 48, 6, 2},
+    // 1,792
+    {4, 16, 7, 4}, {4, 40, 7, 4}, {4, 56, 7, 4}, {16, 16, 7, 4}, {16, 48, 7, 4},
+    // 3,072
+    {4, 8, 12, 4}, {16, 16, 12, 4}, {16, 32, 12, 4},
+    // 6,720
+    {4, 8, 15, 7}, {4, 16, 15, 7},
 };
+// clang-format on
 
 // A block of the mma product is row_warps x column_warps warps, each with 16 * slabs rows of 32 columns.
 struct MmaShape {
@@ -45,39 +65,35 @@ struct HopperShape {
   int cluster;
 
   constexpr int rows() const { return 64 * slabs * (turns ? 1 : 2); }
+  // Four rows a lane leave too few registers for the residual.
+  constexpr bool can_add() const { return slabs == 1; }
 };
 
 constexpr HopperShape HOPPER_SHAPES[] = {
-    {1, 32, true, 1},  {1, 96, true, 1},  {1, 48, false, 1},  {1, 144, false, 1}, {1, 192, false, 1},
-    {2, 128, true, 1}, {2, 128, true, 2}, {1, 256, false, 2}, {1, 96, true, 2},   {1, 96, false, 1},
+    {1, 32, true, 1}, {1, 96, true, 1}, {1, 192, false, 1}, {1, 256, false, 2}, {2, 128, true, 2},
 };
 
 enum class LinearKernel { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS };
 
 struct LinearChoice {
   LinearKernel kernel;
-  int shape;      // an index into the kernel's table
-  int blocks;     // skinny: at most this many along the columns, each taking tiles in turn; 0 for one a tile
-  int lookahead;  // fetch into L2 the weights of the product this many later; 0 for none
-};
-
-struct LinearProblem {
-  DType type, weight_type;
-  int rows, columns, depth;
-  bool normed, adds;
-  bool stores_fours;
+  int shape;  // an index into the kernel's table
 };
 
 LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem);
 const char *linear_kernel_name(LinearKernel kernel);
 
-enum class AttentionKernel { ROWS, MMA, HOPPER };
+enum class AttentionKernel { ROWS, DECODE, MMA, HOPPER };
 
 struct AttentionChoice {
   AttentionKernel kernel;
-  int tile_rows;        // 64 or 128; 0 for the kernel that takes single rows
-  int threads, splits;  // of that kernel: a row's context is shared among `splits` blocks
+  int tile_rows;        // 64 or 128; 0 for the kernels that take single rows
+  int threads, splits;  // of those: a row's context is shared among at most `splits` blocks
 };
+
+// Twelve warps that hold earlier tokens, and one for the new token.
+constexpr int DECODE_ATTENTION_THREADS = 13 * 32;
+constexpr int ROW_ATTENTION_THREADS = 256;  // at most
 
 struct AttentionProblem {
   DType type;
@@ -87,6 +103,7 @@ struct AttentionProblem {
 constexpr int MAX_FLASH_HEAD_SIZE = 256;
 
 // Rows x heads x splits stays within this wherever splits is above 1.
-inline int max_split_blocks(const Gpu &gpu) { return 4 * gpu.multiprocessors; }
+inline int max_split_blocks(const Gpu &gpu) { return gpu.multiprocessors; }
 
 AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem);
+const char *attention_kernel_name(AttentionKernel kernel);

@@ -1,5 +1,4 @@
 // Turns each stage of a plan into launches.
-#include <algorithm>
 
 #include "kernels/cuda/workspace.cuh"
 
@@ -15,7 +14,12 @@ class StepLauncher {
 
   void run() {
     size_t head = 0;
-    for (; head < plan.count && !plan.stages[head].on_outputs; head++) run_stage(head);
+    const size_t tail = narrowed_from();
+    for (; head < plan.count && !plan.stages[head].on_outputs; head++) {
+      narrowed = head >= tail;
+      if (!narrowed || step.shape.outputs > 0) run_stage(head);
+    }
+    narrowed = false;
     const int tile = runner_logit_rows(&space.config);
     for (; first_output < step.shape.outputs; first_output += tile) {
       outputs = min_int(tile, step.shape.outputs - first_output);
@@ -34,13 +38,43 @@ class StepLauncher {
   int prescaled_parts = 0;
   const void *widened_source = nullptr;  // the matrix in space.widened[widened_turn]
   int widened_turn = 0;
+  bool narrowed = false;  // the stage in hand runs on the outputs' rows alone, in their places
 
   float *floats(Buffer buffer) const { return static_cast<float *>(space.buffers[buffer]); }
-  int rows_of(const Stage &stage) const { return stage.on_outputs ? outputs : step.shape.rows; }
+  int rows_of(const Stage &stage) const {
+    return narrowed ? step.shape.outputs : stage.on_outputs ? outputs : step.shape.rows;
+  }
   const StepOutput *gather_of(const Stage &stage) const {
     return stage.on_outputs ? step.outputs + first_output : nullptr;
   }
   Prescaled prescaled(int parts) const { return {space.buffers[BUFFER_NORMED], space.row_sums, parts}; }
+
+  // After the last attention only the rows that produce logits matter. Returns the first stage that can leave
+  // the others out: the skinny product reads and writes rows through a list.
+  size_t narrowed_from() const {
+    if (plan.stages[plan.count - 1].kind != STAGE_CHOOSE || step.shape.outputs * 2 > step.shape.rows)
+      return plan.count;
+    size_t first = plan.count;
+    for (; first > 0; first--) {
+      const Stage &stage = plan.stages[first - 1];
+      if (stage.kind == STAGE_ATTENTION) return first;
+      if (stage.on_outputs) continue;
+      if (stage.kind != STAGE_LINEAR ||
+          space.linear_choice(stage, max_int(step.shape.outputs, 1)).kernel != LinearKernel::SKINNY)
+        break;
+    }
+    return plan.count;
+  }
+
+  void run_attention(const Attention &op) {
+    const AttentionChoice choice = space.attention_choice(step.shape.rows, step.shape.sequences);
+    switch (choice.kernel) {
+      case AttentionKernel::ROWS: return attend_rows(queue, op, choice);
+      case AttentionKernel::DECODE: return attend_decode(queue, op, choice);
+      case AttentionKernel::MMA: return attend_flash(queue, op);
+      case AttentionKernel::HOPPER: return attend_hopper(queue, op);
+    }
+  }
 
   void run_stage(size_t index) {
     const Stage &stage = plan.stages[index];
@@ -48,11 +82,7 @@ class StepLauncher {
       case STAGE_EMBED: return run_embed(index);
       case STAGE_LINEAR:
       case STAGE_MATMUL: return run_linear(index);
-      case STAGE_ATTENTION: {
-        const AttentionChoice choice = space.attention_choice(step.shape.rows, step.shape.sequences);
-        return (choice.kernel == AttentionKernel::ROWS ? attend_rows : attend_tiles)(queue, attention(stage),
-                                                                                     choice);
-      }
+      case STAGE_ATTENTION: return run_attention(attention(stage));
       case STAGE_CHOOSE: return run_choose(stage);
       case STAGE_NORM: return run_norm(stage, nullptr);
       case STAGE_SCORES: return attention_scores(queue, attention(stage));
@@ -92,6 +122,7 @@ class StepLauncher {
             step,
             floats(BUFFER_SCORES),
             space.config.context,
+            space.config.pages,
             space.attention_partials,
             space.attention_arrivals,
             space.sink};
@@ -151,20 +182,6 @@ class StepLauncher {
            (kernel == LinearKernel::MMA || kernel == LinearKernel::HOPPER || kernel == LinearKernel::CUBLAS);
   }
 
-  // The `distance`th product after this stage. Those past the head stand for successive parts of it.
-  Lookahead lookahead(size_t index, int distance) const {
-    constexpr size_t HEAD_PART_BYTES = size_t{4} << 20;
-    while (distance > 0 && ++index < plan.count) {
-      const Stage &stage = plan.stages[index];
-      if (!multiplies(stage) || (--distance > 0 && !stage.on_outputs)) continue;
-      const size_t bytes = size_t(stage.weight.rows) * stage.weight.columns * dtype_bytes(stage.weight.type);
-      const size_t skipped = std::min(distance * HEAD_PART_BYTES, bytes);
-      return {static_cast<const char *>(stage.weight.data) + skipped,
-              stage.on_outputs ? std::min(HEAD_PART_BYTES, bytes - skipped) : bytes, nullptr};
-    }
-    return {};
-  }
-
   // The Hopper product's spare warps widen the next matrix, which then needs no kernel for it.
   void plan_widening(Linear &op, size_t index) {
     while (++index < plan.count && !multiplies(plan.stages[index])) {
@@ -172,10 +189,10 @@ class StepLauncher {
     if (index == plan.count || plan.stages[index].on_outputs) return;
     const Stage &next = plan.stages[index];
     if (!needs_widening(next, space.linear_choice(next, op.rows).kernel)) return;
-    op.lookahead = to_widen(next.weight.data, next.weight.rows, next.weight.columns);
+    op.widens = to_widen(next.weight.data, next.weight.rows, next.weight.columns);
   }
 
-  Lookahead to_widen(const void *weights, int rows, int depth) {
+  Widening to_widen(const void *weights, int rows, int depth) {
     widened_source = weights;
     widened_turn ^= 1;
     return {static_cast<const char *>(weights), size_t(round_up(rows, WEIGHT_ROW_PADDING)) * depth,
@@ -187,8 +204,9 @@ class StepLauncher {
     Linear op = linear(stage);
     const LinearChoice choice = space.linear_choice(stage, op.rows);
     op.constants = space.constants[index];
-    op.lookahead = lookahead(index, choice.lookahead);
+
     if (stage.norm.gain) attach_norm(op, stage, choice.kernel);
+    if (narrowed) op.gather = step.outputs;
     const float *next_gain = space.next_gain(index);
     if (next_gain) op.next = prescaled(0);
 
@@ -220,6 +238,7 @@ class StepLauncher {
   int multiply(const Linear &op, const LinearChoice &choice, bool needs_constants) {
     switch (choice.kernel) {
       case LinearKernel::SKINNY: return multiply_skinny(queue, op, choice);
+
       case LinearKernel::MMA: return multiply_mma(queue, op, choice);
       case LinearKernel::HOPPER: return multiply_hopper(queue, op, choice);
       case LinearKernel::GEMV: multiply_gemv(queue, op); break;
@@ -253,7 +272,10 @@ class StepLauncher {
                        space.outcomes,
                        space.tops,
                        space.config.max_rows,
-                       distributions != nullptr};
+                       distributions != nullptr,
+                       space.best_keys,
+                       space.choice_arrivals,
+                       space.sink};
     if (step.shape.chooses) choose_tokens(queue, op);
     if (step.shape.scored) score_tokens(queue, op);
     if (!distributions) return;
@@ -272,13 +294,10 @@ void launch_step(Workspace &space, const Step &step, float *distributions) {
 
 const char *stage_kernel_name(const Workspace &space, const Stage &stage, int rows, int sequences) {
   if (multiplies(stage)) return linear_kernel_name(space.linear_choice(stage, rows).kernel);
-  const AttentionKernel attention = space.attention_choice(rows, sequences).kernel;
-  const bool single_rows = attention == AttentionKernel::ROWS;
+  const AttentionChoice attention = space.attention_choice(rows, sequences);
+  const bool single_rows = attention.tile_rows == 0;
   switch (stage.kind) {
-    case STAGE_ATTENTION:
-      return single_rows                         ? "flash, by row"
-             : attention == AttentionKernel::MMA ? "flash, mma"
-                                                 : "flash, wgmma";
+    case STAGE_ATTENTION: return attention_kernel_name(attention.kernel);
     case STAGE_SCORES:
     case STAGE_WEIGHTED_SUM: return single_rows ? "materialised, by row" : "materialised, mma";
     default: return stage_name(&stage);

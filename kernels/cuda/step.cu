@@ -1,5 +1,6 @@
 // Lays a Batch out as a Step: one block of bytes, uploaded with one copy.
 #include <algorithm>
+#include <tuple>
 
 #include "kernels/cuda/step.cuh"
 
@@ -25,7 +26,8 @@ StepShape step_shape(const Batch &batch, int tile_rows) {
 }
 
 size_t step_bytes(const StepShape &shape, int context) {
-  return shape.rows * sizeof(StepRow) + shape.outputs * sizeof(StepOutput) + shape.tiles * sizeof(StepTile) +
+  return shape.rows * (sizeof(StepRow) + sizeof(int)) + shape.outputs * sizeof(StepOutput) +
+         shape.tiles * sizeof(StepTile) +
          shape.sequences * (sizeof(Sampling) + blocks_of(context, PAGE_TOKENS) * sizeof(int));
 }
 
@@ -36,7 +38,8 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   step.outputs = reinterpret_cast<StepOutput *>(step.rows + shape.rows);
   step.tiles = reinterpret_cast<StepTile *>(step.outputs + shape.outputs);
   step.sampling = reinterpret_cast<Sampling *>(step.tiles + shape.tiles);
-  step.pages = reinterpret_cast<int *>(step.sampling + shape.sequences);
+  step.places = reinterpret_cast<int *>(step.sampling + shape.sequences);
+  step.pages = step.places + shape.rows;
   step.pages_per_sequence = blocks_of(context, PAGE_TOKENS);
   return step;
 }
@@ -57,10 +60,15 @@ void step_write(const Step &step, const Batch &batch, int first_result) {
     const int used = blocks_of(sequence.position + sequence.rows, PAGE_TOKENS);
     std::fill(std::copy_n(sequence.pages, used, pages), pages + step.pages_per_sequence, 0);
   }
-  // The longest tiles start first, so that short ones fill the GPU at the end.
-  std::sort(step.tiles, tile, [](const StepTile &a, const StepTile &b) {
-    return std::make_pair(b.position, a.first_row) < std::make_pair(a.position, b.first_row);
-  });
+  for (int row = 0; row < batch.row_count; row++) step.places[row] = step.place_of(step.rows[row]);
+  // The longest tiles start first, so that short ones fill the GPU at the end. That holds within groups of
+  // sequences, each small enough for its keys and values to stay in L2 while its tiles share them.
+  constexpr int GROUP_ROWS = 8192;
+  const auto order = [&](const StepTile &a) {
+    const int sequence_row = a.first_row - (a.position - batch.sequences[a.sequence].position);
+    return std::make_tuple(sequence_row / GROUP_ROWS, -a.position, a.first_row);
+  };
+  std::sort(step.tiles, tile, [&](const StepTile &a, const StepTile &b) { return order(a) < order(b); });
   for (int i = 0; i < batch.output_count; i++) {
     const BatchOutput &output = batch.outputs[i];
     step.outputs[i] = {output.row, output.sequence, output.target, first_result + i};

@@ -34,11 +34,19 @@ struct Step {
   StepRow *rows;
   StepOutput *outputs;
   Sampling *sampling;  // [sequences]
-  StepTile *tiles;     // longest context first
+  StepTile *tiles;     // in the order that they should start
+  int *places;         // [rows]: page * PAGE_TOKENS + the place in it
   int *pages;          // [sequences, pages_per_sequence]
   int pages_per_sequence;
 
-  __device__ const int *pages_of(int sequence) const { return pages + size_t(sequence) * pages_per_sequence; }
+  __host__ __device__ const int *pages_of(int sequence) const {
+    return pages + size_t(sequence) * pages_per_sequence;
+  }
+  // A step advanced past the end of its context never runs, so any page does for it.
+  __host__ __device__ int place_of(const StepRow &row) const {
+    return pages_of(row.sequence)[row.position / PAGE_TOKENS % pages_per_sequence] * PAGE_TOKENS +
+           row.position % PAGE_TOKENS;
+  }
 };
 
 // One layer's keys and values: [pages, keys then values, kv_heads, PAGE_TOKENS, head_size].
@@ -49,23 +57,34 @@ struct Cache {
   __host__ __device__ int head_elements() const { return PAGE_TOKENS * head_size; }
   __host__ __device__ int values_offset() const { return kv_heads * head_elements(); }
   __host__ __device__ size_t page_elements() const { return size_t{2} * values_offset(); }
-  // Where the first head's key of `position` starts.
+  // Where the first head's key of a token starts.
+  __device__ size_t offset(unsigned place) const {
+    return place / PAGE_TOKENS * page_elements() + place % PAGE_TOKENS * head_size;
+  }
   __device__ size_t offset(const int *pages, int position) const {
     return pages[position / PAGE_TOKENS] * page_elements() + position % PAGE_TOKENS * head_size;
   }
 };
 
-// A step's results take one of MAX_STEPS_IN_FLIGHT turns in the ring.
-__host__ __device__ inline int next_result(int result, int max_rows) {
-  return (result + max_rows) % (MAX_STEPS_IN_FLIGHT * max_rows);
-}
+// What an advancing step does to a row's description: the device to its own, the host to its copy.
+struct NextRow {
+  StepRow row;
+  StepOutput output;
+  int place;
 
-// What an advancing step does to its description: the device to its own, the host to its copy.
-__host__ __device__ inline void advance(StepRow &row, StepOutput &output, int max_rows) {
-  row.token = TOKEN_CHOSEN;
-  row.position++;
-  output.result = next_result(output.result, max_rows);
-}
+  __host__ __device__ NextRow(const Step &step, int index, int max_rows)
+      : row(step.rows[index]), output(step.outputs[index]) {
+    row.token = TOKEN_CHOSEN;
+    row.position++;
+    output.result = (output.result + max_rows) % (MAX_STEPS_IN_FLIGHT * max_rows);  // the ring's next turn
+    place = step.place_of(row);
+  }
+  __host__ __device__ void write(const Step &step, int index) const {
+    step.rows[index] = row;
+    step.outputs[index] = output;
+    step.places[index] = place;
+  }
+};
 
 // Writing a Step, on the host. `tile_rows` is 0 where attention needs no tiles.
 StepShape step_shape(const Batch &batch, int tile_rows);

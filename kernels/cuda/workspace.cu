@@ -28,12 +28,12 @@ const float *Workspace::next_gain(size_t stage) const {
 
 LinearChoice Workspace::linear_choice(const Stage &stage, int rows) const {
   const Matrix &weight = stage.weight;
-  const int aligned = stage.output == BUFFER_LOGITS  ? 4
+  const int aligned = stage.output == BUFFER_LOGITS  ? 8
                       : stage.output == BUFFER_QUERY ? plan->shape.head_size
                                                      : weight.rows;
   return choose_linear(queue.gpu, config.gemm,
                        {config.dtype, weight.type, rows, weight.rows, weight.columns,
-                        stage.norm.gain != nullptr, stage.output == BUFFER_RESIDUAL, aligned % 4 == 0});
+                        stage.output == BUFFER_RESIDUAL, aligned % 8 == 0});
 }
 
 AttentionChoice Workspace::attention_choice(int rows, int sequences) const {
@@ -100,15 +100,14 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
                      row_elements(space, buffer)),
         dtype_bytes(space.buffer_type(buffer)));
   }
-  add(space.row_sums,
-      std::max(std::min<size_t>(rows, MAX_SKINNY_ROWS) * blocks_of(shape.width, 8),
-               rows * blocks_of(shape.width, 32)),
-      sizeof(float2));
+  add(space.row_sums, rows * blocks_of(shape.width, 8), sizeof(float2));
   space.widened_elements = widened_elements(*space.plan);
   for (void *&matrix : space.widened) add(matrix, space.widened_elements, compute_bytes);
   const size_t split_blocks = max_split_blocks(space.queue.gpu);
-  add(space.attention_partials, split_blocks, (shape.head_size + 2) * sizeof(float));
+  add(space.attention_partials, split_blocks, (shape.head_size + 4) * sizeof(float));
   add(space.attention_arrivals, split_blocks, sizeof(unsigned));
+  add(space.best_keys, runner_logit_rows(&config), sizeof *space.best_keys);
+  add(space.choice_arrivals, runner_logit_rows(&config), sizeof(unsigned));
   add(space.chosen, config.max_sequences, sizeof(int));
   add(space.page_tokens, config.pages, PAGE_TOKENS * sizeof(int));
   add(space.sink, 1, sizeof(uint32_t));

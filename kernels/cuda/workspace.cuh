@@ -18,7 +18,8 @@ struct Workspace {
   void *widened[2];    // INT8 matrices as whole numbers, for kernels that cannot read bytes
   size_t widened_elements;
   float *attention_partials;
-  unsigned *attention_arrivals;
+  unsigned *attention_arrivals, *choice_arrivals;
+  unsigned long long *best_keys;
   int *chosen, *page_tokens;
   uint32_t *sink;
   Outcome *outcomes;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]

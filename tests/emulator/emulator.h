@@ -77,12 +77,22 @@ using std::max;
 using std::min;
 
 inline void __syncthreads() { emulator::sync_block(false); }
+inline void __syncwarp() { emulator::gather(0); }
+inline bool __any_sync(unsigned, bool vote) {
+  const auto votes = emulator::gather(vote);
+  for (unsigned lane = 0; lane < 32; lane++) vote |= votes[lane];
+  return vote;
+}
 inline int __syncthreads_or(int vote) { return emulator::sync_block(vote != 0); }
-inline void __threadfence() {}
 
 template <typename V>
 V __shfl_xor_sync(unsigned, V value, int gap) {
   return emulator::gather(value)[threadIdx.x % 32 ^ gap];
+}
+
+template <typename V>
+V __shfl_sync(unsigned, V value, unsigned lane) {
+  return emulator::gather(value)[lane % 32];
 }
 
 template <typename V>
@@ -95,14 +105,23 @@ template <typename V, typename U>
 V atomicAdd(V *address, U value) {
   return std::exchange(*address, *address + value);
 }
+template <typename V>
+V atomicExch(V *address, V value) {
+  return std::exchange(*address, value);
+}
+template <typename V>
+V atomicMax(V *address, V value) {
+  return std::exchange(*address, max(*address, value));
+}
 inline unsigned atomicOr(unsigned *address, unsigned bits) {
   return std::exchange(*address, *address | bits);
 }
-inline unsigned atomicInc(unsigned *address, unsigned last) {
-  return std::exchange(*address, *address >= last ? 0 : *address + 1);
-}
 
-inline float __ldcg(const float *address) { return *address; }
+template <typename V>
+V __ldcg(const V *address) {
+  return *address;
+}
+inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<uint64_t>(a) * b >> 32; }
 

@@ -81,6 +81,7 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t) { return cudaErrorNotSupported
 int multiply_hopper(Queue &queue, Linear, const LinearChoice &) {
   return queue.note(cudaErrorNotSupported), 0;
 }
+void attend_hopper(Queue &queue, const Attention &) { queue.note(cudaErrorNotSupported); }
 void multiply_cublas(Queue &queue, Cublas *, const Linear &, float *, int) {
   queue.note(cudaErrorNotSupported);
 }

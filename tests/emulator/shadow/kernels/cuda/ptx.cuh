@@ -12,8 +12,23 @@ using emulator::dynamic_shared;
 inline void start_next_kernel() {}
 inline void wait_for_inputs() {}
 inline void prefetch_line(const void *) {}
-inline void prefetch_range(const void *, uint32_t) {}
+
 inline uint4 load_streaming(const void *source) { return *static_cast<const uint4 *>(source); }
+template <typename Bits>
+void store_if(bool wanted, void *destination, Bits bits) {
+  if (wanted) *static_cast<Bits *>(destination) = bits;
+}
+inline bool arrives_last(unsigned *arrivals, unsigned blocks) {
+  return (*arrivals = (*arrivals + 1) % blocks) == 0;
+}
+inline void load_if(bool wanted, float (&out)[4], const float *source) {
+  const float4 four = wanted ? *reinterpret_cast<const float4 *>(source) : float4{};
+  memcpy(out, &four, sizeof four);
+}
+template <typename T>
+T *opaque(T *pointer) {
+  return pointer;
+}
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 

@@ -1,0 +1,66 @@
+// Joining the shares of one row's attention: those of a block's warps, and then, if the context was split,
+// those of its blocks. The last block to finish does that, always in the same order.
+#pragma once
+
+#include "kernels/cuda/kernels.cuh"
+
+constexpr float NO_SCORE = -1e30F;  // finite, so that an empty share rescales to 0 and not to NaN
+
+// A share is [head_size weighted values, sum of weights, largest score], with weights relative to that score.
+__host__ __device__ constexpr int share_stride(int head_size) { return head_size + 4; }
+
+struct Joined {
+  float value = 0, total = 0, top = NO_SCORE;
+
+  // Takes in entry `index` of up to AT_ONCE shares, whose loads are all in flight together.
+  template <int AT_ONCE, typename Load>
+  __device__ void join(Load load, const float *shares, int count, int size, int index) {
+    float values[AT_ONCE], new_top = top;
+    float2 about[AT_ONCE];
+    UNROLL
+    for (int i = 0; i < AT_ONCE; i++) {
+      const float *share = shares + i * share_stride(size);
+      values[i] = i < count ? load(share + index) : 0;
+      about[i] = i < count ? load(reinterpret_cast<const float2 *>(share + size)) : make_float2(0, NO_SCORE);
+      new_top = fmaxf(new_top, about[i].y);
+    }
+    const float rescale = fast_exp2(top - new_top);
+    *this = {value * rescale, total * rescale, new_top};
+    UNROLL
+    for (int i = 0; i < AT_ONCE; i++) {
+      const float weight = fast_exp2(about[i].y - top);
+      value += weight * values[i];
+      total += weight * about[i].x;
+    }
+  }
+};
+
+// For block (row, head, split). The whole block calls it, once its `count` shares in shared memory are
+// written.
+template <typename T, int AT_ONCE>
+__device__ inline void finish_row(const Attention &op, T *out, const float *shares, int count, int splits) {
+  const int size = op.cache.head_size, index = threadIdx.x, stride = share_stride(size);
+  __syncthreads();
+  Joined block;
+#pragma unroll 1
+  for (int i = 0; index < size && i < count; i += AT_ONCE) {
+    block.join<AT_ONCE>([](const auto *at) { return *at; }, shares + i * stride, count - i, size, index);
+  }
+  if (splits == 1) {
+    if (index < size) out[index] = static_cast<T>(block.value * fast_reciprocal(block.total));
+    return;
+  }
+
+  const size_t vector = size_t(blockIdx.x) * op.heads + blockIdx.y;
+  float *partials = op.partials + vector * gridDim.z * stride, *mine = partials + blockIdx.z * stride;
+  if (index < size) mine[index] = block.value;
+  if (index == 0) mine[size] = block.total, mine[size + 1] = block.top;
+  __syncthreads();
+  if (!__syncthreads_or(index == 0 && arrives_last(&op.arrivals[vector], splits)) || index >= size) return;
+  Joined whole;
+#pragma unroll 1
+  for (int i = 0; i < splits; i += 8) {
+    whole.join<8>([](const auto *at) { return __ldcg(at); }, partials + i * stride, splits - i, size, index);
+  }
+  out[index] = static_cast<T>(whole.value * fast_reciprocal(whole.total));
+}
