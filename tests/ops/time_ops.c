@@ -99,7 +99,10 @@ static Timing time_step(const Timer *timer, const Plan *pass, Rows rows, const S
   config.pages = pages_each * rows.sequences;
   Error error;
   Runner *runner = timer->backend->open_runner(timer->backend, &plan, &config, &error);
-  must(runner != NULL, &error);
+  if (!runner) {
+    (void)fprintf(stderr, "time_ops: %s\n", error.message);
+    exit(EXIT_FAILURE);
+  }
 
   double seconds[TIMED_STEPS];
   run_steps(seconds, runner, rows, pages_each);
