@@ -37,8 +37,9 @@ typedef struct {
   StageKind alone;  // unless 0, only the primitives of this kind run
   Activation activation;
   Values values;
-  bool bare;  // no bias, level or positions
-  bool cuts;  // sample with top-k, top-p and min-p, which needs exact logits to check
+  bool bare;   // no bias, level or positions
+  bool cuts;   // sample with top-k, top-p and min-p, which needs exact logits to check
+  bool heavy;  // runs only fused, and not in f32
   OpSize size;
 } OpCase;
 

@@ -49,7 +49,7 @@ static bool matches(const char *name, const char *filter) {
 static bool has_form(const Check *check, const OpCase *spec, const Form *form) {
   char name[NAME_BYTES + 16];
   (void)snprintf(name, sizeof name, "%s%s", check->name, form->name);
-  if (!matches(name, check->options->filter)) return false;
+  if (!matches(name, check->options->filter) || (spec->heavy && form != forms)) return false;
   if (form->linear != form->attention)
     return spec->layers && (spec->parts & PART_CHOOSE) && spec->size == OP_SIZE_SMALL;
   return form->linear ? (spec->parts & (PRODUCTS | PART_ATTENTION)) != 0 : !spec->alone;
@@ -316,7 +316,8 @@ OpTally op_check(const OpTarget *targets, int target_count, const OpOptions *opt
     if (spec->size > options->size) continue;
     const bool logits_only = (spec->parts & PART_CHOOSE) && !(spec->parts & PART_HEAD);
     const bool has_matrix = !logits_only && (has_product(spec) || (spec->parts & PART_EMBED));
-    for (DType dtype = DTYPE_F32; dtype <= (logits_only ? DTYPE_F32 : DTYPE_BF16); dtype++) {
+    for (DType dtype = spec->heavy ? DTYPE_F16 : DTYPE_F32; dtype <= (logits_only ? DTYPE_F32 : DTYPE_BF16);
+         dtype++) {
       for (int int8 = 0; int8 <= has_matrix; int8++) {
         Check check = {.options = options, .tally = &tally};
         check_case(&check, spec, dtype, int8, targets, target_count);
