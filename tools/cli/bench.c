@@ -116,7 +116,7 @@ static const Flag flags[] = {
      "New tokens for each sequence in the decode test; 1 times prefill alone.", NULL},
     {"batch", "integer", "1 or more", "1", "Sequences at once, in both tests; rates are totals over them.",
      NULL},
-    {"repeats", "integer", "1 or more", "5", "Timed runs of each test, after one to warm up.", NULL},
+    {"repeats", "integer", "1 or more", "5", "Timed runs of each test, after the warm-up.", NULL},
     {"quality", "string", "FILE", "", "Compare each row's predictions on this text with those of f32.", NULL},
     {"quality-tokens", "integer", "2 or more", "8192", "How much of that text to use.", NULL},
     KEEP_CR_FLAG,

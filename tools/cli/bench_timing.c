@@ -133,6 +133,13 @@ static Spread spread_of(double *values, int count) {
   return (Spread){(values[(count - 1) / 2] + values[count / 2]) / 2, values[0], values[count - 1]};
 }
 
+// A GPU records a graph the second time it meets a shape, which no timed run should pay for.
+static void warm_up(Timer *timer, size_t prompt_tokens, int new_tokens) {
+  const bool gpu = minf_model_get(timer->model, "gpu") == 1;
+  run_trial(timer, prompt_tokens, gpu ? new_tokens : min_int(new_tokens, CPU_WARM_UP_TOKENS));
+  if (gpu) run_trial(timer, prompt_tokens, new_tokens);
+}
+
 // Run 0 is the warm-up.
 static void show_progress(const Timer *timer, const char *test, int run) {
   Bench *bench = timer->bench;
@@ -143,10 +150,12 @@ static void show_progress(const Timer *timer, const char *test, int run) {
 
 static void time_prefill(Timer *timer, double *rates) {
   Row *row = timer->row;
-  for (int run = 0; run <= timer->bench->repeats; run++) {
+  show_progress(timer, "prefill", 0);
+  warm_up(timer, (size_t)row->prefill_tokens, 1);
+  for (int run = 1; run <= timer->bench->repeats; run++) {
     show_progress(timer, "prefill", run);
     const Trial trial = run_trial(timer, (size_t)row->prefill_tokens, 1);
-    if (run) rates[run - 1] = (double)row->batch * row->prefill_tokens / trial.first_seconds;
+    rates[run - 1] = (double)row->batch * row->prefill_tokens / trial.first_seconds;
   }
   row->prefill = spread_of(rates, timer->bench->repeats);
   row->first_token_seconds = (double)row->batch * row->prefill_tokens / row->prefill.median;
@@ -157,8 +166,7 @@ static void time_decode(Timer *timer, double *rates, double *waits) {
   const size_t prompt = (size_t)row->decode_prompt_tokens;
   show_progress(timer, "decode", 0);
   const double prompt_launches = run_trial(timer, prompt, 1).launches;
-  const bool gpu = minf_model_get(timer->model, "gpu") == 1;
-  run_trial(timer, prompt, gpu ? row->new_tokens : min_int(row->new_tokens, CPU_WARM_UP_TOKENS));
+  warm_up(timer, prompt, row->new_tokens);
   for (int run = 1; run <= timer->bench->repeats; run++) {
     show_progress(timer, "decode", run);
     const Trial trial = run_trial(timer, prompt, row->new_tokens);
