@@ -115,6 +115,27 @@ def report_speed(engines: dict[str, ProcessPoolExecutor], ids: list[int], rounds
     print(f"\nMemory bandwidth: {spread(bandwidths)} GB/s\n", flush=True)
 
 
+def time_briefly(ids: list[int]) -> tuple[float, float]:
+    """Seconds for a short decode, and for a prefill."""
+    return seconds_for(ids[:1], 32), seconds_for(ids[:PREFILL_TOKENS], 1)
+
+
+def report_variants(
+    pairs: dict[str, tuple[ProcessPoolExecutor, ProcessPoolExecutor]], ids: list[int], turns: int
+) -> None:
+    """These differ by less than a shared machine's noise, so they take many short turns."""
+    print("| time against the default, median (quartiles) | decode | prefill |\n|---|---|---|")
+    for name, pair in pairs.items():
+        seconds = np.empty((turns, 2, 2))
+        for turn in range(turns):
+            for side in (turn % 2, 1 - turn % 2):
+                seconds[turn, side] = pair[side].submit(time_briefly, ids).result()
+        quartiles = np.percentile(seconds[:, 1] / seconds[:, 0], [50, 25, 75], axis=0).T
+        cells = (f"{median:.2f} ({low:.2f} to {high:.2f})" for median, low, high in quartiles)
+        print(f"| {name} | {' | '.join(cells)} |")
+    print(flush=True)
+
+
 def report_quality(
     engines: dict[str, ProcessPoolExecutor], exact: ProcessPoolExecutor, ids: list[int], work: Path
 ) -> None:
@@ -164,22 +185,23 @@ def compare(arguments: argparse.Namespace, work: Path) -> None:
         raise SystemExit(f"{arguments.text} has {len(ids)} tokens; give a text of at least {needed}")
 
     ours = partial(MiniInfer, arguments.build.resolve() / "lib/libmini_infer.so", model)
-    engines = {}
+    engines, variants = {}, {}
     for name, setting in OURS.items():
-        engines[f"mini-infer {name}"] = start(partial(ours, threads, setting))
-        engines[f"mini-infer {name}, unfused"] = start(partial(ours, threads, setting + ",kernels=unfused"))
-    engines[f"mini-infer INT8, {4 * threads} threads"] = start(partial(ours, 4 * threads, OURS["INT8"]))
+        default = engines[f"mini-infer {name}"] = start(partial(ours, threads, setting))
+        variants[f"{name}, unfused"] = default, start(partial(ours, threads, setting + ",kernels=unfused"))
+    crowded = start(partial(ours, 4 * threads, OURS["INT8"]))
+    variants[f"INT8, {4 * threads} threads"] = engines["mini-infer INT8"], crowded
     for name in arguments.llama_formats.split(","):
         engines[f"llama.cpp {name}"] = start(partial(LlamaCpp, work, model, threads, name))
     engines["CTranslate2 INT8"] = start(partial(CTranslate2, work, model, threads, "int8"))
 
     report_speed(engines, ids, arguments.rounds)
+    report_variants(variants, ids, 4 * arguments.rounds)
     report_start(
         engines, [program, "run", str(model), "--device", "cpu", "--threads", str(threads)], arguments.rounds
     )
     if arguments.quality:
-        distinct = {name: process for name, process in engines.items() if "," not in name}
-        report_quality(distinct, start(partial(ours, threads, "dtype=f32")), ids, work)
+        report_quality(engines, start(partial(ours, threads, "dtype=f32")), ids, work)
 
 
 def main() -> None:
