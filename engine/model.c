@@ -82,6 +82,26 @@ static bool report_load(void *context, uint64_t done, uint64_t total) {
   return options_progress(progress->options, "load", progress->name, done, total);
 }
 
+// Back ends choose among the ids below a bound, which keeps out padding rows but not gaps between tokens.
+static int count_choosable(const minf_model *model, const minf_options *options) {
+  if (!model->tokenizer) return 0;
+  const Tokenizer *tokenizer = model->tokenizer->inner;
+  int bound = min_int(tokenizer_id_count(tokenizer), model->info.shape.vocabulary), gaps = 0, first_gap = 0;
+  size_t length = 0;
+  while (bound > 0 && !tokenizer_token(tokenizer, bound - 1, &length)) bound--;
+  for (int id = 0; id < bound; id++) {
+    if (!tokenizer_token(tokenizer, id, &length) && gaps++ == 0) first_gap = id;
+  }
+  if (gaps) {
+    const Notices notices = options_notices(options);
+    notice(&notices,
+           "the tokenizer has no token for %d of the ids 0 to %d, starting with %d; such an id can be "
+           "generated and adds no text, so check that the tokenizer is the model's own",
+           gaps, bound - 1, first_gap);
+  }
+  return bound;
+}
+
 static bool load_weights(minf_model *model, const minf_options *options, Error *error) {
   model->dtype = model->info.default_dtype;
   for (DType type = DTYPE_F32; type < DTYPE_I8; type++) {
@@ -89,13 +109,12 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
   }
   model->int8 = option_is(options, OPTION_QUANTIZE, "int8");
   LoadProgress progress = {options, model->name};
-  const ModelLoadOptions load = {
-      .dtype = model->dtype,
-      .int8 = model->int8,
-      .choosable = model->tokenizer ? tokenizer_id_count(model->tokenizer->inner) : 0,
-      .pool = model->pool,
-      .progress = report_load,
-      .progress_context = &progress};
+  const ModelLoadOptions load = {.dtype = model->dtype,
+                                 .int8 = model->int8,
+                                 .choosable = count_choosable(model, options),
+                                 .pool = model->pool,
+                                 .progress = report_load,
+                                 .progress_context = &progress};
   return model_load(&model->plan, model->checkpoint, model->backend, &load, error);
 }
 

@@ -219,6 +219,23 @@ def test_padding_rows_are_never_chosen(cli, device, tmp_path, flags):
     assert max(tokens) <= END_OF_TEXT
 
 
+def move_token(folder, token, new_id):
+    write_json(folder / "vocab.json", json.loads((folder / "vocab.json").read_text()) | {token: new_id})
+
+
+def test_a_gap_between_tokens_gets_a_notice(cli, tmp_path):
+    move_token(write_model(tmp_path, CASES["padded"]), "<|endoftext|>", END_OF_TEXT + 3)
+    notices = cli("run", tmp_path, "-p", "a", "-n", 1).stderr
+    assert f"no token for 3 of the ids 0 to {END_OF_TEXT + 3}, starting with {END_OF_TEXT};" in notices
+
+
+def test_a_token_beyond_the_embedding_leaves_padding_unchosen(cli, device, tmp_path):
+    move_token(write_model(tmp_path, CASES["padded"], always_saying(100, CASES["padded"])), "<far>", 5000)
+    result = cli("run", tmp_path, "-p", "a", "-n", 4, "--ignore-eos", "--json", "--device", device)
+    assert max(json.loads(result.stdout)["tokens"]) <= END_OF_TEXT
+    assert "no token for" not in result.stderr
+
+
 def test_an_added_token_beyond_the_embedding(cli, device, tmp_path):
     write_json(write_model(tmp_path) / "added_tokens.json", {"<pad>": END_OF_TEXT + 1})
     check(cli, tmp_path, "base", device=device)
