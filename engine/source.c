@@ -2,10 +2,18 @@
 
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
+#include "loaders/tokenizer/tokenizer.h"
 #include "models/model.h"
 
 static bool report_download(void *options, const char *file, uint64_t done, uint64_t total) {
   return options_progress(options, "download", file, done, total);
+}
+
+static bool check_tokenizer(const char *folder, Error *error) {
+  Tokenizer *tokenizer = tokenizer_open(folder, NULL, error);
+  const bool opened = tokenizer != NULL;
+  tokenizer_close(tokenizer);
+  return opened;
 }
 
 char *source_locate(const char *name, const char *revision, HubFiles files, const minf_options *options,
@@ -20,6 +28,8 @@ char *source_locate(const char *name, const char *revision, HubFiles files, cons
                               .revision = revision,
                               .offline = option_is(options, OPTION_OFFLINE, "on"),
                               .files = files,
+                              .check_config = model_check_config,
+                              .check_tokenizer = files == HUB_MODEL ? check_tokenizer : NULL,
                               .progress = {report_download, (void *)options},
                               .notices = options_notices(options)};
   char *folder = hub_fetch(&request, error);

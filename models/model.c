@@ -36,6 +36,11 @@ static bool read_config(ModelConfig *config, const char *folder, const Notices *
   return read;
 }
 
+bool model_check_config(const char *folder, Error *error) {
+  ModelConfig config = {0};
+  return read_config(&config, folder, NULL, error);
+}
+
 static bool read_generation_config(ModelConfig *config, const char *folder, const Notices *notices,
                                    Error *error) {
   if (!path_exists_in(folder, "generation_config.json")) return true;

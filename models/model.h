@@ -39,6 +39,9 @@ typedef struct Model Model;
 // Whether `source` starts with "random:", and so names no file or hub model.
 bool model_is_preset(const char *source);
 
+// Fails as model_open would for the folder's config.json, and needs no weights.
+bool model_check_config(const char *folder, Error *error);
+
 // `source` is a folder, a .safetensors file beside its config.json, or a preset such as "random:gpt2". Any
 // other file is refused, saying what it is. `notices` may be NULL.
 Model *model_open(const char *source, const Notices *notices, Error *error);

@@ -5,13 +5,12 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "loaders/checkpoint/checkpoint.h"
 #include "loaders/hub/download.h"
 #include "loaders/hub/settings.h"
 #include "loaders/json.h"
 
 #define SHARD_INDEX "model.safetensors.index.json"
-
-enum { INDEX_MAX_BYTES = 64 << 20 };
 
 // Models that are older than the hub's owners, and go by both names.
 static const char *const OLD_MODELS[] = {"openai-community/gpt2", "openai-community/gpt2-medium",
@@ -81,10 +80,15 @@ static bool obtain_weights(Walk *walk, Error *error) {
   char path[PATH_MAX];
   Json index = {0};
   const bool ok = cache_path(path, &walk->cache, SHARD_INDEX, error) &&
-                  json_read_file(&index, path, INDEX_MAX_BYTES, error) &&
+                  json_read_file(&index, path, CHECKPOINT_MAX_INDEX_BYTES, error) &&
                   obtain_listed_shards(walk, &index, error);
   json_close(&index);
   return ok;
+}
+
+static bool passes(const Walk *walk, HubCheck *check, Error *error) {
+  char folder[PATH_MAX];
+  return !walk->http || !check || (cache_path(folder, &walk->cache, NULL, error) && check(folder, error));
 }
 
 // Optional files come before the needed ones that they go with. So a snapshot that has all it needs has also
@@ -94,7 +98,8 @@ static bool obtain_all(Walk *walk, Error *error) {
     return obtain(walk, "config.json", error) && obtain_tokenizer(walk, error);
   return require(walk, "config.json", "check the name and revision; a mirror may not carry this model",
                  error) &&
-         obtain(walk, "generation_config.json", error) && obtain_tokenizer(walk, error) &&
+         passes(walk, walk->request->check_config, error) && obtain(walk, "generation_config.json", error) &&
+         obtain_tokenizer(walk, error) && passes(walk, walk->request->check_tokenizer, error) &&
          obtain_weights(walk, error);
 }
 

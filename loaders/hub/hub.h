@@ -20,11 +20,15 @@ typedef struct {
   void *context;
 } HubProgress;
 
+// Judges a snapshot folder in mid-download. A failure ends the download with that error.
+typedef bool HubCheck(const char *folder, Error *error);
+
 typedef struct {
   const char *name;      // "ORG/NAME" or "NAME"
   const char *revision;  // a branch, tag or commit; NULL or "" means "main"
   bool offline;          // use the cache alone, as HF_HUB_OFFLINE also asks
   HubFiles files;
+  HubCheck *check_config, *check_tokenizer;  // each once its files are there, before any weights; may be NULL
   HubProgress progress;
   Notices notices;
 } HubRequest;
@@ -37,7 +41,7 @@ bool hub_is_name(const char *text);
 // caller names the model in messages.
 //
 // ERROR_NETWORK    the hub is out of reach, offline is set or libcurl is absent, and the cache lacks a file
-// ERROR_FILE       the hub has no such model, revision or file, or refuses access; the cache cannot be
-// written ERROR_USAGE      the name or revision is malformed ERROR_CANCELLED  by `progress`; the next call
-// resumes
+// ERROR_FILE       the hub has no such model, revision or file, or refuses access; the cache is unwritable
+// ERROR_USAGE      the name or revision is malformed
+// ERROR_CANCELLED  by `progress`; the next call resumes
 char *hub_fetch(const HubRequest *request, Error *error);

@@ -104,6 +104,13 @@ def test_a_bad_index(client, hub, index, message):
     assert not any("escape" in request.path for request in hub.requests)
 
 
+def test_an_index_too_large_to_load_fetches_no_shard(client, hub):
+    index = index_of("a.safetensors") + b" " * (16 << 20)
+    hub.publish(NAME, without(WEIGHTS) | {INDEX: index, "a.safetensors": b"a"})
+    assert INDEX in client.error("file")
+    assert not any("a.safetensors" in request.path for request in hub.requests)
+
+
 def test_every_file_comes_from_the_first_commit_seen(client, hub):
     hub.faults.append(lambda request, reply: hub.publish(NAME, dict.fromkeys(FILES, b"newer")))
     assert contents(client.fetch()) == FILES

@@ -1,5 +1,6 @@
 """The mini-infer program on a hub name: the mock serves the bundled checkpoint."""
 
+import json
 import os
 import pty
 import re
@@ -11,13 +12,14 @@ import pytest
 from hub_client import NAME, WEIGHTS, contents
 
 TINY = Path(__file__).resolve().parents[2] / "models/tiny"
+TINY_FILES = {path.name: path.read_bytes() for path in TINY.iterdir() if path.is_file()}
 
 
 @pytest.fixture
 def start(client, hub):
-    hub.publish(NAME, {path.name: path.read_bytes() for path in TINY.iterdir() if path.is_file()})
+    hub.publish(NAME, TINY_FILES)
 
-    def start(model, stderr=subprocess.PIPE):
+    def start(model, *flags, stderr=subprocess.PIPE):
         command = [
             client.driver.with_name("mini-infer"),
             "run",
@@ -28,6 +30,7 @@ def start(client, hub):
             "8",
             "--device",
             "cpu",
+            *flags,
         ]
         env = client.env | {"TERM": "xterm"}
         return subprocess.Popen(
@@ -59,3 +62,29 @@ def test_ctrl_c_during_the_progress_bar_and_a_second_run(client, storage, start)
     assert text_of(start(NAME)) == text_of(start(TINY)) != ""
     assert storage.gets(WEIGHTS) == [None, "bytes=1000000-"]
     assert contents(client.fetch("offline")).keys() == {"config.json", "tokenizer.json", WEIGHTS}
+
+
+def publish_changed(hub, file, **changes):
+    hub.publish(NAME, TINY_FILES | {file: json.dumps(json.loads(TINY_FILES[file]) | changes).encode()})
+
+
+@pytest.mark.parametrize(
+    ("file", "field", "value"),
+    [
+        ("config.json", "model_type", "bert"),
+        ("config.json", "quantization_config", {"bits": 4}),
+        ("tokenizer.json", "normalizer", {"type": "Lowercase"}),
+    ],
+)
+def test_an_unsupported_model_is_refused_before_its_weights(hub, storage, start, file, field, value):
+    publish_changed(hub, file, **{field: value})
+    process = start(NAME)
+    _, errors = process.communicate(timeout=60)
+    assert process.returncode == 1
+    assert f"{file}: {field}" in errors
+    assert storage.gets(WEIGHTS) == []
+
+
+def test_an_unsupported_tokenizer_does_not_matter_when_another_is_given(hub, start):
+    publish_changed(hub, "tokenizer.json", normalizer={"type": "Lowercase"})
+    assert text_of(start(NAME, "--tokenizer", TINY)) == text_of(start(TINY))
