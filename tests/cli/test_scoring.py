@@ -217,6 +217,14 @@ def test_an_error_record_keeps_its_fields(score):
     assert score([{"id": 7}], status=1)[0]["id"] == 7
 
 
+def test_a_field_named_line_gives_way_only_to_an_errors(cli, tiny):
+    lines = '{"line": "x", "text": "a b"}\n{"line": "y", "id": 7}\n'
+    output = cli("score", tiny, "--format", "jsonl", stdin=lines, status=1).stdout
+    good, bad = (json.loads(line, object_pairs_hook=list) for line in output.splitlines())
+    assert good[0] == ("line", "x")
+    assert [pair for pair in bad if pair[0] != "error"] == [("id", 7), ("line", 2)]
+
+
 def test_format_goes_by_the_files_name(cli, tiny, tmp_path):
     line = '{"text": "a b"}'
     for name in ("in.JSONL", "in.txt"):

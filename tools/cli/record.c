@@ -111,6 +111,15 @@ void record_from_json(Record *record, const char *line, size_t length, const cha
   }
 }
 
+void record_drop_field(Record *record, const char *name) {
+  Text object = record->json;
+  emit_close(&object, '}');
+  record->json = (Text){0};
+  emit_open(&record->json, NULL, '{');
+  read_object(record, &(Fields){0}, object.bytes, object.length, (const char *const[]){name, NULL});
+  text_free(&object);
+}
+
 void record_free(Record *record) {
   text_free(&record->text);
   text_free(&record->json);

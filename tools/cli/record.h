@@ -16,4 +16,7 @@ void record_from_text(Record *record, const char *line, size_t length);
 // Fields named in `replaced`, which ends with NULL, do not pass through.
 void record_from_json(Record *record, const char *line, size_t length, const char *const *replaced);
 
+// Takes the fields of that name out of `json`. This uses up `text`.
+void record_drop_field(Record *record, const char *name);
+
 void record_free(Record *record);

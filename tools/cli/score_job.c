@@ -78,7 +78,8 @@ void job_take_window(Job *job, const JobRules *rules, const Scored *scored) {
   job->scored += count;
 }
 
-void job_add_result(Text *out, const Job *job, const JobRules *rules) {
+void job_add_result(Text *out, Job *job, const JobRules *rules) {
+  if (job->record.error.length) record_drop_field(&job->record, "line");
   text_add(out, job->record.json.bytes, job->record.json.length);
   if (job->record.error.length) {
     emit_string(out, "error", job->record.error.bytes);

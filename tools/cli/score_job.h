@@ -26,5 +26,5 @@ typedef struct {
 void job_prepare(Job *job, const JobRules *rules, const char *line);
 
 void job_take_window(Job *job, const JobRules *rules, const Scored *scored);
-void job_add_result(Text *out, const Job *job, const JobRules *rules);
+void job_add_result(Text *out, Job *job, const JobRules *rules);
 void job_free(Job *job);
