@@ -76,6 +76,7 @@ def test_manual_names_only_flags_that_exist(cli):
         ("bench --repeats 1,2", "one value"),
         ("perplexity --stride 0", "--stride"),
         ("perplexity --window 1", "--window"),
+        ("score --add-bos gpt2", "If that is the model, write --add-bos=on"),
         ("score --format csv", "auto, text, jsonl"),
         ("score --top-logprobs 21", "0 to 20"),
     ],

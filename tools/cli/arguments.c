@@ -178,9 +178,15 @@ static int parse_flag(Arguments *arguments, char **words) {
   const bool alone = !strcmp(flag.type, "flag") || (may_stand_alone && (!words[1] || words[1][0] == '-'));
   const char *value = *equals ? equals + 1 : alone ? "on" : words[1];
   if (!value) fail_usage("%s needs a value", word.bytes);
+  const bool takes_next = !*equals && !alone;
+  if (may_stand_alone && takes_next && !arguments->model && !arguments->command->sweeps &&
+      !has_word(flag.values, "", value)) {
+    fail_usage("%s cannot be '%s'; it takes %s. If that is the model, write %s=on", word.bytes, value,
+               flag.values, word.bytes);
+  }
   arguments->settings[arguments->count++] = make_setting(arguments->command, flag, value);
   text_free(&word);
-  return *equals || alone ? 1 : 2;
+  return takes_next ? 2 : 1;
 }
 
 Arguments arguments_parse(const Command *command, char **words) {
