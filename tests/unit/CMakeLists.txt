@@ -1,3 +1,9 @@
+add_library(minf_faults STATIC faults.c)
+target_link_libraries(minf_faults PUBLIC minf_base)
+foreach(function allocate allocate_aligned grow_array format_text free open close read mmap munmap)
+  target_link_options(minf_faults INTERFACE LINKER:--wrap=${function})
+endforeach()
+
 add_subdirectory(base)
 add_subdirectory(checkpoint)
 add_subdirectory(tokenizer)

@@ -1,72 +1,12 @@
 // Fails the Nth allocation, and the Nth call that opens, reads or maps a file, for every N, while a sharded
-// model opens and loads. The linker sends those calls here. Leaks of memory are for the sanitizers to find.
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
+// model opens and loads.
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "engine/base/file.h"
-#include "engine/base/memory.h"
 #include "models/model.h"
 #include "tests/unit/checkpoint/support.h"
-
-static int calls_until_failure = -1, live_mappings;
-
-static bool fails(void) {
-  if (calls_until_failure < 0 || calls_until_failure-- > 0) return false;
-  errno = EIO;
-  return true;
-}
-
-static bool refuses(Error *error) { return fails() && !FAIL(error, ERROR_MEMORY, "out of memory"); }
-
-#define WRAP(type, name, parameters) \
-  type __real_##name parameters;     \
-  type __wrap_##name parameters;     \
-  type __wrap_##name parameters
-
-WRAP(void *, allocate, (size_t count, size_t bytes, Error *error)) {
-  return refuses(error) ? NULL : __real_allocate(count, bytes, error);
-}
-
-WRAP(void *, allocate_aligned, (size_t count, size_t bytes, Error *error)) {
-  return refuses(error) ? NULL : __real_allocate_aligned(count, bytes, error);
-}
-
-WRAP(bool, grow_array, (void *items, size_t *capacity, size_t needed, size_t bytes, Error *error)) {
-  return !refuses(error) && __real_grow_array(items, capacity, needed, bytes, error);
-}
-
-WRAP(char *, format_text, (Error * error, const char *format, ...)) {
-  if (refuses(error)) return NULL;
-  char *text = NULL;
-  va_list arguments;
-  va_start(arguments, format);
-  const int length = vasprintf(&text, format, arguments);
-  va_end(arguments);
-  return length < 0 ? NULL : text;
-}
-
-WRAP(int, open, (const char *path, int flags)) { return fails() ? -1 : __real_open(path, flags); }
-
-// Reads are also short, as they may be on a network file system.
-WRAP(ssize_t, read, (int file, void *out, size_t size)) {
-  return fails() ? -1 : __real_read(file, out, size < 300 ? size : 300);
-}
-
-WRAP(void *, mmap, (void *at, size_t size, int protection, int flags, int file, off_t offset)) {
-  if (fails()) return MAP_FAILED;
-  live_mappings++;
-  return __real_mmap(at, size, protection, flags, file, offset);
-}
-
-WRAP(int, munmap, (void *at, size_t size)) {
-  live_mappings--;
-  return __real_munmap(at, size);
-}
+#include "tests/unit/faults.h"
 
 static void copy_from_base(const char *folder, const char *name, const char *new_name) {
   Error error;
@@ -92,36 +32,31 @@ static void write_sharded_model(const char *folder) {
   copy_from_base(folder, "generation_config.json", "generation_config.json");
 }
 
-static int next_descriptor(void) {
-  const int descriptor = dup(STDERR_FILENO);
-  close(descriptor);
-  return descriptor;
-}
-
-static void fail_every_call(const char *source) {
+// Returns how many calls of that kind there are.
+static int fail_each(const char *source, FaultKind kind) {
   const ModelLoadOptions options = {.int8 = true, .threads = 1};
-  const int descriptor = next_descriptor();
-  bool injected = true;
-  int n = 0;
-  for (; injected; n++) {
+  const int held = faults_held();
+  for (int n = 1;; n++) {
     Recorder recorder = recorder_open();
     Plan plan = {0};
     Error error = {0};
-    calls_until_failure = n;
+    faults_arm(kind, n);
     Model *model = model_open(source, NULL, &error);
     const bool loaded = model && model_load(&plan, model, &recorder.backend, &options, &error);
-    injected = calls_until_failure < 0;
-    calls_until_failure = -1;
+    const bool injected = faults_calls(kind) >= n;
+    faults_arm(kind, 0);
     assert_int_equal(loaded, !injected);
-    if (injected)
-      expect_error(&error, error.kind, error.kind == ERROR_MEMORY ? "out of memory" : "Input/output error");
+    if (injected) expect_error(&error, error.kind, faults_message(kind));
     if (loaded) plan_free(&plan);
     model_close(model);
     recorder_close(&recorder);
-    assert_int_equal(live_mappings, 0);
-    assert_int_equal(next_descriptor(), descriptor);
+    assert_int_equal(faults_held(), held);
+    if (!injected) return n - 1;
   }
-  assert_true(n > 50);
+}
+
+static void fail_every_call(const char *source) {
+  assert_true(fail_each(source, FAULT_ALLOCATION) + fail_each(source, FAULT_READ) >= 50);
 }
 
 static void survives_every_failure(void **state) {

@@ -5,10 +5,7 @@ foreach(name api options properties requests sampler scheduler text_stream)
   minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
 endforeach()
 
-minf_test(test_faults SOURCES test_faults.c faults.c LIBRARIES minf_engine_support)
-foreach(function allocate allocate_aligned grow_array format_text free open close read mmap munmap)
-  target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
-endforeach()
+minf_test(test_faults SOURCES test_faults.c LIBRARIES minf_engine_support minf_faults)
 
 add_test(NAME exported_symbols
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:mini_infer>

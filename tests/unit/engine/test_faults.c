@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "tests/unit/engine/faults.h"
 #include "tests/unit/engine/support.h"
+#include "tests/unit/faults.h"
 
 typedef struct {
   const char *model, *settings;

@@ -1,10 +1,7 @@
 foreach(part utf8 encode files faults)
   minf_test(test_tokenizer_${part} SOURCES test_${part}.c LIBRARIES minf_tokenizer checkpoint_support)
 endforeach()
-
-foreach(function allocate allocate_aligned grow_array read)
-  target_link_options(test_tokenizer_faults PRIVATE -Wl,--wrap=${function})
-endforeach()
+target_link_libraries(test_tokenizer_faults PRIVATE minf_faults)
 
 add_executable(tokenizer_driver driver.c)
 target_link_libraries(tokenizer_driver PRIVATE minf_tokenizer)

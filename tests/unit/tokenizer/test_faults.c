@@ -1,38 +1,11 @@
 // Fails the Nth allocation or read, for every N, while a tokenizer opens and encodes, and cuts its file
-// short. The linker sends those calls here. Leaks are for the sanitizers to find.
-#include <errno.h>
+// short.
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "engine/base/file.h"
+#include "tests/unit/faults.h"
 #include "tests/unit/tokenizer/helpers.h"
-
-static int calls_until_failure = -1;
-
-static bool fails(void) { return calls_until_failure >= 0 && calls_until_failure-- == 0; }
-static bool refuses(Error *error) { return fails() && !FAIL(error, ERROR_MEMORY, "out of memory"); }
-
-#define WRAP(type, name, parameters) \
-  type __real_##name parameters;     \
-  type __wrap_##name parameters;     \
-  type __wrap_##name parameters
-
-WRAP(void *, allocate, (size_t count, size_t bytes, Error *error)) {
-  return refuses(error) ? NULL : __real_allocate(count, bytes, error);
-}
-
-WRAP(void *, allocate_aligned, (size_t count, size_t bytes, Error *error)) {
-  return refuses(error) ? NULL : __real_allocate_aligned(count, bytes, error);
-}
-
-WRAP(bool, grow_array, (void *items, size_t *capacity, size_t needed, size_t bytes, Error *error)) {
-  return (needed <= *capacity || !refuses(error)) && __real_grow_array(items, capacity, needed, bytes, error);
-}
-
-WRAP(ssize_t, read, (int file, void *out, size_t size)) {
-  errno = EIO;
-  return fails() ? -1 : __real_read(file, out, size);
-}
 
 static bool open_and_encode(const char *name, Encoding *encoding, Error *error) {
   static const char text[] =
@@ -44,29 +17,37 @@ static bool open_and_encode(const char *name, Encoding *encoding, Error *error) 
   return encoded;
 }
 
+// Returns how many of those calls made it fail.
+static int fail_each(const char *name, FaultKind kind, const Encoding *expected) {
+  const int held = faults_held();
+  int failures = 0;
+  bool injected = true;
+  for (int n = 1; injected; n++) {
+    Encoding encoding = {0};
+    Error error;
+    faults_arm(kind, n);
+    const bool encoded = open_and_encode(name, &encoding, &error);
+    injected = faults_calls(kind) >= n;
+    faults_arm(kind, 0);
+    if (encoded) {  // PCRE2 does without its JIT
+      assert_int_equal(encoding.count, expected->count);
+      assert_memory_equal(encoding.ids, expected->ids, expected->count * sizeof *expected->ids);
+    } else {
+      assert_true(injected);
+      expect_error(&error, error.kind, faults_message(kind));
+      failures++;
+    }
+    encoding_free(&encoding);
+    assert_int_equal(faults_held(), held);
+  }
+  return failures;
+}
+
 static void fail_every_call(const char *name) {
   Encoding expected = {0};
   Error error;
   assert_true(open_and_encode(name, &expected, &error));
-  int failures = 0;
-  bool injected = true;
-  for (int n = 0; injected; n++) {
-    Encoding encoding = {0};
-    calls_until_failure = n;
-    const bool encoded = open_and_encode(name, &encoding, &error);
-    injected = calls_until_failure < 0;
-    calls_until_failure = -1;
-    if (encoded) {  // PCRE2 does without its JIT
-      assert_int_equal(encoding.count, expected.count);
-      assert_memory_equal(encoding.ids, expected.ids, expected.count * sizeof *expected.ids);
-    } else {
-      assert_true(injected);
-      expect_error(&error, error.kind, error.kind == ERROR_MEMORY ? "out of memory" : "Input/output error");
-      failures++;
-    }
-    encoding_free(&encoding);
-  }
-  assert_true(failures > 40);
+  assert_true(fail_each(name, FAULT_ALLOCATION, &expected) + fail_each(name, FAULT_READ, &expected) > 40);
   encoding_free(&expected);
 }
 

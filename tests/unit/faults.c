@@ -1,4 +1,4 @@
-#include "tests/unit/engine/faults.h"
+#include "tests/unit/faults.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -120,8 +120,9 @@ int __wrap_close(int file) {
   return __real_close(file);
 }
 
+// Reads are also short, as they may be on a network file system.
 ssize_t __wrap_read(int file, void *out, size_t size) {
-  return read_fails() ? -1 : __real_read(file, out, size);
+  return read_fails() ? -1 : __real_read(file, out, size > 300 ? size / 2 : size);
 }
 
 void *__wrap_mmap(void *address, size_t size, int protection, int flags, int file, off_t offset) {

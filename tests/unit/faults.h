@@ -11,5 +11,10 @@ typedef enum { FAULT_ALLOCATION, FAULT_READ, FAULT_KINDS } FaultKind;
 void faults_arm(FaultKind kind, int number);
 int faults_calls(FaultKind kind);
 
+// What an error must say after a failure of that kind.
+static inline const char *faults_message(FaultKind kind) {
+  return kind == FAULT_ALLOCATION ? "out of memory" : "Input/output error";
+}
+
 // Blocks, mappings and descriptors that were acquired through the wrapped calls and not yet released.
 int faults_held(void);
