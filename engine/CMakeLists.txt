@@ -15,3 +15,7 @@ target_link_libraries(mini_infer PRIVATE ${engine_libraries})
 target_link_options(mini_infer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(mini_infer PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+include(GNUInstallDirs)
+install(TARGETS mini_infer)
+install(FILES include/mini_infer.h TYPE INCLUDE)

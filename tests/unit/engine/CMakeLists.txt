@@ -11,3 +11,8 @@ add_test(NAME exported_symbols
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:mini_infer>
           -DHEADER=${PROJECT_SOURCE_DIR}/engine/include/mini_infer.h
           -P ${CMAKE_CURRENT_SOURCE_DIR}/exported_symbols.cmake)
+
+add_test(NAME installed_library
+  COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DCC=${CMAKE_C_COMPILER} -DSANITIZE=${MINF_SANITIZE}
+          -DLIBDIR=${CMAKE_INSTALL_LIBDIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_library.cmake
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
