@@ -57,6 +57,7 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
 #if BUILT_CAPABILITY >= 80
   constexpr int GROUPS = 2 / PANELS, WARPS = DECODE_ATTENTION_THREADS / 32 - 1,
                 PASS_TOKENS = WARPS * 16 * GROUPS;
+  static_assert(PASS_TOKENS == decode_attention_tokens(64 * PANELS));
   start_next_kernel();
   const int row = blockIdx.x, head = blockIdx.y, size = op.cache.head_size;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

@@ -46,16 +46,16 @@ __device__ inline void clear_values(char *values, int first_token) {
 
 #endif
 
-// Issuing a turn's copies takes a third of the turn, so the feeder has a warp of its own where latency counts.
-// Beside two warpgroups, a ninth warp would leave them too few registers.
+// Issuing a turn's copies takes a third of the turn, so the feeder has a warp of its own where latency
+// counts. Beside two warpgroups, a ninth warp would leave them too few registers.
 __host__ __device__ constexpr int flash_threads(int warpgroups) { return warpgroups == 1 ? 160 : 256; }
 
 template <typename T, int PANELS, int WARPGROUPS>
-__global__ void __launch_bounds__(flash_threads( WARPGROUPS), PANELS == 1 ? 4 - WARPGROUPS : 1)
+__global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - WARPGROUPS : 1)
     hopper_flash_kernel(const __grid_constant__ Attention op, const __grid_constant__ CUtensorMap cache) {
 #if BUILT_FOR_HOPPER
   using Tile = AttentionTile<T, PANELS>;
-  constexpr int THREADS = flash_threads( WARPGROUPS);
+  constexpr int THREADS = flash_threads(WARPGROUPS);
   constexpr bool FEEDER_MULTIPLIES = THREADS == 128 * WARPGROUPS;
   constexpr int LEAD =
       PAGE_STAGES - 2;  // of such a feeder, in turns: it then seldom waits for the other warpgroup
@@ -156,7 +156,7 @@ void attend_hopper(Queue &queue, const Attention &op) {
   const cuuint32_t box[] = {64, PAGE_TOKENS};
   const CUtensorMap cache = tensor_map(queue, op.cache.data, 2, sizes, &row_bytes, box);
   if (queue.status != cudaSuccess) return;
-  const Grid grid = {dim3(op.step.shape.tiles * op.heads), flash_threads( tile_rows / 64),
+  const Grid grid = {dim3(op.step.shape.tiles * op.heads), flash_threads(tile_rows / 64),
                      PAGE_STAGES * 2 * (panels * PANEL_BYTES + sizeof(uint64_t))};
   with_16_bit_type(op.type, [&](auto value) {
     with_index<4>(2 * (panels - 1) + tile_rows / 128, [&](auto index) {

@@ -42,8 +42,7 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
   locate();
   load(0, settled);
   EarlyLoads early;
-  early.hold(keys);
-  early.hold(values);
+  early.hold(keys, values);
   early.finish(op.sink);
   wait_for_inputs();
 

@@ -139,10 +139,11 @@ struct AttentionTile {
   __device__ void mask(Panel &scores, int page) const {
     const int visible = tile.position - page * PAGE_TOKENS;  // the last column that the tile's first row sees
     if (visible + static_cast<int>(threadIdx.x / 32 * 16) >= PAGE_TOKENS - 1) return;
-    const int lead = visible + panel_row(0) - panel_column(0);
+    // Rows past the tile see what its last one does: stale keys would sway the warp's vote on rescaling.
+    const auto lead = [&](int i) { return visible + min(panel_row(i), tile.rows - 1) - panel_column(0); };
+    const int leads[2] = {lead(0), lead(2)};
     UNROLL
-    for (int i = 0; i < 32; i++)
-      scores[i] = i / 4 * 8 + i % 2 - i / 2 % 2 * 8 <= lead ? scores[i] : -INFINITY;
+    for (int i = 0; i < 32; i++) scores[i] = i / 4 * 8 + i % 2 <= leads[i / 2 % 2] ? scores[i] : -INFINITY;
   }
 
   __device__ static void multiply_values(Panel (&sums)[PANELS], const Operand &weights, const char *values) {

@@ -72,7 +72,8 @@ void multiply_cublas(Queue &queue, Cublas *cublas, const Linear &op, float *prod
       cublas->gemm(cublas->handle, CUBLAS_OP_T, CUBLAS_OP_N, columns, op.rows, op.depth, &one, op.weight,
                    type, op.depth, op.input, type, op.depth, &zero, products, CUDA_R_32F, product_stride,
                    CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-  if (status != CUBLAS_STATUS_SUCCESS) queue.note(cudaErrorNotSupported);
+  if (status != CUBLAS_STATUS_SUCCESS)
+    queue.note(status == CUBLAS_STATUS_ALLOC_FAILED ? cudaErrorMemoryAllocation : cudaErrorLaunchFailure);
   queue.follows_kernel = false;  // its kernels do not keep our rules for starting early
   queue.launches++;
 }

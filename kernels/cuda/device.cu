@@ -9,6 +9,7 @@
 #include "kernels/cuda/select.cuh"
 
 constexpr size_t STAGING_BYTES = size_t{8} << 20, WEIGHT_ALIGNMENT = 256;
+constexpr int OLDEST_CAPABILITY = 75;
 constexpr int ENCODE_ROWS = 64;  // for one task of the pool
 
 bool cuda_ok(cudaError_t result, const char *doing, Error *error) {
@@ -275,6 +276,12 @@ static bool find_features(CudaBackend *self, const cudaDeviceProp &properties, i
 extern "C" Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Error *error) {
   cudaDeviceProp properties;
   if (!read_properties(properties, config->device, error)) return nullptr;
+  if (properties.major * 10 + properties.minor < OLDEST_CAPABILITY) {
+    error_set(error, ERROR_DEVICE,
+              "the %s has compute capability %d.%d, and the kernels need 7.5; use device cpu",
+              properties.name, properties.major, properties.minor);
+    return nullptr;
+  }
   if (!cuda_ok(cudaSetDevice(config->device), "opening the GPU", error) ||
       !cuda_ok(cudaFree(nullptr), "opening the GPU", error))
     return nullptr;

@@ -39,14 +39,14 @@ struct WeightCopy {
 #if BUILT_FOR_HOPPER
   Barrier &filled;
 
-  __device__ WeightCopy(char *to, const char *from, int bytes, int half, uint64_t *barrier)
+  __device__ WeightCopy(char *to, const char *from, int bytes, int half_bytes, uint64_t *barrier)
       : filled(*reinterpret_cast<Barrier *>(barrier)) {
     if (threadIdx.x != 0) return;
     filled.init(1);
     publish_barriers();
     filled.arrive_expecting(bytes);
-    copy_bulk(to, from, min(bytes, half), filled);
-    if (bytes > half) copy_bulk(to + half + 64, from + half, bytes - half, filled);
+    copy_bulk(to, from, min(bytes, half_bytes), filled);
+    if (bytes > half_bytes) copy_bulk(to + half_bytes + 64, from + half_bytes, bytes - half_bytes, filled);
   }
 
   __device__ void await() const {
@@ -54,9 +54,9 @@ struct WeightCopy {
     filled.wait(0);
   }
 #else
-  __device__ WeightCopy(char *to, const char *from, int bytes, int half, uint64_t *) {
+  __device__ WeightCopy(char *to, const char *from, int bytes, int half_bytes, uint64_t *) {
     for (int at = threadIdx.x * 16; at < bytes; at += blockDim.x * 16)
-      copy_async(to + at + (at >= half ? 64 : 0), from + at, true);
+      copy_async(to + at + (at >= half_bytes ? 64 : 0), from + at, true);
     commit_copies();
   }
 
@@ -270,7 +270,7 @@ struct Results {
 // Block (group of rows, tile of columns), so that the groups read a tile together.
 template <typename T, typename W, typename S>
 __global__ void __launch_bounds__(S::THREADS, S::ROWS == 4 && S::WARPS < 15 && S::COLUMNS < 40 ? 2 : 1)
-    skinny_kernel(const __grid_constant__ Linear op) {
+    skinny_kernel(const __grid_constant__ Linear op, const int group_rows) {
 #if BUILT_CAPABILITY >= 80
   start_next_kernel();
   auto &shared = *reinterpret_cast<typename S::Shared *>(dynamic_shared());
@@ -280,8 +280,8 @@ __global__ void __launch_bounds__(S::THREADS, S::ROWS == 4 && S::WARPS < 15 && S
                         min(S::COLUMNS, op.columns - first_column) * row_bytes, S::COLUMNS / 2 * row_bytes,
                         shared.barrier);
 
-  const int warp = threadIdx.x / 32, first_row = blockIdx.x * S::ROWS,
-            rows = min(S::ROWS, op.rows - first_row);
+  const int warp = threadIdx.x / 32, first_row = blockIdx.x * group_rows,
+            rows = min(group_rows, op.rows - first_row);
   const DepthShare<T, W, S> share(op, staged, first_row, rows);
   const RowSums<S> row_sums(op, first_row, rows);
   const Results<T, S> results(op, first_row, rows);
@@ -310,14 +310,18 @@ __global__ void __launch_bounds__(S::THREADS, S::ROWS == 4 && S::WARPS < 15 && S
 int multiply_skinny(Queue &queue, Linear op, const LinearChoice &choice) {
   const SkinnyShape shape = SKINNY_SHAPES[choice.shape];
   op.next.parts = blocks_of(op.columns, shape.columns);
-  const Grid grid = {dim3(blocks_of(op.rows, shape.rows), op.next.parts),
-                     shape.threads(min_int(shape.rows, op.rows), op.normed.parts > 0),
-                     shape.shared_bytes(op.depth * dtype_bytes(op.weight_type))};
+  const int group_rows = blocks_of(op.rows, blocks_of(op.rows, shape.rows));
+  Grid grid = {dim3(blocks_of(op.rows, group_rows), op.next.parts),
+               shape.threads(group_rows, op.normed.parts > 0),
+               shape.shared_bytes(op.depth * dtype_bytes(op.weight_type))};
+  // L1 bounds the loads in flight, and many rows of input need more than the default leaves.
+  if (queue.gpu.hopper && shape.rows > 4) grid.shared_percent = 72;
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_weight_type<T>(op.weight_type, [&](auto weight) {
       with_index<COUNT_OF(SKINNY_SHAPES)>(choice.shape, [&](auto index) {
-        launch(queue, skinny_kernel<T, decltype(weight), Skinny<decltype(index)::value>>, grid, op);
+        launch(queue, skinny_kernel<T, decltype(weight), Skinny<decltype(index)::value>>, grid, op,
+               group_rows);
       });
     });
   });

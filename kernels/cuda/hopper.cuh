@@ -64,8 +64,6 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_80 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
 #define NAMES_96 NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define NAMES_128 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-                           ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define EIGHT(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
                  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
 #define SUMS_16 EIGHT(0), EIGHT(8)
@@ -75,7 +73,6 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define SUMS_64 SUMS_48, EIGHT(48), EIGHT(56)
 #define SUMS_80 SUMS_64, EIGHT(64), EIGHT(72)
 #define SUMS_96 SUMS_80, EIGHT(80), EIGHT(88)
-#define SUMS_128 SUMS_96, EIGHT(96), EIGHT(104), EIGHT(112), EIGHT(120)
 
 #define WGMMA_TYPED(type, columns, count, adds, operands, ...)                                        \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " adds ", 0;"                                    \
@@ -97,7 +94,6 @@ DEFINE_WGMMA(32, 16, "%16", "%17", "%18")
 DEFINE_WGMMA(96, 48, "%48", "%49", "%50")
 DEFINE_WGMMA(128, 64, "%64", "%65", "%66")
 DEFINE_WGMMA(192, 96, "%96", "%97", "%98")
-DEFINE_WGMMA(256, 128, "%128", "%129", "%130")
 
 // The same for 64 columns, with `a` in registers as for mma. TRANSPOSE takes b as [16, columns].
 template <typename T, bool TRANSPOSE>

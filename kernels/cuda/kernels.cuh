@@ -116,5 +116,8 @@ struct Choose {
   uint32_t *sink;
 };
 
+// The sampler keeps a bit for each token in shared memory, beside 20 KB of its own.
+inline int max_vocabulary(const Gpu &gpu) { return static_cast<int>(gpu.shared_bytes - 20 * 1024) * 8; }
+
 void choose_tokens(Queue &queue, const Choose &op);
 void score_tokens(Queue &queue, const Choose &op);

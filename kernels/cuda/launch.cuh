@@ -38,18 +38,30 @@ struct Grid {
   dim3 blocks;
   int threads;
   size_t shared_bytes = 0;
-  int cluster = 1;  // blocks, along x
+  int cluster = 1;                                    // blocks, along x
+  int shared_percent = cudaSharedmemCarveoutDefault;  // of a multiprocessor's memory; the rest is L1
 };
+
+// The limit belongs to the kernel, which other threads launch too, so it is only ever raised.
+inline void share_memory(Queue &queue, const void *kernel, const Grid &grid) {
+  cudaFuncAttributes now = {};
+  if (grid.shared_bytes <= 16 * 1024) return;  // within the default, beside any kernel's static share
+  queue.note(cudaFuncGetAttributes(&now, kernel));
+  if (grid.shared_bytes > static_cast<size_t>(now.maxDynamicSharedSizeBytes)) {
+    const int most = static_cast<int>(queue.gpu.shared_bytes - now.sharedSizeBytes);
+    queue.note(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+  }
+  if (grid.shared_percent != cudaSharedmemCarveoutDefault) {
+    queue.note(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, grid.shared_percent));
+  }
+}
 
 // Every kernel calls wait_for_inputs() in at least one block, so that finishing implies its predecessors
 // have.
 template <typename... Parameters, typename... Arguments>
 void launch(Queue &queue, void (*kernel)(Parameters...), Grid grid, const Arguments &...arguments) {
-  if (grid.shared_bytes > 16 * 1024) {
-    queue.note(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
-                                    cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(grid.shared_bytes)));
-  }
+  share_memory(queue, reinterpret_cast<const void *>(kernel), grid);
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config = {grid.blocks,  dim3(grid.threads), grid.shared_bytes,
                                queue.stream, attributes,         0};

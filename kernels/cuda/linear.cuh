@@ -16,7 +16,7 @@ struct alignas(16) Column {
   float next_gain;  // of the norm that reads this column of the residual next
 };
 
-constexpr int COLUMN_PADDING = 256;     // the widest tile
+constexpr int COLUMN_PADDING = 192;     // the widest tile
 constexpr int WEIGHT_ROW_PADDING = 32;  // matrices have zero rows up to a multiple of this
 
 struct RowNorm {
@@ -62,9 +62,10 @@ struct Linear {
   const void *weight;
   const Column *constants;
 
-  const StepOutput *gather;  // row i reads the input's row gather[i].row; or NULL
-  const float *gain;         // a norm whose statistics the kernel takes itself
-  Prescaled normed;          // or one whose statistics are ready, if parts > 0
+  // Row i reads the input's row gather[i].row. The skinny kernel also writes there, unless it stores logits.
+  const StepOutput *gather;
+  const float *gain;  // a norm whose statistics the kernel takes itself
+  Prescaled normed;   // or one whose statistics are ready, if parts > 0
   float epsilon;
 
   Finish finish;

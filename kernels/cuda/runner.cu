@@ -22,8 +22,8 @@ struct Flight {
 struct CudaRunner : Runner {
   int device;
   Workspace space;
-  bool chooses, tiles_are_flash;  // about the plan
-  char *description;              // the Step on the device
+  bool chooses, attends_fused;  // about the plan
+  char *description;            // the Step on the device
   char *expected;  // what that holds once the queued steps have run, if `expected_shape` has rows
   StepShape expected_shape;
   Flight flights[MAX_STEPS_IN_FLIGHT];
@@ -96,8 +96,13 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   flight.outputs = self->chooses ? batch->output_count : 0;
   flight.top_count = batch->top_count;
 
-  const int tile_rows = space.attention_choice(batch->row_count, batch->sequence_count).tile_rows;
-  StepShape shape = step_shape(*batch, self->tiles_are_flash ? tile_rows : min_int(tile_rows, 64));
+  int longest = 0;
+  for (int i = 0; i < batch->sequence_count; i++)
+    longest = max_int(longest, batch->sequences[i].position + batch->sequences[i].rows);
+  const AttentionChoice attention = space.attention_choice(batch->row_count, batch->sequence_count, longest);
+  StepShape shape =
+      step_shape(*batch, self->attends_fused ? attention.tile_rows : min_int(attention.tile_rows, 64));
+  shape.splits = self->attends_fused ? attention.splits : 0;
   shape.advances &= self->chooses;
   step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);
   upload_unless_expected(self, flight.description, shape);
@@ -218,7 +223,7 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
   };
   for (size_t i = 0; i < plan->count; i++) {
     self->chooses |= plan->stages[i].kind == STAGE_CHOOSE;
-    self->tiles_are_flash |= plan->stages[i].kind == STAGE_ATTENTION;
+    self->attends_fused |= plan->stages[i].kind == STAGE_ATTENTION;
   }
   if (workspace_open(enter(self)->space, owner, plan, *config, error) && open_descriptions(self, error))
     return self;

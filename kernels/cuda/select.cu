@@ -1,11 +1,28 @@
-// Maps a stage's shape and the GPU to a kernel and its launch shape. Nothing is timed at run time: the rules
-// are fitted to sweeps of whole steps on an H100.
+// Maps a stage's shape and the GPU to a kernel and its launch shape. Nothing is timed at run time: a table
+// holds what won sweeps of whole steps on an H100, and rough costs fitted to those sweeps decide the rest.
 #include "kernels/cuda/select.cuh"
 
 #include <algorithm>
 
 constexpr int MAX_SKINNY_ROWS = 64, MAX_GEMV_ROWS = 8;
 constexpr double UNFIT = 1e30;
+
+// The first row that matches wins. Fewer and larger blocks often do, as they leave multiprocessors free to
+// load the weights of later kernels.
+struct Winner {
+  int columns, depth, max_rows;
+  SkinnyShape shape;
+};
+
+// clang-format off
+constexpr Winner WINNERS[] = {
+    {2304, 768, 4, {4, 24, 6, 2}},  {2304, 768, 32, {16, 64, 6, 2}},  {2304, 768, 64, {32, 48, 6, 2}},
+    {768, 768, 4, {4, 16, 12, 1}},  {768, 768, 64, {16, 32, 12, 1}},
+    {3072, 768, 4, {4, 24, 6, 2}},  {3072, 768, 16, {16, 24, 6, 2}},  {3072, 768, 48, {32, 48, 6, 2}},
+    {768, 3072, 4, {4, 8, 16, 3}},  {768, 3072, 20, {16, 16, 12, 4}}, {768, 3072, 64, {16, 32, 12, 4}},
+    {4800, 1600, 4, {4, 56, 7, 4}},
+};
+// clang-format on
 
 // The index of the cheapest shape, or -1 if none fits.
 template <typename Shape, size_t COUNT, typename Cost>
@@ -15,6 +32,18 @@ static int cheapest(const Shape (&shapes)[COUNT], Cost cost) {
   return cost(*best) < UNFIT ? static_cast<int>(best - shapes) : -1;
 }
 
+static int measured_skinny(const Gpu &gpu, const LinearProblem &problem) {
+  for (const Winner &row : WINNERS) {
+    if (!gpu.hopper || row.columns != problem.columns || row.depth != problem.depth ||
+        row.max_rows < problem.rows)
+      continue;
+    return cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) {
+      return memcmp(&shape, &row.shape, sizeof shape) == 0 && shape.fits(gpu, problem) ? 0 : UNFIT;
+    });
+  }
+  return -1;
+}
+
 static int skinny_waves(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
   return blocks_of(blocks_of(problem.rows, shape.rows) * blocks_of(problem.columns, shape.columns),
                    gpu.multiprocessors);
@@ -22,7 +51,7 @@ static int skinny_waves(const Gpu &gpu, const SkinnyShape &shape, const LinearPr
 
 // Roughly a multiprocessor's work. Inputs weigh more than weights, which load before the wait.
 static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
-  if (!shape.fits(gpu, problem)) return UNFIT;
+  if (!shape.fits(gpu, problem) || (problem.rows <= 4 && shape.rows > 4)) return UNFIT;
   const int waves = skinny_waves(gpu, shape, problem);
   // A long stream of blocks keeps memory busy only if several share a multiprocessor.
   const bool alone =
@@ -34,6 +63,8 @@ static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const Linear
 // Roughly the cycles until the last wave of tiles ends.
 static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const LinearProblem &problem) {
   if (problem.adds && !shape.can_add()) return UNFIT;
+  if (shape.columns < 96 && problem.columns > problem.depth)
+    return UNFIT;  // measured slower there, despite the count
   const int tiles = round_up(blocks_of(problem.rows, shape.rows()), shape.cluster) *
                     blocks_of(problem.columns, shape.columns);
   const double waves = blocks_of(tiles, gpu.multiprocessors), area = shape.rows() * shape.columns;
@@ -49,11 +80,15 @@ LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProble
       wanted != GEMM_TILED && gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.depth % 64 == 0;
   const bool tiles = tensor_cores && problem.aligned;
   if (tensor_cores && problem.rows <= MAX_SKINNY_ROWS) {
-    const int index =
+    int index = measured_skinny(gpu, problem);
+    if (index >= 0) return {LinearKernel::SKINNY, index};
+    index =
         cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
     // Tiles read a large matrix once for all rows, but not as INT8.
-    const bool tiles_win = index >= 0 && tiles && problem.weight_type != DTYPE_I8 && problem.rows > 16 &&
-                           skinny_waves(gpu, SKINNY_SHAPES[index], problem) > 2;
+    const bool large = index >= 0 && skinny_waves(gpu, SKINNY_SHAPES[index], problem) > 2;
+    const bool tiles_win =
+        tiles && problem.weight_type != DTYPE_I8 &&
+        (large ? problem.rows > 16 : gpu.hopper && problem.rows > 48 && problem.columns >= 4 * problem.depth);
     if (index >= 0 && !tiles_win) return {LinearKernel::SKINNY, index};
   }
   if (problem.rows <= (tiles ? 2 : MAX_GEMV_ROWS)) return {LinearKernel::GEMV, 0};
@@ -83,7 +118,9 @@ AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem
     const bool large_tiles_fill = problem.rows / problem.sequences > 64 && vectors / 128 >= fill;
     return {AttentionKernel::HOPPER, large_tiles_fill ? 128 : 64, 0, 0};
   }
-  const int splits = max_int(min_int(fill / vectors, blocks_of(problem.context, 256)), 1);
+  // Idle blocks would hold up the launch of later kernels, so there are no more than the context needs.
+  const int splits = max_int(
+      min_int(fill / vectors, blocks_of(problem.longest, decode_attention_tokens(problem.head_size))), 1);
   if (tensor_cores && vectors <= fill) return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
   const bool few = vectors <= 3 * fill || problem.head_size > 128;
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};

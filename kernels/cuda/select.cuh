@@ -39,11 +39,12 @@ struct SkinnyShape {
 // clang-format off
 constexpr SkinnyShape SKINNY_SHAPES[] = {
     // to a depth of 768
-    {4, 8, 12, 1}, {4, 24, 6, 2}, {16, 16, 6, 2}, {16, 24, 6, 2}, {16, 32, 6, 2}, {16, 48, 6, 2}, {32, 48, 6, 2},
+    {4, 8, 12, 1}, {4, 16, 12, 1}, {4, 24, 6, 2},
+    {16, 32, 12, 1}, {16, 24, 6, 2}, {16, 48, 6, 2}, {16, 64, 6, 2}, {32, 48, 6, 2},
     // 1,792
-    {4, 16, 7, 4}, {4, 40, 7, 4}, {4, 56, 7, 4}, {16, 16, 7, 4}, {16, 48, 7, 4},
+    {4, 16, 7, 4}, {4, 56, 7, 4}, {16, 16, 7, 4}, {16, 48, 7, 4},
     // 3,072
-    {4, 8, 12, 4}, {16, 16, 12, 4}, {16, 32, 12, 4},
+    {4, 8, 16, 3}, {16, 16, 12, 4}, {16, 32, 12, 4},
     // 6,720
     {4, 8, 15, 7}, {4, 16, 15, 7},
 };
@@ -70,8 +71,7 @@ struct HopperShape {
 };
 
 constexpr HopperShape HOPPER_SHAPES[] = {
-    {1, 32, true, 1}, {1, 96, true, 1}, {1, 192, false, 1}, {1, 256, false, 2}, {2, 128, true, 2},
-};
+    {1, 32, true, 1}, {1, 96, true, 1}, {1, 192, false, 1}, {2, 128, true, 2}};
 
 enum class LinearKernel { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS };
 
@@ -93,11 +93,15 @@ struct AttentionChoice {
 
 // Twelve warps that hold earlier tokens, and one for the new token.
 constexpr int DECODE_ATTENTION_THREADS = 13 * 32;
+__host__ __device__ constexpr int decode_attention_tokens(int head_size) {
+  return head_size <= 64 ? 384 : 192;
+}  // at once
 constexpr int ROW_ATTENTION_THREADS = 256;  // at most
 
 struct AttentionProblem {
   DType type;
-  int rows, sequences, heads, head_size, context;
+  int rows, sequences, heads, head_size;
+  int longest;  // tokens in any sequence
 };
 
 constexpr int MAX_FLASH_HEAD_SIZE = 256;

@@ -67,7 +67,8 @@ class StepLauncher {
   }
 
   void run_attention(const Attention &op) {
-    const AttentionChoice choice = space.attention_choice(step.shape.rows, step.shape.sequences);
+    AttentionChoice choice = space.attention_choice(step.shape.rows, step.shape.sequences, 1);
+    choice.splits = step.shape.splits;
     switch (choice.kernel) {
       case AttentionKernel::ROWS: return attend_rows(queue, op, choice);
       case AttentionKernel::DECODE: return attend_decode(queue, op, choice);
@@ -294,7 +295,7 @@ void launch_step(Workspace &space, const Step &step, float *distributions) {
 
 const char *stage_kernel_name(const Workspace &space, const Stage &stage, int rows, int sequences) {
   if (multiplies(stage)) return linear_kernel_name(space.linear_choice(stage, rows).kernel);
-  const AttentionChoice attention = space.attention_choice(rows, sequences);
+  const AttentionChoice attention = space.attention_choice(rows, sequences, 1);
   const bool single_rows = attention.tile_rows == 0;
   switch (stage.kind) {
     case STAGE_ATTENTION: return attention_kernel_name(attention.kernel);

@@ -20,7 +20,7 @@ struct alignas(16) StepTile {
 
 // All that decides a step's launches. It has no padding, and compares as bytes.
 struct StepShape {
-  int rows, sequences, outputs, tiles, tile_rows, top_count;
+  int rows, sequences, outputs, tiles, tile_rows, splits, top_count;
   bool chooses;  // some output chooses a token
   bool samples;  // and not by plain argmax
   bool scored;

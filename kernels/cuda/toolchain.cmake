@@ -21,6 +21,11 @@ if(NOT wanted)
   set(needs_ptx ON)
 endif()
 list(REMOVE_DUPLICATES wanted)
+list(FILTER wanted EXCLUDE REGEX "^([1-6][0-9]|7[0-4])$")
+if(NOT wanted)
+  message(STATUS "The kernels need compute capability 7.5 or later: building for the CPU only")
+  return()
+endif()
 
 # CMake before 3.26 cannot name sm_90a, so the flags are written out.
 set(MINF_GENCODE "")

@@ -36,9 +36,9 @@ LinearChoice Workspace::linear_choice(const Stage &stage, int rows) const {
                         stage.output == BUFFER_RESIDUAL, aligned % 8 == 0});
 }
 
-AttentionChoice Workspace::attention_choice(int rows, int sequences) const {
-  return choose_attention(
-      queue.gpu, {config.dtype, rows, sequences, plan->shape.heads, plan->shape.head_size, config.context});
+AttentionChoice Workspace::attention_choice(int rows, int sequences, int longest) const {
+  return choose_attention(queue.gpu,
+                          {config.dtype, rows, sequences, plan->shape.heads, plan->shape.head_size, longest});
 }
 
 // Keeps the first failure, so that a list of allocations needs one check.
@@ -138,6 +138,11 @@ bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *pl
   space.config = config;
   Queue &queue = space.queue;
   queue.gpu = backend.gpu;
+  if (plan->shape.vocabulary > max_vocabulary(queue.gpu)) {
+    return FAIL(error, ERROR_UNSUPPORTED,
+                "this GPU samples from at most %d tokens, and the model has %d; use device cpu",
+                max_vocabulary(queue.gpu), plan->shape.vocabulary);
+  }
   space.constants = static_cast<Column **>(allocate(plan->count, sizeof(Column *), error));
   if (!space.constants) return false;
   if (!cuda_ok(cudaStreamCreateWithFlags(&queue.stream, cudaStreamNonBlocking), "making a stream", error))
@@ -149,7 +154,10 @@ bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *pl
   if (config.gemm == GEMM_CUBLAS) add(cublas_memory, CUBLAS_WORKSPACE_BYTES, 1);
   if (add.failed || (cublas_memory && !(space.cublas = cublas_open(queue.stream, cublas_memory, error))))
     return false;
-  queue.overlap = config.overlap && queue.gpu.capability >= 90;
+  int driver = 0;
+  queue.note(cudaDriverGetVersion(&driver));
+  const bool graphs_can_overlap = min_int(driver, CUDART_VERSION) >= 12030;
+  queue.overlap = config.overlap && queue.gpu.capability >= 90 && (graphs_can_overlap || !config.graphs);
   queue.launches = 0;
   return cuda_ok(queue.status, "preparing the plan", error);
 }

@@ -33,7 +33,7 @@ struct Workspace {
   const float *next_gain(size_t stage) const;
 
   LinearChoice linear_choice(const Stage &stage, int rows) const;
-  AttentionChoice attention_choice(int rows, int sequences) const;
+  AttentionChoice attention_choice(int rows, int sequences, int longest) const;
 };
 
 inline bool multiplies(const Stage &stage) {

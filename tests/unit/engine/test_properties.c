@@ -120,6 +120,21 @@ static void a_seed_gives_the_same_bits_whatever_ran_before(void **state) {
   }
 }
 
+// Attention reads whole pages, so the last one holds another request's keys past the prompt's end.
+static void keys_left_in_a_page_change_no_bit(void **state) {
+  const Subject *subject = *state;
+  for (int length = 67; length < 190; length += 29) {
+    minf_engine *engine = open_engine(subject->model, "context=192");
+    minf_request *first = run_ids(engine, ids, length, "max-tokens=2,score-from=1");
+    minf_request_free(run_ids(engine, ids + 30, 192, "max-tokens=1"));
+    minf_request *again = run_ids(engine, ids, length, "max-tokens=2,score-from=1");
+    assert_identical(first, again);
+    minf_request_free(first);
+    minf_request_free(again);
+    minf_engine_close(engine);
+  }
+}
+
 // Fills the context of each of `batch` sequences, and returns the last.
 static minf_request *run_full_context(minf_model *model, const char *switches, const char *sampling,
                                       int batch) {
@@ -218,14 +233,15 @@ static int close_subject(void **state) {
 
 static int run_subject(const char *name, const char *device, size_t format) {
   current = (Subject){name, device, FORMATS[format], NULL, strcmp(device, "cpu") != 0};
-  struct CMUnitTest tests[6] = {cmocka_unit_test(every_kernel_set_and_chunking_matches_one_prefill),
-                                cmocka_unit_test(a_ragged_batch_matches_each_request_alone),
-                                cmocka_unit_test(a_seed_gives_the_same_bits_whatever_ran_before),
-                                cmocka_unit_test(ranks_and_top_tokens_agree_with_the_distribution),
-                                cmocka_unit_test(threads_change_no_bit),
-                                cmocka_unit_test(the_penalty_chooses_as_in_f32)};
+  struct CMUnitTest tests[] = {cmocka_unit_test(every_kernel_set_and_chunking_matches_one_prefill),
+                               cmocka_unit_test(a_ragged_batch_matches_each_request_alone),
+                               cmocka_unit_test(a_seed_gives_the_same_bits_whatever_ran_before),
+                               cmocka_unit_test(keys_left_in_a_page_change_no_bit),
+                               cmocka_unit_test(ranks_and_top_tokens_agree_with_the_distribution),
+                               cmocka_unit_test(threads_change_no_bit),
+                               cmocka_unit_test(the_penalty_chooses_as_in_f32)};
   if (current.gpu)
-    tests[4] = (struct CMUnitTest)cmocka_unit_test(overlap_and_graphs_change_no_bit_over_a_full_context);
+    tests[5] = (struct CMUnitTest)cmocka_unit_test(overlap_and_graphs_change_no_bit_over_a_full_context);
   const bool tries_penalty = format > 0 && strcmp(name, TINY) == 0;
   printf("%s on %s, %s\n", name, device, current.format);
   return _cmocka_run_group_tests(current.format, tests, COUNT_OF(tests) - !tries_penalty, open_subject,
