@@ -109,10 +109,11 @@ minf_status minf_submit(minf_engine *engine, const minf_options *options, const 
 
 static bool check_tokenizer(const minf_model *model, Error *error) {
   if (model->tokenizer) return true;
-  const char *remedy = "name one with the tokenizer option, such as openai-community/gpt2";
-  if (model->info.is_random) return FAIL(error, ERROR_USAGE, "a random model has no tokenizer; %s", remedy);
-  return FAIL(error, ERROR_FILE, "%s has no tokenizer (tokenizer.json, or vocab.json and merges.txt); %s",
-              model->info.folder, remedy);
+  if (model->info.is_random)
+    return FAIL(error, ERROR_USAGE, "a random model has no tokenizer; " REMEDY_NO_TOKENIZER);
+  return FAIL(error, ERROR_FILE,
+              "%s has no tokenizer (tokenizer.json, or vocab.json and merges.txt); " REMEDY_NO_TOKENIZER,
+              model->info.folder);
 }
 
 minf_status minf_submit_text(minf_engine *engine, const minf_options *options, const char *prompt,
@@ -163,7 +164,9 @@ static bool queue_steps(minf_engine *engine, Error *error) {
   Scheduler *scheduler = &engine->scheduler;
   const int rows =
       engine->distribution_requests ? engine->distribution_rows : engine->settings.runner.max_rows;
-  while (scheduler->steps_in_flight < engine->runner->depth) {
+  // There is one buffer for distributions, and a step may fill it as soon as it is submitted.
+  const int depth = engine->distribution_requests ? 1 : engine->runner->depth;
+  while (scheduler->steps_in_flight < depth) {
     Batch batch;
     const Step *step = scheduler_plan(scheduler, rows, &batch);
     if (!step) break;

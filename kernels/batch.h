@@ -35,9 +35,10 @@ typedef struct {
   const BatchSequence *sequences;
   const int32_t *tokens;  // [row_count]
   const BatchOutput *outputs;
-  bool scored;           // fill logprob and rank. Needed for any target, top_count or distributions
-  int top_count;         // at most MAX_TOP_TOKENS and the vocabulary
-  float *distributions;  // host [output_count, vocabulary] log-probabilities, filled by collect; or NULL
+  bool scored;    // fill logprob and rank. Needed for any target, top_count or distributions
+  int top_count;  // at most MAX_TOP_TOKENS and the vocabulary
+  // Host [output_count, vocabulary] log-probabilities, or NULL. The step owns them from submit to collect.
+  float *distributions;
 } Batch;
 
 // Log-probabilities are the model's own: before penalty, temperature and cuts, over the whole vocabulary.

@@ -175,6 +175,6 @@ double kl_bound(const minf_model *model) {
 
 bool within_bounds(const Accuracy *accuracy, const minf_model *model) {
   const double bound = kl_bound(model);
-  if (bound == 0) return accuracy->largest_difference <= F32_LOGPROB_BOUND && isfinite(accuracy->mean_kl);
+  if (bound == 0) return accuracy->largest_difference <= F32_LOGPROB_BOUND && accuracy->mean_kl <= 1e-6;
   return accuracy->mean_kl <= bound;
 }

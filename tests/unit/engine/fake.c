@@ -98,6 +98,9 @@ static bool submit(Runner *base, const Batch *batch, Error *error) {
   FakeRunner *runner = (FakeRunner *)base;
   Fake *fake = runner->fake;
   if (fake->submits + 1 == fake->failing_submit) return FAIL(error, ERROR_DEVICE, "the fake launch failed");
+  for (int i = fake->collects; batch->distributions && i < fake->submits; i++) {
+    assert_ptr_not_equal(runner->steps[i % MAX_STEPS_IN_FLIGHT].batch.distributions, batch->distributions);
+  }
   if (fake->submits < FAKE_LOG_STEPS) log_step(&fake->log[fake->submits], batch);
   QueuedStep *step = &runner->steps[fake->submits++ % MAX_STEPS_IN_FLIGHT];
   assert_in_range(fake->submits - fake->collects, 1, base->depth);
