@@ -57,7 +57,7 @@ static bool describe_sequence(Sequence *sequence, const minf_model *model, int c
     return FAIL(error, ERROR_INPUT, "score-from is %d, but the prompt has only %d tokens", score_from, count);
   }
   if (!model->tokenizer && *option_text(options, OPTION_STOP)) {
-    return FAIL(error, ERROR_USAGE, "stop needs a tokenizer; name one with the tokenizer option");
+    return FAIL(error, ERROR_USAGE, "stop needs a tokenizer; " REMEDY_NO_TOKENIZER);
   }
   sequence->prompt_count = count;
   sequence->rows = count + count_new_tokens(options, context, count) - 1;

@@ -15,9 +15,7 @@ _Static_assert(sizeof(TokenSpan) == 2 * sizeof(size_t), "spans are handed out as
 static char *locate_tokenizer(const char *name, const minf_options *options, Error *error) {
   const char *other = option_text(options, OPTION_TOKENIZER);
   if (model_is_preset(*other ? other : name)) {
-    error_set(error, ERROR_USAGE,
-              "a random model has no tokenizer; name one with the tokenizer option, such as "
-              "openai-community/gpt2");
+    error_set(error, ERROR_USAGE, "a random model has no tokenizer; " REMEDY_NO_TOKENIZER);
     return NULL;
   }
   char *path =
@@ -94,8 +92,7 @@ bool tokenize_text(Encoding *encoding, const minf_tokenizer *tokenizer, const mi
 
 static minf_status no_tokenizer(void) {
   Error error;
-  error_set(&error, ERROR_USAGE,
-            "the model has no tokenizer; name one with the tokenizer option, such as openai-community/gpt2");
+  error_set(&error, ERROR_USAGE, "the model has no tokenizer; " REMEDY_NO_TOKENIZER);
   return status_from(&error);
 }
 

@@ -4,6 +4,8 @@
 #include "engine/options.h"
 #include "loaders/tokenizer/tokenizer.h"
 
+#define REMEDY_NO_TOKENIZER "name one with the tokenizer option, such as openai-community/gpt2"
+
 struct minf_tokenizer {
   Tokenizer *inner;
   int32_t bos;           // or -1
