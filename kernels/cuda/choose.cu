@@ -1,6 +1,5 @@
-// Choosing the next token on the device, as kernels/sampling.h defines. One block an output. Nothing is
-// sorted: each cut is a threshold found by radix selection, in integers, so no result depends on the order of
-// threads.
+// Choosing the next token on the device, as kernels/sampling.h defines. Nothing is sorted, and no result
+// depends on the order in which threads run.
 #include "kernels/cuda/logits.cuh"
 
 // A block's output, read before the logits exist.
@@ -105,9 +104,8 @@ __device__ inline RadixMemory &radix_memory() {
   return memory;
 }
 
-// The least distance within which the weights reach `wanted`, or their whole sum if that is less.
-// each(add) calls add(distance, weight) for this thread's items. With fewer than three `passes` it is rounded
-// up.
+// The least distance within which `wanted` items lie; with fewer than three `passes`, rounded up. There are
+// that many items, and each(add) calls add(distance) for this thread's.
 template <typename Each>
 __device__ inline uint32_t select_distance(uint32_t wanted, int passes, Each each) {
   uint32_t *bins = radix_memory().bins, *warp_totals = radix_memory().warp_totals,
@@ -119,8 +117,8 @@ __device__ inline uint32_t select_distance(uint32_t wanted, int passes, Each eac
     const int low = max(shift, 0);
     bins[2 * threadIdx.x] = bins[2 * threadIdx.x + 1] = 0;
     __syncthreads();
-    each([&](uint32_t distance, uint32_t weight) {
-      if (weight > 0 && (distance & known) == prefix) atomicAdd(&bins[(distance & ~known) >> low], weight);
+    each([&](uint32_t distance) {
+      if ((distance & known) == prefix) atomicAdd(&bins[(distance & ~known) >> low], 1U);
     });
     __syncthreads();
     const uint32_t first = bins[2 * threadIdx.x], both = first + bins[2 * threadIdx.x + 1];
@@ -133,7 +131,7 @@ __device__ inline uint32_t select_distance(uint32_t wanted, int passes, Each eac
     if (lane == 31) warp_totals[warp] = through;
     __syncthreads();
     through += reduce_lanes(lane < warp ? warp_totals[lane] : 0);
-    wanted = min(wanted, reduce_lanes(warp_totals[lane]));
+
     const uint32_t before = through - both;
     if (before < wanted && wanted <= through) {
       const bool second = before + first < wanted;
@@ -206,7 +204,7 @@ __device__ inline int draw_from_few(const Row &row, const Draw &draw, const Dist
   __shared__ int tokens[MAX_CANDIDATES], listed;
   if (threadIdx.x == 0) listed = 0;
   const uint32_t bound =
-      select_distance(draw.sampling.top_k, 1, [&](auto add) { add(distance(thread_best), 1); });
+      select_distance(draw.sampling.top_k, 1, [&](auto add) { add(distance(thread_best)); });
   if (distance(thread_best) <= bound) {
     sweep_logits(row.logits, row.count, [&](float logit, int token) {
       logit = row.penalised(logit, token);
@@ -233,39 +231,43 @@ __device__ inline int draw_from_few(const Row &row, const Draw &draw, const Dist
   return winner.of_block().token;
 }
 
-// Any cuts, by passes over the whole row. `rank_distance` spans all of its logits.
-__device__ inline int draw_from_all(const Row &row, const Draw &draw, const Distance &rank_distance,
+// Any cuts, by passes over the whole row. Top-p needs no threshold: the winner among all tokens is the winner
+// among those it keeps, if it keeps that token. If not, which happens with probability 1 - p, it keeps only
+// better ones, and the draw is repeated among those.
+__device__ inline int draw_from_all(const Row &row, const Draw &draw, const Distance &distance,
                                     int best_token) {
   const Sampling &sampling = draw.sampling;
-  uint32_t rank_limit = UINT32_MAX, mass_limit = UINT32_MAX;
+  uint32_t limit = UINT32_MAX;
   if (sampling.top_k > 0) {
-    rank_limit = select_distance(sampling.top_k, 3, [&](auto add) {
-      row.each([&](float logit, int) { add(rank_distance(logit), 1); });
-    });
+    limit = select_distance(sampling.top_k, 3,
+                            [&](auto add) { row.each([&](float logit, int) { add(distance(logit)); }); });
   }
-  const auto mass = [&](float logit) { return rank_distance(logit) > rank_limit ? 0 : draw.mass(logit); };
-  const Distance distance(draw.best, 32 * sampling.temperature);  // e^-32 is no mass at all
-  if (sampling.top_p < 1) {
-    unsigned long long total = 0;
-    row.each([&](float logit, int) { total += static_cast<uint32_t>(mass(logit) * 0x1p31F); });
-    const float share = 0x1p62F / static_cast<float>(reduce_block(total));  // the masses then add up to 2^31
-    mass_limit = select_distance(max(static_cast<uint32_t>(sampling.top_p * 0x1p31F), 1U), 3, [&](auto add) {
-      row.each(
-          [&](float logit, int) { add(distance(logit), static_cast<uint32_t>(mass(logit) * share + 0.5F)); });
-    });
-  }
+  const auto mass = [&](float logit) {
+    return limit != UINT32_MAX && distance(logit) > limit ? 0 : draw.mass(logit);
+  };
   // A token's noise is at most -log(uniform), so nearly all are seen to lose to the best token without a
   // logarithm.
   const float to_beat = 0.99F * expf(draw.score(draw.best, best_token));
-  Best winner;
-  row.each([&](float logit, int token) {
-    const float weight = mass(logit);
-    if (weight <= to_beat * sampling_uniform(draw.key, token) || distance(logit) > mass_limit ||
-        weight < sampling.min_p)
-      return;
-    winner.offer_next(draw.score(logit, token), token);
-  });
-  return winner.of_block().token;
+  for (float floor = -INFINITY;;) {
+    Best winner;
+    row.each([&](float logit, int token) {
+      const float weight = mass(logit);
+      if (weight <= to_beat * sampling_uniform(draw.key, token) || logit <= floor || weight < sampling.min_p)
+        return;
+      winner.offer_next(draw.score(logit, token), token);
+    });
+    const int token = winner.of_block().token;
+    if (sampling.top_p >= 1) return token;
+    floor = row.penalised(row.logits[token], token);
+    float above = 0, total = 0;
+    sweep_logits(row.logits, row.count, [&](float logit, int other) {
+      logit = row.penalised(logit, other);
+      total += mass(logit);
+      above += logit > floor ? mass(logit) : 0;
+    });
+    above = reduce_block(above);
+    if (above == 0 || above < sampling.top_p * reduce_block(total)) return token;
+  }
 }
 
 __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_constant__ Choose op) {
