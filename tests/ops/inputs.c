@@ -36,6 +36,7 @@ static void fill_logits(float *row, const Oracle *oracle, int index, uint64_t *r
     if (oracle->spec->values == VALUES_TIED) row[i] = roundf(2 * row[i]) / 2;
   }
   if (index % 4 == 0) row[shape->choosable] = center + 7;
+  if (index % 7 == 5) row[0] = center + 18;  // the rest still count, each below f32's last place
   if (index % 7 == 3) row[shape->choosable - 1] = center + 6;
   if (oracle->spec->values == VALUES_NOT_FINITE && index % 2 == 0)
     row[index % 8 == 2 ? count - 1 : random_below(random, count)] = faults[index / 2 % 3];

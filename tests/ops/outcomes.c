@@ -69,7 +69,8 @@ static bool can_follow(const Output *output, int token, int ahead, bool ordered)
 
 static bool check_logprob(Output *output, const char *what, int token, float got, double total) {
   const double wanted = output->logits[token] - total;
-  const double summing = 4 * sqrt(output->oracle->plan.shape.vocabulary);
+  // The CPU sums 32 terms at a time in f32.
+  const double summing = output->oracle->is_gpu ? 4 * sqrt(output->oracle->plan.shape.vocabulary) : 32;
   const double tolerance = 2 * output->slack + 0x1p-24 * (4 * fabs(total) + 4 * fabs(wanted) + summing);
   return is_close(&output->verdict, got, wanted, tolerance) ||
          WRONG(&output->verdict, "%s of token %d is %.9g, not %.9g +- %.2g", what, token, got, wanted,

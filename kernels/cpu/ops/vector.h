@@ -112,13 +112,19 @@ static float row_largest(const float *values, int count) {
   return vec_largest(vec_max(most[0], most[1]));
 }
 
-// Sums exp((value - largest) * factor), and stores each term unless `out` is NULL.
+// Sums exp((value - largest) * factor), and stores each term unless `out` is NULL. It sums in stretches,
+// since one long sum would drop the many terms that are below its last place.
 INLINE float row_exp(float *out, const float *values, int count, float largest, float factor) {
-  Vec sum = {0};
-  for (int i = 0; i < count; i += LANES) {
-    const Vec term = vec_exp((vec_load_some(values + i, count - i, -INFINITY) - largest) * factor);
-    if (out) vec_store_some(out + i, count - i, term);
-    sum += term;
+  enum { STRETCH = 32 * LANES };
+  double total = 0;
+  for (int first = 0; first < count; first += STRETCH) {
+    Vec sum = {0};
+    for (int i = first; i < min_int(first + STRETCH, count); i += LANES) {
+      const Vec term = vec_exp((vec_load_some(values + i, count - i, -INFINITY) - largest) * factor);
+      if (out) vec_store_some(out + i, count - i, term);
+      sum += term;
+    }
+    total += vec_sum(sum);
   }
-  return vec_sum(sum);
+  return (float)total;
 }
