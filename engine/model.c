@@ -10,6 +10,8 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 
+enum { MOST_PADDING_ROWS = 1024 };  // an embedding is rounded up by less
+
 static bool open_cpu(minf_model *model, Error *error) {
   snprintf(model->device, sizeof model->device, "cpu");
   model->backend = cpu_backend_open(model->pool, CPU_ISA_BEST, error);
@@ -52,6 +54,9 @@ static bool open_checkpoint(minf_model *model, const minf_options *options, Erro
   model->path = source_locate(model->name, option_text(options, OPTION_REVISION), files, options, error);
   model->checkpoint = model->path ? model_open(model->path, &notices, error) : NULL;
   if (!model->checkpoint) return false;
+  const char *revision = option_text(options, OPTION_REVISION);
+  if (strcmp(model->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
+    notice(&notices, "revision %s is ignored, as %s is no hub model", revision, model->name);
   model->info = *model_info(model->checkpoint);
   return true;
 }
@@ -92,8 +97,11 @@ static int count_choosable(const minf_model *model, const minf_options *options)
   for (int id = 0; id < bound; id++) {
     if (!tokenizer_token(tokenizer, id, &length) && gaps++ == 0) first_gap = id;
   }
-  if (gaps) {
-    const Notices notices = options_notices(options);
+  const Notices notices = options_notices(options);
+  if (model->info.shape.vocabulary - bound > MOST_PADDING_ROWS) {
+    notice(&notices, "the tokenizer covers only %d of the model's %d ids; check that it is the model's own",
+           bound, model->info.shape.vocabulary);
+  } else if (gaps) {
     notice(&notices,
            "the tokenizer has no token for %d of the ids 0 to %d, starting with %d; such an id can be "
            "generated and adds no text, so check that the tokenizer is the model's own",

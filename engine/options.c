@@ -91,7 +91,7 @@ static const OptionRow table[OPTION_COUNT] = {
     "Above 1, makes tokens that the sequence already holds less likely."},
   [OPTION_SEED] = {"seed", "request", INTEGER(0, 18446744073709551615, 0),
     "The same seed draws the same tokens."},
-  [OPTION_STOP] = {"stop", "request", LIST("UTF-8 text"),
+  [OPTION_STOP] = {"stop", "request", LIST("non-empty UTF-8 text"),
     "End before this text; may be given several times."},
   [OPTION_IGNORE_EOS] = {"ignore-eos", "request", FLAG,
     "Go on past an end-of-text token."},

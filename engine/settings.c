@@ -24,16 +24,20 @@ static bool is_enabled(const minf_options *options, Option option, const char *o
 
 static void choose_kernels(Settings *settings, const minf_model *model, const minf_options *options) {
   const Backend *backend = model->backend;
+  const Notices notices = options_notices(options);
   const int head_size = model->info.shape.head_size;
   settings->fused = option_is(options, OPTION_KERNELS, "fused");
   settings->flash = is_enabled(options, OPTION_ATTENTION, "flash", settings->fused);
   if (settings->flash && !backend->fuses_attention(backend, head_size)) {
-    const Notices notices = options_notices(options);
     notice(&notices, "attention is naive: no flash kernel on %s takes a head size of %d", model->device,
            head_size);
     settings->flash = false;
   }
-  if (!backend->is_gpu) return;
+  if (!backend->is_gpu) {
+    if (!option_is(options, OPTION_GEMM, "default") && !option_is(options, OPTION_GEMM, "auto"))
+      notice(&notices, "gemm is ignored: the CPU has one matrix product");
+    return;
+  }
   RunnerConfig *config = &settings->runner;
   config->graphs = is_enabled(options, OPTION_GRAPHS, "on", settings->fused);
   config->overlap = is_enabled(options, OPTION_OVERLAP, "on", settings->fused);

@@ -229,6 +229,12 @@ def test_a_gap_between_tokens_gets_a_notice(cli, tmp_path):
     assert f"no token for 3 of the ids 0 to {END_OF_TEXT + 3}, starting with {END_OF_TEXT};" in notices
 
 
+def test_a_far_smaller_tokenizer_gets_a_notice(cli, tiny, tmp_path):
+    write_tokenizer(tmp_path)
+    notices = cli("run", tiny, "--tokenizer", tmp_path, "-p", "a", "-n", 1).stderr
+    assert f"covers only {END_OF_TEXT + 1} of the model's 2049 ids" in notices
+
+
 def test_a_token_beyond_the_embedding_leaves_padding_unchosen(cli, device, tmp_path):
     move_token(write_model(tmp_path, CASES["padded"], always_saying(100, CASES["padded"])), "<far>", 5000)
     result = cli("run", tmp_path, "-p", "a", "-n", 4, "--ignore-eos", "--json", "--device", device)

@@ -65,6 +65,7 @@ def test_manual_names_only_flags_that_exist(cli):
         ("run --dtype f64", "f32, f16, bf16"),
         ("run --device gpu", "cuda"),
         ("run --graphs maybe", "graphs"),
+        ("run --stop=", "non-empty"),
         ("run --json=yes", "--json"),
         ("run --logprobs -p a", "--json"),
         ("run -p a -f b", "not both"),
@@ -102,3 +103,18 @@ def test_missing_model(cli, tmp_path):
 
 def test_cuda_never_falls_back(cli, tiny):
     assert "cuda" in cli.error("run", tiny, "-p", "a", "--device", "cuda:99").lower()
+
+
+@pytest.mark.parametrize(
+    ("flags", "notice"),
+    [
+        ("--top-k 5", "--top-k changes nothing"),
+        ("--seed 5", "--seed changes nothing"),
+        ("--revision v2", "revision v2 is ignored"),
+        ("--gemm cublas", "gemm is ignored"),
+        ("--top-k 5 --temperature 1 --revision main --gemm auto", None),
+    ],
+)
+def test_a_flag_without_effect_gets_one_notice(cli, tiny, flags, notice):
+    notices = cli("run", tiny, "-p", "a", "-n", 1, "--device", "cpu", "--json", *flags.split()).stderr
+    assert [notice in line for line in notices.splitlines()] == ([True] if notice else [])

@@ -145,12 +145,22 @@ static void print_json(const Run *run, json_object *model, json_object *engine, 
   text_free(&json);
 }
 
+static void note_idle_sampling(const Arguments *arguments) {
+  static const char *const names[] = {"top-k", "top-p", "min-p", "seed"};
+  for (size_t i = 0; !argument(arguments, "temperature") && i < COUNT_OF(names); i++) {
+    if (!argument(arguments, names[i])) continue;
+    note("--%s changes nothing: decoding is greedy without --temperature", names[i]);
+    return;
+  }
+}
+
 static int command_run(const Arguments *arguments) {
   const bool as_json = argument_on(arguments, "json");
   const bool with_logprobs =
       argument_on(arguments, "logprobs") || argument_integer(arguments, "top-logprobs", 0);
   if (with_logprobs && !as_json)
     fail_usage("--logprobs and --top-logprobs need --json, whose output holds them");
+  note_idle_sampling(arguments);
   Text prompt = read_prompt(arguments, false);
   minf_options *options = options_from(arguments);
   if (with_logprobs) set_option(options, "logprobs", "on");
