@@ -49,8 +49,9 @@ static void pack_group(void *context, int group, int worker) {
   for (size_t i = 0; offset && i < bytes; i++) ((uint8_t *)rows)[i] += offset;
   const size_t panel = job->kernels->panel,
                unit = int8 ? (size_t)job->kernels->dot_depth : dtype_bytes(matrix->type);
-  for (size_t at = 0; at < bytes; at += bytes / GROUP * panel) {
-    char *out = (char *)matrix->data + panel_offset(matrix, (int)panel, first + (int)(at / (bytes / GROUP)));
+  for (int row = 0; row < GROUP; row += (int)panel) {
+    const size_t at = row * (bytes / GROUP);
+    char *out = (char *)matrix->data + panel_offset(matrix, (int)panel, first + row);
     if (unit == 2) {
       interleave(out, rows + at, bytes / GROUP / 2, panel, 2);
     } else {

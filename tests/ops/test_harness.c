@@ -7,6 +7,9 @@
 #include <stdint.h>
 #include <cmocka.h>
 // clang-format on
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -49,6 +52,20 @@ static void digest(const void *data, size_t bytes) {
   for (size_t i = 0; i < bytes; i++) spy.digest = (spy.digest ^ ((const uint8_t *)data)[i]) * 0x100000001B3;
 }
 
+// Left so, they make the caller's SSE code many times slower on Intel CPUs.
+static bool wide_registers_in_use(void) {
+#if defined(__x86_64__)
+  unsigned features = 0, used = 0, other[3];
+  if (!cpu_isa_available(CPU_ISA_AVX2) ||
+      !__get_cpuid_count(13, 1, &features, &other[0], &other[1], &other[2]) || !(features & 4))
+    return false;
+  __asm__ volatile("xgetbv" : "=a"(used), "=d"(other[0]) : "c"(1));
+  return (used & 0x44) != 0;  // the upper halves of ymm and zmm 0 to 15
+#else
+  return false;
+#endif
+}
+
 static bool submit(Runner *runner, const Batch *batch, Error *error) {
   BatchSequence sequences[MAX_SCRIPT_SEQUENCES];
   Batch changed = *batch;
@@ -64,7 +81,9 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   }
   if (spy.fault == LAST_ROW_SKIPPED && batch->row_count == 65 && batch->sequence_count == 1)
     changed.row_count = --sequences[0].rows;
-  return spy.runner.submit(runner, &changed, error);
+  const bool submitted = spy.runner.submit(runner, &changed, error);
+  assert_false(wide_registers_in_use());
+  return submitted;
 }
 
 static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error) {

@@ -29,16 +29,26 @@ static void run_rows(void *context, int task, int worker) {
     run_row(pass, i);
 }
 
+// Wide registers left in use make the caller's SSE code many times slower on Intel CPUs. The compiler should
+// clear them, but gcc misses paths that call a function with vectors.
+static int end_stage(int passes) {
+#if defined(__AVX__)
+  __asm__ volatile("vzeroupper" ::: "memory");
+#endif
+  return passes;
+}
+
 static int run_stage(const Pass *pass) {
   switch (pass->stage->kind) {
     case STAGE_LINEAR:
-    case STAGE_MATMUL: run_linear(pass); return 2;
+    case STAGE_MATMUL: run_linear(pass); return end_stage(2);
     case STAGE_ATTENTION:
     case STAGE_SCORES:
-    case STAGE_WEIGHTED_SUM: run_attention(pass); return 1;
-    case STAGE_CHOOSE: pool_run(pass->pool, pass->count, choose_output, (void *)pass); return 1;
-    default: pool_run(pass->pool, ceil_div(pass->count, ROWS_PER_TASK), run_rows, (void *)pass); return 1;
+    case STAGE_WEIGHTED_SUM: run_attention(pass); break;
+    case STAGE_CHOOSE: pool_run(pass->pool, pass->count, choose_output, (void *)pass); break;
+    default: pool_run(pass->pool, ceil_div(pass->count, ROWS_PER_TASK), run_rows, (void *)pass);
   }
+  return end_stage(1);
 }
 
 // Four streams, as a product of one row reads its weights.
