@@ -90,7 +90,6 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
     WGMMA(columns, count, adds_name, a_name ", " b_name ", adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(int{adds})); \
   }
 DEFINE_WGMMA(32, 16, "%16", "%17", "%18")
-
 DEFINE_WGMMA(96, 48, "%48", "%49", "%50")
 DEFINE_WGMMA(128, 64, "%64", "%65", "%66")
 DEFINE_WGMMA(192, 96, "%96", "%97", "%98")

@@ -63,8 +63,8 @@ static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const Linear
 // Roughly the cycles until the last wave of tiles ends.
 static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const LinearProblem &problem) {
   if (problem.adds && !shape.can_add()) return UNFIT;
-  if (shape.columns < 96 && problem.columns > problem.depth)
-    return UNFIT;  // measured slower there, despite the count
+  // The narrowest tile measures slower on wide products than this count says.
+  if (shape.columns < 96 && problem.columns > problem.depth) return UNFIT;
   const int tiles = round_up(blocks_of(problem.rows, shape.rows()), shape.cluster) *
                     blocks_of(problem.columns, shape.columns);
   const double waves = blocks_of(tiles, gpu.multiprocessors), area = shape.rows() * shape.columns;

@@ -11,6 +11,7 @@
 #define FEW_CONTEXTS "1@64; 1@610 1@0 1@63; 19@50 1@5 3"
 #define REAL_ROWS "1; 1*2; 1*3; 1*4; 5; 1*8; 9; 1*16; 17; 1*32; 33; 48; 1*64; 200; 1024"
 #define LONG_CONTEXTS "1@1023; 1@4000 1@100; 1@300*33; 200@900 1@2047 70"
+#define OTHER_SIZES_ROWS "1@9; 1*5; 1*20; 1*64; 130"
 #define SESSION "5 66n 1 | c 3 c | c c 0 | c c c | 0 c 2 | !c c c; 3 | c | c | c | c | c"
 
 #define HEADS(queries, keys, size) .heads = (queries), .kv_heads = (keys), .head_size = (size)
@@ -120,5 +121,10 @@ const OpCase op_cases[] = {
      .vocabulary = 1031, .layers = 1, .heavy = true, .size = OP_SIZE_LARGE},
     {"model", BLOCKS | SCORING, "!1@200; !1@70*33; !200s 3; 3 | c | c | c | c", GPT2, .vocabulary = 1031,
      .layers = 2},
+    {"wider", BLOCKS, OTHER_SIZES_ROWS, .width = 1024, .hidden = 4096, HEADS(16, 16, 64), GELU,
+     .vocabulary = 43, .size = OP_SIZE_LARGE},
+    {"wider", BLOCKS, OTHER_SIZES_ROWS, .width = 1280, .hidden = 5120, HEADS(20, 20, 64), GELU,
+     .vocabulary = 43, .size = OP_SIZE_LARGE},
+    {"longest", PART_ATTENTION, "1@32767; 70@32698", HEADS(2, 1, 64), .size = OP_SIZE_LARGE},
 };
 const size_t op_case_count = COUNT_OF(op_cases);
