@@ -44,6 +44,8 @@ add_subdirectory(loaders)
 add_subdirectory(models)
 add_subdirectory(engine)
 add_subdirectory(tools/cli)
+add_subdirectory(tools/lab)
+add_subdirectory(tools/server)
 
 if(MINF_TESTS)
   enable_testing()

@@ -30,8 +30,8 @@ void plan_embed(Plan *plan, Matrix table, Level level, const float *positions) {
   append_as(plan, stage, STAGE_EMBED, BUFFER_RESIDUAL, BUFFER_RESIDUAL);
 }
 
-void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias) {
-  const Stage stage = {.layer = layer, .norm = norm, .weight = weight, .bias = bias};
+void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Rotary rotary) {
+  const Stage stage = {.layer = layer, .norm = norm, .weight = weight, .bias = bias, .rotary = rotary};
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_QUERY);
 }
 
@@ -43,6 +43,13 @@ void plan_attention(Plan *plan, int layer, float score_scale) {
 void plan_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Activation activation) {
   const Stage stage = {
       .layer = layer, .norm = norm, .weight = weight, .bias = bias, .activation = activation};
+  append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_HIDDEN);
+}
+
+void plan_gated_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias,
+                   Activation activation) {
+  const Stage stage = {
+      .layer = layer, .norm = norm, .weight = weight, .bias = bias, .activation = activation, .gated = true};
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_HIDDEN);
 }
 
@@ -65,6 +72,8 @@ static void expand_linear(Plan *out, Stage stage) {
             head ? BUFFER_LOGITS : BUFFER_PRODUCT);
   if (head) return;
   if (stage.bias) append_as(out, stage, STAGE_BIAS, BUFFER_PRODUCT, BUFFER_PRODUCT);
+  if (stage.rotary.query_gain) append_as(out, stage, STAGE_HEAD_NORM, BUFFER_PRODUCT, BUFFER_PRODUCT);
+  if (stage.rotary.frequencies) append_as(out, stage, STAGE_ROTATE, BUFFER_PRODUCT, BUFFER_PRODUCT);
   const StageKind last = stage.output == BUFFER_QUERY    ? STAGE_APPEND
                          : stage.output == BUFFER_HIDDEN ? STAGE_ACTIVATION
                                                          : STAGE_ADD;
@@ -98,7 +107,7 @@ static size_t row_elements(const PlanShape *shape, const Stage *stage, Buffer bu
   switch (buffer) {
     case BUFFER_QUERY:
     case BUFFER_ATTENDED: return (size_t)shape->heads * shape->head_size;
-    case BUFFER_HIDDEN: return buffer == stage->output ? stage->weight.rows : stage->weight.columns;
+    case BUFFER_HIDDEN: return buffer == stage->output ? stage_hidden_width(stage) : stage->weight.columns;
     case BUFFER_PRODUCT: return stage->weight.rows;
     case BUFFER_SCORES: return (size_t)shape->heads * context;
     case BUFFER_LOGITS: return plan_logits_stride(shape);
@@ -123,11 +132,12 @@ const char *stage_name(const Stage *stage) {
       [STAGE_NORM] = "norm",     [STAGE_MATMUL] = "matmul",         [STAGE_BIAS] = "bias",
       [STAGE_ADD] = "add",       [STAGE_ACTIVATION] = "activation", [STAGE_APPEND] = "append",
       [STAGE_SCORES] = "scores", [STAGE_SOFTMAX] = "softmax",       [STAGE_WEIGHTED_SUM] = "weighted sum",
+      [STAGE_ROTATE] = "rotate", [STAGE_HEAD_NORM] = "head norm",
   };
   if (stage->kind != STAGE_LINEAR) return names[stage->kind];
   switch (stage->output) {
-    case BUFFER_QUERY: return "norm+linear+append";
-    case BUFFER_HIDDEN: return "norm+linear+activation";
+    case BUFFER_QUERY: return stage->rotary.frequencies ? "norm+linear+rotate+append" : "norm+linear+append";
+    case BUFFER_HIDDEN: return stage->gated ? "norm+linear+gate" : "norm+linear+activation";
     case BUFFER_LOGITS: return "norm+head";
     default: return "linear+add";
   }

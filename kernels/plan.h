@@ -22,8 +22,8 @@ typedef enum {
   // RESIDUAL = weight[token] * level.scale + level.mean + positions[position]. Also notes each token in its
   // page, for the repetition penalty.
   STAGE_EMBED,
-  // [norm ->] product + bias, then by `output`: QUERY as APPEND, HIDDEN as ACTIVATION, RESIDUAL as ADD,
-  // LOGITS as it is.
+  // [norm ->] product + bias, then by `output`: QUERY as [HEAD_NORM,] [ROTATE,] APPEND, HIDDEN as ACTIVATION,
+  // RESIDUAL as ADD, LOGITS as it is.
   STAGE_LINEAR,
   // QUERY -> ATTENDED: causal, over the layer's pages, without a matrix of scores.
   STAGE_ATTENTION,
@@ -33,8 +33,10 @@ typedef enum {
   STAGE_NORM,          // RESIDUAL -> NORMED
   STAGE_MATMUL,        // input x weight -> PRODUCT, or LOGITS for the head
   STAGE_BIAS,          // PRODUCT += bias
-  STAGE_ACTIVATION,    // PRODUCT -> HIDDEN
+  STAGE_ACTIVATION,    // PRODUCT -> HIDDEN; if gated, HIDDEN[i] = activation(PRODUCT[2i]) * PRODUCT[2i + 1]
   STAGE_ADD,           // RESIDUAL += PRODUCT
+  STAGE_HEAD_NORM,     // RMSNorm of each head of PRODUCT's queries and keys, in place
+  STAGE_ROTATE,        // RoPE of PRODUCT's queries and keys, in place
   STAGE_APPEND,        // PRODUCT, as [queries, keys, values] -> QUERY and the layer's pages
   STAGE_SCORES,        // QUERY . keys * score_scale -> SCORES
   STAGE_SOFTMAX,       // SCORES in place
@@ -50,11 +52,21 @@ typedef enum {
   ACTIVATION_SILU,
 } Activation;
 
-// LayerNorm. Like every vector here, gain and bias come from the back end's load_vector.
+// LayerNorm or RMSNorm. Like every vector here, gain and bias come from the back end's load_vector.
 typedef struct {
-  const float *gain, *bias;  // [width]; no gain means no norm
+  const float *gain, *bias;  // [width]; no gain means no norm. The bias may be NULL
   float epsilon;
+  bool rms;  // the mean is taken as 0
 } Norm;
+
+// What happens to each head of queries and keys before it is stored. RoPE turns the neighbours (x, y) at 2i
+// and 2i + 1 into (x cos - y sin, y cos + x sin), by the f32 product position * frequencies[i]. Checkpoints
+// pair i with i + head_size / 2, so a family reorders rows as it loads, which changes no score.
+typedef struct {
+  const float *frequencies;            // [head_size / 2], the same in all of a plan; or NULL for no RoPE
+  const float *query_gain, *key_gain;  // [head_size], of an RMSNorm that comes first; or both NULL
+  float epsilon;
+} Rotary;
 
 // Undoes the levelling of the head's columns (docs/accuracy.md). All NULL for a matrix stored as it came.
 typedef struct {
@@ -63,7 +75,7 @@ typedef struct {
 } Level;
 
 // A primitive keeps the fields of the stage that it came from, so weight.rows is the width of its PRODUCT.
-// STAGE_MATMUL alone has norm, bias and activation cleared: it is a STAGE_LINEAR with nothing fused.
+// STAGE_MATMUL alone has all but its weight cleared: it is a STAGE_LINEAR with nothing fused.
 typedef struct {
   StageKind kind;
   Buffer input, output;
@@ -73,6 +85,8 @@ typedef struct {
   Matrix weight;
   const float *bias;  // [weight.rows], or NULL
   Activation activation;
+  bool gated;  // the weight's rows alternate gate and up, and HIDDEN is half as wide
+  Rotary rotary;
   float score_scale;
   const float *positions;  // [positions, width], or NULL
   Level level;
@@ -97,9 +111,10 @@ void plan_free(Plan *plan);
 
 // The fused stages, as a family's forward pass uses them.
 void plan_embed(Plan *plan, Matrix table, Level level, const float *positions);
-void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias);
+void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Rotary rotary);
 void plan_attention(Plan *plan, int layer, float score_scale);
 void plan_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Activation activation);
+void plan_gated_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Activation activation);
 void plan_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *bias);
 void plan_logits(Plan *plan, Norm norm, Matrix head, Level level);
 
@@ -108,6 +123,11 @@ bool plan_expand(Plan *out, const Plan *plan, bool linear, bool attention, Error
 
 // The most elements that a stage of `plan` keeps in one row of `buffer`; 0 if none uses it.
 size_t plan_row_elements(const Plan *plan, Buffer buffer, int context);
+
+// The width of what a linear stage, or an activation, writes to BUFFER_HIDDEN.
+static inline int stage_hidden_width(const Stage *stage) {
+  return stage->weight.rows / (stage->gated ? 2 : 1);
+}
 
 // Rounded up so that every row of logits is aligned for vector stores.
 static inline int plan_logits_stride(const PlanShape *shape) { return (shape->vocabulary + 63) / 64 * 64; }

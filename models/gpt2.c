@@ -14,17 +14,18 @@ static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *m
   plan_embed(plan, model->embedding, model->embedding_level, model->positions);
   for (int i = 0; i < config->shape.layers; i++) {
     const LayerWeights *layer = &model->layers[i];
-    const Norm attention_norm = {layer->attention_gain, layer->attention_bias, epsilon};
-    const Norm mlp_norm = {layer->mlp_gain, layer->mlp_bias, epsilon};
+    const Norm attention_norm = {layer->attention_gain, layer->attention_bias, epsilon, false};
+    const Norm mlp_norm = {layer->mlp_gain, layer->mlp_bias, epsilon, false};
 
-    plan_qkv(plan, i, attention_norm, layer->qkv, layer->qkv_bias);
+    plan_qkv(plan, i, attention_norm, layer->qkv, layer->qkv_bias, (Rotary){0});
     plan_attention(plan, i, config->scale_by_layer ? score_scale / (float)(i + 1) : score_scale);
     plan_add(plan, i, BUFFER_ATTENDED, layer->out, layer->out_bias);
 
     plan_up(plan, i, mlp_norm, layer->up, layer->up_bias, config->activation);
     plan_add(plan, i, BUFFER_HIDDEN, layer->down, layer->down_bias);
   }
-  plan_logits(plan, (Norm){model->final_gain, model->final_bias, epsilon}, model->head, model->head_level);
+  plan_logits(plan, (Norm){model->final_gain, model->final_bias, epsilon, false}, model->head,
+              model->head_level);
 }
 
 #define IN_MODEL(member) offsetof(ModelWeights, member)

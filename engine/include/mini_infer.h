@@ -99,6 +99,15 @@ MINF_API minf_status minf_detokenize(const minf_tokenizer *tokenizer, const int3
 // A token's bytes, which may be part of a character, or NULL for an id without a token.
 MINF_API const char *minf_token_bytes(const minf_tokenizer *tokenizer, int32_t id, size_t *length);
 
+// Renders a conversation with the tokenizer's chat template, up to where the assistant's reply starts.
+// Message i is contents[i], of lengths[i] bytes, from roles[i]: "system", "user" or "assistant". Gives new
+// ids [count], in which a message's text never forms a special token; and unless `text` is NULL, the rendered
+// prompt, new and followed by a NUL. Reads the options of scope "chat".
+MINF_API minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options *options,
+                                      const char *const *roles, const char *const *contents,
+                                      const size_t *lengths, size_t messages, int32_t **ids, size_t *count,
+                                      char **text, size_t *length);
+
 // ---- Models
 
 // New JSON that lists the CUDA devices, or says why there is none.
@@ -116,6 +125,10 @@ MINF_API const minf_tokenizer *minf_model_tokenizer(const minf_model *model);
 // One of "layers", "width", "heads", "kv_heads", "head_size", "context", "vocabulary", "parameters",
 // "weight_bytes", "gpu" (1 or 0) and "bos_token". -1 for another key, or where the model has none.
 MINF_API int64_t minf_model_get(const minf_model *model, const char *key);
+
+// What the checkpoint's generation_config.json gives for a request option such as "top-p", in the form that
+// minf_options_set takes, or NULL. The library applies none of these itself.
+MINF_API const char *minf_model_default(const minf_model *model, const char *option);
 
 // New JSON: those numbers, the device and formats in use, and the tensors.
 MINF_API minf_status minf_model_describe(const minf_model *model, char **json);

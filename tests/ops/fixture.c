@@ -74,7 +74,7 @@ static Matrix add_matrix(Fixture *fixture, int rows, int columns) {
 
 static Norm add_norm(Fixture *fixture) {
   const float *gain = add_vector(fixture, fixture->plan.shape.width, 1, 0.5F);
-  return (Norm){gain, add_vector(fixture, fixture->plan.shape.width, 0, 0.5F), 1e-5F};
+  return (Norm){gain, add_vector(fixture, fixture->plan.shape.width, 0, 0.5F), 1e-5F, false};
 }
 
 static void add_linear(Fixture *fixture, unsigned part, int layer, int rows, int columns) {
@@ -82,7 +82,7 @@ static void add_linear(Fixture *fixture, unsigned part, int layer, int rows, int
   const Matrix weight = add_matrix(fixture, rows, columns);
   const float *bias = add_optional(fixture, rows, 0, 1);
   if (part == PART_QKV) {
-    plan_qkv(&fixture->plan, layer, add_norm(fixture), weight, bias);
+    plan_qkv(&fixture->plan, layer, add_norm(fixture), weight, bias, (Rotary){0});
   } else if (part == PART_UP) {
     plan_up(&fixture->plan, layer, add_norm(fixture), weight, bias, fixture->spec->activation);
   } else {

@@ -4,11 +4,8 @@ find_library(JSON_C_LIBRARY NAMES libjson-c.a json-c REQUIRED)
 find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc REQUIRED)
 
-add_executable(mini-infer
-  main.c arguments.c help.c session.c terminal.c text.c table.c input.c
-  run.c tokenize.c inspect.c
-  scorer.c perplexity.c score.c score_job.c score_detail.c record.c scanner.c
-  bench.c bench_rows.c bench_timing.c bench_quality.c bench_report.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(mini-infer ${sources})
 target_include_directories(mini-infer SYSTEM PRIVATE ${JSON_C_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(mini-infer PRIVATE minf_engine ${JSON_C_LIBRARY} ${UTF8PROC_LIBRARY} Threads::Threads m)
 install(TARGETS mini-infer)

@@ -231,7 +231,8 @@ minf_model *fake_model_open(Fake *fake) {
                             .eos_count = 1};
   model->tokenizer = tokenize_open("tests/unit/engine/vocabulary", NULL, &error);
   if (!model->tokenizer) fail_msg("%s", error.message);
-  plan_qkv(&model->plan, 0, (Norm){vector, vector, 0}, (Matrix){.rows = 2304, .columns = 768}, vector);
+  plan_qkv(&model->plan, 0, (Norm){vector, vector, 0, false}, (Matrix){.rows = 2304, .columns = 768}, vector,
+           (Rotary){0});
   plan_attention(&model->plan, 0, 1);
   return model;
 }

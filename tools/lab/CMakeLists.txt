@@ -1,0 +1,1 @@
+# The kernel lab's commands, which are part of the program.

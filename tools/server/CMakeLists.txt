@@ -1,0 +1,1 @@
+# The serve command, which is part of the program.
