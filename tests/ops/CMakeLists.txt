@@ -1,6 +1,3 @@
-add_library(minf_op_harness STATIC cases.c fixture.c harness.c inputs.c noise.c outcomes.c script.c)
-target_link_libraries(minf_op_harness PUBLIC minf_reference)
-
 # These programs need no cmocka, so that they can be copied to another machine and run there.
 add_executable(test_ops_cuda test_ops_cuda.c)
 target_link_libraries(test_ops_cuda PRIVATE minf_op_harness minf_cuda)

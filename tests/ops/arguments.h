@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "tests/ops/harness.h"
+#include "tools/lab/harness/harness.h"
 
 // The value of the argument NAME=VALUE, or `otherwise`.
 static inline const char *op_argument(char **arguments, const char *name, const char *otherwise) {

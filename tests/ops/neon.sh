@@ -12,7 +12,7 @@ compile() { aarch64-linux-gnu-gcc -std=c11 -O2 -Wall -Wextra -Wshadow -Werror -D
 compile -march=armv8.2-a+dotprod -c kernels/cpu/isa/neon.c -o "$build/neon.o"
 compile -static -o "$build/test_ops_arm" "$build/neon.o" engine/base/dtype.c engine/base/error.c \
   engine/base/memory.c engine/base/pool.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c \
-  kernels/cpu/isa/portable.c tests/ops/[!t]*.c tests/ops/test_ops_cpu.c -lm -pthread
+  kernels/cpu/isa/portable.c tools/lab/harness/*.c tests/ops/test_ops_cpu.c -lm -pthread
 
 if [ $# -gt 0 ]; then
   exec qemu-aarch64 -cpu neoverse-n1 "$build/test_ops_arm" "$@"

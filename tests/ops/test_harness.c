@@ -13,7 +13,7 @@
 
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "tests/ops/cases.h"
+#include "tools/lab/harness/cases.h"
 
 typedef enum {
   NO_FAULT,

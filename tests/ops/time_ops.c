@@ -9,7 +9,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/ops/arguments.h"
-#include "tests/ops/cases.h"
+#include "tools/lab/harness/cases.h"
 
 enum { WARM_UP_STEPS = 2, TIMED_STEPS = 5, MIN_REPEATS = 3, MAX_REPEATS = 400 };
 enum { VOCABULARY = 1024, HEADS = 12, HEAD_SIZE = 64, CHECKED_VALUES = 64 };

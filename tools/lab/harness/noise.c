@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
-#include "tests/ops/oracle.h"
+#include "tools/lab/harness/oracle.h"
 
 #define F32_UNIT 0x1p-24
 

@@ -1,11 +1,11 @@
 // Runs each case in each type, fused and as primitives, on each target, and compares what it leaves behind.
-#include "tests/ops/harness.h"
+#include "tools/lab/harness/harness.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "tests/ops/oracle.h"
+#include "tools/lab/harness/oracle.h"
 
 enum { NAME_BYTES = 128, PRODUCTS = PART_QKV | PART_PROJECT | PART_UP | PART_DOWN | PART_HEAD };
 

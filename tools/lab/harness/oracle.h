@@ -1,7 +1,7 @@
 // The reference's answer to one script, with how far from each value a right kernel may be.
 #pragma once
 
-#include "tests/ops/cases.h"
+#include "tools/lab/harness/cases.h"
 
 // The part of a buffer that is written before a script and read after it: its rows, then guard rows.
 typedef struct {

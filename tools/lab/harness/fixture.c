@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "tests/ops/cases.h"
+#include "tools/lab/harness/cases.h"
 
 void must(bool succeeded, const Error *error) {
   if (succeeded) return;

@@ -1,6 +1,6 @@
 // Sizes are awkward on purpose. Widths that are multiples of 64 reach the Tensor-Core kernels, and the others
 // the general ones.
-#include "tests/ops/cases.h"
+#include "tools/lab/harness/cases.h"
 
 #include "engine/base/memory.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "tests/ops/oracle.h"
+#include "tools/lab/harness/oracle.h"
 
 enum { GUARD = 768, GUARD_ROWS = 130 };
 

@@ -2,7 +2,7 @@
 // not, an answer passes if some logits within the tolerance would give it.
 #include <stdlib.h>
 
-#include "tests/ops/oracle.h"
+#include "tools/lab/harness/oracle.h"
 
 typedef struct {
   const Oracle *oracle;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/reference/reference.h"
-#include "tests/ops/harness.h"
+#include "tools/lab/harness/harness.h"
 
 // A case's plan has these parts, in this order.
 enum {
