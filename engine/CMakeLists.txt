@@ -1,9 +1,7 @@
 # minf_engine is the library as an archive, for the program and the tests. mini_infer is the shared library,
 # which exports the public header's functions and nothing else.
-add_library(minf_engine STATIC
-  describe.c engine.c model.c options.c request.c scheduler.c settings.c source.c status.c text_stream.c
-  tokenize.c
-)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(minf_engine STATIC ${sources})
 set_source_files_properties(status.c PROPERTIES COMPILE_DEFINITIONS MINF_VERSION="${PROJECT_VERSION}")
 set(engine_libraries minf_models minf_tokenizer minf_hub minf_json minf_cpu minf_cuda minf_seam)
 target_include_directories(minf_engine INTERFACE include)
