@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,13 @@ const Command *command_at(size_t index) {
                                             &score_command, &tokenize_command, &inspect_command};
   return index < COUNT_OF(commands) ? commands[index] : NULL;
 }
+
+void add_usage(Text *out, const Command *command) {
+  const char *operands = command->operands ? command->operands : "[MODEL]";
+  text_format(out, "%s%s%s", operands, *operands ? " " : "", command->usage);
+}
+
+const char *default_model(const Command *command) { return command->model ? command->model : DEFAULT_MODEL; }
 
 bool library_flag(size_t index, Flag *flag) {
   *flag = (Flag){minf_option_field(index, "name"),   minf_option_field(index, "type"),
@@ -122,7 +130,7 @@ static _Noreturn void fail_unknown_flag(const Command *command, const char *word
       fail_usage("%s does not take %s, which is a flag of %s", command->name, word, command_at(i)->name);
     }
   }
-  if (!strcmp(word, "--model") || !strcmp(word, "-m")) {
+  if (!command->operands && (!strcmp(word, "--model") || !strcmp(word, "-m"))) {
     fail_usage("unknown flag %s; name the model without one: mini-infer %s MODEL", word, command->name);
   }
   Guess guess = {.typed = word + strspn(word, "-")};
@@ -131,7 +139,6 @@ static _Noreturn void fail_unknown_flag(const Command *command, const char *word
   fail_usage("unknown flag %s; mini-infer %s --help lists them", word, command->name);
 }
 
-// The `values` of a command's own integer flag start with its least value.
 static void check_value(const Flag *flag, const char *value) {
   if (is_library_option(flag->name)) {
     minf_options *options = copy_options(NULL);
@@ -143,6 +150,9 @@ static void check_value(const Flag *flag, const char *value) {
     char *end = NULL;
     const long long number = strtoll(value, &end, 10);
     valid = *value && !*end && number >= strtoll(flag->values, NULL, 10) && number <= INT_MAX;
+  } else if (!flag->scope && !strcmp(flag->type, "number")) {
+    char *end = NULL;
+    valid = isfinite(strtod(value, &end)) && *value && !*end;
   } else if (!flag->scope && strcmp(flag->type, "string") != 0) {
     valid = has_word(strcmp(flag->type, "flag") ? flag->values : "on, off", "", value);
   }
@@ -152,7 +162,8 @@ static void check_value(const Flag *flag, const char *value) {
 }
 
 static Setting make_setting(const Command *command, Flag flag, const char *value) {
-  const bool is_path = !strcmp(flag.name, "tokenizer") || !strcmp(flag.name, "quality");
+  const bool is_path =
+      has_word("tokenizer chat-template tuning", "", flag.name) || has_word("FILE DIR", "", flag.values);
   const char *separators = command->sweeps && !is_path ? "," : "";
   size_t count = 1;
   for (const char *at = value; *at; at++) count += *at == *separators;
@@ -179,8 +190,8 @@ static int parse_flag(Arguments *arguments, char **words) {
   const char *value = *equals ? equals + 1 : alone ? "on" : words[1];
   if (!value) fail_usage("%s needs a value", word.bytes);
   const bool takes_next = !*equals && !alone;
-  if (may_stand_alone && takes_next && !arguments->model && !arguments->command->sweeps &&
-      !has_word(flag.values, "", value)) {
+  if (may_stand_alone && takes_next && !arguments->operand_count && !arguments->command->operands &&
+      !arguments->command->sweeps && !has_word(flag.values, "", value)) {
     fail_usage("%s cannot be '%s'; it takes %s. If that is the model, write %s=on", word.bytes, value,
                flag.values, word.bytes);
   }
@@ -189,19 +200,39 @@ static int parse_flag(Arguments *arguments, char **words) {
   return takes_next ? 2 : 1;
 }
 
+static size_t most_operands(const Command *command) {
+  const char *names = command->operands;
+  if (!names) return 1;
+  if (strstr(names, "...")) return SIZE_MAX;
+  size_t count = *names != '\0';
+  for (; *names; names++) count += *names == ' ';
+  return count;
+}
+
+static void add_operand(Arguments *arguments, const char *word) {
+  const Command *command = arguments->command;
+  if (arguments->operand_count == most_operands(command)) {
+    Text message = {0};
+    text_format(&message, "unexpected argument '%s'", word);
+    if (!command->operands) text_format(&message, " after the model '%s'", arguments->operands[0]);
+    text_format(&message, "; usage: mini-infer %s ", command->name);
+    add_usage(&message, command);
+    fail_usage("%s", message.bytes);
+  }
+  arguments->operands[arguments->operand_count++] = word;
+}
+
 Arguments arguments_parse(const Command *command, char **words) {
   size_t count = 0;
   while (words[count]) count++;
-  Arguments arguments = {.command = command, .settings = new_items(count, sizeof(Setting))};
+  Arguments arguments = {.command = command,
+                         .operands = (const char **)new_items(count, sizeof(char *)),
+                         .settings = new_items(count, sizeof(Setting))};
   bool flags_ended = false;
   while (*words) {
     const char *word = *words;
     if (flags_ended || word[0] != '-' || !word[1]) {
-      if (arguments.model) {
-        fail_usage("unexpected argument '%s' after the model '%s'; usage: mini-infer %s [MODEL] %s", word,
-                   arguments.model, command->name, command->usage);
-      }
-      arguments.model = *words++;
+      add_operand(&arguments, *words++);
     } else if (!strcmp(word, "--")) {
       flags_ended = true;
       words++;
@@ -212,7 +243,8 @@ Arguments arguments_parse(const Command *command, char **words) {
       words += parse_flag(&arguments, words);
     }
   }
-  if (!arguments.model) arguments.model = DEFAULT_MODEL;
+  if (!command->operands)
+    arguments.model = arguments.operand_count ? arguments.operands[0] : default_model(command);
   return arguments;
 }
 
@@ -222,6 +254,7 @@ void arguments_free(Arguments *arguments) {
     free((void *)arguments->settings[i].values);
   }
   free(arguments->settings);
+  free((void *)arguments->operands);
 }
 
 const char *argument(const Arguments *arguments, const char *name) {
@@ -241,4 +274,9 @@ int argument_integer(const Arguments *arguments, const char *name, int fallback)
   if (!value) return fallback;
   const long long number = strtoll(value, NULL, 10);
   return number < INT_MAX ? (int)number : INT_MAX;
+}
+
+double argument_number(const Arguments *arguments, const char *name, double fallback) {
+  const char *value = argument(arguments, name);
+  return value ? strtod(value, NULL) : fallback;
 }

@@ -7,7 +7,9 @@
 #define DEFAULT_MODEL "openai-community/gpt2"
 
 // The fields of minf_option_field. A command's own flag has no scope. If it has a library option's name, it
-// stands for that option with another default or help.
+// stands for that option with another default or help. Its `values` are a placeholder for a "string" (FILE
+// and DIR are never swept), start with the least value for an "integer", and list the words of a "choice". A
+// "number" is any finite one.
 typedef struct {
   const char *name, *type, *values, *fallback, *help, *scope;
 } Flag;
@@ -16,7 +18,9 @@ typedef struct Arguments Arguments;
 
 typedef struct {
   const char *name, *usage, *summary, *example;
-  const Flag *flags;    // ends with {0}
+  const char *model;     // the default MODEL, if that is not DEFAULT_MODEL
+  const char *operands;  // in place of [MODEL], such as "[M N K]" or "[NAME...]"; "" for none
+  const Flag *flags;     // ends with {0}
   const char *options;  // the library's scopes and options that it takes, and as -NAME those that it does not
   bool sweeps;          // whether values may be comma lists
   int (*run)(const Arguments *arguments);
@@ -27,6 +31,10 @@ extern const Command run_command, bench_command, perplexity_command, score_comma
 
 // NULL past the last.
 const Command *command_at(size_t index);
+
+// "[MODEL] [FLAGS]": what follows the command's name.
+void add_usage(Text *out, const Command *command);
+const char *default_model(const Command *command);
 
 // These fill `flag`, and return false past the last one.
 bool library_flag(size_t index, Flag *flag);
@@ -44,7 +52,9 @@ typedef struct {
 
 struct Arguments {
   const Command *command;
-  const char *model;
+  const char *model;      // given or default; NULL in a command with other operands
+  const char **operands;  // the words that are no flags: at most as many as the command names
+  size_t operand_count;
   Setting *settings;
   size_t count;
   bool wants_help;
@@ -58,6 +68,7 @@ void arguments_free(Arguments *arguments);
 const char *argument(const Arguments *arguments, const char *name);
 bool argument_on(const Arguments *arguments, const char *name);
 int argument_integer(const Arguments *arguments, const char *name, int fallback);
+double argument_number(const Arguments *arguments, const char *name, double fallback);
 
 // Ends the program, suggesting the nearest command.
 _Noreturn void fail_unknown_command(const char *name);

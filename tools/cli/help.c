@@ -6,13 +6,17 @@
 
 enum { HELP_COLUMN = 28, LINE_WIDTH = 100 };
 
-static const char model_help[] =
-    "MODEL is a folder, a .safetensors file, a Hugging Face name (default: " DEFAULT_MODEL
-    "),\nor random:gpt2, random:gpt2-medium, -large or -xl: seeded random weights, for timing.\n";
+static void add_model_help(Text *out, const char *fallback) {
+  text_format(out,
+              "MODEL is a folder, a .safetensors file, a Hugging Face name, or a preset with seeded random\n"
+              "weights for timing, such as random:gpt2-xl. Default: %s.\n",
+              fallback);
+}
 
 static const struct {
   const char *scope, *heading;
-} sections[] = {{"model", "Model"}, {"engine", "Engine"}, {"text", "Text"}, {"request", "Request"}};
+} sections[] = {
+    {"model", "Model"}, {"engine", "Engine"}, {"text", "Text"}, {"chat", "Chat"}, {"request", "Request"}};
 
 void add_overview(Text *out) {
   text_put(out,
@@ -24,12 +28,13 @@ void add_overview(Text *out) {
     table_cell(&table, "%s", command_at(i)->summary);
   }
   table_finish(&table, out);
-  text_format(out,
-              "\n%s\n"
-              "  mini-infer COMMAND --help  lists a command's flags\n"
-              "  mini-infer help options    lists every flag, as Markdown\n"
-              "  mini-infer --version\n",
-              model_help);
+  text_put(out, "\n");
+  add_model_help(out, DEFAULT_MODEL);
+  text_put(out,
+           "\n"
+           "  mini-infer COMMAND --help  lists a command's flags\n"
+           "  mini-infer help options    lists every flag, as Markdown\n"
+           "  mini-infer --version\n");
 }
 
 static void add_names(Text *out, const Flag *flag) {
@@ -85,8 +90,11 @@ static void add_flag_help(Text *out, const Flag *flag) {
 }
 
 void add_command_help(Text *out, const Command *command) {
-  text_format(out, "Usage: mini-infer %s [MODEL] %s\n\n%s\n\n  %s\n\n%s", command->name, command->usage,
-              command->summary, command->example, model_help);
+  text_format(out, "Usage: mini-infer %s ", command->name);
+  add_usage(out, command);
+  text_format(out, "\n\n%s\n\n  %s\n", command->summary, command->example);
+  if (!command->operands || command->sweeps) text_put(out, "\n");
+  if (!command->operands) add_model_help(out, default_model(command));
   if (command->sweeps) text_put(out, "A flag given a comma list is swept.\n");
   text_put(out, "\nFlags\n");
   for (const Flag *own = command->flags; own->name; own++) add_flag_help(out, own);

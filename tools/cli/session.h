@@ -8,6 +8,8 @@
 // Rows for a command's own flags.
 #define JSON_FLAG \
   { "json", "flag", "", "", "Print one JSON object on stdout.", NULL }
+#define HTML_FLAG \
+  { "html", "string", "FILE", "", "Also write the results as one self-contained page with charts.", NULL }
 #define KEEP_CR_FLAG \
   { "keep-cr", "flag", "", "", "Score a file's carriage returns too; otherwise CRLF is read as LF.", NULL }
 #define TEXT_FLAGS                                                                                          \
