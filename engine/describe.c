@@ -10,7 +10,7 @@
 #include "engine/status.h"
 #include "kernels/cuda/cuda_backend.h"
 
-enum { MAX_FIGURES = 16 };
+enum { MAX_FIGURES = 20 };
 
 typedef struct {
   const char *key;  // NULL past the last
@@ -40,7 +40,8 @@ static Figures model_figures(const minf_model *model) {
                     {"parameters", (int64_t)info->parameters},
                     {"weight_bytes", (int64_t)model->backend->weight_bytes},
                     {"gpu", model->backend->is_gpu},
-                    {"bos_token", info->bos_token}}};
+                    {"bos_token", info->bos_token},
+                    {"eos_token", info->eos_count ? info->eos_tokens[0] : -1}}};
 }
 
 static Figures engine_figures(const minf_engine *engine) {
@@ -58,7 +59,10 @@ static Figures engine_figures(const minf_engine *engine) {
                     {"peak_bytes", (int64_t)engine->peak_bytes},
                     {"steps", engine->steps},
                     {"launches", (int64_t)engine->runner->launches},
+                    {"preemptions", engine->scheduler.preemptions},
+                    {"reused_tokens", engine->scheduler.reused_tokens},
                     {"requests", engine->unfinished},
+                    {"waiting", engine->scheduler.waiting},
                     {"steps_in_flight", engine->scheduler.steps_in_flight},
                     {"free_cache_tokens", (int64_t)engine->scheduler.pages.count * PAGE_TOKENS}}};
 }
@@ -70,6 +74,9 @@ static void measure_peak(minf_engine *engine) {
 
 int64_t minf_model_get(const minf_model *model, const char *key) {
   if (!model || !key) return -1;
+  const Backend *backend = model->backend;
+  if (strcmp(key, "energy_millijoules") == 0)
+    return backend->energy_millijoules ? backend->energy_millijoules(backend) : -1;
   const Figures figures = model_figures(model);
   return find_figure(&figures, key);
 }
@@ -79,6 +86,10 @@ int64_t minf_engine_get(minf_engine *engine, const char *key) {
   if (strcmp(key, "peak_bytes") == 0) measure_peak(engine);
   const Figures figures = engine_figures(engine);
   return find_figure(&figures, key);
+}
+
+int64_t minf_request_get(const minf_request *request, const char *key) {
+  return request && key && strcmp(key, "reused_tokens") == 0 ? request->sequence.reused : -1;
 }
 
 // Start from {0}. After a failed allocation it takes nothing more, and hand_over reports that.
@@ -222,6 +233,14 @@ minf_status minf_engine_describe(minf_engine *engine, char **json) {
   put_figures(&writer, engine_figures(engine));
   put_plan(&writer, engine);
   return hand_over(&writer, json);
+}
+
+minf_status minf_engine_profile(minf_engine *engine, char **json) {
+  if (json) *json = NULL;
+  if (!engine || !json) return status_null_argument(__func__);
+  Error error;
+  error_set(&error, ERROR_USAGE, "the engine keeps no profile; open it with the profile option");
+  return status_from(&error);
 }
 
 static void put_gpu(Writer *writer, int index) {

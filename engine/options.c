@@ -11,7 +11,10 @@
 #include "engine/status.h"
 #include "loaders/json.h"
 
-enum { MAX_LIST_BYTES = 4096 };  // every new token is matched against every stop string
+enum {
+  MAX_STOP_BYTES = 4096,  // every new token is matched against every stop string
+  MAX_BIAS_BYTES = 32768,
+};
 
 typedef enum { TYPE_FLAG, TYPE_CHOICE, TYPE_INTEGER, TYPE_NUMBER, TYPE_STRING, TYPE_LIST } OptionType;
 
@@ -48,6 +51,8 @@ static const OptionRow table[OPTION_COUNT] = {
     "CPU threads; 0 is every core that the process may use."},
   [OPTION_TOKENIZER] = {"tokenizer", "model", STRING("a file, folder or hub name", ""),
     "A tokenizer to use in place of the model's own."},
+  [OPTION_CHAT_TEMPLATE] = {"chat-template", "model", STRING("a file", ""),
+    "A Jinja chat template to use in place of the tokenizer's own."},
   [OPTION_REVISION] = {"revision", "model", STRING("a branch, tag or commit", "main"),
     "The version of a hub model."},
   [OPTION_OFFLINE] = {"offline", "model", FLAG,
@@ -73,9 +78,18 @@ static const OptionRow table[OPTION_COUNT] = {
     "The most prompt tokens of one request in one step; 0 is no limit."},
   [OPTION_CACHE_TOKENS] = {"cache-tokens", "engine", INTEGER(0, 1073741824, 0),
     "The KV cache's capacity; 0 is a whole context for every sequence."},
+  [OPTION_PREFIX_REUSE] = {"prefix-reuse", "engine", FLAG,
+    "Keep the KV cache's pages, so that a prompt skips what it shares with an earlier sequence."},
+  [OPTION_TUNING] = {"tuning", "engine", STRING("auto, off, or a file", "auto"),
+    "The GPU's tuned launch shapes: auto takes those that the tune command saved, if any."},
+  [OPTION_PROFILE] = {"profile", "engine", FLAG,
+    "Time every kernel call, which on a GPU turns graphs and overlap off."},
 
   [OPTION_ADD_BOS] = {"add-bos", "text", CHOICE("auto, on, off", "auto"),
     "Put the BOS token before a text: auto does as the tokenizer says, which for GPT-2 is not to."},
+
+  [OPTION_THINKING] = {"thinking", "chat", CHOICE("default, on, off", "default"),
+    "Whether a model that can reason before its reply does: default leaves that to its template."},
 
   [OPTION_MAX_TOKENS] = {"max-tokens", "request", INTEGER(0, 2147483647, 128),
     "The most new tokens."},
@@ -89,6 +103,12 @@ static const OptionRow table[OPTION_COUNT] = {
     "Drop tokens with less than this share of the likeliest one's probability."},
   [OPTION_REPETITION_PENALTY] = {"repetition-penalty", "request", NUMBER(0.01, 100, 1),
     "Above 1, makes tokens that the sequence already holds less likely."},
+  [OPTION_PRESENCE_PENALTY] = {"presence-penalty", "request", NUMBER(-2, 2, 0),
+    "Subtracted from the logit of every token that has been generated."},
+  [OPTION_FREQUENCY_PENALTY] = {"frequency-penalty", "request", NUMBER(-2, 2, 0),
+    "Subtracted from a token's logit for each time that it has been generated."},
+  [OPTION_LOGIT_BIAS] = {"logit-bias", "request", LIST("ID:BIAS, with a bias from -100 to 100"),
+    "Added to a token's logit before it is chosen; may be given several times."},
   [OPTION_SEED] = {"seed", "request", INTEGER(0, 18446744073709551615, 0),
     "The same seed draws the same tokens."},
   [OPTION_STOP] = {"stop", "request", LIST("non-empty UTF-8 text"),
@@ -172,6 +192,16 @@ static bool parse_number(double *out, const char *text) {
   return *end == '\0';
 }
 
+bool option_parse_bias(int32_t *token, float *bias, const char *item) {
+  const size_t digits = strspn(item, "0123456789");
+  double number = 0;
+  if (digits == 0 || digits > 9 || item[digits] != ':' || !parse_number(&number, item + digits + 1))
+    return false;
+  *token = (int32_t)strtol(item, NULL, 10);
+  *bias = (float)number;
+  return number >= -100 && number <= 100;
+}
+
 static bool is_listed(const char *choices, const char *text) {
   while (*choices) {
     const size_t length = strcspn(choices, ",");
@@ -197,17 +227,20 @@ static bool accepts(Numeric *out, Option option, const char *text) {
       return parse_number(&out->number, text) && out->number >= row->min.number &&
              out->number <= row->max.number;
     case TYPE_STRING: return option == OPTION_DEVICE ? is_device(text) : *text != '\0';
-    case TYPE_LIST: return *text && utf8_valid_length(text, strlen(text)) == strlen(text);
+    case TYPE_LIST:
+      if (option == OPTION_LOGIT_BIAS) return option_parse_bias(&(int32_t){0}, &(float){0}, text);
+      return *text && utf8_valid_length(text, strlen(text)) == strlen(text);
     default: return is_listed(row->values, text);
   }
 }
 
 // A new list: the items of `list`, then `item`.
-static char *list_with(const char *list, const char *item, const char *name, Error *error) {
+static char *list_with(const char *list, const char *item, Option option, Error *error) {
   const size_t kept = option_list_bytes(list) - 1, added = strlen(item) + 1;
-  if (kept + added > MAX_LIST_BYTES) {
-    error_set(error, ERROR_USAGE, "%s takes at most %d bytes in all; give fewer or shorter texts", name,
-              MAX_LIST_BYTES);
+  const size_t most = option == OPTION_STOP ? MAX_STOP_BYTES : MAX_BIAS_BYTES;
+  if (kept + added > most) {
+    error_set(error, ERROR_USAGE, "%s takes at most %zu bytes in all; give fewer or shorter texts",
+              table[option].name, most);
     return NULL;
   }
   char *longer = allocate(kept + added + 1, 1, error);
@@ -230,7 +263,7 @@ static bool parse_value(OptionValue *value, const minf_options *options, Option 
   }
   value->is_set = true;
   if (row->type == TYPE_INTEGER || row->type == TYPE_NUMBER) return true;
-  value->text = row->type == TYPE_LIST ? list_with(option_text(options, option), text, row->name, error)
+  value->text = row->type == TYPE_LIST ? list_with(option_text(options, option), text, option, error)
                                        : format_text(error, "%s", text);
   return value->text != NULL;
 }

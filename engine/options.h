@@ -11,6 +11,7 @@ typedef enum {
   OPTION_QUANTIZE,
   OPTION_THREADS,
   OPTION_TOKENIZER,
+  OPTION_CHAT_TEMPLATE,
   OPTION_REVISION,
   OPTION_OFFLINE,
   OPTION_KERNELS,
@@ -23,13 +24,20 @@ typedef enum {
   OPTION_STEP_TOKENS,
   OPTION_CHUNK_TOKENS,
   OPTION_CACHE_TOKENS,
+  OPTION_PREFIX_REUSE,
+  OPTION_TUNING,
+  OPTION_PROFILE,
   OPTION_ADD_BOS,
+  OPTION_THINKING,
   OPTION_MAX_TOKENS,
   OPTION_TEMPERATURE,
   OPTION_TOP_K,
   OPTION_TOP_P,
   OPTION_MIN_P,
   OPTION_REPETITION_PENALTY,
+  OPTION_PRESENCE_PENALTY,
+  OPTION_FREQUENCY_PENALTY,
+  OPTION_LOGIT_BIAS,
   OPTION_SEED,
   OPTION_STOP,
   OPTION_IGNORE_EOS,
@@ -48,6 +56,9 @@ float option_float(const minf_options *options, Option option);
 const char *option_text(const minf_options *options, Option option);
 bool option_is(const minf_options *options, Option option, const char *value);
 size_t option_list_bytes(const char *list);
+
+// One item of "logit-bias". False if it is malformed or out of range.
+bool option_parse_bias(int32_t *token, float *bias, const char *item);
 
 Notices options_notices(const minf_options *options);
 

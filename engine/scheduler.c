@@ -44,6 +44,7 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
   sequence->previous = scheduler->queue.previous;
   sequence->next = &scheduler->queue;
   sequence->previous->next = sequence->next->previous = sequence;
+  scheduler->waiting++;
 }
 
 bool scheduler_has_waiting(const Scheduler *scheduler) {
@@ -57,6 +58,7 @@ static bool admit(Scheduler *scheduler, Sequence *sequence) {
   sequence->slot = take(&scheduler->slots);
   for (int i = 0; i < pages; i++) sequence->pages[i] = take(&scheduler->pages);
   sequence->admitted = true;
+  scheduler->waiting--;
   return true;
 }
 
@@ -75,6 +77,7 @@ void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
   sequence->next->previous = sequence->previous;
   sequence->previous = sequence->next = NULL;
   // A slot holds only the last chosen token, and steps run in order, so it need not wait as the pages do.
+  scheduler->waiting -= !sequence->admitted;
   if (sequence->admitted) give(&scheduler->slots, sequence->slot);
   free_pages_if_done(scheduler, sequence);
 }

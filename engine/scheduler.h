@@ -23,6 +23,7 @@ struct Sequence {
   int planned;          // rows
   int steps_in_flight;  // that hold a row of it
   int slot;
+  int reused;                 // tokens of the prompt that it found in the cache
   bool admitted;              // holds its pages
   Sequence *previous, *next;  // in the queue, while it has rows to plan
 };
@@ -63,6 +64,7 @@ typedef struct {
   BatchSequence *batch_sequences;
   int32_t *batch_tokens;
   BatchOutput *batch_outputs;
+  int64_t waiting, preemptions, reused_tokens;
 } Scheduler;
 
 // The only call that allocates. Close it after a failure too.

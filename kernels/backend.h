@@ -70,5 +70,7 @@ struct Backend {
   size_t (*used_bytes)(const Backend *backend);
   // Times reads of a buffer larger than the caches.
   bool (*measure_bandwidth)(Backend *backend, double *bytes_per_second, Error *error);
+  // The device's running count of energy, or -1 if it gives none. Optional.
+  int64_t (*energy_millijoules)(const Backend *backend);
   void (*close)(Backend *backend);
 };

@@ -53,7 +53,7 @@ MINF_API void minf_free(void *memory);
 
 // A field of the option table's row `index`, or NULL past the last row or for an unknown field:
 //   "name"     such as "top-k"
-//   "scope"    "model", "engine", "text" or "request"
+//   "scope"    "model", "engine", "text", "chat" or "request"
 //   "type"     "flag" ("on" or "off", off by default), "choice", "integer", "number", "string" or "list"
 //   "values"   what it accepts, such as "fused, unfused" or "0 to 20"
 //   "default"  "" where there is none
@@ -123,7 +123,8 @@ MINF_API void minf_model_close(minf_model *model);
 MINF_API const minf_tokenizer *minf_model_tokenizer(const minf_model *model);
 
 // One of "layers", "width", "heads", "kv_heads", "head_size", "context", "vocabulary", "parameters",
-// "weight_bytes", "gpu" (1 or 0) and "bos_token". -1 for another key, or where the model has none.
+// "weight_bytes", "gpu" (1 or 0), "bos_token", "eos_token" (the first, if there are several) and
+// "energy_millijoules" (the GPU's running count, from NVML). -1 for another key, or where the model has none.
 MINF_API int64_t minf_model_get(const minf_model *model, const char *key);
 
 // What the checkpoint's generation_config.json gives for a request option such as "top-p", in the form that
@@ -147,12 +148,16 @@ MINF_API void minf_engine_close(minf_engine *engine);
 //   limits    "context", "sequences", "step_tokens", "cache_tokens"
 //   memory    "weight_bytes", "kv_bytes", "kv_bytes_per_token", "scratch_bytes", and "peak_bytes", which is
 //             the most that was measured in use, when the engine opened and whenever this key was read
-//   so far    "steps", "launches"
-//   now       "requests" (unfinished), "steps_in_flight", "free_cache_tokens"
+//   so far    "steps", "launches", "preemptions", "reused_tokens"
+//   now       "requests" (unfinished), "waiting" (those of them without pages), "steps_in_flight", and
+//             "free_cache_tokens", which counts pages that are only kept for reuse as free
 MINF_API int64_t minf_engine_get(minf_engine *engine, const char *key);
 
 // New JSON: those numbers, the kernel options in effect, and the plan's stages with their kernels.
 MINF_API minf_status minf_engine_describe(minf_engine *engine, char **json);
+
+// With "profile": new JSON of the kernel calls since the last such call. docs/profile.md lists its fields.
+MINF_API minf_status minf_engine_profile(minf_engine *engine, char **json);
 
 // Queues a request, which advances only within minf_step. An empty prompt starts from the BOS token. With
 // "score-from" it scores its prompt; with "max-tokens" 0 as well it does nothing else.
@@ -181,6 +186,9 @@ MINF_API minf_status minf_request_read(minf_request *request, const char **text,
 
 // NULL until it finishes; then "stop" (end-of-text or a stop string), "length", "cancelled" or "error".
 MINF_API const char *minf_request_finish_reason(const minf_request *request);
+
+// "reused_tokens": how many of the prompt's tokens "prefix-reuse" found in the cache. -1 for another key.
+MINF_API int64_t minf_request_get(const minf_request *request, const char *key);
 
 // The ids [count] so far: the prompt's [prompt_count], then the new ones. Either count may be NULL.
 MINF_API const int32_t *minf_request_tokens(const minf_request *request, size_t *prompt_count, size_t *count);
