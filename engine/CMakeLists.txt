@@ -8,12 +8,9 @@ target_include_directories(minf_engine INTERFACE include)
 target_link_libraries(minf_engine PUBLIC ${engine_libraries})
 
 add_library(mini_infer SHARED $<TARGET_OBJECTS:minf_engine>)
-target_include_directories(mini_infer INTERFACE include)
+add_library(mini_infer::mini_infer ALIAS mini_infer)
+target_include_directories(mini_infer INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(mini_infer PRIVATE ${engine_libraries})
 target_link_options(mini_infer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(mini_infer PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-
-include(GNUInstallDirs)
-install(TARGETS mini_infer)
-install(FILES include/mini_infer.h TYPE INCLUDE)

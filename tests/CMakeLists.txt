@@ -1,3 +1,4 @@
+find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # minf_test(NAME SOURCES file... LIBRARIES target...): a cmocka program that runs in the repository's root.

@@ -1,0 +1,33 @@
+# Finds the libraries that the build needs, and names all that are missing at once.
+
+# minf_dependency(NAME HEADER LIBRARY DEBIAN_PACKAGE) defines the target minf::NAME. An archive is preferred, so
+# that what is built runs without the package. With an empty LIBRARY only the headers are needed.
+function(minf_dependency name header library package)
+  string(TOUPPER MINF_${name} prefix)
+  find_path(${prefix}_INCLUDE_DIR ${header})
+  if(library)
+    find_library(${prefix}_LIBRARY NAMES lib${library}.a ${library})
+  endif()
+  if(NOT ${prefix}_INCLUDE_DIR OR (library AND NOT ${prefix}_LIBRARY))
+    set(missing ${missing} ${package} PARENT_SCOPE)
+  endif()
+  add_library(minf::${name} INTERFACE IMPORTED)
+  target_include_directories(minf::${name} INTERFACE ${${prefix}_INCLUDE_DIR})
+  target_link_libraries(minf::${name} INTERFACE ${${prefix}_LIBRARY})
+endfunction()
+
+find_package(Threads REQUIRED)
+set(missing "")
+minf_dependency(json_c json-c/json.h json-c libjson-c-dev)
+minf_dependency(pcre2 pcre2.h pcre2-8 libpcre2-dev)
+minf_dependency(utf8proc utf8proc.h utf8proc libutf8proc-dev)
+minf_dependency(curl curl/curl.h "" libcurl4-openssl-dev)
+if(MINF_PROGRAM)
+  minf_dependency(event event2/event.h event libevent-dev)
+endif()
+if(missing)
+  list(JOIN missing " " missing)
+  message(FATAL_ERROR "mini-infer needs libraries that are not installed. On Debian or Ubuntu:\n"
+                      "  sudo apt-get install ${missing}\n"
+                      "docs/install.md names the packages of other systems.")
+endif()
