@@ -1,5 +1,5 @@
 if(NOT MINF_GENCODE)
-  add_library(minf_cuda STATIC absent.c)
+  add_library(minf_cuda STATIC absent.c tuning_absent.c)
   target_link_libraries(minf_cuda PUBLIC minf_seam)
   return()
 endif()
