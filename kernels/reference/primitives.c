@@ -57,11 +57,28 @@ double *reference_row(const Reference *reference, const Stage *stage, Buffer buf
   return reference->buffers[buffer] + row * reference_width(reference, stage, buffer);
 }
 
-Moments reference_moments(const double *x, int width, double epsilon) {
+Moments reference_norm_moments(const Norm *norm, const double *x, int width) {
   double mean = 0, variance = 0;
-  for (int i = 0; i < width; i++) mean += x[i] / width;
+  for (int i = 0; !norm->rms && i < width; i++) mean += x[i] / width;
   for (int i = 0; i < width; i++) variance += (x[i] - mean) * (x[i] - mean) / width;
-  return (Moments){mean, 1 / sqrt(variance + epsilon)};
+  return (Moments){mean, 1 / sqrt(variance + norm->epsilon)};
+}
+
+Moments reference_moments(const double *x, int width, double epsilon) {
+  return reference_norm_moments(&(Norm){.epsilon = (float)epsilon}, x, width);
+}
+
+double reference_normed(const Norm *norm, Moments moments, const double *x, int i) {
+  return (x[i] - moments.mean) * moments.inverse_deviation * norm->gain[i] + (norm->bias ? norm->bias[i] : 0);
+}
+
+Norm reference_head_norm(const PlanShape *shape, const Rotary *rotary, int head) {
+  return (Norm){head < shape->heads ? rotary->query_gain : rotary->key_gain, NULL, rotary->epsilon, true};
+}
+
+double reference_angle(const Rotary *rotary, int position, int pair) {
+  const float angle = (float)position * rotary->frequencies[pair];
+  return angle;
 }
 
 typedef struct {
@@ -85,9 +102,24 @@ static void embed(double *out, const Job *job, int row, RowPlace place) {
 }
 
 static void normalize(double *out, const double *in, const Norm *norm, int width) {
-  const Moments moments = reference_moments(in, width, norm->epsilon);
-  for (int i = 0; i < width; i++)
-    out[i] = (in[i] - moments.mean) * moments.inverse_deviation * norm->gain[i] + norm->bias[i];
+  const Moments moments = reference_norm_moments(norm, in, width);
+  for (int i = 0; i < width; i++) out[i] = reference_normed(norm, moments, in, i);
+}
+
+static void normalize_heads(double *x, const PlanShape *shape, const Rotary *rotary) {
+  for (int head = 0; head < shape->heads + shape->kv_heads; head++, x += shape->head_size) {
+    const Norm norm = reference_head_norm(shape, rotary, head);
+    normalize(x, x, &norm, shape->head_size);
+  }
+}
+
+static void rotate(double *pair, const PlanShape *shape, const Rotary *rotary, int position) {
+  const int pairs = shape->head_size / 2;
+  for (int i = 0; i < (shape->heads + shape->kv_heads) * pairs; i++, pair += 2) {
+    const double angle = reference_angle(rotary, position, i % pairs), x = pair[0], y = pair[1];
+    pair[0] = x * cos(angle) - y * sin(angle);
+    pair[1] = y * cos(angle) + x * sin(angle);
+  }
 }
 
 static void multiply(double *out, const double *in, const Matrix *weight) {
@@ -170,12 +202,16 @@ static void run_row(void *context, int row, int worker) {
     case STAGE_EMBED: embed(out, job, row, place); break;
     case STAGE_NORM: normalize(out, in, &stage->norm, job->reference->shape.width); break;
     case STAGE_MATMUL: multiply(out, in, &stage->weight); break;
+    case STAGE_HEAD_NORM: normalize_heads(out, &job->reference->shape, &stage->rotary); break;
+    case STAGE_ROTATE: rotate(out, &job->reference->shape, &stage->rotary, place.position); break;
     case STAGE_APPEND: append(out, in, job, place); break;
     case STAGE_BIAS:
       for (int i = 0; i < stage->weight.rows; i++) out[i] += stage->bias[i];
       break;
     case STAGE_ACTIVATION:
-      for (int i = 0; i < stage->weight.rows; i++) out[i] = activate(in[i], stage->activation);
+      for (size_t i = 0; i < (size_t)stage_hidden_width(stage); i++)
+        out[i] = stage->gated ? activate(in[2 * i], stage->activation) * in[2 * i + 1]
+                              : activate(in[i], stage->activation);
       break;
     case STAGE_ADD:
       for (int i = 0; i < stage->weight.rows; i++) out[i] += in[i];

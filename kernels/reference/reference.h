@@ -43,6 +43,12 @@ typedef struct {
   double mean, inverse_deviation;
 } Moments;
 Moments reference_moments(const double *x, int width, double epsilon);
+Moments reference_norm_moments(const Norm *norm, const double *x, int width);
+double reference_normed(const Norm *norm, Moments moments, const double *x, int i);
+// Heads count through the queries and on through the keys.
+Norm reference_head_norm(const PlanShape *shape, const Rotary *rotary, int head);
+// The one value that is rounded: late in a context, f32's rounding of an angle is part of the model.
+double reference_angle(const Rotary *rotary, int position, int pair);
 
 // Runs STAGE_EMBED or a primitive.
 void reference_run(const Reference *reference, const Stage *stage, const Batch *batch);

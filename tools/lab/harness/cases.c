@@ -20,6 +20,17 @@
 #define NARROW .width = 50, .hidden = 72, HEADS(2, 1, 20), GELU
 #define ALIGNED .width = 64, .hidden = 128, HEADS(2, 2, 32), GELU
 
+// The Llama family's cases all have "llama" in their names, and those at a real model's shapes "llama-real".
+#define LATE "1@4100; 5@2045 1@1"
+#define FAMILY_ROWS "1@300; 1@70*5; 1@9*20; 130"
+#define LLAMA_WITH(more) \
+  .activation = ACTIVATION_SILU, .traits = TRAIT_RMS | TRAIT_GATED | TRAIT_ROPE | TRAIT_NO_OTHER_BIAS | (more)
+#define LLAMA LLAMA_WITH(TRAIT_NO_QKV_BIAS)
+#define QWEN2 LLAMA_WITH(0)
+#define QWEN3 LLAMA_WITH(TRAIT_NO_QKV_BIAS | TRAIT_HEAD_NORM)
+#define REAL(name, ...) \
+  { "llama-real-" name, BLOCKS, FAMILY_ROWS, __VA_ARGS__, .vocabulary = 43, .size = OP_SIZE_LARGE }
+
 enum {
   MLP = PART_UP | PART_DOWN,
   BLOCKS = PART_EMBED | PART_QKV | PART_ATTENTION | PART_PROJECT | MLP,
@@ -102,6 +113,35 @@ const OpCase op_cases[] = {
     {"model", BLOCKS | SCORING, SESSION "; !20s 7n 3", .width = 64, .hidden = 128, HEADS(1, 1, 64), GELU,
      .vocabulary = 203, .layers = 2},
 
+    {"llama-embed", PART_EMBED, FEW_ROWS, .width = 72, .vocabulary = 203, LLAMA},
+    {"llama-qkv", PART_QKV, RAGGED, .width = 50, HEADS(3, 1, 20), LLAMA},
+    {"llama-qkv", PART_QKV, RAGGED "; " LATE, .width = 64, HEADS(3, 1, 64), LLAMA},
+    {"llama-qkv-bias", PART_QKV, FEW_CONTEXTS, .width = 128, HEADS(7, 1, 32), QWEN2},
+    {"llama-qkv-normed", PART_QKV, FEW_CONTEXTS "; 70", .width = 64, HEADS(2, 1, 128), QWEN3},
+    {"llama-qkv-normed", PART_QKV, FEW_CONTEXTS, .width = 64, HEADS(2, 2, 64), QWEN3},
+    {"llama-qkv-normed", PART_QKV, FEW_CONTEXTS, .width = 50, HEADS(2, 1, 22), LLAMA_WITH(TRAIT_HEAD_NORM)},
+    {"llama-qkv-normed", PART_QKV, FEW_ROWS, .width = 72, HEADS(2, 1, 96), QWEN3},
+    {"llama-project", PART_PROJECT, FEW_ROWS, .width = 64, HEADS(3, 1, 64), LLAMA},
+    {"llama-up", PART_UP, ROWS, .width = 50, .hidden = 51, LLAMA},
+    {"llama-up", PART_UP, ROWS, .width = 128, .hidden = 96, LLAMA},
+    {"llama-up", PART_UP, FEW_ROWS, .width = 576, .hidden = 36, LLAMA},
+    {"llama-up-bias", PART_UP, FEW_ROWS "; 65", .width = 64, .hidden = 100, GELU,
+     .traits = TRAIT_RMS | TRAIT_GATED},
+    {"llama-head", PART_HEAD, "1; 3 1n 7 2; 2*17; 1*65", .width = 64, .vocabulary = 331, LLAMA},
+    {"llama-attention", PART_ATTENTION, FEW_CONTEXTS "; 65", HEADS(6, 2, 64)},
+    {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(7, 1, 64)},
+    {"llama-norm", PART_UP, FEW_ROWS, .width = 50, .hidden = 8, LLAMA, .alone = STAGE_NORM},
+    {"llama-gate", PART_UP, FEW_ROWS, .hidden = 51, LLAMA, .alone = STAGE_ACTIVATION},
+    {"llama-head-norm", PART_QKV, FEW_ROWS, HEADS(3, 1, 22), QWEN3, .alone = STAGE_HEAD_NORM},
+    {"llama-head-norm", PART_QKV, FEW_ROWS, HEADS(2, 1, 128), QWEN3, .alone = STAGE_HEAD_NORM},
+    {"llama-rotate", PART_QKV, FEW_CONTEXTS "; " LATE, HEADS(3, 1, 22), LLAMA, .alone = STAGE_ROTATE},
+    {"llama-blocks", BLOCKS, FEW_CONTEXTS "; 67", .width = 64, .hidden = 64, HEADS(3, 1, 64), QWEN2,
+     .vocabulary = 43, .layers = 2},
+    {"llama-model", BLOCKS | SCORING, SESSION "; !20s 7n 3", .width = 50, .hidden = 36, HEADS(3, 1, 20),
+     LLAMA, .vocabulary = 203, .layers = 2, .bare = true},
+    {"llama-model", BLOCKS | SCORING, SESSION "; !20s 7n 3", .width = 64, .hidden = 64, HEADS(2, 1, 64),
+     QWEN3, .vocabulary = 203, .layers = 2, .bare = true},
+
     {"embed", PART_EMBED, "1; 1024", GPT2, .vocabulary = 1031},
     {"qkv", PART_QKV, REAL_ROWS, GPT2},
     {"project", PART_PROJECT, REAL_ROWS, GPT2},
@@ -126,5 +166,16 @@ const OpCase op_cases[] = {
     {"wider", BLOCKS, OTHER_SIZES_ROWS, .width = 1280, .hidden = 5120, HEADS(20, 20, 64), GELU,
      .vocabulary = 43, .size = OP_SIZE_LARGE},
     {"longest", PART_ATTENTION, "1@32767; 70@32698", HEADS(2, 1, 64), .size = OP_SIZE_LARGE},
+
+    REAL("smollm2", .width = 576, .hidden = 1536, HEADS(9, 3, 64), LLAMA),
+    REAL("qwen2", .width = 896, .hidden = 4864, HEADS(14, 2, 64), QWEN2, .heavy = true),
+    REAL("qwen3", .width = 1024, .hidden = 3072, HEADS(16, 8, 128), QWEN3, .heavy = true),
+    REAL("llama3", .width = 2048, .hidden = 8192, HEADS(32, 8, 64), LLAMA, .heavy = true),
+    {"llama-real-late", PART_QKV, "1@32767; 70@32698", HEADS(2, 1, 64), LLAMA, .heavy = true,
+     .size = OP_SIZE_LARGE},
+    {"llama-real-long", PART_ATTENTION, "1@8191; 1@1000*3", HEADS(32, 8, 64), .heavy = true,
+     .size = OP_SIZE_LARGE},
+    {"llama-real-score", SCORING, "1; !1*3", .vocabulary = 151936, LLAMA, .bare = true, .heavy = true,
+     .size = OP_SIZE_LARGE},
 };
 const size_t op_case_count = COUNT_OF(op_cases);

@@ -16,6 +16,16 @@ enum {
   PART_CHOOSE = 128,
 };
 
+// How a case's stages differ from GPT-2's.
+enum {
+  TRAIT_RMS = 1,  // RMSNorm without a bias
+  TRAIT_GATED = 2,
+  TRAIT_ROPE = 4,  // and no table of positions
+  TRAIT_HEAD_NORM = 8,
+  TRAIT_NO_QKV_BIAS = 16,
+  TRAIT_NO_OTHER_BIAS = 32,
+};
+
 typedef enum {
   VALUES_RANDOM,
   VALUES_INTEGERS,    // inputs and weights up to 127 in size, whose products must be exact
@@ -35,6 +45,7 @@ typedef struct {
   int width, hidden, heads, kv_heads, head_size, vocabulary;
   int layers;       // 0 is one layer, numbered 1 so that the number matters
   StageKind alone;  // unless 0, only the primitives of this kind run
+  unsigned traits;
   Activation activation;
   Values values;
   bool bare;   // no bias, level or positions
@@ -74,6 +85,7 @@ typedef struct {
   uint64_t random;
   Tensor tensors[MAX_TENSORS];
   int tensor_count;
+  const float *frequencies;  // of every layer's RoPE, or NULL
   Plan plan;
 } Fixture;
 

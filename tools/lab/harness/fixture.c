@@ -74,17 +74,40 @@ static Matrix add_matrix(Fixture *fixture, int rows, int columns) {
 
 static Norm add_norm(Fixture *fixture) {
   const float *gain = add_vector(fixture, fixture->plan.shape.width, 1, 0.5F);
-  return (Norm){gain, add_vector(fixture, fixture->plan.shape.width, 0, 0.5F), 1e-5F, false};
+  const bool rms = fixture->spec->traits & TRAIT_RMS;
+  return (Norm){gain, rms ? NULL : add_vector(fixture, fixture->plan.shape.width, 0, 0.5F), 1e-5F, rms};
+}
+
+static const float *add_frequencies(Fixture *fixture) {
+  const int pairs = fixture->plan.shape.head_size / 2;
+  float *values = add_tensor(fixture, 0, pairs);
+  for (int i = 0; i < pairs; i++) values[i] = powf(1e5F, (float)-i / (float)pairs);
+  return values;
+}
+
+// The epsilon is large enough to count.
+static Rotary add_rotary(Fixture *fixture) {
+  Rotary rotary = {.frequencies = fixture->frequencies};
+  if (!(fixture->spec->traits & TRAIT_HEAD_NORM)) return rotary;
+  rotary.query_gain = add_vector(fixture, fixture->plan.shape.head_size, 1, 0.5F);
+  rotary.key_gain = add_vector(fixture, fixture->plan.shape.head_size, 1, 0.5F);
+  rotary.epsilon = 0.05F;
+  return rotary;
 }
 
 static void add_linear(Fixture *fixture, unsigned part, int layer, int rows, int columns) {
-  if (!(fixture->spec->parts & part)) return;
-  const Matrix weight = add_matrix(fixture, rows, columns);
-  const float *bias = add_optional(fixture, rows, 0, 1);
+  const OpCase *spec = fixture->spec;
+  if (!(spec->parts & part)) return;
+  const bool gated = part == PART_UP && (spec->traits & TRAIT_GATED);
+  const bool unbiased = spec->traits & (part == PART_QKV ? TRAIT_NO_QKV_BIAS : TRAIT_NO_OTHER_BIAS);
+  const Matrix weight = add_matrix(fixture, gated ? 2 * rows : rows, columns);
+  const float *bias = unbiased ? NULL : add_optional(fixture, weight.rows, 0, 1);
   if (part == PART_QKV) {
-    plan_qkv(&fixture->plan, layer, add_norm(fixture), weight, bias, (Rotary){0});
+    const Norm norm = add_norm(fixture);
+    plan_qkv(&fixture->plan, layer, norm, weight, bias, add_rotary(fixture));
   } else if (part == PART_UP) {
-    plan_up(&fixture->plan, layer, add_norm(fixture), weight, bias, fixture->spec->activation);
+    (gated ? plan_gated_up : plan_up)(&fixture->plan, layer, add_norm(fixture), weight, bias,
+                                      spec->activation);
   } else {
     plan_add(&fixture->plan, layer, part == PART_DOWN ? BUFFER_HIDDEN : BUFFER_ATTENDED, weight, bias);
   }
@@ -122,8 +145,9 @@ void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int c
     level.scale = add_optional(fixture, shape.width, root, root / 2);
     level.shift = add_optional(fixture, shape.width, 0, 5 / root);
   }
+  if (spec->traits & TRAIT_ROPE) fixture->frequencies = add_frequencies(fixture);
   if (spec->parts & PART_EMBED) {
-    float *positions = add_optional(fixture, context * shape.width, 0, 1);
+    float *positions = fixture->frequencies ? NULL : add_optional(fixture, context * shape.width, 0, 1);
     if (positions && spec->values == VALUES_NOT_FINITE) positions[7 * shape.width + 3] = NAN;
     plan_embed(&fixture->plan, table, level, positions);
   }
@@ -144,8 +168,10 @@ static bool upload_tensor(Plan *plan, const Tensor *tensor, DType type, Backend 
                    : !backend->load_vector(backend, &vector, tensor->values, tensor->columns, error))
     return false;
   for (Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {
-    const float **fields[] = {&stage->norm.gain,  &stage->norm.bias,   &stage->bias,       &stage->positions,
-                              &stage->level.mean, &stage->level.scale, &stage->level.shift};
+    const float **fields[] = {&stage->norm.gain,      &stage->norm.bias,          &stage->bias,
+                              &stage->positions,      &stage->level.mean,         &stage->level.scale,
+                              &stage->level.shift,    &stage->rotary.frequencies, &stage->rotary.query_gain,
+                              &stage->rotary.key_gain};
     if (stage->weight.data == tensor->values) stage->weight = matrix;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
       if (*fields[i] == tensor->values) *fields[i] = vector;

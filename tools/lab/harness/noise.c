@@ -15,7 +15,8 @@ typedef struct {
   double *weight_squares;  // [weight.rows], summed along each row, for STAGE_MATMUL
 } Job;
 
-// A row's values after the stage has run, and their noise.
+// A row's values and their noise. The values are those after the stage, unless it overwrites what its noise
+// needs.
 typedef struct {
   const double *value;
   double *noise;
@@ -45,7 +46,7 @@ static void embed_noise(Row out, const Job *job, RowPlace place) {
 
 // A fused kernel may round x * gain and subtract the mean after its product, so that rounding counts too.
 static void norm_noise(double *out, Row in, const Norm *norm, int width, DType compute) {
-  const Moments moments = reference_moments(in.value, width, norm->epsilon);
+  const Moments moments = reference_norm_moments(norm, in.value, width);
   const double offset = fabs(moments.mean) * moments.inverse_deviation;
   double mean_noise = 0;
   for (int i = 0; i < width; i++) mean_noise += in.noise[i] / width;
@@ -53,8 +54,29 @@ static void norm_noise(double *out, Row in, const Norm *norm, int width, DType c
     const double z = (in.value[i] - moments.mean) * moments.inverse_deviation, gain = norm->gain[i];
     out[i] = square(gain * moments.inverse_deviation) * (in.noise[i] + mean_noise * (1 + z * z) / width) +
              rounding(DTYPE_F32, 4 * gain * (1 + fabs(z)) * (1 + offset * offset)) +
-             rounding(compute, z * gain + norm->bias[i]) +
+             rounding(compute, reference_normed(norm, moments, in.value, i)) +
              rounding(compute, in.value[i] * gain) * square(moments.inverse_deviation);
+  }
+}
+
+static Row skip(Row row, size_t count) { return (Row){row.value + count, row.noise + count}; }
+
+static void head_norm_noise(Row row, const PlanShape *shape, const Rotary *rotary) {
+  for (int head = 0; head < shape->heads + shape->kv_heads; head++, row = skip(row, shape->head_size)) {
+    const Norm norm = reference_head_norm(shape, rotary, head);
+    norm_noise(row.noise, row, &norm, shape->head_size, DTYPE_F32);
+  }
+}
+
+// A sine or cosine is good to 8 units of f32, as a GPU's are once the angle is reduced.
+static void rotate_noise(Row pair, const PlanShape *shape, const Rotary *rotary, int position) {
+  const int pairs = shape->head_size / 2;
+  for (int i = 0; i < (shape->heads + shape->kv_heads) * pairs; i++, pair = skip(pair, 2)) {
+    const double kept = square(cos(reference_angle(rotary, position, i % pairs)));
+    const double own = rounding(DTYPE_F32, 8 * hypot(pair.value[0], pair.value[1]));
+    const double x = pair.noise[0], y = pair.noise[1];
+    pair.noise[0] = kept * x + (1 - kept) * y + own;
+    pair.noise[1] = kept * y + (1 - kept) * x + own;
   }
 }
 
@@ -102,10 +124,14 @@ static void matmul_noise(Row out, Row in, const Job *job) {
 
 // No activation is steeper than 1.13. Its gate is good to a few units of f32, or of a GPU's 16-bit tanh.
 static void activation_noise(Row out, Row in, const Job *job) {
-  for (int i = 0; i < job->stage->weight.rows; i++) {
-    const double gate = job->compute == DTYPE_F32 ? 4 * F32_UNIT : 0x1p-12;
-    out.noise[i] =
-        square(1.13) * in.noise[i] + square(gate * in.value[i]) + rounding(job->compute, out.value[i]);
+  const double gate = job->compute == DTYPE_F32 ? 4 * F32_UNIT : 0x1p-12;
+  for (int i = 0; i < stage_hidden_width(job->stage); i++, in = skip(in, job->stage->gated ? 2 : 1)) {
+    double noise = square(1.13) * in.noise[0] + square(gate * in.value[0]);
+    if (job->stage->gated) {
+      const double up = in.value[1], activated = up == 0 ? in.value[0] : out.value[i] / up;
+      noise = noise * (square(up) + in.noise[1]) + square(activated) * in.noise[1];
+    }
+    out.noise[i] = noise + rounding(job->compute, out.value[i]);
   }
 }
 
@@ -169,8 +195,6 @@ static void weighted_sum_noise(Row out, Row weights, const Job *job, int kv_head
   }
 }
 
-static Row skip(Row row, size_t count) { return (Row){row.value + count, row.noise + count}; }
-
 static void heads_noise(Row out, Row in, const Job *job, RowPlace place) {
   const PlanShape *shape = &job->oracle->plan.shape;
   const size_t context = job->oracle->values.config.context, size = shape->head_size;
@@ -206,6 +230,8 @@ static void row_noise(void *context, int row, int worker) {
       break;
     case STAGE_MATMUL: matmul_noise(out, in, job); break;
     case STAGE_ACTIVATION: activation_noise(out, in, job); break;
+    case STAGE_HEAD_NORM: head_norm_noise(out, &job->oracle->plan.shape, &stage->rotary); break;
+    case STAGE_ROTATE: rotate_noise(out, &job->oracle->plan.shape, &stage->rotary, place.position); break;
     case STAGE_APPEND: append_noise(out, in, job, place); break;
     case STAGE_BIAS:
       for (int i = 0; i < stage->weight.rows; i++)
@@ -235,12 +261,14 @@ void oracle_run(const Oracle *oracle, const Batch *batch) {
   Pool *pool = oracle->values.pool;
   for (const Stage *stage = oracle->plan.stages; stage < oracle->plan.stages + oracle->plan.count; stage++) {
     if (stage->kind == STAGE_CHOOSE) continue;
-    reference_run(&oracle->values, stage, batch);
+    const bool noise_first = stage->kind == STAGE_HEAD_NORM;
+    if (!noise_first) reference_run(&oracle->values, stage, batch);
     Job job = {oracle, stage, batch, oracle->is_gpu ? oracle->values.config.dtype : DTYPE_F32,
                must_allocate(stage->weight.rows, sizeof(double))};
     if (stage->kind == STAGE_MATMUL)
       pool_run(pool, ceil_div(stage->weight.rows, 64), sum_weight_squares, &job);
     pool_run(pool, stage->on_outputs ? batch->output_count : batch->row_count, row_noise, &job);
     free(job.weight_squares);
+    if (noise_first) reference_run(&oracle->values, stage, batch);
   }
 }
