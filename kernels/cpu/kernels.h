@@ -64,6 +64,7 @@ struct Pass {
 
   const Batch *batch;
   Place *places;  // [batch's rows]
+  float *turns;   // [batch's rows, 2, head_size]: what RoPE multiplies an element by, then its neighbour
   Outcome *outcomes;
   TopToken *tops;
 
@@ -80,6 +81,10 @@ static inline float *pass_row(const Pass *pass, Buffer buffer, int index) {
 }
 
 static inline Place pass_place(const Pass *pass, int index) { return pass->places[pass->rows[index]]; }
+
+static inline float *pass_turns(const Pass *pass, int row) {
+  return pass->turns + (size_t)row * 2 * pass->shape.head_size;
+}
 
 static inline char *cached_head(const Pass *pass, int layer, int page, int kv_head) {
   const size_t head = ((size_t)page * pass->shape.layers + layer) * pass->shape.kv_heads + kv_head;

@@ -14,6 +14,7 @@ typedef struct {
   int *all_rows, *output_rows;  // [max_rows]
   size_t first_pruned;          // from this stage on, only rows with an output can affect anything
   size_t first_on_outputs;
+  const float *frequencies;      // of the plan's RoPE, or NULL
   int outcome_count, top_count;  // of the step to collect
 } CpuRunner;
 
@@ -27,7 +28,22 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
     const Buffer used[] = {BUFFER_RESIDUAL, pass->stage->input, pass->stage->output};
     for (size_t j = 0; j < COUNT_OF(used); j++)
       pass->widths[used[j]] = plan_row_elements(&alone, used[j], pass->context);
+    pass->widths[BUFFER_PRODUCT] = pass->stage->weight.rows;
     cpu->base.launches += cpu->kernels->run(pass);
+  }
+}
+
+// Once for all layers and heads.
+static void find_turns(void *context, int row, int worker) {
+  (void)worker;
+  const CpuRunner *cpu = context;
+  const int size = cpu->pass.shape.head_size;
+  float *cosines = pass_turns(&cpu->pass, row), *sines = cosines + size;
+  for (int i = 0; i < size; i += 2) {
+    const float angle = (float)cpu->pass.places[row].position * cpu->frequencies[i / 2];
+    cosines[i] = cosines[i + 1] = cosf(angle);
+    sines[i + 1] = sinf(angle);
+    sines[i] = -sines[i + 1];
   }
 }
 
@@ -40,6 +56,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   for (const BatchSequence *sequence = batch->sequences; row < batch->row_count; sequence++)
     for (int i = 0; i < sequence->rows; i++) pass->places[row++] = (Place){sequence, sequence->position + i};
   for (int i = 0; i < batch->output_count; i++) cpu->output_rows[i] = batch->outputs[i].row;
+  if (cpu->frequencies) pool_run(pass->pool, batch->row_count, find_turns, cpu);
 
   run_stages(cpu, 0, cpu->first_pruned, cpu->all_rows, batch->row_count);
   run_stages(cpu, cpu->first_pruned, cpu->first_on_outputs, cpu->output_rows, batch->output_count);
@@ -125,9 +142,9 @@ static bool read_page(Runner *runner, int layer, int page, float *values, Error 
 static void close_runner(Runner *runner) {
   CpuRunner *cpu = (CpuRunner *)runner;
   const Pass *pass = &cpu->pass;
-  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,    pass->scratch,
-                         pass->runs,        pass->chosen,       pass->places,    pass->outcomes,
-                         pass->tops,        cpu->all_rows,      cpu->output_rows};
+  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,     pass->scratch,
+                         pass->runs,        pass->chosen,       pass->places,     pass->outcomes,
+                         pass->tops,        cpu->all_rows,      cpu->output_rows, pass->turns};
   for (size_t i = 0; i < COUNT_OF(owned); i++) free(owned[i]);
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) free(pass->buffers[buffer]);
   free(cpu);
@@ -167,14 +184,19 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   const RunnerConfig *config = &cpu->config;
   const int rows = config->max_rows, logit_rows = runner_logit_rows(config);
   Tally tally = {.error = error};
+  int columns = 0;
+  size_t products = 0;  // a head's norm needs all of the head, so even a fused stage keeps them in a buffer
+  for (const Stage *stage = cpu->plan->stages; stage < cpu->plan->stages + cpu->plan->count; stage++) {
+    columns = max_int(columns, stage->weight.columns);
+    if (stage->rotary.query_gain) products = stage->weight.rows;
+    if (stage->rotary.frequencies) cpu->frequencies = stage->rotary.frequencies;
+  }
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
-    cpu->buffer_floats[buffer] = size_product(buffer == BUFFER_LOGITS ? logit_rows : rows,
-                                              plan_row_elements(cpu->plan, buffer, config->context));
+    size_t width = plan_row_elements(cpu->plan, buffer, config->context);
+    if (buffer == BUFFER_PRODUCT && width < products) width = products;
+    cpu->buffer_floats[buffer] = size_product(buffer == BUFFER_LOGITS ? logit_rows : rows, width);
     pass->buffers[buffer] = take(&tally, cpu->buffer_floats[buffer], sizeof(float));
   }
-  int columns = 0;
-  for (size_t i = 0; i < cpu->plan->count; i++)
-    columns = max_int(columns, cpu->plan->stages[i].weight.columns);
   pass->packed = take(&tally, cpu->kernels->packed_bytes(rows, columns), 1);
   pass->scratch_floats = scratch_floats_for(&pass->shape, cpu->kernels);
   pass->scratch = take(&tally, pool_threads(pass->pool), pass->scratch_floats * sizeof(float));
@@ -182,6 +204,7 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   pass->runs = take(&tally, rows, sizeof(Run));
   pass->chosen = take(&tally, config->max_sequences, sizeof(int32_t));
   pass->places = take(&tally, rows, sizeof(Place));
+  pass->turns = take(&tally, cpu->frequencies ? rows : 0, 2 * sizeof(float) * pass->shape.head_size);
   pass->outcomes = take(&tally, rows, sizeof(Outcome));
   pass->tops = take(&tally, rows, MAX_TOP_TOKENS * sizeof(TopToken));
   cpu->all_rows = take(&tally, rows, sizeof(int));

@@ -195,7 +195,7 @@ static int amx_run_stage(const Pass *pass) {
   const bool product = pass->stage->kind == STAGE_LINEAR || pass->stage->kind == STAGE_MATMUL;
   if (!product || !amx_takes(weight->type, pass->count)) return run_stage(pass);
   const size_t bytes = amx_tile_bytes(weight->columns, weight->type);
-  run_blocks(pass, AMX_ROWS, bytes, min_int((int)(AMX_BLOCK_BYTES / bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS),
-             amx_pack, amx_multiply_block);
-  return end_stage(2);
+  return end_stage(run_blocks(pass, AMX_ROWS, bytes,
+                              min_int((int)(AMX_BLOCK_BYTES / bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS),
+                              amx_pack, amx_multiply_block));
 }

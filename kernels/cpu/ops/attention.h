@@ -9,11 +9,19 @@ typedef struct {
   int run_count;
 } Attention;
 
-// One head of up to TILE_ROWS rows of one sequence.
+// The tile for decode with grouped heads. A larger one would mostly multiply zeros.
+enum { FEW_ROWS = TILE_ROWS / 2 < 4 ? TILE_ROWS / 2 : 4 };
+
+typedef struct {
+  int index, head, position;  // the index is in Pass.rows
+} Query;
+
+// Up to TILE_ROWS queries of one sequence, in order of position. They share a KV head, and so its reads.
 typedef struct {
   const Pass *pass;
-  int head, first, count;
-  int rows;        // that the products compute: 1 or TILE_ROWS, the spare ones from zeros
+  int kv_head, count;
+  int rows;  // that the products compute: 1, FEW_ROWS or TILE_ROWS, the spare ones from zeros
+  Query members[TILE_ROWS];
   float *queries;  // [head_size, TILE_ROWS], scaled
   float *sums;     // [rows, value_stride]
   float largest[TILE_ROWS];
@@ -41,7 +49,7 @@ INLINE void multiply_page_tile(PageProduct product, Tile tile, int first) {
   size_t ahead = first * bytes * product.depth / 2;
   UNROLL_BY(2)
   for (int k = 0; k < product.depth; k++, ahead += half_bytes) {
-    for (size_t at = 0; tile.rows == 1 && at < half_bytes; at += 64) {
+    for (size_t at = 0; tile.rows < TILE_ROWS && at < half_bytes; at += 64) {
       __builtin_prefetch(product.next_keys + ahead + at, 0, 2);
       __builtin_prefetch(product.next_values + ahead + at, 0, 2);
     }
@@ -50,14 +58,21 @@ INLINE void multiply_page_tile(PageProduct product, Tile tile, int first) {
   tile_store(product.out + first, product.width, sums, tile);
 }
 
-INLINE void multiply_page_as(PageProduct product, DType type) {
+INLINE void multiply_page_rows(PageProduct product, Tile widest) {
   int first = 0;
-  for (; product.rows == 1 && first + GROUP <= product.width; first += GROUP)
-    multiply_page_tile(product, (Tile){1, GROUP_VECTORS, type}, first);
-  for (; product.rows == 1 && first < product.width; first += PANEL)
-    multiply_page_tile(product, (Tile){1, PANEL_VECTORS, type}, first);
+  for (; widest.vectors > PANEL_VECTORS && first + widest.vectors * LANES <= product.width;
+       first += widest.vectors * LANES)
+    multiply_page_tile(product, widest, first);
   for (; first < product.width; first += PANEL)
-    multiply_page_tile(product, (Tile){TILE_ROWS, PANEL_VECTORS, type}, first);
+    multiply_page_tile(product, (Tile){widest.rows, PANEL_VECTORS, widest.type}, first);
+}
+
+INLINE void multiply_page_as(PageProduct product, DType type) {
+  switch (product.rows) {
+    case 1: multiply_page_rows(product, (Tile){1, GROUP_VECTORS, type}); break;
+    case FEW_ROWS: multiply_page_rows(product, (Tile){FEW_ROWS, 2 * PANEL_VECTORS, type}); break;
+    default: multiply_page_rows(product, (Tile){TILE_ROWS, PANEL_VECTORS, type});
+  }
 }
 
 INLINE void multiply_page(PageProduct product, DType type) {
@@ -70,13 +85,13 @@ INLINE void multiply_page(PageProduct product, DType type) {
 
 // How many tokens of the page from position `start` a row may see.
 static int visible(const QueryTile *tile, int row, int start) {
-  return max_int(0, min_int(pass_place(tile->pass, tile->first + row).position + 1 - start, PAGE_TOKENS));
+  return max_int(0, min_int(tile->members[row].position + 1 - start, PAGE_TOKENS));
 }
 
 static const char *page_of(const QueryTile *tile, int start) {
   const Pass *pass = tile->pass;
-  const int page = pass_place(pass, tile->first).sequence->pages[start / PAGE_TOKENS];
-  return cached_head(pass, pass->stage->layer, page, tile->head / (pass->shape.heads / pass->shape.kv_heads));
+  const int page = pass_place(pass, tile->members[0].index).sequence->pages[start / PAGE_TOKENS];
+  return cached_head(pass, pass->stage->layer, page, tile->kv_head);
 }
 
 // After the last page, this thread most likely takes the next head.
@@ -85,9 +100,13 @@ static const char *page_after(const QueryTile *tile, int start) {
   return last ? page_of(tile, 0) + tile->pass->cache.head_bytes : page_of(tile, start + PAGE_TOKENS);
 }
 
+// A query's part of a buffer that gives each head `width` values.
+INLINE float *part_of(const QueryTile *tile, int row, Buffer buffer, size_t width) {
+  return pass_row(tile->pass, buffer, tile->members[row].index) + tile->members[row].head * width;
+}
+
 static float *scores_of(const QueryTile *tile, int row, int start) {
-  return pass_row(tile->pass, BUFFER_SCORES, tile->first + row) + (size_t)tile->head * tile->pass->context +
-         start;
+  return part_of(tile, row, BUFFER_SCORES, tile->pass->context) + start;
 }
 
 static void load_queries(QueryTile *tile) {
@@ -95,7 +114,7 @@ static void load_queries(QueryTile *tile) {
   const float scale = tile->pass->stage->score_scale;
   if (tile->count < tile->rows) memset(tile->queries, 0, size * TILE_ROWS * sizeof(float));
   for (int row = 0; row < tile->count; row++) {
-    const float *query = pass_row(tile->pass, BUFFER_QUERY, tile->first + row) + tile->head * size;
+    const float *query = part_of(tile, row, BUFFER_QUERY, size);
     for (size_t i = 0; i < size; i++) tile->queries[i * TILE_ROWS + row] = query[i] * scale;
   }
 }
@@ -157,7 +176,7 @@ static void soften_page(QueryTile *tile, int row, int start) {
 static void store_sums(const QueryTile *tile, int row, float factor) {
   const int size = tile->pass->shape.head_size;
   const float *sums = tile->sums + (size_t)row * tile->pass->cache.value_stride;
-  float *out = pass_row(tile->pass, BUFFER_ATTENDED, tile->first + row) + (size_t)tile->head * size;
+  float *out = part_of(tile, row, BUFFER_ATTENDED, size);
   for (int i = 0; i < size; i += LANES) vec_store_some(out + i, size - i, vec_load(sums + i) * factor);
 }
 
@@ -203,14 +222,20 @@ static void attend_run(void *context, int task, int worker) {
   const Run run = pass->runs[job->run_count - 1 - task % job->run_count];
   QueryTile tile;
   tile.pass = pass;
-  tile.head = task / job->run_count;
+  const int group = pass->shape.heads / pass->shape.kv_heads, queries = run.count * group;
+  tile.kv_head = task / job->run_count;
   tile.sums = pass->scratch + worker * pass->scratch_floats;
   tile.queries = tile.sums + (size_t)TILE_ROWS * pass->cache.value_stride;
-  for (tile.first = run.first; tile.first < run.first + run.count; tile.first += TILE_ROWS) {
-    tile.count = min_int(TILE_ROWS, run.first + run.count - tile.first);
-    tile.rows = tile.count == 1 ? 1 : TILE_ROWS;
+  for (int first = 0; first < queries; first += TILE_ROWS) {
+    tile.count = min_int(TILE_ROWS, queries - first);
+    tile.rows = tile.count == 1 ? 1 : tile.count <= FEW_ROWS ? FEW_ROWS : TILE_ROWS;
+    int end = 0;
+    for (int row = 0; row < tile.count; row++) {
+      const int index = run.first + (first + row) / group;
+      end = pass_place(pass, index).position + 1;
+      tile.members[row] = (Query){index, tile.kv_head * group + (first + row) % group, end - 1};
+    }
     memset(tile.sums, 0, sizeof(float) * tile.rows * pass->cache.value_stride);
-    const int end = pass_place(pass, tile.first + tile.count - 1).position + 1;
     switch (pass->stage->kind) {
       case STAGE_SCORES: score_tile(&tile, end); break;
       case STAGE_WEIGHTED_SUM: weigh_tile(&tile, end); break;
@@ -221,13 +246,14 @@ static void attend_run(void *context, int task, int worker) {
 
 static void run_attention(const Pass *pass) {
   Attention job = {.pass = pass};
+  const int most = TILE_ROWS * max_int(1, RUN_TILES * pass->shape.kv_heads / pass->shape.heads);
   for (int i = 0; i < pass->count; i++) {
     if (i == 0 || pass_place(pass, i).sequence != pass_place(pass, i - 1).sequence ||
-        pass->runs[job.run_count - 1].count == RUN_TILES * TILE_ROWS)
+        pass->runs[job.run_count - 1].count == most)
       pass->runs[job.run_count++] = (Run){i, 0};
     pass->runs[job.run_count - 1].count++;
   }
-  pool_run(pass->pool, pass->shape.heads * job.run_count, attend_run, &job);
+  pool_run(pass->pool, pass->shape.kv_heads * job.run_count, attend_run, &job);
 }
 
 static void softmax_row(const Pass *pass, int index) {

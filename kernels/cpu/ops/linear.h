@@ -58,7 +58,7 @@ INLINE Input input_of(const Pass *pass, int index) {
   Input input = {.values = pass_row(pass, stage->input, index), .width = stage->weight.columns};
   if (stage->norm.gain) {
     input.norm = &stage->norm;
-    input.moments = row_moments(input.values, input.width, stage->norm.epsilon);
+    input.moments = norm_moments(input.values, input.width, input.norm);
   }
   return input;
 }
@@ -193,16 +193,33 @@ INLINE void multiply_group(float *out, const Linear *job, const char *packed, in
   if (last_rows == 1) multiply_tile(out, (Tile){1, GROUP_VECTORS, type}, job, packed, first);
 }
 
+static void rotate_and_append(const Pass *pass, int index, int first, float *products, int count) {
+  if (pass->stage->rotary.frequencies) rotate_row(pass, index, first, products, count);
+  append_row(pass, index, first, products, count);
+}
+
+// A head may span groups, so one that is normed waits in BUFFER_PRODUCT for this third pass.
+static void finish_heads(void *context, int index, int worker) {
+  (void)worker;
+  const Pass *pass = context;
+  float *products = pass_row(pass, BUFFER_PRODUCT, index);
+  norm_heads(products, &pass->shape, &pass->stage->rotary);
+  rotate_and_append(pass, index, 0, products, pass->stage->weight.rows);
+}
+
 static void finish_row(const Pass *pass, int index, int first, float *products) {
   const Stage *stage = pass->stage;
   const int count = min_int(GROUP, stage->weight.rows - first);
   for (int i = 0; stage->weight.scales && i < GROUP; i += LANES)
     vec_store(products + i, vec_load(products + i) * vec_load(stage->weight.scales + first + i));
   if (stage->bias) add_row(products, stage->bias + first, count);
-  switch (stage->output) {
-    case BUFFER_QUERY: append_row(pass, index, first, products, count); break;
+  switch (stage->rotary.query_gain ? BUFFER_PRODUCT : stage->output) {
+    case BUFFER_PRODUCT:
+      memcpy(pass_row(pass, BUFFER_PRODUCT, index) + first, products, count * sizeof *products);
+      break;
+    case BUFFER_QUERY: rotate_and_append(pass, index, first, products, count); break;
     case BUFFER_RESIDUAL: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, products, count); break;
-    default: activate_row(pass_row(pass, stage->output, index) + first, products, count, stage->activation);
+    default: activate_products(pass_row(pass, stage->output, index), stage, first, products, count);
   }
 }
 
@@ -244,9 +261,9 @@ static void multiply_block(void *context, int task, int worker) {
   finish_block(job->pass, block, products);
 }
 
-// Divides the rows into equal blocks of at most `most_tiles`, or two, and runs both passes.
-static void run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int most_tiles, PoolTask *pack,
-                       PoolTask *multiply) {
+// Divides the rows into equal blocks of at most `most_tiles`, or two, and runs the passes. Returns how many.
+static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int most_tiles, PoolTask *pack,
+                      PoolTask *multiply) {
   const int tiles = ceil_div(pass->count, tile_rows),
             block_tiles = ceil_div(tiles, ceil_div(tiles, max_int(most_tiles, 2)));
   Linear job = {.pass = pass,
@@ -257,10 +274,13 @@ static void run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int m
                 .groups = ceil_div(pass->stage->weight.rows, GROUP)};
   pool_run(pass->pool, tiles, pack, &job);
   pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, multiply, &job);
+  if (!pass->stage->rotary.query_gain) return 2;
+  pool_run(pass->pool, pass->count, finish_heads, (void *)pass);
+  return 3;
 }
 
-static void run_linear(const Pass *pass) {
+static int run_linear(const Pass *pass) {
   const size_t bytes = tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.type == DTYPE_I8);
-  run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
-             pack_tile, multiply_block);
+  return run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
+                    pack_tile, multiply_block);
 }

@@ -10,26 +10,30 @@ typedef struct {
 } Moments;
 
 // Two passes, since a mean of squares less a squared mean cancels.
-static Moments row_moments(const float *x, int width, float epsilon) {
+static Moments norm_moments(const float *x, int width, const Norm *norm) {
   Vec sum = {0}, squares = {0};
-  for (int i = 0; i < width; i += LANES) sum += vec_load_some(x + i, width - i, 0);
+  for (int i = 0; !norm->rms && i < width; i += LANES) sum += vec_load_some(x + i, width - i, 0);
   const float mean = vec_sum(sum) / (float)width;
   for (int i = 0; i < width; i += LANES) {
     const Vec centered = vec_load_some(x + i, width - i, mean) - mean;
     squares = vec_fma(centered, centered, squares);
   }
-  return (Moments){mean, 1 / sqrtf(vec_sum(squares) / (float)width + epsilon)};
+  return (Moments){mean, 1 / sqrtf(vec_sum(squares) / (float)width + norm->epsilon)};
+}
+
+INLINE Moments row_moments(const float *x, int width, float epsilon) {
+  return norm_moments(x, width, &(Norm){.epsilon = epsilon});
 }
 
 // The normed values from `at`, and zeros past the row's end.
 INLINE Vec normed_at(const float *x, int at, int width, const Norm *norm, Moments moments) {
   const Vec standard = (vec_load_some(x + at, width - at, 0) - moments.mean) * moments.inverse_deviation;
   return vec_fma(standard, vec_load_some(norm->gain + at, width - at, 0),
-                 vec_load_some(norm->bias + at, width - at, 0));
+                 norm->bias ? vec_load_some(norm->bias + at, width - at, 0) : vec_all(0));
 }
 
 static void norm_row(float *out, const float *x, int width, const Norm *norm) {
-  const Moments moments = row_moments(x, width, norm->epsilon);
+  const Moments moments = norm_moments(x, width, norm);
   for (int i = 0; i < width; i += LANES)
     vec_store_some(out + i, width - i, normed_at(x, i, width, norm, moments));
 }
@@ -68,6 +72,56 @@ INLINE Vec activate(Vec x, Activation activation) {
 static void activate_row(float *out, const float *values, int count, Activation activation) {
   for (int i = 0; i < count; i += LANES)
     vec_store_some(out + i, count - i, activate(vec_load_some(values + i, count - i, 0), activation));
+}
+
+// `count` pairs of gate and up.
+static void gate_row(float *out, const float *pairs, int count, Activation activation) {
+  typedef uint64_t Both __attribute__((vector_size(LANES * 8)));
+  for (int i = 0; i < count; i += LANES, pairs += (size_t)2 * LANES) {
+    const int left = 2 * (count - i);
+    const union {
+      Vec halves[2];
+      Both both;
+    } in = {{vec_load_some(pairs, left, 0), vec_load_some(pairs + LANES, left - LANES, 0)}};
+    const Vec gate = (Vec) __builtin_convertvector(in.both, Bits),
+              up = (Vec) __builtin_convertvector(in.both >> 32, Bits);
+    vec_store_some(out + i, count - i, activate(gate, activation) * up);
+  }
+}
+
+// Sends `count` products, from product `first`, to their place in a row of the stage's output.
+static void activate_products(float *row, const Stage *stage, int first, const float *products, int count) {
+  if (stage->gated) {
+    gate_row(row + first / 2, products, count / 2, stage->activation);
+  } else {
+    activate_row(row + first, products, count, stage->activation);
+  }
+}
+
+// In a whole row of [queries, keys, values].
+static void norm_heads(float *values, const PlanShape *shape, const Rotary *rotary) {
+  for (int head = 0; head < shape->heads + shape->kv_heads; head++, values += shape->head_size) {
+    const Norm norm = {head < shape->heads ? rotary->query_gain : rotary->key_gain, NULL, rotary->epsilon,
+                       true};
+    norm_row(values, values, shape->head_size, &norm);
+  }
+}
+
+// RoPE of `count` elements of a row of [queries, keys, values], from element `first`. Both are even.
+static void rotate_row(const Pass *pass, int index, int first, float *values, int count) {
+  typedef uint64_t Neighbours __attribute__((vector_size(LANES * 4)));
+  const int size = pass->shape.head_size;
+  count = min_int(count, (pass->shape.heads + pass->shape.kv_heads) * size - first);
+  for (int done = 0, piece = 0; done < count; done += piece) {
+    const int element = (first + done) % size;
+    const float *cosines = pass_turns(pass, pass->rows[index]) + element;
+    piece = min_int(min_int(count - done, size - element), LANES);
+    const Vec x = vec_load_some(values + done, piece, 0),
+              swapped = (Vec)((Neighbours)x << 32 | (Neighbours)x >> 32);
+    vec_store_some(
+        values + done, piece,
+        vec_fma(x, vec_load_some(cosines, piece, 0), swapped * vec_load_some(cosines + size, piece, 0)));
+  }
 }
 
 // Up to GROUP elements of one head's key, from element `first`.

@@ -15,8 +15,10 @@ static void run_row(const Pass *pass, int index) {
     case STAGE_EMBED: embed_row(pass, index); break;
     case STAGE_NORM: norm_row(out, in, pass->shape.width, &stage->norm); break;
     case STAGE_BIAS: add_row(out, stage->bias, stage->weight.rows); break;
-    case STAGE_ACTIVATION: activate_row(out, in, stage->weight.rows, stage->activation); break;
+    case STAGE_ACTIVATION: activate_products(out, stage, 0, in, stage->weight.rows); break;
     case STAGE_ADD: add_row(out, in, stage->weight.rows); break;
+    case STAGE_HEAD_NORM: norm_heads(out, &pass->shape, &stage->rotary); break;
+    case STAGE_ROTATE: rotate_row(pass, index, 0, out, stage->weight.rows); break;
     case STAGE_APPEND: append_row(pass, index, 0, in, stage->weight.rows); break;
     default: softmax_row(pass, index);
   }
@@ -41,7 +43,7 @@ static int end_stage(int passes) {
 static int run_stage(const Pass *pass) {
   switch (pass->stage->kind) {
     case STAGE_LINEAR:
-    case STAGE_MATMUL: run_linear(pass); return end_stage(2);
+    case STAGE_MATMUL: return end_stage(run_linear(pass));
     case STAGE_ATTENTION:
     case STAGE_SCORES:
     case STAGE_WEIGHTED_SUM: run_attention(pass); break;
