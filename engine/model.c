@@ -48,6 +48,21 @@ static bool open_device(minf_model *model, const minf_options *options, Error *e
   return open_cpu(model, error);
 }
 
+// Drops each of the checkpoint's defaults that its option would refuse.
+static bool check_defaults(minf_model *model, const Notices *notices, Error *error) {
+  minf_options *trial = NULL;
+  if (minf_options_create(&trial, NULL) != MINF_OK) return FAIL(error, ERROR_MEMORY, "out of memory");
+  for (int i = 0; i < CONFIG_DEFAULTS; i++) {
+    GenerationDefault *item = &model->info.defaults[i];
+    if (!*item->value || minf_options_set(trial, item->option, item->value) == MINF_OK) continue;
+    notice(notices, "%s/generation_config.json: %s: ignoring a value that the option %s does not take",
+           model->info.folder, item->field, item->option);
+    *item->value = '\0';
+  }
+  minf_options_free(trial);
+  return true;
+}
+
 static bool open_checkpoint(minf_model *model, const minf_options *options, Error *error) {
   const Notices notices = options_notices(options);
   const HubFiles files = *option_text(options, OPTION_TOKENIZER) ? HUB_WEIGHTS : HUB_MODEL;
@@ -58,7 +73,7 @@ static bool open_checkpoint(minf_model *model, const minf_options *options, Erro
   if (strcmp(model->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
     notice(&notices, "revision %s is ignored, as %s is no hub model", revision, model->name);
   model->info = *model_info(model->checkpoint);
-  return true;
+  return check_defaults(model, &notices, error);
 }
 
 // A model without a tokenizer still takes ids.
@@ -158,6 +173,14 @@ void minf_model_close(minf_model *model) {
 
 const minf_tokenizer *minf_model_tokenizer(const minf_model *model) {
   return model ? model->tokenizer : NULL;
+}
+
+const char *minf_model_default(const minf_model *model, const char *option) {
+  for (int i = 0; model && option && i < CONFIG_DEFAULTS; i++) {
+    const GenerationDefault *item = &model->info.defaults[i];
+    if (*item->value && strcmp(item->option, option) == 0) return item->value;
+  }
+  return NULL;
 }
 
 minf_status minf_model_measure_bandwidth(minf_model *model, double *bytes_per_second) {

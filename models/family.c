@@ -1,11 +1,12 @@
 #include "models/family.h"
 
+#include <float.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
 
-static const Family *const families[] = {&gpt2_family};
+static const Family *const families[] = {&gpt2_family, &llama_family, &qwen2_family, &qwen3_family};
 
 typedef struct {
   char text[256];
@@ -14,6 +15,45 @@ typedef struct {
 static void add_name(NameList *list, const char *prefix, const char *name) {
   const size_t used = strlen(list->text);
   snprintf(list->text + used, sizeof list->text - used, "%s%s%s", used ? ", " : "", prefix, name);
+}
+
+bool family_read_activation(ModelConfig *config, const Json *json, const char *key, Error *error) {
+  static const struct {
+    const char *name;
+    Activation activation;
+  } known[] = {
+      {"gelu_new", ACTIVATION_GELU_TANH},
+      {"gelu_fast", ACTIVATION_GELU_TANH},
+      {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+      {"gelu", ACTIVATION_GELU_ERF},
+      {"quick_gelu", ACTIVATION_GELU_SIGMOID},
+      {"relu", ACTIVATION_RELU},
+      {"silu", ACTIVATION_SILU},
+      {"swish", ACTIVATION_SILU},
+  };
+  const char *name = NULL;
+  if (!json_get_text(&name, NULL, json, key, error)) return false;
+  if (!name) return true;
+  for (size_t i = 0; i < COUNT_OF(known); i++) {
+    if (strcmp(name, known[i].name) != 0) continue;
+    config->activation = known[i].activation;
+    return true;
+  }
+  return JSON_FAIL(
+      error, ERROR_UNSUPPORTED, json, key,
+      "\"%s\" is not supported; supported: gelu_new, gelu_fast, gelu_pytorch_tanh, gelu, quick_gelu, "
+      "relu, silu, swish",
+      json_excerpt(name).text);
+}
+
+bool family_read_epsilon(ModelConfig *config, const Json *json, const char *key, Error *error) {
+  double epsilon = config->epsilon;
+  if (!json_get_double(&epsilon, json, key, error)) return false;
+  if (epsilon < 0 || epsilon > FLT_MAX) {
+    return JSON_FAIL(error, ERROR_FILE, json, key, "must fit a float and not be negative");
+  }
+  config->epsilon = (float)epsilon;
+  return true;
 }
 
 static const Family *find_family(const Json *json, Error *error) {
@@ -39,9 +79,9 @@ static const Family *find_family(const Json *json, Error *error) {
 
 static bool read_as(const Family *family, ModelConfig *config, const Json *json, const Notices *notices,
                     Error *error) {
-  if (!family->read_config(config, json, error)) return false;
   config->family = family;
-  return config_read_tokens(&config->tokens, json, true, config->shape.vocabulary, notices, error);
+  return family->read_config(config, json, error) &&
+         config_read_tokens(&config->tokens, json, true, config->shape.vocabulary, notices, error);
 }
 
 bool family_read_config(ModelConfig *config, const Json *json, const Notices *notices, Error *error) {

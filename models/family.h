@@ -2,6 +2,8 @@
 // Finding, checking, converting and loading the tensors is the same code for all of them.
 #pragma once
 
+#include <stddef.h>
+
 #include "kernels/plan.h"
 #include "loaders/checkpoint/config.h"
 
@@ -16,6 +18,16 @@ enum {
 
 typedef struct Family Family;
 
+// Tensors that only some models of a family have.
+typedef enum { WITH_QKV_BIAS = 1, WITH_OUT_BIAS = 2, WITH_MLP_BIAS = 4, WITH_HEAD_NORM = 8 } Feature;
+
+// Wavelengths above trained_context / low are stretched by `factor`, those below trained_context / high are
+// kept, and those between are blended. With no trained_context all are stretched.
+typedef struct {
+  double theta, factor, low, high;
+  int trained_context;
+} Rope;
+
 typedef struct {
   const Family *family;
   PlanShape shape;
@@ -24,7 +36,10 @@ typedef struct {
   Activation activation;
   bool scale_by_head_size, scale_by_layer;  // of attention scores
   bool tied;                                // as the config claims; the tensors decide
+  unsigned features;
+  Rope rope;
   SpecialTokens tokens;
+  GenerationDefault defaults[CONFIG_DEFAULTS];
 } ModelConfig;
 
 // The weights as a back end holds them.
@@ -32,12 +47,14 @@ typedef struct {
   const float *attention_gain, *attention_bias, *mlp_gain, *mlp_bias;  // of the two norms, [width]
   Matrix qkv, out, up, down;
   const float *qkv_bias, *out_bias, *up_bias, *down_bias;
+  const float *query_gain, *key_gain;  // [head_size]
 } LayerWeights;
 
 typedef struct {
   Matrix embedding, head;  // one and the same when tied
   Level embedding_level, head_level;
   const float *positions;                // [context, width]
+  const float *frequencies;              // [head_size / 2]
   const float *final_gain, *final_bias;  // [width]
   LayerWeights *layers;
 } ModelWeights;
@@ -45,10 +62,10 @@ typedef struct {
 typedef enum {
   ROLE_EMBEDDING,
   ROLE_HEAD,
-  ROLE_MATRIX,  // a layer's; the checkpoint may hold it as [in, out] or as [out, in]
+  ROLE_MATRIX,  // a layer's
   ROLE_POSITIONS,
   ROLE_GAIN,
-  ROLE_BIAS,        // a checkpoint has all of its biases or none
+  ROLE_BIAS,        // of those that no Feature calls for, a checkpoint has all or none
   ROLE_FINAL_GAIN,  // the head's levelling is folded into these two
   ROLE_FINAL_BIAS,
   ROLE_SKIPPED,  // known, and no part of the forward pass
@@ -58,18 +75,34 @@ typedef enum {
   EXTENT_ONE,
   EXTENT_WIDTH,
   EXTENT_QKV,
+  EXTENT_QUERIES,
+  EXTENT_KEYS,
+  EXTENT_HEAD,
   EXTENT_HIDDEN,
   EXTENT_VOCABULARY,
   EXTENT_CONTEXT,
   EXTENT_COUNT
 } Extent;
 
+// Where a tensor's outputs go in its weight.
+typedef enum {
+  ORDER_PLAIN,        // after those of the tensor before
+  ORDER_PAIRS,        // likewise, but within each head i and i + head_size / 2 become neighbours, for RoPE
+  ORDER_ALTERNATING,  // in turn with those of the weight's other tensor
+} Order;
+
+// Neighbours in a table that have the same offset are joined into one weight.
 typedef struct {
   const char *name;  // without the family's prefixes or a layer's
   Role role;
   Extent rows, columns;  // [out, in]; a vector has EXTENT_ONE rows
   size_t offset;         // of its place in ModelWeights or LayerWeights
+  Order order;
+  unsigned needs;  // a Feature, or 0
 } TensorSpec;
+
+#define IN_MODEL(member) .offset = offsetof(ModelWeights, member)
+#define IN_LAYER(member) .offset = offsetof(LayerWeights, member)
 
 typedef struct {
   const char *name;    // after "random:"
@@ -78,22 +111,28 @@ typedef struct {
 
 // Lists end with a NULL name.
 struct Family {
-  const char *name;          // config.json's model_type
-  const char *architecture;  // and its `architectures`, for configs older than model_type
-  DType default_dtype;
+  const char *name;                   // config.json's model_type
+  const char *architecture;           // and its `architectures`, for configs older than model_type
+  DType default_dtype, preset_dtype;  // for loading, and of random weights before they load
   const Preset *presets;
   const char *const *prefixes;  // any of these may come before a tensor's name
   const char *layer_prefix;     // then this, the layer's number and a dot
-  const TensorSpec *model_tensors,
-      *layer_tensors;  // a layer's first matrix is not square: it tells the layout
+  const TensorSpec *model_tensors, *layer_tensors;
+  bool either_layout;  // matrices may be [in, out] too: a layer's first, with more outputs than inputs, tells
   const char *layers_field, *extent_fields[EXTENT_COUNT];  // the config's words for sizes, for messages
 
-  // Fills everything but `family`; `tokens` with their defaults.
+  // Fills everything but `family`, which is set; `tokens` with their defaults.
   bool (*read_config)(ModelConfig *config, const Json *json, Error *error);
   void (*forward)(Plan *plan, const ModelConfig *config, const ModelWeights *weights);
+  // The angle by which RoPE turns a head's pair for each position. NULL without RoPE.
+  float (*frequency)(const ModelConfig *config, int pair);
 };
 
-extern const Family gpt2_family;
+extern const Family gpt2_family, llama_family, qwen2_family, qwen3_family;
+
+// For read_config. Each leaves the config's default alone if `key` is absent.
+bool family_read_activation(ModelConfig *config, const Json *json, const char *key, Error *error);
+bool family_read_epsilon(ModelConfig *config, const Json *json, const char *key, Error *error);
 
 // Reads a parsed config.json of any family, and refuses other architectures by name.
 bool family_read_config(ModelConfig *config, const Json *json, const Notices *notices, Error *error);

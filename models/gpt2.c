@@ -1,10 +1,6 @@
 // GPT-2: its forward pass, its tensors and its config, with the names that transformers and nanoGPT use.
-#include <float.h>
 #include <math.h>
-#include <stddef.h>
-#include <string.h>
 
-#include "engine/base/memory.h"
 #include "models/family.h"
 
 static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *model) {
@@ -27,9 +23,6 @@ static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *m
   plan_logits(plan, (Norm){model->final_gain, model->final_bias, epsilon, false}, model->head,
               model->head_level);
 }
-
-#define IN_MODEL(member) offsetof(ModelWeights, member)
-#define IN_LAYER(member) offsetof(LayerWeights, member)
 
 static const TensorSpec model_tensors[] = {
     {"wte.weight", ROLE_EMBEDDING, EXTENT_VOCABULARY, EXTENT_WIDTH, IN_MODEL(embedding)},
@@ -85,44 +78,6 @@ static bool read_sizes(ModelConfig *config, const Json *json, Error *error) {
   return json_get_int(&config->hidden, json, "n_inner", 1, MAX_HIDDEN, error);
 }
 
-static bool read_activation(ModelConfig *config, const Json *json, Error *error) {
-  static const struct {
-    const char *name;
-    Activation activation;
-  } known[] = {
-      {"gelu_new", ACTIVATION_GELU_TANH},
-      {"gelu_fast", ACTIVATION_GELU_TANH},
-      {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
-      {"gelu", ACTIVATION_GELU_ERF},
-      {"quick_gelu", ACTIVATION_GELU_SIGMOID},
-      {"relu", ACTIVATION_RELU},
-      {"silu", ACTIVATION_SILU},
-      {"swish", ACTIVATION_SILU},
-  };
-  const char *name = "gelu_new";
-  if (!json_get_text(&name, NULL, json, "activation_function", error)) return false;
-  for (size_t i = 0; i < COUNT_OF(known); i++) {
-    if (strcmp(name, known[i].name) != 0) continue;
-    config->activation = known[i].activation;
-    return true;
-  }
-  return JSON_FAIL(
-      error, ERROR_UNSUPPORTED, json, "activation_function",
-      "\"%s\" is not supported; supported: gelu_new, gelu_fast, gelu_pytorch_tanh, gelu, quick_gelu, "
-      "relu, silu, swish",
-      json_excerpt(name).text);
-}
-
-static bool read_epsilon(ModelConfig *config, const Json *json, Error *error) {
-  double epsilon = 1e-5;
-  if (!json_get_double(&epsilon, json, "layer_norm_epsilon", error)) return false;
-  if (epsilon < 0 || epsilon > FLT_MAX) {
-    return JSON_FAIL(error, ERROR_FILE, json, "layer_norm_epsilon", "must fit a float and not be negative");
-  }
-  config->epsilon = (float)epsilon;
-  return true;
-}
-
 static bool refuse_variants(const Json *json, Error *error) {
   bool cross_attention = false;
   if (!json_get_bool(&cross_attention, json, "add_cross_attention", error)) return false;
@@ -137,14 +92,18 @@ static bool refuse_variants(const Json *json, Error *error) {
 
 static bool read_config(ModelConfig *config, const Json *json, Error *error) {
   enum { END_OF_TEXT = 50256 };
-  *config = (ModelConfig){.shape = {.layers = 12, .width = 768, .heads = 12, .vocabulary = END_OF_TEXT + 1},
+  *config = (ModelConfig){.family = config->family,
+                          .shape = {.layers = 12, .width = 768, .heads = 12, .vocabulary = END_OF_TEXT + 1},
                           .context = 1024,
+                          .epsilon = 1e-5F,
+                          .activation = ACTIVATION_GELU_TANH,
                           .scale_by_head_size = true,
                           .tied = true,
                           .tokens = {.bos = -1}};
   if (!refuse_variants(json, error) || !read_sizes(config, json, error)) return false;
   if (config->shape.vocabulary > END_OF_TEXT) config->tokens = (SpecialTokens){END_OF_TEXT, {END_OF_TEXT}, 1};
-  return read_activation(config, json, error) && read_epsilon(config, json, error) &&
+  return family_read_activation(config, json, "activation_function", error) &&
+         family_read_epsilon(config, json, "layer_norm_epsilon", error) &&
          json_get_bool(&config->scale_by_head_size, json, "scale_attn_weights", error) &&
          json_get_bool(&config->scale_by_layer, json, "scale_attn_by_inverse_layer_idx", error) &&
          json_get_bool(&config->tied, json, "tie_word_embeddings", error);
@@ -165,11 +124,13 @@ const Family gpt2_family = {
     .name = "gpt2",
     .architecture = "GPT2LMHeadModel",
     .default_dtype = DTYPE_F16,
+    .preset_dtype = DTYPE_F32,
     .presets = presets,
     .prefixes = prefixes,
     .layer_prefix = "h.",
     .model_tensors = model_tensors,
     .layer_tensors = layer_tensors,
+    .either_layout = true,
     .layers_field = "n_layer",
     .extent_fields = {[EXTENT_WIDTH] = "n_embd",
                       [EXTENT_QKV] = "n_embd",

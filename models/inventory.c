@@ -14,6 +14,9 @@ static int extent_size(const ModelConfig *config, Extent extent) {
   const int sizes[EXTENT_COUNT] = {[EXTENT_ONE] = 1,
                                    [EXTENT_WIDTH] = shape->width,
                                    [EXTENT_QKV] = (shape->heads + 2 * shape->kv_heads) * shape->head_size,
+                                   [EXTENT_QUERIES] = shape->heads * shape->head_size,
+                                   [EXTENT_KEYS] = shape->kv_heads * shape->head_size,
+                                   [EXTENT_HEAD] = shape->head_size,
                                    [EXTENT_HIDDEN] = config->hidden,
                                    [EXTENT_VOCABULARY] = shape->vocabulary,
                                    [EXTENT_CONTEXT] = config->context};
@@ -28,7 +31,7 @@ static size_t count_specs(const TensorSpec *specs) {
 
 static void list_specs(Inventory *out, const ModelConfig *config, const TensorSpec *specs, int layer) {
   for (const TensorSpec *spec = specs; spec->name; spec++) {
-    if (spec->role == ROLE_SKIPPED) continue;
+    if (spec->role == ROLE_SKIPPED || (spec->needs & ~config->features)) continue;
     Source *source = &out->sources[out->count++];
     *source = (Source){.spec = spec,
                        .layer = layer,
@@ -80,11 +83,21 @@ static const TensorSpec *find_spec(int *layer, const Family *family, const char 
   return spec->name ? spec : NULL;
 }
 
+static const char *feature_field(unsigned feature) {
+  return feature == WITH_HEAD_NORM ? "model_type" : feature == WITH_MLP_BIAS ? "mlp_bias" : "attention_bias";
+}
+
 static bool match_tensor(Inventory *inventory, const ModelConfig *config, const Tensor *tensor,
                          Error *error) {
   const Family *family = config->family;
   int layer = -1;
   const TensorSpec *spec = find_spec(&layer, family, tensor->name);
+  if (spec && (spec->needs & ~config->features)) {
+    return FAIL(error, ERROR_FILE,
+                "%s: has tensor %s, but config.json's %s does not call for it; use the config saved with "
+                "these weights",
+                tensor->file, json_excerpt(tensor->name).text, feature_field(spec->needs));
+  }
   if (!spec) {
     return FAIL(
         error, ERROR_UNSUPPORTED,
@@ -157,7 +170,7 @@ static bool check_tensors(Inventory *inventory, const Family *family, Error *err
   for (size_t i = 0; i < inventory->count; i++) {
     Source *source = &inventory->sources[i];
     if (!source->tensor) continue;
-    if (source->spec->role == ROLE_MATRIX) {
+    if (source->spec->role == ROLE_MATRIX && family->either_layout) {
       if (!first_matrix) first_matrix = source;
       source->transposed = first_matrix->tensor->shape[0] < first_matrix->tensor->shape[1];
     }
@@ -166,18 +179,19 @@ static bool check_tensors(Inventory *inventory, const Family *family, Error *err
   return true;
 }
 
-static bool is_bias(const Source *source) {
-  return source->spec->role == ROLE_BIAS || source->spec->role == ROLE_FINAL_BIAS;
+static bool is_optional_bias(const Source *source) {
+  return !source->spec->needs && (source->spec->role == ROLE_BIAS || source->spec->role == ROLE_FINAL_BIAS);
 }
 
 static bool check_complete(const Inventory *inventory, const ModelConfig *config, const char *path,
                            const Notices *notices, Error *error) {
   int layers = 0;
-  bool has_bias = false;
+  bool has_bias = false, lacks_bias = false;
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
     if (source->tensor) layers = max_int(layers, source->layer + 1);
-    has_bias |= source->tensor && is_bias(source);
+    has_bias |= source->tensor && is_optional_bias(source);
+    lacks_bias |= !source->tensor && is_optional_bias(source);
   }
   if (layers != config->shape.layers) {
     return FAIL(error, ERROR_FILE,
@@ -188,14 +202,15 @@ static bool check_complete(const Inventory *inventory, const ModelConfig *config
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
     const bool is_table = source == inventory->embedding || source == inventory->head;
-    if (source->tensor || (is_bias(source) && !has_bias) || (is_table && has_table && config->tied)) continue;
+    if (source->tensor || (is_optional_bias(source) && !has_bias) || (is_table && has_table && config->tied))
+      continue;
     return FAIL(error, ERROR_FILE, "%s: tensor %s is missing%s", path, source->name,
-                is_bias(source) ? ", though other biases are there; save the whole model again"
+                is_optional_bias(source) ? ", though other biases are there; save the whole model again"
                 : is_table && has_table
                     ? ", though config.json's tie_word_embeddings is false; set it to true if they are tied"
                     : "; save the whole model again");
   }
-  if (!has_bias) notice(notices, "%s: has no biases, so they are taken as zeros", path);
+  if (lacks_bias) notice(notices, "%s: has no biases, so they are taken as zeros", path);
   return true;
 }
 
@@ -247,7 +262,10 @@ bool inventory_take(Inventory *out, const ModelConfig *config, const Checkpoint 
                     const Notices *notices, Error *error) {
   if (!list_sources(out, config, error)) return false;
   if (!checkpoint) {
-    for (size_t i = 0; i < out->count; i++) out->sources[i].seed = (uint32_t)i + 1;
+    for (size_t i = 0; i < out->count; i++) {
+      out->sources[i].seed = (uint32_t)i + 1;
+      out->sources[i].random_type = config->family->preset_dtype;
+    }
   } else if (!match_tensors(out, config, checkpoint, error) || !check_tensors(out, config->family, error) ||
              !check_complete(out, config, checkpoint->path, notices, error)) {
     return false;

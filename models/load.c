@@ -4,10 +4,12 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
+#include "models/join.h"
 #include "models/level.h"
 
 typedef struct {
   const Inventory *inventory;
+  const ModelConfig *config;
   const ModelLoadOptions *options;
   Backend *backend;
   DType matrix_type;
@@ -26,38 +28,87 @@ static void *place_of(Load *load, const Source *source) {
   return weights + source->spec->offset;
 }
 
+// A fault in the weights is found without knowing their file.
+static bool blame(const Source *source, Error *error) {
+  if (error->kind == ERROR_NUMERIC && source->tensor) error_prefix(error, "%s", source->tensor->file);
+  return false;
+}
+
 typedef struct {
-  const Source *source;
+  const Join *join;
   const Levelling *levelling;  // or NULL
 } RowReader;
 
 static void read_rows(const void *context, int first, int count, float *out) {
   const RowReader *reader = context;
-  source_read(reader->source, first, count, out);
-  if (reader->levelling) level_rows(reader->levelling, out, count, reader->source->columns);
+  join_read_rows(reader->join, first, count, out);
+  if (reader->levelling) level_rows(reader->levelling, out, count, reader->join->parts->columns);
 }
 
-static bool load_matrix(Load *load, const Source *source, Error *error) {
-  const bool levelled = source == load->inventory->head && load->levelling.mean;
-  const RowReader reader = {source, levelled ? &load->levelling : NULL};
-  const MatrixSource rows = {source->name, source->rows, source->columns, read_rows, &reader};
-  return load->backend->load_matrix(load->backend, place_of(load, source), &rows, load->matrix_type, error);
+// A back end names a faulty matrix by its first tensor; this finds the one at fault.
+static bool blame_part(const Join *join, DType type, Error *error) {
+  const int columns = join->parts->columns;
+  Error ignored;
+  float *scratch = allocate(2 * (size_t)columns, sizeof(float), &ignored), scale = 0;
+  const Source *culprit = NULL;
+  for (int i = 0; scratch && !culprit && i < join->count; i++) {
+    const Source *part = &join->parts[i];
+    const Join alone = {part, 1, part->rows, join->head_size};
+    const MatrixSource rows = {part->name, part->rows, columns, read_rows, &(RowReader){&alone, NULL}};
+    for (int row = 0; !culprit && row < part->rows; row++) {
+      if (!matrix_encode_rows(scratch + columns, &scale, type, &rows, row, 1, scratch, error)) culprit = part;
+    }
+  }
+  free(scratch);
+  return blame(culprit ? culprit : join->parts, error);
 }
 
-static bool load_vector(Load *load, const Source *source, Error *error) {
-  const size_t count = source_elements(source);
+static bool load_matrix(Load *load, const Join *join, Error *error) {
+  const Source *first = join->parts;
+  const bool levelled = first == load->inventory->head && load->levelling.mean;
+  const RowReader reader = {join, levelled ? &load->levelling : NULL};
+  const MatrixSource rows = {first->name, join->outputs, first->columns, read_rows, &reader};
+  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->matrix_type, error))
+    return true;
+  return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->matrix_type, error)
+                                                         : blame(first, error);
+}
+
+static bool check_finite(const Join *join, const float *values, size_t count, Error *error) {
+  for (size_t i = 0; i < count; i++) {
+    if (isfinite(values[i])) continue;
+    const Source *source = join->count > 1 ? join_origin(join, (int)i).part : join->parts;
+    source_report_not_finite(source, error);
+    return blame(source, error);
+  }
+  return true;
+}
+
+static bool load_vector(Load *load, const Join *join, Error *error) {
+  const size_t count = join_elements(join);
   float *values = allocate_aligned(count, sizeof *values, error);
   if (!values) return false;
-  source_read(source, 0, source->rows, values);
-  const Role role = source->spec->role;
+  join_read_all(join, values);
+  const Role role = join->parts->spec->role;
   if (load->levelling.mean && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS)) {
     for (size_t i = 0; i < count; i++) values[i] *= load->levelling.scale[i];
   }
-  bool finite = true;
-  for (size_t i = 0; i < count; i++) finite &= isfinite(values[i]) != 0;
-  if (!finite) source_report_not_finite(source, error);
   const bool loaded =
-      finite && load->backend->load_vector(load->backend, place_of(load, source), values, count, error);
+      check_finite(join, values, count, error) &&
+      load->backend->load_vector(load->backend, place_of(load, join->parts), values, count, error);
+  free(values);
+  return loaded;
+}
+
+static bool load_frequencies(Load *load, Error *error) {
+  const ModelConfig *config = load->config;
+  if (!config->family->frequency) return true;
+  const int pairs = config->shape.head_size / 2;
+  float *values = allocate((size_t)pairs, sizeof *values, error);
+  if (!values) return false;
+  for (int i = 0; i < pairs; i++) values[i] = config->family->frequency(config, i);
+  const bool loaded =
+      load->backend->load_vector(load->backend, &load->weights.frequencies, values, (size_t)pairs, error);
   free(values);
   return loaded;
 }
@@ -68,24 +119,19 @@ static bool report(const Load *load, uint64_t done, uint64_t total, Error *error
          FAIL(error, ERROR_CANCELLED, "loading the model was cancelled");
 }
 
-// A fault in the weights is found without knowing their file.
-static bool blame(const Source *source, Error *error) {
-  if (error->kind == ERROR_NUMERIC && source->tensor) error_prefix(error, "%s", source->tensor->file);
-  return false;
-}
-
 static bool load_sources(Load *load, Error *error) {
   const Inventory *inventory = load->inventory;
   uint64_t done = 0, total = 0;
   for (size_t i = 0; i < inventory->count; i++) total += source_elements(&inventory->sources[i]);
-  for (size_t i = 0; i < inventory->count; i++) {
-    const Source *source = &inventory->sources[i];
+  for (size_t i = 0; i < inventory->count;) {
+    const Join join = join_at(&inventory->sources[i], inventory->count - i, load->config->shape.head_size);
     if (!report(load, done, total, error)) return false;
     const bool loaded =
-        is_matrix(source) ? load_matrix(load, source, error) : load_vector(load, source, error);
-    source_release(source);
-    if (!loaded) return blame(source, error);
-    done += source_elements(source);
+        is_matrix(join.parts) ? load_matrix(load, &join, error) : load_vector(load, &join, error);
+    for (int part = 0; part < join.count; part++) source_release(&join.parts[part]);
+    if (!loaded) return false;
+    done += join_elements(&join);
+    i += (size_t)join.count;
   }
   if (inventory->head == inventory->embedding) load->weights.head = load->weights.embedding;
   return report(load, done, total, error);
@@ -116,6 +162,7 @@ static size_t stored_bytes(const Load *load, bool levelled) {
   const Inventory *inventory = load->inventory;
   const size_t level_vectors = !levelled ? 0 : inventory->head == inventory->embedding ? 3 : 1;
   size_t bytes = level_vectors * inventory->head->columns * sizeof(float);
+  if (load->config->family->frequency) bytes += load->config->shape.head_size / 2 * sizeof(float);
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
     const DType type = is_matrix(source) ? load->matrix_type : DTYPE_F32;
@@ -131,7 +178,7 @@ static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
   if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
   if (levelled && (!measure_head(load, shape->choosable, error) || !load_levels(load, error))) return false;
   load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);
-  return load->weights.layers && load_sources(load, error);
+  return load->weights.layers && load_frequencies(load, error) && load_sources(load, error);
 }
 
 bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
@@ -139,6 +186,7 @@ bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *c
   *plan = (Plan){.shape = config->shape};
   if (options->choosable > 0) plan->shape.choosable = min_int(options->choosable, config->shape.vocabulary);
   Load load = {.inventory = inventory,
+               .config = config,
                .options = options,
                .backend = backend,
                .matrix_type = options->int8 ? DTYPE_I8 : options->dtype};

@@ -41,14 +41,16 @@ bool model_check_config(const char *folder, Error *error) {
   return read_config(&config, folder, NULL, error);
 }
 
-static bool read_generation_config(ModelConfig *config, const char *folder, const Notices *notices,
-                                   Error *error) {
+static bool read_generation_config(Model *model, const Notices *notices, Error *error) {
+  ModelConfig *config = &model->config;
+  const char *folder = model->checkpoint.folder;
   if (!path_exists_in(folder, "generation_config.json")) return true;
   char *path = path_join(folder, "generation_config.json", error);
   Json json = {0};
   const bool read =
       path && json_read_file(&json, path, CONFIG_MAX_BYTES, error) &&
       config_read_tokens(&config->tokens, &json, false, config->shape.vocabulary, notices, error);
+  if (read) config_read_defaults(model->config.defaults, &json);
   json_close(&json);
   free(path);
   return read;
@@ -57,7 +59,7 @@ static bool read_generation_config(ModelConfig *config, const char *folder, cons
 static bool open_files(Model *model, const char *source, const Notices *notices, Error *error) {
   return checkpoint_open(&model->checkpoint, source, notices, error) &&
          read_config(&model->config, model->checkpoint.folder, notices, error) &&
-         read_generation_config(&model->config, model->checkpoint.folder, notices, error) &&
+         read_generation_config(model, notices, error) &&
          inventory_take(&model->inventory, &model->config, &model->checkpoint, notices, error);
 }
 
@@ -95,6 +97,7 @@ static bool describe(Model *model, Error *error) {
                       .default_dtype = config->family->default_dtype,
                       .tensors = model->tensors};
   memcpy(info->eos_tokens, config->tokens.eos, sizeof info->eos_tokens);
+  memcpy(info->defaults, config->defaults, sizeof info->defaults);
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
     if (!source->tensor && !source->seed) continue;

@@ -7,6 +7,7 @@
 
 #include "engine/base/pool.h"
 #include "kernels/backend.h"
+#include "loaders/checkpoint/config.h"
 
 enum { MODEL_MAX_EOS_TOKENS = 16 };
 
@@ -19,13 +20,14 @@ typedef struct {
 } ModelTensor;
 
 typedef struct {
-  const char *family;  // "gpt2"
+  const char *family;  // config.json's model_type
   const char *folder;  // where the tokenizer's files should be; NULL for random weights
   bool is_random;
   PlanShape shape;  // with every id choosable
   int context;
   int bos_token;  // or -1. It and the end-of-text ids are all below the vocabulary
   int eos_tokens[MODEL_MAX_EOS_TOKENS], eos_count;
+  GenerationDefault defaults[CONFIG_DEFAULTS];
   bool tied;            // the embedding is also the head
   DType stored_dtype;   // of the checkpoint's head
   DType default_dtype;  // what a dtype of `auto` means for this family

@@ -12,19 +12,38 @@ static uint32_t mix(uint32_t x) {
   return x ^ (x >> 16);
 }
 
-// Uniform values that depend only on seed, row and column. A matrix's shrink with its inputs, so that every
-// product of a normed row stays near 1 at any width.
-static void read_random(const Source *source, int first, int count, float *out) {
+// Random values are uniform, and depend only on seed, row and column. A matrix's shrink with its inputs, so
+// that every product of a normed row stays near 1 at any width.
+typedef struct {
+  float centre, step;
+  uint32_t kept_bits;
+} Range;
+
+static Range range_of(const Source *source) {
   const Role role = source->spec->role;
   const bool is_gain = role == ROLE_GAIN || role == ROLE_FINAL_GAIN;
+  const float radius = source->rows > 1 ? 1 / sqrtf((float)source->columns) : is_gain ? 0.25F : 0.05F;
+  return (Range){is_gain ? 1 : 0, radius * 0x1p-31F,
+                 source->random_type == DTYPE_BF16 ? 0xFFFF0000U : UINT32_MAX};
+}
+
+static uint32_t row_key(const Source *source, int row) { return mix(mix(source->seed) + (uint32_t)row); }
+
+static inline float draw(Range range, uint32_t key, int column) {
+  union {
+    float value;
+    uint32_t bits;
+  } drawn = {range.centre + range.step * (float)(int32_t)mix(key + (uint32_t)column * 0x9E3779B9U)};
+  drawn.bits &= range.kept_bits;
+  return drawn.value;
+}
+
+static void read_random(const Source *source, int first, int count, float *out) {
+  const Range range = range_of(source);
   const int columns = source->columns;
-  const float centre = is_gain ? 1 : 0;
-  const float radius = source->rows > 1 ? 1 / sqrtf((float)columns) : is_gain ? 0.25F : 0.05F;
-  const float step = radius * 0x1p-31F;
   for (int i = 0; i < count; i++, out += columns) {
-    const uint32_t key = mix(mix(source->seed) + (uint32_t)(first + i));
-    for (int j = 0; j < columns; j++)
-      out[j] = centre + step * (float)(int32_t)mix(key + (uint32_t)j * 0x9E3779B9U);
+    const uint32_t key = row_key(source, first + i);
+    for (int j = 0; j < columns; j++) out[j] = draw(range, key, j);
   }
 }
 
@@ -84,6 +103,14 @@ void source_read(const Source *source, int first, int count, float *out) {
   } else {
     read_stored(source, first, count, out);
   }
+}
+
+float source_element(const Source *source, int index) {
+  if (source->seed) return draw(range_of(source), row_key(source, 0), index);
+  float value = 0;
+  const Tensor *tensor = source->tensor;
+  if (tensor) dtype_widen(&value, tensor->data + index * dtype_bytes(tensor->type), tensor->type, 1);
+  return value;
 }
 
 // The whole file, since a fault also maps pages of the neighbouring tensors.

@@ -12,15 +12,19 @@ typedef struct {
   const Tensor *tensor;  // with neither this nor a seed it is all zeros
   bool transposed;       // the tensor is [columns, rows]
   uint32_t seed;         // not 0 for random values
+  DType random_type;     // f32 or bf16, which holds them exactly
 } Source;
 
 static inline size_t source_elements(const Source *source) { return (size_t)source->rows * source->columns; }
 static inline DType source_dtype(const Source *source) {
-  return source->tensor ? source->tensor->type : DTYPE_F32;
+  return source->tensor ? source->tensor->type : source->seed ? source->random_type : DTYPE_F32;
 }
 
 // Writes `count` rows from `first` to out [count, columns]. Any number of threads may read at once.
 void source_read(const Source *source, int first, int count, float *out);
+
+// One element of a vector.
+float source_element(const Source *source, int index);
 
 // Gives back the file's pages that reading brought into memory.
 void source_release(const Source *source);

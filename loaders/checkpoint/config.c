@@ -1,6 +1,8 @@
 #include "loaders/checkpoint/config.h"
 
 #include <limits.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "engine/base/memory.h"
 #include "loaders/checkpoint/mistakes.h"
@@ -81,4 +83,25 @@ bool config_read_tokens(SpecialTokens *tokens, const Json *json, bool null_clear
   if (overrides(json, bos.path, null_clears) && !read_id(&tokens->bos, &bos, vocabulary, notices, error))
     return false;
   return !overrides(json, eos.path, null_clears) || read_eos(tokens, &eos, vocabulary, notices, error);
+}
+
+void config_read_defaults(GenerationDefault out[CONFIG_DEFAULTS], const Json *json) {
+  static const GenerationDefault known[CONFIG_DEFAULTS] = {{"temperature", "temperature", ""},
+                                                           {"top-k", "top_k", ""},
+                                                           {"top-p", "top_p", ""},
+                                                           {"min-p", "min_p", ""},
+                                                           {"repetition-penalty", "repetition_penalty", ""},
+                                                           {"max-tokens", "max_new_tokens", ""}};
+  for (int i = 0; i < CONFIG_DEFAULTS; i++) {
+    out[i] = known[i];
+    json_object *value = json_field(json, known[i].field).value;
+    const char *text = value ? json_object_to_json_string(value) : "";
+    snprintf(out[i].value, sizeof out[i].value, "%s",
+             text && strlen(text) < sizeof out[i].value ? text : "?");
+  }
+  char *temperature = out[0].value;
+  json_object *do_sample = json_field(json, "do_sample").value;
+  const bool samples = json_object_get_boolean(do_sample);
+  if (samples ? !*temperature : do_sample || *temperature)
+    snprintf(temperature, sizeof out[0].value, "%d", samples);
 }

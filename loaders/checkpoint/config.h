@@ -10,6 +10,13 @@ typedef struct {
   int eos[CONFIG_MAX_EOS_TOKENS], eos_count;
 } SpecialTokens;
 
+// What generation_config.json recommends, under the names of request options. An empty value is none.
+enum { CONFIG_DEFAULTS = 6 };
+typedef struct {
+  const char *option, *field;
+  char value[32];
+} GenerationDefault;
+
 // Fails unless `config` is an object that describes unquantized weights.
 bool config_check(const Json *config, const Notices *notices, Error *error);
 
@@ -20,3 +27,7 @@ bool config_get_size(int *out, const Json *config, const char *key, const char *
 // and otherwise nothing, as in generation_config.json. Ids outside the vocabulary are dropped with a notice.
 bool config_read_tokens(SpecialTokens *tokens, const Json *json, bool null_clears, int vocabulary,
                         const Notices *notices, Error *error);
+
+// The values are copied as written, for whoever knows the options to check. As in transformers, a temperature
+// counts only with do_sample.
+void config_read_defaults(GenerationDefault out[CONFIG_DEFAULTS], const Json *json);
