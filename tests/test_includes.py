@@ -22,7 +22,7 @@ RULES = [
     (r"loaders/.*", [r"loaders/.*", BASE]),
     (r"models/.*", [r"(models|loaders)/.*", SEAM, BASE]),
     (r"engine/.*", [r"(engine|models|loaders)/.*", SEAM, r"kernels/\w+/\w+_backend\.h"]),
-    (r"tools/lab/.*", [r"(tools|kernels|loaders|models)/.*", BASE, PUBLIC]),
+    (r"tools/lab/.*", [r"(tools|kernels|loaders|models)/.*", r"engine/(model|settings)\.h", BASE, PUBLIC]),
     (r"tools/.*", [r"tools/.*", PUBLIC]),
 ]
 
