@@ -6,11 +6,12 @@ constexpr int ELEMENTWISE_THREADS = 256;
 ActivationForm activation_form(Activation activation) {
   constexpr float TANH_FORM = 1.5957691216F;  // 2 * sqrt(2 / pi), since 1 + tanh(u) = 2 * sigmoid(2u)
   switch (activation) {
-    case ACTIVATION_GELU_TANH: return {-LOG2_E * TANH_FORM, -LOG2_E * TANH_FORM * 0.044715F, false};
-    case ACTIVATION_GELU_SIGMOID: return {-LOG2_E * 1.702F, 0, false};
-    case ACTIVATION_SILU: return {-LOG2_E, 0, false};
-    case ACTIVATION_RELU: return {-1e38F, 0, false};  // so steep a sigmoid is a step
-    default: return {0, 0, true};
+    case ACTIVATION_GELU_TANH: return {-LOG2_E * TANH_FORM, -LOG2_E * TANH_FORM * 0.044715F, 0, false};
+    case ACTIVATION_GELU_SIGMOID: return {-LOG2_E * 1.702F, 0, 0, false};
+    case ACTIVATION_SILU: return {-LOG2_E, 0, 0, false};
+    case ACTIVATION_RELU: return {-1e38F, 0, 0, false};  // so steep a sigmoid is a step
+    case ACTIVATION_NONE: return {0, 0, -1000, false};
+    default: return {0, 0, 0, true};
   }
 }
 
@@ -37,13 +38,14 @@ __global__ void finish_kernel(const Linear op, const float *products, int produc
 
 void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
                      const float *bias) {
-  const bool fours = op.stores_fours() && product_stride % 4 == 0;
-  const int runs = blocks_of(op.columns, fours ? 4 : 1), blocks = blocks_of(runs, ELEMENTWISE_THREADS);
+  const int log_run = op.stores_fours() && product_stride % 4 == 0 ? 2 : op.takes_pairs() ? 1 : 0;
+  const int runs = blocks_of(op.columns, 1 << log_run), blocks = blocks_of(runs, ELEMENTWISE_THREADS);
   const Grid grid = {dim3(op.rows, blocks), round_up(blocks_of(runs, blocks), 32)};
   with_float_type(op.type, [&](auto value) {
-    using T = decltype(value);
-    launch(queue, fours ? finish_kernel<T, 4> : finish_kernel<T, 1>, grid, op, products, product_stride,
-           bias);
+    with_index<3>(log_run, [&](auto index) {
+      launch(queue, finish_kernel<decltype(value), 1 << decltype(index)::value>, grid, op, products,
+             product_stride, bias);
+    });
   });
 }
 

@@ -215,6 +215,7 @@ struct Results {
   float2 *next_sums;  // or NULL
   int row, column;    // within the block
   int inside;
+  float2 rotations[(RUN + 1) / 2] = {};
 
   __device__ Results(const Linear &op, int first_row, int rows)
       : row(min(static_cast<int>(threadIdx.x) / LANES, rows - 1)), column(threadIdx.x % LANES * RUN) {
@@ -225,7 +226,30 @@ struct Results {
     float_out = op.float_out(out_row, out_column);
     next_sums = op.next.values ? op.next.sums + size_t(out_row) * op.next.parts + blockIdx.y : nullptr;
     typed_out = op.next.values ? static_cast<T *>(op.next.values) + size_t(out_row) * op.stride + out_column
-                               : op.typed_out<T>(out_row, out_column, op.cache_offset(out_row));
+                               : op.typed_out<T>(out_row, out_column >> (op.finish == Finish::GATE),
+                                                 op.cache_offset(out_row));
+    if (op.finish != Finish::ROTATE) return;
+    UNROLL
+    for (int j = 0; j < RUN; j += 2)
+      rotations[j / 2] = rotation(op.step.rows[out_row].position, constants.at[j].frequency);
+  }
+
+  // A thread with one column takes its pair's other from the next lane, which then has nothing to do.
+  __device__ void finish_pairs(const Linear &op, const float (&values)[RUN]) const {
+    constexpr int PAIRS = (RUN + 1) / 2;
+    float pairs[2 * PAIRS];
+    UNROLL
+    for (int j = 0; j < RUN; j++) pairs[j] = values[j];
+    if constexpr (RUN == 1) pairs[1] = __shfl_xor_sync(ALL_LANES, values[0], 1);
+    if (!inside || column % 2) return;
+    if (op.finish == Finish::GATE) {
+      UNROLL
+      for (int i = 0; i < PAIRS; i++) pairs[i] = activate(op.activation, pairs[2 * i]) * pairs[2 * i + 1];
+      return store_floats<PAIRS>(typed_out, pairs);
+    }
+    UNROLL
+    for (int i = 0; i < PAIRS; i++) rotate_pair(pairs + 2 * i, rotations[i]);
+    store_floats<2 * PAIRS>(typed_out, pairs);
   }
 
   // Whole warps call it.
@@ -246,13 +270,13 @@ struct Results {
     }
     if (op.finish == Finish::ACTIVATE) {
       UNROLL
-      for (float &x : values)
-        x = op.activation.erf ? activate<true>(op.activation, x) : activate<false>(op.activation, x);
+      for (float &x : values) x = activate(op.activation, x);
     }
     if (op.finish == Finish::ACTIVATE || op.finish == Finish::APPEND) {
       if (inside) store_floats<RUN>(typed_out, values);
       return;
     }
+    if (op.takes_pairs()) return finish_pairs(op, values);
     if (inside) store_floats<RUN>(float_out, values);
     if (!next_sums) return;
     float sum = 0, squares = 0;
@@ -287,8 +311,8 @@ __global__ void __launch_bounds__(S::THREADS, S::ROWS == 4 && S::WARPS < 15 && S
   const Results<T, S> results(op, first_row, rows);
   EarlyLoads early;
   early.hold(share.inputs, row_sums.pieces, results.constants, results.float_out, results.typed_out,
-             results.next_sums);
-  early.hold(op.activation.linear, op.activation.cubic, op.epsilon);
+             results.next_sums, results.rotations);
+  early.hold(op.activation.linear, op.activation.cubic, op.activation.constant, op.epsilon);
   early.finish(op.sink);
   copy.await();
   wait_for_inputs();

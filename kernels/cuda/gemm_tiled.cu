@@ -17,7 +17,7 @@ __device__ inline void load_inputs(float *out, float2 &sums, const Linear &op, i
   }
 }
 
-constexpr int GEMV_WARPS = 4, GEMV_COLUMNS = 2;
+constexpr int GEMV_WARPS = 4, GEMV_COLUMNS = 2;  // a pair
 
 // A warp takes GEMV_COLUMNS columns of one row.
 template <typename T, typename W, int N>
@@ -41,16 +41,9 @@ __global__ void gemv_kernel(const Linear op) {
     }
   }
   const RowNorm norm = op.gain ? op.row_norm(reduce_lanes(sums.x), reduce_lanes(sums.y)) : RowNorm{};
-  float mine = 0;
   UNROLL
-  for (int c = 0; c < GEMV_COLUMNS; c++) {
-    const float product = reduce_lanes(products[c]);
-    if (lane == c) mine = product;
-  }
-  const int column = first_column + lane;
-  if (lane >= GEMV_COLUMNS || column >= op.columns) return;
-  float value[1] = {apply_constants(mine, op.constants[column], norm)};
-  op.store<T>(row, column, value);
+  for (float &product : products) product = reduce_lanes(product);
+  if (lane == 0 && first_column < op.columns) op.store_two<T>(row, first_column, products, norm);
 }
 
 void multiply_gemv(Queue &queue, const Linear &op) {
@@ -133,18 +126,16 @@ __global__ void __launch_bounds__(TILED_THREADS) tiled_kernel(const Linear op) {
     if (depth == 0) row_sums[line + 64 * i] = total;
   }
   __syncthreads();
-  // One copy of the epilogue, not 32: the products pass through a small local array.
+  // One copy of the epilogue, not 16: the products pass through a small local array.
   float finished[8 * 4];
   UNROLL
   for (int i = 0; i < 8 * 4; i++) finished[i] = products[i / 4][i % 4];
 #pragma unroll 1
-  for (int i = 0; i < 8 * 4; i++) {
+  for (int i = 0; i < 8 * 4; i += 2) {
     const int row = first_row + my_row + i / 4, column = first_column + my_column + i % 4;
     if (row >= op.rows || column >= op.columns) continue;
     const float2 total = row_sums[my_row + i / 4];
-    float value[1] = {apply_constants(finished[i], op.constants[column],
-                                      op.gain ? op.row_norm(total.x, total.y) : RowNorm{})};
-    op.store<T>(row, column, value);
+    op.store_two<T>(row, column, finished + i, op.gain ? op.row_norm(total.x, total.y) : RowNorm{});
   }
 }
 

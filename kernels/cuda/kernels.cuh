@@ -33,13 +33,18 @@ struct Normalize {
 void normalize(Queue &queue, const Normalize &op);
 
 // Fills a stage's constants, once, when a runner opens.
-void fold_constants(Queue &queue, Column *out, const Matrix &weight, Norm norm, const float *bias,
+void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanShape &shape,
                     const float *next_gain);
 
 // Finishes f32 products [rows, product_stride]: with op.constants if it has them, else with `bias` or
 // nothing.
 void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
                      const float *bias);
+
+// Applies the parts that `rotary` has to the query and key heads of f32 products [rows, op.columns]. They
+// stay in place, unless `op` appends.
+void finish_heads(Queue &queue, const Linear &op, float *products, const PlanShape &shape,
+                  const Rotary &rotary);
 
 // INT8 weights as whole numbers of `type`, unscaled.
 void widen_weights(Queue &queue, DType type, const Widening &weights);

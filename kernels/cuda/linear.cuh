@@ -1,19 +1,23 @@
 // What every matrix product shares: its arguments, and the epilogue that finishes a sum.
 //
-// LayerNorm is applied late. A product's input is x * gain, and the row's statistics come in afterwards:
+// A norm is applied late. A product's input is x * gain, and the row's statistics come in afterwards:
 //   norm(x) . w + bias = inverse_deviation * ((x * gain) . w - mean * (gain . w)) + (beta . w + bias)
 // The two bracketed dot products are constants of the column. Tensor-Core kernels cannot touch their input
 // on its way in, so whichever kernel writes the residual also writes x * gain and partial sums for them.
+// RMSNorm is the same with a mean of 0.
 #pragma once
 
 #include "kernels/cuda/step.cuh"
 
 // The constants of one output column. Arrays of them end in COLUMN_PADDING zeroed ones.
 struct alignas(16) Column {
-  float scale;      // of INT8 weights, else 1
-  float gain_sum;   // gain . w
-  float bias;       // beta . w + bias
-  float next_gain;  // of the norm that reads this column of the residual next
+  float scale;     // of INT8 weights, else 1
+  float gain_sum;  // gain . w
+  float bias;      // beta . w + bias
+  union {
+    float next_gain;  // to ADD: of the norm that reads this column of the residual next
+    float frequency;  // to ROTATE: RoPE's for this column's pair, and 0 for values
+  };
 };
 
 constexpr int COLUMN_PADDING = 192;     // the widest tile
@@ -23,6 +27,10 @@ struct RowNorm {
   float mean = 0, inverse_deviation = 1;
 };
 
+__device__ inline float apply_constants(float sum, const Column &column, const RowNorm &norm) {
+  return norm.inverse_deviation * (sum * column.scale - norm.mean * column.gain_sum) + column.bias;
+}
+
 // x * gain in the compute type [rows, width], with each row's sum and sum of squares in pieces [rows, parts].
 struct Prescaled {
   void *values;
@@ -30,12 +38,16 @@ struct Prescaled {
   int parts;
 };
 
-enum class Finish { STORE, ACTIVATE, ADD, APPEND };
+// GATE and ROTATE work on neighbouring pairs of columns. ROTATE then appends.
+enum class Finish { STORE, ACTIVATE, GATE, ADD, APPEND, ROTATE };
+constexpr int FINISH_COUNT = 6;
 
-// Every activation but the erf form of GELU is x * sigmoid(x * (a + b * x^2)). Held as -log2(e) times a and
-// b.
+__host__ __device__ constexpr bool appends(Finish finish) { return finish >= Finish::APPEND; }
+
+// Every activation but the erf form of GELU is x * sigmoid(a * x + b * x^3 + c). Held as -log2(e) times a, b
+// and c.
 struct ActivationForm {
-  float linear, cubic;
+  float linear, cubic, constant;
   bool erf;
 };
 
@@ -44,7 +56,24 @@ ActivationForm activation_form(Activation activation);
 template <bool ERF>
 __device__ inline float activate(const ActivationForm &form, float x) {
   if constexpr (ERF) return 0.5F * x * (1 + erff(x * 0.70710678F));
-  return x * fast_reciprocal(1 + fast_exp2(x * (form.linear + form.cubic * x * x)));
+  return x * fast_reciprocal(1 + fast_exp2(fmaf(x, form.linear + form.cubic * x * x, form.constant)));
+}
+
+__device__ inline float activate(const ActivationForm &form, float x) {
+  return form.erf ? activate<true>(form, x) : activate<false>(form, x);
+}
+
+// RoPE's cosine and sine need no table: whole turns come off the angle exactly, with 2 pi in two parts.
+__device__ inline float2 rotation(float position, float frequency) {
+  constexpr float ROUNDER = 0x1.8p23F;
+  const float angle = position * frequency, turns = fmaf(angle, 0.15915494F, ROUNDER) - ROUNDER;
+  return fast_cos_sin(fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle)));
+}
+
+__device__ inline void rotate_pair(float *pair, float2 cos_sin) {
+  const float x = pair[0], y = pair[1];
+  pair[0] = x * cos_sin.x - y * cos_sin.y;
+  pair[1] = y * cos_sin.x + x * cos_sin.y;
 }
 
 // INT8 weights, and where they go as whole numbers of the compute type.
@@ -67,13 +96,14 @@ struct Linear {
   const float *gain;  // a norm whose statistics the kernel takes itself
   Prescaled normed;   // or one whose statistics are ready, if parts > 0
   float epsilon;
+  bool rms;
 
   Finish finish;
   void *out;  // f32 to STORE and ADD, else of `type`
   int stride;
   ActivationForm activation;
   Prescaled next;  // ADD fills it, if it has values
-  Step step;       // APPEND sends columns from `stride` on to the cache
+  Step step;       // appending sends columns from `stride` on to the cache
   Cache cache;
   uint32_t inverse_head_size;  // 2^32 / head_size, rounded up
 
@@ -83,12 +113,12 @@ struct Linear {
   __device__ int input_row(int row) const { return gather ? gather[row].row : row; }
 
   __device__ RowNorm row_norm(float sum, float squares) const {
-    const float share = fast_reciprocal(static_cast<float>(depth)), mean = sum * share;
+    const float share = fast_reciprocal(static_cast<float>(depth)), mean = rms ? 0 : sum * share;
     return {mean, rsqrtf(fmaxf(squares * share - mean * mean, 0) + epsilon)};
   }
 
   __device__ size_t cache_offset(int row) const {
-    return finish == Finish::APPEND ? cache.offset(step.places[row]) : 0;
+    return appends(finish) ? cache.offset(step.places[row]) : 0;
   }
 
   // Where a column of keys or values lies, from its row's cache_offset.
@@ -111,10 +141,18 @@ struct Linear {
   // Finishes N neighbouring columns, for kernels that do not fill `next`.
   template <typename T, int N>
   __device__ void store(int row, int column, float (&values)[N]) const {
+    if constexpr (N > 1) {
+      UNROLL
+      for (int i = 0; i < N / 2; i++) {
+        if (finish == Finish::GATE) values[i] = activate(activation, values[2 * i]) * values[2 * i + 1];
+        if (finish == Finish::ROTATE)
+          rotate_pair(values + 2 * i, rotation(step.rows[row].position, constants[column + 2 * i].frequency));
+      }
+      if (finish == Finish::GATE) return store_floats<N / 2>(typed_out<T>(row, column / 2, 0), values);
+    }
     if (finish == Finish::ACTIVATE) {
       UNROLL
-      for (float &x : values)
-        x = activation.erf ? activate<true>(activation, x) : activate<false>(activation, x);
+      for (float &x : values) x = activate(activation, x);
     } else if (finish == Finish::ADD) {
       float old[N];
       load_floats<N>(old, float_out(row, column));
@@ -128,15 +166,24 @@ struct Linear {
     }
   }
 
-  // Whether runs of four columns are aligned, and stay within a head and within the row.
-  bool stores_fours() const {
-    return stride % 4 == 0 && (finish != Finish::APPEND || cache.head_size % 4 == 0);
-  }
-};
+  __host__ __device__ bool takes_pairs() const { return finish == Finish::GATE || finish == Finish::ROTATE; }
 
-__device__ inline float apply_constants(float sum, const Column &column, const RowNorm &norm) {
-  return norm.inverse_deviation * (sum * column.scale - norm.mean * column.gain_sum) + column.bias;
-}
+  // Finishes the bare sums of an even column and of the next, if there is one.
+  template <typename T>
+  __device__ void store_two(int row, int column, const float *sums, const RowNorm &norm) const {
+    float values[2] = {apply_constants(sums[0], constants[column], norm),
+                       apply_constants(sums[1], constants[column + 1], norm)};
+    if (takes_pairs()) return store<T>(row, column, values);
+#pragma unroll 1
+    for (int i = 0; i < min(2, columns - column); i++) {
+      float value[1] = {i ? values[1] : values[0]};
+      store<T>(row, column + i, value);
+    }
+  }
+
+  // Whether runs of four columns are aligned, and stay within a head and within the row.
+  bool stores_fours() const { return stride % 4 == 0 && (!appends(finish) || cache.head_size % 4 == 0); }
+};
 
 // Share `worker` of `workers` of the weights becomes 16-bit integers. `bytes` is a multiple
 // of 8.

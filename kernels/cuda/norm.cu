@@ -1,4 +1,5 @@
-// LayerNorm as a kernel of its own, and the constants that let products apply it late. One warp a row.
+// LayerNorm or RMSNorm as a kernel of its own, and the constants that let products apply it late. One warp a
+// row.
 #include "kernels/cuda/kernels.cuh"
 
 constexpr int NORM_WARPS = 4;
@@ -20,7 +21,7 @@ __global__ void normalize_kernel(const Normalize op) {
     }
     return reduce_lanes(sum);
   };
-  const float sum = sum_of([](float x) { return x; });
+  const float sum = op.norm.rms ? 0 : sum_of([](float x) { return x; });
   const float mean = op.sums ? 0 : sum / op.width;
   const float squares = sum_of([&](float x) { return (x - mean) * (x - mean); });
   const float inverse_deviation = op.sums ? 1 : rsqrtf(squares / op.width + op.norm.epsilon);
@@ -47,9 +48,10 @@ void normalize(Queue &queue, const Normalize &op) {
 
 // The sums are over the stored weights, so that the late norm's two terms cancel as exactly as they can.
 template <typename W>
-__global__ void fold_kernel(Column *out, const Matrix weight, const Norm norm, const float *bias,
-                            const float *next_gain) {
+__global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shape, const float *next_gain) {
   wait_for_inputs();
+  const Matrix &weight = stage.weight;
+  const Norm &norm = stage.norm;
   const int row = blockIdx.x * NORM_WARPS + threadIdx.x / 32;
   if (row >= weight.rows) return;
   float gain_sum = 0, bias_sum = 0;
@@ -59,17 +61,21 @@ __global__ void fold_kernel(Column *out, const Matrix weight, const Norm norm, c
     if (norm.bias) bias_sum += w * norm.bias[i];
   }
   const float scale = weight.scales ? weight.scales[row] : 1;
-  const Column column = {scale, reduce_lanes(gain_sum) * scale,
-                         reduce_lanes(bias_sum) * scale + (bias ? bias[row] : 0),
-                         next_gain ? next_gain[row] : 0};
+  Column column = {scale,
+                   reduce_lanes(gain_sum) * scale,
+                   reduce_lanes(bias_sum) * scale + (stage.bias ? stage.bias[row] : 0),
+                   {next_gain ? next_gain[row] : 0}};
+  if (stage.rotary.frequencies && row < (shape.heads + shape.kv_heads) * shape.head_size)
+    column.frequency = stage.rotary.frequencies[row % shape.head_size / 2];
   if (threadIdx.x % 32 == 0) out[row] = column;
 }
 
-void fold_constants(Queue &queue, Column *out, const Matrix &weight, Norm norm, const float *bias,
+void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanShape &shape,
                     const float *next_gain) {
+  const Matrix &weight = stage.weight;
   const auto fold = [&](auto value) {
     launch(queue, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, NORM_WARPS)), 32 * NORM_WARPS},
-           out, weight, norm, bias, next_gain);
+           out, stage, shape, next_gain);
   };
   weight.type == DTYPE_I8 ? fold(int8_t{}) : with_float_type(weight.type, fold);
 }

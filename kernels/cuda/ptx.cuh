@@ -123,6 +123,9 @@ __device__ inline float fast_reciprocal(float x) {
   return x;
 }
 
+// (cos x, sin x), within 5e-7 for x from -pi to pi.
+__device__ inline float2 fast_cos_sin(float x) { return make_float2(__cosf(x), __sinf(x)); }
+
 // Copies 16 bytes to shared memory, or zeros without reading `source`. From sm_80, like all that follows.
 __device__ inline void copy_async(void *shared, const void *source, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(source),

@@ -14,7 +14,7 @@ class StepLauncher {
 
   void run() {
     size_t head = 0;
-    const size_t tail = narrowed_from();
+    tail = narrowed_from();
     for (; head < plan.count && !plan.stages[head].on_outputs; head++) {
       narrowed = head >= tail;
       if (!narrowed || step.shape.outputs > 0) run_stage(head);
@@ -38,6 +38,7 @@ class StepLauncher {
   int prescaled_parts = 0;
   const void *widened_source = nullptr;  // the matrix in space.widened[widened_turn]
   int widened_turn = 0;
+  size_t tail = 0;        // the first stage that is narrowed, if any is
   bool narrowed = false;  // the stage in hand runs on the outputs' rows alone, in their places
 
   float *floats(Buffer buffer) const { return static_cast<float *>(space.buffers[buffer]); }
@@ -59,7 +60,9 @@ class StepLauncher {
       const Stage &stage = plan.stages[first - 1];
       if (stage.kind == STAGE_ATTENTION) return first;
       if (stage.on_outputs) continue;
-      if (stage.kind != STAGE_LINEAR ||
+      // A norm here needs the statistics that a narrowed product before it leaves.
+      const bool prescaled = !stage.norm.gain || (first > 1 && space.next_gain(first - 2) == stage.norm.gain);
+      if (stage.kind != STAGE_LINEAR || stage.output == BUFFER_QUERY || !prescaled ||
           space.linear_choice(stage, max_int(step.shape.outputs, 1)).kernel != LinearKernel::SKINNY)
         break;
     }
@@ -89,6 +92,8 @@ class StepLauncher {
       case STAGE_SCORES: return attention_scores(queue, attention(stage));
       case STAGE_SOFTMAX: return attention_softmax(queue, attention(stage));
       case STAGE_WEIGHTED_SUM: return attention_weighted_sum(queue, attention(stage));
+      case STAGE_HEAD_NORM:
+      case STAGE_ROTATE: return run_heads(stage);
       case STAGE_BIAS:
       case STAGE_ACTIVATION:
       case STAGE_ADD:
@@ -111,6 +116,13 @@ class StepLauncher {
     prescaled_gain = nullptr;
     normalize(queue, {space.config.dtype, rows_of(stage), plan.shape.width, floats(BUFFER_RESIDUAL),
                       gather_of(stage), stage.norm, space.buffers[BUFFER_NORMED], sums});
+  }
+
+  void run_heads(const Stage &stage) {
+    Rotary rotary = stage.rotary;
+    if (stage.kind == STAGE_HEAD_NORM) rotary.frequencies = nullptr;
+    if (stage.kind == STAGE_ROTATE) rotary.query_gain = rotary.key_gain = nullptr;
+    finish_heads(queue, linear(stage), floats(BUFFER_PRODUCT), plan.shape, rotary);
   }
 
   Attention attention(const Stage &stage) const {
@@ -140,19 +152,20 @@ class StepLauncher {
     op.input = space.buffers[stage.input];
     op.weight = stage.weight.data;
     op.epsilon = stage.norm.epsilon;
+    op.rms = stage.norm.rms;
     op.out = space.buffers[stage.output];
+    op.step = step;
     op.sink = space.sink;
     if (stage.output == BUFFER_LOGITS) op.stride = plan_logits_stride(&plan.shape);
     if (stage.output == BUFFER_RESIDUAL) op.finish = Finish::ADD;
-    if (stage.output == BUFFER_HIDDEN && stage.activation != ACTIVATION_NONE) {
-      op.finish = Finish::ACTIVATE;
+    if (stage.output == BUFFER_HIDDEN) {
+      op.finish = stage.gated ? Finish::GATE : Finish::ACTIVATE;
+      op.stride = stage_hidden_width(&stage);
       op.activation = activation_form(stage.activation);
-    } else if (stage.output == BUFFER_HIDDEN || stage.output == BUFFER_QUERY) {
-      op.finish = Finish::APPEND;  // of no keys or values, for HIDDEN
-      op.step = step;
-      op.cache = space.layer_cache(stage.layer);
     }
     if (stage.output == BUFFER_QUERY) {
+      op.finish = stage.kind == STAGE_LINEAR && stage.rotary.frequencies ? Finish::ROTATE : Finish::APPEND;
+      op.cache = space.layer_cache(stage.layer);
       op.stride = plan.shape.heads * plan.shape.head_size;
       op.inverse_head_size = UINT32_MAX / plan.shape.head_size + 1;
     }
@@ -189,7 +202,7 @@ class StepLauncher {
     }
     if (index == plan.count || plan.stages[index].on_outputs) return;
     const Stage &next = plan.stages[index];
-    if (!needs_widening(next, space.linear_choice(next, op.rows).kernel)) return;
+    if (index >= tail || !needs_widening(next, space.linear_choice(next, op.rows).kernel)) return;
     op.widens = to_widen(next.weight.data, next.weight.rows, next.weight.columns);
   }
 
@@ -208,6 +221,11 @@ class StepLauncher {
 
     if (stage.norm.gain) attach_norm(op, stage, choice.kernel);
     if (narrowed) op.gather = step.outputs;
+    if (stage.rotary.query_gain) {  // run_heads finishes it
+      op.finish = Finish::STORE;
+      op.out = floats(BUFFER_PRODUCT);
+      op.stride = op.columns;
+    }
     const float *next_gain = space.next_gain(index);
     if (next_gain) op.next = prescaled(0);
 
@@ -230,6 +248,7 @@ class StepLauncher {
     } else {
       parts = multiply(op, choice, stage.kind == STAGE_LINEAR);
     }
+    if (stage.rotary.query_gain) run_heads(stage);
     if (op.finish != Finish::ADD) return;
     prescaled_gain = parts > 0 ? next_gain : nullptr;
     prescaled_parts = parts;
@@ -239,7 +258,6 @@ class StepLauncher {
   int multiply(const Linear &op, const LinearChoice &choice, bool needs_constants) {
     switch (choice.kernel) {
       case LinearKernel::SKINNY: return multiply_skinny(queue, op, choice);
-
       case LinearKernel::MMA: return multiply_mma(queue, op, choice);
       case LinearKernel::HOPPER: return multiply_hopper(queue, op, choice);
       case LinearKernel::GEMV: multiply_gemv(queue, op); break;

@@ -6,7 +6,7 @@
 
 template <typename Body>
 void with_finish(Finish finish, Body body) {
-  with_index<4>(static_cast<int>(finish), [&](auto index) {
+  with_index<FINISH_COUNT>(static_cast<int>(finish), [&](auto index) {
     body(std::integral_constant<Finish, static_cast<Finish>(decltype(index)::value)>{});
   });
 }
@@ -35,7 +35,7 @@ class TileEpilogue {
       : op(linear), warp_row(first_row), lane_column(first_column + threadIdx.x % 4 * RUN) {
     UNROLL
     for (int i = 0; i < ROWS; i++) {
-      out[i] = opaque(static_cast<Out *>(op.out) + size_t(row(i)) * op.stride + lane_column);
+      out[i] = opaque(static_cast<Out *>(op.out) + size_t(row(i)) * op.stride + lane_column / SHRINK);
       room[i] = row(i) < op.rows ? op.columns - lane_column : 0;
     }
     if constexpr (FINISH == Finish::ADD) {
@@ -54,7 +54,7 @@ class TileEpilogue {
     constants += threadIdx.x % 4 * (RUN + GAP);
     if constexpr (FINISH == Finish::ADD) {
       add(sums, constants);
-    } else if (FINISH == Finish::ACTIVATE && op.activation.erf) {
+    } else if ((FINISH == Finish::ACTIVATE || FINISH == Finish::GATE) && op.activation.erf) {
       store<true>(sums, constants);
     } else {
       store<false>(sums, constants);
@@ -63,7 +63,8 @@ class TileEpilogue {
 
  private:
   static constexpr int RUN = run_of(FINISH), GROUP = 4 * RUN, GROUPS = COLUMNS / GROUP;
-  static constexpr int ROWS = 2 * SLABS;  // of a lane
+  static constexpr int SHRINK = FINISH == Finish::GATE ? 2 : 1;  // columns for one result
+  static constexpr int ROWS = 2 * SLABS;                         // of a lane
   static constexpr int ROWS_A_LANE_LOADS = (SLABS + 1) / 2, PARTS_AHEAD = 8;
   // Groups of the residual in flight: as many as the registers left by the sums can hold.
   static constexpr int AFFORDABLE = (SLABS * COLUMNS >= 192 ? 32 : 48) / (4 * ROWS);
@@ -77,7 +78,7 @@ class TileEpilogue {
   int room[ROWS];  // columns from lane_column to the end; 0 for a row past the last
   float residual[AHEAD][ROWS][4];
   float2 pieces[ROWS_A_LANE_LOADS][PARTS_AHEAD];
-  int places[ROWS_A_LANE_LOADS];
+  int places[ROWS_A_LANE_LOADS], positions[ROWS_A_LANE_LOADS];
 
   __device__ int row(int i) const {
     return warp_row + i / 2 * SLAB_STRIDE + i % 2 * 8 + threadIdx.x % 32 / 4;
@@ -100,7 +101,8 @@ class TileEpilogue {
       UNROLL
       for (int part = 0; part < PARTS_AHEAD; part++)
         pieces[turn][part] = part < op.normed.parts ? sums[part] : float2{};
-      places[turn] = FINISH == Finish::APPEND ? op.step.places[loaded_row(turn)] : 0;
+      places[turn] = appends(FINISH) ? op.step.places[loaded_row(turn)] : 0;
+      positions[turn] = FINISH == Finish::ROTATE ? op.step.rows[loaded_row(turn)].position : 0;
     }
   }
 
@@ -119,22 +121,22 @@ class TileEpilogue {
     RowNorm loaded[ROWS_A_LANE_LOADS];
     UNROLL
     for (int turn = 0; turn < ROWS_A_LANE_LOADS; turn++) loaded[turn] = loaded_norm(turn);
-    float factor[ROWS], shift[ROWS];
+    float factor[ROWS], shift[ROWS], position[ROWS];
     Out *in_cache[ROWS];
     UNROLL
     for (int i = 0; i < ROWS; i++) {
       const int holder = i % 4 * 8 + threadIdx.x % 32 / 4;
       factor[i] = __shfl_sync(ALL_LANES, loaded[i / 4].inverse_deviation, holder);
       shift[i] = __shfl_sync(ALL_LANES, -loaded[i / 4].mean, holder);
-
-      if (FINISH == Finish::APPEND)
+      if (FINISH == Finish::ROTATE) position[i] = __shfl_sync(ALL_LANES, positions[i / 4], holder);
+      if (appends(FINISH))
         in_cache[i] = opaque(static_cast<Out *>(op.cache.data) +
                              op.cache.offset(__shfl_sync(ALL_LANES, places[i / 4], holder)));
     }
     UNROLL
     for (int group = 0; group < GROUPS; group++) {
       const auto run = *reinterpret_cast<const Pack<Column, RUN> *>(constants + group * 4 * (RUN + GAP));
-      const bool cached = FINISH == Finish::APPEND && column(group) >= op.stride;
+      const bool cached = appends(FINISH) && column(group) >= op.stride;
       UNROLL
       for (int i = 0; i < ROWS; i++) {
         float values[RUN];
@@ -145,9 +147,15 @@ class TileEpilogue {
               fmaf(fmaf(sum_at(sums, i, group, j), at.scale, shift[i] * at.gain_sum), factor[i], at.bias);
           if (FINISH == Finish::ACTIVATE) values[j] = activate<ERF>(op.activation, values[j]);
         }
-        store_floats_if<RUN>(
+        UNROLL
+        for (int j = 0; j < RUN; j += 2) {
+          if (FINISH == Finish::GATE) values[j / 2] = activate<ERF>(op.activation, values[j]) * values[j + 1];
+          if (FINISH == Finish::ROTATE) rotate_pair(values + j, rotation(position[i], run.at[j].frequency));
+        }
+        store_floats_if<RUN / SHRINK>(
             group * GROUP < room[i],
-            cached ? in_cache[i] + op.column_in_cache(column(group)) : out[i] + group * GROUP, values);
+            cached ? in_cache[i] + op.column_in_cache(column(group)) : out[i] + group * GROUP / SHRINK,
+            values);
       }
     }
   }

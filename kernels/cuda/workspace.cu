@@ -64,9 +64,9 @@ static size_t row_elements(const Workspace &space, Buffer buffer) {
     const Stage &stage = space.plan->stages[i];
     if (stage.kind != STAGE_LINEAR) continue;
     if (buffer == BUFFER_NORMED && stage.norm.gain) elements = space.plan->shape.width;
-    if (buffer == BUFFER_PRODUCT && space.config.gemm == GEMM_CUBLAS && stage.output != BUFFER_LOGITS) {
-      elements = std::max<size_t>(elements, stage.weight.rows);
-    }
+    const bool two_passes =
+        stage.rotary.query_gain || (space.config.gemm == GEMM_CUBLAS && stage.output != BUFFER_LOGITS);
+    if (buffer == BUFFER_PRODUCT && two_passes) elements = std::max<size_t>(elements, stage.weight.rows);
   }
   return elements;
 }
@@ -128,7 +128,7 @@ static void fold_all_constants(Workspace &space, Allocator &add) {
     const Stage &stage = plan.stages[i];
     if (!multiplies(stage)) continue;
     space.constants[i] = next;
-    fold_constants(space.queue, next, stage.weight, stage.norm, stage.bias, space.next_gain(i));
+    fold_constants(space.queue, next, stage, plan.shape, space.next_gain(i));
   }
 }
 

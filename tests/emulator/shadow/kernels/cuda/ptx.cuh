@@ -31,6 +31,7 @@ T *opaque(T *pointer) {
 }
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
+inline float2 fast_cos_sin(float x) { return {cosf(x), sinf(x)}; }
 
 inline void copy_async(void *shared, const void *source, bool valid) {
   emulator::queue_copy(shared, valid ? source : nullptr);
