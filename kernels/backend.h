@@ -47,6 +47,10 @@ struct Runner {
   // A page crosses as [keys then values, kv_heads, PAGE_TOKENS, head_size].
   bool (*write_page)(Runner *runner, int layer, int page, const float *values, Error *error);
   bool (*read_page)(Runner *runner, int layer, int page, float *values, Error *error);
+  // On a GPU: queues the last step's kernels `times` more on `stream`, a cudaStream_t, and nothing else, so
+  // that a caller can capture and time them. A failure shows in the next call. Both are NULL on the CPU.
+  void (*replay)(Runner *runner, int times);
+  void *stream;
 };
 
 typedef struct Backend Backend;

@@ -72,7 +72,7 @@ __device__ inline float logit_offset(const Choose &op, int row) {
     for (int i = threadIdx.x; i < op.width; i += LOGITS_THREADS) sum += term(i);
     return reduce_block(sum);
   };
-  const float mean = sum_of([&](int i) { return x[i]; }) / op.width;
+  const float mean = op.norm.rms ? 0 : sum_of([&](int i) { return x[i]; }) / op.width;
   const float variance = sum_of([&](int i) { return (x[i] - mean) * (x[i] - mean); }) / op.width;
   const float inverse_deviation = rsqrtf(variance + op.norm.epsilon);
   return sum_of([&](int i) {

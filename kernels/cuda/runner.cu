@@ -26,6 +26,7 @@ struct CudaRunner : Runner {
   char *description;            // the Step on the device
   char *expected;  // what that holds once the queued steps have run, if `expected_shape` has rows
   StepShape expected_shape;
+  Step last;  // for replay
   Flight flights[MAX_STEPS_IN_FLIGHT];
   uint64_t submitted, collected;
   Graph graphs[MAX_GRAPHS];
@@ -66,6 +67,8 @@ static void capture(Workspace &space, const Step &step, Graph &graph) {
 // first token waiting for one.
 static void run_step(CudaRunner *self, const Step &step, float *distributions) {
   Workspace &space = self->space;
+  self->last = step;
+  space.queue.follows_kernel = false;
   if (!space.config.graphs || distributions) return launch_step(space, step, distributions);
   Graph &graph = find_graph(self, step.shape);
   if (std::exchange(graph.last_use, self->submitted + 1) == 0) return launch_step(space, step, nullptr);
@@ -128,6 +131,12 @@ static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *er
   return true;
 }
 
+static void replay(Runner *runner, int times) {
+  CudaRunner *self = enter(runner);
+  self->space.queue.follows_kernel = false;
+  for (int i = 0; i < times; i++) launch_step(self->space, self->last, nullptr);
+}
+
 static const char *kernel_name(const Runner *runner, size_t stage, int rows, int sequences) {
   const Workspace &space = static_cast<const CudaRunner *>(runner)->space;
   return stage_kernel_name(space, space.plan->stages[stage], rows, sequences);
@@ -165,12 +174,19 @@ static bool transfer_page(Runner *runner, int layer, int page, const float *sour
   return transfer(self, memory, type, cache.page_elements(), source, out, error);
 }
 
+Workspace &cuda_runner_workspace(Runner *runner) { return enter(runner)->space; }
+
+void cuda_runner_forget_graphs(Runner *runner) {
+  for (Graph &graph : enter(runner)->graphs) {
+    if (graph.executable) cudaGraphExecDestroy(graph.executable);
+    graph = {};
+  }
+}
+
 static void close_runner(Runner *runner) {
   CudaRunner *self = enter(runner);
   workspace_close(self->space);
-  for (const Graph &graph : self->graphs) {
-    if (graph.executable) cudaGraphExecDestroy(graph.executable);
-  }
+  cuda_runner_forget_graphs(self);
   for (const Flight &flight : self->flights) {
     if (flight.done) cudaEventDestroy(flight.done);
   }
@@ -194,6 +210,7 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
                  error))
       return false;
   }
+  self->stream = self->space.queue.stream;
   self->kv_bytes = self->space.kv_bytes;
   self->scratch_bytes = self->space.scratch_bytes + bytes;
   return self->expected != nullptr;
@@ -208,6 +225,7 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
   self->submit = submit;
   self->collect = collect;
   self->kernel_name = kernel_name;
+  self->replay = replay;
   self->close = close_runner;
   self->write_buffer = [](Runner *runner, Buffer buffer, const float *values, size_t count, Error *failure) {
     return transfer_buffer(runner, buffer, count, values, nullptr, failure);

@@ -15,13 +15,10 @@ double reference_log_sum_exp(const double *logits, int count) {
 static double logit_offset(const Reference *reference, const Stage *stage, int row) {
   if (!stage->level.shift) return 0;
   const double *x = reference_row(reference, stage, BUFFER_RESIDUAL, row);
-  const Moments moments = reference_moments(x, reference->shape.width, stage->norm.epsilon);
+  const Moments moments = reference_norm_moments(&stage->norm, x, reference->shape.width);
   double sum = 0;
-  for (int i = 0; i < reference->shape.width; i++) {
-    const double normed =
-        (x[i] - moments.mean) * moments.inverse_deviation * stage->norm.gain[i] + stage->norm.bias[i];
-    sum += normed * stage->level.shift[i];
-  }
+  for (int i = 0; i < reference->shape.width; i++)
+    sum += reference_normed(&stage->norm, moments, x, i) * stage->level.shift[i];
   return sum;
 }
 

@@ -84,7 +84,7 @@ static float logit_offset(const Pass *pass, int index) {
   if (!stage->level.shift) return 0;
   const float *x = pass_row(pass, BUFFER_RESIDUAL, index);
   const int width = pass->shape.width;
-  const Moments moments = row_moments(x, width, stage->norm.epsilon);
+  const Moments moments = norm_moments(x, width, &stage->norm);
   Vec sum = {0};
   for (int i = 0; i < width; i += LANES)
     sum = vec_fma(normed_at(x, i, width, &stage->norm, moments),
