@@ -42,7 +42,7 @@ static bool require(Walk *walk, const char *file, const char *remedy, Error *err
 
 static bool obtain_tokenizer(Walk *walk, Error *error) {
   if (!obtain(walk, "tokenizer_config.json", error) || !obtain(walk, "special_tokens_map.json", error) ||
-      !obtain(walk, "tokenizer.json", error))
+      !obtain(walk, "chat_template.jinja", error) || !obtain(walk, "tokenizer.json", error))
     return false;
   if (has(walk, "tokenizer.json")) return true;
   if (!obtain(walk, "added_tokens.json", error) || !obtain(walk, "vocab.json", error) ||

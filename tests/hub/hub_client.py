@@ -12,6 +12,7 @@ WEIGHTS = "model.safetensors"
 FILES = {
     "config.json": b'{"model_type": "gpt2"}',
     "generation_config.json": b'{"eos_token_id": 7}',
+    "chat_template.jinja": b"{{ messages }}",
     "tokenizer_config.json": b'{"eos_token": "x"}',
     "tokenizer.json": b'{"model": {}}',
     WEIGHTS: random.Random(0).randbytes(600_000),
