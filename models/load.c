@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
-#include "models/join.h"
+#include "models/balance.h"
 #include "models/level.h"
 
 typedef struct {
@@ -14,6 +14,8 @@ typedef struct {
   Backend *backend;
   DType matrix_type;
   Levelling levelling;  // all NULL if the head is stored as it came
+  Balance balance;      // of the layer in hand; all NULL if layers are stored as they came
+  Pool *pool;
   ModelWeights weights;
 } Load;
 
@@ -37,12 +39,14 @@ static bool blame(const Source *source, Error *error) {
 typedef struct {
   const Join *join;
   const Levelling *levelling;  // or NULL
+  const Balance *balance;      // or NULL
 } RowReader;
 
 static void read_rows(const void *context, int first, int count, float *out) {
   const RowReader *reader = context;
   join_read_rows(reader->join, first, count, out);
   if (reader->levelling) level_rows(reader->levelling, out, count, reader->join->parts->columns);
+  if (reader->balance) balance_apply(reader->balance, reader->join, first, count, out);
 }
 
 // A back end names a faulty matrix by its first tensor; this finds the one at fault.
@@ -54,7 +58,7 @@ static bool blame_part(const Join *join, DType type, Error *error) {
   for (int i = 0; scratch && !culprit && i < join->count; i++) {
     const Source *part = &join->parts[i];
     const Join alone = {part, 1, part->rows, join->head_size};
-    const MatrixSource rows = {part->name, part->rows, columns, read_rows, &(RowReader){&alone, NULL}};
+    const MatrixSource rows = {part->name, part->rows, columns, read_rows, &(RowReader){.join = &alone}};
     for (int row = 0; !culprit && row < part->rows; row++) {
       if (!matrix_encode_rows(scratch + columns, &scale, type, &rows, row, 1, scratch, error)) culprit = part;
     }
@@ -66,7 +70,8 @@ static bool blame_part(const Join *join, DType type, Error *error) {
 static bool load_matrix(Load *load, const Join *join, Error *error) {
   const Source *first = join->parts;
   const bool levelled = first == load->inventory->head && load->levelling.mean;
-  const RowReader reader = {join, levelled ? &load->levelling : NULL};
+  const RowReader reader = {join, levelled ? &load->levelling : NULL,
+                            load->balance.qkv_rows ? &load->balance : NULL};
   const MatrixSource rows = {first->name, join->outputs, first->columns, read_rows, &reader};
   if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->matrix_type, error))
     return true;
@@ -89,6 +94,7 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
   float *values = allocate_aligned(count, sizeof *values, error);
   if (!values) return false;
   join_read_all(join, values);
+  if (load->balance.qkv_rows) balance_apply(&load->balance, join, 0, join->outputs, values);
   const Role role = join->parts->spec->role;
   if (load->levelling.mean && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS)) {
     for (size_t i = 0; i < count; i++) values[i] *= load->levelling.scale[i];
@@ -119,13 +125,23 @@ static bool report(const Load *load, uint64_t done, uint64_t total, Error *error
          FAIL(error, ERROR_CANCELLED, "loading the model was cancelled");
 }
 
+// Measures a layer's balance when `index` is its first source. Random columns are equal as they are.
+static bool enter_layer(Load *load, size_t index, Error *error) {
+  const Source *source = &load->inventory->sources[index], *culprit = NULL;
+  const bool balances = load->options->int8 && load->config->family->balances && source->tensor;
+  if (!balances || source->layer < 0 || source[-1].layer == source->layer) return true;
+  return balance_measure(&load->balance, &culprit, source, load->inventory->count - index, load->config,
+                         load->pool, error) ||
+         blame(culprit, error);
+}
+
 static bool load_sources(Load *load, Error *error) {
   const Inventory *inventory = load->inventory;
   uint64_t done = 0, total = 0;
   for (size_t i = 0; i < inventory->count; i++) total += source_elements(&inventory->sources[i]);
   for (size_t i = 0; i < inventory->count;) {
     const Join join = join_at(&inventory->sources[i], inventory->count - i, load->config->shape.head_size);
-    if (!report(load, done, total, error)) return false;
+    if (!report(load, done, total, error) || !enter_layer(load, i, error)) return false;
     const bool loaded =
         is_matrix(join.parts) ? load_matrix(load, &join, error) : load_vector(load, &join, error);
     for (int part = 0; part < join.count; part++) source_release(&join.parts[part]);
@@ -139,11 +155,7 @@ static bool load_sources(Load *load, Error *error) {
 
 static bool measure_head(Load *load, int choosable, Error *error) {
   const Source *head = load->inventory->head;
-  Pool *own = load->options->pool ? NULL : pool_open(load->options->threads, error);
-  Pool *pool = own ? own : load->options->pool;
-  const bool measured = pool && level_measure(&load->levelling, head, choosable, pool, error);
-  if (own) pool_close(own);
-  return measured || blame(head, error);
+  return level_measure(&load->levelling, head, choosable, load->pool, error) || blame(head, error);
 }
 
 static bool load_levels(Load *load, Error *error) {
@@ -190,12 +202,15 @@ bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *c
                .options = options,
                .backend = backend,
                .matrix_type = options->int8 ? DTYPE_I8 : options->dtype};
-  bool loaded = load_weights(&load, &plan->shape, error);
+  load.pool = options->pool ? options->pool : pool_open(options->threads, error);
+  bool loaded = load.pool && load_weights(&load, &plan->shape, error);
   if (loaded) config->family->forward(plan, config, &load.weights);
   if (plan->out_of_memory)
     loaded = FAIL(error, ERROR_MEMORY, "out of memory while planning the forward pass");
   if (!loaded) plan_free(plan);
   free(load.weights.layers);
   free(load.levelling.mean);
+  balance_free(&load.balance);
+  if (load.pool && !options->pool) pool_close(load.pool);
   return loaded;
 }

@@ -55,7 +55,7 @@ typedef struct {
   DType dtype;  // of matrices, unless `int8`
   bool int8;
   int choosable;  // ids below this have a token. 0, or more than the vocabulary, means all
-  Pool *pool;     // for levelling the head. With NULL the load opens its own, of `threads` threads
+  Pool *pool;     // for levelling and balancing. With NULL the load opens its own, of `threads` threads
   int threads;    // as for pool_open
   // Called on the loading thread between tensors, with parameters done and in all. Returning false cancels
   // the load with ERROR_CANCELLED. May be NULL.
