@@ -141,11 +141,12 @@ static size_t used_bytes(const Backend *backend) {
   return resident ? strtoull(resident, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
 }
 
-enum { SWEEP_TASKS = 512, SWEEP_TASK_FLOATS = 1 << 18, SWEEPS = 5 };
+enum { SWEEP_TASKS = 512, SWEEP_TASK_FLOATS = 1 << 18, SWEEPS = 10 };
 
 typedef struct {
   const CpuKernels *kernels;
   float *values;
+  int streams;
   float sums[SWEEP_TASKS];
 } Sweep;
 
@@ -158,8 +159,8 @@ static void fill_part(void *context, int task, int worker) {
 static void read_part(void *context, int task, int worker) {
   (void)worker;
   Sweep *sweep = context;
-  sweep->sums[task] =
-      sweep->kernels->sum(sweep->values + (size_t)task * SWEEP_TASK_FLOATS, SWEEP_TASK_FLOATS);
+  sweep->sums[task] = sweep->kernels->sum(sweep->values + (size_t)task * SWEEP_TASK_FLOATS, SWEEP_TASK_FLOATS,
+                                          sweep->streams);
 }
 
 static double seconds_now(void) {
@@ -168,7 +169,7 @@ static double seconds_now(void) {
   return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-// The fastest of a few sweeps over 512 MB.
+// The fastest of a few sweeps over 512 MB. CPUs differ in how many streams a core reads best.
 static bool measure_bandwidth(Backend *backend, double *bytes_per_second, Error *error) {
   const CpuBackend *cpu = (CpuBackend *)backend;
   const size_t bytes = sizeof(float) * SWEEP_TASKS * SWEEP_TASK_FLOATS;
@@ -177,6 +178,7 @@ static bool measure_bandwidth(Backend *backend, double *bytes_per_second, Error 
   pool_run(cpu->pool, SWEEP_TASKS, fill_part, &sweep);
   *bytes_per_second = 0;
   for (int i = 0; i < SWEEPS; i++) {
+    sweep.streams = i % 2 ? 8 : 4;
     const double start = seconds_now();
     pool_run(cpu->pool, SWEEP_TASKS, read_part, &sweep);
     *bytes_per_second = fmax(*bytes_per_second, (double)bytes / (seconds_now() - start));

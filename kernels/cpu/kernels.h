@@ -15,14 +15,15 @@ typedef struct Pass Pass;
 
 typedef struct {
   const char *(*product_name)(DType type, int rows);
-  size_t (*packed_bytes)(int rows, int columns);    // room for the inputs of a product
-  int (*run)(const Pass *pass);                     // returns the number of passes over data that it made
-  float (*sum)(const float *values, size_t count);  // of a multiple of 1,024 values, as fast as memory allows
+  size_t (*packed_bytes)(int rows, int columns);  // room for the inputs of a product
+  int (*run)(const Pass *pass);                   // returns the number of passes over data that it made
+  // Of a multiple of 1,024 values, read as 4 or 8 streams, as fast as memory allows.
+  float (*sum)(const float *values, size_t count, int streams);
 
-  // A panel of a matrix is [columns / depth, panel, depth], so that a kernel reads it in order and each
-  // vector
-  // holds one column of several rows. Depth is 1, but dot_depth for INT8, which is stored plus int8_offset.
-  int panel, dot_depth, int8_offset;
+  // A panel of a matrix is [columns / depth, panel, depth], so that each vector holds one column of several
+  // rows. Depth is 1, but dot_depth for INT8, which is stored plus int8_offset. Each COLUMN_MULTIPLE columns
+  // are dealt out evenly to the panel's slices, which lie apart.
+  int panel, slices, dot_depth, int8_offset;
   int tile_rows;
 } CpuKernels;
 
@@ -110,11 +111,21 @@ static inline size_t group_bytes(DType type, int columns) {
   return (size_t)GROUP * round_up(columns, COLUMN_MULTIPLE) * dtype_bytes(type);
 }
 
-// Where the panel that holds `row` starts. A matrix is [GROUP / panel, groups, a panel]: a group's panels are
-// read side by side, and each runs on into the next group's, so that decode reads a few unbroken streams.
-static inline size_t panel_offset(const Matrix *matrix, int panel, int row) {
-  const size_t index = (size_t)(row % GROUP / panel) * ceil_div(matrix->rows, GROUP) + row / GROUP;
-  return index * (group_bytes(matrix->type, matrix->columns) / GROUP * panel);
+// A matrix is [GROUP / panel, slices, groups, a slice]. A group's slices are read side by side, and each runs
+// on into the next group's, so that decode reads unbroken streams: a core gets more from several than from
+// one.
+static inline size_t slice_bytes(const Matrix *matrix, int panel, int slices) {
+  return group_bytes(matrix->type, matrix->columns) / GROUP * panel / slices;
+}
+
+static inline size_t stream_bytes(const Matrix *matrix, int panel, int slices) {
+  return ceil_div(matrix->rows, GROUP) * slice_bytes(matrix, panel, slices);
+}
+
+// Where the first slice of the panel that holds `row` starts.
+static inline size_t panel_offset(const Matrix *matrix, int panel, int slices, int row) {
+  return (size_t)(row % GROUP / panel) * slices * stream_bytes(matrix, panel, slices) +
+         row / GROUP * slice_bytes(matrix, panel, slices);
 }
 
 // Fills the data and scales of `matrix`, which have room for whole groups.

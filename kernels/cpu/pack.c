@@ -12,14 +12,36 @@ typedef struct {
   Error *errors;  // [threads]
 } Packing;
 
-// rows [panel, steps] -> out [steps, panel], in units of a constant size.
+// rows [panel, row_bytes] -> out [steps, panel], in units of a constant size. Steps come in pairs.
 static inline __attribute__((always_inline)) void interleave(char *restrict out, const char *restrict rows,
-                                                             size_t steps, size_t panel, size_t unit) {
-  for (size_t first = 0; first < steps; first += 8)
-    for (size_t row = 0; row < panel; row++)
+                                                             size_t row_bytes, size_t steps, size_t panel,
+                                                             size_t unit) {
+  for (size_t first = 0; first < steps; first += 2, out += 2 * panel * unit, rows += 2 * unit) {
 #pragma GCC unroll 8
-      for (size_t i = 0; i < 8; i++)
-        memcpy(out + ((first + i) * panel + row) * unit, rows + (row * steps + first + i) * unit, unit);
+    for (size_t row = 0; row < panel; row++) {
+      memcpy(out + row * unit, rows + row * row_bytes, unit);
+      memcpy(out + (panel + row) * unit, rows + row * row_bytes + unit, unit);
+    }
+  }
+}
+
+// rows [panel, row_bytes] -> the panel that starts at row `first`.
+static void store_panel(const Packing *job, int first, const char *rows, size_t row_bytes) {
+  const Matrix *matrix = job->matrix;
+  const int panel = job->kernels->panel, slices = job->kernels->slices;
+  const size_t unit = matrix->type == DTYPE_I8 ? (size_t)job->kernels->dot_depth : dtype_bytes(matrix->type);
+  const size_t share = dtype_bytes(matrix->type) * COLUMN_MULTIPLE / slices;
+  for (int slice = 0; slice < slices; slice++) {
+    char *out = (char *)matrix->data + panel_offset(matrix, panel, slices, first) +
+                slice * stream_bytes(matrix, panel, slices);
+    for (size_t at = slice * share; at < row_bytes; at += slices * share, out += panel * share) {
+      if (unit == 2) {
+        interleave(out, rows + at, row_bytes, share / 2, panel, 2);
+      } else {
+        interleave(out, rows + at, row_bytes, share / 4, panel, 4);
+      }
+    }
+  }
 }
 
 // Spreads `count` dense rows over a whole group of padded ones, in place.
@@ -44,20 +66,10 @@ static void pack_group(void *context, int group, int worker) {
     return;
   pad_group(rows, count, columns * dtype_bytes(matrix->type), bytes / GROUP);
 
-  const bool int8 = matrix->type == DTYPE_I8;
-  const uint8_t offset = int8 ? job->kernels->int8_offset : 0;
+  const uint8_t offset = matrix->type == DTYPE_I8 ? job->kernels->int8_offset : 0;
   for (size_t i = 0; offset && i < bytes; i++) ((uint8_t *)rows)[i] += offset;
-  const size_t panel = job->kernels->panel,
-               unit = int8 ? (size_t)job->kernels->dot_depth : dtype_bytes(matrix->type);
-  for (int row = 0; row < GROUP; row += (int)panel) {
-    const size_t at = row * (bytes / GROUP);
-    char *out = (char *)matrix->data + panel_offset(matrix, (int)panel, first + row);
-    if (unit == 2) {
-      interleave(out, rows + at, bytes / GROUP / 2, panel, 2);
-    } else {
-      interleave(out, rows + at, bytes / GROUP / 4, panel, 4);
-    }
-  }
+  for (int row = 0; row < GROUP; row += job->kernels->panel)
+    store_panel(job, first + row, rows + row * (bytes / GROUP), bytes / GROUP);
 }
 
 bool cpu_pack_matrix(const Matrix *matrix, const MatrixSource *source, const CpuKernels *kernels, Pool *pool,

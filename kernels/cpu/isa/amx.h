@@ -73,14 +73,15 @@ static void amx_pack(void *context, int tile, int worker) {
 }
 
 // One of the two vectors of a panel's column.
-INLINE Vec weights_at(const char *panel, size_t column, size_t half, DType type) {
-  if (type != DTYPE_I8) return vec_load_as(panel + (column * PANEL + half * LANES) * 2, type);
-  const Bits stored = (Bits)vec_load_int8(panel + (column / DOT_DEPTH * PANEL + half * LANES) * DOT_DEPTH);
+INLINE Vec weights_at(Panel panel, size_t column, size_t half, DType type) {
+  if (type != DTYPE_I8) return vec_load_as(panel_column(panel, column, type) + half * LANES * 2, type);
+  const Bits stored =
+      (Bits)vec_load_int8(panel_column(panel, column - column % DOT_DEPTH, type) + half * LANES * DOT_DEPTH);
   return (Vec)((stored >> (column % DOT_DEPTH * 8) & 0xFF) | (Bits)vec_all(ROUNDER)) -
          (ROUNDER + INT8_OFFSET);
 }
 
-INLINE void widen_chunk(TilePair *out, const char *panel, DType type) {
+INLINE void widen_chunk(TilePair *out, Panel panel, DType type) {
   UNROLL
   for (size_t i = 0; i < COLUMN_MULTIPLE; i++) {
     const size_t column = i / 2 * 2, half = i % 2, line = half * 16 + i / 2;
@@ -126,25 +127,26 @@ INLINE void store_tiles(void *out) {
   TILE_STORE(3, sums + (size_t)16 * GROUP + LANES, GROUP * sizeof *sums);
 }
 
-INLINE void amx_multiply_panel(float *out, const Linear *job, const char *packed, int tiles,
-                               const char *panel, DType type) {
-  const size_t chunk_bytes = dtype_bytes(type) * COLUMN_MULTIPLE * PANEL;
+INLINE void amx_multiply_panel(float *out, const Linear *job, const char *packed, int tiles, Panel panel,
+                               DType type) {
+  const size_t chunk_bytes = dtype_bytes(type) * SLICE_COLUMNS * PANEL;  // in each slice
   const size_t share =
-      (size_t)ceil_div((int)chunk_bytes / 64, tiles) * 64;  // of the next stretch, to prefetch in a step
+      ceil_div((int)chunk_bytes / 64 * SLICES, tiles);  // lines of the next stretch, to prefetch in a step
   const int chunks = job->columns / COLUMN_MULTIPLE, most = STRETCH_PAIRS / weight_parts(type);
   TilePair widened[STRETCH_PAIRS];
   for (int first = 0; first < chunks; first += most) {
     const size_t count = min_int(most, chunks - first);
-    for (size_t i = 0; i < count; i++, panel += chunk_bytes)
+    for (size_t i = 0; i < count; i++, panel.data += chunk_bytes)
       widen_chunk(widened + i * weight_parts(type), panel, type);
-    const char *ahead = panel;
+    size_t line = 0;
     for (size_t tile = 0; tile < (size_t)tiles; tile++) {
       const TilePair *inputs =
           (const TilePair *)(packed + tile * job->tile_bytes) + (size_t)first * input_parts(type);
       load_sums(out + tile * AMX_ROWS * GROUP, first == 0);
       for (size_t i = 0; i < count; i++, inputs += input_parts(type)) {
         const TilePair *weights = widened + i * weight_parts(type);
-        for (const char *end = ahead + share; ahead < end; ahead += 64) __builtin_prefetch(ahead, 0, 2);
+        for (const size_t end = line + share; line < end; line++)
+          __builtin_prefetch(panel.data + line % SLICES * panel.stride + line / SLICES * 64, 0, 2);
         multiply_pairs(inputs + input_parts(type) - 1, weights);
         if (input_parts(type) == 2) multiply_pairs(inputs, NULL);
         if (weight_parts(type) == 2) multiply_pairs(NULL, weights + 1);
@@ -163,7 +165,7 @@ static void amx_multiply_block(void *context, int task, int worker) {
   _Alignas(64) float products[AMX_MAX_BLOCK_ROWS * GROUP];
   configure_tiles();
   for (int at = 0; at < GROUP; at += PANEL) {
-    const char *panel = (const char *)weight->data + panel_offset(weight, PANEL, block.first + at);
+    const Panel panel = panel_of(weight, block.first + at);
     switch (weight->type) {
       case DTYPE_F16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_F16); break;
       case DTYPE_BF16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_BF16); break;

@@ -24,6 +24,8 @@ typedef struct {
 
 _Static_assert((int64_t)QUANTUM_BLOCK *QUANTUM_LIMIT *(127 + 2 * INT8_OFFSET) <= INT32_MAX,
                "a block's sum must fit");
+_Static_assert(SLICES == 1 || (int)QUANTUM_BLOCK == COLUMN_MULTIPLE,
+               "a block is what is dealt out to slices");
 
 typedef struct {
   const Pass *pass;
@@ -118,18 +120,27 @@ INLINE void prefetch_line(Tile tile, Right right, size_t k) {
   }
 }
 
+INLINE Right slice_of(Right right, size_t slice) {
+  right.data += slice * (right.panel_stride / SLICES);
+  return right;
+}
+
 INLINE void multiply_floats(float *out, Tile tile, const FloatChunk *chunk, Right right, int columns) {
   Vec sums[MAX_SUMS];
   tile_clear(sums, tile);
   for (int first = 0; first < columns; first += COLUMN_MULTIPLE, chunk++) {
-    const Left left = {(const float *)chunk, COLUMN_MULTIPLE, 1};
-    UNROLL_BY(2)
-    for (size_t k = 0; k < COLUMN_MULTIPLE; k += line_steps(right)) {
-      prefetch_line(tile, right, k);
-      UNROLL
-      for (size_t i = 0; i < line_steps(right); i++) tile_step(sums, tile, left, right, k + i);
+    UNROLL_BY(1)
+    for (size_t slice = 0; slice < SLICES; slice++) {
+      const Left left = {(const float *)chunk + slice * SLICE_COLUMNS, COLUMN_MULTIPLE, 1};
+      const Right part = slice_of(right, slice);
+      UNROLL_BY(2)
+      for (size_t k = 0; k < SLICE_COLUMNS; k += line_steps(part)) {
+        prefetch_line(tile, part, k);
+        UNROLL
+        for (size_t i = 0; i < line_steps(part); i++) tile_step(sums, tile, left, part, k + i);
+      }
     }
-    right.data += COLUMN_MULTIPLE * right.step;
+    right.data += SLICE_COLUMNS * right.step;
   }
   tile_store(out, GROUP, sums, tile);
 }
@@ -144,13 +155,17 @@ INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Ri
       sums[i] = ints_all(INT8_OFFSET ? chunk->starts[i / tile.vectors] : 0);
     const size_t steps =
         ((int)QUANTUM_BLOCK == COLUMN_MULTIPLE ? QUANTUM_BLOCK : min_int(QUANTUM_BLOCK, columns - first)) /
-        DOT_DEPTH;
+        DOT_DEPTH / SLICES;
     UNROLL_BY(1)
-    for (size_t k = 0; k < steps; k += line_steps(right)) {
-      prefetch_line(tile, right, k);
-      UNROLL
-      for (size_t i = 0; i < line_steps(right); i++)
-        tile_dot_step(sums, tile, (const Quantum *)chunk, right, k + i);
+    for (size_t slice = 0; slice < SLICES; slice++) {
+      const Right part = slice_of(right, slice);
+      UNROLL_BY(1)
+      for (size_t k = 0; k < steps; k += line_steps(part)) {
+        prefetch_line(tile, part, k);
+        UNROLL
+        for (size_t i = 0; i < line_steps(part); i++)
+          tile_dot_step(sums, tile, (const Quantum *)chunk + slice * SLICE_COLUMNS, part, k + i);
+      }
     }
     right.data += steps * right.step;
     __asm__ volatile("" ::: "memory");  // or gcc keeps a second copy of them on the stack
@@ -164,9 +179,8 @@ INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Ri
 }
 
 INLINE void multiply_tile(float *out, Tile tile, const Linear *job, const void *packed, int first) {
-  const Matrix *weight = &job->pass->stage->weight;
-  const Right right = {(const char *)weight->data + panel_offset(weight, PANEL, first),
-                       panel_offset(weight, PANEL, PANEL),
+  const Panel panel = panel_of(&job->pass->stage->weight, first);
+  const Right right = {panel.data, SLICES * panel.stride,
                        PANEL * (tile.type == DTYPE_I8 ? DOT_DEPTH : dtype_bytes(tile.type))};
   if (tile.type == DTYPE_I8) {
     multiply_quanta(out + first % GROUP, tile, packed, right, job->columns);

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/ops/vector.h"
 
-enum { PANEL = PANEL_VECTORS * LANES };
+enum { PANEL = PANEL_VECTORS * LANES, SLICE_COLUMNS = COLUMN_MULTIPLE / SLICES };
 
 typedef struct {
   float mean, inverse_deviation;
@@ -160,17 +160,35 @@ static void append_row(const Pass *pass, int index, int first, const float *valu
   }
 }
 
+// The slices of one panel of a packed matrix.
+typedef struct {
+  const char *data;
+  size_t stride;
+} Panel;
+
+INLINE Panel panel_of(const Matrix *matrix, int row) {
+  return (Panel){(const char *)matrix->data + panel_offset(matrix, PANEL, SLICES, row),
+                 stream_bytes(matrix, PANEL, SLICES)};
+}
+
+// For INT8, `column` is a multiple of DOT_DEPTH.
+INLINE const char *panel_column(Panel panel, size_t column, DType type) {
+  const size_t in_slice = column / COLUMN_MULTIPLE * SLICE_COLUMNS + column % SLICE_COLUMNS;
+  return panel.data + column / SLICE_COLUMNS % SLICES * panel.stride + in_slice * PANEL * dtype_bytes(type);
+}
+
 // One row out of a packed matrix.
 static void unpack_row(float *out, const Matrix *matrix, int row) {
-  const size_t bytes = dtype_bytes(matrix->type);
-  const uint8_t *panel = (const uint8_t *)matrix->data + panel_offset(matrix, PANEL, row);
+  const Panel panel = panel_of(matrix, row);
   const size_t lane = row % PANEL;
   for (size_t i = 0; i < (size_t)matrix->columns; i++) {
     if (matrix->type == DTYPE_I8) {
-      const uint8_t stored = panel[(i / DOT_DEPTH * PANEL + lane) * DOT_DEPTH + i % DOT_DEPTH];
+      const uint8_t stored =
+          panel_column(panel, i - i % DOT_DEPTH, DTYPE_I8)[lane * DOT_DEPTH + i % DOT_DEPTH];
       out[i] = (float)(int8_t)(stored - INT8_OFFSET) * matrix->scales[row];
     } else {
-      dtype_widen(out + i, panel + (i * PANEL + lane) * bytes, matrix->type, 1);
+      dtype_widen(out + i, panel_column(panel, i, matrix->type) + lane * dtype_bytes(matrix->type),
+                  matrix->type, 1);
     }
   }
 }

@@ -53,16 +53,18 @@ static int run_stage(const Pass *pass) {
   return end_stage(1);
 }
 
-// Four streams, as a product of one row reads its weights.
-static float sum_values(const float *values, size_t count) {
+static float sum_streams(const float *values, size_t count, int streams) {
+  const size_t length = count / streams;
   Vec sums[4] = {0};
-  for (size_t line = 0; line < count / 4; line += 16) {
-    UNROLL
-    for (size_t stream = 0; stream < 4; stream++) {
-      const float *at = values + stream * (count / 4) + line;
-      __builtin_prefetch((const char *)at + PREFETCH_BYTES);
+  for (size_t line = 0; line < length; line += 16) {
+    for (size_t first = line; first < count; first += 4 * length) {
       UNROLL
-      for (int i = 0; i < 16; i += LANES) sums[stream] += vec_load(at + i);
+      for (size_t stream = 0; stream < 4; stream++) {
+        const float *at = values + first + stream * length;
+        __builtin_prefetch((const char *)at + (size_t)PREFETCH_BYTES * SLICES * GROUP / PANEL / streams);
+        UNROLL
+        for (int i = 0; i < 16; i += LANES) sums[stream] += vec_load(at + i);
+      }
     }
   }
   return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
@@ -75,6 +77,6 @@ static const char *product_name(DType type, int rows) {
 }
 
 // The part of CpuKernels that follows from the vectors.
-#define VECTOR_KERNELS                                                                        \
-  .panel = PANEL, .dot_depth = DOT_DEPTH, .int8_offset = INT8_OFFSET, .tile_rows = TILE_ROWS, \
-  .sum = sum_values
+#define VECTOR_KERNELS                                                                  \
+  .panel = PANEL, .slices = SLICES, .dot_depth = DOT_DEPTH, .int8_offset = INT8_OFFSET, \
+  .tile_rows = TILE_ROWS, .sum = sum_streams

@@ -5,6 +5,7 @@
 //   LANES          floats in a vector
 //   TILE_ROWS      rows, and
 //   PANEL_VECTORS  vectors of outputs, whose sums fill the registers
+//   SLICES         streams of memory in a panel of weights
 //   PREFETCH_BYTES how far ahead of each stream of weights to ask for memory
 //   DOT_DEPTH      integer products that vec_dot adds to each lane
 //   INT8_OFFSET    added to INT8 weights, where vec_dot takes them unsigned
