@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,7 @@
 // A waiter polls for a few hundred microseconds, which spans the gaps within a decode step, then sleeps. It
 // yields between rounds, so that with more threads than cores those that hold tasks get to run.
 enum { SPIN_ROUNDS = 256, POLLS_PER_ROUND = 32, MAX_THREADS = 1024 };
+enum { FETCH_BYTES = 256 << 10 };  // by a waiter, for one job: half of a small second-level cache
 
 // `end`, `task` and `context` are read only after claiming a task, which keeps their job from ending.
 typedef struct {
@@ -27,6 +29,9 @@ typedef struct {
   Pool *pool;
   pthread_t thread;
   int index;
+
+  _Alignas(64) unsigned advice;  // the last that it saw, and
+  size_t fetched;                // how far it has got in each stream
 } Worker;
 
 struct Pool {
@@ -36,6 +41,12 @@ struct Pool {
   _Alignas(64) atomic_bool closing;
   int threads;
   Worker *workers;  // [threads]; the first is the caller, and has no thread
+
+  // A PoolReads. A waiter may see a mixture of two, and then only prefetches in vain.
+  _Alignas(64) atomic_uint advice;  // counts them
+  _Atomic(const char *) start;
+  atomic_size_t bytes, stride;
+  atomic_int streams, tasks;
 
   _Alignas(64) atomic_int idle_sleepers;
   pthread_mutex_t turn, sleep;
@@ -95,6 +106,37 @@ static void relax(void) {
 #endif
 }
 
+// Where a worker's stretch of `count` tasks starts. The caller has other duties, so its own is a shorter one.
+static int stretch_start(const Pool *pool, int worker, int count) {
+  return (int)((int64_t)count * worker / pool->threads);
+}
+
+// One more line of each stream. False if there is none to fetch.
+static bool fetch_ahead(Worker *worker) {
+  const Pool *pool = worker->pool;
+  const unsigned advice = pool->advice;
+  if (advice != worker->advice) worker->fetched = 0;
+  worker->advice = advice;
+  if (advice == 0) return false;
+  const size_t streams = pool->streams, bytes = pool->bytes, stride = pool->stride;
+  const size_t at = stretch_start(pool, worker->index, pool->tasks) * bytes + worker->fetched;
+  if (at >= stretch_start(pool, worker->index + 1, pool->tasks) * bytes ||
+      worker->fetched * streams >= FETCH_BYTES)
+    return false;
+  for (size_t i = 0; i < streams; i++) __builtin_prefetch(pool->start + i * stride + at, 0, 2);
+  worker->fetched += 64;
+  return true;
+}
+
+void pool_expect(Pool *pool, PoolReads reads) {
+  atomic_store_explicit(&pool->start, reads.start, memory_order_relaxed);
+  atomic_store_explicit(&pool->bytes, reads.bytes, memory_order_relaxed);
+  atomic_store_explicit(&pool->stride, reads.stride, memory_order_relaxed);
+  atomic_store_explicit(&pool->streams, reads.streams, memory_order_relaxed);
+  atomic_store_explicit(&pool->tasks, reads.tasks, memory_order_relaxed);
+  pool->advice++;
+}
+
 static bool has_work(Worker *worker) { return worker->unclaimed > 0 || worker->pool->closing; }
 static bool is_finished(Worker *worker) { return worker->pool->unfinished == 0; }
 
@@ -104,7 +146,7 @@ static void wait_until(Worker *worker, bool (*ready)(Worker *), pthread_cond_t *
   for (int round = 0; round < SPIN_ROUNDS; round++) {
     for (int poll = 0; poll < POLLS_PER_ROUND; poll++) {
       if (ready(worker)) return;
-      relax();
+      if (!fetch_ahead(worker)) relax();
     }
     sched_yield();
   }
@@ -197,11 +239,10 @@ void pool_run(Pool *pool, int count, PoolTask *task, void *context) {
     for (int i = 0; i < count; i++) task(context, i, 0);
   } else {
     pool->unfinished = count;
-    for (int i = 0, first = 0; i < pool->threads; i++) {
+    for (int i = 0; i < pool->threads; i++) {
       Worker *worker = &pool->workers[i];
-      const int share = ceil_div(count - first, pool->threads - i);
-      first += share;
-      worker->end = first;
+      worker->end = stretch_start(pool, i + 1, count);
+      const int share = worker->end - stretch_start(pool, i, count);
       worker->task = task;
       worker->context = context;
       atomic_store_explicit(&worker->unclaimed, share, memory_order_release);

@@ -1,6 +1,8 @@
 // A persistent pool of threads, for CPU kernels and for converting weights at load.
 #pragma once
 
+#include <stddef.h>
+
 #include "engine/base/error.h"
 
 typedef struct Pool Pool;
@@ -16,3 +18,14 @@ int pool_threads(const Pool *pool);
 // Runs tasks 0 to count - 1 in any order and returns when all are done. Callers on several threads take
 // turns.
 void pool_run(Pool *pool, int count, PoolTask *task, void *context);
+
+// What a job will read: task t takes `bytes` from start + t * bytes + s * stride, for each stream s.
+typedef struct {
+  const char *start;
+  size_t bytes, stride;
+  int streams, tasks;
+} PoolReads;
+
+// Advice on a later job. Threads that would otherwise wait fetch the start of their share of it into their
+// caches, so that memory stays busy between jobs. The memory may be freed at any time.
+void pool_expect(Pool *pool, PoolReads reads);

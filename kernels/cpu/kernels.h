@@ -70,6 +70,7 @@ struct Pass {
   TopToken *tops;
 
   const Stage *stage;
+  const Matrix *next_weight;    // that a product reads after this stage, in this step or the next; or NULL
   size_t widths[BUFFER_COUNT];  // of a row, in the buffers that the stage uses
   const int *rows;              // [count]: the batch's rows that the stage runs on, ascending
   int count;

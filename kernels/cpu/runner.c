@@ -18,6 +18,14 @@ typedef struct {
   int outcome_count, top_count;  // of the step to collect
 } CpuRunner;
 
+static const Matrix *weight_after(const Plan *plan, size_t index) {
+  for (size_t i = 1; i < plan->count; i++) {
+    const Stage *stage = &plan->stages[(index + i) % plan->count];
+    if (stage->kind == STAGE_LINEAR || stage->kind == STAGE_MATMUL) return &stage->weight;
+  }
+  return NULL;
+}
+
 static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows, int count) {
   Pass *pass = &cpu->pass;
   pass->rows = rows;
@@ -25,6 +33,7 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
   for (size_t i = first; count > 0 && i < end; i++) {
     const Plan alone = {.shape = pass->shape, .stages = &cpu->plan->stages[i], .count = 1};
     pass->stage = alone.stages;
+    pass->next_weight = weight_after(cpu->plan, i);
     const Buffer used[] = {BUFFER_RESIDUAL, pass->stage->input, pass->stage->output};
     for (size_t j = 0; j < COUNT_OF(used); j++)
       pass->widths[used[j]] = plan_row_elements(&alone, used[j], pass->context);

@@ -275,6 +275,14 @@ static void multiply_block(void *context, int task, int worker) {
   finish_block(job->pass, block, products);
 }
 
+static void expect_weight(Pool *pool, const Matrix *weight) {
+  pool_expect(pool, (PoolReads){.start = weight->data,
+                                .bytes = slice_bytes(weight, PANEL, SLICES),
+                                .stride = stream_bytes(weight, PANEL, SLICES),
+                                .streams = GROUP / PANEL * SLICES,
+                                .tasks = ceil_div(weight->rows, GROUP)});
+}
+
 // Divides the rows into equal blocks of at most `most_tiles`, or two, and runs the passes. Returns how many.
 static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int most_tiles, PoolTask *pack,
                       PoolTask *multiply) {
@@ -287,6 +295,7 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
                 .block_rows = block_tiles * tile_rows,
                 .groups = ceil_div(pass->stage->weight.rows, GROUP)};
   pool_run(pass->pool, tiles, pack, &job);
+  if (tiles == 1 && pass->next_weight) expect_weight(pass->pool, pass->next_weight);
   pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, multiply, &job);
   if (!pass->stage->rotary.query_gain) return 2;
   pool_run(pass->pool, pass->count, finish_heads, (void *)pass);
