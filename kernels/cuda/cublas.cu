@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/toolkit.cuh"
 
 // The header overloads this name in C++, so its type is spelt out.
 using GemmFunction = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
@@ -19,13 +20,17 @@ struct Cublas {
   decltype(&cublasDestroy_v2) destroy;
 };
 
-// The library stays loaded: it has registered kernels with the driver.
-static void *open_library(Error *error) {
+void *open_toolkit_library(const char *name, int version) {
   char path[1024];
   for (const char *folder : {"", CUDA_LIBRARY_FOLDER "/"}) {
-    snprintf(path, sizeof path, "%slibcublas.so.%d", folder, CUBLAS_VER_MAJOR);
+    snprintf(path, sizeof path, "%slib%s.so.%d", folder, name, version);
     if (void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL)) return library;
   }
+  return nullptr;
+}
+
+static void *open_library(Error *error) {
+  if (void *library = open_toolkit_library("cublas", CUBLAS_VER_MAJOR)) return library;
   error_set(error, ERROR_DEVICE,
             "cannot load libcublas.so.%d, which gemm cublas and the unfused baseline need; put its folder on "
             "LD_LIBRARY_PATH, or set gemm to auto",

@@ -1,0 +1,11 @@
+if(NOT MINF_GENCODE)
+  add_library(minf_lab_cuda STATIC absent.c)
+  target_link_libraries(minf_lab_cuda PUBLIC minf_cuda)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cu)
+add_library(minf_lab_cuda STATIC ${sources})
+target_link_libraries(minf_lab_cuda PUBLIC minf_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+set_target_properties(minf_lab_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
+target_compile_options(minf_lab_cuda PRIVATE $<TARGET_PROPERTY:minf_cuda,COMPILE_OPTIONS>)
