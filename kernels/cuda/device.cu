@@ -296,8 +296,10 @@ extern "C" Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Erro
   self->open_runner = cuda_open_runner;
   self->used_bytes = used_bytes;
   self->measure_bandwidth = measure_bandwidth;
+  self->energy_millijoules = cuda_energy_millijoules;
   self->close = close_backend;
   self->device = config->device;
+  self->uuid = properties.uuid;
   self->pool = pool;
   self->free_at_start = free_bytes();
   self->staging = static_cast<char *>(self->allocations.add(STAGING_BYTES, true, "loading weights", error));

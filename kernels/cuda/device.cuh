@@ -29,6 +29,10 @@ struct CudaBackend : Backend {
   char *slab;  // what is left of the weights' one allocation; separate ones would each round up to 2 MB
   size_t slab_bytes;
   char *staging;  // pinned, for weights on their way in
+  cudaUUID_t uuid;
+  mutable void *nvml_device;  // once NVML has found it
 };
+
+int64_t cuda_energy_millijoules(const Backend *backend);
 
 Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error);
