@@ -102,25 +102,28 @@ static bool report_load(void *context, uint64_t done, uint64_t total) {
   return options_progress(progress->options, "load", progress->name, done, total);
 }
 
-// Back ends choose among the ids below a bound, which keeps out padding rows but not gaps between tokens.
-static int count_choosable(const minf_model *model, const minf_options *options) {
+// Back ends choose among the ids below a bound, which keeps out padding rows. Gaps below it are listed.
+static int count_choosable(minf_model *model, const minf_options *options) {
   if (!model->tokenizer) return 0;
   const Tokenizer *tokenizer = model->tokenizer->inner;
-  int bound = min_int(tokenizer_id_count(tokenizer), model->info.shape.vocabulary), gaps = 0, first_gap = 0;
+  int bound = min_int(tokenizer_id_count(tokenizer), model->info.shape.vocabulary), gaps = 0;
   size_t length = 0;
   while (bound > 0 && !tokenizer_token(tokenizer, bound - 1, &length)) bound--;
   for (int id = 0; id < bound; id++) {
-    if (!tokenizer_token(tokenizer, id, &length) && gaps++ == 0) first_gap = id;
+    if (tokenizer_token(tokenizer, id, &length)) continue;
+    if (gaps < MAX_HOLES) model->holes[gaps] = id;
+    gaps++;
   }
+  model->hole_count = gaps <= MAX_HOLES ? gaps : 0;
   const Notices notices = options_notices(options);
   if (model->info.shape.vocabulary - bound > MOST_PADDING_ROWS) {
     notice(&notices, "the tokenizer covers only %d of the model's %d ids; check that it is the model's own",
            bound, model->info.shape.vocabulary);
-  } else if (gaps) {
+  } else if (gaps > MAX_HOLES) {
     notice(&notices,
            "the tokenizer has no token for %d of the ids 0 to %d, starting with %d; such an id can be "
            "generated and adds no text, so check that the tokenizer is the model's own",
-           gaps, bound - 1, first_gap);
+           gaps, bound - 1, model->holes[0]);
   }
   return bound;
 }

@@ -6,6 +6,8 @@
 #include "engine/tokenize.h"
 #include "models/model.h"
 
+enum { MAX_HOLES = 256 };
+
 // Nothing but `users` changes once it is open.
 struct minf_model {
   atomic_int users;  // its opener and its engines
@@ -13,6 +15,8 @@ struct minf_model {
   Model *checkpoint;
   ModelInfo info;
   minf_tokenizer *tokenizer;  // or NULL
+  int32_t holes[MAX_HOLES];   // choosable ids without a token, which every request bans
+  int hole_count;             // 0 if there are too many
   char device[24];            // "cpu" or "cuda:N"
   DType dtype;
   bool int8;
