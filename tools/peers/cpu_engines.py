@@ -1,4 +1,4 @@
-"""mini-infer, llama.cpp and CTranslate2 behind one interface, for cpu_peers.py. Each takes a GPT-2 folder."""
+"""mini-infer, llama.cpp and CTranslate2 behind one interface, for cpu_peers.py. Each takes a folder."""
 
 import ctypes
 import json
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from cpu_gguf import convert_to_gguf
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
@@ -28,7 +29,7 @@ class MiniInfer:
         self.api.minf_request_tokens.restype = ctypes.POINTER(ctypes.c_int32)
         self.api.minf_request_distribution.restype = ctypes.POINTER(ctypes.c_float)
         self.model, self.engine = ctypes.c_void_p(), ctypes.c_void_p()
-        options = self.options(f"device=cpu,threads={threads},{settings}")
+        options = self.options(f"device=cpu,threads={threads},context={CONTEXT},{settings}")
         self.call("model_open", ctypes.byref(self.model), bytes(folder), options)
         self.call("engine_open", ctypes.byref(self.engine), self.model, options)
         self.api.minf_options_free(options)
@@ -79,42 +80,6 @@ class MiniInfer:
     def get(self, key: str) -> int:
         self.api.minf_engine_get.restype = ctypes.c_int64
         return int(self.api.minf_engine_get(self.engine, key.encode()))
-
-
-def convert_to_gguf(folder: Path, path: Path, format_name: str) -> None:
-    """Every matrix goes into the format, the tied embedding too, as mini-infer's do."""
-    import gguf
-    from safetensors.numpy import load_file
-
-    config = json.loads((folder / "config.json").read_text())
-    stored = gguf.GGMLQuantizationType[format_name]
-    writer = gguf.GGUFWriter(path, "gpt2")
-    for field, value in {
-        "vocab_size": config["vocab_size"],
-        "context_length": config["n_positions"],
-        "embedding_length": config["n_embd"],
-        "feed_forward_length": config.get("n_inner") or 4 * config["n_embd"],
-        "block_count": config["n_layer"],
-        "head_count": config["n_head"],
-        "layer_norm_eps": config["layer_norm_epsilon"],
-        "tokenizer_model": "none",
-    }.items():
-        getattr(writer, "add_" + field)(value)
-    renamed = gguf.TensorNameMap(gguf.MODEL_ARCH.GPT2, config["n_layer"])
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        module, _, part = name.removeprefix("transformer.").rpartition(".")
-        if module.endswith(".attn"):  # the causal mask
-            continue
-        target = f"{renamed['transformer.' + module]}.{part}"
-        if tensor.ndim == 2 and module != "wpe":
-            matrix = tensor if module == "wte" else tensor.T.copy()
-            writer.add_tensor(target, gguf.quantize(matrix, stored), raw_dtype=stored)
-        else:
-            writer.add_tensor(target, tensor)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 class LlamaCpp:

@@ -1,4 +1,4 @@
-"""Times mini-infer against llama.cpp and CTranslate2 on this CPU, on a GPT-2 checkpoint.
+"""Times mini-infer against llama.cpp and CTranslate2 on this CPU, on GPT-2 or a Llama model such as SmolLM2.
 
 Usage: python tools/peers/cpu_peers.py BUILD MODEL_FOLDER TEXT_FILE [--threads N] [--quality]
 Needs: pip install --no-binary llama-cpp-python llama-cpp-python gguf ctranslate2 torch transformers
@@ -22,9 +22,10 @@ from pathlib import Path
 
 import numpy as np
 from cpu_engines import CONTEXT, CTranslate2, Engine, Floats, LlamaCpp, MiniInfer
+from cpu_gguf import read_config
 
-PREFILL_TOKENS, DECODE_PROMPT, DECODE_TOKENS, QUALITY_TOKENS = 512, 128, 256, 8192
-OURS = {"f16": "dtype=f16", "INT8": "quantize=int8"}
+PREFILL_TOKENS, DECODE_PROMPT, QUALITY_TOKENS = 512, 128, 8192
+TABLES = ("speed", "variants", "start", "quality")
 
 # In an engine's process, that engine.
 loaded: list[Engine] = []
@@ -43,22 +44,27 @@ def seconds_for(prompt: list[int], count: int) -> float:
     return elapsed
 
 
-def time_once(ids: list[int]) -> tuple[float, float]:
+def time_once(ids: list[int], count: int) -> tuple[float, float]:
     """Decode and prefill, in tokens a second."""
     prompt = ids[:DECODE_PROMPT]
     seconds_for(prompt, 2)
-    decode = seconds_for(prompt, DECODE_TOKENS + 1) - seconds_for(prompt, 1)
-    return DECODE_TOKENS / decode, PREFILL_TOKENS / seconds_for(ids[:PREFILL_TOKENS], 1)
+    decode = seconds_for(prompt, count + 1) - seconds_for(prompt, 1)
+    return count / decode, PREFILL_TOKENS / seconds_for(ids[:PREFILL_TOKENS], 1)
 
 
-def decode_limit() -> tuple[float, float]:
+def decode_limit(count: int, unread_bytes: int) -> tuple[float, float]:
     """Memory bandwidth, and the tokens a second that it allows: a step reads the weights and the cache."""
     engine = loaded[0]
     assert isinstance(engine, MiniInfer)
-    cached = engine.get("kv_bytes_per_token") * (DECODE_PROMPT + DECODE_TOKENS // 2)
-    positions = 4 * CONTEXT * engine.api.minf_model_get(engine.model, b"width")  # of which it reads one row
+    cached = engine.get("kv_bytes_per_token") * (DECODE_PROMPT + count // 2)
     bandwidth = engine.bandwidth()
-    return bandwidth, bandwidth / (engine.get("weight_bytes") - positions + cached)
+    return bandwidth, bandwidth / (engine.get("weight_bytes") - unread_bytes + cached)
+
+
+def unread_weight_bytes(model: Path) -> int:
+    """Of GPT-2's table of positions, a step reads one row."""
+    config = read_config(model)
+    return int(4 * config.get("n_positions", 0) * config.get("n_embd", 0))
 
 
 def memory_budget() -> float:
@@ -95,17 +101,20 @@ def spread(values: list[float]) -> str:
     return f"{statistics.median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})"
 
 
-def report_speed(engines: dict[str, ProcessPoolExecutor], ids: list[int], rounds: int) -> None:
+def report_speed(
+    engines: dict[str, ProcessPoolExecutor], ids: list[int], arguments: argparse.Namespace
+) -> None:
+    count, unread_bytes = arguments.decode_tokens, unread_weight_bytes(arguments.model)
     decode, prefill, shares = (defaultdict[str, list[float]](list) for _ in range(3))
     bandwidths = []
-    for _ in range(rounds):
+    for _ in range(arguments.rounds):
         for name, process in engines.items():
             time.sleep(0.3)  # the last engine's threads stop spinning
-            rates = process.submit(time_once, ids).result()
+            rates = process.submit(time_once, ids, count).result()
             decode[name].append(rates[0])
             prefill[name].append(rates[1])
-            if name.removeprefix("mini-infer ") in OURS:
-                bandwidth, limit = process.submit(decode_limit).result()
+            if name.startswith("mini-infer"):
+                bandwidth, limit = process.submit(decode_limit, count, unread_bytes).result()
                 bandwidths.append(bandwidth / 1e9)
                 shares[name].append(rates[0] / limit)
     print("| tokens/s, median (range) | decode | prefill | decode, of bandwidth |\n|---|---|---|---|")
@@ -162,10 +171,12 @@ def run_program(command: list[str]) -> tuple[float, float]:
     return (time.perf_counter() - begun) * 1e3, usage.ru_maxrss * 1024 / 1e6
 
 
-def report_start(engines: dict[str, ProcessPoolExecutor], run: list[str], rounds: int) -> None:
+def report_start(
+    engines: dict[str, ProcessPoolExecutor], formats: dict[str, str], run: list[str], rounds: int
+) -> None:
     print("| mini-infer run | first token, ms | peak MB, whole context | 1.15 x weights + KV + 64 MB |")
     print("|---|---|---|---|")
-    for name, setting in OURS.items():
+    for name, setting in formats.items():
         command = [*run, *f"--{setting}".split("=")]
         times = [
             run_program([*command, "-n", "1", "-p", "The capital of France is"])[0] for _ in range(rounds + 1)
@@ -178,29 +189,49 @@ def report_start(engines: dict[str, ProcessPoolExecutor], run: list[str], rounds
 
 def compare(arguments: argparse.Namespace, work: Path) -> None:
     program, model, threads = str(arguments.build / "bin/mini-infer"), arguments.model, arguments.threads
+    tables = [arguments.only] if arguments.only else TABLES if arguments.quality else TABLES[:-1]
+    dtype = "f16" if read_config(model)["model_type"] == "gpt2" else "bf16"
+    formats = {dtype: f"dtype={dtype}", "INT8": "quantize=int8"}
     tokenize = [program, "tokenize", str(model), "-f", str(arguments.text), "--json"]
     ids = json.loads(subprocess.check_output(tokenize))["tokens"][:QUALITY_TOKENS]
-    needed = QUALITY_TOKENS if arguments.quality else PREFILL_TOKENS
+    needed = QUALITY_TOKENS if "quality" in tables else PREFILL_TOKENS
     if len(ids) < needed:
         raise SystemExit(f"{arguments.text} has {len(ids)} tokens; give a text of at least {needed}")
 
     ours = partial(MiniInfer, arguments.build.resolve() / "lib/libmini_infer.so", model)
-    engines, variants = {}, {}
-    for name, setting in OURS.items():
-        default = engines[f"mini-infer {name}"] = start(partial(ours, threads, setting))
-        variants[f"{name}, unfused"] = default, start(partial(ours, threads, setting + ",kernels=unfused"))
-    crowded = start(partial(ours, 4 * threads, OURS["INT8"]))
-    variants[f"INT8, {4 * threads} threads"] = engines["mini-infer INT8"], crowded
-    for name in arguments.llama_formats.split(","):
-        engines[f"llama.cpp {name}"] = start(partial(LlamaCpp, work, model, threads, name))
-    engines["CTranslate2 INT8"] = start(partial(CTranslate2, work, model, threads, "int8"))
+    engines = {
+        f"mini-infer {name}": start(partial(ours, threads, setting)) for name, setting in formats.items()
+    }
+    if "speed" in tables or "quality" in tables:
+        for name in filter(None, arguments.llama_formats.split(",")):
+            engines[f"llama.cpp {name}"] = start(partial(LlamaCpp, work, model, threads, name))
+        for name in filter(None, arguments.ctranslate2_formats.split(",")):
+            engines[f"CTranslate2 {name.upper()}"] = start(partial(CTranslate2, work, model, threads, name))
 
-    report_speed(engines, ids, arguments.rounds)
-    report_variants(variants, ids, 4 * arguments.rounds)
-    report_start(
-        engines, [program, "run", str(model), "--device", "cpu", "--threads", str(threads)], arguments.rounds
-    )
-    if arguments.quality:
+    if "speed" in tables:
+        report_speed(engines, ids, arguments)
+    if "variants" in tables:
+        variants = {}
+        for name, setting in formats.items():
+            unfused = start(partial(ours, threads, setting + ",kernels=unfused"))
+            variants[f"{name}, unfused"] = engines[f"mini-infer {name}"], unfused
+        crowded = start(partial(ours, 4 * threads, formats["INT8"]))
+        variants[f"INT8, {4 * threads} threads"] = engines["mini-infer INT8"], crowded
+        report_variants(variants, ids, 4 * arguments.rounds)
+    if "start" in tables:
+        run = [
+            program,
+            "run",
+            str(model),
+            "--device",
+            "cpu",
+            "--threads",
+            str(threads),
+            "--context",
+            str(CONTEXT),
+        ]
+        report_start(engines, formats, run, arguments.rounds)
+    if "quality" in tables:
         report_quality(engines, start(partial(ours, threads, "dtype=f32")), ids, work)
 
 
@@ -216,9 +247,14 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--llama-formats", default="F16,Q8_0", help="such as F32,F16,BF16,Q8_0,Q4_0")
+    parser.add_argument("--ctranslate2-formats", default="int8", help="such as int8,float32; empty for none")
     parser.add_argument("--quality", action="store_true", help="also compare predictions with those of f32")
+    parser.add_argument("--only", choices=TABLES, help="make just this table")
+    parser.add_argument("--decode-tokens", type=int, default=256, help=f"after a prompt of {DECODE_PROMPT}")
     parser.add_argument("--keep", type=Path, help="a folder that keeps this model's conversions between runs")
     arguments = parser.parse_args()
+    if arguments.rounds < 1 or not 0 < arguments.decode_tokens < CONTEXT - DECODE_PROMPT:
+        parser.error(f"give at least one round, and 1 to {CONTEXT - DECODE_PROMPT - 1} decode tokens")
     with tempfile.TemporaryDirectory() as temporary:
         work = arguments.keep or Path(temporary)
         work.mkdir(parents=True, exist_ok=True)
