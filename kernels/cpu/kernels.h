@@ -14,7 +14,7 @@ enum {
 typedef struct Pass Pass;
 
 typedef struct {
-  const char *(*product_name)(DType type, int rows);
+  const char *(*product_name)(DType type, int rows, bool fine);
   size_t (*packed_bytes)(int rows, int columns);  // room for the inputs of a product
   int (*run)(const Pass *pass);                   // returns the number of passes over data that it made
   // Of a multiple of 1,024 values, read as 4 or 8 streams, as fast as memory allows.
@@ -70,6 +70,7 @@ struct Pass {
   TopToken *tops;
 
   const Stage *stage;
+  bool fine;                    // its product needs more than 8 bits of the inputs
   const Matrix *next_weight;    // that a product reads after this stage, in this step or the next; or NULL
   size_t widths[BUFFER_COUNT];  // of a row, in the buffers that the stage uses
   const int *rows;              // [count]: the batch's rows that the stage runs on, ascending

@@ -14,9 +14,15 @@ typedef struct {
   int *all_rows, *output_rows;  // [max_rows]
   size_t first_pruned;          // from this stage on, only rows with an output can affect anything
   size_t first_on_outputs;
+  bool has_rms_norm;
   const float *frequencies;      // of the plan's RoPE, or NULL
   int outcome_count, top_count;  // of the step to collect
 } CpuRunner;
+
+// The Llama family loses too much with 8 bits everywhere, and these two products win back the most.
+static bool needs_fine_inputs(const CpuRunner *cpu, const Stage *stage) {
+  return cpu->has_rms_norm && (stage->input == BUFFER_HIDDEN || stage->output == BUFFER_LOGITS);
+}
 
 static const Matrix *weight_after(const Plan *plan, size_t index) {
   for (size_t i = 1; i < plan->count; i++) {
@@ -33,6 +39,7 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
   for (size_t i = first; count > 0 && i < end; i++) {
     const Plan alone = {.shape = pass->shape, .stages = &cpu->plan->stages[i], .count = 1};
     pass->stage = alone.stages;
+    pass->fine = needs_fine_inputs(cpu, pass->stage);
     pass->next_weight = weight_after(cpu->plan, i);
     const Buffer used[] = {BUFFER_RESIDUAL, pass->stage->input, pass->stage->output};
     for (size_t j = 0; j < COUNT_OF(used); j++)
@@ -95,7 +102,7 @@ static const char *kernel_name(const Runner *runner, size_t index, int rows, int
   const Stage *stage = &cpu->plan->stages[index];
   if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
   if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) return stage_name(stage);
-  return cpu->kernels->product_name(stage->weight.type, rows);
+  return cpu->kernels->product_name(stage->weight.type, rows, needs_fine_inputs(cpu, stage));
 }
 
 static bool buffer_holds(const CpuRunner *cpu, Buffer buffer, size_t count, Error *error) {
@@ -197,6 +204,7 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   size_t products = 0;  // a head's norm needs all of the head, so even a fused stage keeps them in a buffer
   for (const Stage *stage = cpu->plan->stages; stage < cpu->plan->stages + cpu->plan->count; stage++) {
     columns = max_int(columns, stage->weight.columns);
+    cpu->has_rms_norm |= stage->norm.rms;
     if (stage->rotary.query_gain) products = stage->weight.rows;
     if (stage->rotary.frequencies) cpu->frequencies = stage->rotary.frequencies;
   }

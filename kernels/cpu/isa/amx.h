@@ -187,8 +187,8 @@ static size_t amx_packed_bytes(int rows, int columns) {
   return tiles > packed_bytes(rows, columns) ? tiles : packed_bytes(rows, columns);
 }
 
-static const char *amx_product_name(DType type, int rows) {
-  if (!amx_takes(type, rows)) return product_name(type, rows);
+static const char *amx_product_name(DType type, int rows, bool fine) {
+  if (!amx_takes(type, rows)) return product_name(type, rows, fine);
   return type == DTYPE_I8 ? "amx product, bf16 activations" : "amx product, activations in two bf16 parts";
 }
 

@@ -34,13 +34,16 @@ typedef struct {
   int tile_rows, block_rows, groups;
 } Linear;
 
-static size_t tile_bytes_for(int columns, bool int8) {
-  return int8 ? ceil_div(columns, QUANTUM_BLOCK) * sizeof(QuantumChunk)
+// Where 8 bits are too few, a block of inputs takes a second chunk, for what the first one's rounding left.
+INLINE int quantum_parts(bool fine) { return fine && sizeof(Quantum) == 1 ? 2 : 1; }
+
+static size_t tile_bytes_for(int columns, bool int8, bool fine) {
+  return int8 ? sizeof(QuantumChunk) * ceil_div(columns, QUANTUM_BLOCK) * quantum_parts(fine)
               : ceil_div(columns, COLUMN_MULTIPLE) * sizeof(FloatChunk);
 }
 
 static size_t packed_bytes(int rows, int columns) {
-  const size_t floats = tile_bytes_for(columns, false), quanta = tile_bytes_for(columns, true);
+  const size_t floats = tile_bytes_for(columns, false, true), quanta = tile_bytes_for(columns, true, true);
   return size_product(ceil_div(rows, TILE_ROWS), floats > quanta ? floats : quanta);
 }
 
@@ -71,22 +74,35 @@ INLINE Vec input_at(const Input *input, int at) {
                      : vec_load_some(input->values + at, input->width - at, 0);
 }
 
-INLINE void quantize_block(QuantumChunk *chunk, int row, const Input *input, int first, int count) {
-  Vec values[QUANTUM_BLOCK / LANES], total = {0};
+INLINE int block_columns(int first, int columns) {
+  return (int)QUANTUM_BLOCK == COLUMN_MULTIPLE ? QUANTUM_BLOCK : min_int(QUANTUM_BLOCK, columns - first);
+}
+
+// Leaves in `values` what the quanta miss.
+INLINE void quantize_part(QuantumChunk *chunk, int row, Vec *values, int count) {
+  Vec total = {0};
   Ints most = {0};  // as integers, so that a NaN wins, and reaches the products through the scale
-  for (int i = 0; i < count / LANES; i++) {
-    values[i] = input_at(input, first + i * LANES);
-    most = ints_max(most, (Ints)vec_abs(values[i]));
-  }
+  for (int i = 0; i < count / LANES; i++) most = ints_max(most, (Ints)vec_abs(values[i]));
   const float largest = vec_largest(vec_select(most > (Ints)vec_all(FLT_MAX), vec_all(INFINITY), (Vec)most));
   const float scale = largest / QUANTUM_LIMIT + FLT_MIN, inverse = 1 / scale;
   for (int i = 0; i < count / LANES; i++) {
     const Ints quanta = vec_round(values[i] * inverse);
     vec_store_quanta(&chunk->values[row][(size_t)i * LANES], quanta);
     if (INT8_OFFSET) total += vec_from_ints(quanta);
+    values[i] = vec_fma(vec_from_ints(quanta), vec_all(-scale), values[i]);
   }
   chunk->scales[row] = largest == 0 ? 0 : isinf(largest) ? NAN : scale;
   chunk->starts[row] = INT8_OFFSET && !isinf(largest) ? -INT8_OFFSET * (int32_t)vec_sum(total) : 0;
+}
+
+INLINE void quantize_row(QuantumChunk *chunk, int row, const Input *input, int columns, bool fine) {
+  for (int first = 0; first < columns; first += QUANTUM_BLOCK) {
+    const int count = block_columns(first, columns);
+    Vec values[QUANTUM_BLOCK / LANES];
+    for (int i = 0; i < count / LANES; i++) values[i] = input_at(input, first + i * LANES);
+    quantize_part(chunk++, row, values, count);
+    if (quantum_parts(fine) == 2) quantize_part(chunk++, row, values, count);
+  }
 }
 
 static void pack_tile(void *context, int tile, int worker) {
@@ -98,9 +114,7 @@ static void pack_tile(void *context, int tile, int worker) {
   for (int row = 0; row < tile_rows_for(count); row++) {
     const Input input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (Input){0};
     if (stage->weight.type == DTYPE_I8) {
-      for (int at = 0; at < columns; at += QUANTUM_BLOCK)
-        quantize_block((QuantumChunk *)packed + at / QUANTUM_BLOCK, row, &input, at,
-                       min_int(QUANTUM_BLOCK, columns - at));
+      quantize_row(packed, row, &input, columns, job->pass->fine);
     } else {
       for (unsigned at = 0; at < (unsigned)columns; at += LANES)
         vec_store(&((FloatChunk *)packed)[at / COLUMN_MULTIPLE].values[row][at % COLUMN_MULTIPLE],
@@ -132,12 +146,12 @@ INLINE void multiply_floats(float *out, Tile tile, const FloatChunk *chunk, Righ
     UNROLL_BY(1)
     for (size_t slice = 0; slice < SLICES; slice++) {
       const Left left = {(const float *)chunk + slice * SLICE_COLUMNS, COLUMN_MULTIPLE, 1};
-      const Right part = slice_of(right, slice);
+      const Right sliced = slice_of(right, slice);
       UNROLL_BY(2)
-      for (size_t k = 0; k < SLICE_COLUMNS; k += line_steps(part)) {
-        prefetch_line(tile, part, k);
+      for (size_t k = 0; k < SLICE_COLUMNS; k += line_steps(sliced)) {
+        prefetch_line(tile, sliced, k);
         UNROLL
-        for (size_t i = 0; i < line_steps(part); i++) tile_step(sums, tile, left, part, k + i);
+        for (size_t i = 0; i < line_steps(sliced); i++) tile_step(sums, tile, left, sliced, k + i);
       }
     }
     right.data += SLICE_COLUMNS * right.step;
@@ -146,28 +160,31 @@ INLINE void multiply_floats(float *out, Tile tile, const FloatChunk *chunk, Righ
 }
 
 // The integer sums take all the registers, so the float ones are kept in `out`.
-INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Right right, int columns) {
+INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Right right, int columns,
+                            int parts) {
   for (int r = 0; r < tile.rows; r++) memset(out + (size_t)r * GROUP, 0, tile.vectors * sizeof(Vec));
-  for (int first = 0; first < columns; first += QUANTUM_BLOCK, chunk++) {
+  for (int first = 0, part = 0; first < columns; chunk++) {
     Ints sums[MAX_SUMS];
     UNROLL
     for (int i = 0; i < tile.rows * tile.vectors; i++)
       sums[i] = ints_all(INT8_OFFSET ? chunk->starts[i / tile.vectors] : 0);
-    const size_t steps =
-        ((int)QUANTUM_BLOCK == COLUMN_MULTIPLE ? QUANTUM_BLOCK : min_int(QUANTUM_BLOCK, columns - first)) /
-        DOT_DEPTH / SLICES;
+    const size_t steps = block_columns(first, columns) / DOT_DEPTH / SLICES;
     UNROLL_BY(1)
     for (size_t slice = 0; slice < SLICES; slice++) {
-      const Right part = slice_of(right, slice);
+      const Right sliced = slice_of(right, slice);
       UNROLL_BY(1)
-      for (size_t k = 0; k < steps; k += line_steps(part)) {
-        prefetch_line(tile, part, k);
+      for (size_t k = 0; k < steps; k += line_steps(sliced)) {
+        prefetch_line(tile, sliced, k);
         UNROLL
-        for (size_t i = 0; i < line_steps(part); i++)
-          tile_dot_step(sums, tile, (const Quantum *)chunk + slice * SLICE_COLUMNS, part, k + i);
+        for (size_t i = 0; i < line_steps(sliced); i++)
+          tile_dot_step(sums, tile, (const Quantum *)chunk + slice * SLICE_COLUMNS, sliced, k + i);
       }
     }
-    right.data += steps * right.step;
+    if (++part == parts) {
+      part = 0;
+      first += QUANTUM_BLOCK;
+      right.data += steps * right.step;
+    }
     __asm__ volatile("" ::: "memory");  // or gcc keeps a second copy of them on the stack
     UNROLL
     for (int i = 0; i < tile.rows * tile.vectors; i++) {
@@ -183,7 +200,7 @@ INLINE void multiply_tile(float *out, Tile tile, const Linear *job, const void *
   const Right right = {panel.data, SLICES * panel.stride,
                        PANEL * (tile.type == DTYPE_I8 ? DOT_DEPTH : dtype_bytes(tile.type))};
   if (tile.type == DTYPE_I8) {
-    multiply_quanta(out + first % GROUP, tile, packed, right, job->columns);
+    multiply_quanta(out + first % GROUP, tile, packed, right, job->columns, quantum_parts(job->pass->fine));
   } else {
     multiply_floats(out + first % GROUP, tile, packed, right, job->columns);
   }
@@ -303,7 +320,8 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
 }
 
 static int run_linear(const Pass *pass) {
-  const size_t bytes = tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.type == DTYPE_I8);
+  const size_t bytes =
+      tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.type == DTYPE_I8, pass->fine);
   return run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
                     pack_tile, multiply_block);
 }

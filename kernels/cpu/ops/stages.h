@@ -70,9 +70,10 @@ static float sum_streams(const float *values, size_t count, int streams) {
   return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-static const char *product_name(DType type, int rows) {
+static const char *product_name(DType type, int rows, bool fine) {
   (void)rows;
   if (type != DTYPE_I8) return "tiled product, f32 activations";
+  if (quantum_parts(fine) == 2) return "integer product, activations in two int8 parts";
   return sizeof(Quantum) == 1 ? "integer product, int8 activations" : "integer product, int16 activations";
 }
 

@@ -93,22 +93,30 @@ double oracle_offset_noise(const Oracle *oracle, const Stage *stage, int row) {
   return sum;
 }
 
-// The CPU may round the inputs of an INT8 matrix to 255 levels for each 32 values.
-static double quantizing(const double *x, int count) {
+static double quantizing(const double *x, int count, int block, double levels) {
   double sum = 0;
-  for (int first = 0; first < count; first += 32) {
+  for (int first = 0; first < count; first += block) {
     double largest = 0;
-    for (int i = first; i < min_int(first + 32, count); i++) largest = fmax(largest, fabs(x[i]));
-    sum += min_int(32, count - first) * square(largest / 254);
+    for (int i = first; i < min_int(first + block, count); i++) largest = fmax(largest, fabs(x[i]));
+    sum += min_int(block, count - first) * square(largest / levels);
   }
   return sum;
+}
+
+// The CPU may round the inputs of an INT8 matrix to 255 levels for each 32 values. The head after an RMSNorm
+// must keep 16 bits for each 256, unless it has enough rows for AMX, which rounds to bf16.
+static double cpu_input_noise(const double *x, const Job *job) {
+  const Stage *stage = job->stage;
+  const bool fine = stage->output == BUFFER_LOGITS && (job->oracle->spec->traits & TRAIT_RMS) &&
+                    job->batch->output_count <= 16;
+  return quantizing(x, stage->weight.columns, fine ? 256 : 32, fine ? 254 * 254 : 254);
 }
 
 // Weights along a row are alike in size, so the inputs' mean noise stands for each input's.
 static void matmul_noise(Row out, Row in, const Job *job) {
   const Matrix *weight = &job->stage->weight;
   const bool int8 = weight->type == DTYPE_I8;
-  double sum = int8 && !job->oracle->is_gpu ? quantizing(in.value, weight->columns) : 0;
+  double sum = int8 && !job->oracle->is_gpu ? cpu_input_noise(in.value, job) : 0;
   for (int i = 0; i < weight->columns; i++) {
     sum += in.noise[i] + summing(job, weight->columns) * square(in.value[i]);
     if (int8) sum += rounding(job->compute, in.value[i]);  // a GPU may round a weight times its scale
