@@ -1,4 +1,4 @@
-add_library(minf_seam STATIC plan.c tuning.c weight.c)
+add_library(minf_seam STATIC plan.c store.c tuning.c tuning_file.c weight.c)
 target_link_libraries(minf_seam PUBLIC minf_base)
 
 add_subdirectory(reference)

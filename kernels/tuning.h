@@ -64,7 +64,7 @@ typedef struct {
   LaunchShape shapes[TUNED_OPS];
 } TunedStep;
 
-enum { MAX_TUNED_STEPS = 32 };  // for one plan
+enum { MAX_TUNED_STEPS = 32, MAX_TUNED_ROWS = 1 << 20 };  // for one plan; in one step
 
 typedef struct {
   int rows, sequences;

@@ -1,8 +1,6 @@
 // Passes over a finished product (bias, activation, residual add, cache append), and widening INT8 weights.
 #include "kernels/cuda/kernels.cuh"
 
-constexpr int ELEMENTWISE_THREADS = 256;
-
 ActivationForm activation_form(Activation activation) {
   constexpr float TANH_FORM = 1.5957691216F;  // 2 * sqrt(2 / pi), since 1 + tanh(u) = 2 * sigmoid(2u)
   switch (activation) {
@@ -37,9 +35,10 @@ __global__ void finish_kernel(const Linear op, const float *products, int produc
 }
 
 void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
-                     const float *bias) {
+                     const float *bias, int threads) {
+  if (threads == 0) threads = ELEMENTWISE_THREADS;
   const int log_run = op.stores_fours() && product_stride % 4 == 0 ? 2 : op.takes_pairs() ? 1 : 0;
-  const int runs = blocks_of(op.columns, 1 << log_run), blocks = blocks_of(runs, ELEMENTWISE_THREADS);
+  const int runs = blocks_of(op.columns, 1 << log_run), blocks = blocks_of(runs, threads);
   const Grid grid = {dim3(op.rows, blocks), round_up(blocks_of(runs, blocks), 32)};
   with_float_type(op.type, [&](auto value) {
     with_index<3>(log_run, [&](auto index) {

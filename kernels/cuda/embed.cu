@@ -28,10 +28,12 @@ __global__ void embed_kernel(const Embed op) {
   if (threadIdx.x == 0) op.next.sums[blockIdx.x] = total;
 }
 
-void embed(Queue &queue, const Embed &op) {
-  // A few rows want each element's loads in flight at once; many rows want many blocks on a multiprocessor.
+// A few rows want each element's loads in flight at once; many rows want many blocks on a multiprocessor.
+int embed_threads(int width, int rows) { return rows > 256 ? 128 : min_int(round_up(width, 32), 1024); }
+
+void embed(Queue &queue, const Embed &op, int threads) {
   const int rows = op.step.shape.rows;
-  const int threads = rows > 256 ? 128 : min_int(round_up(op.table.columns, 32), 1024);
+  if (threads == 0) threads = embed_threads(op.table.columns, rows);
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_weight_type<T>(op.table.type, [&](auto weight) {

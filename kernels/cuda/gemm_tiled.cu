@@ -17,7 +17,7 @@ __device__ inline void load_inputs(float *out, float2 &sums, const Linear &op, i
   }
 }
 
-constexpr int GEMV_WARPS = 4, GEMV_COLUMNS = 2;  // a pair
+constexpr int GEMV_COLUMNS = 2;  // a pair
 
 // A warp takes GEMV_COLUMNS columns of one row.
 template <typename T, typename W, int N>
@@ -25,7 +25,7 @@ __global__ void gemv_kernel(const Linear op) {
   start_next_kernel();
   wait_for_inputs();
   const int lane = threadIdx.x % 32, row = blockIdx.x % op.rows, input_row = op.input_row(row);
-  const int first_column = (blockIdx.x / op.rows * GEMV_WARPS + threadIdx.x / 32) * GEMV_COLUMNS;
+  const int first_column = (blockIdx.x / op.rows * (blockDim.x / 32) + threadIdx.x / 32) * GEMV_COLUMNS;
   float products[GEMV_COLUMNS] = {};
   float2 sums = {};
 #pragma unroll 3
@@ -46,8 +46,9 @@ __global__ void gemv_kernel(const Linear op) {
   if (lane == 0 && first_column < op.columns) op.store_two<T>(row, first_column, products, norm);
 }
 
-void multiply_gemv(Queue &queue, const Linear &op) {
-  const Grid grid = {dim3(blocks_of(op.columns, GEMV_WARPS * GEMV_COLUMNS) * op.rows), 32 * GEMV_WARPS};
+void multiply_gemv(Queue &queue, const Linear &op, int threads) {
+  if (threads == 0) threads = GEMV_THREADS;
+  const Grid grid = {dim3(blocks_of(op.columns, threads / 32 * GEMV_COLUMNS) * op.rows), threads};
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_weight_type<T>(op.weight_type, [&](auto weight) {
@@ -58,7 +59,7 @@ void multiply_gemv(Queue &queue, const Linear &op) {
 }
 
 // A block takes 128 rows by 64 columns, 16 deep at a time, and a thread 8 by 4 of them.
-constexpr int TILED_ROWS = 128, TILED_COLUMNS = 64, TILED_DEPTH = 16, TILED_THREADS = 256;
+constexpr int TILED_DEPTH = 16, TILED_THREADS = 256;
 
 template <typename T, typename W>
 __global__ void __launch_bounds__(TILED_THREADS) tiled_kernel(const Linear op) {

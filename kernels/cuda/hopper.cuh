@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/launch.cuh"
 
+#ifndef __CUDACC_RTC__
 // Describes 16-bit data to TMA, which delivers it in the 128-byte swizzle. `sizes` and `box` count elements
 // from the innermost dimension; `strides` counts bytes from the second.
 inline CUtensorMap tensor_map(Queue &queue, const void *data, int rank, const cuuint64_t *sizes,
@@ -28,6 +29,7 @@ inline CUtensorMap tensor_map(Queue &queue, const void *data, int rank, const cu
   }
   return map;
 }
+#endif
 
 #if BUILT_FOR_HOPPER
 

@@ -1,4 +1,4 @@
-// The launchers, one or two for each kernel file, and their arguments.
+// The launchers, one or two for each kernel file, and their arguments. `threads` is a tuned block size, or 0.
 #pragma once
 
 #include "kernels/cuda/linear.cuh"
@@ -17,7 +17,8 @@ struct Embed {
   Prescaled next;
 };
 
-void embed(Queue &queue, const Embed &op);
+int embed_threads(int width, int rows);
+void embed(Queue &queue, const Embed &op, int threads = 0);
 
 // out = norm(residual); or with `sums`, the one-part Prescaled form that a late norm starts from.
 struct Normalize {
@@ -30,7 +31,9 @@ struct Normalize {
   float2 *sums;
 };
 
-void normalize(Queue &queue, const Normalize &op);
+constexpr int NORM_THREADS = 128, ELEMENTWISE_THREADS = 256;
+
+void normalize(Queue &queue, const Normalize &op, int threads = 0);
 
 // Fills a stage's constants, once, when a runner opens.
 void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanShape &shape,
@@ -39,7 +42,7 @@ void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanSha
 // Finishes f32 products [rows, product_stride]: with op.constants if it has them, else with `bias` or
 // nothing.
 void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
-                     const float *bias);
+                     const float *bias, int threads = 0);
 
 // Applies the parts that `rotary` has to the query and key heads of f32 products [rows, op.columns]. They
 // stay in place, unless `op` appends.
@@ -50,7 +53,7 @@ void finish_heads(Queue &queue, const Linear &op, float *products, const PlanSha
 void widen_weights(Queue &queue, DType type, const Widening &weights);
 
 // Products on CUDA cores, for any type and shape. They take a norm's statistics themselves.
-void multiply_gemv(Queue &queue, const Linear &op);
+void multiply_gemv(Queue &queue, const Linear &op, int threads = 0);
 void multiply_tiled(Queue &queue, const Linear &op);
 
 // Products on Tensor Cores, for 16-bit types and depths that are multiples of 64. Each returns how many parts

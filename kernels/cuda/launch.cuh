@@ -12,6 +12,8 @@ extern "C" {
 #include "kernels/backend.h"
 }
 
+#ifndef __CUDACC_RTC__  // which compiles no host code
+
 // What kernels may use: the least of the device, the code built for it and CudaConfig.max_capability.
 struct Gpu {
   int capability;
@@ -104,3 +106,5 @@ void with_index(int index, Body body) {
 
 // Turns a CUDA failure into an Error that says what was being done.
 bool cuda_ok(cudaError_t result, const char *doing, Error *error);
+
+#endif

@@ -2,13 +2,11 @@
 // row.
 #include "kernels/cuda/kernels.cuh"
 
-constexpr int NORM_WARPS = 4;
-
 template <typename T, int N>
 __global__ void normalize_kernel(const Normalize op) {
   start_next_kernel();
   wait_for_inputs();
-  const int row = blockIdx.x * NORM_WARPS + threadIdx.x / 32, first = threadIdx.x % 32 * N;
+  const int row = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, first = threadIdx.x % 32 * N;
   if (row >= op.rows) return;
   const float *in = op.residual + size_t(op.gather ? op.gather[row].row : row) * op.width;
   const auto sum_of = [&](auto term) {
@@ -38,13 +36,16 @@ __global__ void normalize_kernel(const Normalize op) {
   }
 }
 
-void normalize(Queue &queue, const Normalize &op) {
+void normalize(Queue &queue, const Normalize &op, int threads) {
+  if (threads == 0) threads = NORM_THREADS;
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
     launch(queue, op.width % 4 == 0 ? normalize_kernel<T, 4> : normalize_kernel<T, 1>,
-           {dim3(blocks_of(op.rows, NORM_WARPS)), 32 * NORM_WARPS}, op);
+           {dim3(blocks_of(op.rows, threads / 32)), threads}, op);
   });
 }
+
+constexpr int FOLD_WARPS = 4;
 
 // The sums are over the stored weights, so that the late norm's two terms cancel as exactly as they can.
 template <typename W>
@@ -52,7 +53,7 @@ __global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shap
   wait_for_inputs();
   const Matrix &weight = stage.weight;
   const Norm &norm = stage.norm;
-  const int row = blockIdx.x * NORM_WARPS + threadIdx.x / 32;
+  const int row = blockIdx.x * FOLD_WARPS + threadIdx.x / 32;
   if (row >= weight.rows) return;
   float gain_sum = 0, bias_sum = 0;
   for (int i = threadIdx.x % 32; norm.gain && i < weight.columns; i += 32) {
@@ -74,7 +75,7 @@ void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanSha
                     const float *next_gain) {
   const Matrix &weight = stage.weight;
   const auto fold = [&](auto value) {
-    launch(queue, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, NORM_WARPS)), 32 * NORM_WARPS},
+    launch(queue, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, FOLD_WARPS)), 32 * FOLD_WARPS},
            out, stage, shape, next_gain);
   };
   weight.type == DTYPE_I8 ? fold(int8_t{}) : with_float_type(weight.type, fold);

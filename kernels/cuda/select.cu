@@ -32,13 +32,27 @@ static int cheapest(const Shape (&shapes)[COUNT], Cost cost) {
   return cost(*best) < UNFIT ? static_cast<int>(best - shapes) : -1;
 }
 
+const char *skinny_misfit(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
+  const int depth_chunks = problem.depth / 64;
+  if (shape.chunks > depth_chunks || shape.warps * shape.chunks < depth_chunks)
+    return "its warps' chunks of 64 must cover the depth, and one warp's must not exceed it";
+  // A row's sums are reduced by shuffles.
+  if (problem.adds && ((shape.columns & (shape.columns - 1)) != 0 || shape.columns > 32 * shape.run()))
+    return "to add to the residual, its columns must be a power of two, and at most 32 for 4 rows";
+  if (!problem.aligned && shape.run() > 1) return "this product's rows are not aligned, which needs rows=4";
+  if (blocks_of(problem.columns, shape.columns) > UINT16_MAX) return "it would take over 65,535 blocks";
+  if (shape.shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) > gpu.shared_bytes)
+    return "its weights do not fit in shared memory";
+  return nullptr;
+}
+
 static int measured_skinny(const Gpu &gpu, const LinearProblem &problem) {
   for (const Winner &row : WINNERS) {
     if (!gpu.hopper || row.columns != problem.columns || row.depth != problem.depth ||
         row.max_rows < problem.rows)
       continue;
     return cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) {
-      return memcmp(&shape, &row.shape, sizeof shape) == 0 && shape.fits(gpu, problem) ? 0 : UNFIT;
+      return memcmp(&shape, &row.shape, sizeof shape) == 0 && !skinny_misfit(gpu, shape, problem) ? 0 : UNFIT;
     });
   }
   return -1;
@@ -51,7 +65,7 @@ static int skinny_waves(const Gpu &gpu, const SkinnyShape &shape, const LinearPr
 
 // Roughly a multiprocessor's work. Inputs weigh more than weights, which load before the wait.
 static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
-  if (!shape.fits(gpu, problem) || (problem.rows <= 4 && shape.rows > 4)) return UNFIT;
+  if (skinny_misfit(gpu, shape, problem) || (problem.rows <= 4 && shape.rows > 4)) return UNFIT;
   const int waves = skinny_waves(gpu, shape, problem);
   // A long stream of blocks keeps memory busy only if several share a multiprocessor.
   const bool alone =
@@ -74,12 +88,19 @@ static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const Linear
          (shape.cluster > 1 ? 1000 : 0);
 }
 
+static bool takes_tensor_cores(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem) {
+  return wanted != GEMM_CUBLAS && wanted != GEMM_TILED && gpu.capability >= 80 && problem.type != DTYPE_F32 &&
+         problem.depth % 64 == 0;
+}
+
+bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem) {
+  return takes_tensor_cores(gpu, wanted, problem) && problem.rows <= MAX_SKINNY_ROWS;
+}
+
 LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem) {
   if (wanted == GEMM_CUBLAS) return {LinearKernel::CUBLAS, 0};
-  const bool tensor_cores =
-      wanted != GEMM_TILED && gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.depth % 64 == 0;
-  const bool tiles = tensor_cores && problem.aligned;
-  if (tensor_cores && problem.rows <= MAX_SKINNY_ROWS) {
+  const bool tiles = takes_tensor_cores(gpu, wanted, problem) && problem.aligned;
+  if (takes_skinny(gpu, wanted, problem)) {
     int index = measured_skinny(gpu, problem);
     if (index >= 0) return {LinearKernel::SKINNY, index};
     index =
@@ -104,15 +125,39 @@ LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProble
   return {LinearKernel::MMA, large_tiles_fill};
 }
 
+int linear_choices(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem, LinearChoice *out) {
+  static_assert(COUNT_OF(SKINNY_SHAPES) + COUNT_OF(MMA_SHAPES) + COUNT_OF(HOPPER_SHAPES) + 6 <= MAX_CHOICES);
+  if (wanted == GEMM_CUBLAS) return 0;
+  int count = 0;
+  for (int i = 0; takes_skinny(gpu, wanted, problem) && i < int{COUNT_OF(SKINNY_SHAPES)}; i++) {
+    if (!skinny_misfit(gpu, SKINNY_SHAPES[i], problem)) out[count++] = {LinearKernel::SKINNY, i};
+  }
+  for (int threads = 32; problem.rows <= MAX_GEMV_ROWS && threads <= MAX_GEMV_THREADS; threads *= 2)
+    out[count++] = {LinearKernel::GEMV, 0, threads};
+  if (!takes_tensor_cores(gpu, wanted, problem) || !problem.aligned) {
+    out[count++] = {LinearKernel::TILED, 0};
+  } else if (problem.rows > 2) {
+    for (int i = 0; i < int{COUNT_OF(MMA_SHAPES)}; i++) out[count++] = {LinearKernel::MMA, i};
+    for (int i = 0; gpu.hopper && i < int{COUNT_OF(HOPPER_SHAPES)}; i++) {
+      if (!problem.adds || HOPPER_SHAPES[i].can_add()) out[count++] = {LinearKernel::HOPPER, i};
+    }
+  }
+  return count;
+}
+
 const char *linear_kernel_name(LinearKernel kernel) {
   static const char *const names[] = {"gemv", "tiled", "skinny mma", "mma", "wgmma", "cublas"};
   return names[static_cast<int>(kernel)];
 }
 
+static bool takes_tensor_cores(const Gpu &gpu, const AttentionProblem &problem) {
+  return gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.head_size % 8 == 0 &&
+         problem.head_size <= 128;
+}
+
 AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem) {
   const int vectors = problem.rows * problem.heads, fill = gpu.multiprocessors;
-  const bool tensor_cores = gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.head_size % 8 == 0 &&
-                            problem.head_size <= 128;
+  const bool tensor_cores = takes_tensor_cores(gpu, problem);
   if (tensor_cores && problem.rows > problem.sequences) {
     if (!gpu.hopper) return {AttentionKernel::MMA, 64, 0, 0};
     const bool large_tiles_fill = problem.rows / problem.sequences > 64 && vectors / 128 >= fill;
@@ -124,6 +169,23 @@ AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem
   if (tensor_cores && vectors <= fill) return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
   const bool few = vectors <= 3 * fill || problem.head_size > 128;
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
+}
+
+int attention_choices(const Gpu &gpu, const AttentionProblem &problem, AttentionChoice *out) {
+  const AttentionChoice usual = choose_attention(gpu, problem);
+  int count = 0;
+  if (usual.tile_rows > 0) {
+    out[count++] = {AttentionKernel::MMA, 64, 0, 0};
+    for (int rows = 64; gpu.hopper && rows <= 128; rows *= 2)
+      out[count++] = {AttentionKernel::HOPPER, rows, 0, 0};
+    return count;
+  }
+  if (takes_tensor_cores(gpu, problem))
+    out[count++] = {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, usual.splits};
+  for (int threads = 32; threads <= ROW_ATTENTION_THREADS; threads *= 2) {
+    if (threads >= problem.head_size) out[count++] = {AttentionKernel::ROWS, 0, threads, usual.splits};
+  }
+  return count;
 }
 
 const char *attention_kernel_name(AttentionKernel kernel) {

@@ -1,7 +1,8 @@
 // The kernels' launch shapes, and the choice among them.
 #pragma once
 
-#include "kernels/cuda/step.cuh"
+#include "kernels/cuda/linear.cuh"
+#include "kernels/cuda/skinny_shape.cuh"
 
 struct LinearProblem {
   DType type, weight_type;
@@ -10,31 +11,8 @@ struct LinearProblem {
   bool aligned;  // runs of eight columns stay within a head and a row
 };
 
-// A block of the skinny product takes `rows` by `columns`. Each of `warps` warps takes `chunks` runs of 64 of
-// the depth, and a few more add up a norm's statistics.
-struct SkinnyShape {
-  int rows, columns, warps, chunks;
-
-  constexpr int run() const { return rows == 4 ? 1 : 4; }  // columns that a thread finishes
-  constexpr int norm_lanes() const { return rows == 4 ? 32 : 4; }
-  constexpr int share_stride() const { return rows == 4 ? columns : columns + 4; }  // against bank conflicts
-  constexpr int threads(int live_rows, bool normed) const {
-    const int working = warps + (normed ? blocks_of(live_rows * norm_lanes(), 32) : 0);
-    const int finishing = blocks_of(live_rows * columns / run(), 32);
-    return 32 * (working > finishing ? working : finishing);
-  }
-  constexpr size_t shared_bytes(size_t row_bytes) const {
-    return 16 + sizeof(float) * rows * (8 + warps * share_stride()) + columns * row_bytes + 64;
-  }
-
-  bool fits(const Gpu &gpu, const LinearProblem &problem) const {
-    const int depth_chunks = problem.depth / 64;
-    const bool power_of_two = (columns & (columns - 1)) == 0;  // ADD reduces a row's sums by shuffles
-    return chunks <= depth_chunks && depth_chunks <= warps * chunks && (power_of_two || !problem.adds) &&
-           (problem.aligned || run() == 1) && blocks_of(problem.columns, columns) <= UINT16_MAX &&
-           shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) <= gpu.shared_bytes;
-  }
-};
+// Why a shape cannot run a problem, or NULL.
+const char *skinny_misfit(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem);
 
 // clang-format off
 constexpr SkinnyShape SKINNY_SHAPES[] = {
@@ -59,6 +37,9 @@ constexpr SkinnyShape SKINNY_SHAPES[] = {
 // A block of the mma product is row_warps x column_warps warps, each with 16 * slabs rows of 32 columns.
 struct MmaShape {
   int slabs, row_warps, column_warps;
+
+  constexpr int rows() const { return 16 * slabs * row_warps; }
+  constexpr int columns() const { return 32 * column_warps; }
 };
 
 constexpr MmaShape MMA_SHAPES[] = {{2, 2, 2}, {4, 2, 4}};
@@ -84,9 +65,24 @@ enum class LinearKernel { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS };
 struct LinearChoice {
   LinearKernel kernel;
   int shape;  // an index into the kernel's table
+
+  // Tuning alone sets these.
+  int threads = 0;                             // of a GEMV
+  void (*specialised)(Linear, int) = nullptr;  // a skinny kernel from NVRTC
+  SkinnyShape specialised_shape = {};
+
+  SkinnyShape skinny_shape() const { return specialised ? specialised_shape : SKINNY_SHAPES[shape]; }
 };
 
+constexpr int GEMV_THREADS = 128, MAX_GEMV_THREADS = 512;  // more would leave a thread too few registers
+constexpr int TILED_ROWS = 128, TILED_COLUMNS = 64;
+
 LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem);
+// Whether any shape of the skinny product may run it.
+bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem);
+// Every built-in choice that tuning may make. Returns how many.
+constexpr int MAX_CHOICES = 64;
+int linear_choices(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem, LinearChoice *out);
 const char *linear_kernel_name(LinearKernel kernel);
 
 enum class AttentionKernel { ROWS, DECODE, MMA, HOPPER };
@@ -116,4 +112,6 @@ constexpr int MAX_FLASH_HEAD_SIZE = 256;
 inline int max_split_blocks(const Gpu &gpu) { return gpu.multiprocessors; }
 
 AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem);
+// Every kernel and block size that can run it, with the default's splits. Returns how many.
+int attention_choices(const Gpu &gpu, const AttentionProblem &problem, AttentionChoice *out);
 const char *attention_kernel_name(AttentionKernel kernel);

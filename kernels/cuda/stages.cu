@@ -2,6 +2,46 @@
 
 #include "kernels/cuda/workspace.cuh"
 
+// A stage's shapes and its way of finishing, without its norm.
+static Linear stage_linear(const Workspace &space, const Stage &stage) {
+  const Plan &plan = *space.plan;
+  Linear op = {};
+  op.type = space.config.dtype;
+  op.weight_type = stage.weight.type;
+  op.columns = op.stride = stage.weight.rows;
+  op.depth = stage.weight.columns;
+  op.input = space.buffers[stage.input];
+  op.weight = stage.weight.data;
+  op.epsilon = stage.norm.epsilon;
+  op.rms = stage.norm.rms;
+  op.out = space.buffers[stage.output];
+  op.sink = space.sink;
+  if (stage.output == BUFFER_LOGITS) op.stride = plan_logits_stride(&plan.shape);
+  if (stage.output == BUFFER_RESIDUAL) op.finish = Finish::ADD;
+  if (stage.output == BUFFER_HIDDEN) {
+    op.finish = stage.gated ? Finish::GATE : Finish::ACTIVATE;
+    op.stride = stage_hidden_width(&stage);
+    op.activation = activation_form(stage.activation);
+  }
+  if (stage.output == BUFFER_QUERY) {
+    op.finish = stage.kind == STAGE_LINEAR && stage.rotary.frequencies ? Finish::ROTATE : Finish::APPEND;
+    op.cache = space.layer_cache(stage.layer);
+    op.stride = plan.shape.heads * plan.shape.head_size;
+    op.inverse_head_size = UINT32_MAX / plan.shape.head_size + 1;
+  }
+  return op;
+}
+
+Linear stage_product(const Workspace &space, const Stage &stage) {
+  Linear op = stage_linear(space, stage);
+  if (stage.rotary.query_gain) {  // run_heads finishes it
+    op.finish = Finish::STORE;
+    op.out = space.buffers[BUFFER_PRODUCT];
+    op.stride = op.columns;
+  }
+  return op;
+}
+
 // One step on its way through the plan, with what its stages have left ready for later ones.
 class StepLauncher {
  public:
@@ -10,6 +50,7 @@ class StepLauncher {
         queue(workspace.queue),
         plan(*workspace.plan),
         step(description),
+        tuning(workspace.tuning_of(description.shape.rows, description.shape.sequences)),
         distributions(host_distributions) {}
 
   void run() {
@@ -32,6 +73,7 @@ class StepLauncher {
   Queue &queue;
   const Plan &plan;
   const Step &step;
+  const StepTuning *const tuning;
   float *const distributions;
   int first_output = 0, outputs = 0;      // the tile of outputs in hand
   const float *prescaled_gain = nullptr;  // if BUFFER_NORMED holds every row times this gain
@@ -48,6 +90,11 @@ class StepLauncher {
   const StepOutput *gather_of(const Stage &stage) const {
     return stage.on_outputs ? step.outputs + first_output : nullptr;
   }
+  // A stage that runs on fewer rows than the step has was not tuned.
+  LinearChoice choice_of(const Stage &stage, int rows) const {
+    return space.linear_choice(stage, rows, rows == step.shape.rows ? tuning : nullptr);
+  }
+  int threads_of(TunedOp op) const { return tuning ? tuning->shapes[op].threads : 0; }
   Prescaled prescaled(int parts) const { return {space.buffers[BUFFER_NORMED], space.row_sums, parts}; }
 
   // After the last attention only the rows that produce logits matter. Returns the first stage that can leave
@@ -100,7 +147,7 @@ class StepLauncher {
       case STAGE_APPEND:
         if (stage.kind == STAGE_ADD) prescaled_gain = nullptr;
         return finish_products(queue, linear(stage), floats(BUFFER_PRODUCT), stage.weight.rows,
-                               stage.kind == STAGE_BIAS ? stage.bias : nullptr);
+                               stage.kind == STAGE_BIAS ? stage.bias : nullptr, threads_of(TUNED_FINISH));
     }
   }
 
@@ -108,14 +155,18 @@ class StepLauncher {
     const Stage &stage = plan.stages[index];
     prescaled_gain = space.next_gain(index);
     prescaled_parts = 1;
-    embed(queue, {space.config.dtype, stage.weight, stage.level, stage.positions, step, space.chosen,
-                  space.page_tokens, floats(BUFFER_RESIDUAL), prescaled_gain, prescaled(1)});
+    embed(queue,
+          {space.config.dtype, stage.weight, stage.level, stage.positions, step, space.chosen,
+           space.page_tokens, floats(BUFFER_RESIDUAL), prescaled_gain, prescaled(1)},
+          threads_of(TUNED_EMBED));
   }
 
   void run_norm(const Stage &stage, float2 *sums) {
     prescaled_gain = nullptr;
-    normalize(queue, {space.config.dtype, rows_of(stage), plan.shape.width, floats(BUFFER_RESIDUAL),
-                      gather_of(stage), stage.norm, space.buffers[BUFFER_NORMED], sums});
+    normalize(queue,
+              {space.config.dtype, rows_of(stage), plan.shape.width, floats(BUFFER_RESIDUAL),
+               gather_of(stage), stage.norm, space.buffers[BUFFER_NORMED], sums},
+              threads_of(TUNED_NORM));
   }
 
   void run_heads(const Stage &stage) {
@@ -141,36 +192,12 @@ class StepLauncher {
             space.sink};
   }
 
-  // A stage's shapes and its way of finishing, without its norm.
-  Linear linear(const Stage &stage) const {
-    Linear op = {};
-    op.type = space.config.dtype;
-    op.weight_type = stage.weight.type;
+  Linear in_step(Linear op, const Stage &stage) const {
     op.rows = rows_of(stage);
-    op.columns = op.stride = stage.weight.rows;
-    op.depth = stage.weight.columns;
-    op.input = space.buffers[stage.input];
-    op.weight = stage.weight.data;
-    op.epsilon = stage.norm.epsilon;
-    op.rms = stage.norm.rms;
-    op.out = space.buffers[stage.output];
     op.step = step;
-    op.sink = space.sink;
-    if (stage.output == BUFFER_LOGITS) op.stride = plan_logits_stride(&plan.shape);
-    if (stage.output == BUFFER_RESIDUAL) op.finish = Finish::ADD;
-    if (stage.output == BUFFER_HIDDEN) {
-      op.finish = stage.gated ? Finish::GATE : Finish::ACTIVATE;
-      op.stride = stage_hidden_width(&stage);
-      op.activation = activation_form(stage.activation);
-    }
-    if (stage.output == BUFFER_QUERY) {
-      op.finish = stage.kind == STAGE_LINEAR && stage.rotary.frequencies ? Finish::ROTATE : Finish::APPEND;
-      op.cache = space.layer_cache(stage.layer);
-      op.stride = plan.shape.heads * plan.shape.head_size;
-      op.inverse_head_size = UINT32_MAX / plan.shape.head_size + 1;
-    }
     return op;
   }
+  Linear linear(const Stage &stage) const { return in_step(stage_linear(space, stage), stage); }
 
   // Gives `op` its norm in the form that `kernel` takes, with a kernel of its own only if nothing left it
   // ready.
@@ -202,7 +229,7 @@ class StepLauncher {
     }
     if (index == plan.count || plan.stages[index].on_outputs) return;
     const Stage &next = plan.stages[index];
-    if (index >= tail || !needs_widening(next, space.linear_choice(next, op.rows).kernel)) return;
+    if (index >= tail || !needs_widening(next, choice_of(next, op.rows).kernel)) return;
     op.widens = to_widen(next.weight.data, next.weight.rows, next.weight.columns);
   }
 
@@ -215,17 +242,12 @@ class StepLauncher {
 
   void run_linear(size_t index) {
     const Stage &stage = plan.stages[index];
-    Linear op = linear(stage);
-    const LinearChoice choice = space.linear_choice(stage, op.rows);
+    Linear op = in_step(stage_product(space, stage), stage);
+    const LinearChoice choice = choice_of(stage, op.rows);
     op.constants = space.constants[index];
 
     if (stage.norm.gain) attach_norm(op, stage, choice.kernel);
     if (narrowed) op.gather = step.outputs;
-    if (stage.rotary.query_gain) {  // run_heads finishes it
-      op.finish = Finish::STORE;
-      op.out = floats(BUFFER_PRODUCT);
-      op.stride = op.columns;
-    }
     const float *next_gain = space.next_gain(index);
     if (next_gain) op.next = prescaled(0);
 
@@ -260,7 +282,7 @@ class StepLauncher {
       case LinearKernel::SKINNY: return multiply_skinny(queue, op, choice);
       case LinearKernel::MMA: return multiply_mma(queue, op, choice);
       case LinearKernel::HOPPER: return multiply_hopper(queue, op, choice);
-      case LinearKernel::GEMV: multiply_gemv(queue, op); break;
+      case LinearKernel::GEMV: multiply_gemv(queue, op, choice.threads); break;
       case LinearKernel::TILED: multiply_tiled(queue, op); break;
       case LinearKernel::CUBLAS: {
         const bool in_place = op.finish == Finish::STORE;
@@ -312,7 +334,10 @@ void launch_step(Workspace &space, const Step &step, float *distributions) {
 }
 
 const char *stage_kernel_name(const Workspace &space, const Stage &stage, int rows, int sequences) {
-  if (multiplies(stage)) return linear_kernel_name(space.linear_choice(stage, rows).kernel);
+  if (multiplies(stage)) {
+    const LinearChoice choice = space.linear_choice(stage, rows, space.tuning_of(rows, sequences));
+    return choice.specialised ? "skinny mma, specialised" : linear_kernel_name(choice.kernel);
+  }
   const AttentionChoice attention = space.attention_choice(rows, sequences, 1);
   const bool single_rows = attention.tile_rows == 0;
   switch (stage.kind) {

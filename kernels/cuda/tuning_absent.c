@@ -13,6 +13,16 @@ bool cuda_use_shapes(Runner *runner, const TunedStep *steps, size_t count, Kerne
   return cuda_device_count(error) > 0;
 }
 
+KernelRequest cuda_kernel_request(Runner *runner, TunedOp op, const LaunchShape *shape) {
+  (void)runner, (void)op, (void)shape;
+  return (KernelRequest){0};
+}
+
+TuningKey cuda_tuning_key(Runner *runner, const char *version) {
+  (void)runner, (void)version;
+  return (TuningKey){0};
+}
+
 bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, const Notices *notices,
                       char summary[TUNING_SUMMARY_BYTES], Error *error) {
   (void)runner, (void)setting, (void)version, (void)notices;

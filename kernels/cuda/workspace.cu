@@ -26,19 +26,44 @@ const float *Workspace::next_gain(size_t stage) const {
   return nullptr;
 }
 
-LinearChoice Workspace::linear_choice(const Stage &stage, int rows) const {
+// Of several, the one that was tuned at the nearest size.
+const StepTuning *Workspace::tuning_of(int rows, int sequences) const {
+  const StepTuning *found = nullptr;
+  for (const StepTuning *tuning = tunings; tuning < tunings + tuning_count; tuning++) {
+    if (tuning->decodes == (rows == sequences) && tuning->min_rows <= rows && rows <= tuning->max_rows &&
+        (!found || tuning->max_rows < found->max_rows))
+      found = tuning;
+  }
+  return found;
+}
+
+LinearProblem Workspace::linear_problem(const Stage &stage, int rows) const {
   const Matrix &weight = stage.weight;
   const int aligned = stage.output == BUFFER_LOGITS  ? 8
                       : stage.output == BUFFER_QUERY ? plan->shape.head_size
                                                      : weight.rows;
-  return choose_linear(queue.gpu, config.gemm,
-                       {config.dtype, weight.type, rows, weight.rows, weight.columns,
-                        stage.output == BUFFER_RESIDUAL, aligned % 8 == 0});
+  return {config.dtype,    weight.type, rows, weight.rows, weight.columns, stage.output == BUFFER_RESIDUAL,
+          aligned % 8 == 0};
+}
+
+LinearChoice Workspace::linear_choice(const Stage &stage, int rows, const StepTuning *tuning) const {
+  const TunedOp op = tuned_op_of(&stage);
+  if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT) return tuning->products[op];
+  return choose_linear(queue.gpu, config.gemm, linear_problem(stage, rows));
+}
+
+AttentionProblem Workspace::attention_problem(int rows, int sequences, int longest) const {
+  return {config.dtype, rows, sequences, plan->shape.heads, plan->shape.head_size, longest};
 }
 
 AttentionChoice Workspace::attention_choice(int rows, int sequences, int longest) const {
-  return choose_attention(queue.gpu,
-                          {config.dtype, rows, sequences, plan->shape.heads, plan->shape.head_size, longest});
+  const AttentionChoice usual = choose_attention(queue.gpu, attention_problem(rows, sequences, longest));
+  const StepTuning *tuning = rows == sequences || sequences == 1 ? tuning_of(rows, sequences) : nullptr;
+  if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT) return usual;
+  AttentionChoice choice = tuning->attention;
+  const int splits = tuning->shapes[TUNED_ATTENTION].splits;
+  choice.splits = splits ? splits : usual.splits;
+  return choice;
 }
 
 // Keeps the first failure, so that a list of allocations needs one check.
@@ -134,6 +159,7 @@ static void fold_all_constants(Workspace &space, Allocator &add) {
 
 bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *plan,
                     const RunnerConfig &config, Error *error) {
+  space.backend = &backend;
   space.plan = plan;
   space.config = config;
   Queue &queue = space.queue;
@@ -165,6 +191,7 @@ bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *pl
 void workspace_close(Workspace &space) {
   if (space.queue.stream) cudaStreamSynchronize(space.queue.stream);
   cublas_close(space.cublas);
+  unload_kernels(space);
   if (space.queue.stream) cudaStreamDestroy(space.queue.stream);
   space.allocations.release();
   free(space.constants);

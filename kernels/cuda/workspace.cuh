@@ -4,7 +4,26 @@
 #include "kernels/cuda/device.cuh"
 #include "kernels/cuda/kernels.cuh"
 
+extern "C" {
+#include "kernels/tuning.h"
+}
+
+// A TunedStep that was found fit for the plan and the GPU.
+struct StepTuning : TunedStep {
+  LinearChoice products[TUNED_MATMUL + 1];
+  AttentionChoice attention;
+};
+
+// A specialised kernel on the GPU. It stays until the runner closes.
+struct LoadedKernel {
+  uint64_t digest;  // of its request
+  char *cubin;
+  void *library;
+  void (*kernel)(Linear, int);
+};
+
 struct Workspace {
+  const CudaBackend *backend;
   const Plan *plan;
   RunnerConfig config;
   Queue queue;
@@ -26,13 +45,22 @@ struct Workspace {
   TopToken *tops;     // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]
   Cublas *cublas;
 
+  StepTuning tunings[MAX_TUNED_STEPS];
+  size_t tuning_count;
+  LoadedKernel *loaded;
+  size_t loaded_count, loaded_capacity;
+
   DType buffer_type(Buffer buffer) const;
   Cache layer_cache(int layer) const;
   // The gain of the next norm after `stage` if a fused product applies it, and nothing changes the residual
   // first.
   const float *next_gain(size_t stage) const;
 
-  LinearChoice linear_choice(const Stage &stage, int rows) const;
+  // The tuning for such a step, or NULL.
+  const StepTuning *tuning_of(int rows, int sequences) const;
+  LinearProblem linear_problem(const Stage &stage, int rows) const;
+  LinearChoice linear_choice(const Stage &stage, int rows, const StepTuning *tuning = nullptr) const;
+  AttentionProblem attention_problem(int rows, int sequences, int longest) const;
   AttentionChoice attention_choice(int rows, int sequences, int longest) const;
 };
 
@@ -44,6 +72,14 @@ inline bool multiplies(const Stage &stage) {
 bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *plan,
                     const RunnerConfig &config, Error *error);
 void workspace_close(Workspace &space);
+
+// A product's sizes and its way of finishing, without what a step adds.
+Linear stage_product(const Workspace &space, const Stage &stage);
+void unload_kernels(Workspace &space);
+
+// A runner's graphs hold its launch shapes, so they go when those change.
+Workspace &cuda_runner_workspace(Runner *runner);
+void cuda_runner_forget_graphs(Runner *runner);
 
 // Queues every kernel of a step. With `distributions`, also the copies of its log-probabilities to the host.
 void launch_step(Workspace &space, const Step &step, float *distributions);

@@ -20,7 +20,7 @@ add_library(minf_emulator STATIC fibers.cpp mma.cpp runtime.cpp ${emulated})
 set_target_properties(minf_emulator PROPERTIES CXX_STANDARD 17)
 target_include_directories(minf_emulator BEFORE PRIVATE shadow)
 target_include_directories(minf_emulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(minf_emulator PUBLIC minf_seam)
+target_link_libraries(minf_emulator PUBLIC minf_seam minf_nvrtc)
 # Fibers jump between stacks, which neither shadow stacks nor ASan's stack poisoning can follow.
 target_compile_options(minf_emulator PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas -fcf-protection=none
                        "$<$<CXX_COMPILER_ID:GNU>:--param=asan-stack=0>")

@@ -1,5 +1,5 @@
 // The part of the CUDA runtime that the back end calls, on host memory. Work is done by the time a call
-// returns. Graphs, cuBLAS and the Hopper product need a GPU, and fail here.
+// returns. Graphs, cubins, cuBLAS and the Hopper product need a GPU, and fail here.
 #include <cstdio>
 #include <cstdlib>
 
@@ -32,6 +32,12 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
   properties->multiProcessorCount = MULTIPROCESSORS;
   properties->sharedMemPerBlockOptin = emulator::MAX_SHARED_BYTES;
   return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int) {
+  return *value =
+             attribute == cudaDevAttrComputeCapabilityMajor ? BUILT_CAPABILITY / 10 : BUILT_CAPABILITY % 10,
+         cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
@@ -78,6 +84,16 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *, cudaGraph_t, unsign
 cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t) { return cudaErrorNotSupported; }
 cudaError_t cudaGraphDestroy(cudaGraph_t) { return cudaErrorNotSupported; }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t) { return cudaErrorNotSupported; }
+#if CUDART_VERSION >= 12080
+cudaError_t cudaLibraryLoadData(cudaLibrary_t *, const void *, cudaJitOption *, void **, unsigned,
+                                cudaLibraryOption *, void **, unsigned) {
+  return cudaErrorNotSupported;
+}
+cudaError_t cudaLibraryGetKernel(cudaKernel_t *, cudaLibrary_t, const char *) {
+  return cudaErrorNotSupported;
+}
+cudaError_t cudaLibraryUnload(cudaLibrary_t) { return cudaErrorNotSupported; }
+#endif
 
 }  // extern "C"
 
