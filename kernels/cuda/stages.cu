@@ -329,7 +329,6 @@ class StepLauncher {
 };
 
 void launch_step(Workspace &space, const Step &step, float *distributions) {
-  space.queue.follows_kernel = false;
   StepLauncher(space, step, distributions).run();
 }
 
