@@ -1,0 +1,10 @@
+minf_test(test_tune_file SOURCES test_file.c LIBRARIES minf_seam Threads::Threads)
+minf_test(test_tune_search SOURCES test_search.c LIBRARIES minf_tune)
+minf_test(test_tune_cache SOURCES test_cache.c LIBRARIES minf_nvrtc)
+
+minf_test(test_tune_shapes_gpu SOURCES test_shapes.c LIBRARIES minf_tune minf_op_harness minf_cuda)
+target_compile_definitions(test_tune_shapes_gpu PRIVATE ON_GPU=1)
+if(TARGET minf_emulator)
+  minf_test(test_tune_shapes_emulated SOURCES test_shapes.c LIBRARIES minf_tune minf_op_harness minf_emulator)
+  target_compile_definitions(test_tune_shapes_emulated PRIVATE ON_GPU=0)
+endif()

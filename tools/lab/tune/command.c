@@ -1,0 +1,250 @@
+// `mini-infer tune`: finds the launch shapes that make a model's steps fastest on this GPU, and saves them.
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "tools/cli/session.h"
+#include "tools/lab/tune/results.h"
+#include "tools/lab/tune/tuner.h"
+
+enum { DEFAULT_PROMPT = 1024, DEFAULT_CACHED = 256, DEFAULT_SPECIALISED = 16, MAX_BATCH = 4096 };
+enum { LONG_CONTEXT = 4096, LONG_CONTEXT_TOKENS = 32768 };  // of one sequence, and of all together
+
+static const Setting *setting_of(const Arguments *arguments, const char *name) {
+  for (size_t i = arguments->count; i-- > 0;) {
+    if (!strcmp(arguments->settings[i].flag.name, name)) return &arguments->settings[i];
+  }
+  return NULL;
+}
+
+static void refuse_lists(const Arguments *arguments) {
+  for (const Setting *setting = arguments->settings; setting < arguments->settings + arguments->count;
+       setting++) {
+    const char *name = setting->flag.name;
+    if (setting->count > 1 && strcmp(name, "batch") != 0 && strcmp(name, "prompt-tokens") != 0 &&
+        strcmp(name, "op") != 0 && strcmp(name, "shape") != 0)
+      fail_usage("tune takes one value for --%s; run it once for each", name);
+  }
+}
+
+typedef struct {
+  int values[MAX_TUNED_STEPS / 2];  // ascending, and each once
+  size_t count;
+} Sizes;
+
+// Zeros are left out.
+static Sizes read_sizes(const Arguments *arguments, const char *name, Sizes fallback, int least, int most) {
+  const Setting *setting = setting_of(arguments, name);
+  if (!setting) return fallback;
+  Sizes sizes = {0};
+  if (setting->count > COUNT_OF(sizes.values))
+    fail_usage("--%s takes at most %zu values", name, COUNT_OF(sizes.values));
+  for (size_t i = 0; i < setting->count; i++) {
+    const long value = strtol(setting->values[i], NULL, 10);
+    if (value != 0 && (value < least || value > most))
+      fail_usage("--%s is %ld; it must be from %d to %d, or 0 for none", name, value, least, most);
+    size_t at = 0;
+    while (at < sizes.count && sizes.values[at] < value) at++;
+    if (value == 0 || (at < sizes.count && sizes.values[at] == value)) continue;
+    memmove(sizes.values + at + 1, sizes.values + at, (sizes.count++ - at) * sizeof(int));
+    sizes.values[at] = (int)value;
+  }
+  return sizes;
+}
+
+// Each size also offers its winners to the sizes between it and the one before.
+static size_t plan_searches(Search *searches, const Arguments *arguments, Sizes batches, int context) {
+  const int cached = argument_integer(arguments, "cached-tokens", min_int(DEFAULT_CACHED, context));
+  if (cached > context)
+    fail_usage("--cached-tokens is %d, but the model has only %d positions", cached, context);
+  const Sizes usual = {{min_int(DEFAULT_PROMPT, context)}, context > 1};
+  const Sizes prompts = read_sizes(arguments, "prompt-tokens", usual, 2, min_int(context, MAX_TUNED_ROWS));
+  size_t count = 0;
+  for (size_t i = 0; i < batches.count; i++) {
+    const int rows = batches.values[i];
+    const int longer =
+        min_int(min_int(LONG_CONTEXT, context), LONG_CONTEXT_TOKENS / rows / PAGE_TOKENS * PAGE_TOKENS);
+    searches[count++] =
+        (Search){.size = {rows, rows, cached},
+                 .least_rows = i ? batches.values[i - 1] + 1 : 1,
+                 .contexts = {cached > PAGE_TOKENS ? PAGE_TOKENS : 0, longer > cached ? longer : 0}};
+  }
+  for (size_t i = 0; i < prompts.count; i++) {
+    const int rows = prompts.values[i];
+    searches[count++] = (Search){.size = {rows, 1, rows}, .least_rows = i ? prompts.values[i - 1] + 1 : 2};
+  }
+  if (count == 0) fail_usage("--batch and --prompt-tokens are both 0, which leaves nothing to tune");
+  return count;
+}
+
+static void read_candidates(Tuner *tuner, const Arguments *arguments) {
+  const Setting *ops = setting_of(arguments, "op"), *shapes = setting_of(arguments, "shape");
+  for (size_t i = 0; ops && i < ops->count; i++) {
+    for (TunedOp op = 0; op < TUNED_OPS; op++)
+      tuner->ops |= (unsigned)!strcmp(ops->values[i], tuned_op_name(op)) << op;
+  }
+  tuner->specialised = argument_integer(arguments, "specialised", DEFAULT_SPECIALISED);
+  if (tuner->specialised > MAX_SPECIALISED_SHAPES)
+    fail_usage("--specialised is at most %d", MAX_SPECIALISED_SHAPES);
+  if (!shapes) return;
+  if (!ops || ops->count != 1) fail_usage("--shape needs one --op to run");
+  tuner->shapes = new_items(shapes->count, sizeof *tuner->shapes);
+  for (; tuner->shape_count < shapes->count; tuner->shape_count++) {
+    const char *text = shapes->values[tuner->shape_count];
+    Error error;
+    if (!launch_shape_parse(&tuner->shapes[tuner->shape_count], text, &error))
+      fail_usage("--shape %s: %s", text, error.message);
+  }
+}
+
+static minf_model *open_on_gpu(const Arguments *arguments, minf_options *options) {
+  const char *device = argument(arguments, "device");
+  if (device && !strcmp(device, "cpu"))
+    fail_usage("tune needs a GPU: the CPU's kernels have no launch shapes");
+  Error error;
+  if (cuda_device_count(&error) == 0) fail("tune needs a GPU: %s", error.message);
+  if (!device || !strcmp(device, "auto")) set_option(options, "device", "cuda");
+  return open_model(arguments->model, options, true);
+}
+
+// Adds the state of the cache to both forms of output.
+static void add_cache(Text *out, Text *json, KernelCache *cache, bool clears) {
+  Error error;
+  CacheSize size;
+  require(kernel_cache_survey(cache, &size, clears, &error), &error);
+  const CacheTally tally = kernel_cache_tally(cache);
+  const char *folder = kernel_cache_folder(cache);
+  if (tally.unsaved) note("%d compiled kernels could not be saved in %s", tally.unsaved, folder);
+  if (tally.hits + tally.compiled > 0) {
+    text_format(out, "Kernels: %d cache hits, %d compiled in %.1f s of all threads, %d found damaged.\n",
+                tally.hits, tally.compiled, tally.compile_seconds, tally.damaged);
+  }
+  text_format(out, "%s %d compiled kernel%s, %s, in ", clears ? "Deleted" : "The cache has", size.files,
+              plural(size.files), figure_bytes((double)size.bytes).text);
+  text_add_visible(out, folder, strlen(folder));
+  text_put(out, "\n");
+  emit_open(json, "cache", '{');
+  emit_string(json, "folder", folder);
+  emit_integer(json, "kernels", clears ? 0 : size.files);
+  emit_integer(json, "bytes", clears ? 0 : (int64_t)size.bytes);
+  emit_integer(json, "deleted", clears ? size.files : 0);
+  emit_integer(json, "hits", tally.hits);
+  emit_integer(json, "compiled", tally.compiled);
+  emit_integer(json, "damaged", tally.damaged);
+  emit_number(json, "compile_seconds", tally.compile_seconds);
+  emit_close(json, '}');
+}
+
+static void add_heading(Text *out, Text *json, const Tuner *tuner) {
+  json_object *model = describe_model(tuner->model);
+  add_model_line(out, model);
+  text_put(out, "\n");
+  emit_string(json, "model", field(model, "name"));
+  emit_bool(json, "random_weights", tuner->model->info.is_random);
+  static const char *const keys[] = {"device", "device_name", "dtype", "quantize"};
+  for (size_t i = 0; i < COUNT_OF(keys); i++) emit_string(json, keys[i], field(model, keys[i]));
+  json_object_put(model);
+  emit_string(json, "driver", tuner->key.driver);
+  emit_bool(json, "nvrtc", tuner->compiler != 0);
+  if (tuner->path) emit_string(json, "file", tuner->path);
+}
+
+static void run_searches(Text *out, Text *json, Tuner *tuner, Search *searches, size_t count,
+                         const Arguments *arguments) {
+  size_t sweeps = 0;
+  for (size_t i = 0; i < count; i++) {
+    tuner_list(tuner, &searches[i]);
+    sweeps += searches[i].sweep_count;
+  }
+  if (sweeps == 0) fail_usage("these steps of this model have no launch shape to choose for that --op");
+  add_heading(out, json, tuner);
+  emit_open(json, "steps", '[');
+  for (Search *search = searches; search < searches + count; search++) {
+    if (search->sweep_count == 0) continue;
+    tuner_run(tuner, search);
+    add_search(out, search, &tuner->plan, argument_on(arguments, "all"));
+    if (!argument_on(arguments, "json")) write_output(out);
+    emit_search(json, search, &tuner->plan);
+    for (size_t i = 0; i < search->sweep_count; i++) free(search->sweeps[i].candidates);
+  }
+  emit_close(json, ']');
+  text_put(out, tuner->path ? "\nSaved in " : "\nNothing was saved.");
+  if (tuner->path) text_add_visible(out, tuner->path, strlen(tuner->path));
+  text_put(out, "\n");
+}
+
+static void tune(Text *out, Text *json, KernelCache *cache, const Arguments *arguments) {
+  const char *setting = argument(arguments, "tuning");
+  Tuner tuner = {.cache = cache, .overwrites = !setting || !strcmp(setting, "auto")};
+  read_candidates(&tuner, arguments);
+  const Sizes batches = read_sizes(arguments, "batch", (Sizes){{1, 4, 16, 64}, 4}, 1, MAX_BATCH);
+  Error error;
+  if (!setting || strcmp(setting, "off") != 0) {
+    tuner.path = tuning_path(setting ? setting : "auto", &error);
+    require(tuner.path, &error);
+  }
+  minf_options *options = options_from(arguments);
+  minf_model *model = open_on_gpu(arguments, options);
+  tuner.model = model;
+  const double start = seconds_now();
+  Search *searches = new_items(MAX_TUNED_STEPS, sizeof *searches);
+  const size_t count = plan_searches(searches, arguments, batches, model->info.context);
+  tuner_open(&tuner, options, searches, count);
+  run_searches(out, json, &tuner, searches, count, arguments);
+  emit_number(json, "seconds", seconds_now() - start);
+  tuner_close(&tuner);
+  minf_model_close(model);
+  minf_options_free(options);
+  free(searches);
+  free(tuner.shapes);
+  free(tuner.path);
+}
+
+static int command_tune(const Arguments *arguments) {
+  refuse_lists(arguments);
+  Error error;
+  KernelCache *cache = kernel_cache_open(&error);
+  require(cache, &error);
+  const bool clears = argument_on(arguments, "clear-cache");
+  Text out = {0}, json = {0};
+  emit_open(&json, NULL, '{');
+  if (!clears && !argument_on(arguments, "show-cache")) tune(&out, &json, cache, arguments);
+  add_cache(&out, &json, cache, clears);
+  text_put(&json, "}\n");
+  write_output(argument_on(arguments, "json") ? &json : &out);
+  text_free(&out);
+  text_free(&json);
+  kernel_cache_close(cache);
+  return EXIT_SUCCESS;
+}
+
+static const Flag flags[] = {
+    {"batch", "integer", "0 or more", "1,4,16,64", "Tune decode steps of this many sequences; 0 tunes none.",
+     NULL},
+    {"cached-tokens", "integer", "1 or more", "256", "The length of each sequence in those steps.", NULL},
+    {"prompt-tokens", "integer", "0 or more", "1024", "Tune prompts of this length; 0 tunes none.", NULL},
+    {"op", "choice", "qkv, project, up, down, head, matmul, attention, embed, norm, finish", "",
+     "Sweep only this op, and keep what was saved for the others.", NULL},
+    {"shape", "string", "SHAPE", "", "Try only this launch shape for --op, written as the table prints it.",
+     NULL},
+    {"specialised", "integer", "0 or more", "16", "Candidates to compile with NVRTC for each product.", NULL},
+    {"tuning", "string", "FILE", "auto",
+     "Where to save the winners: auto is the cache folder, and off is nowhere.", NULL},
+    {"all", "flag", "", "", "List every candidate, not only the default, the best and the worst.", NULL},
+    {"show-cache", "flag", "", "", "Only count the compiled kernels on disk.", NULL},
+    {"clear-cache", "flag", "", "", "Only delete them; those in use are compiled again when needed.", NULL},
+    JSON_FLAG,
+    {0},
+};
+
+const Command tune_command = {
+    .name = "tune",
+    .usage = "[FLAGS]",
+    .summary = "Find and save the launch shapes that make a model fastest on this GPU.",
+    .example = "mini-infer tune random:qwen2.5-0.5b --batch 1,8 --prompt-tokens 0",
+    .flags = flags,
+    .options = "model kernels attention gemm graphs overlap",
+    .sweeps = true,
+    .run = command_tune,
+};
