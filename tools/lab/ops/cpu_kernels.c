@@ -54,9 +54,20 @@ static void normalize(float *out, const float *in, const LabCall *call) {
   for (int i = 0; i < call->width; i++) out[i] = (in[i] - mean) * factor * call->gain[i] + call->bias[i];
 }
 
+// 2 to the power x, as a whole power times Taylor's series. Loops with it become vectors, unlike with exp2f.
+static inline float power_of_two(float x) {
+  x = fabsf(x) < 120 ? x : copysignf(120, x);
+  const float whole = x + 0x1.8p23F - 0x1.8p23F, y = (x - whole) * 0.69314718F;
+  const int32_t bits = ((int32_t)whole + 127) << 23;
+  float power = 0, series = 1;
+  memcpy(&power, &bits, sizeof power);
+  for (int term = 7; term > 0; term--) series = 1 + series * y * (1 / (float)term);
+  return power * series;
+}
+
 static void gelu(float *out, const float *in, int count) {
   for (int i = 0; i < count; i++)
-    out[i] = in[i] / (1 + expf(-1.5957691216F * in[i] * (1 + 0.044715F * in[i] * in[i])));
+    out[i] = in[i] / (1 + power_of_two(-2.3022082F * in[i] * (1 + 0.044715F * in[i] * in[i])));
 }
 
 static void convolve(float *out, const float *in, const float *filter, const LabCall *call) {

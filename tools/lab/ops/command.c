@@ -1,0 +1,283 @@
+// `mini-infer ops`: checks each kernel against the reference, times it, and compares it with its rivals.
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/cli/session.h"
+#include "tools/cli/terminal.h"
+#include "tools/lab/ops/job.h"
+#include "tools/lab/ops/request.h"
+#include "tools/lab/ops/results.h"
+#include "tools/lab/ops/roofline.h"
+
+enum { DEFAULT_GROUP = 32 };
+
+typedef struct {
+  const Arguments *arguments;
+  Lab lab;
+  DType dtype;
+  Roofline roofline;
+  OpResults results;
+  Text int8_tables, int8_json;
+  int status;
+} Run;
+
+static Progress progress;
+
+// A failure costs none of the other results, so the program goes on and ends with `status`.
+static void complain(Run *run, const Trial *trial, const char *variant, const char *message, int status) {
+  Text title = {0};
+  add_trial_title(&title, trial);
+  progress_clear(&progress);
+  note("error: %s%s%s: %s", title.bytes, *variant ? ", " : "", variant, message);
+  text_free(&title);
+  run->status = max_int(run->status, status);
+}
+
+static double largest_difference(const Measurement *a, const Measurement *b) {
+  float largest = 0;
+  for (size_t i = 0; i < a->output_count; i++) largest = fmaxf(largest, fabsf(a->output[i] - b->output[i]));
+  return largest;
+}
+
+static void run_variant(Run *run, OpResult *result) {
+  const Trial *trial = &result->trial;
+  Error *error = &result->error;
+  if (!op_measure(&result->measured, &run->lab, trial, error)) return;
+  *error = (Error){0};
+  const DType type = result->measured.dtype;
+  if (!result->measured.timing.calls) return;
+  if (!roofline_measure(&run->roofline, &run->lab, type, trial->int8, error)) fail("%s", error->message);
+  *error = (Error){0};
+  result->roof_bytes_per_second = run->roofline.bytes_per_second;
+  result->roof_flops_per_second = run->roofline.flops_per_second[type][trial->int8];
+}
+
+// The standard runs first, so that no more than two outputs are held at once.
+static void run_variants(Run *run, OpResult *results, int count) {
+  const Op *op = results->trial.op;
+  const OpResult *standard = NULL;
+  int first = 0;
+  for (int i = 0; i < count; i++)
+    if (results[i].trial.variant == op->standard) first = i;
+  for (int turn = 0; turn < count; turn++) {
+    OpResult *result = &results[(first + turn) % count];
+    run_variant(run, result);
+    if (standard && result->measured.output) {
+      result->compared_with = op->variants[standard->trial.variant];
+      result->difference = largest_difference(&result->measured, &standard->measured);
+      free(result->measured.output);
+    } else if (result->measured.output) {
+      standard = result;
+    }
+  }
+  if (standard) free(standard->measured.output);
+}
+
+// A variant that this device lacks, or has no room for, is no failure while another one ran.
+static bool judge_variants(Run *run, OpResult *results, int count) {
+  const char *const *names = results->trial.op->variants;
+  const OpResult *baseline = NULL;
+  bool any_ran = false;
+  for (int i = 0; i < count; i++) any_ran |= results[i].error.kind == ERROR_NONE;
+  for (OpResult *result = results; result < results + count; result++) {
+    const ErrorKind kind = result->error.kind;
+    const char *name = names[result->trial.variant];
+    if (kind == ERROR_USAGE) {
+      complain(run, &result->trial, "", result->error.message, EXIT_USAGE);
+      break;
+    }
+    if (kind != ERROR_NONE && (!any_ran || (kind != ERROR_UNSUPPORTED && kind != ERROR_MEMORY)))
+      complain(run, &result->trial, name, result->error.message, EXIT_FAILURE);
+    if (*result->measured.wrong) complain(run, &result->trial, name, result->measured.wrong, EXIT_FAILURE);
+    if (!result->measured.timing.calls) continue;
+    if (!baseline) baseline = result;
+    result->baseline = names[baseline->trial.variant];
+    result->speedup = baseline->measured.timing.median / result->measured.timing.median;
+  }
+  return any_ran;
+}
+
+static void compare(Run *run, const Comparison *comparison) {
+  const Op *op = comparison->trial.op;
+  const bool leaves_out_gpus = !run->lab.backend->is_gpu && !argument(run->arguments, "variants");
+  const unsigned variants = comparison->variants & ~(leaves_out_gpus ? op->gpu_only : 0);
+  OpResult *results = run->results.items + run->results.count;
+  int count = 0;
+  for (int variant = 0; op->variants[variant]; variant++) {
+    if (!(variants >> variant & 1)) continue;
+    results[count] = (OpResult){.trial = comparison->trial};
+    results[count].trial.variant = variant;
+    results[count++].trial.dtype = run->dtype;
+  }
+  run_variants(run, results, count);
+  if (judge_variants(run, results, count)) run->results.count += count;
+}
+
+static bool show_matrix(const char *name) {
+  progress_show(&progress, -1, "int8 of %s", name);
+  return !interrupted();
+}
+
+// The library finds a checkpoint, and downloads it if need be.
+static bool survey_checkpoint(Int8Survey *survey, const Arguments *arguments, Error *error) {
+  const char *name = argument(arguments, "checkpoint"), *filter = argument(arguments, "tensor");
+  minf_options *options = options_from(arguments);
+  set_option(options, "device", "cpu");
+  set_option(options, "dtype", "auto");
+  set_option(options, "quantize", "int8");
+  minf_model *model = open_model(name, options, true);
+  json_object *description = describe_model(model);
+  minf_model_close(model);
+  minf_options_free(options);
+  const char *path = field(description, "path");
+  const bool surveyed = int8_survey_model(survey, *path ? path : name, filter ? filter : "", error);
+  json_object_put(description);
+  return surveyed &&
+         (survey->count > 0 ||
+          FAIL(error, ERROR_USAGE, "no matrix of %s has '%s' in its name; --json lists them without --tensor",
+               name, filter));
+}
+
+static void compare_int8(Run *run, const Trial *trial) {
+  const char *checkpoint = argument(run->arguments, "checkpoint");
+  const int rows = trial->sizes[0], columns = trial->sizes[1];
+  Int8Survey survey = {argument_integer(run->arguments, "group", DEFAULT_GROUP), run->lab.pool,
+                       .goes_on = show_matrix};
+  Text source = {0};
+  text_format(&source, "random %dx%d", rows, columns);
+  Error error;
+  const bool surveyed = checkpoint ? survey_checkpoint(&survey, run->arguments, &error)
+                                   : values_fit((double)rows * columns, &error) &&
+                                         int8_survey_random(&survey, rows, columns, &error);
+  if (surveyed) {
+    text_put(&run->int8_tables, run->results.count || run->int8_tables.length ? "\n" : "");
+    add_int8_table(&run->int8_tables, &survey, checkpoint ? checkpoint : source.bytes);
+    emit_int8(&run->int8_json, &survey, checkpoint ? checkpoint : source.bytes);
+  } else if (error.kind != ERROR_CANCELLED) {
+    progress_clear(&progress);
+    note("error: int8 of %s: %s", checkpoint ? checkpoint : source.bytes, error.message);
+    run->status = max_int(run->status, error.kind == ERROR_USAGE ? EXIT_USAGE : EXIT_FAILURE);
+  }
+  free(survey.matrices);
+  text_free(&source);
+}
+
+static void show_notice(void *context, const char *message) {
+  (void)context;
+  note("%s", message);
+}
+
+static void open_device(Run *run, bool runs_kernels) {
+  const char *device = argument(run->arguments, "device"), *dtype = argument(run->arguments, "dtype");
+  Error error;
+  if (!lab_open(&run->lab,
+                device         ? device
+                : runs_kernels ? "auto"
+                               : "cpu",
+                argument_integer(run->arguments, "threads", 0), &(Notices){show_notice, NULL}, &error))
+    fail("%s", error.message);
+  run->dtype = run->lab.backend->is_gpu ? DTYPE_F16 : DTYPE_F32;
+  for (DType type = DTYPE_F32; dtype && type < DTYPE_I8; type++)
+    if (!strcmp(dtype, dtype_name(type))) run->dtype = type;
+}
+
+static void add_json(Text *json, const Run *run, const Trial *trial) {
+  emit_open(json, NULL, '{');
+  emit_string(json, "version", minf_version());
+  emit_string(json, "device", run->lab.device);
+  emit_string(json, "device_name", run->lab.backend->name);
+  emit_string(json, "cache", trial->timing.cold ? "cold" : "warm");
+  emit_integer(json, "repeats", trial->timing.samples);
+  emit_bool(json, "overlap", trial->overlap);
+  emit_results(json, &run->results);
+  emit_open(json, "int8", '[');
+  text_add(json, run->int8_json.length ? run->int8_json.bytes : "", run->int8_json.length);
+  text_put(json, "]}\n");
+}
+
+static void add_heading(Text *out, const Run *run, const TimingOptions *timing) {
+  text_format(out, "%s; ", run->lab.backend->name);
+  if (run->roofline.bytes_per_second == 0) {
+    text_put(out, "checked, and not timed\n");
+    return;
+  }
+  text_format(out, "median of %d with %s caches; roofline %s GB/s", timing->samples,
+              timing->cold ? "cold" : "warm", figure_rate(run->roofline.bytes_per_second / 1e9).text);
+  for (int i = 0; i < 2 * DTYPE_I8; i++) {
+    const double peak = run->roofline.flops_per_second[i / 2][i % 2];
+    if (peak > 0)
+      text_format(out, ", %.3g TFLOP/s in %s%s", peak / 1e12, dtype_name(i / 2), i % 2 ? "+int8" : "");
+  }
+  text_put(out, "\n");
+}
+
+static void print_results(const Run *run, const Trial *trial) {
+  Text json = {0}, tables = {0};
+  add_json(&json, run, trial);
+  if (run->results.count) {
+    add_heading(&tables, run, &trial->timing);
+    add_results_table(&tables, &run->results);
+  }
+  if (run->int8_tables.length) text_put(&tables, run->int8_tables.bytes);
+  write_output(argument_on(run->arguments, "json") ? &json : &tables);
+  text_free(&json);
+  text_free(&tables);
+}
+
+static int command_ops(const Arguments *arguments) {
+  const OpsRequest request = read_request(arguments);
+  Run run = {.arguments = arguments};
+  open_device(&run, request.timed_count > 0);
+  run.results.items = new_items(request.count, MAX_VARIANTS * sizeof(OpResult));
+  for (size_t i = 0; i < request.count && !interrupted(); i++) {
+    const Comparison *comparison = &request.items[i];
+    progress_show(&progress, (double)i / (double)request.count, "%s", comparison->trial.op->name);
+    if (comparison->trial.op == &int8_op) {
+      compare_int8(&run, &comparison->trial);
+    } else {
+      compare(&run, comparison);
+    }
+  }
+  progress_clear(&progress);
+  if (run.results.count || run.int8_json.length) print_results(&run, &request.items->trial);
+  text_free(&run.int8_tables);
+  text_free(&run.int8_json);
+  free(run.results.items);
+  free(request.items);
+  lab_close(&run.lab);
+  exit_if_interrupted();
+  return run.status;
+}
+
+// clang-format off
+static const Flag flags[] = {
+    {"size", "string", "SIZES", "", "A comma list of the op's sizes, such as 4096x4096x4096; by default, small ones.", NULL},
+    {"variants", "string", "NAMES", "", "A comma list of the op's variants to run; by default, all.", NULL},
+    {"dtype", "choice", "auto, f32, f16, bf16", "auto", "The kernels' number format: auto is f16 on a GPU, and f32 on the CPU.", NULL},
+    {"quantize", "choice", "none, int8", "none", "The weights of norm-gemm-gelu and gemm-add.", NULL},
+    {"cache", "choice", "warm, cold", "warm", "Time calls back to back, or single calls after emptying the caches.", NULL},
+    {"repeats", "integer", "0 to 10000", "9", "Timed samples, whose median is reported; 0 only checks.", NULL},
+    {"overlap", "choice", "on, off", "on", "Let a GPU kernel start while the one before it ends.", NULL},
+    {"layout", "string", "LAYOUTS", "nn,nt", "For gemm, a comma list of nn, nt, tn and tt; t stores A or B transposed.", NULL},
+    {"alpha", "number", "X", "1", "For gemm, the factor of the product.", NULL},
+    {"beta", "number", "X", "0", "For gemm, the factor of a matrix C that is added.", NULL},
+    {"bias", "string", "FORMS", "none", "For gemm, a comma list of none, fused and separate.", NULL},
+    {"group", "integer", "1 or more", "32", "For int8, how many neighbours share a scale.", NULL},
+    {"checkpoint", "string", "MODEL", "", "For int8, a model whose matrices stand in for random data.", NULL},
+    {"tensor", "string", "TEXT", "", "With --checkpoint, only the matrices whose names hold this.", NULL},
+    JSON_FLAG,
+    {0},
+};
+// clang-format on
+
+const Command ops_command = {
+    .name = "ops",
+    .operands = "[OP...]",
+    .usage = "[--size SIZES] [FLAGS]",
+    .summary = "Check, time and compare single kernels.",
+    .example = "mini-infer ops attention --size 1x1024x12x64,1x4096x12x64",
+    .flags = flags,
+    .options = "device threads revision offline",
+    .run = command_ops,
+};

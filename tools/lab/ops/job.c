@@ -1,0 +1,208 @@
+#include "tools/lab/ops/job.h"
+
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "tools/lab/cuda/lab_cuda.h"
+#include "tools/lab/harness/oracle.h"
+
+enum { LEAST_SAMPLED_ROWS = 8, MOST_SAMPLED_ROWS = 4096, CHUNK_VALUES = 4096 };
+
+static const double MOST_VALUES = 2e9;          // so that kernels may index in 32 bits
+static const double HOST_BYTES_A_VALUE = 20;    // its copies, rounded and not, and the reference's
+static const double REFERENCE_BUDGET = 0x1p25;  // multiply-adds for each thread
+
+void job_close(Job *job) {
+  if (job->kernels) job->kernels->close(job->kernels);
+  fixture_close(&job->fixture);
+  for (int i = 0; i < job->held_count; i++) free(job->held[i]);
+}
+
+double host_memory_bytes(void) {
+  struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+  (void)getrlimit(RLIMIT_AS, &limit);
+  return fmin((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE), (double)limit.rlim_cur);
+}
+
+bool values_fit(double values, Error *error) {
+  if (values > MOST_VALUES) {
+    return FAIL(error, ERROR_USAGE, "its arrays hold %.3g values, and the limit is %.3g", values,
+                MOST_VALUES);
+  }
+  return values * HOST_BYTES_A_VALUE <= host_memory_bytes() ||
+         FAIL(error, ERROR_USAGE, "checking it takes %.1f GB of the host's memory, which has %.1f GB",
+              values * HOST_BYTES_A_VALUE / 1e9, host_memory_bytes() / 1e9);
+}
+
+void *job_array(Job *job, size_t count, size_t item_bytes) {
+  must(job->held_count < MAX_HELD_ARRAYS, &(Error){.message = "an op has too many arrays"});
+  return job->held[job->held_count++] = must_allocate(count, item_bytes);
+}
+
+typedef struct {
+  float *values;
+  size_t count;
+  DType type;
+  float radius;
+  uint64_t seed;
+} Filling;
+
+static void fill_chunk(void *context, int chunk, int worker) {
+  (void)worker;
+  const Filling *filling = context;
+  const size_t first = (size_t)chunk * CHUNK_VALUES;
+  const size_t count = filling->count - first < CHUNK_VALUES ? filling->count - first : CHUNK_VALUES;
+  uint64_t random = sampling_mix(filling->seed + chunk);
+  float *values = filling->values + first, rounded[CHUNK_VALUES];
+  for (size_t i = 0; i < count; i++) values[i] = filling->radius * random_unit(&random);
+  dtype_narrow(rounded, filling->type, values, count);
+  dtype_widen(values, rounded, filling->type, count);
+}
+
+float *job_random(Job *job, size_t count, DType type, float radius) {
+  Filling filling = {job_array(job, count, sizeof(float)), count, type, radius, 0};
+  filling.seed = (uint64_t)job->held_count << 32;
+  pool_run(job->lab->pool, ceil_div((int)count, CHUNK_VALUES), fill_chunk, &filling);
+  return filling.values;
+}
+
+// One row at random from each of `count` equal runs.
+Expected *job_sample(Job *job, int rows, int width, double row_cost) {
+  const double affordable = REFERENCE_BUDGET * pool_threads(job->lab->pool) / row_cost;
+  const int count = min_int(rows, (int)fmin(fmax(affordable, LEAST_SAMPLED_ROWS), MOST_SAMPLED_ROWS));
+  int *sampled = job_array(job, count, sizeof *sampled);
+  uint64_t random = rows;
+  for (int64_t i = 1; i < count; i++) {
+    const int first = (int)(i * rows / count), end = (int)((i + 1) * rows / count);
+    sampled[i] = end == rows ? rows - 1 : first + random_below(&random, end - first);
+  }
+  double *values = job_array(job, (size_t)count * width, 2 * sizeof *values);
+  job->expected = (Expected){rows, width, count, sampled, values, values + (size_t)count * width};
+  return &job->expected;
+}
+
+// Each sampled row of attention becomes a sequence of its own, over the same pages.
+static Batch sampled_batch(Job *job, const Batch *whole) {
+  const Expected *expected = &job->expected;
+  BatchSequence *sequences = job_array(job, expected->count, sizeof *sequences);
+  sequences[0].rows = expected->count;
+  for (int i = 0; whole && i < expected->count; i++) {
+    const RowPlace place = reference_place(whole, expected->sampled[i]);
+    sequences[i] = (BatchSequence){.position = place.position, .rows = 1, .pages = place.sequence->pages};
+  }
+  return (Batch){whole ? expected->count : 1, expected->count, .sequences = sequences};
+}
+
+static void load_sample(const Oracle *oracle, const Primitives *problem, const Expected *expected) {
+  for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
+    const size_t width = plan_row_elements(problem->plan, buffer, problem->config.context);
+    for (size_t i = 0; problem->buffers[buffer] && i < expected->count * width; i++) {
+      oracle->values.buffers[buffer][i] =
+          problem->buffers[buffer][expected->sampled[i / width] * width + i % width];
+    }
+  }
+  const size_t cached = problem->config.pages * reference_page_elements(&problem->plan->shape);
+  for (size_t i = 0; problem->pages && i < cached; i++) oracle->values.pages[i] = problem->pages[i];
+}
+
+Expected *job_consult_oracle(Job *job, const Primitives *problem, int rows, double row_cost) {
+  const Plan *plan = problem->plan;
+  const Buffer output = plan->stages[plan->count - 1].output;
+  RunnerConfig config = problem->config;
+  const size_t width = plan_row_elements(plan, output, config.context);
+  Expected *expected = job_sample(job, rows, (int)width, row_cost);
+  const Batch batch = sampled_batch(job, problem->batch);
+  config.dtype = job->out->dtype;
+  config.max_rows = expected->count;
+  Oracle oracle = {.spec = job->fixture.spec, .plan = *plan, .is_gpu = job->lab->backend->is_gpu};
+  must(reference_open(&oracle.values, plan, &config, job->lab->pool, job->error), job->error);
+  must(reference_open(&oracle.noise, plan, &config, job->lab->pool, job->error), job->error);
+  load_sample(&oracle, problem, expected);
+  oracle_run(&oracle, &batch);
+  memcpy(expected->wanted, oracle.values.buffers[output], expected->count * width * sizeof(double));
+  memcpy(expected->noise, oracle.noise.buffers[output], expected->count * width * sizeof(double));
+  for (size_t i = 0; output == BUFFER_SCORES && i < expected->count * width; i++)
+    if ((int)(i % config.context) > batch.sequences[i / width].position) expected->wanted[i] = NAN;
+  reference_close(&oracle.values);
+  reference_close(&oracle.noise);
+  return expected;
+}
+
+double rounding_noise(DType type, double value) {
+  const double error = type == DTYPE_F16    ? 0x1p-11 * fabs(value) + 0x1p-25
+                       : type == DTYPE_BF16 ? 0x1p-8 * value
+                                            : 0x1p-24 * value;
+  return error * error;
+}
+
+float *job_output(Job *job) {
+  Measurement *out = job->out;
+  out->output_count = (size_t)job->expected.rows * job->expected.width;
+  out->output = must_allocate(out->output_count, sizeof(float));
+  return memset(out->output, 0xFF, out->output_count * sizeof(float));
+}
+
+bool job_judge(Job *job) {
+  const Expected *expected = &job->expected;
+  const size_t width = expected->width, count = expected->count * width;
+  Measurement *out = job->out;
+  Verdict verdict = {0};
+  for (size_t i = 0; i < count; i++) {
+    const size_t row = expected->sampled[i / width], column = i % width;
+    const double got = out->output[row * width + column], wanted = expected->wanted[i];
+    if (isnan(wanted)) continue;
+    out->checked++;
+    out->error = fmax(out->error, fabs(got - wanted));
+    if (is_close(&verdict, got, wanted, tolerance_of(expected->noise[i])) || *out->wrong) continue;
+    (void)snprintf(out->wrong, sizeof out->wrong, "row %zu, column %zu is %.9g, not %.9g +- %.2g", row,
+                   column, got, wanted, tolerance_of(expected->noise[i]));
+  }
+  out->worst = verdict.worst;
+  for (size_t i = 0; out->checked == count && !*out->wrong && i < out->output_count; i++) {
+    if (!isfinite(out->output[i]))
+      (void)snprintf(out->wrong, sizeof out->wrong, "row %zu, column %zu is not finite", i / width,
+                     i % width);
+  }
+  return !*out->wrong && job->trial->timing.samples > 0;
+}
+
+bool job_open_kernels(Job *job) {
+  Backend *backend = job->lab->backend;
+  if (!backend->is_gpu) job->out->dtype = DTYPE_F32;
+  job->kernels = backend->is_gpu ? lab_cuda_kernels(backend, job->trial->overlap, job->error)
+                                 : lab_cpu_kernels(job->lab, job->error);
+  return job->kernels != NULL;
+}
+
+void *job_upload(Job *job, const float *values, size_t count, DType type) {
+  LabKernels *kernels = job->kernels;
+  const size_t bytes = count * dtype_bytes(type);
+  void *memory = job->failed ? NULL : kernels->allocate(kernels, bytes, job->error);
+  job->failed = !memory;
+  job->out->memory_bytes += (double)bytes;
+  if (memory && values) {
+    void *rounded = must_allocate(bytes, 1);
+    dtype_narrow(rounded, type, values, count);
+    job->failed = !kernels->copy(kernels, memory, rounded, bytes, job->error);
+    free(rounded);
+  }
+  return memory;
+}
+
+bool job_finish(Job *job, Work work, const void *output, DType type) {
+  if (job->failed) return false;
+  LabKernels *kernels = job->kernels;
+  Measurement *out = job->out;
+  work.stream = kernels->stream;
+  work.run(work.context, 1);
+  out->launches = (int)kernels->launches;
+  float *values = job_output(job);
+  void *stored = job_array(job, out->output_count, dtype_bytes(type));
+  if (!kernels->copy(kernels, stored, output, out->output_count * dtype_bytes(type), job->error))
+    return false;
+  dtype_widen(values, stored, type, out->output_count);
+  // The second copy reports a launch that failed while it was timed.
+  return !job_judge(job) || (time_work(&out->timing, job->lab, work, &job->trial->timing, job->error) &&
+                             kernels->copy(kernels, stored, output, dtype_bytes(type), job->error));
+}

@@ -1,0 +1,228 @@
+// The ops that only the lab has: their inputs, their references in double, and the kernels of each variant.
+#include "tools/lab/ops/job.h"
+
+enum { SEPARATE, FUSED };
+
+typedef struct {
+  LabKernels *kernels;
+  LabCall calls[3];
+  int count;
+} Chain;
+
+static void run_chain(void *context, int calls) {
+  const Chain *chain = context;
+  for (int i = 0; i < calls; i++)
+    for (int j = 0; j < chain->count; j++) chain->kernels->launch(chain->kernels, &chain->calls[j]);
+}
+
+// Each of `steps` reads what the last wrote. Between them lies one array, which later steps change in place.
+static bool run_steps(Job *job, LabCall call, const LabKernel *steps, int count, const char *name) {
+  Measurement *out = job->out;
+  const size_t values = (size_t)call.rows * call.width;
+  const bool sums = steps[0] == LAB_SUM;
+  const DType type = sums ? DTYPE_F32 : call.type;
+  void *output = job_upload(job, NULL, sums ? LAB_SUM_PARTS : values, type);
+  out->bytes = out->memory_bytes;
+  void *between = count > 1 ? job_upload(job, NULL, values, type) : NULL;
+  out->extra_bytes = out->memory_bytes - out->bytes;
+  Chain chain = {job->kernels, .count = count};
+  for (int i = 0; i < count; i++, call.in = between) {
+    call.kernel = steps[i];
+    call.out = i + 1 < count ? between : output;
+    chain.calls[i] = call;
+  }
+  (void)snprintf(out->kernel, sizeof out->kernel, "%s", name);
+  return job_finish(job, (Work){run_chain, &chain, NULL}, output, type);
+}
+
+static LabCall call_on(Job *job, const float *in, int rows, int width) {
+  const DType type = job->out->dtype;
+  return (LabCall){
+      .type = type, .in = job_upload(job, in, (size_t)rows * width, type), .rows = rows, .width = width};
+}
+
+bool measure_add(Job *job) {
+  const int count = job->trial->sizes[0];
+  if (!values_fit(3.0 * count, job->error) || !job_open_kernels(job)) return false;
+  const DType type = job->out->dtype;
+  const float *a = job_random(job, count, type, 3), *b = job_random(job, count, type, 3);
+  const Expected *expected = job_sample(job, count, 1, 1);
+  for (int i = 0; i < expected->count; i++) {
+    expected->wanted[i] = (double)a[expected->sampled[i]] + b[expected->sampled[i]];
+    expected->noise[i] = rounding_noise(type, expected->wanted[i]);
+  }
+  LabCall call = call_on(job, a, count, 1);
+  call.other = job_upload(job, b, count, type);
+  job->out->flops = count;
+  return run_steps(job, call, (LabKernel[]){LAB_ADD}, 1, "vector add");
+}
+
+// The terms have a mean of 0, so an f32 sum errs by far less than one of them: a missed term shows.
+bool measure_sum(Job *job) {
+  const int count = job->trial->sizes[0];
+  if (!values_fit(count, job->error) || !job_open_kernels(job)) return false;
+  const float *values = job_random(job, count, job->out->dtype, 3);
+  const Expected *expected = job_sample(job, 1, 1, count);
+  const double longest_chain = fmax(count / (16.0 * LAB_SUM_PARTS), LAB_SUM_PARTS);
+  for (int i = 0; i < count; i++) {
+    *expected->wanted += values[i];
+    *expected->noise += longest_chain * rounding_noise(DTYPE_F32, values[i]);
+  }
+  job->out->flops = count;
+  return run_steps(job, call_on(job, values, count, 1), (LabKernel[]){LAB_SUM}, 1,
+                   job->lab->backend->is_gpu ? "warp shuffles" : "vector lanes");
+}
+
+bool measure_norm_gelu(Job *job) {
+  const int rows = job->trial->sizes[0], width = job->trial->sizes[1];
+  if (!values_fit((2.0 * rows + UNUSED_SIZE) * width, job->error) || !job_open_kernels(job)) return false;
+  const OpCase spec = {.parts = PART_UP, .width = width, .hidden = UNUSED_SIZE, .layers = 1};
+  fixture_open(&job->fixture, &spec, DTYPE_F32, 1);
+  Norm norm = job->fixture.plan.stages[0].norm;
+  norm.epsilon = LAB_NORM_EPSILON;
+  Stage stages[] = {
+      {STAGE_NORM, BUFFER_RESIDUAL, BUFFER_NORMED, .norm = norm},
+      {STAGE_ACTIVATION, BUFFER_NORMED, BUFFER_HIDDEN, .weight.rows = width,
+       .activation = ACTIVATION_GELU_TANH},
+  };
+  const Plan plan = {job->fixture.plan.shape, stages, .count = COUNT_OF(stages)};
+  const float *in = job_random(job, (size_t)rows * width, job->out->dtype, 3);
+  const double row_flops = 2.0 * NORM_OR_GELU_FLOPS * width;
+  job_consult_oracle(job, &(Primitives){&plan, .buffers[BUFFER_RESIDUAL] = in}, rows, row_flops);
+  LabCall call = call_on(job, in, rows, width);
+  call.gain = job_upload(job, norm.gain, width, DTYPE_F32);
+  call.bias = job_upload(job, norm.bias, width, DTYPE_F32);
+  job->out->flops = row_flops * rows;
+  if (job->trial->variant == FUSED)
+    return run_steps(job, call, (LabKernel[]){LAB_NORM_GELU}, 1, "norm and gelu");
+  return run_steps(job, call, (LabKernel[]){LAB_NORM, LAB_GELU}, 2, "norm + gelu");
+}
+
+// `host` holds the inputs. Separate kernels round the convolution, and then its norm.
+static void expect_image(double *wanted, double *noise, const LabCall *host, int image) {
+  const int width = host->image_width, height = host->width / width, size = host->filter_size;
+  const int channel = image % host->channels;
+  const float *in = (const float *)host->in + (size_t)image * host->width;
+  const float *filter = host->filters + (size_t)channel * size * size;
+  const double gain = host->gain[channel], bias = host->bias[channel];
+  for (int at = 0; at < host->width; at++) {
+    double sum = 0, magnitude = 0;
+    for (int tap = 0; tap < size * size; tap++) {
+      const int y = at / width + tap / size - size / 2, x = at % width + tap % size - size / 2;
+      const double term =
+          y >= 0 && y < height && x >= 0 && x < width ? (double)filter[tap] * in[y * width + x] : 0;
+      sum += term;
+      magnitude += fabs(term);
+    }
+    wanted[at] = fmax(sum * gain + bias, 0);
+    noise[at] = gain * gain * (rounding_noise(DTYPE_F32, magnitude) + rounding_noise(host->type, sum)) +
+                rounding_noise(host->type, fabs(sum * gain) + fabs(bias));
+  }
+}
+
+bool measure_convolution(Job *job) {
+  enum { MOST_FILTER_SIZE = 31 };
+  const int *sizes = job->trial->sizes, channels = sizes[1], size = sizes[4];
+  if (size % 2 == 0 || size > MOST_FILTER_SIZE)
+    return FAIL(job->error, ERROR_USAGE, "a filter's size is odd, and at most %d", MOST_FILTER_SIZE);
+  const double values = (double)sizes[0] * channels * sizes[2] * sizes[3], taps = size * size;
+  if (!values_fit(2 * values + channels * taps, job->error) || !job_open_kernels(job)) return false;
+  const int images = sizes[0] * channels, pixels = sizes[2] * sizes[3];
+  const size_t weights = (size_t)channels * size * size;
+  LabCall host = {.type = job->out->dtype,
+                  .width = pixels,
+                  .channels = channels,
+                  .image_width = sizes[3],
+                  .filter_size = size};
+  host.in = job_random(job, (size_t)values, host.type, 3);
+  host.filters = job_random(job, weights, DTYPE_F32, 1 / (float)size);
+  host.gain = job_random(job, channels, DTYPE_F32, 2);
+  host.bias = job_random(job, channels, DTYPE_F32, 1);
+  const Expected *expected = job_sample(job, images, pixels, 4 * taps * pixels);
+  for (size_t i = 0; i < (size_t)expected->count; i++)
+    expect_image(expected->wanted + i * pixels, expected->noise + i * pixels, &host, expected->sampled[i]);
+  LabCall call = host;
+  call.rows = images;
+  call.in = job_upload(job, host.in, (size_t)values, host.type);
+  call.filters = job_upload(job, host.filters, weights, DTYPE_F32);
+  call.gain = job_upload(job, host.gain, channels, DTYPE_F32);
+  call.bias = job_upload(job, host.bias, channels, DTYPE_F32);
+  job->out->flops = values * (2 * taps + 3);
+  if (job->trial->variant == FUSED)
+    return run_steps(job, call, (LabKernel[]){LAB_CONVOLVE_NORM_RELU}, 1, "convolve, norm and relu");
+  return run_steps(job, call, (LabKernel[]){LAB_CONVOLVE, LAB_BATCH_NORM, LAB_RELU}, 3,
+                   "convolve + norm + relu");
+}
+
+// values [rows, columns] on the device, transposed if asked, with room for `padded_rows`.
+static const void *upload_matrix(Job *job, const float *values, size_t rows, size_t columns, bool transposed,
+                                 size_t padded_rows) {
+  float *stored = must_allocate(padded_rows * columns, sizeof *stored);
+  for (size_t first = 0; first < columns; first += 16) {
+    for (size_t i = 0; i < rows; i++) {
+      for (size_t j = first; j < first + 16 && j < columns; j++)
+        stored[transposed ? j * rows + i : i * columns + j] = values[i * columns + j];
+    }
+  }
+  const void *memory = job_upload(job, stored, padded_rows * columns, job->out->dtype);
+  free(stored);
+  return memory;
+}
+
+// The oracle gives the bare product. A kernel may round the bias, and the sum before the bias joins it.
+static void expect_gemm(Job *job, const Gemm *host) {
+  Stage stage = job->fixture.plan.stages[0];
+  stage.kind = STAGE_MATMUL;
+  stage.output = BUFFER_PRODUCT;
+  const Plan plan = {job->fixture.plan.shape, &stage, .count = 1};
+  const Expected *expected = job_consult_oracle(job, &(Primitives){&plan, .buffers[BUFFER_HIDDEN] = host->a},
+                                                host->m, (double)host->n * host->k);
+  const size_t n = host->n;
+  const double alpha = host->form.alpha, beta = host->form.beta;
+  for (size_t i = 0; i < expected->count * n; i++) {
+    const double product = alpha * expected->wanted[i];
+    const double added = host->c ? beta * ((const float *)host->c)[expected->sampled[i / n] * n + i % n] : 0;
+    const double bias = host->form.bias == BIAS_NONE ? 0 : host->bias[i % n];
+    expected->wanted[i] = product + added + bias;
+    expected->noise[i] = alpha * alpha * expected->noise[i] +
+                         rounding_noise(host->type, fabs(product) + fabs(added) + fabs(bias));
+  }
+}
+
+static void run_product(void *context, int calls) {
+  LabKernels *kernels = context;
+  for (int i = 0; i < calls; i++) kernels->multiply(kernels);
+}
+
+bool measure_gemm(Job *job) {
+  const Trial *trial = job->trial;
+  Measurement *out = job->out;
+  const size_t m = trial->sizes[0], n = trial->sizes[1], k = trial->sizes[2];
+  // With the most padding that a kernel may add.
+  if (!values_fit((double)(m + n + 64) * (double)(k + 64) + 2.0 * (double)m * (double)(n + 64), job->error) ||
+      !job_open_kernels(job))
+    return false;
+  const DType type = out->dtype;
+  const OpCase spec = {.parts = PART_DOWN, .width = (int)n, .hidden = (int)k, .layers = 1};
+  fixture_open(&job->fixture, &spec, type, 1);
+  const Stage *stage = &job->fixture.plan.stages[0];
+  Gemm host = {trial->variant,     type, (int)m, (int)n, (int)k, trial->gemm, .b = stage->weight.data,
+               .bias = stage->bias};
+  host.a = job_random(job, m * k, type, sqrtf(3));
+  if (host.form.beta != 0) host.c = job_random(job, m * n, type, sqrtf(3));
+
+  Gemm gemm = host;
+  gemm.a = upload_matrix(job, host.a, m, k, host.form.transpose_a, m);
+  gemm.b = upload_matrix(job, host.b, n, k, !host.form.transpose_b, round_up(host.n, GEMM_B_PADDING));
+  if (host.c) gemm.c = job_upload(job, host.c, m * n, type);
+  gemm.out = job_upload(job, NULL, m * n, type);
+  const char *name = job->failed ? NULL : job->kernels->plan_gemm(job->kernels, &gemm, job->error);
+  if (!name) return false;
+  (void)snprintf(out->kernel, sizeof out->kernel, "%s", name);
+  out->flops = 2.0 * (double)(m * n * k);
+  out->bytes = (double)((m * k + n * k + m * n * (host.c ? 2 : 1)) * dtype_bytes(type));
+  out->extra_bytes = (double)job->kernels->scratch_bytes;
+  out->memory_bytes += out->extra_bytes;
+  expect_gemm(job, &host);
+  return job_finish(job, (Work){run_product, job->kernels, NULL}, gemm.out, type);
+}

@@ -1,0 +1,251 @@
+#include "tools/lab/ops/results.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "tools/cli/table.h"
+
+static const char *const scope_names[] = {"tensor", "row", "group"};
+
+static bool is_gemm(const Trial *trial) { return trial->op == op_named("gemm"); }
+
+static const char *layout_name(const GemmForm *form) {
+  return layout_names[2 * form->transpose_a + form->transpose_b];
+}
+
+static void add_sizes(Text *out, const Trial *trial) {
+  for (int i = 0; trial->op->dimensions[i]; i++) text_format(out, "%s%d", i ? "x" : "", trial->sizes[i]);
+}
+
+void add_trial_title(Text *out, const Trial *trial) {
+  const GemmForm *form = &trial->gemm;
+  text_format(out, "%s ", trial->op->name);
+  add_sizes(out, trial);
+  if (!is_gemm(trial)) return;
+  text_format(out, " %s", layout_name(form));
+  if (form->alpha != 1) text_format(out, ", alpha %g", form->alpha);
+  if (form->beta != 0) text_format(out, ", beta %g", form->beta);
+  if (form->bias != BIAS_NONE) text_format(out, ", %s bias", bias_names[form->bias]);
+}
+
+static const char *variant_name(const OpResult *result) {
+  return result->trial.op->variants[result->trial.variant];
+}
+
+static bool is_timed(const OpResult *result) { return result->measured.timing.calls > 0; }
+
+static double memory_seconds(const OpResult *result) {
+  return result->measured.bytes / result->roof_bytes_per_second;
+}
+
+static double compute_seconds(const OpResult *result) {
+  return result->measured.flops / result->roof_flops_per_second;
+}
+
+static double roofline_share(const OpResult *result) {
+  return fmax(memory_seconds(result), compute_seconds(result)) / result->measured.timing.median;
+}
+
+static const char *bound_of(const OpResult *result) {
+  return compute_seconds(result) > memory_seconds(result) ? "compute" : "memory";
+}
+
+static void add_timing_cells(Table *table, const OpResult *result) {
+  const Measurement *measured = &result->measured;
+  const Timing *timing = &measured->timing;
+  if (!is_timed(result)) {
+    table_cells(table, "|||||");
+    return;
+  }
+  table_cell(table, "%s", figure_rate(1e6 * timing->median).text);
+  table_cell(table, "±%.0f%%", 50 * (timing->most - timing->least) / timing->median);
+  table_cell(table, "%.2fx", result->speedup);
+  table_cell(table, "%s", figure_rate(measured->bytes / timing->median / 1e9).text);
+  table_cell(table, "%.3g", measured->flops / timing->median / 1e12);
+  table_cell(table, "%.0f%%", 100 * roofline_share(result));
+}
+
+static void add_result_cells(Table *table, const OpResult *result) {
+  const Measurement *measured = &result->measured;
+  table_cell(table, "%s", variant_name(result));
+  if (result->error.kind != ERROR_NONE) {
+    table_cells(table, "|||||||||");
+    table_cell(table, "not run: %s", result->error.message);
+    return;
+  }
+  table_cell(table, "%s%s", dtype_name(measured->dtype), result->trial.int8 ? "+int8" : "");
+  add_timing_cells(table, result);
+  table_cell(table, "%s", measured->extra_bytes > 0 ? figure_bytes(measured->extra_bytes).text : "0");
+  table_cell(table, "%.1e", measured->error);
+  table_cell(table, result->compared_with ? "%.1e" : "", result->difference);
+  if (*measured->wrong) {
+    table_cell(table, "WRONG: %s", measured->wrong);
+  } else {
+    table_cell(table, "%s", measured->kernel);
+  }
+}
+
+void add_results_table(Text *out, const OpResults *results) {
+  Table table = {.layout = "lllrRrrrrrrrl", .heading_rows = 1};
+  table_cells(&table, "op|variant|type|µs||speed|GB/s|TFLOP/s|roof|extra|error|differs|kernel");
+  Text title = {0}, last = {0};
+  for (size_t i = 0; i < results->count; i++) {
+    add_trial_title(&title, &results->items[i].trial);
+    table_cell(&table, "%s", i && !strcmp(title.bytes, last.bytes) ? "" : title.bytes);
+    add_result_cells(&table, &results->items[i]);
+    text_free(&last);
+    last = title;
+    title = (Text){0};
+  }
+  text_free(&last);
+  table_finish(&table, out);
+}
+
+static void emit_trial(Text *json, const Trial *trial) {
+  Text text = {0};
+  emit_string(json, "op", trial->op->name);
+  emit_string(json, "variant", trial->op->variants[trial->variant]);
+  add_trial_title(&text, trial);
+  emit_string(json, "title", text.bytes);
+  text_free(&text);
+  emit_open(json, "size", '{');
+  for (int i = 0; trial->op->dimensions[i]; i++)
+    emit_integer(json, trial->op->dimensions[i], trial->sizes[i]);
+  emit_close(json, '}');
+  emit_string(json, "quantize", trial->int8 ? "int8" : "none");
+  if (!is_gemm(trial)) return;
+  emit_string(json, "layout", layout_name(&trial->gemm));
+  emit_number(json, "alpha", trial->gemm.alpha);
+  emit_number(json, "beta", trial->gemm.beta);
+  emit_string(json, "bias", bias_names[trial->gemm.bias]);
+}
+
+static void emit_timing(Text *json, const OpResult *result) {
+  const Measurement *measured = &result->measured;
+  const Timing *timing = &measured->timing;
+  emit_number(json, "us", 1e6 * timing->median);
+  emit_number(json, "min_us", 1e6 * timing->least);
+  emit_number(json, "max_us", 1e6 * timing->most);
+  emit_integer(json, "calls_per_repeat", timing->calls);
+  emit_number(json, "gb_per_s", measured->bytes / timing->median / 1e9);
+  emit_number(json, "tflop_per_s", measured->flops / timing->median / 1e12);
+  emit_number(json, "roof_gb_per_s", result->roof_bytes_per_second / 1e9);
+  emit_number(json, "roof_tflop_per_s", result->roof_flops_per_second / 1e12);
+  emit_number(json, "roofline_share", roofline_share(result));
+  emit_string(json, "bound", bound_of(result));
+  emit_string(json, "baseline", result->baseline);
+  emit_number(json, "speedup", result->speedup);
+}
+
+static void emit_measurement(Text *json, const OpResult *result) {
+  const Measurement *measured = &result->measured;
+  emit_string(json, "kernel", measured->kernel);
+  emit_integer(json, "launches", measured->launches);
+  emit_integer(json, "flops", (int64_t)measured->flops);
+  emit_integer(json, "bytes", (int64_t)measured->bytes);
+  emit_integer(json, "memory_bytes", (int64_t)measured->memory_bytes);
+  emit_integer(json, "extra_bytes", (int64_t)measured->extra_bytes);
+  emit_integer(json, "checked_values", (int64_t)measured->checked);
+  emit_number(json, "max_error", measured->error);
+  emit_number(json, "tolerance_share", measured->worst);
+  if (result->compared_with) {
+    emit_string(json, "compared_with", result->compared_with);
+    emit_number(json, "max_difference", result->difference);
+  }
+  if (is_timed(result)) emit_timing(json, result);
+}
+
+void emit_results(Text *json, const OpResults *results) {
+  emit_open(json, "results", '[');
+  for (size_t i = 0; i < results->count; i++) {
+    const OpResult *result = &results->items[i];
+    const bool ran = result->error.kind == ERROR_NONE, wrong = *result->measured.wrong != '\0';
+    emit_open(json, NULL, '{');
+    emit_trial(json, &result->trial);
+    emit_string(json, "dtype", dtype_name(result->measured.dtype));
+    emit_string(json, "status", !ran ? "not run" : wrong ? "wrong" : "right");
+    if (!ran || wrong) emit_string(json, "reason", ran ? result->measured.wrong : result->error.message);
+    if (ran) emit_measurement(json, result);
+    emit_close(json, '}');
+  }
+  emit_close(json, ']');
+}
+
+// Several matrices taken as one.
+typedef struct {
+  double values, squares;
+  Int8Cost costs[2 * SCALE_COUNT];
+} Int8Total;
+
+static Int8Total total_of(const Int8Matrix *matrices, size_t count) {
+  Int8Total total = {0};
+  for (size_t at = 0; at < count; at++) {
+    total.values += (double)matrices[at].rows * matrices[at].columns;
+    total.squares += matrices[at].squares;
+    for (int i = 0; i < 2 * SCALE_COUNT; i++) {
+      const Int8Cost *cost = &matrices[at].costs[i / 2][i % 2];
+      total.costs[i].bytes += cost->bytes;
+      total.costs[i].squared_errors += cost->squared_errors;
+      total.costs[i].largest_error = fmax(total.costs[i].largest_error, cost->largest_error);
+    }
+  }
+  return total;
+}
+
+void add_int8_table(Text *out, const Int8Survey *survey, const char *source) {
+  const Int8Total total = total_of(survey->matrices, survey->count);
+  text_put(out, "int8 of ");
+  text_add_visible(out, source, strlen(source));
+  text_format(out, ": %s values in %zu matri%s, with a mean square of %.3g\n",
+              figure_count((int64_t)total.values).text, survey->count, survey->count == 1 ? "x" : "ces",
+              total.squares / total.values);
+  Table table = {.layout = "llrrrr", .heading_rows = 1};
+  table_cells(&table, "a scale for each|levelled|bytes|bits a value|mean squared error|largest error");
+  for (int i = 0; i < 2 * SCALE_COUNT; i++) {
+    const Int8Cost *cost = &total.costs[i];
+    table_cell(&table, i / 2 == SCALE_GROUP ? "%s of %d" : "%s", scope_names[i / 2], survey->group);
+    table_cell(&table, "%s", i % 2 ? "yes" : "no");
+    table_cell(&table, "%s", figure_count((int64_t)cost->bytes).text);
+    table_cell(&table, "%.2f", 8 * cost->bytes / total.values);
+    table_cell(&table, "%.2e", cost->squared_errors / total.values);
+    table_cell(&table, "%.2e", cost->largest_error);
+  }
+  table_finish(&table, out);
+}
+
+static void emit_schemes(Text *json, const Int8Matrix *matrices, size_t count) {
+  const Int8Total total = total_of(matrices, count);
+  emit_integer(json, "values", (int64_t)total.values);
+  emit_number(json, "mean_square", total.squares / total.values);
+  emit_open(json, "schemes", '[');
+  for (int i = 0; i < 2 * SCALE_COUNT; i++) {
+    emit_open(json, NULL, '{');
+    emit_string(json, "scale", scope_names[i / 2]);
+    emit_bool(json, "levelled", i % 2);
+    emit_integer(json, "bytes", (int64_t)total.costs[i].bytes);
+    emit_number(json, "mean_squared_error", total.costs[i].squared_errors / total.values);
+    emit_number(json, "max_error", total.costs[i].largest_error);
+    emit_close(json, '}');
+  }
+  emit_close(json, ']');
+}
+
+void emit_int8(Text *json, const Int8Survey *survey, const char *source) {
+  emit_open(json, NULL, '{');
+  emit_string(json, "source", source);
+  emit_integer(json, "group", survey->group);
+  emit_schemes(json, survey->matrices, survey->count);
+  emit_open(json, "tensors", '[');
+  for (size_t i = 0; i < survey->count; i++) {
+    const Int8Matrix *matrix = &survey->matrices[i];
+    emit_open(json, NULL, '{');
+    emit_string(json, "name", matrix->name);
+    emit_integer(json, "rows", matrix->rows);
+    emit_integer(json, "columns", matrix->columns);
+    emit_schemes(json, matrix, 1);
+    emit_close(json, '}');
+  }
+  emit_close(json, ']');
+  emit_close(json, '}');
+}
