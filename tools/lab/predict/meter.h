@@ -1,0 +1,24 @@
+// Measures products on a GPU: each is checked, timed warm, and if asked looped for as long as its power takes
+// to read. NVML's counter moves only every 20 to 100 ms, so power is taken between two of its ticks.
+#pragma once
+
+#include "tools/lab/ops/kernels.h"
+#include "tools/lab/predict/model.h"
+
+typedef struct {
+  Lab lab;
+  double tick_seconds;              // of the energy counter; 0 without one
+  LabKernels *memory;               // holds the rest
+  void *inputs[DTYPE_I8], *output;  // A and B both lie in their type's inputs
+  size_t capacity;                  // of each, in values
+} Meter;
+
+// `device` is auto, cuda or cuda:N. No operand may have more than `values`. Close it after a failure too.
+bool meter_open(Meter *meter, const char *device, size_t values, Error *error);
+void meter_close(Meter *meter);
+
+// The values in the product's largest operand.
+size_t product_values(const Product *product);
+
+// Fills the rest of a sample from its product and tile. A wrong result is an error.
+bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error);

@@ -1,0 +1,112 @@
+#include "tools/lab/predict/model.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+
+enum { STEP_DEPTH = 64, WARP = 32 };
+
+static const char *const layouts[] = {"nn", "nt", "tn", "tt"};
+
+const char *layout_name(const Product *product) {
+  return layouts[2 * product->transpose_a + product->transpose_b];
+}
+
+bool layout_parse(Product *product, const char *name) {
+  product->transpose_a = name[0] == 't';
+  product->transpose_b = name[0] && name[1] == 't';
+  return strcmp(name, layout_name(product)) == 0;
+}
+
+double product_flops(const Product *product) { return 2.0 * product->m * product->n * product->k; }
+
+double product_bytes(const Product *product) {
+  const double m = product->m, n = product->n, k = product->k;
+  return (m * k + n * k + m * n) * (double)dtype_bytes(product->type);
+}
+
+bool tile_runs(const Tile *tile, const Product *product) {
+  return tile->f32 == (product->type == DTYPE_F32) && product->m >= tile->min_m &&
+         product->m <= tile->max_m && product->k >= tile->min_k && product->k <= tile->max_k;
+}
+
+const Tile *find_tile(const Calibration *calibration, const LaunchShape *shape, DType type) {
+  for (const Tile *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count; tile++) {
+    if (tile->f32 == (type == DTYPE_F32) && launch_shapes_equal(&tile->shape, shape)) return tile;
+  }
+  return NULL;
+}
+
+// What the passes around a product move. The kernels take A [m, k] and B [n, k]; on Tensor Cores k is a
+// multiple of a step, and an n that is no multiple of 8 goes through f32.
+typedef struct {
+  double count, values, bytes;
+  double scratch_bytes;
+} Passes;
+
+static void add_pass(Passes *passes, double values, double read_bytes, double written_bytes) {
+  passes->count++;
+  passes->values += values;
+  passes->bytes += values * (read_bytes + written_bytes);
+  passes->scratch_bytes += values * read_bytes;
+}
+
+static Passes passes_of(const Tile *tile, const Product *product) {
+  const bool tensor = on_tensor_cores(&tile->shape), pads = tensor && product->k % STEP_DEPTH != 0;
+  const double item = (double)dtype_bytes(product->type), m = product->m, n = product->n, k = product->k;
+  Passes passes = {0};
+  if (pads || product->transpose_a) add_pass(&passes, m * k, item, item);
+  if (pads || !product->transpose_b) add_pass(&passes, n * k, item, item);
+  if (tensor && product->n % 8 != 0) add_pass(&passes, m * n, sizeof(float), item);
+  return passes;
+}
+
+// Parts that overlap take longer together than the longest, and less than their sum.
+static double overlapped(double p, double a, double b, double c) {
+  const double most = fmax(fmax(a, b), c);
+  return most > 0 ? most * pow(pow(a / most, p) + pow(b / most, p) + pow(c / most, p), 1 / p) : 0;
+}
+
+Prediction predict(const Calibration *calibration, const Tile *tile, const Product *product) {
+  const double *gpu = calibration->terms, *own = tile->terms, units = calibration->multiprocessors;
+  const double item = (double)dtype_bytes(product->type), m = product->m, n = product->n;
+  const bool gemv = tile->shape.kernel == LAUNCH_GEMV;  // a warp takes two columns of a row
+  const double rows = gemv ? 1 : tile->shape.rows,
+               columns = gemv ? 2.0 * tile->shape.threads / WARP : tile->shape.columns;
+  const double down = ceil(m / rows), across = ceil(n / columns), steps = ceil_div(product->k, STEP_DEPTH);
+  const double depth = steps * STEP_DEPTH, used_rows = m / (down * rows);
+
+  Prediction out = {.blocks = down * across};
+  out.wave_count = ceil(out.blocks / units);
+  out.fill = out.blocks / (out.wave_count * units);
+
+  const Passes passes = passes_of(tile, product);
+  const double footprint = product_bytes(product) + passes.scratch_bytes;
+  const double missing =
+      1 / (1 + pow(gpu[GPU_L2_SHARE] * calibration->l2_bytes / footprint, gpu[GPU_L2_SHARPNESS]));
+  const double l2_bytes = ((across * m + down * n) * depth + m * n) * item,
+               hbm_bytes = missing * product_bytes(product);
+
+  out.launch = 1e-6 * (own[TILE_LAUNCH] + own[TILE_LATENCY] * steps);
+  out.waves =
+      1e-6 * out.wave_count * (own[TILE_WAVE] + steps * (own[TILE_STEP] + used_rows * own[TILE_ROW_STEP]));
+  out.l2 = 1e-12 * own[TILE_L2] * l2_bytes;
+  out.hbm = own[TILE_HBM] * hbm_bytes / calibration->bandwidth;
+  out.passes = 1e-6 * passes.count * gpu[GPU_PASS_LAUNCH] +
+               overlapped(gpu[GPU_OVERLAP], 1e-12 * gpu[GPU_PASS_L2] * passes.values,
+                          gpu[GPU_PASS_HBM] * missing * passes.bytes / calibration->bandwidth, 0);
+  out.seconds = out.launch + overlapped(gpu[GPU_OVERLAP], out.waves, out.l2, out.hbm) + out.passes;
+
+  const GpuTerm cost = tile->shape.kernel == LAUNCH_WGMMA ? GPU_WGMMA_COST
+                       : on_tensor_cores(&tile->shape)    ? GPU_MMA_COST
+                                                          : GPU_CORE_COST;
+  const double flop_cost = gpu[cost] * (product->type == DTYPE_BF16 ? gpu[GPU_BF16_COST] : 1);
+  const double picojoules = flop_cost * product_flops(product) +
+                            gpu[GPU_L2_COST] * (l2_bytes + passes.bytes) +
+                            gpu[GPU_HBM_COST] * (hbm_bytes + missing * passes.bytes);
+  out.joules = out.seconds * (gpu[GPU_IDLE_WATTS] + out.fill * gpu[GPU_BUSY_WATTS]) + 1e-12 * picojoules;
+  out.watts = fmin(out.joules / out.seconds, calibration->peak_watts);  // beyond it a loop slows down
+  if (calibration->peak_watts == 0) out.joules = out.watts = NAN;
+  return out;
+}

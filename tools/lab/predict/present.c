@@ -1,0 +1,185 @@
+#include "tools/lab/predict/present.h"
+
+#include <math.h>
+
+#include "tools/cli/table.h"
+#include "tools/cli/terminal.h"
+#include "tools/lab/predict/calibration.h"
+#include "tools/lab/predict/fit.h"
+
+// A smaller gain is within the model's own error.
+static const double LEAST_GAIN = 1.05;
+
+static void add_errors(Text *text, const char *name, const Errors *errors) {
+  if (errors->count == 0) {
+    text_format(text, "%s not measured", name);
+  } else {
+    text_format(text, "%s %.1f%% (90%% within %.1f%%, of %s)", name, 100 * errors->median,
+                100 * errors->ninetieth, figure_count(errors->count).text);
+  }
+}
+
+static void add_error_line(Text *text, const char *label, const Errors *time, const Errors *energy) {
+  text_format(text, "%-13smedian error of ", label);
+  add_errors(text, "time", time);
+  add_errors(text, ", energy", energy);
+  text_put(text, "\n");
+}
+
+void present_calibration(Output *out, const Calibration *calibration, const char *source,
+                         const char *measured_on) {
+  emit_open(&out->json, NULL, '{');
+  emit_string(&out->json, "calibration_source", source ? source : "shipped");
+  calibration_emit(&out->json, "calibration", calibration);
+  if (measured_on) emit_string(&out->json, "measured_on", measured_on);
+  Table table = {.layout = "ll"};
+  table_cell(&table, "calibration");
+  table_cell(&table, "%s, %s%s", calibration->gpu, source ? "in " : "as shipped", source ? source : "");
+  if (measured_on) {
+    table_cell(&table, "measured on");
+    table_cell(&table, "%s", measured_on);
+  }
+  table_finish(&table, &out->text);
+  add_error_line(&out->text, "held out", &calibration->time_errors, &calibration->energy_errors);
+}
+
+static void emit_predicted(Text *json, const Tile *tile, const Prediction *predicted) {
+  emit_string(json, "tile", launch_shape_text(&tile->shape).text);
+  emit_number(json, "predicted_us", 1e6 * predicted->seconds);
+  emit_number(json, "predicted_watts", predicted->watts);
+  emit_number(json, "predicted_joules", predicted->joules);
+}
+
+static void emit_candidate(Text *json, const Product *product, const Candidate *candidate) {
+  const Prediction *predicted = &candidate->predicted;
+  emit_predicted(json, candidate->tile, predicted);
+  emit_number(json, "predicted_tflops", product_flops(product) / predicted->seconds / 1e12);
+  emit_integer(json, "blocks", (int64_t)predicted->blocks);
+  emit_integer(json, "waves", (int64_t)predicted->wave_count);
+  emit_number(json, "wave_fill", predicted->fill);
+  emit_open(json, "parts_us", '{');
+  emit_number(json, "launch", 1e6 * predicted->launch);
+  emit_number(json, "waves", 1e6 * predicted->waves);
+  emit_number(json, "l2", 1e6 * predicted->l2);
+  emit_number(json, "hbm", 1e6 * predicted->hbm);
+  emit_number(json, "passes", 1e6 * predicted->passes);
+  emit_close(json, '}');
+  if (candidate->measured.seconds == 0) return;
+  measured_emit(json, &candidate->measured);
+  emit_number(json, "measured_tflops", product_flops(product) / candidate->measured.seconds / 1e12);
+}
+
+static void add_figure(Table *table, double value) {
+  if (value >= 1000) {
+    table_cell(table, "%s", figure_rate(value).text);
+  } else {
+    table_cell(table, value > 0 ? "%.4g" : "-", value);
+  }
+}
+
+static void add_figures(Text *text, const Product *product, const Candidate *candidate) {
+  const Prediction *predicted = &candidate->predicted;
+  const Sample *measured = &candidate->measured;
+  const double teraflops = product_flops(product) / 1e12;
+  const struct {
+    const char *name;
+    double predicted, measured;
+  } rows[] = {{"time, µs", 1e6 * predicted->seconds, 1e6 * measured->seconds},
+              {"TFLOP/s", teraflops / predicted->seconds, teraflops / measured->seconds},
+              {"power, W", predicted->watts, measured->watts},
+              {"energy, mJ", 1e3 * predicted->joules, 1e3 * measured->joules}};
+  Table table = {.layout = measured->seconds > 0 ? "lrrr" : "lr", .heading_rows = 1};
+  table_cells(&table, measured->seconds > 0 ? "|predicted|measured|error" : "|predicted");
+  for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+    table_cell(&table, "%s", rows[i].name);
+    add_figure(&table, rows[i].predicted);
+    if (measured->seconds == 0) continue;
+    const double error = rows[i].predicted / rows[i].measured - 1;
+    add_figure(&table, rows[i].measured);
+    table_cell(&table, isnan(error) ? "-" : "%+.1f%%", 100 * error);
+  }
+  table_finish(&table, text);
+}
+
+static void add_candidates(Text *text, const Candidate *candidates, int count) {
+  const bool measured = candidates->measured.seconds > 0;
+  Table table = {.layout = measured ? "lrrrr" : "lrrr", .heading_rows = 1};
+  table_cells(&table, measured ? "tile|waves|fill|predicted µs|measured µs" : "tile|waves|fill|predicted µs");
+  for (const Candidate *candidate = candidates; candidate < candidates + count; candidate++) {
+    table_cell(&table, "%s", launch_shape_text(&candidate->tile->shape).text);
+    table_cell(&table, "%.0f", candidate->predicted.wave_count);
+    table_cell(&table, "%.0f%%", 100 * candidate->predicted.fill);
+    add_figure(&table, 1e6 * candidate->predicted.seconds);
+    if (measured) add_figure(&table, 1e6 * candidate->measured.seconds);
+  }
+  table_finish(&table, text);
+}
+
+void present_product(Output *out, const Calibration *calibration, const Product *product,
+                     const Candidate *candidates, int count, const Candidate *chosen) {
+  const Prediction *predicted = &chosen->predicted;
+  const double intensity = product_flops(product) / product_bytes(product);
+  const double ridge = calibration->peak_flops[product->type == DTYPE_F32] / calibration->bandwidth;
+  const double gain = predicted->seconds / candidates->predicted.seconds;
+  const char *bound = intensity >= ridge ? "compute" : "memory";
+  const LaunchText best = launch_shape_text(&candidates->tile->shape);
+
+  Text *json = &out->json, *text = &out->text;
+  product_emit(json, product);
+  emit_candidate(json, product, chosen);
+  emit_number(json, "flops_per_byte", intensity);
+  emit_string(json, "bound", bound);
+  if (gain >= LEAST_GAIN) emit_string(json, "better_tile", best.text);
+  emit_open(json, "results", '[');
+  for (int i = 0; i < count; i++) {
+    emit_open(json, NULL, '{');
+    product_emit(json, product);
+    emit_candidate(json, product, &candidates[i]);
+    emit_close(json, '}');
+  }
+  emit_close(json, ']');
+
+  text_format(text, "product      %d x %d x %d, %s, layout %s\n", product->m, product->n, product->k,
+              dtype_name(product->type), layout_name(product));
+  text_format(text, "intensity    %.1f FLOP/byte: %s bound, as the ridge is at %.1f\n", intensity, bound,
+              ridge);
+  text_format(text, "tile         %s: %.0f block%s in %.0f wave%s, %.0f%% full\n",
+              launch_shape_text(&chosen->tile->shape).text, predicted->blocks,
+              plural((size_t)predicted->blocks), predicted->wave_count, plural((size_t)predicted->wave_count),
+              100 * predicted->fill);
+  text_format(text, "parts, µs    launch %.2f + passes %.2f + overlapping waves %.2f, L2 %.2f and HBM %.2f\n",
+              1e6 * predicted->launch, 1e6 * predicted->passes, 1e6 * predicted->waves, 1e6 * predicted->l2,
+              1e6 * predicted->hbm);
+  if (gain >= LEAST_GAIN) {
+    text_format(text, "better tile  %s, predicted %.2fx as fast\n\n", best.text, gain);
+  } else {
+    text_put(text, "better tile  none\n\n");
+  }
+  add_figures(text, product, chosen);
+  text_put(text, "\n");
+  add_candidates(text, candidates, count);
+}
+
+void present_samples(Output *out, const Calibration *calibration, const Samples *samples, bool fitted) {
+  Errors time, energy;
+  Error error;
+  if (!judge_calibration(&time, calibration, samples, false, fitted, &error) ||
+      !judge_calibration(&energy, calibration, samples, true, fitted, &error))
+    fail("%s", error.message);
+  if (!fitted) add_error_line(&out->text, "here", &time, &energy);
+  errors_emit(&out->json, "time_error", &time);
+  errors_emit(&out->json, "energy_error", &energy);
+  emit_open(&out->json, "results", '[');
+  for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
+    const Tile *tile = find_tile(calibration, &sample->tile, sample->product.type);
+    if (!tile) continue;
+    const Prediction predicted = predict(calibration, tile, &sample->product);
+    emit_open(&out->json, NULL, '{');
+    product_emit(&out->json, &sample->product);
+    emit_predicted(&out->json, tile, &predicted);
+    measured_emit(&out->json, sample);
+    emit_bool(&out->json, "fitted", fitted && !is_held_out(&sample->product));
+    emit_close(&out->json, '}');
+  }
+  emit_close(&out->json, ']');
+}

@@ -1,0 +1,27 @@
+// What `mini-infer predict` shows. Each function adds the same results to the JSON object and the plain text.
+#pragma once
+
+#include "tools/cli/text.h"
+#include "tools/lab/predict/model.h"
+
+typedef struct {
+  Text json, text;
+} Output;
+
+// Opens the object with the calibration. `source` is its file, or NULL for the shipped one; `measured_on` is
+// a GPU's name, or NULL.
+void present_calibration(Output *out, const Calibration *calibration, const char *source,
+                         const char *measured_on);
+
+typedef struct {
+  const Tile *tile;
+  Prediction predicted;
+  Sample measured;  // no seconds unless it was
+} Candidate;
+
+// `candidates` are sorted by time, and `chosen` is one of them.
+void present_product(Output *out, const Calibration *calibration, const Product *product,
+                     const Candidate *candidates, int count, const Candidate *chosen);
+
+// `fitted` says that the calibration was made from these samples.
+void present_samples(Output *out, const Calibration *calibration, const Samples *samples, bool fitted);

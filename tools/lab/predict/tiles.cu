@@ -1,0 +1,51 @@
+#include "kernels/cuda/shapes.cuh"
+#include "tools/lab/cuda/lab.cuh"
+
+extern "C" {
+#include "tools/lab/predict/tiles.h"
+}
+
+// The lab's product pads the depth and the output for the Tensor Cores, so they take any 16-bit sizes.
+static int list_choices(LinearChoice *out, const Gpu &gpu, DType type, int m, int n, int k) {
+  LinearProblem problem = {};
+  problem.type = problem.weight_type = type;
+  problem.rows = m;
+  problem.columns = n;
+  problem.depth = round_up(k, TILE_DEPTH);
+  problem.aligned = true;
+  return linear_choices(gpu, GEMM_AUTO, problem, out);
+}
+
+extern "C" void tiles_describe_gpu(Calibration *calibration, const Backend *backend) {
+  const auto *owner = static_cast<const CudaBackend *>(backend);
+  int l2_bytes = 0;
+  cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, owner->device);
+  calibration->l2_bytes = l2_bytes;
+  calibration->multiprocessors = owner->gpu.multiprocessors;
+}
+
+extern "C" int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const Product *product) {
+  static_assert(MAX_CHOICES <= MAX_TILES);
+  LinearChoice choices[MAX_CHOICES];
+  const int count = list_choices(choices, static_cast<const CudaBackend *>(backend)->gpu, product->type,
+                                 product->m, product->n, product->k);
+  for (int i = 0; i < count; i++) out[i] = launch_shape_of(choices[i]);
+  return count;
+}
+
+extern "C" bool tiles_plan(LabKernels *kernels, Gemm gemm, const LaunchShape *tile, Error *error) {
+  CudaKernels &self = *static_cast<CudaKernels *>(kernels);
+  LinearChoice choices[MAX_CHOICES];
+  const int count = list_choices(choices, self.queue.gpu, gemm.type, gemm.m, gemm.n, gemm.k);
+  for (int i = 0; i < count; i++) {
+    const LaunchShape shape = launch_shape_of(choices[i]);
+    if (!launch_shapes_equal(&shape, tile)) continue;
+    gemm.kernel = on_tensor_cores(tile) ? PRODUCT_TENSOR_CORE : PRODUCT_TILED;
+    if (!kernels->plan_gemm(kernels, &gemm, error)) return false;
+    self.plan.choice = choices[i];
+    return true;
+  }
+  return FAIL(error, ERROR_USAGE,
+              "this GPU cannot run %s at these sizes; run predict --calibrate to list its own tiles",
+              launch_shape_text(tile).text);
+}

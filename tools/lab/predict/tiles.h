@@ -1,0 +1,14 @@
+// What predict asks of the CUDA kernels: which tiles can run a product, and to run it with one of them.
+#pragma once
+
+#include "tools/lab/cuda/lab_cuda.h"
+#include "tools/lab/predict/model.h"
+
+// Fills multiprocessors and l2_bytes.
+void tiles_describe_gpu(Calibration *calibration, const Backend *backend);
+
+// Returns how many there are.
+int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const Product *product);
+
+// As kernels->plan_gemm, with gemm.kernel taken from the tile.
+bool tiles_plan(LabKernels *kernels, Gemm gemm, const LaunchShape *tile, Error *error);
