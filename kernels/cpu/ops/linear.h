@@ -163,7 +163,10 @@ INLINE void multiply_floats(float *out, Tile tile, const FloatChunk *chunk, Righ
 INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Right right, int columns,
                             int parts) {
   for (int r = 0; r < tile.rows; r++) memset(out + (size_t)r * GROUP, 0, tile.vectors * sizeof(Vec));
-  for (int first = 0, part = 0; first < columns; chunk++) {
+  const char *start = right.data;
+  for (int index = 0; index < ceil_div(columns, QUANTUM_BLOCK) * parts; index++, chunk++) {
+    const int first = (index >> (parts - 1)) * QUANTUM_BLOCK;  // with a branch here, gcc spills the sums
+    right.data = start + (size_t)first * (right.step / DOT_DEPTH / SLICES);
     Ints sums[MAX_SUMS];
     UNROLL
     for (int i = 0; i < tile.rows * tile.vectors; i++)
@@ -179,11 +182,6 @@ INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Ri
         for (size_t i = 0; i < line_steps(sliced); i++)
           tile_dot_step(sums, tile, (const Quantum *)chunk + slice * SLICE_COLUMNS, sliced, k + i);
       }
-    }
-    if (++part == parts) {
-      part = 0;
-      first += QUANTUM_BLOCK;
-      right.data += steps * right.step;
     }
     __asm__ volatile("" ::: "memory");  // or gcc keeps a second copy of them on the stack
     UNROLL
