@@ -42,20 +42,17 @@ __device__ inline uint32_t round_pair(float low, float high) {
 // which is then subtracted: several times faster than the conversion instructions.
 template <typename T>
 __device__ inline uint2 widen_int8(uint32_t bytes) {
-  bytes ^= 0x80808080U;
-  if constexpr (std::is_same_v<T, half>) {
-    const auto pair = [&](uint32_t selector) {
-      const half2 biased = same_bits<half2>(__byte_perm(bytes, 0x64646464U, selector));
+  const auto pair = [&](uint32_t selector) {
+    if constexpr (std::is_same_v<T, half>) {
+      const half2 biased = same_bits<half2>(__byte_perm(bytes ^ 0x80808080U, 0x64646464U, selector));
       return same_bits<uint32_t>(__hsub2(biased, same_bits<half2>(0x64806480U)));  // 1024 + 128
-    };
-    return make_uint2(pair(0x4140), pair(0x4342));
-  } else {
-    const auto one = [&](uint32_t index) {
-      return same_bits<uint32_t>(same_bits<float>(__byte_perm(bytes, 0x4B000000U, 0x7440 + index)) -
-                                 8388736.F);
-    };
-    return make_uint2(__byte_perm(one(0), one(1), 0x7632), __byte_perm(one(2), one(3), 0x7632));
-  }
+    } else {
+      // Seven bits fit under 128. The sign lands in the exponent, and makes what is subtracted 256.
+      const uint32_t spread = __byte_perm(bytes, 0x43434343U, selector);
+      return subtract_bf16_pairs(spread & 0xFF7FFF7FU, spread & 0xFF80FF80U);
+    }
+  };
+  return make_uint2(pair(0x4140), pair(0x4342));
 }
 
 template <int N, typename T>

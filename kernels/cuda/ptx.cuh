@@ -123,6 +123,18 @@ __device__ inline float fast_reciprocal(float x) {
   return x;
 }
 
+// a - b, on pairs of bf16 whose differences are exact.
+__device__ inline uint32_t subtract_bf16_pairs(uint32_t a, uint32_t b) {
+#if BUILT_CAPABILITY >= 80
+  asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(0xBF80BF80U));  // -1
+  return a;
+#else
+  const float low = __uint_as_float(a << 16) - __uint_as_float(b << 16);
+  const float high = __uint_as_float(a & 0xFFFF0000U) - __uint_as_float(b & 0xFFFF0000U);
+  return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+#endif
+}
+
 // (cos x, sin x), within 5e-7 for x from -pi to pi.
 __device__ inline float2 fast_cos_sin(float x) { return make_float2(__cosf(x), __sinf(x)); }
 
