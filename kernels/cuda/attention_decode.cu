@@ -1,5 +1,6 @@
 // Flash attention for decoding, on Tensor Cores. The keys and values of earlier steps are in registers, as
 // mma operands, before the query exists. The step's own token is one more share, which the last warp makes.
+// A block serves up to four query heads that share their keys, each in two of mma's eight columns.
 #include "kernels/cuda/attention_shares.cuh"
 
 // A warp's GROUPS groups of 16 tokens, PANELS runs of 64 dimensions each. Both products have them on mma's
@@ -50,43 +51,71 @@ struct CachedTokens {
   }
 };
 
-// Block (row, head, split).
+// The query heads of a block.
+struct HeadRun {
+  int kv_head, first, count;
+
+  __device__ HeadRun(const Attention &op, int most) {
+    const int group = op.heads / op.cache.kv_heads, runs = blocks_of(group, most);
+    kv_head = blockIdx.y / runs;
+    first = kv_head * group + blockIdx.y % runs * most;
+    count = min(most, (kv_head + 1) * group - first);
+  }
+};
+
+// Block (row, run of heads, split).
 template <typename T, int PANELS>
 __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
-    attend_decode_kernel(const __grid_constant__ Attention op) {
+    attend_decode_kernel(const __grid_constant__ Attention op, const int block_heads) {
 #if BUILT_CAPABILITY >= 80
   constexpr int GROUPS = 2 / PANELS, WARPS = DECODE_ATTENTION_THREADS / 32 - 1,
                 PASS_TOKENS = WARPS * 16 * GROUPS;
   static_assert(PASS_TOKENS == decode_attention_tokens(64 * PANELS));
   start_next_kernel();
-  const int row = blockIdx.x, head = blockIdx.y, size = op.cache.head_size;
+  const int row = blockIdx.x, size = op.cache.head_size;
+  const HeadRun heads(op, block_heads);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const StepRow about = op.step.rows[row];
   const int end = about.position,
             splits = min(max(blocks_of(end, PASS_TOKENS), 1), static_cast<int>(gridDim.z));
   if (static_cast<int>(blockIdx.z) >= splits) return;
   const int *pages = op.step.pages_of(about.sequence);
-  const T *cache = static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements();
-  const T *query = static_cast<const T *>(op.query) + op.vector_at(row, head);
-  T *out = static_cast<T *>(op.attended) + op.vector_at(row, head);
-  float *shares = reinterpret_cast<float *>(dynamic_shared()), *mine = shares + warp * share_stride(size);
+  const T *cache = static_cast<const T *>(op.cache.data) + heads.kv_head * op.cache.head_elements();
+  const T *query =
+      static_cast<const T *>(op.query) + op.vector_at(row, heads.first + min(lane / 8, heads.count - 1));
+  // Shares are [heads, warps]. A lane writes those of one head, and a thread joins those of another.
+  const auto share_of = [&](int head, int index) {
+    return reinterpret_cast<float *>(dynamic_shared()) + (head * (WARPS + 1) + index) * share_stride(size);
+  };
+  const int written = warp == WARPS ? lane / 8 : lane % 4, joined = threadIdx.x / (64 * PANELS);
+  const bool writes = written < heads.count;
+  const int index = joined < heads.count ? threadIdx.x % (64 * PANELS) : size;
+  float *mine = share_of(written, warp);
+  T *out = static_cast<T *>(op.attended) + op.vector_at(row, heads.first + joined);
   const float scale = op.scale * LOG2_E;
   EarlyLoads early;
-  early.hold(query, out, scale);
+  early.hold(query, out, scale, index);
 
   if (warp == WARPS) {
-    const bool active = lane * 4 < size;
-    const T *key = cache + op.cache.offset(op.step.places[row]) + lane * 4,
-            *value = key + op.cache.values_offset();
+    const T *key = cache + op.cache.offset(op.step.places[row]), *value = key + op.cache.values_offset();
     early.hold(value);
     early.finish(op.sink);
     wait_for_inputs();
-    float q[4] = {}, k[4] = {}, v[4] = {};
-    if (active) load_floats<4>(q, query + lane * 4), load_floats<4>(k, key), load_floats<4>(v, value);
-    const float score =
-        reduce_lanes<16 * PANELS>(q[0] * k[0] + q[1] * k[1] + (q[2] * k[2] + q[3] * k[3])) * scale;
-    if (active) store_floats<4>(mine + lane * 4, v);
-    if (lane == 0) mine[size] = 1, mine[size + 1] = blockIdx.z == 0 ? score : -INFINITY;
+    float q[PANELS][8] = {}, k[PANELS][8] = {}, v[PANELS][8] = {}, products[2] = {};
+    UNROLL
+    for (int i = 0; i < PANELS; i++) {
+      const int at = i * 64 + lane % 8 * 8;
+      if (at < size)
+        load_floats<8>(q[i], query + at), load_floats<8>(k[i], key + at), load_floats<8>(v[i], value + at);
+    }
+    UNROLL
+    for (int i = 0; i < PANELS; i++) {
+      UNROLL
+      for (int j = 0; j < 8; j++) products[j % 2] += q[i][j] * k[i][j];
+      if (writes && i * 64 + lane % 8 * 8 < size) store_floats<8>(mine + i * 64 + lane % 8 * 8, v[i]);
+    }
+    const float score = reduce_lanes<8>(products[0] + products[1]) * scale;
+    if (writes && lane % 8 == 0) mine[size] = 1, mine[size + 1] = blockIdx.z == 0 ? score : -INFINITY;
   } else {
     CachedTokens<T, PANELS, GROUPS> tokens;
     int first = blockIdx.z * PASS_TOKENS + warp * 16 * GROUPS;
@@ -103,7 +132,7 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     }
     float sums[4 * PANELS][4] = {}, total = 0, top = NO_SCORE;
     while (first < end) {
-      // Every column of a product is the same, so each lane of quad g gets the scores of tokens g and g + 8.
+      // Lane t of quad g gets head t's scores of tokens g and g + 8.
       float scores[GROUPS][4] = {}, new_top = top;
       UNROLL
       for (int step = 0; step < 4 * PANELS; step++) {
@@ -131,8 +160,8 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
       for (int group = 0; group < GROUPS; group++) {
         const float low = fast_exp2(scores[group][0] - top), high = fast_exp2(scores[group][2] - top);
         const uint32_t pair = round_pair<T>(low, high);
-        const uint32_t b0 = __shfl_sync(ALL_LANES, pair, lane % 4 * 8),
-                       b1 = __shfl_sync(ALL_LANES, pair, lane % 4 * 8 + 4);
+        const uint32_t b0 = __shfl_sync(ALL_LANES, pair, lane % 4 * 8 + lane / 8),
+                       b1 = __shfl_sync(ALL_LANES, pair, lane % 4 * 8 + lane / 8 + 4);
         total += low + high;
         UNROLL
         for (int step = 0; step < 4 * PANELS; step++) mma<T>(sums[step], tokens.values[group][step], b0, b1);
@@ -146,20 +175,22 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     for (int i = 0; i < 2 * PANELS; i++) {
       const int dimension = i / 2 * 64 + lane / 4 * 8 + i % 2 * 4;
       const float four[4] = {sums[2 * i][0], sums[2 * i][2], sums[2 * i + 1][0], sums[2 * i + 1][2]};
-      if (lane % 4 == 0 && dimension < size) store_floats<4>(mine + dimension, four);
+      if (writes && dimension < size) store_floats<4>(mine + dimension, four);
     }
-    if (lane == 0) mine[size] = total, mine[size + 1] = top;
+    if (writes && lane < 4) mine[size] = total, mine[size + 1] = top;
   }
-  finish_row<T, WARPS + 1>(op, out, shares, WARPS + 1, splits);
+  finish_row<T, WARPS + 1>(op, heads.first + joined, index, out, share_of(joined, 0), WARPS + 1, splits);
 #endif
 }
 
 void attend_decode(Queue &queue, const Attention &op, const AttentionChoice &choice) {
   const int size = op.cache.head_size;
-  const Grid grid = {dim3(op.step.shape.rows, op.heads, choice.splits), choice.threads,
-                     sizeof(float) * choice.threads / 32 * share_stride(size)};
+  const int group = op.heads / op.cache.kv_heads, runs = decode_attention_runs(group, size),
+            block_heads = blocks_of(group, runs);
+  const Grid grid = {dim3(op.step.shape.rows, op.cache.kv_heads * runs, choice.splits), choice.threads,
+                     sizeof(float) * block_heads * choice.threads / 32 * share_stride(size)};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, size > 64 ? attend_decode_kernel<T, 2> : attend_decode_kernel<T, 1>, grid, op);
+    launch(queue, size > 64 ? attend_decode_kernel<T, 2> : attend_decode_kernel<T, 1>, grid, op, block_heads);
   });
 }

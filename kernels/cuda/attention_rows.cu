@@ -92,8 +92,8 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
         *mine = shares + threadIdx.x / 32 * share_stride(size);
   if (lane < LANES && active) store_floats<8>(mine + dimension, sum);
   if (lane == 0) mine[size] = total, mine[size + 1] = top;
-  finish_row<T, 8>(op, static_cast<T *>(op.attended) + op.vector_at(row, head), shares, blockDim.x / 32,
-                   splits);
+  finish_row<T, 8>(op, head, threadIdx.x, static_cast<T *>(op.attended) + op.vector_at(row, head), shares,
+                   blockDim.x / 32, splits);
 }
 
 void attend_rows(Queue &queue, const Attention &op, const AttentionChoice &choice) {

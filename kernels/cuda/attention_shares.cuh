@@ -35,11 +35,12 @@ struct Joined {
   }
 };
 
-// For block (row, head, split). The whole block calls it, once its `count` shares in shared memory are
-// written.
+// For block (row, some heads, split). The whole block calls it, once its shares in shared memory are written.
+// A thread makes entry `index` of `out`, if there is one, from the `count` shares of its `head`.
 template <typename T, int AT_ONCE>
-__device__ inline void finish_row(const Attention &op, T *out, const float *shares, int count, int splits) {
-  const int size = op.cache.head_size, index = threadIdx.x, stride = share_stride(size);
+__device__ inline void finish_row(const Attention &op, int head, int index, T *out, const float *shares,
+                                  int count, int splits) {
+  const int size = op.cache.head_size, stride = share_stride(size);
   __syncthreads();
   Joined block;
 #pragma unroll 1
@@ -51,12 +52,13 @@ __device__ inline void finish_row(const Attention &op, T *out, const float *shar
     return;
   }
 
-  const size_t vector = size_t(blockIdx.x) * op.heads + blockIdx.y;
+  const size_t vector = size_t(blockIdx.x) * op.heads + head;
   float *partials = op.partials + vector * gridDim.z * stride, *mine = partials + blockIdx.z * stride;
   if (index < size) mine[index] = block.value;
   if (index == 0) mine[size] = block.total, mine[size + 1] = block.top;
   __syncthreads();
-  if (!__syncthreads_or(index == 0 && arrives_last(&op.arrivals[vector], splits)) || index >= size) return;
+  if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&op.arrivals[vector], splits)) || index >= size)
+    return;
   Joined whole;
 #pragma unroll 1
   for (int i = 0; i < splits; i += 8) {

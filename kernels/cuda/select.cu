@@ -164,9 +164,13 @@ AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem
     return {AttentionKernel::HOPPER, large_tiles_fill ? 128 : 64, 0, 0};
   }
   // Idle blocks would hold up the launch of later kernels, so there are no more than the context needs.
+  const int runs =
+      problem.kv_heads * decode_attention_runs(problem.heads / problem.kv_heads, problem.head_size);
+  const int blocks = tensor_cores ? problem.rows * runs : vectors;
   const int splits = max_int(
-      min_int(fill / vectors, blocks_of(problem.longest, decode_attention_tokens(problem.head_size))), 1);
-  if (tensor_cores && vectors <= fill) return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
+      min_int(fill / blocks, blocks_of(problem.longest, decode_attention_tokens(problem.head_size))), 1);
+  if (tensor_cores && (blocks <= fill || blocks < vectors))
+    return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
   const bool few = vectors <= 3 * fill || problem.head_size > 128;
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }

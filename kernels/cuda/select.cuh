@@ -98,18 +98,23 @@ constexpr int DECODE_ATTENTION_THREADS = 13 * 32;
 __host__ __device__ constexpr int decode_attention_tokens(int head_size) {
   return head_size <= 64 ? 384 : 192;
 }  // at once
+// The blocks that a group of query heads with the same keys needs: each has a thread for every result.
+constexpr int MAX_DECODE_HEADS = 4;
+inline int decode_attention_runs(int group, int head_size) {
+  return blocks_of(group, head_size <= 64 ? MAX_DECODE_HEADS : DECODE_ATTENTION_THREADS / 128);
+}
 constexpr int ROW_ATTENTION_THREADS = 256;  // at most
 
 struct AttentionProblem {
   DType type;
-  int rows, sequences, heads, head_size;
+  int rows, sequences, heads, kv_heads, head_size;
   int longest;  // tokens in any sequence
 };
 
 constexpr int MAX_FLASH_HEAD_SIZE = 256;
 
 // Rows x heads x splits stays within this wherever splits is above 1.
-inline int max_split_blocks(const Gpu &gpu) { return gpu.multiprocessors; }
+inline int max_split_blocks(const Gpu &gpu) { return MAX_DECODE_HEADS * gpu.multiprocessors; }
 
 AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem);
 // Every kernel and block size that can run it, with the default's splits. Returns how many.

@@ -53,7 +53,8 @@ LinearChoice Workspace::linear_choice(const Stage &stage, int rows, const StepTu
 }
 
 AttentionProblem Workspace::attention_problem(int rows, int sequences, int longest) const {
-  return {config.dtype, rows, sequences, plan->shape.heads, plan->shape.head_size, longest};
+  return {config.dtype,          rows,   sequences, plan->shape.heads, plan->shape.kv_heads,
+          plan->shape.head_size, longest};
 }
 
 AttentionChoice Workspace::attention_choice(int rows, int sequences, int longest) const {
