@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(minf_engine STATIC ${sources})
 set_source_files_properties(status.c PROPERTIES COMPILE_DEFINITIONS MINF_VERSION="${PROJECT_VERSION}")
-set(engine_libraries minf_models minf_tokenizer minf_hub minf_json minf_cpu minf_cuda minf_seam)
+set(engine_libraries minf_models minf_chat minf_tokenizer minf_hub minf_json minf_cpu minf_cuda minf_seam)
 target_include_directories(minf_engine INTERFACE include)
 target_link_libraries(minf_engine PUBLIC ${engine_libraries})
 

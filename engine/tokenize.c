@@ -8,6 +8,7 @@
 #include "engine/base/utf8.h"
 #include "engine/source.h"
 #include "engine/status.h"
+#include "loaders/chat/chat.h"
 #include "models/model.h"
 
 _Static_assert(sizeof(TokenSpan) == 2 * sizeof(size_t), "spans are handed out as pairs of offsets");
@@ -33,12 +34,15 @@ minf_tokenizer *tokenize_open(const char *name, const minf_options *options, Err
   char *path = locate_tokenizer(name, options, error);
   Tokenizer *inner = path ? tokenizer_open(path, &notices, error) : NULL;
   free(path);
-  minf_tokenizer *tokenizer = inner ? allocate(1, sizeof *tokenizer, error) : NULL;
+  const char *template_file = option_text(options, OPTION_CHAT_TEMPLATE);
+  ChatTemplate *chat = inner ? chat_template_open(inner, *template_file ? template_file : NULL, error) : NULL;
+  minf_tokenizer *tokenizer = chat ? allocate(1, sizeof *tokenizer, error) : NULL;
   if (!tokenizer) {
+    chat_template_close(chat);
     tokenizer_close(inner);
     return NULL;
   }
-  *tokenizer = (minf_tokenizer){.inner = inner, .bos = tokenizer_bos(inner)};
+  *tokenizer = (minf_tokenizer){.inner = inner, .chat = chat, .bos = tokenizer_bos(inner)};
   for (int32_t id = 0; id < tokenizer_id_count(inner); id++) {
     size_t length = 0;
     if (tokenizer_token(inner, id, &length) && length > tokenizer->longest_token) {
@@ -58,6 +62,7 @@ minf_status minf_tokenizer_open(minf_tokenizer **tokenizer, const char *name, co
 
 void minf_tokenizer_close(minf_tokenizer *tokenizer) {
   if (!tokenizer) return;
+  chat_template_close(tokenizer->chat);
   tokenizer_close(tokenizer->inner);
   free(tokenizer);
 }
@@ -77,20 +82,23 @@ static bool prepend_bos(Encoding *encoding, int32_t bos, bool spans, Error *erro
   return true;
 }
 
+void notice_dropped_bytes(const Encoding *encoding, const minf_options *options) {
+  if (!encoding->dropped_bytes) return;
+  const Notices notices = options_notices(options);
+  notice(&notices, "%zu bytes of the text were dropped: the vocabulary has no token for them",
+         encoding->dropped_bytes);
+}
+
 bool tokenize_text(Encoding *encoding, const minf_tokenizer *tokenizer, const minf_options *options,
                    const char *text, size_t length, bool spans, Error *error) {
   const unsigned flags =
       (option_is(options, OPTION_ADD_BOS, "auto") ? ENCODE_ADD_SPECIAL : 0) | (spans ? ENCODE_SPANS : 0);
   if (!tokenizer_encode(tokenizer->inner, length ? text : "", length, flags, encoding, error)) return false;
-  if (encoding->dropped_bytes) {
-    const Notices notices = options_notices(options);
-    notice(&notices, "%zu bytes of the text were dropped: the vocabulary has no token for them",
-           encoding->dropped_bytes);
-  }
+  notice_dropped_bytes(encoding, options);
   return !option_is(options, OPTION_ADD_BOS, "on") || prepend_bos(encoding, tokenizer->bos, spans, error);
 }
 
-static minf_status no_tokenizer(void) {
+minf_status status_no_tokenizer(void) {
   Error error;
   error_set(&error, ERROR_USAGE, "the model has no tokenizer; " REMEDY_NO_TOKENIZER);
   return status_from(&error);
@@ -102,7 +110,7 @@ minf_status minf_tokenize(const minf_tokenizer *tokenizer, const minf_options *o
   if (offsets) *offsets = NULL;
   if (count) *count = 0;
   if (!ids || !count || (!text && length)) return status_null_argument(__func__);
-  if (!tokenizer) return no_tokenizer();
+  if (!tokenizer) return status_no_tokenizer();
   Error error;
   Encoding encoding = {0};
   if (!tokenize_text(&encoding, tokenizer, options, text, length, offsets != NULL, &error)) {
@@ -143,7 +151,7 @@ minf_status minf_detokenize(const minf_tokenizer *tokenizer, const int32_t *ids,
   if (text) *text = NULL;
   if (length) *length = 0;
   if (!text || !length || (!ids && count)) return status_null_argument(__func__);
-  if (!tokenizer) return no_tokenizer();
+  if (!tokenizer) return status_no_tokenizer();
   Error error;
   size_t bytes = 0;
   char *joined = join_tokens(tokenizer->inner, ids, count, &bytes, &error);

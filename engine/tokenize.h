@@ -1,4 +1,4 @@
-// The public tokenizer: a Tokenizer, found by a model's name, with the BOS rule on top.
+// The public tokenizer: a Tokenizer, found by a model's name, with the BOS rule and the chat template on top.
 #pragma once
 
 #include "engine/options.h"
@@ -8,6 +8,7 @@
 
 struct minf_tokenizer {
   Tokenizer *inner;
+  struct ChatTemplate *chat;
   int32_t bos;           // or -1
   size_t longest_token;  // in bytes
 };
@@ -18,3 +19,6 @@ minf_tokenizer *tokenize_open(const char *name, const minf_options *options, Err
 // As tokenizer_encode, by the options of scope "text". Release `encoding` after a failure too.
 bool tokenize_text(Encoding *encoding, const minf_tokenizer *tokenizer, const minf_options *options,
                    const char *text, size_t length, bool spans, Error *error);
+void notice_dropped_bytes(const Encoding *encoding, const minf_options *options);
+
+minf_status status_no_tokenizer(void);

@@ -109,14 +109,19 @@ static size_t next_candidate(const AddedSet *set, Text text, size_t at) {
   return at;
 }
 
-static const AddedToken *longest_prefix(const AddedSet *set, Text rest) {
+static const AddedToken *longest_match(const AddedSearch *search, size_t at) {
+  const AddedSet *set = search->set;
+  const Text rest = text_slice(search->text, at, search->text.length);
+  bool is_quoted = false;
   const AddedToken *longest = NULL;
   size_t low = 0, high = set->count;
   for (size_t depth = 0; depth < rest.length && low < high; depth++) {
     const int byte = (uint8_t)rest.bytes[depth];
     low = first_at_least(set->tokens, low, high, depth, byte);
     high = first_at_least(set->tokens, low, high, depth, byte + 1);
-    if (low < high && set->tokens[low].content.length == depth + 1) longest = &set->tokens[low];
+    is_quoted |= search->quoted && search->quoted[at + depth];
+    if (low == high || set->tokens[low].content.length != depth + 1) continue;
+    if (!is_quoted || !set->tokens[low].is_special) longest = &set->tokens[low];
   }
   return longest;
 }
@@ -165,7 +170,7 @@ Section added_next(AddedSearch *search) {
   const size_t consumed = search->consumed;
   const AddedSet *set = search->set;
   for (size_t at = search->searched; set->count && (at = next_candidate(set, text, at)) < text.length;) {
-    const AddedToken *token = longest_prefix(set, text_slice(text, at, text.length));
+    const AddedToken *token = longest_match(search, at);
     if (!token) {
       at++;
       continue;

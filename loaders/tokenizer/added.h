@@ -40,10 +40,11 @@ int32_t added_find_id(const Vocabulary *vocabulary, Text content);
 bool added_prepare(AddedTokens *added, Error *error);
 void added_free(AddedTokens *added);
 
-// Set the first three fields.
+// Set the first four fields.
 typedef struct {
   const AddedSet *set;
   Text text;
+  const char *quoted;  // [text.length] or NULL: bytes that are no part of any special token
   bool skips_special;
   size_t searched, consumed, spaces_end;
 } AddedSearch;

@@ -9,8 +9,10 @@
 typedef struct {
   const Tokenizer *tokenizer;
   Encoding *out;
+  const char *quoted;  // of the whole text, or NULL
   bool wants_spans, skips_special;
   Nfc nfc;
+  TextBuffer normalized_quoted;
   SplitScratch scratch;
   Word word;
 } Encoder;
@@ -44,10 +46,12 @@ static bool encode_word(void *context, Text text, size_t start, bool has_added_s
 }
 
 // Spans count from the start of `text`.
-static bool encode_normalized(Encoder *encoder, Text text, Error *error) {
+static bool encode_normalized(Encoder *encoder, Text text, const char *quoted, Error *error) {
   const Tokenizer *tokenizer = encoder->tokenizer;
-  AddedSearch search = {
-      .set = &tokenizer->added.normalized, .text = text, .skips_special = encoder->skips_special};
+  AddedSearch search = {.set = &tokenizer->added.normalized,
+                        .text = text,
+                        .quoted = quoted,
+                        .skips_special = encoder->skips_special};
   for (;;) {
     const Section section = added_next(&search);
     const Text plain = text_slice(text, section.before.start, section.before.end);
@@ -60,12 +64,37 @@ static bool encode_normalized(Encoder *encoder, Text text, Error *error) {
   }
 }
 
+// Carries `quoted` over to the normalized text. A changed cluster is quoted if any of it was.
+static bool normalize_quoted(Encoder *encoder, const char **quoted, size_t length, Error *error) {
+  TextBuffer *out = &encoder->normalized_quoted;
+  out->length = 0;
+  size_t copied = 0;
+  for (size_t i = 0; i < encoder->nfc.edit_count; i++) {
+    const NfcEdit *edit = &encoder->nfc.edits[i];
+    const size_t bytes = edit->normalized.end - edit->normalized.start;
+    if (!buffer_append(out, (Text){*quoted + copied, edit->original.start - copied}, error) ||
+        !buffer_reserve(out, bytes, error)) {
+      return false;
+    }
+    bool any = false;
+    for (copied = edit->original.start; copied < edit->original.end; copied++) any |= (*quoted)[copied] != 0;
+    memset(out->bytes + out->length, any, bytes);
+    out->length += bytes;
+  }
+  if (!buffer_append(out, (Text){*quoted + copied, length - copied}, error)) return false;
+  *quoted = out->bytes;
+  return true;
+}
+
 static bool encode_plain(Encoder *encoder, Text whole, TokenSpan part, Error *error) {
   Encoding *out = encoder->out;
   const size_t first = out->count;
   Text text = text_slice(whole, part.start, part.end);
   if (encoder->tokenizer->uses_nfc && !nfc_apply(&encoder->nfc, &text, error)) return false;
-  if (!encode_normalized(encoder, text, error)) return false;
+  const char *quoted = encoder->quoted ? encoder->quoted + part.start : NULL;
+  if (quoted && encoder->nfc.edit_count && !normalize_quoted(encoder, &quoted, part.end - part.start, error))
+    return false;
+  if (!encode_normalized(encoder, text, quoted, error)) return false;
   if (!encoder->wants_spans || (part.start == 0 && encoder->nfc.edit_count == 0)) return true;
   for (size_t i = first; i < out->count; i++) {
     out->spans[i] = (TokenSpan){part.start + nfc_original_position(&encoder->nfc, out->spans[i].start),
@@ -75,8 +104,10 @@ static bool encode_plain(Encoder *encoder, Text whole, TokenSpan part, Error *er
 }
 
 static bool encode_raw(Encoder *encoder, Text text, Error *error) {
-  AddedSearch search = {
-      .set = &encoder->tokenizer->added.raw, .text = text, .skips_special = encoder->skips_special};
+  AddedSearch search = {.set = &encoder->tokenizer->added.raw,
+                        .text = text,
+                        .quoted = encoder->quoted,
+                        .skips_special = encoder->skips_special};
   for (;;) {
     const Section section = added_next(&search);
     if (!encode_plain(encoder, text, section.before, error)) return false;
@@ -102,8 +133,14 @@ static void remove_overlaps(TokenSpan *spans, size_t count) {
 
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
                       Encoding *encoding, Error *error) {
+  return tokenizer_encode_quoted(tokenizer, text, NULL, length, flags, encoding, error);
+}
+
+bool tokenizer_encode_quoted(const Tokenizer *tokenizer, const char *text, const char *quoted, size_t length,
+                             unsigned flags, Encoding *encoding, Error *error) {
   Encoder encoder = {.tokenizer = tokenizer,
                      .out = encoding,
+                     .quoted = quoted,
                      .wants_spans = flags & ENCODE_SPANS,
                      .skips_special = flags & ENCODE_SPECIAL_AS_TEXT};
   const bool adds_special = flags & ENCODE_ADD_SPECIAL;
@@ -116,6 +153,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t lengt
   if (encoder.wants_spans) remove_overlaps(encoding->spans, encoding->count);
   encoding->dropped_bytes = encoder.word.dropped_bytes;
   nfc_free(&encoder.nfc);
+  free(encoder.normalized_quoted.bytes);
   split_scratch_free(&encoder.scratch);
   word_free(&encoder.word);
   return encoded;

@@ -20,6 +20,7 @@ struct Tokenizer {
   Bpe bpe;
   TemplateIds prefix, suffix;  // what the post-processor puts around the text
   int32_t bos, eos;
+  char *folder;
 };
 
 // The small files that lie beside either form. One that is absent has a NULL value.

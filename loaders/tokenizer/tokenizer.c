@@ -7,8 +7,6 @@
 #include "loaders/tokenizer/parts.h"
 #include "loaders/tokenizer/tables.h"
 
-enum { MAX_SETTINGS_BYTES = 16 << 20 };
-
 typedef enum {
   FILE_JSON,
   FILE_VOCABULARY,
@@ -78,7 +76,8 @@ static bool read_loose_form(Tokenizer *tokenizer, char *const *paths, const Sett
 static bool read_folder(Tokenizer *tokenizer, const char *folder, bool is_loose, const Notices *notices,
                         Error *error) {
   char *paths[FILE_COUNT] = {0};
-  bool read = true;
+  tokenizer->folder = format_text(error, "%s", folder);
+  bool read = tokenizer->folder != NULL;
   for (int i = 0; read && i < FILE_COUNT; i++)
     read = (paths[i] = path_join(folder, FILE_NAMES[i], error)) != NULL;
   Settings settings = {0};
@@ -132,8 +131,11 @@ void tokenizer_close(Tokenizer *tokenizer) {
   added_free(&tokenizer->added);
   splitter_free(&tokenizer->splitter);
   vocabulary_free(&tokenizer->bpe.vocabulary);
+  free(tokenizer->folder);
   free(tokenizer);
 }
+
+const char *tokenizer_folder(const Tokenizer *tokenizer) { return tokenizer->folder; }
 
 int32_t tokenizer_id_count(const Tokenizer *tokenizer) { return (int32_t)tokenizer->bpe.vocabulary.id_count; }
 

@@ -7,6 +7,8 @@
 
 #include "engine/base/error.h"
 
+enum { MAX_SETTINGS_BYTES = 16 << 20 };  // of tokenizer_config.json and its like
+
 typedef struct Tokenizer Tokenizer;
 
 // `path` is a tokenizer.json of any name, or a folder with tokenizer.json or with vocab.json and merges.txt.
@@ -16,6 +18,9 @@ void tokenizer_close(Tokenizer *tokenizer);
 
 // Whether the folder has the files of either form.
 bool tokenizer_present(const char *folder);
+
+// Where its files lie, or NULL for a file of another name, whose neighbours may belong to another tokenizer.
+const char *tokenizer_folder(const Tokenizer *tokenizer);
 
 typedef enum {
   ENCODE_ADD_SPECIAL = 1,      // add what the post-processor adds: Llama 3's BOS, and nothing for GPT-2
@@ -41,6 +46,9 @@ typedef struct {
 // `text` may hold NUL. Invalid UTF-8 is an ERROR_INPUT that gives the offset. `flags` are EncodeFlags, or 0.
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
                       Encoding *encoding, Error *error);
+// The same, but no special token takes in a byte that is not 0 in `quoted` [length], which may be NULL.
+bool tokenizer_encode_quoted(const Tokenizer *tokenizer, const char *text, const char *quoted, size_t length,
+                             unsigned flags, Encoding *encoding, Error *error);
 void encoding_free(Encoding *encoding);
 
 // One more than the largest id, added tokens included. Smaller ids may lack a token.

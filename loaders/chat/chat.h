@@ -1,0 +1,36 @@
+// Chat templates: a conversation as the text that transformers' apply_chat_template gives for it.
+// Any number of threads may render with one template at once.
+#pragma once
+
+#include "loaders/tokenizer/text.h"
+#include "loaders/tokenizer/tokenizer.h"
+
+enum { MAX_TEMPLATE_BYTES = 256 << 10 };
+
+typedef struct ChatTemplate ChatTemplate;
+
+// The template in `file`, or if that is NULL the one that lies with the tokenizer. A model works without the
+// latter, so its absence or faults are told only by chat_render. The tokenizer must outlive the template.
+ChatTemplate *chat_template_open(const Tokenizer *tokenizer, const char *file, Error *error);
+void chat_template_close(ChatTemplate *template);
+
+typedef enum { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
+
+typedef struct {
+  const char *const *roles, *const *contents;  // [count]
+  const size_t *lengths;                       // [count], of the contents
+  size_t count;
+  Thinking thinking;  // the template's enable_thinking
+} Conversation;
+
+// One block, released with free(bytes).
+typedef struct {
+  char *bytes;         // followed by a NUL
+  const char *quoted;  // [length]: not 0 where the byte came from a message's content
+  size_t length;
+} ChatPrompt;
+
+// Ends where the assistant's reply starts. A conversation that is wrong, or that the template refuses, is an
+// ERROR_INPUT.
+bool chat_render(const ChatTemplate *template, const Conversation *conversation, ChatPrompt *prompt,
+                 Error *error);
