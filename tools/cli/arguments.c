@@ -12,7 +12,7 @@
 const Command *command_at(size_t index) {
   static const Command *const commands[] = {&run_command,   &bench_command,    &perplexity_command,
                                             &score_command, &tokenize_command, &inspect_command,
-                                            &ops_command,   &tune_command};
+                                            &ops_command,   &tune_command,     &predict_command};
   return index < COUNT_OF(commands) ? commands[index] : NULL;
 }
 
