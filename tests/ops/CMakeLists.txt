@@ -8,9 +8,6 @@ add_executable(test_ops_cpu test_ops_cpu.c)
 target_link_libraries(test_ops_cpu PRIVATE minf_op_harness minf_cpu)
 add_test(NAME test_ops_cpu COMMAND test_ops_cpu)
 
-add_executable(time_ops time_ops.c)
-target_link_libraries(time_ops PRIVATE minf_op_harness minf_cpu minf_cuda)
-
 minf_test(test_op_harness SOURCES test_harness.c LIBRARIES minf_op_harness minf_cpu)
 minf_test(test_pool SOURCES test_pool.c LIBRARIES minf_base)
 

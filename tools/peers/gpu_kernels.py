@@ -1,4 +1,4 @@
-"""PyTorch's kernels on the cases of tests/ops/time_ops.c, timed in the same way, in microseconds."""
+"""PyTorch's kernels on the cases of `mini-infer ops`, also timed back to back in a graph, in µs."""
 
 import statistics
 from collections.abc import Callable
@@ -16,8 +16,9 @@ def operation_for(peer: str, case: Record, device: str) -> Callable[[], object]:
     def normal(*shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=dtype_on(device), device=device)
 
+    size = case["size"]
     if peer in ATTENTION_BACKENDS:
-        queries, keys, values = normal(3, case["batch"], case["heads"], case["length"], case["head_size"])
+        queries, keys, values = normal(3, size["batch"], size["heads"], size["length"], size["head_size"])
 
         def attend() -> object:
             with sdpa_kernel(ATTENTION_BACKENDS[peer]):
@@ -25,9 +26,9 @@ def operation_for(peer: str, case: Record, device: str) -> Callable[[], object]:
 
         return attend
 
-    depth = case["depth"]
-    x, gain, shift = normal(case["rows"], depth), normal(depth), normal(depth)
-    weight, bias = normal(case["columns"], depth) / depth**0.5, normal(case["columns"])
+    depth = size["k"]
+    x, gain, shift = normal(size["m"], depth), normal(depth), normal(depth)
+    weight, bias = normal(size["n"], depth) / depth**0.5, normal(size["n"])
     if peer == CUBLAS:
         return lambda: functional.linear(x, weight, bias)
     return lambda: functional.gelu(
@@ -36,7 +37,7 @@ def operation_for(peer: str, case: Record, device: str) -> Callable[[], object]:
 
 
 def prepare_kernel(peer: str, case: Record, device: str) -> Measure:
-    operation, repeats = operation_for(peer, case, device), case["repeats"]
+    operation, repeats = operation_for(peer, case, device), min(max(case["calls_per_repeat"], 3), 400)
     operation()
 
     def graph_seconds(count: int) -> list[float]:

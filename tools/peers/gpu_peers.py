@@ -1,7 +1,7 @@
 """Times mini-infer beside transformers, PyTorch and torch.compile on one GPU, and prints the ratios.
 
 Usage: python tools/peers/gpu_peers.py BUILD [--json FILE]
-Needs: pip install torch transformers, and a build with CUDA and the tests (for time_ops).
+Needs: pip install torch transformers, and a build with CUDA.
 Weights and tokens are random, and the peers run in f16. Decode is greedy, from the first to the last of 256
 new tokens after a prompt of 128; prefill is 1,024 tokens a sequence, up to the first new token. A figure is
 the median of five runs after warming up, except transformers' decode, which gets three. Nothing else runs
@@ -24,6 +24,12 @@ from gpu_workers import Task, run_groups
 
 PEERS = {"transformers": cases.TRANSFORMERS, "graph": cases.GRAPH, "compile": cases.COMPILED}
 PARTS = ("model", "kernels")
+ATTENTION_SHAPES = (  # batch, length and head size
+    (1, 1024, 64),
+    (32, 1024, 64),
+    *((4, 4096, size) for size in (32, 64, 96, 128)),
+    (1, 32768, 64),
+)
 
 
 def version_of(package: str) -> str | None:
@@ -33,17 +39,28 @@ def version_of(package: str) -> str | None:
         return None
 
 
+def kernel_runs(small: bool, device: str) -> list[list[str]]:
+    """The words of each `mini-infer ops` that is compared: GPT-2's products, and causal attention."""
+    width, heads, shrink = (64, 1, 16) if small else (768, 12, 1)
+    rows = (4, 64, 256) if small else (64, 1024, 32768)
+    products = ((3 * width, width), (width, width), (4 * width, width), (width, 4 * width))
+    plain = ",".join(f"{m}x{n}x{k}" for m in rows for n, k in products)
+    fused = ",".join(f"{m}x{4 * width}x{width}" for m in rows)
+    attention = ",".join(
+        f"{batch}x{length // shrink}x{heads}x{size}" for batch, length, size in ATTENTION_SHAPES
+    )
+    product = "tensor-core" if device == "cuda" else "tiled"
+    return [
+        ["gemm", "--size", plain, "--variants", product, "--layout", "nt", "--bias", "fused"],
+        ["norm-gemm-gelu", "--size", fused, "--variants", "fused"],
+        ["attention", "--size", attention, "--variants", "flash"],
+    ]
+
+
 def kernel_peers(case: Record, device: str) -> list[str]:
-    if case["kind"] == "fused":
-        return [cases.UNFUSED] if case["name"] == "up" else []
-    if case["kind"] == "plain":
-        return [cases.CUBLAS]
+    if case["op"] != "attention":
+        return [cases.CUBLAS if case["op"] == "gemm" else cases.UNFUSED]
     return [cases.FLASH, cases.CUDNN] if device == "cuda" else [cases.FLASH]
-
-
-def kernel_title(case: Record) -> str:
-    keys = ("batch", "length", "head_size") if case["kind"] == "attention" else ("rows", "columns", "depth")
-    return f"{case['kind']} {case['name']} " + " x ".join(str(case[key]) for key in keys)
 
 
 def print_table(headings: list[str], rows: Iterable[list[str]]) -> None:
@@ -70,7 +87,7 @@ class Comparison:
     def note(self, subject: str, engine: str, result: str) -> None:
         """Prints one result and saves all so far, so that a run that is cut short loses nothing."""
         seconds = time.monotonic() - self.started
-        print(f"{seconds:4.0f} s  {subject:<34} {engine:<27} {result}", flush=True)
+        print(f"{seconds:4.0f} s  {subject:<36} {engine:<27} {result}", flush=True)
         if self.arguments.json:
             self.arguments.json.write_text(json.dumps(self.report, indent=1) + "\n")
 
@@ -84,9 +101,9 @@ class Comparison:
         result = f"{median:11,.0f} tokens/s ({least:,.0f} to {most:,.0f} in {runs} runs)"
         self.note(test.title(self.model.prefill_tokens), engine, result)
 
-    def run_ours(self, program: str, *words: str) -> list[Record]:
-        """Each line of JSON that a program of ours printed, even if it failed later."""
-        command = [str(self.arguments.build / "bin" / program), *words]
+    def run_ours(self, *words: str) -> list[Record]:
+        """Each line of JSON that mini-infer printed, even if it failed later."""
+        command = [str(self.arguments.build / "bin/mini-infer"), *words]
         try:
             done = subprocess.run(
                 command, stdout=subprocess.PIPE, timeout=self.arguments.timeout, check=False
@@ -97,7 +114,7 @@ class Comparison:
         except OSError as error:
             output, failure = b"", str(error)
         if failure:
-            self.fail(program, "mini-infer", failure)
+            self.fail(words[0], "mini-infer", failure)
         return [json.loads(line) for line in output.splitlines() if line.endswith(b"}")]
 
     def time_our_model(self) -> None:
@@ -117,7 +134,7 @@ class Comparison:
             batches,
         ]
         words += ["--quantize", ",".join(OURS.values()), "--repeats", str(cases.REPEATS), "--json"]
-        for bench in self.run_ours("mini-infer", "bench", *words):
+        for bench in self.run_ours("bench", *words):
             self.report["device_name"] = bench["results"][0]["device_name"]
             self.report["versions"]["mini-infer"] = bench["version"]
             rows = {(row["quantize"], row["batch"]): row for row in bench["results"]}
@@ -128,15 +145,19 @@ class Comparison:
                     self.add_speed(engine, test, median, least, most, bench["repeats"])
 
     def time_our_kernels(self) -> None:
-        size = "small" if self.arguments.model == "tiny" else "large"
-        for case in self.run_ours("time_ops", f"device={self.arguments.device}", f"size={size}", "json=1"):
-            self.report["kernels"].append({**case, "peer_us": {}})
-            self.note(kernel_title(case), "mini-infer", f"{case['us']:11,.1f} us ({case['kernel']})")
+        for words in kernel_runs(self.arguments.model == "tiny", self.arguments.device):
+            for ops in self.run_ours(
+                "ops", *words, "--device", self.arguments.device, "--dtype", "f16", "--json"
+            ):
+                self.report["device_name"] = ops["device_name"]
+                for case in (row for row in ops["results"] if "us" in row):
+                    self.report["kernels"].append({**case, "peer_us": {}})
+                    self.note(case["title"], "mini-infer", f"{case['us']:11,.1f} us ({case['kernel']})")
 
     def time_peers(self, groups: list[list[Task]]) -> None:
         for task, samples in run_groups(groups, self.model, self.arguments.device, self.arguments.timeout):
             case = task.case
-            title = case.title(self.model.prefill_tokens) if isinstance(case, Test) else kernel_title(case)
+            title = case.title(self.model.prefill_tokens) if isinstance(case, Test) else case["title"]
             if isinstance(samples, str):
                 self.fail(title, task.peer, samples)
                 continue
@@ -188,9 +209,9 @@ class Comparison:
             for peer, us in case["peer_us"].items():
                 timed = min(us, case["us"]) > 0  # on a busy machine, noise can outweigh a short kernel
                 ratio = f"{us / case['us']:.2f}x" if timed else "noise"
-                rows.append([kernel_title(case), f"{case['us']:,.1f}", peer, f"{us:,.1f}", ratio])
+                rows.append([case["title"], f"{case['us']:,.1f}", peer, f"{us:,.1f}", ratio])
                 if timed and peer == cases.CUBLAS:
-                    for group in ("all rows", f"{case['rows']:,} rows"):
+                    for group in ("all rows", f"{case['size']['m']:,} rows"):
                         shares.setdefault(group, []).append(us / case["us"])
         print_table(["kernel", "mini-infer, us", "peer", "us", "our speed over the peer's"], rows)
         print()

@@ -20,7 +20,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Task:
     peer: str
-    case: Test | Record  # a test of the whole model, or a line from time_ops
+    case: Test | Record  # a test of the whole model, or a result of `mini-infer ops`
 
 
 def attempt(function: Callable[..., T], *arguments: object) -> T | str:

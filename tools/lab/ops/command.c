@@ -14,6 +14,7 @@ enum { DEFAULT_GROUP = 32 };
 
 typedef struct {
   const Arguments *arguments;
+  Text checkpoint;  // its path
   Lab lab;
   DType dtype;
   Roofline roofline;
@@ -119,24 +120,29 @@ static bool show_matrix(const char *name) {
   return !interrupted();
 }
 
-// The library finds a checkpoint, and downloads it if need be.
-static bool survey_checkpoint(Int8Survey *survey, const Arguments *arguments, Error *error) {
-  const char *name = argument(arguments, "checkpoint"), *filter = argument(arguments, "tensor");
+// The library finds a checkpoint, downloads it if need be, and refuses a damaged one before anything runs.
+static Text locate_checkpoint(const Arguments *arguments) {
+  const char *name = argument(arguments, "checkpoint");
+  Text path = {0};
+  if (!name) return path;
   minf_options *options = options_from(arguments);
   set_option(options, "device", "cpu");
   set_option(options, "dtype", "auto");
-  set_option(options, "quantize", "int8");
   minf_model *model = open_model(name, options, true);
   json_object *description = describe_model(model);
+  text_put(&path, *field(description, "path") ? field(description, "path") : name);
+  json_object_put(description);
   minf_model_close(model);
   minf_options_free(options);
-  const char *path = field(description, "path");
-  const bool surveyed = int8_survey_model(survey, *path ? path : name, filter ? filter : "", error);
-  json_object_put(description);
-  return surveyed &&
+  return path;
+}
+
+static bool survey_checkpoint(Int8Survey *survey, const Run *run, Error *error) {
+  const char *filter = argument(run->arguments, "tensor");
+  return int8_survey_model(survey, run->checkpoint.bytes, filter ? filter : "", error) &&
          (survey->count > 0 ||
-          FAIL(error, ERROR_USAGE, "no matrix of %s has '%s' in its name; --json lists them without --tensor",
-               name, filter));
+          FAIL(error, ERROR_USAGE, "no matrix has '%s' in its name; without --tensor, --json lists them",
+               filter));
 }
 
 static void compare_int8(Run *run, const Trial *trial) {
@@ -147,7 +153,7 @@ static void compare_int8(Run *run, const Trial *trial) {
   Text source = {0};
   text_format(&source, "random %dx%d", rows, columns);
   Error error;
-  const bool surveyed = checkpoint ? survey_checkpoint(&survey, run->arguments, &error)
+  const bool surveyed = checkpoint ? survey_checkpoint(&survey, run, &error)
                                    : values_fit((double)rows * columns, &error) &&
                                          int8_survey_random(&survey, rows, columns, &error);
   if (surveyed) {
@@ -227,7 +233,7 @@ static void print_results(const Run *run, const Trial *trial) {
 
 static int command_ops(const Arguments *arguments) {
   const OpsRequest request = read_request(arguments);
-  Run run = {.arguments = arguments};
+  Run run = {.arguments = arguments, .checkpoint = locate_checkpoint(arguments)};
   open_device(&run, request.timed_count > 0);
   run.results.items = new_items(request.count, MAX_VARIANTS * sizeof(OpResult));
   for (size_t i = 0; i < request.count && !interrupted(); i++) {
@@ -241,6 +247,7 @@ static int command_ops(const Arguments *arguments) {
   }
   progress_clear(&progress);
   if (run.results.count || run.int8_json.length) print_results(&run, &request.items->trial);
+  text_free(&run.checkpoint);
   text_free(&run.int8_tables);
   text_free(&run.int8_json);
   free(run.results.items);

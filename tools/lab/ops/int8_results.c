@@ -1,0 +1,86 @@
+// A survey of INT8 schemes, as a table and as JSON.
+#include <math.h>
+#include <string.h>
+
+#include "tools/cli/table.h"
+#include "tools/lab/ops/results.h"
+
+static const char *const scope_names[] = {"tensor", "row", "group"};
+
+// Several matrices taken as one.
+typedef struct {
+  double values, squares;
+  Int8Cost costs[2 * SCALE_COUNT];
+} Int8Total;
+
+static Int8Total total_of(const Int8Matrix *matrices, size_t count) {
+  Int8Total total = {0};
+  for (size_t at = 0; at < count; at++) {
+    total.values += (double)matrices[at].rows * matrices[at].columns;
+    total.squares += matrices[at].squares;
+    for (int i = 0; i < 2 * SCALE_COUNT; i++) {
+      const Int8Cost *cost = &matrices[at].costs[i / 2][i % 2];
+      total.costs[i].bytes += cost->bytes;
+      total.costs[i].squared_errors += cost->squared_errors;
+      total.costs[i].largest_error = fmax(total.costs[i].largest_error, cost->largest_error);
+    }
+  }
+  return total;
+}
+
+void add_int8_table(Text *out, const Int8Survey *survey, const char *source) {
+  const Int8Total total = total_of(survey->matrices, survey->count);
+  text_put(out, "int8 of ");
+  text_add_visible(out, source, strlen(source));
+  text_format(out, ": %s values in %zu matri%s, with a mean square of %.3g\n",
+              figure_count((int64_t)total.values).text, survey->count, survey->count == 1 ? "x" : "ces",
+              total.squares / total.values);
+  Table table = {.layout = "llrrrr", .heading_rows = 1};
+  table_cells(&table, "a scale for each|levelled|bytes|bits a value|mean squared error|largest error");
+  for (int i = 0; i < 2 * SCALE_COUNT; i++) {
+    const Int8Cost *cost = &total.costs[i];
+    table_cell(&table, i / 2 == SCALE_GROUP ? "%s of %d" : "%s", scope_names[i / 2], survey->group);
+    table_cell(&table, "%s", i % 2 ? "yes" : "no");
+    table_cell(&table, "%s", figure_count((int64_t)cost->bytes).text);
+    table_cell(&table, "%.2f", 8 * cost->bytes / total.values);
+    table_cell(&table, "%.2e", cost->squared_errors / total.values);
+    table_cell(&table, "%.2e", cost->largest_error);
+  }
+  table_finish(&table, out);
+}
+
+static void emit_schemes(Text *json, const Int8Matrix *matrices, size_t count) {
+  const Int8Total total = total_of(matrices, count);
+  emit_integer(json, "values", (int64_t)total.values);
+  emit_number(json, "mean_square", total.squares / total.values);
+  emit_open(json, "schemes", '[');
+  for (int i = 0; i < 2 * SCALE_COUNT; i++) {
+    emit_open(json, NULL, '{');
+    emit_string(json, "scale", scope_names[i / 2]);
+    emit_bool(json, "levelled", i % 2);
+    emit_integer(json, "bytes", (int64_t)total.costs[i].bytes);
+    emit_number(json, "mean_squared_error", total.costs[i].squared_errors / total.values);
+    emit_number(json, "max_error", total.costs[i].largest_error);
+    emit_close(json, '}');
+  }
+  emit_close(json, ']');
+}
+
+void emit_int8(Text *json, const Int8Survey *survey, const char *source) {
+  emit_open(json, NULL, '{');
+  emit_string(json, "source", source);
+  emit_integer(json, "group", survey->group);
+  emit_schemes(json, survey->matrices, survey->count);
+  emit_open(json, "tensors", '[');
+  for (size_t i = 0; i < survey->count; i++) {
+    const Int8Matrix *matrix = &survey->matrices[i];
+    emit_open(json, NULL, '{');
+    emit_string(json, "name", matrix->name);
+    emit_integer(json, "rows", matrix->rows);
+    emit_integer(json, "columns", matrix->columns);
+    emit_schemes(json, matrix, 1);
+    emit_close(json, '}');
+  }
+  emit_close(json, ']');
+  emit_close(json, '}');
+}
