@@ -1,10 +1,10 @@
 #include "models/balance.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
-#include "models/level.h"
 
 #define AT(member) offsetof(LayerWeights, member)
 
@@ -16,50 +16,70 @@ static Balanced matrix_at(size_t offset) {
   return (Balanced)index;
 }
 
-// squares [columns] += the norm of each of the source's columns, squared.
-static bool add_squares(double *squares, const Source *source, Pool *pool, Error *error) {
-  Levelling found;
-  if (!level_measure(&found, source, source->rows, pool, error)) return false;
-  for (int j = 0; j < source->columns; j++) {
-    const double mean = found.mean[j], spread = found.scale[j];
-    squares[j] += source->rows * (mean * mean + spread * spread);
+// Rows are summed in this many parts, whatever the number of threads, and the parts are added in order.
+enum { PARTS = 32, LANES = 8 };
+
+typedef struct {
+  const Join *join;
+  float *sums, *rows;  // [PARTS, columns]; `rows` is scratch
+} Survey;
+
+static float total_magnitude(const float *row, int columns) {
+  float lanes[LANES] = {0}, total = FLT_MIN;
+  int j = 0;
+  for (; j + LANES <= columns; j += LANES)
+    for (int lane = 0; lane < LANES; lane++) lanes[lane] += fabsf(row[j + lane]);
+  for (; j < columns; j++) total += fabsf(row[j]);
+  for (int lane = 0; lane < LANES; lane++) total += lanes[lane];
+  return total;
+}
+
+// Each row has its own scale in INT8, so each counts alike. Magnitudes serve better than squares, which a few
+// large weights would decide.
+static void survey_part(void *context, int part, int worker) {
+  (void)worker;
+  const Survey *survey = context;
+  const int columns = survey->join->parts->columns, share = ceil_div(survey->join->outputs, PARTS);
+  float *sums = survey->sums + (size_t)part * columns, *row = survey->rows + (size_t)part * columns;
+  for (int i = part * share; i < min_int((part + 1) * share, survey->join->outputs); i++) {
+    join_read_rows(survey->join, i, 1, row);
+    const float weight = 1 / total_magnitude(row, columns);
+    for (int j = 0; j < columns; j++) sums[j] += weight * fabsf(row[j]);
   }
-  free(found.mean);
-  return true;
 }
 
 // The heads of a group read the same values, so their columns must share a scale.
-static void share_in_groups(double *squares, const PlanShape *shape) {
+static void share_in_groups(float *sizes, const PlanShape *shape) {
   const size_t size = (size_t)shape->head_size, group = (size_t)(shape->heads / shape->kv_heads);
-  for (int head = 0; head < shape->kv_heads; head++, squares += group * size) {
-    for (size_t j = size; j < group * size; j++) squares[j % size] += squares[j];
-    for (size_t j = size; j < group * size; j++) squares[j] = squares[j % size];
+  for (int head = 0; head < shape->kv_heads; head++, sizes += group * size) {
+    for (size_t j = size; j < group * size; j++) sizes[j % size] += sizes[j];
+    for (size_t j = size; j < group * size; j++) sizes[j] = sizes[j % size];
   }
 }
 
-// No scale is above 1 or far below it, so that activations stay within the range of f16.
-static void take_scales(float *scales, const double *squares, int columns) {
-  double most = 0;
-  for (int j = 0; j < columns; j++) most = fmax(most, squares[j]);
-  for (int j = 0; j < columns; j++) scales[j] = (float)fmax(sqrt(squares[j] / most), 1.0 / 32);
+// No scale is above 1 or far below it, so that activations stay within the range of f16. A NaN gives the
+// least scale, and is reported when its tensor loads.
+static void limit_scales(float *scales, int columns) {
+  float most = 0;
+  for (int j = 0; j < columns; j++) most = fmaxf(most, scales[j]);
+  for (int j = 0; j < columns; j++) scales[j] = fmaxf(scales[j] / most, 1.0F / 32);
 }
 
-static bool measure_matrix(Balance *balance, const Source **culprit, const Join *join, const PlanShape *shape,
-                           Pool *pool, Error *error) {
+static bool measure_matrix(Balance *balance, const Join *join, const PlanShape *shape, Pool *pool,
+                           Error *error) {
   const Balanced matrix = matrix_at(join->parts->spec->offset);
   if (matrix == BALANCED_MATRICES) return true;
-  const int columns = join->parts->columns;
-  double *squares = allocate((size_t)columns, sizeof *squares, error);
-  balance->columns[matrix] = squares ? allocate((size_t)columns, sizeof(float), error) : NULL;
-  bool measured = balance->columns[matrix] != NULL;
-  for (int i = 0; measured && i < join->count; i++) {
-    *culprit = &join->parts[i];
-    measured = add_squares(squares, *culprit, pool, error);
-  }
-  if (measured && matrix == BALANCED_OUT) share_in_groups(squares, shape);
-  if (measured) take_scales(balance->columns[matrix], squares, columns);
-  free(squares);
-  return measured;
+  const size_t columns = (size_t)join->parts->columns, cells = PARTS * columns;
+  float *scales = balance->columns[matrix] = allocate(columns, sizeof(float), error);
+  float *sums = scales ? allocate(2 * cells, sizeof(float), error) : NULL;
+  if (!sums) return false;
+  pool_run(pool, PARTS, survey_part, &(Survey){join, sums, sums + cells});
+  for (size_t at = 0; at < cells; at += columns)
+    for (size_t j = 0; j < columns; j++) scales[j] += sums[at + j];
+  free(sums);
+  if (matrix == BALANCED_OUT) share_in_groups(scales, shape);
+  limit_scales(scales, (int)columns);
+  return true;
 }
 
 static bool scale_feeding_rows(Balance *balance, const ModelConfig *config, Error *error) {
@@ -77,13 +97,12 @@ static bool scale_feeding_rows(Balance *balance, const ModelConfig *config, Erro
   return true;
 }
 
-bool balance_measure(Balance *balance, const Source **culprit, const Source *sources, size_t available,
-                     const ModelConfig *config, Pool *pool, Error *error) {
+bool balance_measure(Balance *balance, const Source *sources, size_t available, const ModelConfig *config,
+                     Pool *pool, Error *error) {
   balance_free(balance);
-  *culprit = sources;
   for (size_t i = 0; i < available && sources[i].layer == sources->layer;) {
     const Join join = join_at(&sources[i], available - i, config->shape.head_size);
-    if (!measure_matrix(balance, culprit, &join, &config->shape, pool, error)) return false;
+    if (!measure_matrix(balance, &join, &config->shape, pool, error)) return false;
     i += (size_t)join.count;
   }
   return scale_feeding_rows(balance, config, error);

@@ -1,5 +1,5 @@
-// Balancing a gated layer before it is quantized: each matrix's columns are scaled to equal RMS, and whatever
-// feeds a column (a norm's gain, a row of v or of up) takes the inverse. The layer computes the same
+// Balancing a gated layer before it is quantized: each matrix's columns are scaled to equal size, and
+// whatever feeds a column (a norm's gain, a row of v or of up) takes the inverse. The layer computes the same
 // function, but a few large columns no longer set every row's scale (docs/accuracy.md).
 #pragma once
 
@@ -14,10 +14,9 @@ typedef struct {
   float *qkv_rows, *up_rows;          // and what these two's rows and biases are multiplied by
 } Balance;
 
-// Replaces `balance` with that of the layer whose sources start the list. The same bits for any pool. A fault
-// in the weights leaves its tensor in *culprit.
-bool balance_measure(Balance *balance, const Source **culprit, const Source *sources, size_t available,
-                     const ModelConfig *config, Pool *pool, Error *error);
+// Replaces `balance` with that of the layer whose sources start the list. The same bits for any pool.
+bool balance_measure(Balance *balance, const Source *sources, size_t available, const ModelConfig *config,
+                     Pool *pool, Error *error);
 void balance_free(Balance *balance);
 
 // Scales `count` outputs of one of that layer's weights, from `first`, in place.

@@ -127,12 +127,11 @@ static bool report(const Load *load, uint64_t done, uint64_t total, Error *error
 
 // Measures a layer's balance when `index` is its first source. Random columns are equal as they are.
 static bool enter_layer(Load *load, size_t index, Error *error) {
-  const Source *source = &load->inventory->sources[index], *culprit = NULL;
+  const Source *source = &load->inventory->sources[index];
   const bool balances = load->options->int8 && load->config->family->balances && source->tensor;
   if (!balances || source->layer < 0 || source[-1].layer == source->layer) return true;
-  return balance_measure(&load->balance, &culprit, source, load->inventory->count - index, load->config,
-                         load->pool, error) ||
-         blame(culprit, error);
+  return balance_measure(&load->balance, source, load->inventory->count - index, load->config, load->pool,
+                         error);
 }
 
 static bool load_sources(Load *load, Error *error) {
