@@ -10,9 +10,10 @@ import numpy as np
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/checkpoints"
 sys.path.insert(0, str(FIXTURES))
 
-from checkpoint_cases import ALPHABET, CASES, END_OF_TEXT, TEXT  # noqa: E402
+from checkpoint_cases import ALPHABET, CASES, END_OF_TEXT, TEXT, Case  # noqa: E402
+from llama_cases import LLAMA3, LLAMA_CASES, LONG_TEXT  # noqa: E402
 
-__all__ = ["ALPHABET", "CASES", "END_OF_TEXT", "TEXT"]
+__all__ = ["ALPHABET", "CASES", "END_OF_TEXT", "LLAMA3", "LLAMA_CASES", "LONG_TEXT", "TEXT", "Case"]
 
 REFERENCES = {
     name: np.array(row) for name, row in json.loads((FIXTURES / "references.json").read_text()).items()
@@ -88,9 +89,9 @@ def transposed(tensors):
     return {name: np.ascontiguousarray(v.T) if name.endswith(MATRICES) else v for name, v in tensors.items()}
 
 
-def score(cli, model, *flags, device="cpu", dtype="f32"):
-    """The log-probabilities of TEXT's tokens after the first, and the notices."""
-    result = cli("score", model, "--per-token", "--device", device, "--dtype", dtype, *flags, stdin=TEXT)
+def score(cli, model, *flags, device="cpu", dtype="f32", text=TEXT):
+    """The log-probabilities of the text's tokens after the first, and the notices."""
+    result = cli("score", model, "--per-token", "--device", device, "--dtype", dtype, *flags, stdin=text)
     logprobs = [token["logprob"] for token in json.loads(result.stdout)["tokens"][1:]]
     *notices, _summary = result.stderr.splitlines()
     return np.array(logprobs, float), "\n".join(notices)

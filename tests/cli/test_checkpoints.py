@@ -12,6 +12,7 @@ from checkpoint_files import (
     FIXTURES,
     REFERENCES,
     TOLERANCE,
+    Case,
     check,
     score,
     transposed,
@@ -223,10 +224,18 @@ def move_token(folder, token, new_id):
     write_json(folder / "vocab.json", json.loads((folder / "vocab.json").read_text()) | {token: new_id})
 
 
-def test_a_gap_between_tokens_gets_a_notice(cli, tmp_path):
-    move_token(write_model(tmp_path, CASES["padded"]), "<|endoftext|>", END_OF_TEXT + 3)
+def test_a_gap_between_tokens_is_never_chosen(cli, device, tmp_path):
+    write_model(tmp_path, CASES["padded"], always_saying(END_OF_TEXT + 1, CASES["padded"]))
+    move_token(tmp_path, "<|endoftext|>", END_OF_TEXT + 3)
+    result = cli("run", tmp_path, "-p", "a", "-n", 4, "--ignore-eos", "--json", "--device", device)
+    assert not set(json.loads(result.stdout)["tokens"]) & set(range(END_OF_TEXT, END_OF_TEXT + 3))
+    assert "no token for" not in result.stderr
+
+
+def test_a_wide_gap_between_tokens_gets_a_notice(cli, tmp_path):
+    move_token(write_model(tmp_path, Case({"vocab_size": 400})), "<|endoftext|>", END_OF_TEXT + 300)
     notices = cli("run", tmp_path, "-p", "a", "-n", 1).stderr
-    assert f"no token for 3 of the ids 0 to {END_OF_TEXT + 3}, starting with {END_OF_TEXT};" in notices
+    assert f"no token for 300 of the ids 0 to {END_OF_TEXT + 300}, starting with {END_OF_TEXT};" in notices
 
 
 def test_a_far_smaller_tokenizer_gets_a_notice(cli, tiny, tmp_path):

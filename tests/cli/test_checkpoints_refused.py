@@ -95,8 +95,8 @@ def test_a_broken_link(cli, tmp_path):
     ("changes", "message"),
     [
         (
-            {"model_type": "llama"},
-            'config.json: model_type: "llama" is not supported; supported model types: gpt2',
+            {"model_type": "gemma"},
+            'config.json: model_type: "gemma" is not supported; supported model types: gpt2',
         ),
         ({"model_type": "\x1b[2J"}, '"?[2J" is not supported'),
         ({"model_type": None, "architectures": ["BertModel"]}, 'architectures: "BertModel" is not supported'),

@@ -160,11 +160,22 @@ minf_status accuracy_measure(Accuracy *accuracy, const Reference *reference, min
   return status;
 }
 
+static bool is_gpt2(const minf_model *model) {
+  char *json = NULL;
+  const bool found = minf_model_describe(model, &json) == MINF_OK && strstr(json, "\"family\": \"gpt2\"");
+  minf_free(json);
+  return found;
+}
+
+double perplexity_bound(const minf_model *model) { return is_gpt2(model) ? 0.005 : 0.01; }
+
 double kl_bound(const minf_model *model) {
   char *json = NULL;
   if (minf_model_describe(model, &json) != MINF_OK) return NAN;
-  *strstr(json, "\"tensors\": ") = '\0';                             // they have dtypes of their own
-  const double int8 = minf_model_get(model, "gpu") ? 0.002 : 0.003;  // the CPU quantizes activations too
+  *strstr(json, "\"tensors\": ") = '\0';  // they have dtypes of their own
+  const double weights = is_gpt2(model) ? 0.002 : 0.004;
+  const double int8 =
+      weights + (minf_model_get(model, "gpu") ? 0 : 0.001);  // the CPU quantizes activations too
   const double bound = strstr(json, "\"quantize\": \"int8\"") ? int8
                        : strstr(json, "\"dtype\": \"bf16\"")  ? 0.0005
                        : strstr(json, "\"dtype\": \"f16\"")   ? 0.00002

@@ -40,8 +40,10 @@ minf_status accuracy_measure(Accuracy *accuracy, const Reference *reference, min
                              const minf_options *options, Text text);
 void reference_free(Reference *reference);
 
-// The bounds of docs/accuracy.md.
+// The bounds of docs/accuracy.md: GPT-2's, or for the Llama family SmolLM2's.
 #define F32_LOGPROB_BOUND 2e-3
 // The most mean KL divergence that the model's formats may cost. 0 for f32, which has the bound above.
 double kl_bound(const minf_model *model);
+// The share by which perplexity may rise.
+double perplexity_bound(const minf_model *model);
 bool within_bounds(const Accuracy *accuracy, const minf_model *model);

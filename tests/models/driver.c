@@ -17,7 +17,7 @@ static const char usage[] =
     "  --tokens N      use the file's first N tokens (8192)\n"
     "  --window N      tokens in a window (1024, or the model's context if that is less)\n"
     "  --feed HOW      prefill, decode (the true tokens, one a step) or both (the default)\n"
-    "  --check         exit with 1 if a configuration is outside the bounds for GPT-2\n"
+    "  --check         exit with 1 if a configuration is outside the bounds for its family\n"
     "  --json          one object a line, with every token's log-probability\n";
 
 static const char *const default_configurations[] = {
@@ -106,14 +106,15 @@ static double reference_perplexity(const Reference *reference) {
   return exp(sum / (double)reference->count);
 }
 
-static void print_json(const char *configuration, const char *feed, const Accuracy *accuracy, bool within) {
+static void print_json(const char *configuration, const char *feed, const Accuracy *accuracy, double bound,
+                       bool within) {
   printf("{\"configuration\": \"");
   for (const unsigned char *c = (const unsigned char *)configuration; *c; c++) {
     printf(*c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
   }
   printf("\", \"feed\": \"%s\", \"perplexity\": %.9g, \"mean_kl\": %.9g, \"same_top\": %.9g, ", feed,
          accuracy->perplexity, accuracy->mean_kl, accuracy->same_top);
-  printf("\"within_bounds\": %s, \"logprobs\": [", within ? "true" : "false");
+  printf("\"kl_bound\": %g, \"within_bounds\": %s, \"logprobs\": [", bound, within ? "true" : "false");
   for (size_t i = 0; i < accuracy->count; i++) printf("%s%.9g", i ? ", " : "", accuracy->logprobs[i]);
   printf("]}\n");
 }
@@ -126,9 +127,9 @@ static bool report(const Arguments *arguments, const char *configuration, const 
   require(options_parse(&options, base, strcmp(feed, "decode") == 0 ? "chunk-tokens=1" : ""));
   require(accuracy_measure(&accuracy, reference, model, options, text));
   const double change = accuracy.perplexity / reference_perplexity(reference) - 1;
-  const bool within = within_bounds(&accuracy, model) && change < 0.005;
+  const bool within = within_bounds(&accuracy, model) && change < perplexity_bound(model);
   if (arguments->json) {
-    print_json(configuration, feed, &accuracy, within);
+    print_json(configuration, feed, &accuracy, kl_bound(model), within);
   } else {
     printf("%-36s %-8s %10.4f %+7.3f%% %10.2e %8.2f%% %13.2e%s\n", configuration, feed, accuracy.perplexity,
            100 * change, accuracy.mean_kl, 100 * accuracy.same_top, accuracy.largest_difference,

@@ -1,7 +1,9 @@
 """A model under transformers, in true f32 with eager attention: the results that mini-infer must match."""
 
 import torch
-from transformers import AutoTokenizer, GPT2LMHeadModel
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
+from transformers.utils import cached_file
 
 
 class Oracle:
@@ -9,14 +11,16 @@ class Oracle:
         torch.set_grad_enabled(False)
         torch.set_float32_matmul_precision("highest")
         self.device = device
-        self.tokenizer = AutoTokenizer.from_pretrained(name).backend_tokenizer
-        model, loading = GPT2LMHeadModel.from_pretrained(
-            name, attn_implementation="eager", output_loading_info=True
+        self.tokenizer = Tokenizer.from_file(cached_file(name, "tokenizer.json"))
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        model, loading = AutoModelForCausalLM.from_pretrained(
+            name, attn_implementation="eager", dtype=torch.float32, output_loading_info=True
         )
         if loading["missing_keys"]:
             raise SystemExit(f"{name} lacks {loading['missing_keys']}")
-        self.model = model.float().to(device).eval()
-        self.context: int = model.config.n_positions
+        self.model = model.to(device).eval()
+        self.context: int = model.config.max_position_embeddings
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text).ids)
@@ -31,6 +35,6 @@ class Oracle:
         """`count` new tokens, whether or not one of them ends the text."""
         ids = list(prompt)
         for _ in range(count):  # without a cache, whose interface differs from version to version
-            hidden = self.model.transformer(torch.tensor([ids], device=self.device)).last_hidden_state
-            ids.append(int(self.model.lm_head(hidden[0, -1]).argmax()))
+            hidden = self.model.base_model(torch.tensor([ids], device=self.device)).last_hidden_state
+            ids.append(int(self.model.lm_head(hidden[0, -1])[: self.tokenizer.get_vocab_size()].argmax()))
         return ids[len(prompt) :]

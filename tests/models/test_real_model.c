@@ -1,4 +1,5 @@
-// Real GPT-2 against references from transformers (make_reference.py), on every device present.
+// A real model against references from transformers (make_reference.py), on every device present. The build
+// names it by MODEL and REFERENCE.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +8,6 @@
 #include "engine/base/memory.h"
 #include "loaders/json.h"
 #include "tests/unit/engine/support.h"
-
-#define GPT2 "openai-community/gpt2"
 
 // How much of the passage a CPU takes. Sanitizers slow its kernels about eightfold.
 #ifdef __SANITIZE_ADDRESS__
@@ -29,8 +28,8 @@ static int open_fixture(void **state, const char *device) {
   Fixture *fixture = *state = allocate(1, sizeof *fixture, &error);
   assert_non_null(fixture);
   fixture->device = device;
-  fixture->exact = open_model(GPT2, "device=%s,dtype=f32", device);
-  assert_true(json_read_file(&fixture->expected, "tests/models/gpt2_reference.json", 1 << 20, &error));
+  fixture->exact = open_model(MODEL, "device=%s,dtype=f32", device);
+  assert_true(json_read_file(&fixture->expected, REFERENCE, 1 << 20, &error));
   size_t size = 0, count = 0;
   int32_t *ids = NULL;
   char *text = file_read("tests/models/passage.txt", 1 << 20, &size, &error);
@@ -111,7 +110,7 @@ static void smaller_formats_stay_within_their_bounds(void **state) {
   Reference reference = measure_reference(fixture->exact, fixture->prefilled, "kernels=unfused");
   static const char *const formats[] = {"dtype=f16", "dtype=bf16", "quantize=int8"};
   for (size_t f = 0; f < COUNT_OF(formats); f++) {
-    minf_model *model = open_model(GPT2, "device=%s,%s", fixture->device, formats[f]);
+    minf_model *model = open_model(MODEL, "device=%s,%s", fixture->device, formats[f]);
     for (size_t k = 0; k < COUNT_OF(KERNELS); k++) {
       assert_within_bounds(&reference, model, fixture->prefilled, "%s,kernels=%s", formats[f], KERNELS[k]);
     }
@@ -132,7 +131,7 @@ int main(void) {
   minf_options *options = make_options("device=cpu");
   minf_options_on_progress(options, stop_at_load, NULL);
   minf_model *model = NULL;
-  const minf_status status = minf_model_open(&model, GPT2, options);
+  const minf_status status = minf_model_open(&model, MODEL, options);
   minf_options_free(options);
   if (status == MINF_ERROR_NETWORK) {
     printf("SKIPPED: %s\n", minf_error_message());
