@@ -56,6 +56,20 @@ static void linear_stages_and_attention_expand_apart(void **state) {
       "norm matmul choose");
 }
 
+static void a_gated_rotary_layer_expands_in_order(void **state) {
+  (void)state;
+  Plan plan = {.shape = {.layers = 1, .width = 8, .heads = 3, .kv_heads = 1, .head_size = 4}}, out;
+  const Norm norm = {.gain = vector, .rms = true};
+  plan_qkv(&plan, 0, norm, (Matrix){.rows = 20, .columns = 8}, vector, (Rotary){vector, vector, vector, 0});
+  plan_gated_up(&plan, 0, norm, (Matrix){.rows = 40, .columns = 8}, NULL, ACTIVATION_SILU);
+  Error error;
+  assert_true(plan_expand(&out, &plan, true, true, &error));
+  assert_int_equal(plan_row_elements(&out, BUFFER_PRODUCT, 1), 40);
+  assert_int_equal(plan_row_elements(&out, BUFFER_HIDDEN, 1), 20);
+  assert_names(out, "norm matmul bias head norm rotate append norm matmul activation");
+  assert_names(plan, "norm+linear+rotate+append norm+linear+gate");
+}
+
 static void each_primitive_reads_what_the_last_one_wrote(void **state) {
   (void)state;
   Plan plan = expanded(true, true);
@@ -98,6 +112,7 @@ static void a_failed_append_is_reported_on_expansion(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(linear_stages_and_attention_expand_apart),
+      cmocka_unit_test(a_gated_rotary_layer_expands_in_order),
       cmocka_unit_test(each_primitive_reads_what_the_last_one_wrote),
       cmocka_unit_test(only_buffers_in_use_have_a_size),
       cmocka_unit_test(a_failed_append_is_reported_on_expansion),
