@@ -7,7 +7,8 @@
 
 #include "engine/base/memory.h"
 
-enum { CHECKED_LAYERS = 2, WARM_UP_STEPS = 2, MAX_TIMED_STEPS = 24, IN_FLIGHT = 3, COMPARED_BUFFERS = 2 };
+enum { CHECKED_LAYERS = 2, COMPARED_BUFFERS = 2, MAX_TIMED_STEPS = 24 };
+enum { WARM_UP_STEPS = 3 };  // plain launches, a graph's capture, and its first run on an idle GPU
 
 // What a checked step leaves in one buffer.
 typedef struct {
@@ -80,30 +81,24 @@ static bool submit_timed(Steps *steps, StepSize size, int index, Error *error) {
   return submit(steps, steps->whole, size, 0, !decodes || index == 0, error);
 }
 
-// The median time between the ends of steps that follow one another: of at least 2 ms, or of fewer long ones.
+// The median time from one step's end to the next's, with another always queued: of three steps, or of 2 ms.
 static bool time_step(void *context, const TunedStep *shapes, StepSize size, double *seconds, Error *error) {
   Steps *steps = context;
   if (!use_shapes(steps, steps->whole, shapes, error)) return false;
-  for (int i = 0; i < WARM_UP_STEPS; i++) {
-    if (!submit_timed(steps, size, i, error) || !collect(steps, steps->whole, error)) return false;
-  }
-  double gaps[MAX_TIMED_STEPS] = {0}, last = now();
-  const double start = last;
-  int ended = 0;
-  for (int sent = 0, wanted = MAX_TIMED_STEPS; ended < wanted; ended++) {
-    for (; sent < min_int(wanted, ended + IN_FLIGHT); sent++) {
-      if (!submit_timed(steps, size, WARM_UP_STEPS + sent, error)) return false;
-    }
-    if (!collect(steps, steps->whole, error)) return false;
+  double gaps[MAX_TIMED_STEPS] = {0}, total = 0, last = 0;
+  int count = 0;
+  for (int i = 0; count < MAX_TIMED_STEPS && (count < 3 || total < 2e-3); i++) {
+    if (!submit_timed(steps, size, i, error) || (i > 0 && !collect(steps, steps->whole, error))) return false;
     const double end = now(), gap = end - last;
-    int at = ended;  // sorted from gaps[1] on; the first began on an idle GPU
-    for (; at > 1 && gaps[at - 1] > gap; at--) gaps[at] = gaps[at - 1];
-    gaps[at] = gap;
     last = end;
-    if (end - start > (ended < 3 ? 6e-3 : 2e-3)) wanted = max_int(sent, 4);
+    if (i < WARM_UP_STEPS) continue;
+    int at = count++;
+    for (; at > 0 && gaps[at - 1] > gap; at--) gaps[at] = gaps[at - 1];
+    gaps[at] = gap;
+    total += gap;
   }
-  *seconds = gaps[ended / 2];
-  return true;
+  *seconds = gaps[count / 2];
+  return collect(steps, steps->whole, error);
 }
 
 static bool run_checked(Steps *steps, const TunedStep *shapes, int seed, Error *error) {
