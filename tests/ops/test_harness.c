@@ -35,6 +35,11 @@ typedef enum {
   RANK_OFF,
   TOPS_SWAPPED,
   LOGPROB_OFF,
+  MEAN_TAKEN,
+  NO_HEAD_EPSILON,
+  WRONG_HEAD_GAIN,
+  ANGLE_OFF,
+  OTHER_GATE,
 } Fault;
 
 // One runner is open at a time, since every filter here names one form.
@@ -119,6 +124,13 @@ static bool read_page(Runner *runner, int layer, int page, float *values, Error 
   return read;
 }
 
+// Each frequency, off by a unit in the last place.
+static const float *nudged(const float *frequencies, int count) {
+  static float values[64];
+  for (int i = 0; i < count; i++) values[i] = nextafterf(frequencies[i], 0);
+  return values;
+}
+
 static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
   assert_true(plan->count <= COUNT_OF(spy.stages));
   spy.plan = *plan;
@@ -132,6 +144,12 @@ static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfi
     if (spy.fault == SCALE_OFF) stage->score_scale *= 1.001F;
     if (spy.fault == NO_SHIFT) stage->level.shift = NULL;
     if (spy.fault == OTHER_LAYER) stage->layer = 0;
+    if (spy.fault == MEAN_TAKEN) stage->norm.rms = false;
+    if (spy.fault == NO_HEAD_EPSILON) stage->rotary.epsilon = 0;
+    if (spy.fault == WRONG_HEAD_GAIN) stage->rotary.key_gain = stage->rotary.query_gain;
+    if (spy.fault == ANGLE_OFF)
+      stage->rotary.frequencies = nudged(stage->rotary.frequencies, plan->shape.head_size / 2);
+    if (spy.fault == OTHER_GATE) stage->activation = ACTIVATION_GELU_SIGMOID;
   }
   Runner *runner = spy.backend.open_runner(backend, &spy.plan, config, error);
   assert_non_null(runner);
@@ -182,6 +200,11 @@ static void every_fault_is_caught(void **state) {
       [RANK_OFF] = "choose-ties v203",
       [TOPS_SWAPPED] = "choose-ties v5003",
       [LOGPROB_OFF] = "score:w50 /f32/fused",
+      [MEAN_TAKEN] = "llama-up:w128 /bf16+int8/fused",
+      [NO_HEAD_EPSILON] = "llama-qkv-normed: x128 /f16/fused",
+      [WRONG_HEAD_GAIN] = "llama-qkv-normed: x128 /bf16+int8/fused",
+      [ANGLE_OFF] = "llama-rotate /f32/",
+      [OTHER_GATE] = "llama-up:w50 /bf16+int8/fused",
   };
   for (Fault fault = NO_EPSILON; fault < COUNT_OF(filters); fault++) {
     assert_int_equal(failures_with(NO_FAULT, filters[fault], 1), 0);
@@ -192,9 +215,9 @@ static void every_fault_is_caught(void **state) {
 
 static void threads_change_no_bit(void **state) {
   (void)state;
-  static const char *const filters[] = {"blocks:w64 /f16/fused", "blocks:w50 /f32/unfused",
-                                        "model:w64 /f16+int8/fused", "up:w128 /bf16+int8/fused",
-                                        "choose: v5003"};
+  static const char *const filters[] = {
+      "blocks:w64 /f16/fused",    "blocks:w50 /f32/unfused", "model:w64 /f16+int8/fused",
+      "up:w128 /bf16+int8/fused", "choose: v5003",           "llama-model:w64 /bf16+int8/fused"};
   for (size_t i = 0; i < COUNT_OF(filters); i++) {
     assert_int_equal(failures_with(NO_FAULT, filters[i], 1), 0);
     const uint64_t alone = spy.digest;

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "engine/base/pool.h"
@@ -36,6 +37,11 @@ static void *run_jobs(void *context) {
   Shared *shared = context;
   for (int i = 0; i < JOBS; i++) {
     Job job = {.shared = shared};
+    // Advice changes no result, even on memory that is gone.
+    char *gone = malloc(1 << 20);
+    pool_expect(shared->pool,
+                (PoolReads){gone, .bytes = 1024, .stride = 1 << 17, .streams = 8, .tasks = i % MAX_TASKS});
+    free(gone);
     pool_run(shared->pool, i % MAX_TASKS, count_run, &job);
     for (int task = 0; task < MAX_TASKS; task++) shared->faults += job.runs[task] != (task < i % MAX_TASKS);
   }
