@@ -1,11 +1,8 @@
 // What models, engines and devices say about themselves: numbers by key, and JSON.
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "engine/base/utf8.h"
 #include "engine/engine.h"
 #include "engine/status.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -64,7 +61,7 @@ static Figures engine_figures(const minf_engine *engine) {
                     {"requests", engine->unfinished},
                     {"waiting", engine->scheduler.waiting},
                     {"steps_in_flight", engine->scheduler.steps_in_flight},
-                    {"free_cache_tokens", (int64_t)engine->scheduler.pages.count * PAGE_TOKENS}}};
+                    {"free_cache_tokens", (int64_t)engine->scheduler.pool.free * PAGE_TOKENS}}};
 }
 
 static void measure_peak(minf_engine *engine) {
@@ -92,112 +89,47 @@ int64_t minf_request_get(const minf_request *request, const char *key) {
   return request && key && strcmp(key, "reused_tokens") == 0 ? request->sequence.reused : -1;
 }
 
-// Start from {0}. After a failed allocation it takes nothing more, and hand_over reports that.
-typedef struct {
-  char *text;
-  size_t length, capacity;
-  Error error;
-} Writer;
-
-static void put_bytes(Writer *writer, const char *bytes, size_t count) {
-  if (writer->error.kind) return;
-  if (!grow_array(&writer->text, &writer->capacity, writer->length + count + 1, 1, &writer->error)) return;
-  memcpy(writer->text + writer->length, bytes, count);
-  writer->length += count;
-  writer->text[writer->length] = '\0';
-}
-
-static void put(Writer *writer, const char *text) { put_bytes(writer, text, strlen(text)); }
-
-// Starts a member, or with a NULL key an item, and goes on with `json`.
-static void put_value(Writer *writer, const char *key, const char *json) {
-  if (writer->length && !strchr("{[", writer->text[writer->length - 1])) put(writer, ", ");
-  if (key) {
-    put(writer, "\"");
-    put(writer, key);
-    put(writer, "\": ");
-  }
-  put(writer, json);
-}
-
-static void put_integer(Writer *writer, const char *key, int64_t value) {
-  char digits[24];
-  snprintf(digits, sizeof digits, "%" PRId64, value);
-  put_value(writer, key, digits);
-}
-
-static void put_bool(Writer *writer, const char *key, bool value) {
-  put_value(writer, key, value ? "true" : "false");
-}
-
-// A path need not be UTF-8.
-static void put_string(Writer *writer, const char *key, const char *text) {
-  put_value(writer, key, "\"");
-  for (const char *end = text + strlen(text), *valid_end = text; text < end; text++) {
-    if (text >= valid_end) valid_end = text + utf8_valid_length(text, end - text);
-    const unsigned code = text == valid_end ? 0xFFFD : (unsigned char)*text;
-    if (code < ' ' || code == '"' || code == '\\' || code == 0xFFFD) {
-      char escape[8];
-      snprintf(escape, sizeof escape, "\\u%04x", code);
-      put(writer, escape);
-    } else {
-      put_bytes(writer, text, 1);
-    }
-  }
-  put(writer, "\"");
-}
-
 static void put_figures(Writer *writer, Figures figures) {
   for (const Figure *figure = figures.items; figure->key; figure++)
-    put_integer(writer, figure->key, figure->value);
-}
-
-static minf_status hand_over(Writer *writer, char **json) {
-  put(writer, "}");
-  if (writer->error.kind) {
-    free(writer->text);
-    return status_from(&writer->error);
-  }
-  *json = writer->text;
-  return MINF_OK;
+    writer_integer(writer, figure->key, figure->value);
 }
 
 static void put_tensors(Writer *writer, const ModelInfo *info) {
-  put_value(writer, "tensors", "[");
+  writer_value(writer, "tensors", "[");
   for (size_t i = 0; i < info->tensor_count; i++) {
     const ModelTensor *tensor = &info->tensors[i];
-    put_value(writer, NULL, "{");
-    put_string(writer, "name", tensor->name);
-    put_value(writer, "shape", "[");
-    for (int axis = 0; axis < tensor->rank; axis++) put_integer(writer, NULL, tensor->shape[axis]);
-    put(writer, "]");
-    put_string(writer, "dtype", dtype_name(tensor->type));
-    put(writer, "}");
+    writer_value(writer, NULL, "{");
+    writer_string(writer, "name", tensor->name);
+    writer_value(writer, "shape", "[");
+    for (int axis = 0; axis < tensor->rank; axis++) writer_integer(writer, NULL, tensor->shape[axis]);
+    writer_raw(writer, "]");
+    writer_string(writer, "dtype", dtype_name(tensor->type));
+    writer_raw(writer, "}");
   }
-  put(writer, "]");
+  writer_raw(writer, "]");
 }
 
 minf_status minf_model_describe(const minf_model *model, char **json) {
   if (json) *json = NULL;
   if (!model || !json) return status_null_argument(__func__);
   Writer writer = {0};
-  put(&writer, "{");
-  put_string(&writer, "name", model->name);
-  put_string(&writer, "path", model->path);
-  put_string(&writer, "family", model->info.family);
-  put_bool(&writer, "random", model->info.is_random);
-  put_string(&writer, "device", model->device);
-  put_string(&writer, "device_name", model->backend->name);
-  put_string(&writer, "dtype", dtype_name(model->dtype));
-  put_string(&writer, "quantize", model->int8 ? "int8" : "none");
-  put_bool(&writer, "tied", model->info.tied);
-  put_bool(&writer, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);
+  writer_raw(&writer, "{");
+  writer_string(&writer, "name", model->name);
+  writer_string(&writer, "path", model->path);
+  writer_string(&writer, "family", model->info.family);
+  writer_bool(&writer, "random", model->info.is_random);
+  writer_string(&writer, "device", model->device);
+  writer_string(&writer, "device_name", model->backend->name);
+  writer_string(&writer, "dtype", dtype_name(model->dtype));
+  writer_string(&writer, "quantize", model->int8 ? "int8" : "none");
+  writer_bool(&writer, "tied", model->info.tied);
+  writer_bool(&writer, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);
   put_figures(&writer, model_figures(model));
-  put_value(&writer, "eos_tokens", "[");
-  for (int i = 0; i < model->info.eos_count; i++) put_integer(&writer, NULL, model->info.eos_tokens[i]);
-  put(&writer, "]");
+  writer_value(&writer, "eos_tokens", "[");
+  for (int i = 0; i < model->info.eos_count; i++) writer_integer(&writer, NULL, model->info.eos_tokens[i]);
+  writer_raw(&writer, "]");
   put_tensors(&writer, &model->info);
-  return hand_over(&writer, json);
+  return writer_finish(&writer, json);
 }
 
 // Names the kernels for a decode of every sequence, and for one whole prompt.
@@ -205,17 +137,18 @@ static void put_plan(Writer *writer, const minf_engine *engine) {
   const Runner *runner = engine->runner;
   const int sequences = engine->settings.runner.max_sequences;
   const int prompt = min_int(engine->settings.chunk_rows, engine->settings.runner.max_rows);
-  put_value(writer, "plan", "[");
+  writer_value(writer, "plan", "[");
   for (size_t i = 0; i < engine->plan.count; i++) {
     const Stage *stage = &engine->plan.stages[i];
-    put_value(writer, NULL, "{");
-    put_string(writer, "stage", stage_name(stage));
-    put_integer(writer, "layer", stage->kind == STAGE_EMBED || stage->on_outputs ? -1 : stage->layer);
-    put_string(writer, "decode_kernel", runner->kernel_name(runner, i, sequences, sequences));
-    put_string(writer, "prefill_kernel", runner->kernel_name(runner, i, stage->on_outputs ? 1 : prompt, 1));
-    put(writer, "}");
+    writer_value(writer, NULL, "{");
+    writer_string(writer, "stage", stage_name(stage));
+    writer_integer(writer, "layer", stage_layer(stage));
+    writer_string(writer, "decode_kernel", runner->kernel_name(runner, i, sequences, sequences));
+    writer_string(writer, "prefill_kernel",
+                  runner->kernel_name(runner, i, stage->on_outputs ? 1 : prompt, 1));
+    writer_raw(writer, "}");
   }
-  put(writer, "]");
+  writer_raw(writer, "]");
 }
 
 minf_status minf_engine_describe(minf_engine *engine, char **json) {
@@ -224,23 +157,31 @@ minf_status minf_engine_describe(minf_engine *engine, char **json) {
   const Settings *settings = &engine->settings;
   measure_peak(engine);
   Writer writer = {0};
-  put(&writer, "{");
-  put_string(&writer, "kernels", settings->fused ? "fused" : "unfused");
-  put_string(&writer, "attention", settings->flash ? "flash" : "naive");
-  put_string(&writer, "gemm", gemm_name(settings->runner.gemm));
-  put_string(&writer, "graphs", settings->runner.graphs ? "on" : "off");
-  put_string(&writer, "overlap", settings->runner.overlap ? "on" : "off");
+  writer_raw(&writer, "{");
+  writer_string(&writer, "kernels", settings->fused ? "fused" : "unfused");
+  writer_string(&writer, "attention", settings->flash ? "flash" : "naive");
+  writer_string(&writer, "gemm", gemm_name(settings->runner.gemm));
+  writer_string(&writer, "graphs", settings->runner.graphs ? "on" : "off");
+  writer_string(&writer, "overlap", settings->runner.overlap ? "on" : "off");
+  writer_string(&writer, "tuning", *engine->tuning ? engine->tuning : "off");
+  writer_string(&writer, "prefix_reuse", settings->prefix_reuse ? "on" : "off");
   put_figures(&writer, engine_figures(engine));
   put_plan(&writer, engine);
-  return hand_over(&writer, json);
+  return writer_finish(&writer, json);
 }
 
 minf_status minf_engine_profile(minf_engine *engine, char **json) {
   if (json) *json = NULL;
   if (!engine || !json) return status_null_argument(__func__);
-  Error error;
-  error_set(&error, ERROR_USAGE, "the engine keeps no profile; open it with the profile option");
-  return status_from(&error);
+  Writer writer = {0};
+  if (engine->profile) {
+    writer_raw(&writer, "{");
+    writer_string(&writer, "device", engine->model->device);
+    profile_write(engine->profile, &writer);
+  } else {
+    error_set(&writer.error, ERROR_USAGE, "the engine keeps no profile; open it with the profile option");
+  }
+  return writer_finish(&writer, json);
 }
 
 static void put_gpu(Writer *writer, int index) {
@@ -248,10 +189,10 @@ static void put_gpu(Writer *writer, int index) {
   snprintf(device, sizeof device, "cuda:%d", index);
   Error error;
   const bool named = cuda_device_name(name, sizeof name, index, &error);
-  put_value(writer, NULL, "{");
-  put_string(writer, "device", device);
-  put_string(writer, named ? "name" : "error", named ? name : error.message);
-  put(writer, "}");
+  writer_value(writer, NULL, "{");
+  writer_string(writer, "device", device);
+  writer_string(writer, named ? "name" : "error", named ? name : error.message);
+  writer_raw(writer, "}");
 }
 
 minf_status minf_devices_describe(char **json) {
@@ -260,10 +201,10 @@ minf_status minf_devices_describe(char **json) {
   Error no_gpu;
   const int count = cuda_device_count(&no_gpu);
   Writer writer = {0};
-  put(&writer, "{");
-  put_value(&writer, "cuda", "[");
+  writer_raw(&writer, "{");
+  writer_value(&writer, "cuda", "[");
   for (int i = 0; i < count; i++) put_gpu(&writer, i);
-  put(&writer, "]");
-  if (count == 0) put_string(&writer, "cuda_error", no_gpu.message);
-  return hand_over(&writer, json);
+  writer_raw(&writer, "]");
+  if (count == 0) writer_string(&writer, "cuda_error", no_gpu.message);
+  return writer_finish(&writer, json);
 }

@@ -46,19 +46,29 @@ static void finish_all(minf_engine *engine, Finish finish) {
 }
 
 static bool open_engine(minf_engine *engine, const minf_options *options, Error *error) {
-  const RunnerConfig *config = &engine->settings.runner;
+  RunnerConfig *config = &engine->settings.runner;
   Backend *backend = engine->model->backend;
   if (!settings_resolve(&engine->settings, &engine->plan, engine->model, options, error) ||
-      !scheduler_open(&engine->scheduler, config, engine->settings.chunk_rows, error)) {
+      !scheduler_open(&engine->scheduler, config, engine->settings.chunk_rows, engine->settings.prefix_reuse,
+                      error)) {
     return false;
   }
   engine->distribution_rows = min_int(config->max_rows, max_int(DISTRIBUTION_ROWS, config->max_sequences));
   engine->outcomes = allocate(config->max_rows, sizeof(Outcome), error);
   engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
   if (!engine->outcomes || !engine->tops) return false;
+  if (option_is(options, OPTION_PROFILE, "on")) {
+    engine->profile = profile_open(&engine->plan, config, backend->is_gpu, error);
+    if (!engine->profile) return false;
+  }
   engine->runner = backend->open_runner(backend, &engine->plan, config, error);
-  if (engine->runner) engine->peak_bytes = backend->used_bytes(backend);
-  return engine->runner != NULL;
+  if (!engine->runner) return false;
+  const Notices notices = options_notices(options);
+  if (engine->runner->stream && !cuda_load_tuning(engine->runner, option_text(options, OPTION_TUNING),
+                                                  minf_version(), &notices, engine->tuning, error))
+    return false;
+  engine->peak_bytes = backend->used_bytes(backend);
+  return true;
 }
 
 minf_status minf_engine_open(minf_engine **engine, minf_model *model, const minf_options *options) {
@@ -82,6 +92,7 @@ void minf_engine_close(minf_engine *engine) {
   if (engine->runner) engine->runner->close(engine->runner);
   finish_all(engine, FINISH_CANCELLED);
   scheduler_close(&engine->scheduler);
+  profile_close(engine->profile);
   plan_free(&engine->plan);
   minf_model_close(engine->model);
   free(engine->outcomes);
@@ -173,8 +184,9 @@ static bool queue_steps(minf_engine *engine, Error *error) {
     if (step->distributions) batch.distributions = engine->distributions;
     if (!engine->runner->submit(engine->runner, &batch, error)) return false;
     engine->steps++;
+    if (engine->profile) profile_submitted(engine->profile, &batch);
     // Queueing decodes behind a lone prompt, and capturing their graph, would hold back its first token.
-    if (step->first_token && scheduler->steps_in_flight == 1 && !scheduler_has_waiting(scheduler)) break;
+    if (step->first_token && scheduler->steps_in_flight == 1 && !scheduler->waiting) break;
   }
   return true;
 }
@@ -182,6 +194,7 @@ static bool queue_steps(minf_engine *engine, Error *error) {
 static bool collect_step(minf_engine *engine, Error *error) {
   if (engine->scheduler.steps_in_flight == 0) return true;
   if (!engine->runner->collect(engine->runner, engine->outcomes, engine->tops, error)) return false;
+  if (engine->profile) profile_collected(engine->profile);
   const Step *step = scheduler_retire(&engine->scheduler);
   size_t first = 0;
   for (int i = 0; i < step->member_count; i++) {

@@ -1,8 +1,10 @@
 // The public engine: a scheduler that feeds a runner, and hands each step's outcomes to its requests.
 #pragma once
 
+#include "engine/profile.h"
 #include "engine/request.h"
 #include "engine/settings.h"
+#include "kernels/cuda/tuning_backend.h"
 
 struct minf_engine {
   minf_model *model;
@@ -10,6 +12,8 @@ struct minf_engine {
   Plan plan;
   Runner *runner;
   Scheduler scheduler;
+  char tuning[TUNING_SUMMARY_BYTES];  // empty but on a GPU
+  Profile *profile;                   // or NULL
 
   minf_request *requests;  // a list of those that the scheduler holds
   int64_t unfinished;

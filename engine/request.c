@@ -1,16 +1,30 @@
 #include "engine/request.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/sampling_options.h"
 #include "engine/status.h"
+
+typedef struct {
+  char text[80];
+} Remedy;
+
+static Remedy context_remedy(const minf_model *model, int context) {
+  Remedy remedy = {""};
+  if (context < model->info.context)
+    snprintf(remedy.text, sizeof remedy.text, " or raise the context option, to at most %d",
+             model->info.context);
+  return remedy;
+}
 
 static bool check_prompt(const minf_model *model, int context, const int32_t *prompt, size_t count,
                          Error *error) {
   if (count > (size_t)context) {
     return FAIL(error, ERROR_INPUT, "the prompt has %zu tokens, but the context holds %d; shorten it%s",
-                count, context, context < model->info.context ? " or raise the context option" : "");
+                count, context, context_remedy(model, context).text);
   }
   for (size_t i = 0; i < count; i++) {
     if (prompt[i] < 0 || prompt[i] >= model->info.shape.vocabulary) {
@@ -22,21 +36,6 @@ static bool check_prompt(const minf_model *model, int context, const int32_t *pr
     }
   }
   return true;
-}
-
-// Settings that mean the same give the same bytes, so that a back end takes its greedy path for all of them.
-static Sampling read_sampling(const minf_options *options, int choosable) {
-  const float temperature = option_float(options, OPTION_TEMPERATURE),
-              top_p = option_float(options, OPTION_TOP_P);
-  const int top_k = option_int(options, OPTION_TOP_K);
-  Sampling sampling = {.top_p = 1, .repetition_penalty = option_float(options, OPTION_REPETITION_PENALTY)};
-  if (temperature < SAMPLING_MIN_TEMPERATURE || top_p * (float)choosable < 1) return sampling;
-  sampling.seed = option_uint64(options, OPTION_SEED);
-  sampling.temperature = temperature;
-  sampling.top_p = top_p;
-  sampling.min_p = option_float(options, OPTION_MIN_P);
-  sampling.top_k = top_k < choosable ? top_k : 0;
-  return sampling;
 }
 
 // The last new token is never read back in, so it needs no place in the context.
@@ -62,12 +61,11 @@ static bool describe_sequence(Sequence *sequence, const minf_model *model, int c
   sequence->prompt_count = count;
   sequence->rows = count + count_new_tokens(options, context, count) - 1;
   sequence->first_result = score_from ? score_from : count;
-  sequence->sampling = read_sampling(options, model->plan.shape.choosable);
   sequence->top_count = min_int(option_int(options, OPTION_TOP_LOGPROBS), model->info.shape.vocabulary);
   sequence->distributions = option_is(options, OPTION_DISTRIBUTIONS, "on");
   sequence->scored = score_from || sequence->top_count || sequence->distributions ||
                      option_is(options, OPTION_LOGPROBS, "on");
-  return true;
+  return sampling_read(sequence, model, options, error);
 }
 
 static int all_results(const Sequence *sequence) { return sequence->rows + 1 - sequence->first_result; }
@@ -91,9 +89,9 @@ static bool allocate_scores(minf_request *request, Error *error) {
 static bool allocate_results(minf_request *request, const minf_model *model, const minf_options *options,
                              Error *error) {
   Sequence *sequence = &request->sequence;
-  request->tokens = allocate((size_t)sequence->rows + 1, sizeof(int32_t), error);
+  sequence->tokens = allocate((size_t)sequence->rows + 1, sizeof(int32_t), error);
   sequence->pages = allocate(sequence_pages(sequence), sizeof(int32_t), error);
-  if (!request->tokens || !sequence->pages || (sequence->scored && !allocate_scores(request, error)))
+  if (!sequence->tokens || !sequence->pages || (sequence->scored && !allocate_scores(request, error)))
     return false;
   const int new_tokens = sequence->rows + 1 - sequence->prompt_count;
   if (!model->tokenizer || new_tokens == 0) return true;
@@ -122,8 +120,8 @@ minf_request *request_create(const minf_model *model, int context, const minf_op
     request_destroy(request);
     return NULL;
   }
-  request->sequence.prompt = memcpy(request->tokens, prompt, count * sizeof *prompt);
-  request->token_count = (int)count;
+  memcpy(request->sequence.tokens, prompt, count * sizeof *prompt);
+  request->sequence.token_count = (int)count;
   if (all_results(&request->sequence) == 0) request->finish = FINISH_LENGTH;
   return request;
 }
@@ -131,7 +129,8 @@ minf_request *request_create(const minf_model *model, int context, const minf_op
 void request_destroy(minf_request *request) {
   text_stream_close(&request->stream);
   free(request->sequence.pages);
-  free(request->tokens);
+  free(request->sequence.biases);
+  free(request->sequence.tokens);
   free(request->logprobs);
   free(request->ranks);
   free(request->top_ids);
@@ -157,7 +156,7 @@ static void keep_scores(minf_request *request, const Outcome *outcome, const Top
 
 // Returns whether the token ends the text.
 static bool add_token(minf_request *request, const minf_model *model, int32_t token) {
-  request->tokens[request->token_count++] = token;
+  request->sequence.tokens[request->sequence.token_count++] = token;
   for (int i = 0; !request->ignore_eos && i < model->info.eos_count; i++) {
     if (token == model->info.eos_tokens[i]) return true;
   }
@@ -212,8 +211,8 @@ const char *minf_request_finish_reason(const minf_request *request) {
 
 const int32_t *minf_request_tokens(const minf_request *request, size_t *prompt_count, size_t *count) {
   if (prompt_count) *prompt_count = request ? request->sequence.prompt_count : 0;
-  if (count) *count = request ? request->token_count : 0;
-  return request ? request->tokens : NULL;
+  if (count) *count = request ? request->sequence.token_count : 0;
+  return request ? request->sequence.tokens : NULL;
 }
 
 const float *minf_request_logprobs(const minf_request *request, const int32_t **ranks, size_t *count) {

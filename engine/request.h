@@ -9,9 +9,7 @@ typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH
 
 struct minf_request {
   Sequence sequence;  // first, so that a Sequence is its request
-  int32_t *tokens;    // the prompt's, then the new ones
-  int token_count;
-  int result_count;  // positions from sequence.first_result on that have been scored or chosen
+  int result_count;   // positions from sequence.first_result on that have been scored or chosen
   int vocabulary;
   bool ignore_eos;
 

@@ -4,31 +4,23 @@
 
 #include "engine/base/memory.h"
 
-// Hands out 0 first.
-static bool free_list_open(FreeList *list, int count, Error *error) {
-  list->numbers = allocate(count, sizeof *list->numbers, error);
-  if (!list->numbers) return false;
-  for (list->count = 0; list->count < count; list->count++)
-    list->numbers[list->count] = count - 1 - list->count;
-  return true;
-}
-
-static int32_t take(FreeList *list) { return list->numbers[--list->count]; }
-static void give(FreeList *list, int32_t number) { list->numbers[list->count++] = number; }
-
-bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_rows, Error *error) {
-  *scheduler = (Scheduler){.chunk_rows = chunk_rows};
+bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_rows, bool reuses,
+                    Error *error) {
+  const int slots = config->max_sequences;
+  *scheduler = (Scheduler){.chunk_rows = chunk_rows, .reuses = reuses, .free_slot_count = slots};
   scheduler->queue.previous = scheduler->queue.next = &scheduler->queue;
   for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
-    scheduler->steps[i].members = allocate(config->max_sequences, sizeof(StepMember), error);
+    scheduler->steps[i].members = allocate(slots, sizeof(StepMember), error);
     if (!scheduler->steps[i].members) return false;
   }
-  scheduler->batch_sequences = allocate(config->max_sequences, sizeof(BatchSequence), error);
+  scheduler->free_slots = allocate(slots, sizeof(int32_t), error);
+  if (!scheduler->free_slots) return false;
+  for (int i = 0; i < slots; i++) scheduler->free_slots[i] = slots - 1 - i;
+  scheduler->batch_sequences = allocate(slots, sizeof(BatchSequence), error);
   scheduler->batch_tokens = allocate(config->max_rows, sizeof(int32_t), error);
   scheduler->batch_outputs = allocate(config->max_rows, sizeof(BatchOutput), error);
   return scheduler->batch_sequences && scheduler->batch_tokens && scheduler->batch_outputs &&
-         free_list_open(&scheduler->slots, config->max_sequences, error) &&
-         free_list_open(&scheduler->pages, config->pages, error);
+         pages_open(&scheduler->pool, config->pages, reuses, error);
 }
 
 void scheduler_close(Scheduler *scheduler) {
@@ -36,39 +28,112 @@ void scheduler_close(Scheduler *scheduler) {
   free(scheduler->batch_sequences);
   free(scheduler->batch_tokens);
   free(scheduler->batch_outputs);
-  free(scheduler->slots.numbers);
-  free(scheduler->pages.numbers);
+  free(scheduler->free_slots);
+  pages_close(&scheduler->pool);
 }
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
+  sequence->next_result = sequence->first_result;
   sequence->previous = scheduler->queue.previous;
   sequence->next = &scheduler->queue;
   sequence->previous->next = sequence->next->previous = sequence;
   scheduler->waiting++;
 }
 
-bool scheduler_has_waiting(const Scheduler *scheduler) {
-  const Sequence *last = scheduler->queue.previous;
-  return last != &scheduler->queue && !last->admitted;
+static const int32_t *page_tokens(const Sequence *sequence, int index) {
+  return sequence->tokens + (size_t)index * PAGE_TOKENS;
 }
 
-static bool admit(Scheduler *scheduler, Sequence *sequence) {
-  const int pages = sequence_pages(sequence);
-  if (scheduler->slots.count == 0 || scheduler->pages.count < pages) return false;
-  sequence->slot = take(&scheduler->slots);
-  for (int i = 0; i < pages; i++) sequence->pages[i] = take(&scheduler->pages);
-  sequence->admitted = true;
+// Steps run in order, so a page can serve later steps once its last row is planned and its tokens are known.
+static void index_full_pages(Scheduler *scheduler, Sequence *sequence) {
+  const int full = scheduler->reuses ? min_int(sequence->planned, sequence->token_count) / PAGE_TOKENS : 0;
+  for (; sequence->indexed < full; sequence->indexed++) {
+    sequence->prefix = pages_index(&scheduler->pool, sequence->pages[sequence->indexed], sequence->prefix,
+                                   page_tokens(sequence, sequence->indexed), scheduler->plans);
+  }
+}
+
+// The last page goes first, and so is evicted first: it is of no use without the others.
+static void release_pages(Scheduler *scheduler, Sequence *sequence) {
+  index_full_pages(scheduler, sequence);
+  while (sequence->held) pages_release(&scheduler->pool, sequence->pages[--sequence->held]);
+  sequence->planned = sequence->indexed = 0;
+  sequence->prefix = EMPTY_PREFIX;
+}
+
+// Holds the indexed pages that it starts with, short of the first row that owes a result. False if the step
+// being planned fills one of them: a step's wait then saves computing it twice.
+static bool reuse_pages(Scheduler *scheduler, Sequence *sequence) {
+  PagePool *pool = &scheduler->pool;
+  const int most = scheduler->reuses ? (sequence->next_result - 1) / PAGE_TOKENS : 0;
+  while (sequence->held < most) {
+    const int32_t page = pages_find(pool, sequence->prefix, page_tokens(sequence, sequence->held));
+    if (page == NO_PAGE) break;
+    if (pool->pages[page].indexed_at == scheduler->plans) return false;
+    pages_hold(pool, page);
+    sequence->pages[sequence->held++] = page;
+    sequence->indexed = sequence->held;
+    sequence->prefix = pool->pages[page].prefix;
+  }
+  return true;
+}
+
+// `growing` counts admitted sequences that may need more pages. One page stays free for each, this one
+// included, as otherwise a full cache would admit a sequence only to preempt it.
+static bool admit(Scheduler *scheduler, Sequence *sequence, int *growing) {
+  if (scheduler->free_slot_count == 0) return false;
+  const int pages = ceil_div(min_int(sequence->token_count, sequence->rows), PAGE_TOKENS);
+  const int headroom = *growing + (pages < sequence_pages(sequence));
+  if (!reuse_pages(scheduler, sequence) || scheduler->pool.free < pages - sequence->held + headroom) {
+    release_pages(scheduler, sequence);
+    return false;
+  }
+  *growing = headroom;
+  sequence->given = sequence->token_count;
+  sequence->planned = sequence->held * PAGE_TOKENS;
+  if (!sequence->preempted) {
+    sequence->reused = sequence->planned;
+    scheduler->reused_tokens += sequence->reused;
+  }
+  while (sequence->held < pages) sequence->pages[sequence->held++] = pages_take(&scheduler->pool);
+  sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
   scheduler->waiting--;
+  return true;
+}
+
+// A slot holds only the last chosen token, and steps run in order, so it never waits for a step to retire.
+static void free_slot(Scheduler *scheduler, const Sequence *sequence) {
+  scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
+}
+
+// It keeps its place in the queue, which makes it the first of those that wait.
+static void preempt_newest(Scheduler *scheduler) {
+  Sequence *newest = scheduler->queue.next;
+  while (newest->next->held) newest = newest->next;
+  release_pages(scheduler, newest);
+  free_slot(scheduler, newest);
+  newest->preempted = true;
+  scheduler->waiting++;
+  scheduler->preemptions++;
+}
+
+// Gives every admitted sequence a page for its next row. False if steps must retire first: they may free
+// pages, and they hold tokens that a preempted sequence needs.
+static bool grow_sequences(Scheduler *scheduler) {
+  for (Sequence *sequence = scheduler->queue.next; sequence->held; sequence = sequence->next) {
+    if (sequence->planned / PAGE_TOKENS < sequence->held) continue;
+    if (scheduler->pool.free == 0 && scheduler->steps_in_flight) return false;
+    while (scheduler->pool.free == 0 && sequence->held) preempt_newest(scheduler);
+    if (sequence->held) sequence->pages[sequence->held++] = pages_take(&scheduler->pool);
+  }
   return true;
 }
 
 // Steps run in order, so a sequence that chooses no token can pass its pages to the very next step. A page
 // for each short text in every step in flight would otherwise keep steps small.
-static void free_pages_if_done(Scheduler *scheduler, Sequence *sequence) {
+static void release_pages_if_done(Scheduler *scheduler, Sequence *sequence) {
   const bool only_scores = sequence->rows < sequence->prompt_count;
-  if (!sequence->admitted || sequence->next || (sequence->steps_in_flight && !only_scores)) return;
-  sequence->admitted = false;
-  for (int i = sequence_pages(sequence) - 1; i >= 0; i--) give(&scheduler->pages, sequence->pages[i]);
+  if (!sequence->next && (only_scores || !sequence->steps_in_flight)) release_pages(scheduler, sequence);
 }
 
 void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
@@ -76,13 +141,12 @@ void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
   sequence->previous->next = sequence->next;
   sequence->next->previous = sequence->previous;
   sequence->previous = sequence->next = NULL;
-  // A slot holds only the last chosen token, and steps run in order, so it need not wait as the pages do.
-  scheduler->waiting -= !sequence->admitted;
-  if (sequence->admitted) give(&scheduler->slots, sequence->slot);
-  free_pages_if_done(scheduler, sequence);
+  scheduler->waiting -= !sequence->held;
+  if (sequence->held) free_slot(scheduler, sequence);
+  release_pages_if_done(scheduler, sequence);
 }
 
-static bool is_decoding(const Sequence *sequence) { return sequence->planned >= sequence->prompt_count; }
+static bool is_decoding(const Sequence *sequence) { return sequence->planned >= sequence->given; }
 
 static void add_rows(Scheduler *scheduler, Step *step, Batch *batch, Sequence *sequence, int rows) {
   const int index = batch->sequence_count++, first_output = batch->output_count;
@@ -90,26 +154,30 @@ static void add_rows(Scheduler *scheduler, Step *step, Batch *batch, Sequence *s
                                                       .position = sequence->planned,
                                                       .rows = rows,
                                                       .pages = sequence->pages,
-                                                      .sampling = sequence->sampling};
+                                                      .sampling = sequence->sampling,
+                                                      .biases = sequence->biases};
   for (int position = sequence->planned; position < sequence->planned + rows; position++) {
     const int row = batch->row_count++, next = position + 1;
-    scheduler->batch_tokens[row] =
-        position < sequence->prompt_count ? sequence->prompt[position] : TOKEN_CHOSEN;
-    if (next < sequence->first_result) continue;
-    const int32_t target = next < sequence->prompt_count ? sequence->prompt[next] : TARGET_CHOOSE;
+    scheduler->batch_tokens[row] = position < sequence->given ? sequence->tokens[position] : TOKEN_CHOSEN;
+    if (next < sequence->next_result) continue;
+    sequence->next_result++;
+    const int32_t target = next < sequence->prompt_count ? sequence->tokens[next] : TARGET_CHOOSE;
     scheduler->batch_outputs[batch->output_count++] = (BatchOutput){row, index, target};
   }
   sequence->planned += rows;
   sequence->steps_in_flight++;
+  index_full_pages(scheduler, sequence);
   step->members[step->member_count++] = (StepMember){sequence, batch->output_count - first_output};
-  step->first_token |= sequence->planned == sequence->prompt_count;
   if (batch->output_count == first_output) return;
+  step->first_token |= sequence->planned == sequence->prompt_count;
   batch->scored |= sequence->scored;
   step->distributions |= sequence->distributions;
   batch->top_count = step->top_count = max_int(step->top_count, sequence->top_count);
 }
 
 const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
+  if (!grow_sequences(scheduler)) return NULL;
+  scheduler->plans++;
   Sequence *const head = &scheduler->queue;
   Step *step = &scheduler->steps[(scheduler->oldest_step + scheduler->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
   *step = (Step){.members = step->members};
@@ -118,16 +186,17 @@ const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
                    .outputs = scheduler->batch_outputs};
 
   // Every decode gets its row, and prompts share the rest in order of arrival.
-  int spare = rows;
-  for (const Sequence *sequence = head->next; sequence->admitted; sequence = sequence->next) {
+  int spare = rows, growing = 0;
+  for (const Sequence *sequence = head->next; sequence->held; sequence = sequence->next) {
     spare -= is_decoding(sequence);
+    growing += sequence->held < sequence_pages(sequence);
   }
   for (Sequence *sequence = head->next; sequence != head; sequence = sequence->next) {
-    if (!sequence->admitted && (spare == 0 || !admit(scheduler, sequence))) break;
+    if (!sequence->held && (spare == 0 || !admit(scheduler, sequence, &growing))) break;
     if (is_decoding(sequence)) {
       add_rows(scheduler, step, batch, sequence, 1);
     } else if (spare > 0) {
-      const int left = min_int(sequence->prompt_count, sequence->rows) - sequence->planned;
+      const int left = min_int(sequence->given, sequence->rows) - sequence->planned;
       const int chunk = min_int(left, min_int(spare, scheduler->chunk_rows));
       add_rows(scheduler, step, batch, sequence, chunk);
       spare -= chunk;
@@ -149,7 +218,7 @@ const Step *scheduler_retire(Scheduler *scheduler) {
   scheduler->steps_in_flight--;
   for (int i = 0; i < step->member_count; i++) {
     step->members[i].sequence->steps_in_flight--;
-    free_pages_if_done(scheduler, step->members[i].sequence);
+    release_pages_if_done(scheduler, step->members[i].sequence);
   }
   return step;
 }

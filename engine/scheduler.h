@@ -1,30 +1,37 @@
 // Continuous batching over a paged KV cache, as integer code with no device in it.
 //
-// A sequence is admitted, first come first served, once a slot and all the pages that it can ever need are
-// free, so nothing fails midway. Steps are planned ahead of their results: a row past the prompt is
-// TOKEN_CHOSEN, and a sequence that stops early leaves rows in flight, whose outcomes its owner drops.
+// Sequences are admitted in order of arrival, with pages for the tokens that they have, and take more as they
+// grow. When there are none, the newest gives up its pages and waits to be computed again. The oldest thus
+// always advances. Steps are planned ahead of their results: a row past the known tokens is TOKEN_CHOSEN, and
+// a sequence that stops early leaves rows in flight, whose outcomes its owner drops.
 #pragma once
 
-#include "kernels/backend.h"
+#include "engine/pages.h"
 
 typedef struct Sequence Sequence;
 struct Sequence {
   // Set by the owner. Row p reads the token at position p and predicts the one at p + 1.
-  const int32_t *prompt;
-  int prompt_count;
+  int32_t *tokens;  // the prompt's, then the new ones, which the owner adds as their steps retire
+  int prompt_count, token_count;
   int rows;          // prompt_count + new tokens - 1, and at least 1
   int first_result;  // the first position that is scored or chosen: 1 to prompt_count
   Sampling sampling;
+  TokenBias *biases;
   bool scored, distributions;
   int top_count;
   int32_t *pages;  // room for sequence_pages()
 
   // The scheduler's, from zero.
-  int planned;          // rows
+  int given;            // token_count when it was last admitted
+  int planned;          // rows, reused ones included
+  int next_result;      // the first position whose outcome no step has been asked for
   int steps_in_flight;  // that hold a row of it
   int slot;
-  int reused;                 // tokens of the prompt that it found in the cache
-  bool admitted;              // holds its pages
+  int held;       // pages; none while it waits
+  int indexed;    // of those, the first ones that the index has, or has equals of
+  Prefix prefix;  // that they form
+  int reused;     // tokens that its first admission found in the cache
+  bool preempted;
   Sequence *previous, *next;  // in the queue, while it has rows to plan
 };
 
@@ -49,16 +56,15 @@ typedef struct {
   bool first_token;  // it chooses some sequence's first new token
 } Step;
 
-typedef struct {
-  int32_t *numbers;
-  int count;
-} FreeList;
-
 // Holds pointers to itself, so it cannot be moved.
 typedef struct {
   int chunk_rows;  // the most rows of one sequence in one step
+  bool reuses;     // pages of common prefixes
   Sequence queue;  // the head of a ring: admitted sequences in order, then waiting ones
-  FreeList slots, pages;
+  PagePool pool;
+  int32_t *free_slots;
+  int free_slot_count;
+  uint64_t plans;                   // begun so far: the pool's clock
   Step steps[MAX_STEPS_IN_FLIGHT];  // a ring
   int oldest_step, steps_in_flight;
   BatchSequence *batch_sequences;
@@ -68,7 +74,8 @@ typedef struct {
 } Scheduler;
 
 // The only call that allocates. Close it after a failure too.
-bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_rows, Error *error);
+bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_rows, bool reuses,
+                    Error *error);
 void scheduler_close(Scheduler *scheduler);
 
 // The sequence must fit the empty cache.
@@ -77,12 +84,10 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence);
 // Plans no more rows for it. Its pages are freed once its steps have retired; if it only scores, at once.
 void scheduler_stop(Scheduler *scheduler, Sequence *sequence);
 
-// Fills `batch`, valid until the next call, and puts it in flight. NULL if no row can run now. `rows` is from
-// max_sequences to max_rows, and fewer than MAX_STEPS_IN_FLIGHT steps are in flight.
+// Fills `batch`, valid until the next call, and puts it in flight. NULL if there is nothing to run, or a step
+// must retire first. `rows` is from max_sequences to max_rows, and fewer than MAX_STEPS_IN_FLIGHT steps are
+// in flight.
 const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch);
 
 // Takes the oldest step out of flight. It stays readable until the next plan.
 const Step *scheduler_retire(Scheduler *scheduler);
-
-// Whether some sequence has yet to be admitted.
-bool scheduler_has_waiting(const Scheduler *scheduler);

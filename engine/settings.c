@@ -3,8 +3,10 @@
 #include "engine/base/memory.h"
 
 enum {
-  GPU_STEP_ROWS = 32768,  // products gain nothing from more
-  CPU_STEP_ROWS = 1024,   // also the least that scores may shrink a GPU's step to
+  GPU_STEP_ROWS = 32768,   // products gain nothing from more
+  CPU_STEP_ROWS = 1024,    // also the least that scores may shrink a GPU's step to
+  DEFAULT_CONTEXT = 8192,  // at most: a model's own limit can take many gigabytes of cache
+  DEFAULT_SHARE = 1024,    // of the cache, for each sequence but one, unless the context is given
   MAX_CACHE_TOKENS = 1 << 30,
   SCORE_ELEMENTS = 1 << 28,  // 1 GiB of materialised attention scores
 };
@@ -41,6 +43,10 @@ static void choose_kernels(Settings *settings, const minf_model *model, const mi
   RunnerConfig *config = &settings->runner;
   config->graphs = is_enabled(options, OPTION_GRAPHS, "on", settings->fused);
   config->overlap = is_enabled(options, OPTION_OVERLAP, "on", settings->fused);
+  if (option_is(options, OPTION_PROFILE, "on") && (config->graphs || config->overlap)) {
+    notice(&notices, "profile turns graphs and overlap off, so steps are slower than without it");
+    config->graphs = config->overlap = false;
+  }
   config->gemm = settings->fused ? GEMM_AUTO : GEMM_CUBLAS;
   for (GemmChoice gemm = GEMM_AUTO; gemm <= GEMM_CUBLAS; gemm++) {
     if (option_is(options, OPTION_GEMM, gemm_name(gemm))) config->gemm = gemm;
@@ -54,13 +60,15 @@ static bool size_cache(RunnerConfig *config, const minf_model *model, const minf
     return FAIL(error, ERROR_USAGE, "context is %d, but the model has only %d positions", context,
                 model->info.context);
   }
-  config->context = context ? context : model->info.context;
+  config->context = context ? context : min_int(model->info.context, DEFAULT_CONTEXT);
   if (cache && cache < config->context) {
     return FAIL(error, ERROR_USAGE,
                 "cache-tokens is %d, less than one context of %d; raise it or lower context", cache,
                 config->context);
   }
-  const int64_t whole = (int64_t)config->max_sequences * ceil_div(config->context, PAGE_TOKENS);
+  const int share = context ? context : min_int(config->context, DEFAULT_SHARE);
+  const int64_t whole = ceil_div(config->context, PAGE_TOKENS) +
+                        (int64_t)(config->max_sequences - 1) * ceil_div(share, PAGE_TOKENS);
   if (!cache && whole * PAGE_TOKENS > MAX_CACHE_TOKENS) {
     return FAIL(error, ERROR_USAGE, "%d sequences of %d tokens need too large a KV cache; set cache-tokens",
                 config->max_sequences, config->context);
@@ -100,6 +108,7 @@ bool settings_resolve(Settings *settings, Plan *plan, const minf_model *model, c
   RunnerConfig *config = &settings->runner;
   const int rows = option_int(options, OPTION_STEP_TOKENS), chunk = option_int(options, OPTION_CHUNK_TOKENS);
   if (rows) config->max_sequences = min_int(config->max_sequences, rows);  // each needs a row
+  settings->prefix_reuse = option_is(options, OPTION_PREFIX_REUSE, "on");
   choose_kernels(settings, model, options);
   if (!plan_expand(plan, &model->plan, !settings->fused, !settings->flash, error) ||
       !size_cache(config, model, options, error)) {

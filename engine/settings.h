@@ -4,7 +4,7 @@
 #include "engine/model.h"
 
 typedef struct {
-  bool fused, flash;
+  bool fused, flash, prefix_reuse;
   int chunk_rows;
   RunnerConfig runner;
 } Settings;

@@ -14,9 +14,10 @@ typedef struct {
   int max_rows, max_sequences;  // in one batch
   int context;                  // the most tokens in one sequence
   int pages;
-  GemmChoice gemm;  // the CPU has one kernel and ignores it
-  bool graphs;      // replay steps as CUDA graphs; the CPU ignores it
-  bool overlap;     // let a kernel start while its predecessor ends (programmatic dependent launch)
+  GemmChoice gemm;        // the CPU has one kernel and ignores it
+  bool graphs;            // replay steps as CUDA graphs; the CPU ignores it
+  bool overlap;           // let a kernel start while its predecessor ends (programmatic dependent launch)
+  struct KernelLog *log;  // of kernel_log.h, to time every kernel, with graphs and overlap off; or NULL
 } RunnerConfig;
 
 // BUFFER_LOGITS holds this many rows. Longer lists of outputs pass through the last stages a tile at a time.

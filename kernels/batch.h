@@ -10,18 +10,20 @@
 enum {
   PAGE_TOKENS = 64,  // one tile of flash attention
   MAX_TOP_TOKENS = 20,
+  MAX_BIASES = 1280,
   TOKEN_CHOSEN = -1,   // in Batch.tokens: what was last chosen for this slot, which the host may not know yet
   TARGET_CHOOSE = -1,  // in BatchOutput.target: choose a token by the sequence's Sampling
   TOKEN_NOT_FINITE = -2,  // in Outcome.token: a logit was NaN or infinite. TOKEN_CHOSEN then stands for id 0
 };
 
-// Sequences take the batch's rows in order.
+// Sequences take the batch's rows in order. They may share whole pages that earlier steps filled.
 typedef struct {
   int32_t slot;          // below max_sequences, and the same from step to step
   int32_t position;      // of its first row; the pages hold all earlier positions
   int32_t rows;          // at least 1
   const int32_t *pages;  // enough for position + rows tokens. A page may hold anything past them, NaN too
   Sampling sampling;
+  const TokenBias *biases;  // [sampling.bias_count]: at most MAX_BIASES, for distinct ids of the vocabulary
 } BatchSequence;
 
 // A row whose logits are wanted. Outputs are sorted by row, and only a sequence's last row may choose.

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/kernel_log.h"
 
 typedef struct {
   Runner base;
@@ -32,6 +33,15 @@ static const Matrix *weight_after(const Plan *plan, size_t index) {
   return NULL;
 }
 
+static const char *kernel_name(const Runner *runner, size_t index, int rows, int sequences) {
+  (void)sequences;
+  const CpuRunner *cpu = (const CpuRunner *)runner;
+  const Stage *stage = &cpu->plan->stages[index];
+  if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
+  if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) return stage_name(stage);
+  return cpu->kernels->product_name(stage->weight.type, rows, needs_fine_inputs(cpu, stage));
+}
+
 static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows, int count) {
   Pass *pass = &cpu->pass;
   pass->rows = rows;
@@ -45,7 +55,10 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
     for (size_t j = 0; j < COUNT_OF(used); j++)
       pass->widths[used[j]] = plan_row_elements(&alone, used[j], pass->context);
     pass->widths[BUFFER_PRODUCT] = pass->stage->weight.rows;
+    KernelLog *log = cpu->config.log;
+    const int64_t start = log ? kernel_log_now() : 0;
     cpu->base.launches += cpu->kernels->run(pass);
+    if (log) kernel_log_add(log, kernel_name(&cpu->base, i, count, 1), i, count, start, kernel_log_now());
   }
 }
 
@@ -94,15 +107,6 @@ static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *er
   if (count > 0) memcpy(outcomes, cpu->pass.outcomes, count * sizeof *outcomes);
   if (count > 0 && cpu->top_count > 0) memcpy(tops, cpu->pass.tops, count * cpu->top_count * sizeof *tops);
   return true;
-}
-
-static const char *kernel_name(const Runner *runner, size_t index, int rows, int sequences) {
-  (void)sequences;
-  const CpuRunner *cpu = (const CpuRunner *)runner;
-  const Stage *stage = &cpu->plan->stages[index];
-  if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
-  if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) return stage_name(stage);
-  return cpu->kernels->product_name(stage->weight.type, rows, needs_fine_inputs(cpu, stage));
 }
 
 static bool buffer_holds(const CpuRunner *cpu, Buffer buffer, size_t count, Error *error) {

@@ -8,12 +8,16 @@ struct Choice {
   const StepOutput output;
   const StepRow row;
   const NextRow next;
+  const float *logits;
 
   __device__ explicit Choice(const Choose &choose)
       : op(choose),
         output(op.step.outputs[op.first_output + blockIdx.x]),
         row(op.step.rows[output.row]),
-        next(op.step, op.step.shape.advances ? output.row : 0, op.max_rows) {
+        next(op.step, op.step.shape.advances ? output.row : 0, op.max_rows),
+        logits(op.logits + size_t(blockIdx.x) * op.stride) {
+    if (op.step.shape.adjusts && sampling_adjusts(&op.step.sampling[output.sequence]))
+      logits = op.adjusted + size_t(output.sequence) * op.stride;
     EarlyLoads early;
     early.hold(row);
     early.hold(next.place);
@@ -46,8 +50,7 @@ __global__ void __launch_bounds__(GREEDY_THREADS) greedy_kernel(const __grid_con
     float logits[4 * GREEDY_FOURS];
     UNROLL
     for (int i = 0; i < 4 * GREEDY_FOURS; i += 4) {
-      load_floats<4>(logits + i, op.logits + size_t(blockIdx.x) * op.stride +
-                                     (token_of(i) < op.vocabulary ? token_of(i) : 0));
+      load_floats<4>(logits + i, choice.logits + (token_of(i) < op.vocabulary ? token_of(i) : 0));
     }
     UNROLL
     for (int i = 0; i < 4 * GREEDY_FOURS; i++) {
@@ -61,24 +64,6 @@ __global__ void __launch_bounds__(GREEDY_THREADS) greedy_kernel(const __grid_con
   if (!arrives_last(&op.arrivals[blockIdx.x], gridDim.y)) return;
   key = atomicExch(&op.best_keys[blockIdx.x], 0ULL);
   choice.report(key == NOT_FINITE ? TOKEN_NOT_FINITE : Best::from_key(key).token);
-}
-
-// What the levelled head leaves out of every logit of this row.
-__device__ inline float logit_offset(const Choose &op, int row) {
-  if (!op.shift) return 0;
-  const float *x = op.residual + size_t(row) * op.width;
-  const auto sum_of = [&](auto term) {
-    float sum = 0;
-    for (int i = threadIdx.x; i < op.width; i += LOGITS_THREADS) sum += term(i);
-    return reduce_block(sum);
-  };
-  const float mean = op.norm.rms ? 0 : sum_of([&](int i) { return x[i]; }) / op.width;
-  const float variance = sum_of([&](int i) { return (x[i] - mean) * (x[i] - mean); }) / op.width;
-  const float inverse_deviation = rsqrtf(variance + op.norm.epsilon);
-  return sum_of([&](int i) {
-    return ((x[i] - mean) * inverse_deviation * op.norm.gain[i] + (op.norm.bias ? op.norm.bias[i] : 0)) *
-           op.shift[i];
-  });
 }
 
 constexpr int RADIX_BINS = 2 * LOGITS_THREADS, MAX_CANDIDATES = LOGITS_THREADS;
@@ -146,12 +131,9 @@ __device__ inline uint32_t select_distance(uint32_t wanted, int passes, Each eac
   return prefix | ~known;
 }
 
-// A row's logits, penalised as they are read.
 struct Row {
   const float *logits;
   int count;
-  const uint32_t *seen;  // a bit a token; NULL without a penalty
-  float penalty, offset;
 
   // Four loads are in flight, and `visit`, which may be long, is compiled four times.
   template <typename Visit>
@@ -170,15 +152,9 @@ struct Row {
       queue[3] = load(first + 4 * APART);
       UNROLL
       for (int i = 0; i < 4; i++) {
-        if (first + i < count) visit(penalised(four[i], first + i), first + i);
+        if (first + i < count) visit(four[i], first + i);
       }
     }
-  }
-
-  __device__ float penalised(float logit, int token) const {
-    if (!seen || !(seen[token / 32] >> token % 32 & 1)) return logit;
-    const float whole = logit + offset;
-    return (whole < 0 ? whole * penalty : __fdividef(whole, penalty)) - offset;
   }
 };
 
@@ -207,7 +183,6 @@ __device__ inline int draw_from_few(const Row &row, const Draw &draw, const Dist
       select_distance(draw.sampling.top_k, 1, [&](auto add) { add(distance(thread_best)); });
   if (distance(thread_best) <= bound) {
     sweep_logits(row.logits, row.count, [&](float logit, int token) {
-      logit = row.penalised(logit, token);
       const int at = distance(logit) <= bound ? atomicAdd(&listed, 1) : MAX_CANDIDATES;
       if (at < MAX_CANDIDATES) list[at] = logit, tokens[at] = token;
     });
@@ -258,10 +233,9 @@ __device__ inline int draw_from_all(const Row &row, const Draw &draw, const Dist
     });
     const int token = winner.of_block().token;
     if (sampling.top_p >= 1) return token;
-    floor = row.penalised(row.logits[token], token);
+    floor = row.logits[token];
     float above = 0, total = 0;
-    sweep_logits(row.logits, row.count, [&](float logit, int other) {
-      logit = row.penalised(logit, other);
+    sweep_logits(row.logits, row.count, [&](float logit, int) {
       total += mass(logit);
       above += logit > floor ? mass(logit) : 0;
     });
@@ -278,29 +252,13 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
   const Sampling sampling = op.step.sampling[output.sequence];
   wait_for_inputs();
   if (output.target != TARGET_CHOOSE) return;
-  Row logits = {op.logits + size_t(blockIdx.x) * op.stride, op.choosable, nullptr,
-                sampling.repetition_penalty, 0};
-  if (sampling.repetition_penalty != 1) {
-    uint32_t *seen = reinterpret_cast<uint32_t *>(dynamic_shared());
-    for (int i = threadIdx.x; i < blocks_of(op.vocabulary, 32); i += LOGITS_THREADS) seen[i] = 0;
-    __syncthreads();
-    const int *pages = op.step.pages_of(output.sequence);
-    for (int i = threadIdx.x; i <= row.position; i += LOGITS_THREADS) {
-      const int token = op.page_tokens[size_t(pages[i / PAGE_TOKENS]) * PAGE_TOKENS + i % PAGE_TOKENS];
-      atomicOr(&seen[token / 32], 1U << token % 32);
-    }
-    __syncthreads();
-    logits.seen = seen;
-    logits.offset = logit_offset(op, output.row);
-  }
-
+  const Row logits = {choice.logits, op.choosable};
   Best mine;
   FiniteCheck check;
   float worst = INFINITY;
   sweep_logits(logits.logits, op.choosable, [&](float logit, int token) {
-    logit = logits.penalised(logit, token);
     mine.offer_next(logit, token), check.see(logit);
-    worst = fminf(worst, logit);
+    if (logit > SAMPLING_BANNED) worst = fminf(worst, logit);
   });
   for (int token = op.choosable + threadIdx.x; token < op.vocabulary; token += LOGITS_THREADS)
     check.see(logits.logits[token]);
@@ -318,9 +276,9 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
 }
 
 void choose_tokens(Queue &queue, const Choose &op) {
+  if (op.step.shape.adjusts) adjust_logits(queue, op);
   if (op.step.shape.samples) {
-    launch(queue, sample_kernel,
-           {dim3(op.outputs), LOGITS_THREADS, blocks_of(op.vocabulary, 32) * sizeof(uint32_t)}, op);
+    launch(queue, sample_kernel, {dim3(op.outputs), LOGITS_THREADS}, op);
   } else {
     const int shares =
         min_int(blocks_of(op.vocabulary, GREEDY_SHARE), blocks_of(3 * queue.gpu.multiprocessors, op.outputs));

@@ -106,6 +106,7 @@ void attention_weighted_sum(Queue &queue, const Attention &op);
 // Block i takes logits row i, for step.outputs[first_output + i].
 struct Choose {
   float *logits;
+  float *adjusted;  // [sequences, stride]: with penalties and biases, for those that have any
   int stride, vocabulary, choosable;
   int first_output, outputs;
   Step step;
@@ -123,9 +124,6 @@ struct Choose {
   unsigned *arrivals;
   uint32_t *sink;
 };
-
-// The sampler keeps a bit for each token in shared memory, beside 20 KB of its own.
-inline int max_vocabulary(const Gpu &gpu) { return static_cast<int>(gpu.shared_bytes - 20 * 1024) * 8; }
 
 void choose_tokens(Queue &queue, const Choose &op);
 void score_tokens(Queue &queue, const Choose &op);

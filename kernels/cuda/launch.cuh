@@ -22,6 +22,8 @@ struct Gpu {
   size_t shared_bytes;  // for one block
 };
 
+struct KernelTimer;
+
 // A stream of kernels. The first failure sticks, so launchers need no checks.
 struct Queue {
   Gpu gpu;
@@ -30,11 +32,16 @@ struct Queue {
   bool follows_kernel;  // false at a step's start: that is its one full dependency
   uint64_t launches;
   cudaError_t status;
+  KernelTimer *timer = nullptr;  // during a step that is profiled
 
   void note(cudaError_t result) {
     if (status == cudaSuccess) status = result;
   }
 };
+
+// Around a launch, if the queue has a timer. A NULL kernel is cuBLAS's.
+void timer_start(Queue &queue, const void *kernel);
+void timer_stop(Queue &queue);
 
 struct Grid {
   dim3 blocks;
@@ -75,7 +82,9 @@ void launch(Queue &queue, void (*kernel)(Parameters...), Grid grid, const Argume
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
+  if (queue.timer) timer_start(queue, reinterpret_cast<const void *>(kernel));
   queue.note(cudaLaunchKernelEx(&config, kernel, arguments...));
+  if (queue.timer) timer_stop(queue);
   queue.follows_kernel = true;
   queue.launches++;
 }

@@ -5,6 +5,9 @@
 
 constexpr int LOGITS_THREADS = 1024;
 
+// Fills op.adjusted, for the outputs that choose with a penalty or a bias.
+void adjust_logits(Queue &queue, const Choose &op);
+
 // Calls visit(logit, token) for tokens below `count`, with several loads in flight. A thread sees rising ids.
 template <typename Visit>
 __device__ inline void sweep_logits(const float *logits, int count, Visit visit) {

@@ -3,15 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "kernels/cuda/graphs.cuh"
+#include "kernels/cuda/timer.cuh"
 #include "kernels/cuda/workspace.cuh"
-
-constexpr int MAX_GRAPHS = 128;
-
-struct Graph {
-  StepShape shape;
-  cudaGraphExec_t executable;  // NULL until the shape comes a second time
-  uint64_t launches, last_use;
-};
 
 struct Flight {
   char *description;  // pinned
@@ -29,26 +23,14 @@ struct CudaRunner : Runner {
   Step last;  // for replay
   Flight flights[MAX_STEPS_IN_FLIGHT];
   uint64_t submitted, collected;
-  Graph graphs[MAX_GRAPHS];
+  Graphs graphs;
+  KernelTimer *timer;  // when profiling
 };
 
 static CudaRunner *enter(Runner *runner) {
   auto *self = static_cast<CudaRunner *>(runner);
   cudaSetDevice(self->device);
   return self;
-}
-
-static bool same_shape(const StepShape &a, const StepShape &b) { return memcmp(&a, &b, sizeof a) == 0; }
-
-// The entry for `shape`, in place of the one unused for longest if it is new.
-static Graph &find_graph(CudaRunner *self, const StepShape &shape) {
-  Graph *oldest = self->graphs;
-  for (Graph &graph : self->graphs) {
-    if (same_shape(graph.shape, shape)) return graph;
-    if (graph.last_use < oldest->last_use) oldest = &graph;
-  }
-  if (oldest->executable) cudaGraphExecDestroy(oldest->executable);
-  return *oldest = {shape, nullptr, 0, 0};
 }
 
 static void capture(Workspace &space, const Step &step, Graph &graph) {
@@ -63,24 +45,27 @@ static void capture(Workspace &space, const Step &step, Graph &graph) {
   graph.launches = std::exchange(queue.launches, before) - before;
 }
 
-// A shape's first step is launched plainly, which loads its kernels outside a capture and does not keep a
-// first token waiting for one.
 static void run_step(CudaRunner *self, const Step &step, float *distributions) {
   Workspace &space = self->space;
+  const NamedRange range(step.shape.decodes() ? "decode step" : "prefill step");
   self->last = step;
   space.queue.follows_kernel = false;
-  if (!space.config.graphs || distributions) return launch_step(space, step, distributions);
-  Graph &graph = find_graph(self, step.shape);
-  if (std::exchange(graph.last_use, self->submitted + 1) == 0) return launch_step(space, step, nullptr);
-  if (!graph.executable) capture(space, step, graph);
-  if (graph.executable) space.queue.note(cudaGraphLaunch(graph.executable, space.queue.stream));
-  space.queue.launches += graph.launches;
+  Graph *graph = space.config.graphs && !distributions ? self->graphs.find(step.shape) : nullptr;
+  if (graph) {
+    if (!graph->executable) capture(space, step, *graph);
+    if (graph->executable) space.queue.note(cudaGraphLaunch(graph->executable, space.queue.stream));
+    space.queue.launches += graph->launches;
+    return;
+  }
+  if (self->timer) timer_begin_step(*self->timer, space.queue);
+  launch_step(space, step, distributions);
+  if (self->timer) timer_end_step(space.queue);
 }
 
-static void upload_unless_expected(CudaRunner *self, const char *description, const StepShape &shape) {
+static void upload_unless_expected(CudaRunner *self, const char *description, const StepShape &shape,
+                                   size_t bytes) {
   const RunnerConfig &config = self->space.config;
   Queue &queue = self->space.queue;
-  const size_t bytes = step_bytes(shape, config.context);
   if (!same_shape(shape, self->expected_shape) || memcmp(description, self->expected, bytes) != 0) {
     queue.note(cudaMemcpyAsync(self->description, description, bytes, cudaMemcpyHostToDevice, queue.stream));
   }
@@ -107,8 +92,9 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
       step_shape(*batch, self->attends_fused ? attention.tile_rows : min_int(attention.tile_rows, 64));
   shape.splits = self->attends_fused ? attention.splits : 0;
   shape.advances &= self->chooses;
-  step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);
-  upload_unless_expected(self, flight.description, shape);
+  const size_t bias_bytes =
+      step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);
+  upload_unless_expected(self, flight.description, shape, step_bytes(shape, context) + bias_bytes);
   run_step(self, step_at(self->description, shape, context), batch->distributions);
   space.queue.note(cudaEventRecord(flight.done, space.queue.stream));
   self->launches = space.queue.launches;
@@ -128,7 +114,9 @@ static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *er
     std::copy_n(self->space.tops + (first + i) * MAX_TOP_TOKENS, flight.top_count,
                 tops + size_t(i) * flight.top_count);
   }
-  return true;
+  if (!self->timer) return true;
+  timer_read_step(*self->timer, self->space.queue);
+  return cuda_ok(self->space.queue.status, "timing a step", error);
 }
 
 static void replay(Runner *runner, int times) {
@@ -176,17 +164,13 @@ static bool transfer_page(Runner *runner, int layer, int page, const float *sour
 
 Workspace &cuda_runner_workspace(Runner *runner) { return enter(runner)->space; }
 
-void cuda_runner_forget_graphs(Runner *runner) {
-  for (Graph &graph : enter(runner)->graphs) {
-    if (graph.executable) cudaGraphExecDestroy(graph.executable);
-    graph = {};
-  }
-}
+void cuda_runner_forget_graphs(Runner *runner) { enter(runner)->graphs.forget(); }
 
 static void close_runner(Runner *runner) {
   CudaRunner *self = enter(runner);
   workspace_close(self->space);
-  cuda_runner_forget_graphs(self);
+  self->graphs.forget();
+  timer_close(self->timer);
   for (const Flight &flight : self->flights) {
     if (flight.done) cudaEventDestroy(flight.done);
   }
@@ -199,7 +183,8 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
   largest.rows = largest.outputs = config.max_rows;
   largest.sequences = config.max_sequences;
   largest.tiles = config.max_rows / 64 + config.max_sequences;
-  const size_t bytes = blocks_of(step_bytes(largest, config.context), 16) * 16;
+  const size_t bias_bytes = config.max_sequences * sizeof(TokenBias[MAX_BIASES]);
+  const size_t bytes = (step_bytes(largest, config.context) + bias_bytes + 15) / 16 * 16;
   Allocations &memory = self->space.allocations;
   self->description = static_cast<char *>(memory.add(bytes, false, "a step", error));
   if (!self->description) return false;
@@ -243,7 +228,8 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
     self->chooses |= plan->stages[i].kind == STAGE_CHOOSE;
     self->attends_fused |= plan->stages[i].kind == STAGE_ATTENTION;
   }
-  if (workspace_open(enter(self)->space, owner, plan, *config, error) && open_descriptions(self, error))
+  if (workspace_open(enter(self)->space, owner, plan, *config, error) && open_descriptions(self, error) &&
+      (!config->log || timer_open(&self->timer, self->space.queue, config->log, error)))
     return self;
   close_runner(self);
   return nullptr;

@@ -1,5 +1,6 @@
 // Turns each stage of a plan into launches.
 
+#include "kernels/cuda/timer.cuh"
 #include "kernels/cuda/workspace.cuh"
 
 // A stage's shapes and its way of finishing, without its norm.
@@ -129,6 +130,7 @@ class StepLauncher {
 
   void run_stage(size_t index) {
     const Stage &stage = plan.stages[index];
+    const StageRange range(queue, plan, index, rows_of(stage));
     switch (stage.kind) {
       case STAGE_EMBED: return run_embed(index);
       case STAGE_LINEAR:
@@ -288,7 +290,9 @@ class StepLauncher {
         const bool in_place = op.finish == Finish::STORE;
         float *products = in_place ? static_cast<float *>(op.out) : floats(BUFFER_PRODUCT);
         const int stride = in_place ? op.stride : op.columns;
+        if (queue.timer) timer_start(queue, nullptr);
         multiply_cublas(queue, space.cublas, op, products, stride);
+        if (queue.timer) timer_stop(queue);
         if (needs_constants) finish_products(queue, op, products, stride, nullptr);
       }
     }
@@ -298,6 +302,7 @@ class StepLauncher {
   void run_choose(const Stage &stage) {
     const PlanShape &shape = plan.shape;
     const Choose op = {floats(BUFFER_LOGITS),
+                       space.adjusted_logits,
                        plan_logits_stride(&shape),
                        shape.vocabulary,
                        shape.choosable,

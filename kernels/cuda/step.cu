@@ -19,7 +19,8 @@ StepShape step_shape(const Batch &batch, int tile_rows) {
     if (batch.outputs[i].target != TARGET_CHOOSE) continue;
     const Sampling &sampling = batch.sequences[batch.outputs[i].sequence].sampling;
     shape.chooses = true;
-    shape.samples |= sampling.temperature > 0 || sampling.repetition_penalty != 1;
+    shape.samples |= sampling.temperature > 0;
+    shape.adjusts |= sampling_adjusts(&sampling);
   }
   shape.advances = shape.decodes() && shape.outputs == shape.rows && !shape.scored;
   return shape;
@@ -44,9 +45,10 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   return step;
 }
 
-void step_write(const Step &step, const Batch &batch, int first_result) {
+size_t step_write(const Step &step, const Batch &batch, int first_result) {
   const int tile_rows = step.shape.tile_rows;
   StepTile *tile = step.tiles;
+  int biases = 0;
   for (int index = 0, row = 0; index < batch.sequence_count; index++) {
     const BatchSequence &sequence = batch.sequences[index];
     for (int i = 0; tile_rows > 0 && i < sequence.rows; i += tile_rows) {
@@ -56,6 +58,9 @@ void step_write(const Step &step, const Batch &batch, int first_result) {
       step.rows[row] = {batch.tokens[row], sequence.position + i, index, sequence.slot};
     }
     step.sampling[index] = sequence.sampling;
+    step.sampling[index].first_bias = biases;
+    std::copy_n(sequence.biases, sequence.sampling.bias_count, step.biases() + biases);
+    biases += sequence.sampling.bias_count;
     int *pages = step.pages + size_t(index) * step.pages_per_sequence;
     const int used = blocks_of(sequence.position + sequence.rows, PAGE_TOKENS);
     std::fill(std::copy_n(sequence.pages, used, pages), pages + step.pages_per_sequence, 0);
@@ -73,4 +78,5 @@ void step_write(const Step &step, const Batch &batch, int first_result) {
     const BatchOutput &output = batch.outputs[i];
     step.outputs[i] = {output.row, output.sequence, output.target, first_result + i};
   }
+  return biases * sizeof(TokenBias);
 }

@@ -21,8 +21,9 @@ struct alignas(16) StepTile {
 // All that decides a step's launches. It has no padding, and compares as bytes.
 struct StepShape {
   int rows, sequences, outputs, tiles, tile_rows, splits, top_count;
+  int adjusts;   // 1 if some output chooses with a penalty or a bias
   bool chooses;  // some output chooses a token
-  bool samples;  // and not by plain argmax
+  bool samples;  // at a temperature above 0
   bool scored;
   bool advances;  // a decode step that leaves the next one's description behind, so the host uploads nothing
 
@@ -41,6 +42,10 @@ struct Step {
 
   __host__ __device__ const int *pages_of(int sequence) const {
     return pages + size_t(sequence) * pages_per_sequence;
+  }
+  // They come last, so that their number is no part of the shape. A sequence's start at its first_bias.
+  __host__ __device__ TokenBias *biases() const {
+    return reinterpret_cast<TokenBias *>(pages + size_t(shape.sequences) * pages_per_sequence);
   }
   // A step advanced past the end of its context never runs, so any page does for it.
   __host__ __device__ int place_of(const StepRow &row) const {
@@ -90,4 +95,5 @@ struct NextRow {
 StepShape step_shape(const Batch &batch, int tile_rows);
 size_t step_bytes(const StepShape &shape, int context);
 Step step_at(char *memory, const StepShape &shape, int context);
-void step_write(const Step &step, const Batch &batch, int first_result);
+// Returns the bytes of biases that it wrote past step_bytes.
+size_t step_write(const Step &step, const Batch &batch, int first_result);

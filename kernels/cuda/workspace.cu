@@ -134,6 +134,7 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
   add(space.attention_arrivals, split_blocks, sizeof(unsigned));
   add(space.best_keys, runner_logit_rows(&config), sizeof *space.best_keys);
   add(space.choice_arrivals, runner_logit_rows(&config), sizeof(unsigned));
+  add(space.adjusted_logits, config.max_sequences, row_elements(space, BUFFER_LOGITS) * sizeof(float));
   add(space.chosen, config.max_sequences, sizeof(int));
   add(space.page_tokens, config.pages, PAGE_TOKENS * sizeof(int));
   add(space.sink, 1, sizeof(uint32_t));
@@ -165,11 +166,6 @@ bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *pl
   space.config = config;
   Queue &queue = space.queue;
   queue.gpu = backend.gpu;
-  if (plan->shape.vocabulary > max_vocabulary(queue.gpu)) {
-    return FAIL(error, ERROR_UNSUPPORTED,
-                "this GPU samples from at most %d tokens, and the model has %d; use device cpu",
-                max_vocabulary(queue.gpu), plan->shape.vocabulary);
-  }
   space.constants = static_cast<Column **>(allocate(plan->count, sizeof(Column *), error));
   if (!space.constants) return false;
   if (!cuda_ok(cudaStreamCreateWithFlags(&queue.stream, cudaStreamNonBlocking), "making a stream", error))

@@ -39,6 +39,7 @@ struct Workspace {
   float *attention_partials;
   unsigned *attention_arrivals, *choice_arrivals;
   unsigned long long *best_keys;
+  float *adjusted_logits;
   int *chosen, *page_tokens;
   uint32_t *sink;
   Outcome *outcomes;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]

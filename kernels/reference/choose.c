@@ -22,18 +22,33 @@ static double logit_offset(const Reference *reference, const Stage *stage, int r
   return sum;
 }
 
+static int token_at(const Reference *reference, const BatchSequence *sequence, int position) {
+  return reference
+      ->page_tokens[sequence->pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS];
+}
+
 void reference_penalize(double *out, const Reference *reference, const Stage *stage, const Batch *batch,
                         int output) {
   const double *logits = reference_row(reference, stage, BUFFER_LOGITS, output);
   const RowPlace place = reference_place(batch, batch->outputs[output].row);
-  const double penalty = place.sequence->sampling.repetition_penalty;
+  const Sampling *sampling = &place.sequence->sampling;
+  const int count = reference->shape.choosable;
+  const double penalty = sampling->repetition_penalty;
   const double offset = penalty == 1 ? 0 : logit_offset(reference, stage, batch->outputs[output].row);
-  for (int i = 0; i < reference->shape.choosable; i++) out[i] = logits[i] + offset;
-  for (int i = 0; penalty != 1 && i <= place.position; i++) {
-    const int token =
-        reference->page_tokens[place.sequence->pages[i / PAGE_TOKENS] * PAGE_TOKENS + i % PAGE_TOKENS];
+  for (int i = 0; i < count; i++) out[i] = logits[i] + offset;
+  for (int i = 0; sampling_penalizes(sampling) && i <= place.position; i++) {
+    const int token = token_at(reference, place.sequence, i);
+    if (token >= count) continue;
+    int times = 0;
+    for (int j = sampling->first_generated; j <= place.position; j++)
+      times += token_at(reference, place.sequence, j) == token;
     const double logit = logits[token] + offset;
-    if (token < reference->shape.choosable) out[token] = logit < 0 ? logit * penalty : logit / penalty;
+    out[token] = logit < 0 ? logit * penalty : logit / penalty;
+    if (times > 0) out[token] -= sampling->presence_penalty + (double)times * sampling->frequency_penalty;
+  }
+  for (int i = 0; i < sampling->bias_count; i++) {
+    const TokenBias listed = place.sequence->biases[i];
+    if (listed.token < count) out[listed.token] += listed.bias;
   }
 }
 

@@ -49,31 +49,73 @@ static int first_equal(const float *logits, int count, float value) {
   return token;
 }
 
-// `weights` is scratch [count].
-static int sample(const float *logits, float *weights, int count, const Sampling *sampling, int position) {
+// Lists the logits from `least` up, and returns their number.
+static int gather_from(float *list, const float *logits, int count, float least) {
+  int listed = 0;
+  for (int first = 0; first < count; first += GROUP) {
+    const int size = min_int(GROUP, count - first);
+    if (row_largest(logits + first, size) < least) continue;
+    for (int token = first; token < first + size; token++) {
+      list[listed] = logits[token];
+      listed += logits[token] >= least;
+    }
+  }
+  return listed;
+}
+
+// The k-th largest logit. It is no less than the k-th largest of the groups' largest, and few reach that.
+static float cut_top_k(const float *logits, int count, int top_k, float *list) {
+  const int groups = count / GROUP;
+  for (int i = 0; i < groups; i++) list[i] = row_largest(logits + (size_t)i * GROUP, GROUP);
+  const float bound = top_k <= groups ? cut_for(list, NULL, groups, (float)top_k) : -INFINITY;
+  return cut_for(list, NULL, gather_from(list, logits, count, bound), (float)top_k);
+}
+
+// The least logit that survives the cuts. `scratch` is [count].
+static float least_kept(const float *logits, int count, float largest, const Sampling *sampling,
+                        float *scratch) {
+  const float temperature = sampling->temperature, top_p = sampling->top_p;
+  const bool cuts_k = sampling->top_k > 0 && sampling->top_k < count;
+  float least = cuts_k ? cut_top_k(logits, count, sampling->top_k, scratch) : -INFINITY;
+  if (top_p < 1) {
+    float total = cuts_k ? 0 : row_exp(NULL, logits, count, largest, 1 / temperature);
+    // All the tokens below this together weigh less than half of what top-p drops.
+    if (!cuts_k) least = largest + temperature * logf((1 - top_p) * total / 2 / (float)count);
+    const int listed = gather_from(scratch, logits, count, least);
+    if (listed <= count / 2) {  // the list leaves room for its weights
+      logits = scratch;
+      count = listed;
+      scratch += listed;
+    }
+    row_exp(scratch, logits, count, largest, 1 / temperature);
+    if (cuts_k) total = weight_from(logits, scratch, count, least);
+    least = fmaxf(least, cut_for(logits, scratch, count, fmaxf(top_p * total, FLT_MIN)));
+  }
+  return sampling->min_p > 0 ? fmaxf(least, largest + temperature * logf(sampling->min_p)) : least;
+}
+
+// `scratch` is [count].
+static int sample(const float *logits, float *scratch, int count, const Sampling *sampling, int position) {
   const float largest = row_largest(logits, count), temperature = sampling->temperature;
   int winner = first_equal(logits, count, largest);
   if (temperature == 0) return winner;
-  row_exp(weights, logits, count, largest, 1 / temperature);
-  float least = -INFINITY;
-  if (sampling->top_k > 0 && sampling->top_k < count)
-    least = cut_for(logits, NULL, count, (float)sampling->top_k);
-  if (sampling->top_p < 1) {
-    const float goal = fmaxf(sampling->top_p * weight_from(logits, weights, count, least), FLT_MIN);
-    least = fmaxf(least, cut_for(logits, weights, count, goal));
-  }
-  if (sampling->min_p > 0) least = fmaxf(least, largest + temperature * logf(sampling->min_p));
+  const float least = least_kept(logits, count, largest, sampling, scratch);
 
   // A token's noise is under -log(its uniform), so most are ruled out without taking a logarithm.
   const uint64_t key = sampling_key(sampling->seed, position);
-  float best = sampling_noise(key, winner), reach = 1.01F * expf(-best);
-  for (int token = 0; token < count; token++) {
-    if (logits[token] < least || sampling_uniform(key, token) > weights[token] * reach) continue;
-    const float draw = (logits[token] - largest) / temperature + sampling_noise(key, token);
-    if (draw < best || (draw == best && token > winner)) continue;
-    winner = token;
-    best = draw;
-    reach = 1.01F * expf(-best);
+  float best = sampling_noise(key, winner), reach = 1.01F * expf(-best), weights[GROUP];
+  for (int first = 0; first < count; first += GROUP) {
+    const int size = min_int(GROUP, count - first);
+    if (row_largest(logits + first, size) < least) continue;
+    row_exp(weights, logits + first, size, largest, 1 / temperature);
+    for (int token = first; token < first + size; token++) {
+      if (logits[token] < least || sampling_uniform(key, token) > weights[token - first] * reach) continue;
+      const float draw = (logits[token] - largest) / temperature + sampling_noise(key, token);
+      if (draw < best || (draw == best && token > winner)) continue;
+      winner = token;
+      best = draw;
+      reach = 1.01F * expf(-best);
+    }
   }
   return winner;
 }
@@ -92,16 +134,35 @@ static float logit_offset(const Pass *pass, int index) {
   return vec_sum(sum);
 }
 
-// Each value comes from the untouched logit, so a repeated token is penalised once.
-static void penalize(float *out, const float *logits, const Pass *pass, int index) {
+// `times` is scratch [vocabulary]. Each value comes from the untouched logit, so a repeated token is
+// penalised once.
+static void penalize(float *out, const float *logits, float *times, const Pass *pass, int index) {
   const Place place = pass_place(pass, index);
-  const float penalty = place.sequence->sampling.repetition_penalty, offset = logit_offset(pass, index);
-  memcpy(out, logits, pass->shape.vocabulary * sizeof *out);
-  for (int position = 0; position <= place.position; position++) {
-    const int32_t token = *cached_token(pass, place.sequence, position);
-    const float logit = logits[token] + offset;
-    out[token] = fminf(fmaxf((logit < 0 ? logit * penalty : logit / penalty) - offset, -FLT_MAX), FLT_MAX);
+  const Sampling *sampling = &place.sequence->sampling;
+  const float offset = logit_offset(pass, index);
+  for (int i = 0; i <= place.position; i++) times[*cached_token(pass, place.sequence, i)] = 0;
+  for (int i = sampling->first_generated; i <= place.position; i++)
+    times[*cached_token(pass, place.sequence, i)]++;
+  for (int i = 0; i <= place.position; i++) {
+    const int32_t token = *cached_token(pass, place.sequence, i);
+    out[token] = sampling_penalized(sampling, logits[token], offset, (int)times[token]);
   }
+}
+
+static int choose_token(const Pass *pass, int index, const float *logits, float *scratch) {
+  const Place place = pass_place(pass, index);
+  const Sampling *sampling = &place.sequence->sampling;
+  if (sampling_adjusts(sampling)) {
+    float *adjusted = scratch + plan_logits_stride(&pass->shape);
+    memcpy(adjusted, logits, pass->shape.vocabulary * sizeof *adjusted);
+    if (sampling_penalizes(sampling)) penalize(adjusted, logits, scratch, pass, index);
+    for (int i = 0; i < sampling->bias_count; i++) {
+      const TokenBias listed = place.sequence->biases[i];
+      adjusted[listed.token] = sampling_finite(adjusted[listed.token] + listed.bias);
+    }
+    logits = adjusted;
+  }
+  return sample(logits, scratch, pass->shape.choosable, sampling, place.position);
 }
 
 // Leaves logits in place of log-probabilities.
@@ -134,19 +195,12 @@ static void score_output(const Pass *pass, size_t output, const float *logits) {
 static void choose_output(void *context, int index, int worker) {
   const Pass *pass = context;
   const size_t output = (size_t)pass->first_output + index;
-  const Place place = pass_place(pass, index);
-  const Sampling *sampling = &place.sequence->sampling;
   const float *logits = pass_row(pass, BUFFER_LOGITS, index);
-  float *weights = pass->scratch + worker * pass->scratch_floats,
-        *penalized = weights + plan_logits_stride(&pass->shape);
   const int32_t target = pass->batch->outputs[output].target;
   int32_t token = all_finite(logits, pass->shape.vocabulary) ? target : TOKEN_NOT_FINITE;
-  if (token == TARGET_CHOOSE) {
-    const bool penalizes = sampling->repetition_penalty != 1;
-    if (penalizes) penalize(penalized, logits, pass, index);
-    token = sample(penalizes ? penalized : logits, weights, pass->shape.choosable, sampling, place.position);
-  }
-  if (target == TARGET_CHOOSE) pass->chosen[place.sequence->slot] = token;
+  if (token == TARGET_CHOOSE)
+    token = choose_token(pass, index, logits, pass->scratch + worker * pass->scratch_floats);
+  if (target == TARGET_CHOOSE) pass->chosen[pass_place(pass, index).sequence->slot] = token;
   pass->outcomes[output] = (Outcome){.token = token};
   if (token != TOKEN_NOT_FINITE && pass->batch->scored) score_output(pass, output, logits);
 }

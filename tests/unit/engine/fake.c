@@ -20,7 +20,7 @@ typedef struct {
   int32_t tokens[PAGE_TOKENS];
   const int32_t *owner;  // the page table that named it last
   int last_step;
-  bool chose;  // its sequence chose a token in that step
+  int last_write, last_choice;  // the last steps that wrote to it, and that chose a token from it
 } Page;
 
 typedef struct {
@@ -48,9 +48,12 @@ static void check_pages(FakeRunner *runner, const BatchSequence *sequence, bool 
   for (int i = 0; i < ceil_div(sequence->position + sequence->rows, PAGE_TOKENS); i++) {
     assert_in_range(sequence->pages[i], 0, fake->config.pages - 1);
     Page *page = &runner->pages[sequence->pages[i]];
-    const int last_given_up = page->chose ? fake->collects : fake->submits - 1;
-    assert_true(page->owner == sequence->pages || page->last_step <= last_given_up);
-    page->chose = chooses;
+    const bool writes = i >= sequence->position / PAGE_TOKENS;
+    assert_true(page->last_write < fake->submits);
+    if (writes && page->owner != sequence->pages)
+      assert_true(page->last_step < fake->submits && page->last_choice <= fake->collects);
+    if (writes) page->last_write = fake->submits;
+    if (chooses) page->last_choice = fake->submits;
     page->owner = sequence->pages;
     page->last_step = fake->submits;
   }
@@ -106,6 +109,7 @@ static bool submit(Runner *base, const Batch *batch, Error *error) {
   assert_in_range(fake->submits - fake->collects, 1, base->depth);
   fake->most_in_flight = max_int(fake->most_in_flight, fake->submits - fake->collects);
   check_batch(runner, batch);
+  fake->rows += batch->row_count;
   step->batch = *batch;
   memcpy(step->tokens, batch->tokens, batch->row_count * sizeof(int32_t));
   memcpy(step->outputs, batch->outputs, batch->output_count * sizeof(BatchOutput));
@@ -192,7 +196,7 @@ static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfi
                             .close = close_runner};
   runner->fake = (Fake *)backend;
   runner->fake->config = *config;
-  runner->fake->submits = runner->fake->collects = runner->fake->most_in_flight = 0;
+  runner->fake->submits = runner->fake->collects = runner->fake->most_in_flight = runner->fake->rows = 0;
   runner->pages = allocate(config->pages, sizeof(Page), error);
   for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
     runner->steps[i].tokens = allocate(config->max_rows, sizeof(int32_t), error);
@@ -235,4 +239,37 @@ minf_model *fake_model_open(Fake *fake) {
            (Rotary){0});
   plan_attention(&model->plan, 0, 1);
   return model;
+}
+
+size_t count_new(const minf_request *request) {
+  size_t count = 0;
+  new_tokens(request, &count);
+  return count;
+}
+
+static void assert_scores(const minf_request *request, size_t index, const int32_t *ids, int position) {
+  const int32_t *ranks = NULL, *top_ids = NULL;
+  const float *top_logprobs = NULL, *distribution = minf_request_distribution(request, index);
+  assert_near(minf_request_logprobs(request, &ranks, NULL)[index], fake_logprob(ids, position, ids[position]),
+              0);
+  assert_int_equal(ranks[index], ids[position] + 1);
+  const int top_count = (int)minf_request_top(request, index, &top_ids, &top_logprobs);
+  for (int id = 0; id < top_count; id++) {
+    assert_int_equal(top_ids[id], id);
+    assert_near(top_logprobs[id], fake_logprob(ids, position, id), 0);
+  }
+  for (int id = 0; distribution && id < FAKE_VOCABULARY; id++) {
+    assert_near(distribution[id], fake_logprob(ids, position, id), 0);
+  }
+}
+
+void check_and_free(minf_request *request, size_t score_from) {
+  size_t prompt_count = 0, count = 0, scored = 0;
+  const int32_t *ids = minf_request_tokens(request, &prompt_count, &count);
+  for (size_t i = prompt_count; i < count; i++) assert_int_equal(ids[i], fake_choice(ids, (int)i));
+  minf_request_logprobs(request, NULL, &scored);
+  for (size_t i = 0; i < scored; i++) assert_scores(request, i, ids, (int)(score_from + i));
+  const char *reason = minf_request_finish_reason(request);
+  if (score_from && reason && strcmp(reason, "length") == 0) assert_int_equal(score_from + scored, count);
+  minf_request_free(request);
 }

@@ -25,7 +25,7 @@ typedef struct {
   bool lacks_flash;
   // What it saw.
   RunnerConfig config;
-  int submits, collects, most_in_flight;
+  int submits, collects, most_in_flight, rows;
   LoggedStep log[FAKE_LOG_STEPS];  // the first steps
 } Fake;
 
@@ -35,3 +35,7 @@ minf_model *fake_model_open(Fake *fake);
 // What follows `count` ids when there is no script: the token, never END_OF_TEXT, and any token's score.
 int32_t fake_choice(const int32_t *ids, int count);
 float fake_logprob(const int32_t *ids, int count, int32_t token);
+
+size_t count_new(const minf_request *request);
+// Asserts that its results so far are what it would have got alone.
+void check_and_free(minf_request *request, size_t score_from);

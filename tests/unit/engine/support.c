@@ -96,6 +96,7 @@ void drain(minf_engine *engine) {
     step_with_progress(engine);
   }
   assert_int_equal(minf_engine_get(engine, "free_cache_tokens"), minf_engine_get(engine, "cache_tokens"));
+  assert_int_equal(minf_engine_get(engine, "waiting"), 0);
 }
 
 const int32_t *new_tokens(const minf_request *request, size_t *count) {

@@ -112,7 +112,7 @@ static void fail_each(FaultKind kind) {
       {"tests/fixtures/checkpoints/base", "tokenizer=tests/unit/engine/vocabulary,dtype=f32,kernels=unfused"},
       {"tests/fixtures/checkpoints/base/model.safetensors",
        "tokenizer=tests/unit/engine/vocabulary,quantize=int8"},
-      {TINY, "dtype=f16"}};
+      {TINY, "dtype=f16,prefix-reuse,logit-bias=3:1"}};
   for (size_t i = 0; i < COUNT_OF(scenarios); i++) fail_each_call(kind, "cpu", scenarios[i]);
   if (gpu_present()) fail_each_call(kind, "cuda", scenarios[1]);
 }

@@ -100,6 +100,44 @@ static void a_ragged_batch_matches_each_request_alone(void **state) {
   minf_engine_close(lone);
 }
 
+#define PENALISED "temperature=0.8,repetition-penalty=1.5,frequency-penalty=1,distributions,ignore-eos"
+
+// Requests outgrow the cache, and a last one continues from the pages of one that was preempted. Their
+// penalties read the tokens noted in those pages.
+static void reuse_and_preemption_match_each_request_alone(void **state) {
+  const Subject *subject = *state;
+  minf_engine *lone = open_engine(subject->model, "context=192");
+  minf_engine *engine = open_engine(subject->model, "context=192,sequences=3,cache-tokens=448,prefix-reuse");
+  minf_request *requests[3];
+  static const int lengths[] = {120, 60, 62};
+  for (int i = 0; i < 3; i++)
+    requests[i] = submit_ids(engine, ids + i / 2, lengths[i], PENALISED ",max-tokens=70,seed=%d", i);
+  drain(engine);
+  assert_true(minf_engine_get(engine, "preemptions") > 0);
+  minf_request *turn =
+      run_ids(engine, minf_request_tokens(requests[2], NULL, NULL), 132, PENALISED ",max-tokens=9");
+  assert_int_equal(minf_request_get(turn, "reused_tokens"), 128);
+  minf_request *all[] = {requests[0], requests[1], requests[2], turn};
+  Accuracy sums = {0};
+  for (size_t i = 0; i < COUNT_OF(all); i++) {
+    add_distance(&sums, lone, all[i], minf_model_get(subject->model, "vocabulary"));
+    size_t given = 0, count = 0;
+    const int32_t *tokens = minf_request_tokens(all[i], &given, &count);
+    if (strcmp(subject->format, "dtype=f32") == 0) {  // elsewhere rounding may turn a draw
+      minf_request *alone =
+          run_ids(lone, tokens, given, PENALISED ",max-tokens=%zu,seed=%zu", count - given, i % 3);
+      assert_memory_equal(minf_request_tokens(alone, NULL, NULL), tokens, count * sizeof *tokens);
+      minf_request_free(alone);
+    }
+    minf_request_free(all[i]);
+  }
+  sums.mean_kl /= (double)sums.count;
+  if (!within_bounds(&sums, subject->model))
+    fail_msg("mean KL %g, largest difference %g", sums.mean_kl, sums.largest_difference);
+  minf_engine_close(engine);
+  minf_engine_close(lone);
+}
+
 #define SAMPLED "temperature=0.9,top-k=200,top-p=0.95,repetition-penalty=1.1,logprobs,ignore-eos"
 
 static void a_seed_gives_the_same_bits_whatever_ran_before(void **state) {
@@ -235,13 +273,14 @@ static int run_subject(const char *name, const char *device, size_t format) {
   current = (Subject){name, device, FORMATS[format], NULL, strcmp(device, "cpu") != 0};
   struct CMUnitTest tests[] = {cmocka_unit_test(every_kernel_set_and_chunking_matches_one_prefill),
                                cmocka_unit_test(a_ragged_batch_matches_each_request_alone),
+                               cmocka_unit_test(reuse_and_preemption_match_each_request_alone),
                                cmocka_unit_test(a_seed_gives_the_same_bits_whatever_ran_before),
                                cmocka_unit_test(keys_left_in_a_page_change_no_bit),
                                cmocka_unit_test(ranks_and_top_tokens_agree_with_the_distribution),
                                cmocka_unit_test(threads_change_no_bit),
                                cmocka_unit_test(the_penalty_chooses_as_in_f32)};
   if (current.gpu)
-    tests[5] = (struct CMUnitTest)cmocka_unit_test(overlap_and_graphs_change_no_bit_over_a_full_context);
+    tests[6] = (struct CMUnitTest)cmocka_unit_test(overlap_and_graphs_change_no_bit_over_a_full_context);
   const bool tries_penalty = format > 0 && strcmp(name, TINY) == 0;
   printf("%s on %s, %s\n", name, device, current.format);
   return _cmocka_run_group_tests(current.format, tests, COUNT_OF(tests) - !tries_penalty, open_subject,

@@ -99,6 +99,7 @@ static void bad_prompts_and_empty_requests_run_nothing(void **state) {
   assert_fails(try_submit(&request, (int32_t[]){TOKEN_CHOSEN}, 1, ""), MINF_ERROR_INPUT, "token -1");
   assert_fails(try_submit(&request, zeros, 3, "score-from=4"), MINF_ERROR_INPUT, "only 3 tokens");
   assert_fails(minf_submit_text(engine, NULL, "xy\xFF", 3, &request), MINF_ERROR_INPUT, "2");
+  assert_fails(try_submit(&request, zeros, 3, "logit-bias=10:1"), MINF_ERROR_INPUT, "names token 10");
   assert_result(submit_ids(engine, zeros, 3, "max-tokens=0"), 0, "length", "");
   assert_result(submit_ids(engine, zeros, 1, "max-tokens=0,score-from=1"), 0, "length", "");
   assert_ok(minf_step(engine));
@@ -121,8 +122,9 @@ static void extreme_sampling_settings_become_plain_ones(void **state) {
   }
   assert_int_equal(sampling_of("temperature=1,top-k=11").top_k, 0);
   const Sampling all = sampling_of(
-      "seed=18446744073709551615,temperature=0.5,top-p=0.75,min-p=0.25,repetition-penalty=1.5,top-k=9");
-  const Sampling expected = {UINT64_MAX, 0.5F, 0.75F, 0.25F, 1.5F, 9, 0};
+      "seed=18446744073709551615,temperature=0.5,top-p=0.75,min-p=0.25,repetition-penalty=1.5,top-k=9,"
+      "presence-penalty=-0.5,frequency-penalty=2,logit-bias=3:1,logit-bias=9:-100,logit-bias=3:2");
+  const Sampling expected = {UINT64_MAX, 0.5F, 0.75F, 0.25F, 1.5F, 9, -0.5F, 2, 1, 2, 0};
   assert_memory_equal(&all, &expected, sizeof all);
 }
 
@@ -230,6 +232,18 @@ static void steps_and_caches_are_sized_by_device(void **state) {
   assert_fails(reopen("sequences=256,step-tokens=262144,attention=naive"), MINF_ERROR_USAGE, "2^31");
 }
 
+static void a_long_context_is_reserved_only_when_asked_for(void **state) {
+  (void)state;
+  static const int32_t long_prompt[8193];
+  model->info.context = 131072;
+  assert_sizes("sequences=64", 32768, 64, 128 + 63 * 16);
+  assert_sizes("sequences=2,context=131072", 32768, 2, 2 * 2048);
+  assert_sizes("", 8192, 1, 128);
+  minf_request *request = NULL;
+  assert_fails(try_submit(&request, long_prompt, COUNT_OF(long_prompt), ""), MINF_ERROR_INPUT,
+               "holds 8192; shorten it or raise the context option, to at most 131072");
+}
+
 static void the_peak_is_the_most_that_was_measured(void **state) {
   (void)state;
   assert_int_equal(minf_engine_get(engine, "peak_bytes"), 1000);
@@ -253,6 +267,7 @@ int main(void) {
       TEST(generate_streams_until_its_callback_stops_it),
       TEST(kernels_sets_the_defaults_of_the_other_switches),
       TEST(steps_and_caches_are_sized_by_device),
+      TEST(a_long_context_is_reserved_only_when_asked_for),
       TEST(the_peak_is_the_most_that_was_measured),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

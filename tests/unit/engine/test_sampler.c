@@ -1,8 +1,10 @@
-// Draws over many seeds come from exactly the tokens that the cuts keep, in the right proportions.
+// Draws over many seeds come from exactly the tokens that the cuts keep, in the right proportions;
+// and biases and penalties move a choice as their formula says.
 #include <math.h>
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
+#include "engine/model.h"
 #include "tests/unit/engine/support.h"
 
 enum { VOCABULARY = 2049, DRAWS = 1500, PROMPT = 12 };
@@ -105,7 +107,45 @@ static void draws_follow_the_cut_distribution(void **state) {
   if (gpu_present()) check_device("cuda");
 }
 
+// Replays each greedy choice from the distribution that was reported for it, which must be the model's own.
+static void check_adjustments(const char *device) {
+  enum { GIVEN = 4, NEW = 90, FAVOURED = 300, HOLE = 301 };
+  minf_model *model = open_model(TINY, "device=%s,dtype=f32,threads=1", device);
+  model->holes[model->hole_count++] = HOLE;
+  minf_engine *engine = open_engine(model, "context=128");
+  minf_request *request = run_ids(
+      engine, (int32_t[GIVEN]){PROMPT, FAVOURED, FAVOURED, FAVOURED}, GIVEN,
+      "max-tokens=%d,ignore-eos,distributions,presence-penalty=-1,frequency-penalty=1.5,logit-bias=%d:-9,"
+      "logit-bias=%d:15,logit-bias=%d:100",
+      NEW, FAVOURED, FAVOURED, HOLE);
+  size_t count = 0;
+  const int32_t *ids = new_tokens(request, &count);
+  assert_int_equal(count, NEW);
+  int times[VOCABULARY] = {0};
+  for (size_t i = 0; i < count; times[ids[i++]]++) {
+    const float *logprobs = minf_request_distribution(request, i);
+    double best = -INFINITY, chosen = 0;
+    for (int id = 0; id < VOCABULARY; id++) {
+      const double value = logprobs[id] + (times[id] ? 1 - 1.5 * times[id] : 0) + (id == FAVOURED ? 15 : 0);
+      if (id != HOLE) best = fmax(best, value);
+      if (id == ids[i]) chosen = value;
+    }
+    assert_near(chosen, best, 1e-4);
+  }
+  assert_in_range(times[FAVOURED], 3, NEW / 4);
+  minf_request_free(request);
+  minf_engine_close(engine);
+  minf_model_close(model);
+}
+
+static void biases_and_penalties_follow_their_formula(void **state) {
+  (void)state;
+  check_adjustments("cpu");
+  if (gpu_present()) check_adjustments("cuda");
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(draws_follow_the_cut_distribution)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(draws_follow_the_cut_distribution),
+                                     cmocka_unit_test(biases_and_penalties_follow_their_formula)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,40 +22,6 @@ static int tear_down(void **state) {
   return 0;
 }
 
-static size_t count_new(const minf_request *request) {
-  size_t count = 0;
-  new_tokens(request, &count);
-  return count;
-}
-
-static void assert_scores(const minf_request *request, size_t index, const int32_t *ids, int position) {
-  const int32_t *ranks = NULL, *top_ids = NULL;
-  const float *top_logprobs = NULL, *distribution = minf_request_distribution(request, index);
-  assert_near(minf_request_logprobs(request, &ranks, NULL)[index], fake_logprob(ids, position, ids[position]),
-              0);
-  assert_int_equal(ranks[index], ids[position] + 1);
-  const int top_count = (int)minf_request_top(request, index, &top_ids, &top_logprobs);
-  for (int id = 0; id < top_count; id++) {
-    assert_int_equal(top_ids[id], id);
-    assert_near(top_logprobs[id], fake_logprob(ids, position, id), 0);
-  }
-  for (int id = 0; distribution && id < FAKE_VOCABULARY; id++) {
-    assert_near(distribution[id], fake_logprob(ids, position, id), 0);
-  }
-}
-
-// Its results so far are what it would have got alone. Frees it.
-static void check_and_free(minf_request *request, size_t score_from) {
-  size_t prompt_count = 0, count = 0, scored = 0;
-  const int32_t *ids = minf_request_tokens(request, &prompt_count, &count);
-  for (size_t i = prompt_count; i < count; i++) assert_int_equal(ids[i], fake_choice(ids, (int)i));
-  minf_request_logprobs(request, NULL, &scored);
-  for (size_t i = 0; i < scored; i++) assert_scores(request, i, ids, (int)(score_from + i));
-  const char *reason = minf_request_finish_reason(request);
-  if (score_from && reason && strcmp(reason, "length") == 0) assert_int_equal(score_from + scored, count);
-  minf_request_free(request);
-}
-
 static void the_first_token_waits_for_no_other_step(void **state) {
   (void)state;
   minf_engine *engine = open_engine(model, "sequences=1");
@@ -115,9 +81,11 @@ static void a_long_prompt_does_not_stall_a_decode(void **state) {
 static void requests_wait_for_pages_in_order(void **state) {
   (void)state;
   minf_engine *engine = open_engine(model, "sequences=4,context=256,cache-tokens=256");
-  minf_request *first = submit_ids(engine, prompt, 120, "max-tokens=10");  // 129 rows: three pages
-  minf_request *second = submit_ids(engine, prompt, 64, "max-tokens=2");   // two
+  minf_request *first = submit_ids(engine, prompt, 130, "max-tokens=10");  // three pages
+  minf_request *second = submit_ids(engine, prompt, 65, "max-tokens=2");   // two
   minf_request *third = submit_ids(engine, prompt, 64, "max-tokens=1");    // one would be free, but it queues
+  assert_ok(minf_step(engine));
+  assert_int_equal(minf_engine_get(engine, "waiting"), 2);
   finish(engine, first);
   assert_int_equal(fake.submits, 10);
   assert_int_equal(count_new(second) + count_new(third), 0);
@@ -212,54 +180,6 @@ static void distributions_pass_in_parts_that_fit_their_buffer(void **state) {
   minf_engine_close(engine);
 }
 
-typedef struct {
-  minf_request *request;
-  int score_from;
-} Client;
-
-static void act_at_random(Client *client, minf_engine *engine, uint64_t *seed) {
-  if (!client->request) {
-    const int count = 1 + random_below(seed, 150);
-    client->score_from = random_below(seed, 2) ? 1 + random_below(seed, count) : 0;
-    const int tokens = random_below(seed, 60), top = client->score_from ? random_below(seed, 5) : 0;
-    const bool distributions = client->score_from && random_below(seed, 2);
-    const bool stops = random_below(seed, 2);
-    client->request = submit_ids(
-        engine, prompt + random_below(seed, 500), count, "max-tokens=%d,score-from=%d,top-logprobs=%d%s%s",
-        tokens, client->score_from, top, distributions ? ",distributions" : "", stops ? ",stop=Dy" : "");
-  } else if (minf_request_finish_reason(client->request) || random_below(seed, 30) == 0) {
-    check_and_free(client->request, client->score_from);
-    client->request = NULL;
-  } else if (random_below(seed, 30) == 0) {
-    minf_request_cancel(client->request);
-  }
-}
-
-static void random_traffic_gives_each_request_its_own_results(void **state) {
-  (void)state;
-  for (uint64_t round = 0; round < 24; round++) {
-    uint64_t seed = round << 32;
-    const int sequences = 1 + random_below(&seed, 8), rows = 1 + random_below(&seed, 200);
-    const int chunk = random_below(&seed, 2) * 17, cache = 192 + random_below(&seed, 1000);
-    minf_engine *engine =
-        open_engine(model, "context=192,sequences=%d,step-tokens=%d,chunk-tokens=%d,cache-tokens=%d",
-                    sequences, rows, chunk, cache);
-    Client clients[12] = {0};
-    for (int turn = 0; turn < 600; turn++) {
-      act_at_random(&clients[random_below(&seed, COUNT_OF(clients))], engine, &seed);
-      assert_ok(minf_step(engine));
-    }
-    if (round % 2) drain(engine);
-    minf_engine_close(engine);  // otherwise with steps in flight
-    for (size_t i = 0; i < COUNT_OF(clients); i++) {
-      if (!clients[i].request) continue;
-      assert_non_null(minf_request_finish_reason(clients[i].request));
-      minf_request_cancel(clients[i].request);
-      check_and_free(clients[i].request, clients[i].score_from);
-    }
-  }
-}
-
 static void a_device_failure_ends_every_request(void **state) {
   (void)state;
   for (int failing = 1; failing <= 12; failing++) {
@@ -295,7 +215,6 @@ int main(void) {
       TEST(bulk_work_keeps_full_steps_in_flight),
       TEST(scoring_needs_the_pages_of_one_step),
       TEST(distributions_pass_in_parts_that_fit_their_buffer),
-      TEST(random_traffic_gives_each_request_its_own_results),
       TEST(a_device_failure_ends_every_request),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

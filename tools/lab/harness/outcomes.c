@@ -37,6 +37,9 @@ static bool check_choice(Output *output, int token) {
              0x1p-21 * (1 + fabs(logits[token]));
     slack *= fmaxf(sampling->repetition_penalty, 1 / sampling->repetition_penalty);
   }
+  // Each term is rounded to f32 as it is added.
+  if (sampling->presence_penalty != 0 || sampling->frequency_penalty != 0 || sampling->bias_count)
+    slack += 0x1p-21 * (128 + fmin(fabs(logits[token]), 1e6));
   const double least = nudged_cut(output, logits, *sampling, -1) - slack;
   if (logits[token] < least)
     return WRONG(&output->verdict, "token %d has logit %.9g, below the cut at %.9g", token, logits[token],

@@ -10,6 +10,11 @@ typedef struct {
   bool chosen, scored, silent;
 } Item;
 
+// The first few fit the smallest vocabulary, and the last ones lie at the edges of the GPU's slices.
+static const TokenBias biases[] = {{3, 2.5F},  {0, SAMPLING_BANNED}, {1, -100}, {5, 0.25F}, {9, 3},
+                                   {37, 4},    {200, 100},           {4095, 6}, {4096, 6},  {50251, 7},
+                                   {151000, 7}};
+
 static Sampling sampling_for(const OpCase *spec, int sequence, uint64_t seed) {
   static const Sampling choices[] = {
       {.top_p = 1},
@@ -32,6 +37,14 @@ static Sampling sampling_for(const OpCase *spec, int sequence, uint64_t seed) {
   // Only STAGE_EMBED records a sequence's tokens, and these cases start from position 0.
   const bool recorded = (spec->parts & PART_EMBED) && !strchr(spec->scripts, '@');
   sampling.repetition_penalty = recorded ? penalties[sequence % COUNT_OF(penalties)] : 1;
+  static const float presences[] = {0, 2, 0, -1.5F, 0, 0.5F, 0}, frequencies[] = {0, 0, 1.75F, 2, 0, -2, 0};
+  if (recorded) {
+    sampling.presence_penalty = presences[sequence % COUNT_OF(presences)];
+    sampling.frequency_penalty = frequencies[sequence % COUNT_OF(frequencies)];
+    sampling.first_generated = sequence % 11;
+  }
+  for (size_t i = 0; sequence % 3 == 2 && i < COUNT_OF(biases); i++)
+    sampling.bias_count += biases[i].token < spec->vocabulary;
   return sampling;
 }
 
@@ -104,7 +117,8 @@ static void read_step(Script *script, const char **text, const OpCase *spec, uin
         (BatchSequence){.slot = i,
                         .position = script->ends[i],
                         .rows = items[i].rows,
-                        .sampling = sampling_for(spec, i, sampling_mix(i))};
+                        .sampling = sampling_for(spec, i, sampling_mix(i)),
+                        .biases = biases};
     script->ends[i] += items[i].rows;
   }
   if (detailed) {
