@@ -1,0 +1,323 @@
+#include "tools/server/connections.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/http_struct.h>
+#include <event2/listener.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "tools/cli/terminal.h"
+
+enum {
+  MAX_HEADER_BYTES = 16 << 10,
+  SMALL_REQUEST_BYTES = 64 << 10,
+  MAX_ARRIVING_BYTES = 256 << 20,  // of all the larger requests that are still coming in
+  SPARE_DESCRIPTORS = 256,         // for the GPU's driver, and for sockets that are about to close
+  BACKLOG = 4096,
+};
+
+struct Port {
+  PortSettings settings;
+  struct event_base *base;
+  struct evhttp *server;
+  struct evhttp_bound_socket *listener;  // NULL once it drains
+  Connection **by_socket;                // [sockets]
+  int sockets, connections;
+  size_t arriving;
+  Text address;
+};
+
+struct Connection {
+  Port *port;
+  struct bufferevent *stream;
+  struct evhttp_connection *inner;
+  struct evhttp_request *request;  // from its arrival until the last of its answer is written
+  void *work;                      // while the answer is deferred
+  bool is_streaming;
+  size_t arriving;      // bytes of the next request
+  struct event *timer;  // closes the connection; with `work`, looks whether the client is there
+  struct event *watch;  // with `work`: libevent reads nothing until the answer is written
+};
+
+static void *made(void *object) {
+  if (!object) fail_out_of_memory();
+  return object;
+}
+
+static int socket_of(const Connection *connection) { return bufferevent_getfd(connection->stream); }
+
+static bool socket_has(const Connection *connection, short events) {
+  return poll(&(struct pollfd){.fd = socket_of(connection), .events = events}, 1, 0) > 0;
+}
+
+static void set_timer(Connection *connection, int seconds) {
+  evtimer_add(connection->timer, &(struct timeval){.tv_sec = seconds});
+}
+
+static void set_arriving(Connection *connection, size_t bytes) {
+  connection->port->arriving += bytes - connection->arriving;
+  connection->arriving = bytes;
+}
+
+// Clients past the limit wait in the system's backlog.
+static void count_connection(Port *port, int change) {
+  port->connections += change;
+  if (!port->listener) {
+    if (!port->connections) event_base_loopexit(port->base, NULL);
+  } else if (port->connections >= port->settings.max_connections) {
+    evconnlistener_disable(evhttp_bound_socket_get_listener(port->listener));
+  } else {
+    evconnlistener_enable(evhttp_bound_socket_get_listener(port->listener));
+  }
+}
+
+static void await_request(Connection *connection) {
+  const bool closes = !connection->port->listener && !socket_has(connection, POLLIN);
+  set_timer(connection, closes ? 0 : connection->port->settings.timeout);
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
+  Connection *connection = context;
+  const Port *port = connection->port;
+  if (!change->n_added) return;
+  if (!connection->arriving) set_timer(connection, port->settings.timeout);
+  // A body over the limit is thrown away as it comes, but libevent would keep a chunk's size line of any
+  // length.
+  const size_t most = port->settings.max_body + SMALL_REQUEST_BYTES;
+  if (connection->arriving < most) set_arriving(connection, connection->arriving + change->n_added);
+  const bool crowds = connection->arriving > SMALL_REQUEST_BYTES &&
+                      port->arriving - connection->arriving > MAX_ARRIVING_BYTES;
+  if (crowds || evbuffer_get_length(input) > most) set_timer(connection, 0);
+}
+
+static void on_close(struct evhttp_connection *inner, void *context) {
+  (void)inner;
+  Connection *connection = context;
+  Port *port = connection->port;
+  if (connection->work) {
+    port->settings.on_leave(port->settings.context, connection->work);
+    // After a failed write, libevent leaves the request to us.
+    if (!evhttp_request_get_connection(connection->request)) evhttp_request_free(connection->request);
+  }
+  set_arriving(connection, 0);
+  evbuffer_remove_cb(bufferevent_get_input(connection->stream), on_input, connection);
+  port->by_socket[socket_of(connection)] = NULL;
+  event_free(connection->timer);
+  event_free(connection->watch);
+  free(connection);
+  count_connection(port, -1);
+}
+
+// Bytes of a pipelined request would wake the watch for ever, so after its first call the timer takes over.
+static void on_alarm(evutil_socket_t socket, short events, void *context) {
+  (void)socket, (void)events;
+  Connection *connection = context;
+  if (connection->work && !socket_has(connection, POLLRDHUP)) {
+    evtimer_add(connection->timer, &(struct timeval){.tv_usec = 100000});
+  } else {
+    evhttp_connection_free(connection->inner);
+  }
+}
+
+// libevent 2.1 tells of a new connection only by asking for its stream, whose callbacks then get the
+// connection as their argument. This runs after that, and before anything is read.
+static void adopt(evutil_socket_t unused, short events, void *context) {
+  (void)unused, (void)events;
+  Connection *connection = context;
+  Port *port = connection->port;
+  struct bufferevent *stream = connection->stream;
+  void *inner = NULL;
+  bufferevent_getcb(stream, NULL, NULL, NULL, &inner);
+  const int socket = socket_of(connection);
+  if (inner && socket < port->sockets) {
+    port->by_socket[socket] = connection;
+    connection->inner = inner;
+    connection->timer = made(evtimer_new(port->base, on_alarm, connection));
+    connection->watch = made(event_new(port->base, socket, EV_READ, on_alarm, connection));
+    evhttp_connection_set_closecb(inner, on_close, connection);
+    made(evbuffer_add_cb(bufferevent_get_input(stream), on_input, connection));
+    bufferevent_set_max_single_write(stream, 1 << 20);
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    await_request(connection);
+  } else {
+    if (inner) evhttp_connection_free(inner);
+    free(connection);
+    count_connection(port, -1);
+  }
+  bufferevent_decref(stream);
+}
+
+static struct bufferevent *on_accept(struct event_base *base, void *context) {
+  Connection *connection = new_items(1, sizeof *connection);
+  connection->port = context;
+  connection->stream = made(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+  bufferevent_incref(connection->stream);
+  if (event_base_once(base, -1, EV_TIMEOUT, adopt, connection, NULL) != 0) fail_out_of_memory();
+  count_connection(context, 1);
+  return connection->stream;
+}
+
+static void on_answered(struct evhttp_request *request, void *context) {
+  (void)request;
+  Connection *connection = context;
+  connection->request = NULL;
+  connection->is_streaming = false;
+  await_request(connection);
+}
+
+static void on_request(struct evhttp_request *request, void *context) {
+  Port *port = context;
+  struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+  Connection *connection = port->by_socket[bufferevent_getfd(stream)];
+  connection->request = request;
+  set_arriving(connection, 0);
+  evhttp_request_set_on_complete_cb(request, on_answered, connection);
+  port->settings.on_request(port->settings.context, connection, request);
+}
+
+static void listen_on(Port *port) {
+  const PortSettings *settings = &port->settings;
+  char host[NI_MAXHOST], number[NI_MAXSERV];
+  snprintf(number, sizeof number, "%d", settings->port);
+  struct addrinfo *found = NULL;
+  const int error =
+      getaddrinfo(settings->host, number, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+  if (error) fail("cannot listen on %s: %s", settings->host, gai_strerror(error));
+  struct evconnlistener *listener = evconnlistener_new_bind(
+      port->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_EXEC, BACKLOG,
+      found->ai_addr, (int)found->ai_addrlen);
+  if (!listener)
+    fail("cannot listen on %s, port %s: %s; choose another --host or --port", settings->host, number,
+         strerror(errno));
+  port->listener = made(evhttp_bind_listener(port->server, listener));
+  getsockname(evconnlistener_get_fd(listener), found->ai_addr, &found->ai_addrlen);
+  getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof host, number, sizeof number,
+              NI_NUMERICHOST | NI_NUMERICSERV);
+  text_format(&port->address, found->ai_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, number);
+  freeaddrinfo(found);
+}
+
+// Running out of descriptors would make the listener spin, so the limit on connections must come first.
+static void fit_descriptors(Port *port) {
+  struct rlimit limit = {0};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlim_t wanted = (rlim_t)port->settings.max_connections + SPARE_DESCRIPTORS;
+  if (limit.rlim_cur < wanted) {
+    limit.rlim_cur = wanted;
+    if (setrlimit(RLIMIT_NOFILE, &limit) != 0) {
+      fail(
+          "%d connections need %llu file descriptors, but the limit is %llu; raise it or lower "
+          "--max-connections",
+          port->settings.max_connections, (unsigned long long)wanted, (unsigned long long)limit.rlim_max);
+    }
+  }
+  port->sockets = (int)wanted;
+  port->by_socket = (Connection **)new_items(wanted, sizeof(Connection *));
+}
+
+Port *port_open(struct event_base *base, const PortSettings *settings) {
+  Port *port = new_items(1, sizeof *port);
+  *port = (Port){.settings = *settings, .base = base, .server = made(evhttp_new(base))};
+  fit_descriptors(port);
+  evhttp_set_max_headers_size(port->server, MAX_HEADER_BYTES);
+  evhttp_set_max_body_size(port->server, (ev_ssize_t)settings->max_body);
+  evhttp_set_flags(port->server, EVHTTP_SERVER_LINGERING_CLOSE);  // so that the client gets to read its 413
+  evhttp_set_allowed_methods(port->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
+                                               EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE | EVHTTP_REQ_OPTIONS |
+                                               EVHTTP_REQ_PATCH);
+  evhttp_set_bevcb(port->server, on_accept, port);
+  evhttp_set_gencb(port->server, on_request, port);
+  listen_on(port);
+  return port;
+}
+
+void port_close(Port *port) {
+  port->listener = NULL;
+  evhttp_free(port->server);
+  text_free(&port->address);
+  free((void *)port->by_socket);
+  free(port);
+}
+
+const char *port_address(const Port *port) { return port->address.bytes; }
+int port_connections(const Port *port) { return port->connections; }
+struct evhttp_request *connection_request(const Connection *connection) {
+  return connection->request;
+}
+bool connection_is_streaming(const Connection *connection) { return connection->is_streaming; }
+
+void port_drain(Port *port) {
+  evhttp_del_accept_socket(port->server, port->listener);
+  port->listener = NULL;
+  for (int socket = 0; socket < port->sockets; socket++) {
+    Connection *connection = port->by_socket[socket];
+    if (connection && !connection->request && !connection->arriving) await_request(connection);
+  }
+  count_connection(port, 0);
+}
+
+void connection_defer(Connection *connection, void *work) {
+  connection->work = work;
+  evtimer_del(connection->timer);
+  event_add(connection->watch, NULL);
+}
+
+static void add_headers(const Connection *connection, const char *type) {
+  struct evkeyvalq *headers = evhttp_request_get_output_headers(connection->request);
+  evhttp_add_header(headers, "Content-Type", type);
+  evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+  evhttp_add_header(headers, "Cache-Control", "no-store");
+  if (!connection->port->listener) evhttp_add_header(headers, "Connection", "close");
+}
+
+static struct evbuffer *output_with(const Connection *connection, const Text *text) {
+  struct evbuffer *output = evhttp_request_get_output_buffer(connection->request);
+  if (text->length && evbuffer_add(output, text->bytes, text->length) != 0) fail_out_of_memory();
+  return output;
+}
+
+static void stop_deferring(Connection *connection) {
+  connection->work = NULL;
+  event_del(connection->watch);
+  set_timer(connection, connection->port->settings.timeout);
+}
+
+void connection_reply(Connection *connection, int status, const char *type, const Text *body) {
+  stop_deferring(connection);
+  add_headers(connection, type);
+  if (evhttp_request_get_command(connection->request) != EVHTTP_REQ_HEAD) output_with(connection, body);
+  evhttp_send_reply(connection->request, status, status == 429 ? "Too Many Requests" : NULL, NULL);
+}
+
+static void write_events(Connection *connection, const Text *events) {
+  struct evhttp_request *request = connection->request;
+  if (!connection->is_streaming) {
+    connection->is_streaming = true;
+    add_headers(connection, "text/event-stream");
+    evhttp_add_header(evhttp_request_get_output_headers(request), "X-Accel-Buffering", "no");  // for nginx
+    // HTTP/1.0 has no chunks: there, only closing the connection ends a stream.
+    if (request->minor == 0) evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
+    evhttp_send_reply_start(request, HTTP_OK, NULL);
+  }
+  evhttp_send_reply_chunk(request, output_with(connection, events));
+}
+
+void connection_send_events(Connection *connection, const Text *events) {
+  write_events(connection, events);
+  if (evbuffer_get_length(bufferevent_get_output(connection->stream)) > connection->port->settings.max_output)
+    evhttp_connection_free(connection->inner);
+}
+
+void connection_end_events(Connection *connection, const Text *events) {
+  stop_deferring(connection);
+  write_events(connection, events);
+  evhttp_send_reply_end(connection->request);
+}

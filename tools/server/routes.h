@@ -1,0 +1,22 @@
+// The event loop's side of the API: it answers what takes no work, starts jobs for the rest, and delivers
+// them.
+#pragma once
+
+#include "tools/server/access.h"
+#include "tools/server/connections.h"
+#include "tools/server/service.h"
+
+typedef struct {
+  Service *service;
+  Port *port;
+  Access access;
+  bool logs;
+  int64_t jobs;
+  size_t body_bytes;  // of those jobs
+} Router;
+
+// For PortSettings, whose context is the router.
+void route_request(void *context, Connection *connection, struct evhttp_request *request);
+void route_leave(void *context, void *work);
+
+void deliver_parcels(Router *router);

@@ -1,0 +1,250 @@
+// `mini-infer serve`: an OpenAI-compatible HTTP server. This file starts and ends it; service.h has its
+// design.
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tools/cli/session.h"
+#include "tools/cli/terminal.h"
+#include "tools/server/routes.h"
+
+// A step's prompt tokens hold up every stream, so a server's steps are smaller than the library's.
+enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };
+enum { DEFAULT_CONTEXT = 8192 };                       // the library's
+static const int64_t CACHE_VALUES = INT64_C(1) << 31;  // 4 GiB in 16 bits
+
+static const Flag flags[] = {
+    {"host", "string", "ADDRESS", "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them.", NULL},
+    {"port", "integer", "0 to 65535", "8000", "The port to listen on; 0 takes a free one.", NULL},
+    {"api-key", "string", "KEY", "",
+     "Require this bearer token; MINF_API_KEY keeps it out of the process list.", NULL},
+    {"api-key-file", "string", "FILE", "", "Read the API key from a file.", NULL},
+    {"model-name", "string", "NAME", "", "Serve the model under this name, and refuse requests for another.",
+     NULL},
+    {"max-queue", "integer", "0 or more", "1024", "The most sequences that wait; further requests get 429.",
+     NULL},
+    {"max-connections", "integer", "1 or more", "2048",
+     "The most open connections; others wait to be accepted.", NULL},
+    {"max-body-bytes", "integer", "1 or more", "8388608", "The size of the largest request body.", NULL},
+    {"max-output-bytes", "integer", "1 or more", "16777216",
+     "The most output held for one request or slow reader.", NULL},
+    {"timeout", "integer", "1 or more", "75",
+     "Seconds for a client to lie idle, send a request or take an answer.", NULL},
+    {"drain-timeout", "integer", "0 or more", "25",
+     "Seconds that requests get to finish after SIGTERM or Ctrl-C.", NULL},
+    {"access-log", "flag", "", "", "Print each request's status, path and time on stderr.", NULL},
+    {"sequences", "integer", "1 to 4096", "64", "The most sequences in one step; others wait.", NULL},
+    {"step-tokens", "integer", "0 or more", "0",
+     "The most tokens in one step; 0 is 8192 on a GPU and 256 on the CPU.", NULL},
+    {"cache-tokens", "integer", "0 or more", "0",
+     "The KV cache's capacity; 0 is a context for every sequence, up to 4 GiB in 16 bits.", NULL},
+    {"prefix-reuse", "choice", "on, off", "on", "Let a prompt skip what it shares with an earlier sequence.",
+     NULL},
+    {0},
+};
+
+static const char *setting(const Arguments *arguments, const char *name) {
+  const Flag *flag = flags;
+  while (flag[1].name && strcmp(flag->name, name) != 0) flag++;
+  return argument(arguments, name) ? argument(arguments, name) : flag->fallback;
+}
+
+static int number(const Arguments *arguments, const char *name) {
+  return (int)strtol(setting(arguments, name), NULL, 10);
+}
+
+static minf_engine *open_serving_engine(minf_model *model, minf_options *options,
+                                        const Arguments *arguments) {
+  const int sequences = number(arguments, "sequences");
+  set_integer_option(options, "sequences", sequences);
+  set_option(options, "prefix-reuse", setting(arguments, "prefix-reuse"));
+  if (!number(arguments, "step-tokens")) {
+    const int tokens = minf_model_get(model, "gpu") ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
+    set_integer_option(options, "step-tokens", tokens > 2 * sequences ? tokens : 2 * sequences);
+  }
+  const int64_t asked = argument_integer(arguments, "context", 0), longest = minf_model_get(model, "context");
+  const int64_t context = asked ? asked : longest < DEFAULT_CONTEXT ? longest : DEFAULT_CONTEXT;
+  const int64_t fitting =
+      CACHE_VALUES / (2 * minf_model_get(model, "layers") * minf_model_get(model, "kv_heads") *
+                      minf_model_get(model, "head_size"));
+  if (!number(arguments, "cache-tokens") && sequences * context > fitting)
+    set_integer_option(options, "cache-tokens", fitting > context ? fitting : context);
+  return open_engine(model, options);
+}
+
+typedef struct {
+  Service service;
+  Router router;
+  minf_engine *engine;
+  struct event_base *base;
+  struct event *deadline;  // of the drain
+  int drain_seconds;
+  bool drains;
+} Server;
+
+static void *read_short_bodies(void *context) {
+  Service *service = &((Server *)context)->service;
+  run_reader(service, &service->short_bodies);
+  return NULL;
+}
+
+static void *read_long_bodies(void *context) {
+  Service *service = &((Server *)context)->service;
+  run_reader(service, &service->long_bodies);
+  return NULL;
+}
+
+static void *step_engine(void *context) {
+  Server *server = context;
+  run_stepper(&server->service, server->engine);
+  return NULL;
+}
+
+// What still runs ends with an error, and clients get a moment to read that.
+static void on_deadline(evutil_socket_t unused, short events, void *context) {
+  (void)unused, (void)events;
+  Server *server = context;
+  server->service.gives_up = true;
+  event_base_loopexit(server->base, &(struct timeval){.tv_sec = 2});
+}
+
+static void drain(Server *server) {
+  server->drains = true;
+  port_drain(server->router.port);
+  evtimer_add(server->deadline, &(struct timeval){.tv_sec = server->drain_seconds});
+}
+
+static void on_signal(evutil_socket_t number, short events, void *context) {
+  Server *server = context;
+  if (server->drains) {
+    on_deadline(number, events, server);
+  } else {
+    drain(server);
+    note("stopping; %lld unfinished request%s may take %d s, or until another signal",
+         (long long)server->router.jobs, plural(server->router.jobs), server->drain_seconds);
+  }
+}
+
+static void on_wake(evutil_socket_t wake, short events, void *context) {
+  (void)events;
+  Server *server = context;
+  eventfd_read(wake, &(eventfd_t){0});
+  deliver_parcels(&server->router);
+  if (server->service.broken && !server->drains) drain(server);
+}
+
+static void announce(const Server *server) {
+  json_object *model = describe_model(server->service.model);
+  Text line = {0};
+  add_model_line(&line, model);
+  note("serving %s", line.bytes);
+  if (!server->router.access.on_loopback && !server->router.access.key.length)
+    note("anyone who can reach this address can use the server; MINF_API_KEY sets a key");
+  note("listening on http://%s", port_address(server->router.port));
+  text_free(&line);
+  json_object_put(model);
+}
+
+static void run_server(Server *server) {
+  Service *service = &server->service;
+  struct event *events[] = {event_new(server->base, service->wake, EV_READ | EV_PERSIST, on_wake, server),
+                            evsignal_new(server->base, SIGTERM, on_signal, server),
+                            evsignal_new(server->base, SIGINT, on_signal, server)};
+  server->deadline = evtimer_new(server->base, on_deadline, server);
+  for (size_t i = 0; i < COUNT_OF(events); i++) {
+    if (!server->deadline || !events[i] || event_add(events[i], NULL) != 0) fail_out_of_memory();
+  }
+  struct {
+    void *(*run)(void *);
+    Queue *queue;
+    pthread_t id;
+  } threads[] = {{.run = read_short_bodies, .queue = &service->short_bodies},
+                 {.run = read_long_bodies, .queue = &service->long_bodies},
+                 {.run = step_engine, .queue = &service->ready}};
+  for (size_t i = 0; i < COUNT_OF(threads); i++) {
+    const int error = pthread_create(&threads[i].id, NULL, threads[i].run, server);
+    if (error) fail("cannot start a thread: %s", strerror(error));
+  }
+  announce(server);
+  event_base_dispatch(server->base);
+
+  port_close(server->router.port);  // which abandons every job that is left
+  for (size_t i = 0; i < COUNT_OF(threads); i++) {
+    queue_close(threads[i].queue);
+    pthread_join(threads[i].id, NULL);
+  }
+  deliver_parcels(&server->router);
+  for (size_t i = 0; i < COUNT_OF(events); i++) event_free(events[i]);
+  event_free(server->deadline);
+}
+
+static int command_serve(const Arguments *arguments) {
+  if (number(arguments, "port") > UINT16_MAX)
+    fail_usage("--port cannot be %s; it takes 0 to 65535", setting(arguments, "port"));
+  Server server = {.router = {.service = &server.service,
+                              .access.key = read_api_key(arguments),
+                              .logs = argument_on(arguments, "access-log")},
+                   .drain_seconds = number(arguments, "drain-timeout")};
+  minf_options *options = options_from(arguments);
+  minf_model *model = open_model(arguments->model, options, true);
+  const minf_tokenizer *tokenizer = tokenizer_of(model, arguments->model);
+  server.engine = open_serving_engine(model, options, arguments);
+  exit_if_interrupted();
+  minf_options_on_notice(options, NULL, NULL);  // requests must not fill the log
+
+  const char *name = argument(arguments, "model-name");
+  server.service =
+      (Service){.model = model,
+                .tokenizer = tokenizer,
+                .options = options,
+                .name = name ? name : arguments->model,
+                .checks_name = name != NULL,
+                .context = (int)minf_engine_get(server.engine, "context"),
+                .vocabulary = (int)minf_model_get(model, "vocabulary"),
+                .capacity = minf_engine_get(server.engine, "sequences") + number(arguments, "max-queue"),
+                .max_output = number(arguments, "max-output-bytes"),
+                .started = time(NULL),
+                .wake = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
+                .short_bodies = EMPTY_QUEUE,
+                .long_bodies = EMPTY_QUEUE,
+                .ready = EMPTY_QUEUE,
+                .parcels = EMPTY_QUEUE};
+  copy_engine_figures(&server.service.metrics, server.engine);
+  server.base = event_base_new();
+  if (server.service.wake < 0 || !server.base) fail("cannot start the event loop: %s", strerror(errno));
+  signal(SIGPIPE, SIG_IGN);
+  server.router.port =
+      port_open(server.base, &(PortSettings){.host = setting(arguments, "host"),
+                                             .port = number(arguments, "port"),
+                                             .max_connections = number(arguments, "max-connections"),
+                                             .timeout = number(arguments, "timeout"),
+                                             .max_body = number(arguments, "max-body-bytes"),
+                                             .max_output = server.service.max_output,
+                                             .on_request = route_request,
+                                             .on_leave = route_leave,
+                                             .context = &server.router});
+  server.router.access.on_loopback = is_loopback(port_address(server.router.port));
+  run_server(&server);
+
+  event_base_free(server.base);
+  close(server.service.wake);
+  minf_engine_close(server.engine);
+  minf_model_close(model);
+  minf_options_free(options);
+  text_free(&server.router.access.key);
+  return server.service.broken ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+const Command serve_command = {
+    .name = "serve",
+    .usage = "[FLAGS]",
+    .summary = "Serve the OpenAI API over HTTP.",
+    .example = "mini-infer serve --port 8000",
+    .flags = flags,
+    .options = "model engine text chat -profile",
+    .run = command_serve,
+};
