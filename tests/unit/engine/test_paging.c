@@ -63,7 +63,7 @@ static void the_newest_is_preempted_and_resumes_before_later_ones(void **state) 
   minf_engine_close(engine);
 }
 
-static void the_default_cache_never_preempts(void **state) {
+static void a_context_for_every_sequence_never_preempts(void **state) {
   (void)state;
   minf_engine *engine = open_engine(model, "sequences=3,context=128");
   minf_request *requests[12];
@@ -223,7 +223,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(pages_are_taken_as_a_sequence_grows),
       cmocka_unit_test(the_newest_is_preempted_and_resumes_before_later_ones),
-      cmocka_unit_test(the_default_cache_never_preempts),
+      cmocka_unit_test(a_context_for_every_sequence_never_preempts),
       cmocka_unit_test(a_next_turn_skips_the_prompt_and_the_reply),
       cmocka_unit_test(scored_rows_are_never_skipped),
       cmocka_unit_test(a_burst_computes_its_common_prefix_once),
