@@ -27,7 +27,7 @@ typedef struct {
 } Command;
 
 extern const Command run_command, bench_command, perplexity_command, score_command, tokenize_command,
-    inspect_command, ops_command, tune_command, predict_command;
+    inspect_command, serve_command, ops_command, tune_command, predict_command;
 
 // NULL past the last.
 const Command *command_at(size_t index);
