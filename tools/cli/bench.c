@@ -9,6 +9,7 @@
 #endif
 
 #include "tools/cli/input.h"
+#include "tools/lab/report/report.h"
 
 static bool share_model(const Row *a, const Row *b) {
   return !strcmp(a->model_key.bytes, b->model_key.bytes);
@@ -77,8 +78,9 @@ static void offer_short_form(const Arguments *arguments, const minf_model *model
 static int command_bench(const Arguments *arguments) {
   for (size_t i = 0; i < arguments->count; i++) {
     const Setting *setting = &arguments->settings[i];
-    const bool of_method =
-        !strcmp(setting->flag.name, "repeats") || !strcmp(setting->flag.name, "quality-tokens");
+    const bool of_method = !strcmp(setting->flag.name, "repeats") ||
+                           !strcmp(setting->flag.name, "quality-tokens") ||
+                           !strcmp(setting->flag.name, "profile");
     if (of_method && setting->count > 1) fail_usage("--%s takes one value, for all rows", setting->flag.name);
   }
   const char *quality = argument(arguments, "quality");
@@ -103,6 +105,9 @@ static int command_bench(const Arguments *arguments) {
 
   (argument_on(arguments, "json") ? add_bench_json : add_bench_tables)(&text, &bench);
   write_output(&text);
+  add_bench_json(&text, &bench);
+  write_report(arguments, &text);
+  trace_finish(&bench.trace, arguments);
   text_free(&text);
   minf_free(ids);
   free_rows(&bench);
@@ -120,6 +125,9 @@ static const Flag flags[] = {
     {"quality", "string", "FILE", "", "Compare each row's predictions on this text with those of f32.", NULL},
     {"quality-tokens", "integer", "2 or more", "8192", "How much of that text to use.", NULL},
     KEEP_CR_FLAG,
+    {"profile", "flag", "", "", "Also time each row's kernels one by one, in a run of their own.", NULL},
+    TRACE_FLAG,
+    HTML_FLAG,
     JSON_FLAG,
     {0},
 };
@@ -130,7 +138,9 @@ const Command bench_command = {
     .summary = "Measure tokens/s and memory, from unfused to fused INT8; --kernels replaces that ladder.",
     .example = "mini-infer bench random:gpt2 --kernels fused --batch 1,8,64",
     .flags = flags,
-    .options = "model engine request -sequences -cache-tokens -stop -top-logprobs -score-from -distributions",
+    .options =
+        "model engine request -chat-template -prefix-reuse "
+        "-sequences -cache-tokens -stop -top-logprobs -score-from -distributions",
     .sweeps = true,
     .run = command_bench,
 };

@@ -1,7 +1,7 @@
 // `mini-infer bench`: its rows, and the steps that make, time, judge and print them.
 #pragma once
 
-#include "tools/cli/session.h"
+#include "tools/cli/profile.h"
 #include "tools/cli/terminal.h"
 
 typedef struct {
@@ -28,7 +28,9 @@ typedef struct {
   Spread prefill, decode;  // tokens/s over the batch; decode is NaN with one new token
   double first_token_seconds, launches_per_token;
   double bytes_per_second, bandwidth;  // read in decode; the device's most
+  double watts, joules_per_token;      // in the decode test; NaN without a counter
   int64_t peak_bytes;
+  json_object *prefill_profile, *decode_profile;  // with --profile or --trace
   Quality quality;
 } Row;
 
@@ -39,6 +41,7 @@ typedef struct {
   int repeats;
   size_t runs_done;
   Progress progress;
+  Trace trace;
   int quality_window;  // 0 without --quality
 } Bench;
 

@@ -56,6 +56,8 @@ static void emit_row(Text *json, const Bench *bench, const Row *row) {
   emit_number(json, "launches_per_token", row->launches_per_token);
   emit_number(json, "decode_bytes_per_s", row->bytes_per_second);
   emit_number(json, "device_bytes_per_s", row->bandwidth);
+  emit_number(json, "decode_watts", row->watts);
+  emit_number(json, "decode_joules_per_token", row->joules_per_token);
   for (size_t i = 0; i < COUNT_OF(sizes); i++) emit_integer(json, sizes[i], engine_number(row, sizes[i]));
   emit_integer(json, "peak_bytes", row->peak_bytes);
   if (bench->quality_window) {
@@ -63,6 +65,10 @@ static void emit_row(Text *json, const Bench *bench, const Row *row) {
     emit_number(json, "perplexity_change_percent", perplexity_change(&row->quality));
     emit_number(json, "mean_kl", row->quality.mean_kl);
     emit_number(json, "top1_agreement", row->quality.top1_agreement);
+  }
+  if (argument_on(bench->arguments, "profile")) {
+    emit_profile(json, "prefill_profile", row->prefill_profile);
+    if (row->decode_profile) emit_profile(json, "decode_profile", row->decode_profile);
   }
   emit_close(json, '}');
 }
@@ -105,10 +111,19 @@ static void add_megabytes(Table *table, int64_t bytes) {
   table_cell(table, "%s", figure_rate((double)bytes / 1e6).text);
 }
 
+static bool has_energy(const Bench *bench) {
+  bool any = false;
+  for (size_t i = 0; i < bench->count; i++) any |= !isnan(bench->rows[i].joules_per_token);
+  return any;
+}
+
 static void add_speed_table(Text *out, const Bench *bench) {
-  Table table = {.layout = "lrLRrLRrrrRrrrr", .heading_rows = 2};
+  const bool energy = has_energy(bench);
+  Table table = {.layout = energy ? "lrLRrLRrrrRrrrrr" : "lrLRrLRrrrRrrrr", .heading_rows = 2};
   table_cells(&table, "|prefill|||decode|||first|launches|read||weights|KV|scratch|peak");
+  if (energy) table_cells(&table, "energy");
   table_cells(&table, "|tok/s||gain|tok/s||gain|ms|a token|GB/s|share|MB|MB|MB|MB");
+  if (energy) table_cells(&table, "J/tok");
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
     const Row *baseline = baseline_of(bench, row);
     table_cell(&table, "%s", row->label.bytes);
@@ -126,8 +141,18 @@ static void add_speed_table(Text *out, const Bench *bench) {
     add_megabytes(&table, engine_number(row, "kv_bytes"));
     add_megabytes(&table, engine_number(row, "scratch_bytes"));
     add_megabytes(&table, row->peak_bytes);
+    if (energy) table_cell(&table, isnan(row->joules_per_token) ? "-" : "%#.3g", row->joules_per_token);
   }
   table_finish(&table, out);
+}
+
+static void add_profile(Text *out, const Row *row, const char *test, json_object *profile) {
+  if (!profile) return;
+  const size_t steps = (size_t)field_number(profile, "steps");
+  text_add_visible(out, row->label.bytes, row->label.length);
+  text_format(out, ": %s, %zu step%s\n", test, steps, plural(steps));
+  add_profile_table(out, profile, true);
+  text_put(out, "\n");
 }
 
 static void add_quality_table(Text *out, const Bench *bench) {
@@ -174,6 +199,10 @@ static void add_method(Text *out, const Bench *bench) {
               "First: time to the first token. Read: weights and KV cache in decode, as a share of the "
               "bandwidth. Peak: measured.\n",
               bench->repeats, plural((size_t)bench->repeats));
+  if (has_energy(bench))
+    text_put(out, "Energy: the whole GPU's in the decode test, prompts included, over its new tokens.\n");
+  if (argument_on(bench->arguments, "profile"))
+    text_put(out, "Kernels: timed one by one in a run of their own, without graphs or overlap.\n");
   if (!bench->quality_window) return;
   text_format(
       out, "Quality: %s scored tokens in windows of %s that do not overlap; the perplexity of f32 is %.4f.\n",
@@ -219,6 +248,10 @@ void add_bench_tables(Text *out, const Bench *bench) {
   if (bench->quality_window) {
     add_quality_table(out, bench);
     text_put(out, "\n");
+  }
+  for (size_t i = 0; argument_on(bench->arguments, "profile") && i < bench->count; i++) {
+    add_profile(out, &bench->rows[i], "prefill", bench->rows[i].prefill_profile);
+    add_profile(out, &bench->rows[i], "decode", bench->rows[i].decode_profile);
   }
   add_method(out, bench);
 }

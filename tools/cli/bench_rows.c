@@ -104,6 +104,8 @@ void drop_row(Bench *bench, Row *row) {
   minf_options_free(row->options);
   json_object_put(row->model);
   json_object_put(row->engine);
+  json_object_put(row->prefill_profile);
+  json_object_put(row->decode_profile);
   bench->count--;
   memmove(row, row + 1, (size_t)(bench->rows + bench->count - row) * sizeof *row);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tools/cli/bench.h"
+#include "tools/cli/power.h"
 
 enum {
   PREFILL_TOKENS = 1024,
@@ -10,7 +11,10 @@ enum {
   NEW_TOKENS = 256,
   CPU_WARM_UP_TOKENS = 16,
   MAX_STEP_TOKENS = 65536,
+  PROFILED_STEPS = 32,
 };
+
+static const double ENERGY_SECONDS = 0.7;  // five or more whole ticks of the slowest counter
 
 typedef struct {
   Bench *bench;
@@ -20,6 +24,7 @@ typedef struct {
   minf_request **requests;  // [batch]
   int32_t *prompts;         // [batch, the longer prompt]
   uint64_t random;
+  bool profiles_decode;  // the profile starts afresh after the first token
 } Timer;
 
 typedef struct {
@@ -51,6 +56,7 @@ static void settle_lengths(Row *row, int context) {
 
 static minf_engine *open_row_engine(Row *row, minf_model *model, const Arguments *arguments) {
   set_option(row->options, "ignore-eos", "on");
+  set_option(row->options, "profile", "off");
   set_integer_option(row->options, "sequences", row->batch);
   minf_engine *engine = open_engine(model, row->options);
   settle_lengths(row, (int)minf_engine_get(engine, "context"));
@@ -114,6 +120,7 @@ static Trial run_trial(Timer *timer, size_t prompt_tokens, int new_tokens) {
                       &timer->requests[i]));
   }
   const double early = step_until(timer, 1);
+  if (timer->profiles_decode) json_object_put(take_profile(timer->engine));
   const double first = seconds_now();
   const double all = step_until(timer, (size_t)new_tokens);
   const double end = seconds_now();
@@ -183,6 +190,51 @@ static void time_decode(Timer *timer, double *rates, double *waits) {
   row->bytes_per_second = token_bytes * row->decode.median;
 }
 
+// In runs of its own, since reading the counter might disturb a timed one. The prompts' energy is included.
+static void measure_energy(Timer *timer) {
+  Row *row = timer->row;
+  PowerMeter meter;
+  if (!power_start(&meter, timer->model)) return;
+  const double start = seconds_now();
+  double tokens = 0, seconds = 0;
+  while (seconds < ENERGY_SECONDS) {
+    run_trial(timer, (size_t)row->decode_prompt_tokens, row->new_tokens);
+    tokens += (double)row->batch * row->new_tokens;
+    seconds = seconds_now() - start;
+  }
+  row->watts = power_stop(&meter);
+  row->joules_per_token = row->watts * seconds / tokens;
+}
+
+static json_object *profile_test(Timer *timer, const char *test, int prompt_tokens, int new_tokens) {
+  timer->profiles_decode = new_tokens > 1;
+  run_trial(timer, (size_t)prompt_tokens, min_int(new_tokens, 2));
+  json_object_put(take_profile(timer->engine));
+  run_trial(timer, (size_t)prompt_tokens, new_tokens);
+  json_object *profile = take_profile(timer->engine);
+  if (argument(timer->bench->arguments, "trace")) {
+    Text title = {0};
+    text_format(&title, "%s: %s", timer->row->label.bytes, test);
+    trace_add(&timer->bench->trace, title.bytes, profile);
+    text_free(&title);
+  }
+  json_object_object_del(profile, "calls");  // they would count toward the next row's peak on the CPU
+  return profile;
+}
+
+// On an engine of its own, so that the timed runs pay nothing for it.
+static void profile_row(Timer *timer) {
+  Row *row = timer->row;
+  minf_engine_close(timer->engine);
+  set_option(row->options, "profile", "on");
+  timer->engine = open_engine(timer->model, row->options);
+  set_option(row->options, "profile", "off");
+  row->prefill_profile = profile_test(timer, "prefill", row->prefill_tokens, 1);
+  if (row->new_tokens == 1) return;
+  row->decode_profile =
+      profile_test(timer, "decode", row->decode_prompt_tokens, min_int(row->new_tokens, PROFILED_STEPS + 1));
+}
+
 void time_row(Bench *bench, Row *row, minf_model *model) {
   Timer timer = {bench, row, model, .engine = open_row_engine(row, model, bench->arguments), .random = 1};
   timer.requests = (minf_request **)new_items((size_t)row->batch, sizeof(minf_request *));
@@ -190,12 +242,14 @@ void time_row(Bench *bench, Row *row, minf_model *model) {
   double *samples = new_items(2 * (size_t)bench->repeats, sizeof(double));
 
   row->decode = (Spread){NAN, NAN, NAN};
-  row->launches_per_token = row->bytes_per_second = NAN;
+  row->launches_per_token = row->bytes_per_second = row->watts = row->joules_per_token = NAN;
   time_prefill(&timer, samples);
   if (row->new_tokens > 1) time_decode(&timer, samples, samples + bench->repeats);
+  if (row->new_tokens > 1) measure_energy(&timer);
   row->peak_bytes = minf_engine_get(timer.engine, "peak_bytes");
   row->model = describe_model(model);
   row->engine = describe_engine(timer.engine);
+  if (wants_profile(bench->arguments)) profile_row(&timer);
 
   free(samples);
   free(timer.prompts);

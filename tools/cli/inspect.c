@@ -6,24 +6,21 @@
 #include "tools/cli/table.h"
 #include "tools/cli/terminal.h"
 
-static json_object *member(json_object *object, const char *key) {
-  return json_object_object_get(object, key);
-}
 static int64_t number(json_object *object, const char *key) {
-  return json_object_get_int64(member(object, key));
+  return json_object_get_int64(field_object(object, key));
 }
 static Figure bytes(json_object *object, const char *key) {
   return figure_bytes((double)number(object, key));
 }
 
 static void add_devices(Table *table, json_object *devices) {
-  json_object *gpus = member(devices, "cuda");
+  json_object *gpus = field_object(devices, "cuda");
   for (size_t i = 0; i < json_object_array_length(gpus); i++) {
     json_object *gpu = json_object_array_get_idx(gpus, i);
     table_cell(table, "%s", field(gpu, "device"));
     table_cell(table, "%s%s", field(gpu, "name"), field(gpu, "error"));
   }
-  if (!member(devices, "cuda_error")) return;
+  if (!field_object(devices, "cuda_error")) return;
   table_cell(table, "cuda");
   table_cell(table, "none: %s", field(devices, "cuda_error"));
 }
@@ -51,6 +48,10 @@ static void add_summary(Text *out, json_object *model, json_object *engine, json
   table_cell(&table, "%s: attention %s, gemm %s, graphs %s, overlap %s", field(engine, "kernels"),
              field(engine, "attention"), field(engine, "gemm"), field(engine, "graphs"),
              field(engine, "overlap"));
+  if (*field(engine, "tuning")) {
+    table_cell(&table, "tuning");
+    table_cell(&table, "%s", field(engine, "tuning"));
+  }
   table_cell(&table, "memory");
   table_cell(&table, "weights %s, KV cache %s for %s tokens, scratch %s; measured peak %s",
              bytes(engine, "weight_bytes").text, bytes(engine, "kv_bytes").text,
@@ -76,7 +77,7 @@ static void add_tensors(Text *out, json_object *tensors, bool all) {
   for (size_t i = 0; i < json_object_array_length(tensors); i++) {
     json_object *tensor = json_object_array_get_idx(tensors, i);
     if (!all && layer_of(field(tensor, "name")) > 0) continue;
-    json_object *axes = member(tensor, "shape");
+    json_object *axes = field_object(tensor, "shape");
     Text shape = {0};
     text_put(&shape, "");
     for (size_t axis = 0; axis < json_object_array_length(axes); axis++) {
@@ -108,11 +109,12 @@ static void add_plan(Text *out, json_object *plan, bool all) {
 static void add_text(Text *out, json_object *model, json_object *engine, json_object *devices, bool all) {
   add_summary(out, model, engine, devices);
   text_put(out, "\n");
-  add_tensors(out, member(model, "tensors"), all);
+  add_tensors(out, field_object(model, "tensors"), all);
   text_put(out, "\n");
-  add_plan(out, member(engine, "plan"), all);
-  text_format(out, "\n%zu tensors and %zu stages%s\n", json_object_array_length(member(model, "tensors")),
-              json_object_array_length(member(engine, "plan")),
+  add_plan(out, field_object(engine, "plan"), all);
+  text_format(out, "\n%zu tensors and %zu stages%s\n",
+              json_object_array_length(field_object(model, "tensors")),
+              json_object_array_length(field_object(engine, "plan")),
               all ? "." : " in all; --all-layers lists those past layer 0.");
 }
 
@@ -157,6 +159,6 @@ const Command inspect_command = {
     .summary = "Show a model's config, tensors, plan and memory, and the devices.",
     .example = "mini-infer inspect --kernels unfused --quantize int8",
     .flags = flags,
-    .options = "model engine",
+    .options = "model engine -chat-template -prefix-reuse -profile",
     .run = command_inspect,
 };

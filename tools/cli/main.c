@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/cli/help.h"
+#include "tools/cli/output.h"
 #include "tools/cli/terminal.h"
 
 static const Command *find_command(const char *name) {
@@ -37,6 +38,7 @@ int main(int count, char **words) {
     if (arguments.wants_help) {
       add_command_help(&out, arguments.command);
     } else {
+      check_output_files(&arguments);
       catch_interrupts();
       status = arguments.command->run(&arguments);
     }

@@ -4,14 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/cli/session.h"
+#include "tools/cli/profile.h"
 #include "tools/cli/terminal.h"
 
 typedef struct {
   minf_model *model;
   minf_engine *engine;
   minf_request *request;
-  Text text;  // the continuation so far
+  json_object *profile;  // or NULL
+  Text text;             // the continuation so far
   double load_seconds, first_token_seconds, decode_seconds;
   size_t prompt_count, new_count;
   size_t decoded;  // tokens that came within decode_seconds
@@ -105,6 +106,14 @@ static void report_run(const Run *run, json_object *model, json_object *engine) 
   text_free(&line);
 }
 
+static void report_profile(const Run *run) {
+  Text table = {0};
+  add_profile_table(&table, run->profile, false);
+  report("%s", "");
+  for (char *rest = table.bytes; *rest;) report("%s", strsep(&rest, "\n"));
+  text_free(&table);
+}
+
 static void emit_logprobs(Text *json, const Run *run, const int32_t *ids) {
   const minf_tokenizer *tokenizer = minf_model_tokenizer(run->model);
   const int32_t *ranks = NULL;
@@ -122,7 +131,8 @@ static void emit_logprobs(Text *json, const Run *run, const int32_t *ids) {
   emit_close(json, ']');
 }
 
-static void print_json(const Run *run, json_object *model, json_object *engine, bool with_logprobs) {
+static void print_json(const Run *run, json_object *model, json_object *engine, bool with_logprobs,
+                       bool with_profile) {
   static const char *const sizes[] = {"weight_bytes", "kv_bytes", "scratch_bytes", "peak_bytes"};
   const int32_t *ids = minf_request_tokens(run->request, NULL, NULL);
   Text json = {0};
@@ -140,6 +150,7 @@ static void print_json(const Run *run, json_object *model, json_object *engine, 
   for (size_t i = 0; i < COUNT_OF(sizes); i++) {
     emit_integer(&json, sizes[i], minf_engine_get(run->engine, sizes[i]));
   }
+  if (with_profile) emit_profile(&json, "profile", run->profile);
   text_put(&json, "}\n");
   write_output(&json);
   text_free(&json);
@@ -164,6 +175,7 @@ static int command_run(const Arguments *arguments) {
   Text prompt = read_prompt(arguments, false);
   minf_options *options = options_from(arguments);
   if (with_logprobs) set_option(options, "logprobs", "on");
+  if (wants_profile(arguments)) set_option(options, "profile", "on");
 
   const double launched = seconds_now();
   Run run = {.model = open_model(arguments->model, options, true),
@@ -178,8 +190,15 @@ static int command_run(const Arguments *arguments) {
 
   json_object *model = describe_model(run.model);
   json_object *engine = describe_engine(run.engine);
-  if (as_json) print_json(&run, model, engine, with_logprobs);
+  const bool shows_profile = argument_on(arguments, "profile");
+  if (wants_profile(arguments)) run.profile = take_profile(run.engine);
+  if (as_json) print_json(&run, model, engine, with_logprobs, shows_profile);
   if (!as_json) report_run(&run, model, engine);
+  if (!as_json && shows_profile) report_profile(&run);
+  Trace trace = {0};
+  if (argument(arguments, "trace")) trace_add(&trace, arguments->model, run.profile);
+  trace_finish(&trace, arguments);
+  json_object_put(run.profile);
   json_object_put(model);
   json_object_put(engine);
   minf_request_free(run.request);
@@ -191,7 +210,7 @@ static int command_run(const Arguments *arguments) {
   return EXIT_SUCCESS;
 }
 
-static const Flag flags[] = {TEXT_FLAGS, JSON_FLAG, {0}};
+static const Flag flags[] = {TEXT_FLAGS, TRACE_FLAG, JSON_FLAG, {0}};
 
 const Command run_command = {
     .name = "run",
@@ -199,6 +218,8 @@ const Command run_command = {
     .summary = "Continue a prompt: the text goes to stdout, speed and memory to stderr.",
     .example = "mini-infer run -p \"The capital of France is\" -n 40 --temperature 0.8",
     .flags = flags,
-    .options = "model engine text request -sequences -cache-tokens -score-from -distributions",
+    .options =
+        "model engine text request -chat-template -prefix-reuse -sequences -cache-tokens -score-from "
+        "-distributions",
     .run = command_run,
 };

@@ -144,9 +144,10 @@ json_object *describe_devices(void) {
   return parse_description(json);
 }
 
-const char *field(json_object *description, const char *key) {
-  const char *value = json_object_get_string(json_object_object_get(description, key));
-  return value ? value : "";
+json_object *take_profile(minf_engine *engine) {
+  char *json = NULL;
+  check(minf_engine_profile(engine, &json));
+  return parse_description(json);
 }
 
 void emit_copy(Text *json, const char *key, json_object *value) {

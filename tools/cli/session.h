@@ -1,9 +1,8 @@
 // The library as commands use it: with notices and progress shown, and any failure ending the program.
 #pragma once
 
-#include <json-c/json.h>
-
 #include "tools/cli/arguments.h"
+#include "tools/cli/fields.h"
 
 // Rows for a command's own flags.
 #define JSON_FLAG \
@@ -40,9 +39,8 @@ Text read_prompt(const Arguments *arguments, bool unix_lines);
 json_object *describe_model(const minf_model *model);
 json_object *describe_engine(minf_engine *engine);
 json_object *describe_devices(void);
+json_object *take_profile(minf_engine *engine);  // what ran since the last call
 
-// A field of a description as text; "" if it is absent.
-const char *field(json_object *description, const char *key);
 void emit_copy(Text *json, const char *key, json_object *value);
 
 // What a result came from. For people: "NAME (random weights), f16 + int8, on DEVICE".

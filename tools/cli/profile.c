@@ -1,0 +1,137 @@
+#include "tools/cli/profile.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "tools/cli/output.h"
+#include "tools/cli/table.h"
+#include "tools/cli/terminal.h"
+
+typedef struct {
+  const char *stage, *kernel;
+  int64_t calls;
+  double total, mean, least, most;  // seconds
+  double share, bytes_per_second;   // the last is NaN where the bytes are unknown
+} KernelTime;
+
+static int slower_first(const void *left, const void *right) {
+  const double a = ((const KernelTime *)left)->total, b = ((const KernelTime *)right)->total;
+  return (a < b) - (a > b);
+}
+
+// New [count].
+static KernelTime *kernel_times(json_object *profile, size_t *count) {
+  *count = field_count(profile, "kernels");
+  KernelTime *times = new_items(*count, sizeof *times);
+  double sum = 0;
+  for (size_t i = 0; i < *count; i++) {
+    json_object *kernel = field_item(profile, "kernels", i);
+    const double total = 1e-9 * field_number(kernel, "total_ns"), calls = field_number(kernel, "calls");
+    const double bytes = field_number(kernel, "bytes");
+    times[i] = (KernelTime){field(kernel, "stage"),
+                            field(kernel, "kernel"),
+                            (int64_t)calls,
+                            total,
+                            total / calls,
+                            1e-9 * field_number(kernel, "min_ns"),
+                            1e-9 * field_number(kernel, "max_ns"),
+                            .bytes_per_second = bytes > 0 ? bytes / total : NAN};
+    sum += total;
+  }
+  for (size_t i = 0; i < *count; i++) times[i].share = times[i].total / sum;
+  qsort(times, *count, sizeof *times, slower_first);
+  return times;
+}
+
+void add_profile_table(Text *out, json_object *profile, bool bold) {
+  size_t count = 0;
+  KernelTime *times = kernel_times(profile, &count);
+  Table table = {.layout = "llrrrrrrr", .heading_rows = bold};
+  table_cells(&table, "stage|kernel|calls|total ms|mean µs|min µs|max µs|share|GB/s");
+  for (const KernelTime *time = times; time < times + count; time++) {
+    table_cell(&table, "%s", time->stage);
+    table_cell(&table, "%s", time->kernel);
+    table_cell(&table, "%s", figure_count(time->calls).text);
+    const double figures[] = {1e3 * time->total, 1e6 * time->mean, 1e6 * time->least, 1e6 * time->most};
+    for (size_t i = 0; i < COUNT_OF(figures); i++) table_cell(&table, "%s", figure_rate(figures[i]).text);
+    table_cell(&table, "%.1f%%", 100 * time->share);
+    table_cell(&table, "%s", figure_rate(time->bytes_per_second / 1e9).text);
+  }
+  table_finish(&table, out);
+  free(times);
+}
+
+void emit_profile(Text *json, const char *key, json_object *profile) {
+  size_t count = 0;
+  KernelTime *times = kernel_times(profile, &count);
+  emit_open(json, key, '{');
+  emit_copy(json, "steps", field_object(profile, "steps"));
+  emit_open(json, "kernels", '[');
+  for (const KernelTime *time = times; time < times + count; time++) {
+    emit_open(json, NULL, '{');
+    emit_string(json, "stage", time->stage);
+    emit_string(json, "kernel", time->kernel);
+    emit_integer(json, "calls", time->calls);
+    emit_number(json, "total_seconds", time->total);
+    emit_number(json, "mean_seconds", time->mean);
+    emit_number(json, "min_seconds", time->least);
+    emit_number(json, "max_seconds", time->most);
+    emit_number(json, "share", time->share);
+    emit_number(json, "bytes_per_s", time->bytes_per_second);
+    emit_close(json, '}');
+  }
+  text_put(json, "]}");
+  free(times);
+}
+
+static void open_event(Trace *trace, const char *name, const char *phase) {
+  text_put(&trace->events, trace->events.length ? ",\n{" : "{");
+  emit_string(&trace->events, "name", name);
+  emit_string(&trace->events, "ph", phase);
+  emit_integer(&trace->events, "pid", trace->tracks);
+  emit_integer(&trace->events, "tid", trace->tracks);
+}
+
+void trace_add(Trace *trace, const char *title, json_object *profile) {
+  static const char *const details[] = {"step", "layer", "rows", "bytes"};
+  Text *json = &trace->events;
+  trace->tracks++;
+  open_event(trace, "process_name", "M");
+  emit_open(json, "args", '{');
+  emit_string(json, "name", title);
+  text_put(json, "}}");
+  const size_t count = field_count(profile, "calls");
+  for (size_t i = 0; i < count; i++) {
+    json_object *call = field_item(profile, "calls", i);
+    json_object *kernel = field_item(profile, "kernels", (size_t)field_number(call, "kernel"));
+    open_event(trace, field(kernel, "stage"), "X");
+    text_format(json, ", \"ts\": %.3f, \"dur\": %.3f", field_number(call, "start_ns") / 1e3,
+                field_number(call, "duration_ns") / 1e3);
+    emit_open(json, "args", '{');
+    emit_string(json, "kernel", field(kernel, "kernel"));
+    for (size_t j = 0; j < COUNT_OF(details); j++)
+      emit_integer(json, details[j], (int64_t)field_number(call, details[j]));
+    text_put(json, "}}");
+  }
+  if (field_number(profile, "dropped_calls") > 0) {
+    note("the trace of %s holds its first %s calls, and leaves out %s", title,
+         figure_count((int64_t)count).text,
+         figure_count((int64_t)field_number(profile, "dropped_calls")).text);
+  }
+}
+
+void trace_finish(Trace *trace, const Arguments *arguments) {
+  const char *path = argument(arguments, "trace");
+  if (path) {
+    Text file = {0};
+    text_format(
+        &file,
+        "{\"displayTimeUnit\": \"ns\", \"otherData\": {\"version\": \"mini-infer %s\"}, \"traceEvents\": [\n",
+        minf_version());
+    text_add(&file, trace->events.bytes, trace->events.length);
+    text_put(&file, "\n]}\n");
+    write_output_file(path, &file);
+    text_free(&file);
+  }
+  text_free(&trace->events);
+}
