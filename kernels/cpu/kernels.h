@@ -9,6 +9,8 @@ enum {
   GROUP = 64,            // rows of a matrix that one task multiplies by; a matrix is padded to whole groups
   COLUMN_MULTIPLE = 32,  // and to this many columns, with zeros
   RUN_TILES = 4,         // tiles of query rows that one task of attention takes
+  SPAN_TOKENS = 512,     // of a context, which one softmax runs over
+  SHARED_ROWS = 8,       // at most, in a step whose spans go to different threads
 };
 
 typedef struct Pass Pass;
@@ -60,6 +62,7 @@ struct Pass {
   char *packed;
   float *scratch;  // [threads, scratch_floats]
   size_t scratch_floats;
+  float *gathered;  // [SHARED_ROWS, heads, the context's spans, gathered_floats]
   Run *runs;        // [max_rows]
   int32_t *chosen;  // [max_sequences]
 
@@ -99,9 +102,14 @@ static inline int32_t *cached_token(const Pass *pass, const BatchSequence *seque
          position % PAGE_TOKENS;
 }
 
-// What a worker needs for attention (a tile's queries and sums) or for choosing (two rows of logits).
+// What a query keeps of a span: a cache line each for its largest score and its total weight, and its sums.
+static inline size_t gathered_floats(const PlanShape *shape) {
+  return 32 + (size_t)round_up(shape->head_size, GROUP);
+}
+
+// What a worker needs for attention (a tile's queries, sums and spans) or for choosing (two rows of logits).
 static inline size_t scratch_floats_for(const PlanShape *shape, const CpuKernels *kernels) {
-  const size_t attention = (size_t)2 * kernels->tile_rows * round_up(shape->head_size, GROUP);
+  const size_t attention = (3 * (size_t)kernels->tile_rows + 1) * gathered_floats(shape);
   const size_t choosing = (size_t)2 * plan_logits_stride(shape);
   return attention > choosing ? attention : choosing;
 }

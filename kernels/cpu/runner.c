@@ -162,9 +162,9 @@ static bool read_page(Runner *runner, int layer, int page, float *values, Error 
 static void close_runner(Runner *runner) {
   CpuRunner *cpu = (CpuRunner *)runner;
   const Pass *pass = &cpu->pass;
-  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,     pass->scratch,
-                         pass->runs,        pass->chosen,       pass->places,     pass->outcomes,
-                         pass->tops,        cpu->all_rows,      cpu->output_rows, pass->turns};
+  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,   pass->scratch, pass->runs,
+                         pass->chosen,      pass->places,       pass->outcomes, pass->tops,    cpu->all_rows,
+                         cpu->output_rows,  pass->turns,        pass->gathered};
   for (size_t i = 0; i < COUNT_OF(owned); i++) free(owned[i]);
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) free(pass->buffers[buffer]);
   free(cpu);
@@ -222,6 +222,9 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   pass->scratch_floats = scratch_floats_for(&pass->shape, cpu->kernels);
   pass->scratch = take(&tally, pool_threads(pass->pool), pass->scratch_floats * sizeof(float));
   pass->cache.tokens = take(&tally, config->pages, PAGE_TOKENS * sizeof(int32_t));
+  pass->gathered = take(
+      &tally, (size_t)min_int(rows, SHARED_ROWS) * pass->shape.heads * ceil_div(config->context, SPAN_TOKENS),
+      gathered_floats(&pass->shape) * sizeof(float));
   pass->runs = take(&tally, rows, sizeof(Run));
   pass->chosen = take(&tally, config->max_sequences, sizeof(int32_t));
   pass->places = take(&tally, rows, sizeof(Place));

@@ -46,7 +46,7 @@ static int run_stage(const Pass *pass) {
     case STAGE_MATMUL: return end_stage(run_linear(pass));
     case STAGE_ATTENTION:
     case STAGE_SCORES:
-    case STAGE_WEIGHTED_SUM: run_attention(pass); break;
+    case STAGE_WEIGHTED_SUM: return end_stage(run_attention(pass));
     case STAGE_CHOOSE: pool_run(pass->pool, pass->count, choose_output, (void *)pass); break;
     default: pool_run(pass->pool, ceil_div(pass->count, ROWS_PER_TASK), run_rows, (void *)pass);
   }

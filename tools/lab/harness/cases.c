@@ -130,6 +130,7 @@ const OpCase op_cases[] = {
     {"llama-head", PART_HEAD, "1; 3 1n 7 2; 2*17; 1*65", .width = 64, .vocabulary = 331, LLAMA},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS "; 65", HEADS(6, 2, 64)},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(7, 1, 64)},
+    {"llama-attention-spans", PART_ATTENTION, "1@511; 1@512; 5@510 1@1100 1@3; 20@500", HEADS(3, 1, 32)},
     {"llama-norm", PART_UP, FEW_ROWS, .width = 50, .hidden = 8, LLAMA, .alone = STAGE_NORM},
     {"llama-gate", PART_UP, FEW_ROWS, .hidden = 51, LLAMA, .alone = STAGE_ACTIVATION},
     {"llama-head-norm", PART_QKV, FEW_ROWS, HEADS(3, 1, 22), QWEN3, .alone = STAGE_HEAD_NORM},
