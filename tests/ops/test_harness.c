@@ -216,8 +216,9 @@ static void every_fault_is_caught(void **state) {
 static void threads_change_no_bit(void **state) {
   (void)state;
   static const char *const filters[] = {
-      "blocks:w64 /f16/fused",    "blocks:w50 /f32/unfused", "model:w64 /f16+int8/fused",
-      "up:w128 /bf16+int8/fused", "choose: v5003",           "llama-model:w64 /bf16+int8/fused"};
+      "blocks:w64 /f16/fused",           "blocks:w50 /f32/unfused", "model:w64 /f16+int8/fused",
+      "up:w128 /bf16+int8/fused",        "choose: v5003",           "llama-attention-spans /f16/fused",
+      "llama-model:w64 /bf16+int8/fused"};
   for (size_t i = 0; i < COUNT_OF(filters); i++) {
     assert_int_equal(failures_with(NO_FAULT, filters[i], 1), 0);
     const uint64_t alone = spy.digest;

@@ -1,127 +1,13 @@
-// STAGE_LINEAR and STAGE_MATMUL. A first pass norms the inputs and lays them out tile by tile, as integers
-// for an INT8 matrix. In the second, each task multiplies a block of rows by a group of the matrix, and
-// finishes the products while they are in the first-level cache.
+// STAGE_LINEAR and STAGE_MATMUL. Once the inputs are packed, each task multiplies a block of rows by a group
+// of the matrix, and finishes the products while they are in the first-level cache.
 #pragma once
 
-#include "kernels/cpu/ops/tile.h"
+#include "kernels/cpu/ops/inputs.h"
 
 enum {
   BLOCK_BYTES = 300 << 10,  // of packed inputs in a task: they stay in the second-level cache, beside a panel
   MAX_BLOCK_ROWS = 96,
-  HALF_ROWS = TILE_ROWS / 2,
 };
-
-// A tile's packed inputs are a list of one of these.
-typedef struct {
-  float values[TILE_ROWS][COLUMN_MULTIPLE];
-} FloatChunk;
-
-typedef struct {
-  _Alignas(64) Quantum values[TILE_ROWS][QUANTUM_BLOCK];
-  float scales[TILE_ROWS];
-  int32_t starts[TILE_ROWS];  // of the integer sums: they cancel INT8_OFFSET
-} QuantumChunk;
-
-_Static_assert((int64_t)QUANTUM_BLOCK *QUANTUM_LIMIT *(127 + 2 * INT8_OFFSET) <= INT32_MAX,
-               "a block's sum must fit");
-_Static_assert(SLICES == 1 || (int)QUANTUM_BLOCK == COLUMN_MULTIPLE,
-               "a block is what is dealt out to slices");
-
-typedef struct {
-  const Pass *pass;
-  int columns;  // padded
-  size_t tile_bytes;
-  int tile_rows, block_rows, groups;
-} Linear;
-
-// Where 8 bits are too few, a block of inputs takes a second chunk, for what the first one's rounding left.
-INLINE int quantum_parts(bool fine) { return fine && sizeof(Quantum) == 1 ? 2 : 1; }
-
-static size_t tile_bytes_for(int columns, bool int8, bool fine) {
-  return int8 ? sizeof(QuantumChunk) * ceil_div(columns, QUANTUM_BLOCK) * quantum_parts(fine)
-              : ceil_div(columns, COLUMN_MULTIPLE) * sizeof(FloatChunk);
-}
-
-static size_t packed_bytes(int rows, int columns) {
-  const size_t floats = tile_bytes_for(columns, false, true), quanta = tile_bytes_for(columns, true, true);
-  return size_product(ceil_div(rows, TILE_ROWS), floats > quanta ? floats : quanta);
-}
-
-// The rows of the tile that takes `count` of them.
-static int tile_rows_for(int count) { return count == 1 ? 1 : count <= HALF_ROWS ? HALF_ROWS : TILE_ROWS; }
-
-// A row on its way into a product. Past `width` it is zeros.
-typedef struct {
-  const float *values;
-  int width;
-  const Norm *norm;  // or NULL
-  Moments moments;
-} Input;
-
-INLINE Input input_of(const Pass *pass, int index) {
-  const Stage *stage = pass->stage;
-  Input input = {.values = pass_row(pass, stage->input, index), .width = stage->weight.columns};
-  if (stage->norm.gain) {
-    input.norm = &stage->norm;
-    input.moments = norm_moments(input.values, input.width, input.norm);
-  }
-  return input;
-}
-
-INLINE Vec input_at(const Input *input, int at) {
-  if (at >= input->width) return vec_all(0);
-  return input->norm ? normed_at(input->values, at, input->width, input->norm, input->moments)
-                     : vec_load_some(input->values + at, input->width - at, 0);
-}
-
-INLINE int block_columns(int first, int columns) {
-  return (int)QUANTUM_BLOCK == COLUMN_MULTIPLE ? QUANTUM_BLOCK : min_int(QUANTUM_BLOCK, columns - first);
-}
-
-// Leaves in `values` what the quanta miss.
-INLINE void quantize_part(QuantumChunk *chunk, int row, Vec *values, int count) {
-  Vec total = {0};
-  Ints most = {0};  // as integers, so that a NaN wins, and reaches the products through the scale
-  for (int i = 0; i < count / LANES; i++) most = ints_max(most, (Ints)vec_abs(values[i]));
-  const float largest = vec_largest(vec_select(most > (Ints)vec_all(FLT_MAX), vec_all(INFINITY), (Vec)most));
-  const float scale = largest / QUANTUM_LIMIT + FLT_MIN, inverse = 1 / scale;
-  for (int i = 0; i < count / LANES; i++) {
-    const Ints quanta = vec_round(values[i] * inverse);
-    vec_store_quanta(&chunk->values[row][(size_t)i * LANES], quanta);
-    if (INT8_OFFSET) total += vec_from_ints(quanta);
-    values[i] = vec_fma(vec_from_ints(quanta), vec_all(-scale), values[i]);
-  }
-  chunk->scales[row] = largest == 0 ? 0 : isinf(largest) ? NAN : scale;
-  chunk->starts[row] = INT8_OFFSET && !isinf(largest) ? -INT8_OFFSET * (int32_t)vec_sum(total) : 0;
-}
-
-INLINE void quantize_row(QuantumChunk *chunk, int row, const Input *input, int columns, bool fine) {
-  for (int first = 0; first < columns; first += QUANTUM_BLOCK) {
-    const int count = block_columns(first, columns);
-    Vec values[QUANTUM_BLOCK / LANES];
-    for (int i = 0; i < count / LANES; i++) values[i] = input_at(input, first + i * LANES);
-    quantize_part(chunk++, row, values, count);
-    if (quantum_parts(fine) == 2) quantize_part(chunk++, row, values, count);
-  }
-}
-
-static void pack_tile(void *context, int tile, int worker) {
-  (void)worker;
-  const Linear *job = context;
-  const Stage *stage = job->pass->stage;
-  void *packed = job->pass->packed + tile * job->tile_bytes;
-  const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS), columns = job->columns;
-  for (int row = 0; row < tile_rows_for(count); row++) {
-    const Input input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (Input){0};
-    if (stage->weight.type == DTYPE_I8) {
-      quantize_row(packed, row, &input, columns, job->pass->fine);
-    } else {
-      for (unsigned at = 0; at < (unsigned)columns; at += LANES)
-        vec_store(&((FloatChunk *)packed)[at / COLUMN_MULTIPLE].values[row][at % COLUMN_MULTIPLE],
-                  input_at(&input, (int)at));
-    }
-  }
-}
 
 // Steps that use up a cache line of each panel, and that line's prefetch.
 INLINE size_t line_steps(Right right) { return right.step < 64 ? 64 / right.step : 1; }
