@@ -8,6 +8,7 @@
 
 #include "engine/base/memory.h"
 #include "loaders/checkpoint/mistakes.h"
+#include "models/join.h"
 
 static int extent_size(const ModelConfig *config, Extent extent) {
   const PlanShape *shape = &config->shape;
@@ -159,9 +160,15 @@ static bool check_shape(const Source *source, const Family *family, Error *error
                 tensor->file, i, json_excerpt(tensor->name).text, tensor->shape[i],
                 family->extent_fields[is_rows ? spec->rows : spec->columns], expected);
   }
-  return source_elements(source) <= INT_MAX ||
-         FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s has %zu elements, above the limit of %d", tensor->file,
-              json_excerpt(tensor->name).text, source_elements(source), INT_MAX);
+  return true;
+}
+
+static bool check_size(const Source *source, size_t available, Error *error) {
+  const Join join = join_at(source, available, 0);
+  return join_elements(&join) <= INT_MAX ||
+         FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s%s has %zu elements, above the limit of %d",
+              source->tensor->file, json_excerpt(source->tensor->name).text,
+              join.count > 1 ? ", with those joined to it," : "", join_elements(&join), INT_MAX);
 }
 
 // The first matrix decides the layout of all, since a square one cannot tell its own.
@@ -174,7 +181,9 @@ static bool check_tensors(Inventory *inventory, const Family *family, Error *err
       if (!first_matrix) first_matrix = source;
       source->transposed = first_matrix->tensor->shape[0] < first_matrix->tensor->shape[1];
     }
-    if (!check_type(source->tensor, error) || !check_shape(source, family, error)) return false;
+    if (!check_type(source->tensor, error) || !check_shape(source, family, error) ||
+        !check_size(source, inventory->count - i, error))
+      return false;
   }
   return true;
 }

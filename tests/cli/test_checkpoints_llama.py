@@ -1,6 +1,7 @@
 """The Llama family gives transformers' log-probabilities, or is refused by name."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from checkpoint_files import (
     write_json,
     write_model,
     write_tensors,
+    write_tokenizer,
 )
 
 REFERENCES = {
@@ -52,9 +54,9 @@ def test_matches_transformers(cli, device, tmp_path, name):
             assert error_of(cli, tmp_path, name, *flags, device=device).max() < TOLERANCE, flags
 
 
-# Between two of these models the mean error is above 0.5.
+# On the CPU the mean errors reach 0.0015, 0.011 and 0.055. A GPU rounds activations too. A wrong theta gives 0.8.
 @pytest.mark.parametrize(
-    ("dtype", "quantize", "bound"), [("f16", "none", 0.01), ("bf16", "none", 0.08), ("f16", "int8", 0.12)]
+    ("dtype", "quantize", "bound"), [("f16", "none", 0.006), ("bf16", "none", 0.05), ("f16", "int8", 0.12)]
 )
 @pytest.mark.parametrize("name", ["llama_biases", "llama_heads_of_64", "qwen2", "qwen2_heads_of_64", "qwen3"])
 def test_smaller_formats_stay_close(cli, device, tmp_path, name, dtype, quantize, bound):
@@ -85,6 +87,12 @@ def test_balancing_rescues_a_large_column(cli, device, tmp_path, columns, feeder
             tensors[layer + name][1] /= 100
     write_model(tmp_path, case, tensors)
     assert error_of(cli, tmp_path, "llama_biases", "--quantize", "int8", device=device).mean() < 0.12
+
+
+def test_as_saved_by_transformers(cli, tmp_path):
+    shutil.copytree(FIXTURES / "llama", tmp_path, dirs_exist_ok=True)
+    write_tokenizer(tmp_path)
+    assert error_of(cli, tmp_path, "llama_bf16").max() < TOLERANCE
 
 
 def test_bare_names_saved_frequencies_and_no_model_type(cli, tmp_path):

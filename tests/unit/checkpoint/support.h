@@ -11,6 +11,7 @@
 #include "kernels/backend.h"
 
 #define BASE_MODEL "tests/fixtures/checkpoints/base"
+#define LLAMA_MODEL "tests/fixtures/checkpoints/llama"
 
 // Fails the test unless the error has that kind and its message holds `text`.
 void expect_error(const Error *error, ErrorKind kind, const char *text);

@@ -61,6 +61,7 @@ static void fail_every_call(const char *source) {
 
 static void survives_every_failure(void **state) {
   fail_every_call(BASE_MODEL);
+  fail_every_call(LLAMA_MODEL);
   write_sharded_model(*state);
   fail_every_call(path_in(*state, "b").text);
 }

@@ -58,6 +58,51 @@ static void presets_have_the_real_sizes(void **state) {
   expect_error(&error, ERROR_USAGE, "no preset random:gpt3; the presets are random:gpt2, random:gpt2-medium");
 }
 
+static void llama_presets_have_the_real_sizes(void **state) {
+  (void)state;
+  static const char *const names[] = {"random:smollm2-135m", "random:qwen2.5-0.5b", "random:qwen3-0.6b",
+                                      "random:llama-3.2-1b"};
+  static const uint64_t parameters[] = {134515008, 494032768, 596049920, 1235814400};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    Model *model = opened(names[i]);
+    const ModelInfo *info = model_info(model);
+    assert_int_equal(info->parameters, parameters[i]);
+    assert_true(info->tied && info->stored_dtype == DTYPE_BF16 && info->default_dtype == DTYPE_BF16);
+    model_close(model);
+  }
+}
+
+// transformers' inv_freq, to the bit: kept, blended and stretched wavelengths.
+static void frequencies_are_those_of_transformers(void **state) {
+  (void)state;
+  static const struct {
+    int pair;
+    float frequency;
+  } known[] = {{1, 0.663601279F},     {2, 0.440366626F},     {7, 0.0566696189F},
+               {14, 0.00321144611F},  {15, 0.00129054801F},  {16, 0.000429556705F},
+               {17, 9.70828623e-05F}, {18, 1.94616387e-05F}, {31, 9.41830649e-08F}};
+  ModelConfig config;
+  Error error;
+  assert_true(family_read_preset(&config, "llama-3.2-1b", &error));
+  for (size_t i = 0; i < COUNT_OF(known); i++)
+    assert_true(config.family->frequency(&config, known[i].pair) == known[i].frequency);
+}
+
+static void reserves_what_a_llama_loads_and_joins_its_matrices(void **state) {
+  (void)state;
+  Model *model = opened(LLAMA_MODEL);
+  const ModelLoadOptions options[] = {{.dtype = DTYPE_BF16}, {.int8 = true}};
+  for (size_t i = 0; i < COUNT_OF(options); i++) {
+    Recorder recorder = recorder_open();
+    Plan plan = loaded(model, &recorder, options[i]);
+    assert_int_equal(recorder.reserved, recorder.backend.weight_bytes);
+    assert_int_equal(recorder.matrix_count, 1 + 4 * 2);
+    plan_free(&plan);
+    recorder_close(&recorder);
+  }
+  model_close(model);
+}
+
 static void reserves_what_it_loads_and_a_tied_table_once(void **state) {
   (void)state;
   Model *model = opened(BASE_MODEL);
@@ -222,6 +267,9 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(describes_a_checkpoint),
       cmocka_unit_test(presets_have_the_real_sizes),
+      cmocka_unit_test(llama_presets_have_the_real_sizes),
+      cmocka_unit_test(frequencies_are_those_of_transformers),
+      cmocka_unit_test(reserves_what_a_llama_loads_and_joins_its_matrices),
       cmocka_unit_test(reserves_what_it_loads_and_a_tied_table_once),
       cmocka_unit_test(levelling_keeps_logits_and_embeddings),
       cmocka_unit_test(reports_progress_and_cancels_at_any_report),
