@@ -54,7 +54,7 @@ def test_matches_transformers(cli, device, tmp_path, name):
             assert error_of(cli, tmp_path, name, *flags, device=device).max() < TOLERANCE, flags
 
 
-# On the CPU the mean errors reach 0.0015, 0.011 and 0.055. A GPU rounds activations too. A wrong theta gives 0.8.
+# On the CPU the mean errors reach 0.0015, 0.011 and 0.055; a wrong theta gives 0.8.
 @pytest.mark.parametrize(
     ("dtype", "quantize", "bound"), [("f16", "none", 0.006), ("bf16", "none", 0.05), ("f16", "int8", 0.12)]
 )
