@@ -18,9 +18,8 @@
 
 enum {
   MAX_HEADER_BYTES = 16 << 10,
-  SMALL_REQUEST_BYTES = 64 << 10,
-  MAX_ARRIVING_BYTES = 256 << 20,  // of all the larger requests that are still coming in
-  SPARE_DESCRIPTORS = 256,         // for the GPU's driver, and for sockets that are about to close
+
+  SPARE_DESCRIPTORS = 256,  // for the GPU's driver, and for sockets that are about to close
   BACKLOG = 4096,
 };
 
@@ -31,7 +30,7 @@ struct Port {
   struct evhttp_bound_socket *listener;  // NULL once it drains
   Connection **by_socket;                // [sockets]
   int sockets, connections;
-  size_t arriving;
+  size_t arriving, unsent;  // bytes, over all connections
   Text address;
 };
 
@@ -91,11 +90,16 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
   if (!connection->arriving) set_timer(connection, port->settings.timeout);
   // A body over the limit is thrown away as it comes, but libevent would keep a chunk's size line of any
   // length.
-  const size_t most = port->settings.max_body + SMALL_REQUEST_BYTES;
+  const size_t most = port->settings.max_body + SHORT_BODY_BYTES;
   if (connection->arriving < most) set_arriving(connection, connection->arriving + change->n_added);
-  const bool crowds = connection->arriving > SMALL_REQUEST_BYTES &&
-                      port->arriving - connection->arriving > MAX_ARRIVING_BYTES;
+  const bool crowds = connection->arriving > SHORT_BODY_BYTES &&
+                      port->arriving - connection->arriving > BODIES_HELD * port->settings.max_body;
   if (crowds || evbuffer_get_length(input) > most) set_timer(connection, 0);
+}
+
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *context) {
+  (void)output;
+  ((Port *)context)->unsent += change->n_added - change->n_deleted;
 }
 
 static void on_close(struct evhttp_connection *inner, void *context) {
@@ -109,6 +113,9 @@ static void on_close(struct evhttp_connection *inner, void *context) {
   }
   set_arriving(connection, 0);
   evbuffer_remove_cb(bufferevent_get_input(connection->stream), on_input, connection);
+  struct evbuffer *output = bufferevent_get_output(connection->stream);
+  evbuffer_remove_cb(output, on_output, port);
+  port->unsent -= evbuffer_get_length(output);
   port->by_socket[socket_of(connection)] = NULL;
   event_free(connection->timer);
   event_free(connection->watch);
@@ -144,6 +151,7 @@ static void adopt(evutil_socket_t unused, short events, void *context) {
     connection->watch = made(event_new(port->base, socket, EV_READ, on_alarm, connection));
     evhttp_connection_set_closecb(inner, on_close, connection);
     made(evbuffer_add_cb(bufferevent_get_input(stream), on_input, connection));
+    made(evbuffer_add_cb(bufferevent_get_output(stream), on_output, port));
     bufferevent_set_max_single_write(stream, 1 << 20);
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     await_request(connection);
@@ -249,6 +257,7 @@ void port_close(Port *port) {
 
 const char *port_address(const Port *port) { return port->address.bytes; }
 int port_connections(const Port *port) { return port->connections; }
+size_t port_unsent_bytes(const Port *port) { return port->unsent; }
 struct evhttp_request *connection_request(const Connection *connection) {
   return connection->request;
 }

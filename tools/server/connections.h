@@ -8,6 +8,10 @@
 
 #include "tools/cli/text.h"
 
+// Memory has limits over all clients too: so many of the largest bodies on their way in, as many again in
+// jobs, and so many of the largest answers on their way out. Short bodies pass the first two.
+enum { BODIES_HELD = 32, ANSWERS_HELD = 16, SHORT_BODY_BYTES = 64 << 10 };
+
 typedef struct Port Port;
 typedef struct Connection Connection;
 
@@ -28,6 +32,7 @@ void port_close(Port *port);
 
 const char *port_address(const Port *port);  // such as "127.0.0.1:8000"
 int port_connections(const Port *port);
+size_t port_unsent_bytes(const Port *port);
 
 // Takes no more connections, closes each once it is idle, and ends the event loop after the last.
 void port_drain(Port *port);

@@ -7,8 +7,10 @@
 #include "tools/cli/scanner.h"
 
 bool value_is(Value value, const char *json) {
+  bool in_string = false;
   for (const char *at = value.at; at != value.end; at++) {
-    if (!isspace((unsigned char)*at) && *at != *json++) return false;
+    if ((in_string || !isspace((unsigned char)*at)) && *at != *json++) return false;
+    in_string ^= *at == '"';
   }
   return !*json;
 }

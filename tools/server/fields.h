@@ -11,7 +11,7 @@ typedef struct {
 // The first character, which tells the type; 0 for null.
 static inline int value_kind(Value value) { return value.at ? *value.at : 0; }
 
-// Whether it is written as `json`, but for white space.
+// Whether it is written as `json`, which has no escapes, but for spacing.
 bool value_is(Value value, const char *json);
 
 // Takes the next item off `rest`, which starts as an array. For an object, `key` gets the member's name.

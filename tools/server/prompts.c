@@ -86,8 +86,7 @@ static bool read_prompts(Job *job, Value value, Service *service) {
 bool read_completion(Job *job, const Fields *fields, Service *service) {
   Problem *problem = &job->problem;
   const Value suffix = field_value(fields, "suffix");
-  if (suffix.at && suffix.end - suffix.at != 2)
-    return BAD_INPUT(problem, "suffix", "suffix is not supported");
+  if (suffix.at && !value_is(suffix, "\"\"")) return BAD_INPUT(problem, "suffix", "suffix is not supported");
   job->max_tokens = -DEFAULT_MAX_TOKENS;
   if (!read_sampling(job, fields, service)) return false;
   int best_of = job->n;
@@ -211,20 +210,18 @@ bool read_tokenize(Job *job, const Fields *fields, Service *service) {
 }
 
 // An id of a few digits may stand for a long token, so the size is checked before there is any text.
-static bool check_text_size(const Prompt *prompt, const Service *service, Problem *problem) {
+static size_t text_size(const Prompt *prompt, const Service *service) {
   size_t total = 0, length = 0;
   for (size_t i = 0; i < prompt->count; i++, total += length)
     minf_token_bytes(service->tokenizer, prompt->ids[i], &length);
-  return total <= service->max_output ||
-         BAD_INPUT(problem, "tokens", "the text would exceed %zu bytes; give fewer tokens",
-                   service->max_output);
+  return total;
 }
 
 bool read_detokenize(Job *job, const Fields *fields, Service *service) {
   Prompt prompt = {0};
   if (read_ids(&prompt.ids, &prompt.count, field_value(fields, "tokens"), service->vocabulary, "tokens",
                &job->problem) &&
-      check_text_size(&prompt, service, &job->problem) &&
+      job_check_output(job, service, text_size(&prompt, service)) &&
       add_detokenized(&prompt.text, &prompt, "tokens", service, &job->problem)) {
     emit_open(&job->output, NULL, '{');
     emit_bytes(&job->output, "prompt", prompt.text.bytes, prompt.text.length);

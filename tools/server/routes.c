@@ -6,7 +6,7 @@
 
 #include "tools/cli/terminal.h"
 
-enum { SHORT_BODY_BYTES = 64 << 10, MAX_QUEUED_BYTES = 256 << 20, CLIENT_LEFT = 499 };
+enum { CLIENT_LEFT = 499 };
 
 #define JSON_TYPE "application/json"
 #define MODEL_PATH "/v1/models/"
@@ -138,8 +138,10 @@ static void start_job(Router *router, Connection *connection, JobReader *read, P
   struct evbuffer *body = evhttp_request_get_input_buffer(connection_request(connection));
   const size_t length = evbuffer_get_length(body);
   const bool is_long = length > SHORT_BODY_BYTES;
-  if (is_long && router->body_bytes > MAX_QUEUED_BYTES) {
-    problem_set(problem, 429, NULL, "queue_full", "too many long requests are waiting; try again shortly");
+  if ((is_long && router->body_bytes > BODIES_HELD * router->max_body) ||
+      port_unsent_bytes(router->port) > ANSWERS_HELD * service->max_output) {
+    problem_set(problem, 429, NULL, "queue_full",
+                "too many long requests or unread answers are waiting; try again shortly");
     return;
   }
   Job *job = new_items(1, sizeof *job);

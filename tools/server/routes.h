@@ -11,6 +11,7 @@ typedef struct {
   Port *port;
   Access access;
   bool logs;
+  size_t max_body;
   int64_t jobs;
   size_t body_bytes;  // of those jobs
 } Router;

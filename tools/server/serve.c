@@ -14,8 +14,6 @@
 
 // A step's prompt tokens hold up every stream, so a server's steps are smaller than the library's.
 enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };
-enum { DEFAULT_CONTEXT = 8192 };                       // the library's
-static const int64_t CACHE_VALUES = INT64_C(1) << 31;  // 4 GiB in 16 bits
 
 static const Flag flags[] = {
     {"host", "string", "ADDRESS", "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them.", NULL},
@@ -40,8 +38,6 @@ static const Flag flags[] = {
     {"sequences", "integer", "1 to 4096", "64", "The most sequences in one step; others wait.", NULL},
     {"step-tokens", "integer", "0 or more", "0",
      "The most tokens in one step; 0 is 8192 on a GPU and 256 on the CPU.", NULL},
-    {"cache-tokens", "integer", "0 or more", "0",
-     "The KV cache's capacity; 0 is a context for every sequence, up to 4 GiB in 16 bits.", NULL},
     {"prefix-reuse", "choice", "on, off", "on", "Let a prompt skip what it shares with an earlier sequence.",
      NULL},
     {0},
@@ -66,13 +62,6 @@ static minf_engine *open_serving_engine(minf_model *model, minf_options *options
     const int tokens = minf_model_get(model, "gpu") ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
     set_integer_option(options, "step-tokens", tokens > 2 * sequences ? tokens : 2 * sequences);
   }
-  const int64_t asked = argument_integer(arguments, "context", 0), longest = minf_model_get(model, "context");
-  const int64_t context = asked ? asked : longest < DEFAULT_CONTEXT ? longest : DEFAULT_CONTEXT;
-  const int64_t fitting =
-      CACHE_VALUES / (2 * minf_model_get(model, "layers") * minf_model_get(model, "kv_heads") *
-                      minf_model_get(model, "head_size"));
-  if (!number(arguments, "cache-tokens") && sequences * context > fitting)
-    set_integer_option(options, "cache-tokens", fitting > context ? fitting : context);
   return open_engine(model, options);
 }
 
@@ -187,7 +176,8 @@ static int command_serve(const Arguments *arguments) {
     fail_usage("--port cannot be %s; it takes 0 to 65535", setting(arguments, "port"));
   Server server = {.router = {.service = &server.service,
                               .access.key = read_api_key(arguments),
-                              .logs = argument_on(arguments, "access-log")},
+                              .logs = argument_on(arguments, "access-log"),
+                              .max_body = number(arguments, "max-body-bytes")},
                    .drain_seconds = number(arguments, "drain-timeout")};
   minf_options *options = options_from(arguments);
   minf_model *model = open_model(arguments->model, options, true);
@@ -222,7 +212,7 @@ static int command_serve(const Arguments *arguments) {
                                              .port = number(arguments, "port"),
                                              .max_connections = number(arguments, "max-connections"),
                                              .timeout = number(arguments, "timeout"),
-                                             .max_body = number(arguments, "max-body-bytes"),
+                                             .max_body = server.router.max_body,
                                              .max_output = server.service.max_output,
                                              .on_request = route_request,
                                              .on_leave = route_leave,

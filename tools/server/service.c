@@ -17,6 +17,13 @@ bool job_reserve(Job *job, Service *service, int64_t places) {
   return REFUSE(&job->problem, 429, "queue_full", "the server's queue is full; try again shortly");
 }
 
+bool job_check_output(Job *job, const Service *service, size_t bytes) {
+  return bytes <= service->max_output ||
+         REFUSE(&job->problem, 400, "output_too_large",
+                "the answer exceeds this server's limit of %zu bytes; ask for less at once",
+                service->max_output);
+}
+
 void job_pack(Job *job, bool is_last, Chain *parcels) {
   Parcel *parcel = new_items(1, sizeof *parcel);
   *parcel = (Parcel){.job = job, .bytes = job->output, .is_last = is_last};
@@ -46,8 +53,8 @@ void job_release(Job *job, Service *service) {
 
 static void read_job(Job *job, Service *service) {
   Fields fields;
-  const bool is_read =
-      !job->abandoned && read_body(&fields, &job->body, &job->problem) && job->read(job, &fields, service);
+  const bool is_read = !job->abandoned && read_body(&fields, &job->body, &job->problem) &&
+                       job->read(job, &fields, service) && job_check_output(job, service, job->output.length);
   text_free(&job->body);
   if (is_read && job->prompts) {
     queue_add_one(&service->ready, &job->link);

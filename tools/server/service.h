@@ -107,6 +107,9 @@ typedef struct {
 // Takes more places for the job, or leaves a 429.
 bool job_reserve(Job *job, Service *service, int64_t places);
 
+// Whether an answer of that size is allowed.
+bool job_check_output(Job *job, const Service *service, size_t bytes);
+
 // Moves the job's output into a parcel.
 void job_pack(Job *job, bool is_last, Chain *parcels);
 void send_parcels(Service *service, Chain parcels);

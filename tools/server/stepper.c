@@ -61,11 +61,7 @@ static void follow_choice(Job *job, Choice *choice, Service *service, double now
   size_t length = 0;
   if (!succeeded(&job->problem, NULL, minf_request_read(choice->request, &text, &length))) return;
   answer_choice(job, choice, text, length, service);
-  if (job->held_bytes + job->output.length > service->max_output) {
-    problem_set(&job->problem, 400, NULL, "output_too_large",
-                "the answer exceeds this server's limit of %zu bytes; ask for less at once",
-                service->max_output);
-  }
+  job_check_output(job, service, job->held_bytes + job->output.length);
   if (!is_finished) return;
   minf_request_free(choice->request);
   choice->request = NULL;

@@ -1,0 +1,151 @@
+"""Bad input gets a 400 that names its field, and harms no other request."""
+
+import json
+import random
+import shutil
+import struct
+
+import openai
+import pytest
+from server_process import ROOT, TINY, Server, events_of
+
+USER = {"role": "user", "content": "Hi"}
+
+BAD_COMPLETIONS = {
+    "prompt": [None, 5, {}, [], [[]], [None], [1.5], [-1], [2**31], [1, "a"], ["a", 1], [[1], None], [[[1]]], "\ud800", "a " * 600, ["a"] * 2049],
+    "max_tokens": [-1, 1.5, "3", True, 2**31, 10**30],
+    "temperature": [-0.1, 1e9, "1", float("nan"), float("inf"), -float("inf"), [1]],
+    "top_p": [1.1, -1],
+    "top_k": [-2, 0.5],
+    "n": [0, 129, "2"],
+    "best_of": [2],
+    "seed": [1.5, "1", 2**64],
+    "stop": [5, [5], [None], "a\x00b", ["x" * 5000]],
+    "logprobs": [True, -1, 21],
+    "echo": [1, "true"],
+    "stream": ["yes"],
+    "stream_options": [True],
+    "logit_bias": [[], {"a": 1}, {"": 1}, {"-1": 1}, {"1:2": 1}, {"1": 101}, {"1": None}, {"1": "1"}],
+    "presence_penalty": [2.5],
+    "frequency_penalty": [-2.5],
+    "model": [5],
+    "suffix": ["the end", 10],
+    "guided_json": [{}],
+}  # fmt: skip
+BAD_CHATS = {
+    "messages": [None, [], "Hi", ["Hi"], [USER] * 4097, [{**USER, "content": "a " * 600}], [{"role": "assistant", "tool_calls": [{}]}]],
+    "tools": [[{"type": "function"}]],
+    "tool_choice": ["required"],
+    "response_format": [{"type": "json_object"}, {"type": "json_schema", "json_schema": {}}],
+    "modalities": [["text", "audio"]],
+    "logprobs": [1],
+    "top_logprobs": [2],
+    "max_completion_tokens": [-1],
+    "chat_template_kwargs": [{"other": 1}],
+}  # fmt: skip
+BAD_MESSAGES = {
+    "role": [None, "tool", "User", "us er", 5],
+    "content": [None, 5, ["Hi"], [{"type": "image_url", "image_url": {"url": "data:,"}}]],
+}
+CASES = [
+    *(("/v1/completions", name, {"prompt": "a", name: bad}) for name in BAD_COMPLETIONS for bad in BAD_COMPLETIONS[name]),
+    *(("/v1/chat/completions", name, {"messages": [USER], name: bad}) for name in BAD_CHATS for bad in BAD_CHATS[name]),
+    *(("/v1/chat/completions", name, {"messages": [{**USER, name: bad}]}) for name in BAD_MESSAGES for bad in BAD_MESSAGES[name]),
+    *(("/tokenize", "prompt", {"prompt": bad}) for bad in (None, ["a"], "\udc00")),
+    ("/tokenize", "add_special_tokens", {"prompt": "a", "add_special_tokens": 0}),
+    *(("/detokenize", "tokens", {"tokens": bad}) for bad in (None, "a", [2049], [-1], [[1]])),
+    ("/v1/completions", "n", {"prompt": ["a"] * 9, "n": 128}),
+    ("/v1/completions", "prompt", {"prompt": [[1], [2049]], "stream": True}),
+    ("/v1/completions", "logit_bias", {"prompt": "a", "logit_bias": {"2049": 1}}),
+    ("/v1/completions", None, {f"field{i}": 1 for i in range(65)}),
+    *(("/v1/completions", None, bad) for bad in (
+        b"", b" ", b"[]", b"null", b"{", b'{"prompt": "a"} x', b'{"prompt": "a",}', b"{'prompt': 'a'}", b'{"prompt": "a\nb"}',
+        b'{"prompt": "\xff"}', b'{"prompt": "a"}\0', b'{"prompt": "\\q"}', b'{"prompt": [01]}', b'{"prompt": ' + b"[" * 100_000,
+        '{"prompt": "a"}'.encode("utf-16"),
+    )),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("path", "param", "body"), CASES, ids=[f"{i}-{case[1]}" for i, case in enumerate(CASES)]
+)
+def test_it_is_refused(server, path, param, body):
+    response = server.ask(path, body)
+    assert response.status == 400, response.text
+    assert list(response.data["error"]) == ["message", "type", "param", "code"]
+    assert (response.data["error"]["type"], response.data["error"]["param"]) == (
+        "invalid_request_error",
+        param,
+    )
+
+
+def test_json_in_any_layout(server):
+    expected = server.complete(prompt=["é"], temperature=0)["choices"]
+    for text in (
+        json.dumps(
+            {"prompt": ["é"], "temperature": 0.0, "tools": [], "response_format": {"type": "text"}}, indent=2
+        )
+        + "\n",
+        '\r\n\t{"prompt":5,"\\u0070rompt":[ "é" ]\r\n,"temperature":0e0,"prompt\\u0000":5,"'
+        + "long" * 99
+        + '":{}}',
+    ):
+        assert server.data("/v1/completions", text.encode())["choices"] == expected
+
+
+def test_damaged_requests_leave_a_running_one_alone(server):
+    victim = {"prompt": "It", "max_tokens": 500, "n": 4, "seed": 1, "ignore_eos": True}
+    expected = server.complete(**victim)["choices"]
+    good = {"prompt": ["a", [5]], "messages": [{**USER, "content": [{"type": "text", "text": "é"}]}], "max_tokens": 1,
+            "stop": ["x"], "logit_bias": {"5": 1}, "stream_options": {"include_usage": True}, "seed": 12}  # fmt: skip
+    running, draw, statuses = server.connect(), random.Random(1), set()
+    running.request("POST", "/v1/completions", json.dumps(victim))
+    for _ in range(1500):
+        body = bytearray(json.dumps(good).encode())
+        at = draw.randrange(len(body))
+        body[at : at + draw.randrange(4)] = bytes(draw.choices(b'{}[]",:\\ 0-.en\0\xc3', k=draw.randrange(3)))
+        statuses.add(server.ask(draw.choice(["/v1/completions", "/v1/chat/completions"]), bytes(body)).status)
+    assert statuses == {200, 400}
+    assert json.load(running.getresponse())["choices"] == expected
+    running.close()
+
+
+def test_unknown_routes_and_methods(server):
+    assert server.ask("/completions", {}).status == 404
+    response = server.ask("/v1/completions")
+    assert (response.status, response.getheader("Allow")) == (405, "POST")
+    assert server.ask("/health", method="DELETE").data["error"]["code"] == "method_not_allowed"
+
+
+def test_a_failure_midway_is_an_event_and_spares_the_others(tmp_path, connect):
+    # In f32, position 200's embedding becomes so large that the sums overflow.
+    folder = shutil.copytree(ROOT / TINY, tmp_path / "model")
+    stored = (folder / "model.safetensors").read_bytes()
+    start = 8 + int.from_bytes(stored[:8], "little")
+    header = json.loads(stored[8:start])
+    name = next(name for name in header if name.endswith("wpe.weight"))
+    first, end = header.pop(name)["data_offsets"]
+    values = list(struct.unpack(f"<{512 * 128}e", stored[start + first : start + end]))
+    values[200 * 128 : 201 * 128] = [3e38] * 128
+    data = stored[start : start + first] + struct.pack(f"<{len(values)}f", *values) + stored[start + end :]
+    for tensor in header.values():
+        if tensor.get("data_offsets", [-1])[0] >= end:
+            tensor["data_offsets"] = [offset + end - first for offset in tensor["data_offsets"]]
+    header[name] = {"dtype": "F32", "shape": [512, 128], "data_offsets": [first, 2 * end - first]}
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+    body = {"model": "any", "prompt": "It", "temperature": 0, "max_tokens": 300}
+    with (
+        Server(folder, "--device", "cpu", "--threads", 1, "--dtype", "f32") as server,
+        connect(server) as client,
+    ):
+        *chunks, last = events_of(server.ask("/v1/completions", {**body, "stream": True}).text)
+        assert chunks
+        assert last["error"]["type"] == "server_error"
+        with pytest.raises(openai.APIError, match="NaN"):
+            list(client.completions.create(**body, stream=True))
+        with pytest.raises(openai.InternalServerError, match="NaN"):
+            client.completions.create(**body)
+        assert client.completions.create(**{**body, "max_tokens": 150}).usage.completion_tokens == 150
+        server.wait_until_idle()
