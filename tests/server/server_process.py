@@ -96,7 +96,7 @@ class Client:
 
 
 class Server(Client):
-    """On leaving its `with`, it must stop for SIGTERM with the status `expected`, and without a sanitizer's word."""
+    """After its `with` it must stop for SIGTERM with the status `expected`, and with no sanitizer's report."""
 
     def __init__(self, *arguments, program=PROGRAM, env=None):
         self.expected = 0
@@ -106,7 +106,8 @@ class Server(Client):
             self.process = subprocess.Popen(command, cwd=ROOT, env=environment(**env or {}), stderr=log)
         listening = re.compile(r"listening on http://127\.0\.0\.1:(\d+)\n")
         wait_until(lambda: listening.search(self.log()) or self.process.poll() is not None)
-        assert (found := listening.search(self.log())), self.log()
+        found = listening.search(self.log())
+        assert found, self.log()
         super().__init__(int(found[1]))
 
     def log(self):

@@ -4,8 +4,16 @@ import openai
 import pytest
 
 KEY = "sk-0123456789"
-ROUTES = {"/v1/completions": {"prompt": "a"}, "/v1/chat/completions": {}, "/v1/models": None, "/tokenize": {"prompt": "a"},
-          "/detokenize": {"tokens": []}, "/tokenizer_info": None, "/metrics": None, "/other": None}  # fmt: skip
+ROUTES = {
+    "/v1/completions": {"prompt": "a"},
+    "/v1/chat/completions": {},
+    "/v1/models": None,
+    "/tokenize": {"prompt": "a"},
+    "/detokenize": {"tokens": []},
+    "/tokenizer_info": None,
+    "/metrics": None,
+    "/other": None,
+}
 
 
 @pytest.mark.parametrize("source", ["flag", "file", "environment"])

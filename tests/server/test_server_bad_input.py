@@ -12,7 +12,8 @@ from server_process import ROOT, TINY, Server, events_of
 USER = {"role": "user", "content": "Hi"}
 
 BAD_COMPLETIONS = {
-    "prompt": [None, 5, {}, [], [[]], [None], [1.5], [-1], [2**31], [1, "a"], ["a", 1], [[1], None], [[[1]]], "\ud800", "a " * 600, ["a"] * 2049],
+    "prompt": [None, 5, {}, [], [[]], [None], [1.5], [-1], [2**31], [1, "a"], ["a", 1],
+               [[1], None], [[[1]]], "\ud800", "a " * 600, ["a"] * 2049],
     "max_tokens": [-1, 1.5, "3", True, 2**31, 10**30],
     "temperature": [-0.1, 1e9, "1", float("nan"), float("inf"), -float("inf"), [1]],
     "top_p": [1.1, -1],
@@ -33,7 +34,8 @@ BAD_COMPLETIONS = {
     "guided_json": [{}],
 }  # fmt: skip
 BAD_CHATS = {
-    "messages": [None, [], "Hi", ["Hi"], [USER] * 4097, [{**USER, "content": "a " * 600}], [{"role": "assistant", "tool_calls": [{}]}]],
+    "messages": [None, [], "Hi", ["Hi"], [USER] * 4097, [{**USER, "content": "a " * 600}],
+                 [{"role": "assistant", "tool_calls": [{}]}]],
     "tools": [[{"type": "function"}]],
     "tool_choice": ["required"],
     "response_format": [{"type": "json_object"}, {"type": "json_schema", "json_schema": {}}],
@@ -48,9 +50,21 @@ BAD_MESSAGES = {
     "content": [None, 5, ["Hi"], [{"type": "image_url", "image_url": {"url": "data:,"}}]],
 }
 CASES = [
-    *(("/v1/completions", name, {"prompt": "a", name: bad}) for name in BAD_COMPLETIONS for bad in BAD_COMPLETIONS[name]),
-    *(("/v1/chat/completions", name, {"messages": [USER], name: bad}) for name in BAD_CHATS for bad in BAD_CHATS[name]),
-    *(("/v1/chat/completions", name, {"messages": [{**USER, name: bad}]}) for name in BAD_MESSAGES for bad in BAD_MESSAGES[name]),
+    *(
+        ("/v1/completions", name, {"prompt": "a", name: bad})
+        for name in BAD_COMPLETIONS
+        for bad in BAD_COMPLETIONS[name]
+    ),
+    *(
+        ("/v1/chat/completions", name, {"messages": [USER], name: bad})
+        for name in BAD_CHATS
+        for bad in BAD_CHATS[name]
+    ),
+    *(
+        ("/v1/chat/completions", name, {"messages": [{**USER, name: bad}]})
+        for name in BAD_MESSAGES
+        for bad in BAD_MESSAGES[name]
+    ),
     *(("/tokenize", "prompt", {"prompt": bad}) for bad in (None, ["a"], "\udc00")),
     ("/tokenize", "add_special_tokens", {"prompt": "a", "add_special_tokens": 0}),
     *(("/detokenize", "tokens", {"tokens": bad}) for bad in (None, "a", [2049], [-1], [[1]])),
@@ -58,12 +72,27 @@ CASES = [
     ("/v1/completions", "prompt", {"prompt": [[1], [2049]], "stream": True}),
     ("/v1/completions", "logit_bias", {"prompt": "a", "logit_bias": {"2049": 1}}),
     ("/v1/completions", None, {f"field{i}": 1 for i in range(65)}),
-    *(("/v1/completions", None, bad) for bad in (
-        b"", b" ", b"[]", b"null", b"{", b'{"prompt": "a"} x', b'{"prompt": "a",}', b"{'prompt': 'a'}", b'{"prompt": "a\nb"}',
-        b'{"prompt": "\xff"}', b'{"prompt": "a"}\0', b'{"prompt": "\\q"}', b'{"prompt": [01]}', b'{"prompt": ' + b"[" * 100_000,
-        '{"prompt": "a"}'.encode("utf-16"),
-    )),
-]  # fmt: skip
+    *(
+        ("/v1/completions", None, bad)
+        for bad in (
+            b"",
+            b" ",
+            b"[]",
+            b"null",
+            b"{",
+            b'{"prompt": "a"} x',
+            b'{"prompt": "a",}',
+            b"{'prompt': 'a'}",
+            b'{"prompt": "a\nb"}',
+            b'{"prompt": "\xff"}',
+            b'{"prompt": "a"}\0',
+            b'{"prompt": "\\q"}',
+            b'{"prompt": [01]}',
+            b'{"prompt": ' + b"[" * 100_000,
+            '{"prompt": "a"}'.encode("utf-16"),
+        )
+    ),
+]
 
 
 @pytest.mark.parametrize(
@@ -96,8 +125,15 @@ def test_json_in_any_layout(server):
 def test_damaged_requests_leave_a_running_one_alone(server):
     victim = {"prompt": "It", "max_tokens": 500, "n": 4, "seed": 1, "ignore_eos": True}
     expected = server.complete(**victim)["choices"]
-    good = {"prompt": ["a", [5]], "messages": [{**USER, "content": [{"type": "text", "text": "é"}]}], "max_tokens": 1,
-            "stop": ["x"], "logit_bias": {"5": 1}, "stream_options": {"include_usage": True}, "seed": 12}  # fmt: skip
+    good = {
+        "prompt": ["a", [5]],
+        "messages": [{**USER, "content": [{"type": "text", "text": "é"}]}],
+        "max_tokens": 1,
+        "stop": ["x"],
+        "logit_bias": {"5": 1},
+        "stream_options": {"include_usage": True},
+        "seed": 12,
+    }
     running, draw, statuses = server.connect(), random.Random(1), set()
     running.request("POST", "/v1/completions", json.dumps(victim))
     for _ in range(1500):

@@ -55,7 +55,8 @@ def test_each_sampling_field_reaches_the_model(server, run, name, value):
 
 
 def test_null_means_unset(server):
-    names = "model max_tokens temperature top_p n stop echo logprobs logit_bias presence_penalty frequency_penalty stream stream_options suffix best_of user tools"
+    names = "model max_tokens temperature top_p n stop echo logprobs logit_bias presence_penalty "
+    names += "frequency_penalty stream stream_options suffix best_of user tools"
     plain = server.complete(prompt=PROMPT, seed=1)["choices"]
     assert server.complete(prompt=PROMPT, seed=1, **dict.fromkeys(names.split()))["choices"] == plain
     harmless = {

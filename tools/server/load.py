@@ -1,8 +1,9 @@
 """Measures a server's streaming speed: python tools/server/load.py http://127.0.0.1:8000 --clients 1,64
 
-Each client is a process with one connection, which sends its next request when the last has ended. Every event is
-parsed, tokens are counted from the answers' usage, and the time runs from the first request to the last answer,
-so it includes prefill. Prompts are random ids, which leaves no prefix to reuse. Needs only the standard library.
+Each client is a process with one connection, which sends its next request when the last has ended. Every
+event is parsed, tokens are counted from the answers' usage, and the time runs from the first request to the
+last answer, so it includes prefill. Prompts are random ids, which leaves no prefix to reuse. Needs only the
+standard library.
 """
 
 import argparse

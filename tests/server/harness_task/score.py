@@ -1,4 +1,4 @@
-"""Runs lm-evaluation-harness on this folder's four tasks, and prints their scores and the model's every response.
+"""Runs lm-evaluation-harness on this folder's four tasks, and prints their scores and every response.
 
 The sentences and their answers are model-written. transformers.json needs torch, transformers and accelerate:
 
