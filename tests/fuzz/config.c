@@ -10,7 +10,8 @@ static bool within(int value, int min, int max) { return value >= min && value <
 static void check_config(const ModelConfig *config) {
   const PlanShape *shape = &config->shape;
   REQUIRE(within(shape->layers, 1, MAX_LAYERS) && within(shape->width, 1, MAX_WIDTH));
-  REQUIRE(within(shape->heads, 1, shape->width) && shape->heads * shape->head_size == shape->width);
+  REQUIRE(within(shape->heads, 1, MAX_WIDTH) && within(shape->head_size, 1, MAX_WIDTH / shape->heads));
+  REQUIRE(within(shape->kv_heads, 1, shape->heads) && shape->heads % shape->kv_heads == 0);
   REQUIRE(within(shape->vocabulary, 1, MAX_VOCABULARY) && within(config->context, 1, MAX_CONTEXT));
   REQUIRE(within(config->hidden, 1, MAX_HIDDEN));
   REQUIRE(isfinite(config->epsilon) && config->epsilon >= 0);

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 usage() {
-  echo "usage: tests/fuzz/run.sh SECONDS [--seed N] [--build FOLDER] [safetensors] [config] [tokenizer]" >&2
+  echo "usage: tests/fuzz/run.sh SECONDS [--seed N] [--build FOLDER] [safetensors] [config] [tokenizer] [chat]" >&2
   exit 2
 }
 
@@ -25,12 +25,12 @@ while (($#)); do
       [[ ${2:-} ]] || usage
       build=$2 && shift
       ;;
-    safetensors | config | tokenizer) targets+=("$1") ;;
+    safetensors | config | tokenizer | chat) targets+=("$1") ;;
     *) usage ;;
   esac
   shift
 done
-((${#targets[@]})) || targets=(safetensors config tokenizer)
+((${#targets[@]})) || targets=(safetensors config tokenizer chat)
 
 if ! command -v clang >/dev/null; then
   echo "fuzzing needs clang and its runtime; on Debian: apt-get install clang libclang-rt-dev" >&2
@@ -56,6 +56,7 @@ add_fixtures() {
   case $1 in
     safetensors) cp "$fixtures/checkpoints/base/model.safetensors" "$2" ;;
     config) cp "$fixtures"/checkpoints/base/*config.json "$2" ;;
+    chat) cp "$root"/tests/unit/chat/templates/* "$2" ;;
     tokenizer)
       for folder in "$fixtures"/tokenizers/*/; do pack_tokenizer "$folder" >"$2/$(basename "$folder")"; done
       ;;
@@ -67,8 +68,10 @@ for target in "${targets[@]}"; do
   log=$build/$target.log
   mkdir -p "$corpus" "$build/finds"
   add_fixtures "$target" "$corpus"
+  words=json
+  if [[ $target == chat ]]; then words=jinja; fi
   if ! "$build/bin/fuzz_$target" -seed="$seed" -max_total_time="$seconds" -timeout=20 -max_len=16384 \
-    -dict="$root/tests/fuzz/json.dict" -artifact_prefix="$build/finds/$target-" \
+    -dict="$root/tests/fuzz/$words.dict" -artifact_prefix="$build/finds/$target-" \
     "$corpus" "$root/tests/fuzz/inputs/$target" 2>"$log"; then
     tail -n 60 "$log" >&2
     echo "fuzz_$target failed; the whole log is $log" >&2

@@ -10,9 +10,10 @@
 #include "tools/cli/terminal.h"
 
 const Command *command_at(size_t index) {
-  static const Command *const commands[] = {
-      &run_command,     &bench_command, &perplexity_command, &score_command, &tokenize_command,
-      &inspect_command, &serve_command, &ops_command,        &tune_command,  &predict_command};
+  static const Command *const commands[] = {&run_command,      &chat_command,       &serve_command,
+                                            &bench_command,    &perplexity_command, &score_command,
+                                            &tokenize_command, &inspect_command,    &ops_command,
+                                            &tune_command,     &predict_command};
   return index < COUNT_OF(commands) ? commands[index] : NULL;
 }
 

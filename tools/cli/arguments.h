@@ -26,8 +26,8 @@ typedef struct {
   int (*run)(const Arguments *arguments);
 } Command;
 
-extern const Command run_command, bench_command, perplexity_command, score_command, tokenize_command,
-    inspect_command, serve_command, ops_command, tune_command, predict_command;
+extern const Command run_command, chat_command, bench_command, perplexity_command, score_command,
+    tokenize_command, inspect_command, serve_command, ops_command, tune_command, predict_command;
 
 // NULL past the last.
 const Command *command_at(size_t index);

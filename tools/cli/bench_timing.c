@@ -59,13 +59,24 @@ static minf_engine *open_row_engine(Row *row, minf_model *model, const Arguments
   set_option(row->options, "profile", "off");
   set_integer_option(row->options, "sequences", row->batch);
   minf_engine *engine = open_engine(model, row->options);
-  settle_lengths(row, (int)minf_engine_get(engine, "context"));
+  const int64_t context = minf_engine_get(engine, "context");
+  settle_lengths(row, (int)(argument(arguments, "context") ? context : minf_model_get(model, "context")));
+  const int64_t decoded = (int64_t)row->decode_prompt_tokens + row->new_tokens - 1;
+  const int64_t longest = decoded > row->prefill_tokens ? decoded : row->prefill_tokens;
   // With all the prompts in one step, the sequences decode in step too.
   const int64_t rows = (int64_t)row->batch * row->decode_prompt_tokens;
-  if (row->batch > 1 && rows > minf_engine_get(engine, "step_tokens") &&
-      !argument(arguments, "step-tokens")) {
-    minf_engine_close(engine);
+  // With room for all of them at their longest, none waits or is computed twice.
+  const int64_t cached =
+      row->batch * ((longest + CACHE_PAGE_TOKENS - 1) / CACHE_PAGE_TOKENS * CACHE_PAGE_TOKENS);
+  const bool widens =
+      row->batch > 1 && rows > minf_engine_get(engine, "step_tokens") && !argument(arguments, "step-tokens");
+  const bool lengthens = longest > context, deepens = cached > minf_engine_get(engine, "cache_tokens");
+  if (widens)
     set_integer_option(row->options, "step-tokens", rows < MAX_STEP_TOKENS ? rows : MAX_STEP_TOKENS);
+  if (lengthens) set_integer_option(row->options, "context", longest);
+  if (deepens) set_integer_option(row->options, "cache-tokens", cached);
+  if (widens || lengthens || deepens) {
+    minf_engine_close(engine);
     engine = open_engine(model, row->options);
   }
   if (minf_engine_get(engine, "sequences") < row->batch) {

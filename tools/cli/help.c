@@ -9,7 +9,8 @@ enum { HELP_COLUMN = 28, LINE_WIDTH = 100 };
 static void add_model_help(Text *out, const char *fallback) {
   text_format(out,
               "MODEL is a folder, a .safetensors file, a Hugging Face name, or a preset with seeded random\n"
-              "weights for timing, such as random:gpt2-xl. Default: %s.\n",
+              "weights for timing, such as random:gpt2-xl or random:llama-3.2-1b.\n"
+              "Default: %s.\n",
               fallback);
 }
 
@@ -20,7 +21,7 @@ static const struct {
 
 void add_overview(Text *out) {
   text_put(out,
-           "mini-infer runs GPT-2 models on an NVIDIA GPU or the CPU.\n\n"
+           "mini-infer runs GPT-2, SmolLM2, Qwen and Llama models on an NVIDIA GPU or the CPU.\n\n"
            "Usage: mini-infer COMMAND [MODEL] [FLAGS]\n\n");
   Table table = {.layout = "ll"};
   for (size_t i = 0; command_at(i); i++) {

@@ -37,9 +37,11 @@ static void add_summary(Text *out, json_object *model, json_object *engine, json
     table_cell(&table, "%s", field(model, "path"));
   }
   table_cell(&table, "config");
-  table_cell(&table, "%s: %s layers, width %s, %s heads of %s, context %s, vocabulary %s",
+  table_cell(&table,
+             "%s: %s layers, width %s, %s heads of %s (%s for keys and values), context %s, vocabulary %s",
              field(model, "family"), field(model, "layers"), field(model, "width"), field(model, "heads"),
-             field(model, "head_size"), field(model, "context"), field(model, "vocabulary"));
+             field(model, "head_size"), field(model, "kv_heads"), field(model, "context"),
+             field(model, "vocabulary"));
   table_cell(&table, "weights");
   table_cell(&table, "%s parameters; the head is %s and %s", figure_count(number(model, "parameters")).text,
              number(model, "tied") ? "tied" : "untied",

@@ -11,7 +11,7 @@ enum {
   GPU_LINE_TOKENS = 8,   // lines this short still fill a step
   CPU_LINE_TOKENS = 16,
   MAX_SEQUENCES = 4096,
-  PAGE_TOKENS = 64,       // the KV cache is handed out in pages
+  USUAL_WINDOW = 8192,    // as the library's default context
   BYTES_PER_TOKEN = 256,  // what a token of the budget is worth in held bytes
 };
 
@@ -22,7 +22,8 @@ static void choose_windows(Scorer *scorer, const Arguments *arguments) {
   const int positions = (int)minf_model_get(scorer->model, "context");
   const int asked = argument_integer(arguments, "context", 0);
   const int context = asked && asked < positions ? asked : positions;
-  const int window = argument_integer(arguments, "window", context);
+  const int window =
+      argument_integer(arguments, "window", asked || context < USUAL_WINDOW ? context : USUAL_WINDOW);
   const int stride = argument_integer(arguments, "stride", window / 2);
   if (window < 2) fail_usage("scoring needs a --context of at least 2 tokens");
   if (window > context) fail_usage("--window %d is longer than the context of %d tokens", window, context);
@@ -39,12 +40,12 @@ static void size_batches(Scorer *scorer, const Arguments *arguments, size_t step
   const size_t windows = step / scorer->window + 2;
   const size_t lines = short_texts ? step / (gpu ? GPU_LINE_TOKENS : CPU_LINE_TOKENS) : 0;
   const size_t sequences = min_size(max_size(windows, lines), MAX_SEQUENCES);
-  const size_t window_pages = (scorer->window + PAGE_TOKENS - 1) / PAGE_TOKENS;
+  const size_t window_pages = (scorer->window + CACHE_PAGE_TOKENS - 1) / CACHE_PAGE_TOKENS;
   const size_t pages = max_size(min_size(windows, sequences) * window_pages, sequences);
   set_integer_option(scorer->options, "step-tokens", (int64_t)step);
   if (!argument(arguments, "sequences")) set_integer_option(scorer->options, "sequences", (int64_t)sequences);
   if (!argument(arguments, "cache-tokens")) {
-    set_integer_option(scorer->options, "cache-tokens", (int64_t)(pages * PAGE_TOKENS));
+    set_integer_option(scorer->options, "cache-tokens", (int64_t)(pages * CACHE_PAGE_TOKENS));
   }
   scorer->budget = gpu ? GPU_STEPS_QUEUED * step : step;
 }
@@ -57,7 +58,7 @@ static void open_batching_engine(Scorer *scorer, const Arguments *arguments, boo
   for (size_t step = asked ? asked : usual;; step /= 2) {
     size_batches(scorer, arguments, step, gpu, short_texts);
     const minf_status status = minf_engine_open(&scorer->engine, scorer->model, scorer->options);
-    if (status != MINF_ERROR_MEMORY || asked || step <= PAGE_TOKENS) {
+    if (status != MINF_ERROR_MEMORY || asked || step <= CACHE_PAGE_TOKENS) {
       check(status);
       return;
     }
@@ -75,10 +76,14 @@ static bool adds_bos(const Scorer *scorer) {
 
 Scorer scorer_open(const Arguments *arguments, bool short_texts, ScorerClient client) {
   Scorer scorer = {.options = options_from(arguments), .client = client};
-  if (!argument(arguments, "add-bos")) set_option(scorer.options, "add-bos", "off");
   set_option(scorer.options, "max-tokens", "0");
   scorer.model = open_model(arguments->model, scorer.options, true);
   scorer.tokenizer = tokenizer_of(scorer.model, arguments->model);
+  if (!argument(arguments, "add-bos")) {
+    if (adds_bos(&scorer))
+      note("this model's tokenizer starts a text with BOS, which is left out without --add-bos");
+    set_option(scorer.options, "add-bos", "off");
+  }
   scorer.adds_bos = adds_bos(&scorer);
   choose_windows(&scorer, arguments);
   open_batching_engine(&scorer, arguments, short_texts);

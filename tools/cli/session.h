@@ -4,6 +4,8 @@
 #include "tools/cli/arguments.h"
 #include "tools/cli/fields.h"
 
+enum { CACHE_PAGE_TOKENS = 64 };  // the KV cache is handed out in pages
+
 // Rows for a command's own flags.
 #define JSON_FLAG \
   { "json", "flag", "", "", "Print one JSON object on stdout.", NULL }

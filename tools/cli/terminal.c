@@ -115,6 +115,7 @@ static void on_interrupt(int number) {
 void catch_interrupts(void) {
   // Without SA_RESTART, so that a read that waits for input returns.
   const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = (int)SA_RESETHAND};
+  interrupt_seen = 0;
   sigaction(SIGINT, &action, NULL);
 }
 

@@ -22,7 +22,8 @@ _Noreturn void fail_out_of_memory(void);
 // Whether `stream` is a terminal on which NO_COLOR and TERM allow colour.
 bool has_color(int stream);
 
-// From here on a first Ctrl-C only sets interrupted(), and a second kills the program.
+// From here on a first Ctrl-C only sets interrupted(), and a second kills the program. Calling it
+// again forgets the first.
 void catch_interrupts(void);
 bool interrupted(void);
 // Ends the program as the signal would have, so that a shell stops its loop too.

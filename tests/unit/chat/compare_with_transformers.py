@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from chat_reference import prompts, random_conversation
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 CONVERSATIONS = 40
 THINKING = {"default": {}, "on": {"enable_thinking": True}, "off": {"enable_thinking": False}}
@@ -18,7 +18,8 @@ THINKING = {"default": {}, "on": {"enable_thinking": True}, "off": {"enable_thin
 
 def compare(model: str, template: str | None) -> tuple[int, int, set[str]]:
     """How many prompts are equal and how many differ, and mini-infer's errors where transformers has none."""
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    # This class follows tokenizer.json, as mini-infer does. AutoTokenizer may put in rules of its own.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
     generator = random.Random(0)
     equal, different, errors = 0, 0, set()
     for thinking, variables in THINKING.items():

@@ -1,0 +1,261 @@
+// `mini-infer chat`: a conversation, at a terminal or a line at a time from a pipe. Each turn renders all of
+// it again, and the engine skips the part that it has cached.
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/cli/chat_settings.h"
+#include "tools/cli/generation.h"
+#include "tools/cli/input.h"
+#include "tools/cli/keyboard.h"
+#include "tools/cli/terminal.h"
+
+typedef struct {
+  const minf_tokenizer *tokenizer;
+  minf_engine *engine;
+  ChatSettings settings;
+  Text *messages;  // [count]: any system prompt, then the user's and the assistant's in turn
+  size_t count, capacity;
+  bool has_system, as_json, interactive;
+} Chat;
+
+// Takes over the text.
+static void add_message(Chat *chat, Text *text) {
+  if (chat->count == chat->capacity) {
+    chat->capacity = 2 * chat->capacity + 8;
+    Text *larger = realloc(chat->messages, chat->capacity * sizeof *larger);
+    if (!larger) fail_out_of_memory();
+    chat->messages = larger;
+  }
+  chat->messages[chat->count++] = *text;
+  *text = (Text){0};
+}
+
+static void keep_messages(Chat *chat, size_t count) {
+  while (chat->count > count) text_free(&chat->messages[--chat->count]);
+}
+
+// New ids [count].
+static minf_status render(const Chat *chat, int32_t **ids, size_t *count) {
+  const char **roles = (const char **)new_items(chat->count, sizeof *roles);
+  const char **contents = (const char **)new_items(chat->count, sizeof *contents);
+  size_t *lengths = new_items(chat->count, sizeof *lengths);
+  for (size_t i = 0; i < chat->count; i++) {
+    roles[i] = i < chat->has_system ? "system" : i % 2 == chat->has_system ? "user" : "assistant";
+    contents[i] = chat->messages[i].bytes;
+    lengths[i] = chat->messages[i].length;
+  }
+  const minf_status status = minf_chat_prompt(chat->tokenizer, chat->settings.options, roles, contents,
+                                              lengths, chat->count, ids, count, NULL, NULL);
+  free((void *)roles);
+  free((void *)contents);
+  free(lengths);
+  return status;
+}
+
+// So that a model that cannot chat says so before anything is typed.
+static void try_template(Chat *chat) {
+  Text greeting = {0};
+  text_put(&greeting, "Hello");
+  add_message(chat, &greeting);
+  int32_t *ids = NULL;
+  size_t count = 0;
+  check(render(chat, &ids, &count));
+  minf_free(ids);
+  keep_messages(chat, chat->has_system);
+}
+
+static size_t context_of(const Chat *chat) { return (size_t)minf_engine_get(chat->engine, "context"); }
+
+static Text remedy_for_full_context(const Chat *chat) {
+  const int64_t positions = minf_model_get(chat->settings.model, "context");
+  Text remedy = {0};
+  text_put(&remedy, chat->interactive ? "; /undo or /clear makes room" : "");
+  if ((int64_t)context_of(chat) < positions)
+    text_format(&remedy, "; --context goes up to %s", figure_count(positions).text);
+  return remedy;
+}
+
+static void print_json(const Generation *reply) {
+  Text json = {0};
+  emit_open(&json, NULL, '{');
+  emit_generation(&json, reply);
+  emit_integer(&json, "reused_tokens", minf_request_get(reply->request, "reused_tokens"));
+  text_put(&json, "}\n");
+  write_output(&json);
+  text_free(&json);
+}
+
+static void report_reply(const Chat *chat, const Generation *reply, bool fills_context) {
+  const char *reason = minf_request_finish_reason(reply->request);
+  if (!strcmp(reason, "cancelled")) note("the reply was interrupted");
+  if (!strcmp(reason, "length") && !fills_context) note("the reply stopped at max-tokens");
+  if (!strcmp(reason, "length") && fills_context) {
+    Text remedy = remedy_for_full_context(chat);
+    note("the reply stopped because the context is full%s", remedy.bytes);
+    text_free(&remedy);
+  }
+  if (chat->as_json) {
+    print_json(reply);
+    return;
+  }
+  report("[%s token%s at %s tokens/s; prompt %s, of which %s cached; context %s of %s]",
+         figure_count((int64_t)reply->new_count).text, plural(reply->new_count),
+         figure_rate(reply->decode_rate).text, figure_count((int64_t)reply->prompt_count).text,
+         figure_count(minf_request_get(reply->request, "reused_tokens")).text,
+         figure_count((int64_t)(reply->prompt_count + reply->new_count)).text,
+         figure_count((int64_t)context_of(chat)).text);
+}
+
+static minf_status add_reply(Chat *chat, const int32_t *ids, size_t count) {
+  const char *limit = chat_setting(&chat->settings, "max-tokens");
+  const int64_t room = (int64_t)(context_of(chat) - count), most = *limit ? strtoll(limit, NULL, 10) : room;
+  set_integer_option(chat->settings.options, "max-tokens", most < room ? most : room);
+  if (!*chat_setting(&chat->settings, "seed"))
+    set_integer_option(chat->settings.options, "seed", (int64_t)(1e9 * seconds_now()));
+  Generation reply = {chat->engine, .start = seconds_now()};
+  const minf_status status = minf_submit(chat->engine, chat->settings.options, ids, count, &reply.request);
+  if (status != MINF_OK) return status;
+  check(generate(&reply, chat->as_json ? STREAM_NOTHING : STREAM_LINES));
+  report_reply(chat, &reply, most >= room);
+  minf_request_free(reply.request);
+  add_message(chat, &reply.text);
+  return MINF_OK;
+}
+
+// Takes over the text. A message that cannot be sent ends the program, unless someone is there to try again.
+static void send_message(Chat *chat, Text *text) {
+  add_message(chat, text);
+  int32_t *ids = NULL;
+  size_t count = 0;
+  minf_status status = render(chat, &ids, &count);
+  const bool fits = count < context_of(chat);
+  if (status == MINF_OK && fits) status = add_reply(chat, ids, count);
+  minf_free(ids);
+  if (status == MINF_OK && fits) return;
+  keep_messages(chat, chat->count - 1);
+  if (fits) {
+    (chat->interactive ? note : fail)("not sent: %s", minf_error_message());
+    return;
+  }
+  Text remedy = remedy_for_full_context(chat);
+  (chat->interactive ? note : fail)(
+      "not sent: it brings the conversation to %s tokens, and the context of %s has no room for a reply%s",
+      figure_count((int64_t)count).text, figure_count((int64_t)context_of(chat)).text, remedy.bytes);
+  text_free(&remedy);
+}
+
+// False if the line is a message. Any other line that starts with a slash is one, such as Qwen3's /no_think.
+static bool obey(Chat *chat, char *line) {
+  if (!strcmp(line, "/clear")) {
+    keep_messages(chat, chat->has_system);
+    note("the conversation starts afresh");
+  } else if (!strcmp(line, "/undo")) {
+    note(chat->count > chat->has_system ? "the last message and its reply are forgotten" : "nothing to undo");
+    if (chat->count > chat->has_system) keep_messages(chat, chat->count - 2);
+  } else if (!strcmp(line, "/set") || !strncmp(line, "/set ", 5)) {
+    chat_settings_change(&chat->settings, line + 4);
+    chat_settings_show(&chat->settings);
+  } else if (!strcmp(line, "/help")) {
+    report("/set NAME VALUE  changes a setting, such as temperature; without VALUE, changes it back");
+    report("/undo            forgets the last message and its reply");
+    report("/clear           forgets all but the system prompt");
+    report("/exit            ends the chat, as Ctrl-D does");
+    report("A line that ends in \\ goes on. Ctrl-C ends a reply.");
+  } else {
+    return false;
+  }
+  return true;
+}
+
+static void talk_at_terminal(Chat *chat) {
+  report("Ctrl-C ends a reply and Ctrl-D the chat; /help lists the commands.");
+  Text message = {0};
+  while (read_typed_message(&message) && strcmp(message.bytes, "/exit") != 0) {
+    if (!obey(chat, message.bytes)) send_message(chat, &message);
+  }
+  text_free(&message);
+}
+
+static void talk_through_pipe(Chat *chat) {
+  Input input = input_open(NULL);
+  refuse_own_output(&input);
+  const char *line = NULL;
+  size_t length = 0;
+  while (!interrupted() && input_line(&input, true, &line, &length) == LINE_READ) {
+    if (!length) continue;
+    Text message = {0};
+    text_add(&message, line, length);
+    send_message(chat, &message);
+  }
+  input_close(&input);
+}
+
+static void report_setup(const Chat *chat) {
+  json_object *model = describe_model(chat->settings.model);
+  Text line = {0};
+  add_model_line(&line, model);
+  report("model    %s; context %s", line.bytes, figure_count((int64_t)context_of(chat)).text);
+  chat_settings_show(&chat->settings);
+  text_free(&line);
+  json_object_put(model);
+}
+
+static int command_chat(const Arguments *arguments) {
+  const bool once = argument(arguments, "prompt") || argument(arguments, "file");
+  Text prompt = once ? read_prompt(arguments, false) : (Text){0};
+  minf_options *options = options_from(arguments);
+  if (!argument(arguments, "prefix-reuse")) set_option(options, "prefix-reuse", "on");
+  minf_model *model = open_model(arguments->model, options, true);
+  Chat chat = {.tokenizer = tokenizer_of(model, arguments->model),
+               .settings = chat_settings_open(options, model, arguments),
+               .has_system = argument(arguments, "system") != NULL,
+               .as_json = argument_on(arguments, "json"),
+               .interactive = !once && isatty(STDIN_FILENO)};
+  if (chat.has_system) {
+    Text system = {0};
+    text_put(&system, argument(arguments, "system"));
+    add_message(&chat, &system);
+  }
+  try_template(&chat);
+  chat.engine = open_engine(model, options);
+  if (!(strtod(chat_setting(&chat.settings, "temperature"), NULL) > 0)) note_idle_sampling(arguments);
+  report_setup(&chat);
+
+  if (once) {
+    send_message(&chat, &prompt);
+  } else {
+    (chat.interactive ? talk_at_terminal : talk_through_pipe)(&chat);
+  }
+  keep_messages(&chat, 0);
+  free(chat.messages);
+  minf_engine_close(chat.engine);
+  chat_settings_close(&chat.settings);
+  minf_model_close(model);
+  return EXIT_SUCCESS;
+}
+
+static const Flag flags[] = {
+    {"system", "string", "TEXT", "", "The system prompt, in place of any that the template has.", NULL},
+    {"prompt", "string", "TEXT", "", "Answer this one message, and end.", NULL},
+    {"file", "string", "FILE", "", "Answer this file as one message, and end; - is stdin.", NULL},
+    {"max-tokens", "integer", "1 or more", "the checkpoint's, or until the context is full",
+     "The most tokens in one reply.", NULL},
+    {"seed", "string", "N", "another for each reply", "The same seed draws the same tokens.", NULL},
+    {"prefix-reuse", "choice", "on, off", "on", "Keep the KV cache from one turn to the next.", NULL},
+    {"json", "flag", "", "", "Print one JSON object for each reply, on a line of its own.", NULL},
+    {0},
+};
+
+const Command chat_command = {
+    .name = "chat",
+    .usage = "[--system TEXT] [FLAGS]",
+    .summary = "Talk with a model; sampling follows its generation_config.json unless flags say otherwise.",
+    .example = "mini-infer chat --system \"Answer in one sentence.\" --temperature 0.3",
+    .model = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    .flags = flags,
+    .options =
+        "model engine chat request -profile -sequences -cache-tokens -logprobs -top-logprobs -score-from "
+        "-distributions",
+    .run = command_chat,
+};

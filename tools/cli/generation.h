@@ -1,0 +1,28 @@
+// Runs one request to its end, streaming its text and timing it. Ctrl-C ends it early.
+#pragma once
+
+#include "tools/cli/session.h"
+
+typedef enum {
+  STREAM_NOTHING,
+  STREAM_EXACT,  // redirected output holds the text and nothing more
+  STREAM_LINES,  // the text, and a line end
+} Streaming;
+
+// Set the first three fields.
+typedef struct {
+  minf_engine *engine;
+  minf_request *request;
+  double start;  // of its submission
+  Text text;
+  size_t prompt_count, new_count;
+  double first_token_seconds, decode_rate;  // NaN until measured
+} Generation;
+
+minf_status generate(Generation *generation, Streaming streaming);
+
+// Its text, ids, finish reason, time to the first token and rate of decoding.
+void emit_generation(Text *json, const Generation *generation);
+
+// Says so if a flag for sampling was given although decoding is greedy.
+void note_idle_sampling(const Arguments *arguments);
