@@ -9,3 +9,10 @@ if(TARGET minf_emulator)
   minf_test(test_tune_shapes_emulated SOURCES test_shapes.c LIBRARIES minf_tune minf_op_harness minf_emulator)
   target_compile_definitions(test_tune_shapes_emulated PRIVATE ON_GPU=0)
 endif()
+
+# The whole program with the emulator for its GPU, which tests/cli/test_tune.py runs where it exists.
+if(TARGET minf_emulator AND NOT MINF_GENCODE)
+  add_executable(mini-infer-emulated $<TARGET_OBJECTS:mini-infer>)
+  target_link_libraries(mini-infer-emulated PRIVATE minf_emulator $<TARGET_PROPERTY:mini-infer,LINK_LIBRARIES>)
+  add_dependencies(mini-infer-emulated mini-infer)
+endif()

@@ -20,7 +20,7 @@ typedef struct {
   Runner *runner;
 } Model;
 
-static void model_open(Model *model, unsigned traits, DType type, DType weight_type, bool unfused) {
+static void model_open(Model *model, unsigned traits, DType type, DType weight_type, bool unfused, int rows) {
   const OpCase spec = {.parts = 2 * PART_CHOOSE - 1,
                        .layers = 1,
                        .width = WIDTH,
@@ -32,8 +32,8 @@ static void model_open(Model *model, unsigned traits, DType type, DType weight_t
                        .traits = traits,
                        .activation = traits ? ACTIVATION_SILU : ACTIVATION_GELU_ERF};
   const RunnerConfig config = {.dtype = type,
-                               .max_rows = 96,
-                               .max_sequences = 20,
+                               .max_rows = ON_GPU ? 96 : rows,
+                               .max_sequences = ON_GPU ? 20 : min_int(rows, 3),
                                .context = CONTEXT,
                                .pages = ON_GPU ? 60 : 3,
                                .graphs = ON_GPU,
@@ -105,12 +105,18 @@ static void test_every_listed_shape_is_right(void **state) {
        {ON_GPU ? 20 : 1, ON_GPU ? 20 : 1, 9},
        false,
        1 << TUNED_QKV},
-      {LLAMA, DTYPE_F16, DTYPE_I8, {70, 1, 70}, false, 1 << TUNED_DOWN | 1 << TUNED_ATTENTION},
+      {LLAMA,
+       DTYPE_F16,
+       DTYPE_I8,
+       {ON_GPU ? 70 : 9, 1, ON_GPU ? 70 : 9},
+       false,
+       1 << TUNED_DOWN | 1 << TUNED_ATTENTION},
       {0, DTYPE_F32, DTYPE_F32, {2, 2, 9}, true, 1 << TUNED_MATMUL | 1 << TUNED_NORM | 1 << TUNED_FINISH},
   };
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     Model model;
-    model_open(&model, cases[i].traits, cases[i].type, cases[i].weight_type, cases[i].unfused);
+    model_open(&model, cases[i].traits, cases[i].type, cases[i].weight_type, cases[i].unfused,
+               cases[i].size.rows);
     assert_true(check_listed(&model, cases[i].size, ON_GPU ? ~0U : cases[i].ops) >= 3);
     model_close(&model);
   }
@@ -138,7 +144,7 @@ static void test_one_wrong_value_fails_the_check(void **state) {
   Model model;
   real_open = backend->open_runner;
   backend->open_runner = open_with_fault;
-  model_open(&model, 0, DTYPE_F16, DTYPE_F16, false);
+  model_open(&model, 0, DTYPE_F16, DTYPE_F16, false, 1);
   backend->open_runner = real_open;
   const Judge judge = steps_judge(model.steps);
   const float faults[] = {0, 0.05F, NAN, INFINITY};
@@ -183,7 +189,7 @@ static void test_impossible_shapes_are_refused(void **state) {
       {TUNED_PROJECT, "specialised:rows=4:columns=24:threads=64:chunks=1", "power of two"},
   };
   Model model;
-  model_open(&model, 0, DTYPE_F16, DTYPE_F16, false);
+  model_open(&model, 0, DTYPE_F16, DTYPE_F16, false, 1);
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     const TunedStep steps[] = {step_with((StepSize){2, 2, 1}, TUNED_UP, shape_from("gemv:threads=64")),
                                step_with(ONE, cases[i].op, shape_from(cases[i].shape))};
@@ -215,7 +221,7 @@ static void assert_loads(Model *model, const char *setting, const char *version,
 
 static void test_saved_shapes_apply_to_their_steps_alone(void **state) {
   Model model;
-  model_open(&model, 0, DTYPE_F16, DTYPE_F16, false);
+  model_open(&model, 0, DTYPE_F16, DTYPE_F16, false, 1);
   const TuningKey key = cuda_tuning_key(model.runner, "1.0");
   const Path path = path_in(*state, "tuning-1.tsv");
   char summary[TUNING_SUMMARY_BYTES];
