@@ -70,7 +70,9 @@ def test_a_sweep_is_reported_saved_and_found_again(gpu, tmp_path):
         return gpu.json("inspect", SMALLEST, *PLAINLY, *flags)["engine"]["tuning"]
 
     assert tuning().startswith("none")
-    result = gpu.json("tune", SMALLEST, *PLAINLY, "--batch", 1, "--prompt-tokens", 2, "--op", "embed")
+    flags = ("--batch", 1, "--prompt-tokens", 2, "--op", "embed", "--html", tmp_path / "page.html")
+    result = gpu.json("tune", SMALLEST, *PLAINLY, *flags)
+    assert "prompt of 2 tokens" in (tmp_path / "page.html").read_text("utf-8")
     assert [(step["phase"], step["rows"]) for step in result["steps"]] == [("decode", 1), ("prompt", 2)]
     for step in result["steps"]:
         (sweep,) = step["ops"]

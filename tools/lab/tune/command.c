@@ -5,6 +5,7 @@
 #include "engine/base/memory.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tools/cli/session.h"
+#include "tools/lab/report/report.h"
 #include "tools/lab/tune/results.h"
 #include "tools/lab/tune/tuner.h"
 
@@ -212,7 +213,12 @@ static int command_tune(const Arguments *arguments) {
   if (!clears && !argument_on(arguments, "show-cache")) tune(&out, &json, cache, arguments);
   add_cache(&out, &json, cache, clears);
   text_put(&json, "}\n");
-  write_output(argument_on(arguments, "json") ? &json : &out);
+  if (argument_on(arguments, "json")) {
+    text_cut(&out, 0);
+    text_add(&out, json.bytes, json.length);
+  }
+  write_output(&out);
+  write_report(arguments, &json);
   text_free(&out);
   text_free(&json);
   kernel_cache_close(cache);
@@ -235,6 +241,7 @@ static const Flag flags[] = {
     {"show-cache", "flag", "", "", "Only count the compiled kernels on disk.", NULL},
     {"clear-cache", "flag", "", "", "Only delete them; those in use are compiled again when needed.", NULL},
     JSON_FLAG,
+    HTML_FLAG,
     {0},
 };
 
@@ -244,7 +251,7 @@ const Command tune_command = {
     .summary = "Find and save the launch shapes that make a model fastest on this GPU.",
     .example = "mini-infer tune random:qwen2.5-0.5b --batch 1,8 --prompt-tokens 0",
     .flags = flags,
-    .options = "model kernels attention gemm graphs overlap",
+    .options = "model kernels attention gemm graphs overlap -chat-template",
     .sweeps = true,
     .run = command_tune,
 };
