@@ -1,0 +1,183 @@
+"""What the calls give, against the program."""
+
+import json
+import math
+from pathlib import Path
+
+import mini_infer
+import numpy as np
+import pytest
+from mini_infer import _library
+
+PASSAGE = (Path(__file__).parents[1] / "models/passage.txt").read_text()
+PROMPTS = ["It is a truth", "", "naïve 日本語\0 🙂", "My dear Miss", "She said", PASSAGE[:300]]
+CLOSE = {"abs": 2e-3}
+
+
+def test_a_batch_gives_what_the_program_gives_for_each_prompt(model, program):
+    results = model.generate(PROMPTS, max_tokens=12, top_logprobs=2)
+    for prompt, result in zip(PROMPTS, results, strict=True):
+        expected = program("run", "-n", 12, "--top-logprobs", 2, "--json", stdin=prompt)
+        for name in ["text", "tokens", "prompt_tokens", "finish_reason"]:
+            assert getattr(result, name) == expected[name]
+        assert result.logprobs == pytest.approx([each["logprob"] for each in expected["logprobs"]], **CLOSE)
+        assert result.ranks == [1] * len(result.tokens)
+        tops = [[top["id"] for top in each["top_logprobs"]] for each in expected["logprobs"]]
+        assert [list(top) for top in result.top_logprobs] == tops
+
+
+def test_prompts_share_steps(model):
+    before = model.describe()["engine"]["steps"]
+    model.generate(["a", "b", "c", "d"], max_tokens=20, ignore_eos=True)
+    assert model.describe()["engine"]["steps"] - before == 20
+
+
+def test_one_input_or_many_in_any_form(model):
+    ids = model.tokenize("It is a truth")
+    one = model.generate("It is a truth", max_tokens=4, seed=0)
+    assert one.logprobs == one.ranks == one.top_logprobs == []
+    for same in [ids, tuple(ids), np.array(ids), np.str_("It is a truth")]:
+        assert model.generate(same, max_tokens=4, seed=0) == one
+    for many in [[ids], np.array([ids]), np.array(["It is a truth"]), iter(["It is a truth"])]:
+        assert model.generate(many, max_tokens=np.int64(4), seed=0) == [one]
+    assert model.generate([]) == model.score([]) == model.tokenize([]) == list(model.stream([])) == []
+    assert [result.text for result in model.generate(["a"] * 9, max_tokens=0)] == [""] * 9
+
+
+def test_each_prompt_has_its_own_seed(model, program):
+    options = {"max_tokens": 16, "temperature": 1.0, "ignore_eos": True}
+    results = model.generate(["She"] * 3, seed=7, **options)
+    assert [result.seed for result in results] == [7, 8, 9]
+    flags = ["-n", 16, "--temperature", 1, "--ignore-eos", "--seed", 9, "--json"]
+    assert results[2].tokens == program("run", *flags, stdin="She")["tokens"] != results[0].tokens
+    first, second = (model.generate("She", **options) for _ in range(2))
+    assert first.seed != second.seed
+    assert model.generate("She", seed=first.seed, **options) == first
+    assert model.generate(["a", "b"], seed=2**64 - 1, max_tokens=1)[1].seed == 0
+
+
+def test_stop_and_logit_bias(model):
+    whole = model.generate("It is a truth", max_tokens=20).text
+    stop = whole[15:20]
+    for given in [stop, ["never said", stop]]:
+        result = model.generate("It is a truth", max_tokens=20, stop=given)
+        assert (result.text, result.finish_reason) == (whole[: whole.index(stop)], "stop")
+    assert model.generate("It", max_tokens=3, logit_bias={77: 100}).tokens == [77] * 3
+
+
+def test_a_streams_pieces_join_to_the_results(model):
+    options = {
+        "max_tokens": 24,
+        "temperature": 5,
+        "seed": 3,
+        "ignore_eos": True,
+    }  # hot enough for stray bytes
+    pieces = list(model.stream(PROMPTS, **options))
+    for index, expected in enumerate(model.generate(PROMPTS, **options)):
+        own = [piece for piece in pieces if piece.index == index]
+        assert len(own) > 10
+        assert "".join(piece.text for piece in own) == expected.text
+        assert [piece.result for piece in own] == [None] * (len(own) - 1) + [expected]
+
+
+def assert_same_scores(scores, records):
+    for score, record in zip(scores, records, strict=True):
+        scored = [token for token in record["tokens"] if token["logprob"] is not None]
+        assert score.scored_tokens == record["scored_tokens"]
+        assert score.tokens[len(score.tokens) - len(scored) :] == [token["id"] for token in scored]
+        assert score.logprobs == pytest.approx([token["logprob"] for token in scored], **CLOSE)
+        assert score.logprob == pytest.approx(record["logprob"], rel=1e-4)
+        assert score.perplexity == pytest.approx(record["perplexity"] or math.nan, rel=1e-3, nan_ok=True)
+        assert score.greedy == record.get("greedy", score.greedy)
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        ({}, []),
+        ({"add_bos": True, "window": 16}, ["--add-bos", "on", "--window", 16]),
+        ({"window": 64, "stride": 63}, ["--window", 64, "--stride", 63]),
+    ],
+)
+def test_scores_are_the_programs(model, program, options, flags):
+    def records(rows):
+        lines = "\n".join(map(json.dumps, rows))
+        return program("score", "--format", "jsonl", "--per-token", *flags, stdin=lines)
+
+    texts = ["The dogs bark.", "a", PASSAGE * 2, "naïve 日本語"]
+    assert len(model.tokenize(texts[2])) > 512
+    assert_same_scores(model.score(texts, **options), records({"text": text} for text in texts))
+
+    likeliest = model.generate("It is a truth", max_tokens=3).text
+    contexts = ["It is a truth", "My dear Miss ", PASSAGE * 2, PASSAGE[:200]]
+    endings = [likeliest, "Woodhouse", " and so on", " " + PASSAGE[200:500]]
+    rows = [{"context": a, "continuation": b} for a, b in zip(contexts, endings, strict=True)]
+    scores = model.score(endings, context=contexts, **options)
+    assert_same_scores(scores, records(rows))
+    assert scores[0].greedy or options.get("add_bos")
+    assert not scores[3].greedy
+
+
+def test_scoring_ids_after_a_shared_context(model):
+    made = model.generate("It is a truth", max_tokens=5, logprobs=True)
+    right, wrong = model.score([made.tokens, made.tokens[::-1]], context=made.prompt_tokens, top_logprobs=3)
+    assert right.logprobs == pytest.approx(made.logprobs, **CLOSE)
+    assert [next(iter(top)) for top in right.top_logprobs] == made.tokens
+    assert wrong.logprob < right.logprob
+    assert (model.score("").scored_tokens, model.score("").logprob) == (0, 0)
+
+
+def test_tokenizing_with_or_without_weights(model, tiny, program):
+    texts = [*PROMPTS, PASSAGE * 3]
+    with mini_infer.Tokenizer(tiny) as tokenizer:
+        ids = tokenizer.tokenize(texts)
+        assert (
+            ids == model.tokenize(texts) == [program("tokenize", "--json", stdin=t)["tokens"] for t in texts]
+        )
+        assert tokenizer.detokenize(ids) == texts
+        assert (tokenizer.detokenize(ids[0]), tokenizer.detokenize([])) == (texts[0], "")
+        assert tokenizer.tokenize(texts[0], add_bos=True) == [2048, *ids[0]]
+
+
+def test_chat_continues_the_templates_prompt(model):
+    talks = [[{"role": "user", "content": text}] for text in ["Good morning.", "a <|endoftext|>\0 b"]]
+    prompts = model.tokenize_chat(talks)
+    assert model.detokenize(prompts) == [f"user: {talk[0]['content']}\nassistant:" for talk in talks]
+    assert 2048 not in prompts[1]
+    replies = model.chat(talks, max_tokens=8, seed=1)
+    assert replies == model.generate(prompts, max_tokens=8, seed=1)
+    assert model.chat(talks[0], max_tokens=8, seed=1) == replies[0]
+    assert "".join(piece.text for piece in model.stream_chat(talks[0], max_tokens=8)) == replies[0].text
+
+
+def test_chat_takes_the_checkpoints_defaults_unless_overridden(tiny, tmp_path):
+    for file in tiny.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    (tmp_path / "generation_config.json").write_text(
+        '{"do_sample": true, "temperature": 2, "max_new_tokens": 9}'
+    )
+    talk, options = [{"role": "user", "content": "She"}], {"seed": 1, "ignore_eos": True}
+    with mini_infer.Model(tmp_path, threads=1) as model:
+        greedy = model.generate("She", max_tokens=9, **options)
+        hot = model.generate("She", max_tokens=9, temperature=2, **options)
+        assert model.chat(talk, **options) == model.chat(talk, temperature=None, **options) == hot != greedy
+        assert model.chat(talk, temperature=0, **options) == greedy
+
+
+def test_descriptions(model, tiny):
+    described = model.describe()
+    assert (described["model"]["dtype"], described["engine"]["sequences"]) == ("f32", 4)
+    assert bool(mini_infer.devices()["cuda"]) == described["model"]["device"].startswith("cuda")
+    with mini_infer.Model(tiny, profile=True, threads=1) as profiled:
+        profiled.generate("a", max_tokens=2)
+        assert profiled.profile()["kernels"]
+
+
+def test_every_option_of_the_library_is_a_typed_keyword():
+    field = _library.quick.minf_option_field
+    field.restype, field.argtypes = _library.TEXT, [_library.SIZE, _library.TEXT]
+    names = {field(index, b"name") for index in range(200)} - {None}
+    kinds = [mini_infer.ModelOptions, mini_infer.GenerateOptions, mini_infer.ChatOptions]
+    typed = {name.replace("_", "-").encode() for kind in kinds for name in kind.__annotations__}
+    assert names ^ typed == {b"score-from", b"distributions"}

@@ -1,0 +1,174 @@
+"""The library's options as keyword arguments, and the opening of a model or tokenizer with them."""
+
+import difflib
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from queue import SimpleQueue
+from typing import Any, Literal, TypedDict
+
+from ._errors import UsageError
+from ._library import Handle, NoticeCallback, ProgressCallback, quick, receive
+
+Path = str | os.PathLike[str]
+Switch = bool | Literal["default", "on", "off"]
+AddBos = bool | Literal["auto", "on", "off"]
+Progress = Callable[[str, str, int, int], object]
+
+
+class TokenizerOptions(TypedDict, total=False):
+    """Keyword arguments of Tokenizer. Each is the library's option of that name, with _ for -."""
+
+    tokenizer: Path | None
+    revision: str | None
+    offline: bool
+    chat_template: Path | None
+
+
+class ModelOptions(TokenizerOptions, total=False):
+    """Keyword arguments of Model."""
+
+    device: str
+    dtype: Literal["auto", "f32", "f16", "bf16"]
+    quantize: Literal["none", "int8"] | None
+    threads: int | None
+    kernels: Literal["fused", "unfused"]
+    attention: Literal["default", "flash", "naive"]
+    gemm: Literal["default", "auto", "tensor-core", "tiled", "cublas"]
+    graphs: Switch
+    overlap: Switch
+    context: int | None
+    sequences: int | None
+    step_tokens: int | None
+    chunk_tokens: int | None
+    cache_tokens: int | None
+    prefix_reuse: bool
+    tuning: Path | None
+    profile: bool
+
+
+class RequestOptions(TypedDict, total=False):
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool
+    logprobs: bool
+    top_logprobs: int | None
+
+
+class GenerateOptions(RequestOptions, total=False):
+    """Keyword arguments of generate and stream."""
+
+    add_bos: AddBos
+
+
+class ChatOptions(RequestOptions, total=False):
+    """Keyword arguments of chat and stream_chat."""
+
+    thinking: Switch
+
+
+def check_names(given: Mapping[str, object], kind: Any) -> None:
+    known = list(kind.__annotations__)
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            advice = f"did you mean {close[0]}?" if close else f"there are: {', '.join(known)}"
+            raise UsageError(f"this call has no option {name}; {advice}")
+
+
+def c_string(name: str, value: object) -> bytes:
+    if isinstance(value, bool):
+        return b"on" if value else b"off"
+    try:
+        text = (
+            os.fsencode(value)
+            if isinstance(value, os.PathLike)
+            else str(value).encode(errors="surrogateescape")
+        )
+    except UnicodeEncodeError as error:
+        raise UsageError(f"{name} is not valid Unicode: {error}") from None
+    if b"\0" in text:
+        raise UsageError(f"{name} cannot hold a NUL character")
+    return text
+
+
+def set_option(options: Handle, name: str, value: object) -> None:
+    if isinstance(value, Mapping) and name == "logit_bias":
+        items: list[object] = [f"{token}:{bias}" for token, bias in value.items()]
+    elif isinstance(value, list | tuple | set) and name == "stop":
+        items = list(value)
+    else:
+        items = [] if value is None else [value]
+    for item in items:
+        if name == "stop" and not isinstance(item, str):
+            raise UsageError(f"stop takes a str or a list of them, not {type(item).__name__}")
+        quick.minf_options_set(options, name.replace("_", "-").encode(), c_string(name, item))
+
+
+def log_notice(_: object, message: bytes) -> None:
+    level = logging.INFO if message.startswith(b"device auto chose") else logging.WARNING
+    logging.getLogger("mini_infer").log(level, "%s", message.decode(errors="replace"))
+
+
+NOTICE_CALLBACK = NoticeCallback(log_notice)
+
+
+def make_options(given: Mapping[str, object]) -> Handle:
+    options = Handle(quick.minf_options_free)
+    quick.minf_options_create(options.output, None)
+    quick.minf_options_on_notice(options, NOTICE_CALLBACK, None)
+    for name, value in given.items():
+        set_option(options, name, value)
+    return options
+
+
+def open_named(
+    function: Callable[..., int],
+    handle: Handle,
+    name: Path,
+    given: Mapping[str, object],
+    progress: Progress | None,
+) -> Handle:
+    """Downloads and loads on another thread, since Ctrl-C could not interrupt this one inside the C call."""
+    if not isinstance(name, str | os.PathLike):
+        raise UsageError(f"a model's name is a str or a path, not {type(name).__name__}")
+    path, options = c_string("a model's name", name), make_options(given)
+    outcome: SimpleQueue[BaseException | None] = SimpleQueue()
+    abandoned = False
+
+    def report(_: object, task: bytes, item: bytes, done: int, total: int) -> bool:
+        try:
+            if progress and not abandoned:
+                progress(task.decode(), item.decode(errors="replace"), done, total)
+        except BaseException as error:
+            outcome.put(error)
+            return True
+        return abandoned
+
+    def run() -> None:
+        callback = ProgressCallback(report)
+        quick.minf_options_on_progress(options, callback, None)
+        try:
+            function(handle.output, path, options)
+            outcome.put(None)
+        except Exception as error:
+            outcome.put(error)
+
+    thread = threading.Thread(target=run, name="mini-infer-open")
+    try:
+        thread.start()
+        receive(outcome)
+    finally:
+        abandoned = True
+    thread.join()
+    return handle
