@@ -37,10 +37,12 @@ set(shared pthread m ${CMAKE_DL_LIBS})
 minf_collect(minf_engine)
 
 # Section groups are dissolved, or the user's linker would discard ours in favour of theirs of the same name.
+# The static variables of C++ inline functions are "unique" symbols, which turn local only once they are weak.
 set(object ${CMAKE_CURRENT_BINARY_DIR}/mini_infer.o)
 add_custom_command(OUTPUT ${object} DEPENDS ${archives} VERBATIM
   COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o ${object} --whole-archive $<TARGET_FILE:minf_engine>
           --no-whole-archive --start-group ${archives} --end-group
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --weaken-symbol=_ZZ* --weaken-symbol=_ZGVZ* ${object}
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=minf_* ${object})
 
 add_library(mini_infer_static STATIC ${object})
