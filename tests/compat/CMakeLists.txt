@@ -1,0 +1,5 @@
+foreach(name probe frozen/program)
+  cmake_path(GET name FILENAME stem)
+  add_executable(compat_${stem} ${name}.c)
+  target_link_libraries(compat_${stem} PRIVATE mini_infer::mini_infer)
+endforeach()
