@@ -143,25 +143,30 @@ struct DepthShare {
 
   // Slabs of 16 rows as the a operand, weights as b.
   __device__ void multiply_slabs(float (&share)[S::ROWS][S::SHARE_STRIDE]) const {
-    uint4 x[RUNS][ROW_TILES];
-    UNROLL
-    for (int run = 0; run < RUNS; run++) {
-      UNROLL
-      for (int i = 0; i < ROW_TILES; i++)
-        x[run][i] = run >= first_run ? *reinterpret_cast<const uint4 *>(inputs[i] + input_at(run)) : uint4{};
-    }
-    keep_loads_above();
+    constexpr int AT_ONCE = RUNS < 8 ? RUNS : 8;  // more would not fit in registers
     float sums[ROW_TILES / 2][S::TILES][4] = {};
     UNROLL
-    for (int run = 0; run < RUNS; run++) {
+    for (int first = 0; first < RUNS; first += AT_ONCE) {
+      uint4 x[AT_ONCE][ROW_TILES];
       UNROLL
-      for (int tile = 0; tile < S::TILES; tile++) {
-        const uint4 w = weights_of(tile, run);
+      for (int run = first; run < first + AT_ONCE && run < RUNS; run++) {
         UNROLL
-        for (int slab = 0; slab < ROW_TILES / 2; slab++) {
-          const uint4 top = x[run][2 * slab], bottom = x[run][2 * slab + 1];
-          mma<T>(sums[slab][tile], {top.x, bottom.x, top.y, bottom.y}, w.x, w.y);
-          mma<T>(sums[slab][tile], {top.z, bottom.z, top.w, bottom.w}, w.z, w.w);
+        for (int i = 0; i < ROW_TILES; i++)
+          x[run - first][i] =
+              run >= first_run ? *reinterpret_cast<const uint4 *>(inputs[i] + input_at(run)) : uint4{};
+      }
+      keep_loads_above();
+      UNROLL
+      for (int run = first; run < first + AT_ONCE && run < RUNS; run++) {
+        UNROLL
+        for (int tile = 0; tile < S::TILES; tile++) {
+          const uint4 w = weights_of(tile, run);
+          UNROLL
+          for (int slab = 0; slab < ROW_TILES / 2; slab++) {
+            const uint4 top = x[run - first][2 * slab], bottom = x[run - first][2 * slab + 1];
+            mma<T>(sums[slab][tile], {top.x, bottom.x, top.y, bottom.y}, w.x, w.y);
+            mma<T>(sums[slab][tile], {top.z, bottom.z, top.w, bottom.w}, w.z, w.w);
+          }
         }
       }
     }
@@ -334,4 +339,21 @@ __device__ __forceinline__ void multiply_block(const Linear &op, int group_rows)
   __syncthreads();
   if (warp * 32 < rows * Results<T, S>::LANES) results.finish(op, shared, residual);
 #endif
+}
+
+// The same, for a `form` that the compiler can see.
+template <typename T, typename W, typename S>
+__device__ __forceinline__ void multiply_fixed(Linear op, const ProductForm &form, int group_rows) {
+  op.columns = form.columns;
+  op.depth = form.depth;
+  op.stride = form.stride;
+  op.finish = form.finish;
+  op.rms = form.rms;
+  op.activation.erf = form.erf;
+  op.cache.kv_heads = form.kv_heads;
+  op.cache.head_size = form.head_size;
+  op.next.parts = blocks_of(form.columns, S::COLUMNS);
+  if (form.finish != Finish::ADD) op.next.values = nullptr;
+  if (!form.normed) op.normed.parts = 0;
+  multiply_block<T, W, S>(op, group_rows);
 }

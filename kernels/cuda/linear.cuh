@@ -83,6 +83,20 @@ struct Widening {
   void *widened;
 };
 
+// What a kernel that is specialised for one stage takes as constants.
+struct ProductForm {
+  int columns, depth, stride;
+  Finish finish;
+  bool normed, rms, erf;
+  int kv_heads, head_size;
+
+  constexpr bool operator==(const ProductForm &other) const {
+    return columns == other.columns && depth == other.depth && stride == other.stride &&
+           finish == other.finish && normed == other.normed && rms == other.rms && erf == other.erf &&
+           kv_heads == other.kv_heads && head_size == other.head_size;
+  }
+};
+
 // out [rows, columns] = finish(input [rows, depth] x weight [columns, depth])
 struct Linear {
   DType type, weight_type;
@@ -109,6 +123,10 @@ struct Linear {
 
   Widening widens;  // a side job, for the Hopper product
   uint32_t *sink;   // for EarlyLoads
+
+  __host__ __device__ ProductForm form(bool has_norm) const {
+    return {columns, depth, stride, finish, has_norm, rms, activation.erf, cache.kv_heads, cache.head_size};
+  }
 
   __device__ int input_row(int row) const { return gather ? gather[row].row : row; }
 

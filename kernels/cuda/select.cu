@@ -70,8 +70,10 @@ static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const Linear
   // A long stream of blocks keeps memory busy only if several share a multiprocessor.
   const bool alone =
       2 * shape.shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) > gpu.shared_bytes;
+  // Groups of four rows each fetch the weights again, which a stream of blocks cannot hide.
+  const bool refetches = waves > 1 && shape.rows == 4 && problem.rows > 4;
   return waves * (shape.warps * shape.chunks * (2.0 * shape.rows + shape.columns) + 300) *
-         (waves > 1 && alone ? 1.5 : 1);
+         (waves > 1 && alone ? 1.5 : 1) * (refetches ? 2 : 1);
 }
 
 // Roughly the cycles until the last wave of tiles ends.
@@ -107,9 +109,10 @@ LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProble
         cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
     // Tiles read a large matrix once for all rows, but not as INT8.
     const bool large = index >= 0 && skinny_waves(gpu, SKINNY_SHAPES[index], problem) > 2;
-    const bool tiles_win =
-        tiles && problem.weight_type != DTYPE_I8 &&
-        (large ? problem.rows > 16 : gpu.hopper && problem.rows > 48 && problem.columns >= 4 * problem.depth);
+    const int most_rows = large && SKINNY_SHAPES[index].rows == 4 ? 8 : 16;
+    const bool tiles_win = tiles && problem.weight_type != DTYPE_I8 &&
+                           (large ? problem.rows > most_rows
+                                  : gpu.hopper && problem.rows > 48 && problem.columns >= 4 * problem.depth);
     if (index >= 0 && !tiles_win) return {LinearKernel::SKINNY, index};
   }
   if (problem.rows <= (tiles ? 2 : MAX_GEMV_ROWS)) return {LinearKernel::GEMV, 0};

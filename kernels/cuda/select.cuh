@@ -20,17 +20,19 @@ constexpr SkinnyShape SKINNY_SHAPES[] = {
     {4, 8, 12, 1}, {4, 16, 12, 1}, {4, 24, 6, 2},
     {16, 32, 12, 1}, {16, 24, 6, 2}, {16, 48, 6, 2}, {16, 64, 6, 2}, {32, 48, 6, 2},
     // 1,024
-    {4, 16, 8, 2}, {4, 32, 8, 2}, {16, 32, 8, 2},
+    {4, 16, 8, 2}, {4, 32, 8, 2}, {16, 32, 8, 2}, {16, 64, 8, 2},
     // 1,792
     {4, 16, 7, 4}, {4, 56, 7, 4}, {16, 16, 7, 4}, {16, 48, 7, 4},
     // 2,048
-    {4, 8, 8, 4}, {4, 16, 8, 4}, {4, 24, 8, 4}, {16, 16, 8, 4},
+    {4, 8, 8, 4}, {4, 16, 8, 4}, {4, 24, 8, 4}, {16, 16, 8, 4}, {16, 32, 8, 4},
     // 3,072
     {4, 8, 16, 3}, {16, 16, 12, 4}, {16, 32, 12, 4},
+    // 4,928
+    {16, 16, 11, 7},
     // 6,720
     {4, 8, 15, 7}, {4, 16, 15, 7},
     // 8,192
-    {4, 8, 16, 8},
+    {4, 8, 16, 8}, {16, 16, 16, 8},
 };
 // clang-format on
 
@@ -62,13 +64,14 @@ constexpr HopperShape HOPPER_SHAPES[] = {
 
 enum class LinearKernel { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS };
 
+using SkinnyKernel = void (*)(Linear, int);
+
 struct LinearChoice {
   LinearKernel kernel;
   int shape;  // an index into the kernel's table
 
-  // Tuning alone sets these.
-  int threads = 0;                             // of a GEMV
-  void (*specialised)(Linear, int) = nullptr;  // a skinny kernel from NVRTC
+  int threads = 0;                     // of a GEMV, if tuned
+  SkinnyKernel specialised = nullptr;  // from fixed_hopper.cu or NVRTC
   SkinnyShape specialised_shape = {};
 
   SkinnyShape skinny_shape() const { return specialised ? specialised_shape : SKINNY_SHAPES[shape]; }
@@ -78,6 +81,8 @@ constexpr int GEMV_THREADS = 128, MAX_GEMV_THREADS = 512;  // more would leave a
 constexpr int TILED_ROWS = 128, TILED_COLUMNS = 64;
 
 LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem);
+// Changes `out` if the build holds a kernel for just this product.
+void find_fixed_product(LinearChoice &out, const Linear &op, bool normed, int rows);
 // Whether any shape of the skinny product may run it.
 bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem);
 // Every built-in choice that tuning may make. Returns how many.

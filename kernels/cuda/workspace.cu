@@ -49,7 +49,11 @@ LinearProblem Workspace::linear_problem(const Stage &stage, int rows) const {
 LinearChoice Workspace::linear_choice(const Stage &stage, int rows, const StepTuning *tuning) const {
   const TunedOp op = tuned_op_of(&stage);
   if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT) return tuning->products[op];
-  return choose_linear(queue.gpu, config.gemm, linear_problem(stage, rows));
+  const LinearProblem problem = linear_problem(stage, rows);
+  LinearChoice choice = choose_linear(queue.gpu, config.gemm, problem);
+  if (queue.gpu.hopper && stage.kind == STAGE_LINEAR && takes_skinny(queue.gpu, config.gemm, problem))
+    find_fixed_product(choice, stage_product(*this, stage), stage.norm.gain, rows);
+  return choice;
 }
 
 AttentionProblem Workspace::attention_problem(int rows, int sequences, int longest) const {

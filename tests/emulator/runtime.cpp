@@ -101,6 +101,7 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t) { return cudaErrorNotSupported; }
 int multiply_hopper(Queue &queue, Linear, const LinearChoice &) {
   return queue.note(cudaErrorNotSupported), 0;
 }
+void find_fixed_product(LinearChoice &, const Linear &, bool, int) {}
 void attend_hopper(Queue &queue, const Attention &) { queue.note(cudaErrorNotSupported); }
 void multiply_cublas(Queue &queue, Cublas *, const Linear &, float *, int) {
   queue.note(cudaErrorNotSupported);
