@@ -1,6 +1,7 @@
 """`mini-infer ops`: what it runs, what its figures mean, and what it refuses."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -105,6 +106,10 @@ def test_int8_weights_are_a_quarter_of_the_bytes(cli):
     (plain,), (int8,) = cli.json(*words)["results"], cli.json(*words, "--quantize", "int8")["results"]
     assert (int8["quantize"], int8["status"]) == ("int8", "right")
     assert plain["bytes"] - int8["bytes"] == 3 * 64 * 128
+
+
+def test_the_help_names_every_op(cli):
+    assert {*VARIANTS, "int8"} <= set(re.findall(r"[\w-]+", cli("ops", "--help").stdout))
 
 
 def test_the_table_has_a_line_for_each_variant(cli):

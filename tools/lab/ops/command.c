@@ -259,7 +259,10 @@ static int command_ops(const Arguments *arguments) {
 
 // clang-format off
 static const Flag flags[] = {
-    {"size", "string", "SIZES", "", "A comma list of the op's sizes, such as 4096x4096x4096; by default, small ones.", NULL},
+    {"size", "string", "SIZES", "", "A comma list of sizes; by default, small ones. "
+     "attention and decode-attention take BATCHxLENGTHxHEADSxHEAD_SIZE; softmax, BATCHxLENGTHxHEADS; "
+     "gemm, gemm-add and norm-gemm-gelu, MxNxK; norm, gelu and norm-gelu, ROWSxWIDTH; sum and add, COUNT; "
+     "conv-norm-relu, BATCHxCHANNELSxHEIGHTxWIDTHxFILTER; and int8, ROWSxCOLUMNS.", NULL},
     {"variants", "string", "NAMES", "", "A comma list of the op's variants to run; by default, all.", NULL},
     {"dtype", "choice", "auto, f32, f16, bf16", "auto", "The kernels' number format: auto is f16 on a GPU, and f32 on the CPU.", NULL},
     {"quantize", "choice", "none, int8", "none", "The weights of norm-gemm-gelu and gemm-add.", NULL},
@@ -267,8 +270,8 @@ static const Flag flags[] = {
     {"repeats", "integer", "0 to 10000", "9", "Timed samples, whose median is reported; 0 only checks.", NULL},
     {"overlap", "choice", "on, off", "on", "Let a GPU kernel start while the one before it ends.", NULL},
     {"layout", "string", "LAYOUTS", "nn,nt", "For gemm, a comma list of nn, nt, tn and tt; t stores A or B transposed.", NULL},
-    {"alpha", "number", "X", "1", "For gemm, the factor of the product.", NULL},
-    {"beta", "number", "X", "0", "For gemm, the factor of a matrix C that is added.", NULL},
+    {"alpha", "number", "-1000 to 1000", "1", "For gemm, the factor of the product.", NULL},
+    {"beta", "number", "-1000 to 1000", "0", "For gemm, the factor of a matrix C that is added.", NULL},
     {"bias", "string", "FORMS", "none", "For gemm, a comma list of none, fused and separate.", NULL},
     {"group", "integer", "1 or more", "32", "For int8, how many neighbours share a scale.", NULL},
     {"checkpoint", "string", "MODEL", "", "For int8, a model whose matrices stand in for random data.", NULL},
