@@ -26,6 +26,7 @@ VARIANTS = {
 }
 ON_A_GPU = {
     ("norm-gemm-gelu", "cublas"),
+    ("norm-gemm-gelu", "in-model"),
     ("gemm-add", "cublas"),
     ("gemm", "tensor-core"),
     ("gemm", "cublaslt"),
@@ -215,3 +216,10 @@ def test_what_needs_a_gpu_says_so(cli):
     naive, cublaslt = cli.json(*words, "naive,cublaslt")["results"]
     assert (naive["status"], cublaslt["status"], cublaslt["reason"]) == ("right", "not run", "it needs a GPU")
     assert "error:" in cli.error("ops", "add", "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""})
+
+
+def test_the_page_is_written_beside_the_json(cli, tmp_path):
+    report = cli.json(
+        "ops", "norm-gelu", "--size", "4x16", *CPU, "--repeats", 1, "--html", tmp_path / "ops.html"
+    )
+    assert report["results"][0]["title"] in (tmp_path / "ops.html").read_text()

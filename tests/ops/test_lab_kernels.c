@@ -16,6 +16,7 @@ static const struct {
     {"norm", {9, 50}},
     {"gelu", {9, 51}},
     {"norm-gemm-gelu", {9, 72, 64}},
+    {"norm-gemm-gelu", {70, 40, 128}},
     {"gemm-add", {3, 50, 72}},
     {"norm-gelu", {1, 1}},
     {"norm-gelu", {9, 768}},

@@ -49,10 +49,10 @@ def kernel_runs(small: bool, device: str) -> list[list[str]]:
     attention = ",".join(
         f"{batch}x{length // shrink}x{heads}x{size}" for batch, length, size in ATTENTION_SHAPES
     )
-    product = "tensor-core" if device == "cuda" else "tiled"
+    product, stage = ("tensor-core", "in-model") if device == "cuda" else ("tiled", "fused")
     return [
         ["gemm", "--size", plain, "--variants", product, "--layout", "nt", "--bias", "fused"],
-        ["norm-gemm-gelu", "--size", fused, "--variants", "fused"],
+        ["norm-gemm-gelu", "--size", fused, "--variants", stage],
         ["attention", "--size", attention, "--variants", "flash"],
     ]
 

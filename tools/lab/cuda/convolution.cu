@@ -16,15 +16,17 @@ __global__ void convolve_kernel(const LabCall op, int height) {
   const T *in = static_cast<const T *>(op.in) + size_t(image) * op.width;
   const float *filter = op.filters + size_t(channel) * size * size;
   float sums[STRIP] = {};
-#pragma unroll 3
-  for (int i = 0; i < size * size; i += size) {
-#pragma unroll 3
-    for (int j = 0; j < size; j++) {
-      const int column = x + j - size / 2, first = top + i / size - size / 2;
+  [[maybe_unused]] constexpr int UNROLLED = SIZE ? STRIP + SIZE : 1;
+#pragma unroll UNROLLED
+  for (int j = 0; j < size; j++) {
+    const int column = x + j - size / 2, first = top - size / 2;
+#pragma unroll UNROLLED
+    for (int i = 0; i < STRIP + size - 1; i++) {
+      const bool inside = unsigned(column) < unsigned(width) && unsigned(first + i) < unsigned(height);
+      const float value = inside ? static_cast<float>(in[(first + i) * width + column]) : 0;
       UNROLL
       for (int k = 0; k < STRIP; k++) {
-        const bool inside = unsigned(column) < unsigned(width) && unsigned(first + k) < unsigned(height);
-        sums[k] += filter[i + j] * (inside ? static_cast<float>(in[(first + k) * width + column]) : 0);
+        if (k <= i && i - k < size) sums[k] += filter[(i - k) * size + j] * value;
       }
     }
   }

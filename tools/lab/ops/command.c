@@ -9,6 +9,7 @@
 #include "tools/lab/ops/request.h"
 #include "tools/lab/ops/results.h"
 #include "tools/lab/ops/roofline.h"
+#include "tools/lab/report/report.h"
 
 enum { DEFAULT_GROUP = 32 };
 
@@ -226,7 +227,12 @@ static void print_results(const Run *run, const Trial *trial) {
     add_results_table(&tables, &run->results);
   }
   if (run->int8_tables.length) text_put(&tables, run->int8_tables.bytes);
-  write_output(argument_on(run->arguments, "json") ? &json : &tables);
+  if (argument_on(run->arguments, "json")) {
+    text_cut(&tables, 0);
+    text_put(&tables, json.bytes);
+  }
+  write_output(&tables);
+  write_report(run->arguments, &json);
   text_free(&json);
   text_free(&tables);
 }
@@ -277,6 +283,7 @@ static const Flag flags[] = {
     {"checkpoint", "string", "MODEL", "", "For int8, a model whose matrices stand in for random data.", NULL},
     {"tensor", "string", "TEXT", "", "With --checkpoint, only the matrices whose names hold this.", NULL},
     JSON_FLAG,
+    HTML_FLAG,
     {0},
 };
 // clang-format on

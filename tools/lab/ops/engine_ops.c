@@ -3,7 +3,7 @@
 
 #include "tools/lab/ops/job.h"
 
-enum { MOST_ROWS = 1 << 24 };
+enum { MOST_ROWS = 1 << 24, PROJECTION_DEPTH = 64 };
 
 typedef struct {
   OpCase spec;
@@ -11,6 +11,7 @@ typedef struct {
   double row_flops;                  // on average
   bool as_primitives;
   GemmChoice gemm;
+  bool preceded;  // by a projection, whose epilogue prepares the norm as it does in a model
 } StageOp;
 
 static Batch make_batch(Job *job, const StageOp *op) {
@@ -76,11 +77,12 @@ static bool load_inputs(Job *job, Runner *runner, const Primitives *problem, con
 }
 
 // Names the stages' kernels, and counts what they hold.
-static void describe(Measurement *out, const Runner *runner, const Plan *plan, const RunnerConfig *config) {
-  for (size_t i = 0; i < plan->count; i++) {
+static void describe(Measurement *out, const Runner *runner, const Plan *plan, size_t first,
+                     const RunnerConfig *config) {
+  for (size_t i = first; i < plan->count; i++) {
     const Stage *stage = &plan->stages[i];
     const size_t used = strlen(out->kernel);
-    (void)snprintf(out->kernel + used, sizeof out->kernel - used, "%s%s", i ? " + " : "",
+    (void)snprintf(out->kernel + used, sizeof out->kernel - used, "%s%s", used ? " + " : "",
                    runner->kernel_name(runner, i, config->max_rows, config->max_sequences));
     if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) continue;
     const size_t bytes = dtype_bytes(stage->weight.type) * stage->weight.rows * stage->weight.columns;
@@ -91,7 +93,42 @@ static void describe(Measurement *out, const Runner *runner, const Plan *plan, c
   out->memory_bytes += (double)runner->scratch_bytes;
 }
 
-static bool check_and_time(Job *job, Runner *runner, Primitives *problem, const StageOp *op) {
+static void read_zeros(const void *context, int first, int count, float *out) {
+  (void)context, (void)first;
+  memset(out, 0, sizeof *out * count * PROJECTION_DEPTH);
+}
+
+// Its weights are zeros, so the residual stays the op's input.
+static bool put_projection_first(Plan *plan, Job *job) {
+  Backend *backend = job->lab->backend;
+  const MatrixSource zeros = {"zeros", plan->shape.width, PROJECTION_DEPTH, read_zeros, NULL};
+  const Stage stage = plan->stages[0];
+  Matrix weight;
+  if (!backend->load_matrix(backend, &weight, &zeros, stage.weight.type, job->error)) return false;
+  plan->count = 0;
+  plan->shape.head_size = PROJECTION_DEPTH;
+  plan_add(plan, 0, BUFFER_ATTENDED, weight, NULL);
+  plan_append(plan, stage);
+  return !plan->out_of_memory || FAIL(job->error, ERROR_MEMORY, "out of memory");
+}
+
+// Alone, the projection prepares no norm, so that cost stays in the op's time.
+static bool subtract_projection(Job *job, Plan plan, const RunnerConfig *config, const Batch *batch) {
+  Backend *backend = job->lab->backend;
+  Timing *timing = &job->out->timing, alone;
+  plan.count = 1;
+  Runner *runner = backend->open_runner(backend, &plan, config, job->error);
+  const bool timed = runner && time_step(&alone, job->lab, runner, batch, &job->trial->timing, job->error);
+  if (runner) runner->close(runner);
+  if (!timed) return false;
+  *timing = (Timing){timing->median - alone.median, timing->least - alone.most, timing->most - alone.least,
+                     timing->calls};
+  return timing->median > 0 ||
+         FAIL(job->error, ERROR_UNSUPPORTED, "it is too short to tell from the kernel before it");
+}
+
+static bool check_and_time(Job *job, Runner *runner, const Plan *plan, Primitives *problem,
+                           const StageOp *op) {
   Measurement *out = job->out;
   Error *error = job->error;
   const Batch batch = make_batch(job, op);
@@ -107,9 +144,11 @@ static bool check_and_time(Job *job, Runner *runner, Primitives *problem, const 
       !runner->collect(runner, NULL, NULL, error) ||
       !runner->read_buffer(runner, output_of(problem->plan), output, out->output_count, error))
     return false;
-  out->launches = (int)runner->launches;
+  out->launches = (int)runner->launches - op->preceded;
   out->flops = op->row_flops * batch.row_count;
-  return !job_judge(job) || time_step(&out->timing, job->lab, runner, &batch, &job->trial->timing, error);
+  if (!job_judge(job)) return true;
+  return time_step(&out->timing, job->lab, runner, &batch, &job->trial->timing, error) &&
+         (!op->preceded || subtract_projection(job, *plan, &problem->config, &batch));
 }
 
 static bool measure_stages(Job *job, StageOp *op, double values) {
@@ -133,12 +172,13 @@ static bool measure_stages(Job *job, StageOp *op, double values) {
   Runner *runner = NULL;
   if (fixture_upload(&loaded, &job->fixture, backend, job->error)) {
     fixture_expand(&plan, &op->spec, &loaded, op->as_primitives, op->as_primitives);
-    runner = backend->open_runner(backend, &plan, &config, job->error);
+    if (!op->preceded || put_projection_first(&plan, job))
+      runner = backend->open_runner(backend, &plan, &config, job->error);
     const bool lacks_cublas = !runner && op->gemm == GEMM_CUBLAS && job->error->kind == ERROR_DEVICE;
     if (lacks_cublas) job->error->kind = ERROR_UNSUPPORTED;
   }
-  const bool measured = runner && check_and_time(job, runner, &problem, op);
-  if (measured) describe(job->out, runner, &plan, &config);
+  const bool measured = runner && check_and_time(job, runner, &plan, &problem, op);
+  if (measured) describe(job->out, runner, &plan, op->preceded, &config);
   if (runner) runner->close(runner);
   plan_free(&plan);
   plan_free(&loaded);
@@ -202,7 +242,7 @@ bool measure_gelu(Job *job) {
 }
 
 static bool multiply(Job *job, OpCase spec) {
-  enum { PARTS_WITH_CUBLAS, PARTS, FUSED };
+  enum { PARTS_WITH_CUBLAS, PARTS, FUSED, IN_A_MODEL };
   const int *sizes = job->trial->sizes, variant = job->trial->variant;
   const double m = sizes[0], n = sizes[1], k = sizes[2];
   StageOp op = {spec,
@@ -210,8 +250,9 @@ static bool multiply(Job *job, OpCase spec) {
                 sizes[0],
                 sizes[0],
                 2 * n * k,
-                variant != FUSED,
-                variant == PARTS_WITH_CUBLAS ? GEMM_CUBLAS : GEMM_AUTO};
+                variant < FUSED,
+                variant == PARTS_WITH_CUBLAS ? GEMM_CUBLAS : GEMM_AUTO,
+                variant == IN_A_MODEL};
   return measure_stages(job, &op, m * k + n * k + m * n);
 }
 
