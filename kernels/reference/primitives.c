@@ -64,10 +64,6 @@ Moments reference_norm_moments(const Norm *norm, const double *x, int width) {
   return (Moments){mean, 1 / sqrt(variance + norm->epsilon)};
 }
 
-Moments reference_moments(const double *x, int width, double epsilon) {
-  return reference_norm_moments(&(Norm){.epsilon = (float)epsilon}, x, width);
-}
-
 double reference_normed(const Norm *norm, Moments moments, const double *x, int i) {
   return (x[i] - moments.mean) * moments.inverse_deviation * norm->gain[i] + (norm->bias ? norm->bias[i] : 0);
 }

@@ -42,7 +42,6 @@ double *reference_row(const Reference *reference, const Stage *stage, Buffer buf
 typedef struct {
   double mean, inverse_deviation;
 } Moments;
-Moments reference_moments(const double *x, int width, double epsilon);
 Moments reference_norm_moments(const Norm *norm, const double *x, int width);
 double reference_normed(const Norm *norm, Moments moments, const double *x, int i);
 // Heads count through the queries and on through the keys.

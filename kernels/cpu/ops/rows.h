@@ -21,10 +21,6 @@ static Moments norm_moments(const float *x, int width, const Norm *norm) {
   return (Moments){mean, 1 / sqrtf(vec_sum(squares) / (float)width + norm->epsilon)};
 }
 
-INLINE Moments row_moments(const float *x, int width, float epsilon) {
-  return norm_moments(x, width, &(Norm){.epsilon = epsilon});
-}
-
 // The normed values from `at`, and zeros past the row's end.
 INLINE Vec normed_at(const float *x, int at, int width, const Norm *norm, Moments moments) {
   const Vec standard = (vec_load_some(x + at, width - at, 0) - moments.mean) * moments.inverse_deviation;

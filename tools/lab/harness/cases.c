@@ -99,6 +99,9 @@ const OpCase op_cases[] = {
     {"choose-nan", PART_CHOOSE, "1; 1*20; !1*9", .vocabulary = 1031, .cuts = true,
      .values = VALUES_NOT_FINITE},
     {"choose-penalty", PART_EMBED | PART_CHOOSE, "20*48; !70*8", .width = 50, .vocabulary = 43, .cuts = true},
+    {"choose-penalty", PART_EMBED | PART_CHOOSE, "!40*10", .width = 50, .vocabulary = 8203, .cuts = true},
+    {"llama-choose-penalty", PART_EMBED | PART_CHOOSE, "20*48", .width = 50, .vocabulary = 43, .cuts = true,
+     LLAMA},
     {"choose-penalty-bare", PART_EMBED | PART_CHOOSE, "20*48", .vocabulary = 43, .cuts = true, .bare = true},
     {"score", SCORING, "17s; !30s 1 5n 9s; 130s; 4n", .width = 50, .vocabulary = 203},
     {"score", SCORING, "17s; !30s 1 5n 9s; 130s; 4n", .width = 64, .vocabulary = 331},
@@ -176,6 +179,7 @@ const OpCase op_cases[] = {
      .size = OP_SIZE_LARGE},
     {"llama-real-long", PART_ATTENTION, "1@8191; 1@1000*3", HEADS(32, 8, 64), .heavy = true,
      .size = OP_SIZE_LARGE},
+    {"llama-real-choose", PART_CHOOSE, "1; !1*16", .vocabulary = 151936, .cuts = true, .size = OP_SIZE_LARGE},
     {"llama-real-score", SCORING, "1; !1*3", .vocabulary = 151936, LLAMA, .bare = true, .heavy = true,
      .size = OP_SIZE_LARGE},
 };
