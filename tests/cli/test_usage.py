@@ -6,7 +6,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-COMMANDS = ["run", "bench", "perplexity", "score", "tokenize", "inspect"]
+COMMANDS = [
+    "run",
+    "chat",
+    "serve",
+    "bench",
+    "perplexity",
+    "score",
+    "tokenize",
+    "inspect",
+    "ops",
+    "tune",
+    "predict",
+]
 
 
 def test_version_is_the_projects(cli):
@@ -22,9 +34,12 @@ def test_help_lists_every_command(cli):
 def test_command_help(cli, command):
     text = cli(command, "--help").stdout
     assert text == cli("help", command).stdout
-    assert text.startswith(f"Usage: mini-infer {command} [MODEL]")
+    assert text.startswith(f"Usage: mini-infer {command} [")
+    assert ("MODEL is a folder" in text) == text.startswith(f"Usage: mini-infer {command} [MODEL]")
     flags = re.findall(r"^  (?:-\w, )?--([\w-]+)", text, re.MULTILINE)
-    assert {"json", "offline"} <= set(flags)
+    assert ("json" in flags) == (command != "serve")
+    assert ("offline" in flags) == (command != "predict")
+    assert ("html" in flags) == (command in ("bench", "ops", "tune", "predict"))
     assert len(flags) == len(set(flags))
     assert max(map(len, text.splitlines())) <= 100
 
@@ -34,9 +49,10 @@ def test_options_page_is_current(cli):
     assert page == cli("help", "options").stdout, "run: mini-infer help options > docs/options.md"
 
 
-def test_manual_names_only_flags_that_exist(cli):
+@pytest.mark.parametrize("page", ["command-line.md", "chat.md"])
+def test_manual_names_only_flags_that_exist(cli, page):
     known = {"--help", "--version", *re.findall(r"--[\w-]+", cli("help", "options").stdout)}
-    assert set(re.findall(r"--[a-z][\w-]*", (ROOT / "docs/command-line.md").read_text())) <= known
+    assert set(re.findall(r"--[a-z][\w-]*", (ROOT / "docs" / page).read_text())) <= known
 
 
 @pytest.mark.parametrize(
@@ -70,6 +86,13 @@ def test_manual_names_only_flags_that_exist(cli):
         ("run --logprobs -p a", "--json"),
         ("run -p a -f b", "not both"),
         ("run a b", "unexpected argument 'b'"),
+        ("predict 1 2 3 4", "unexpected argument '4'; usage: mini-infer predict [M N K]"),
+        ("chat -n 0", "--max-tokens"),
+        ("chat --seed x", "seed"),
+        ("run --trace -", "--trace needs a file"),
+        ("run -f a --trace a", "--trace and --file name the same file"),
+        ("bench --html a --trace a", "name the same file"),
+        ("bench --profile=on,off", "one value"),
         ("bench --batch 0", "--batch"),
         ("bench --batch 1,,2", "--batch"),
         ("bench --dtype f16,f8", "f8"),

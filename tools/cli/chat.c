@@ -170,11 +170,11 @@ static bool obey(Chat *chat, char *line) {
 
 static void talk_at_terminal(Chat *chat) {
   report("Ctrl-C ends a reply and Ctrl-D the chat; /help lists the commands.");
-  Text message = {0};
-  while (read_typed_message(&message) && strcmp(message.bytes, "/exit") != 0) {
-    if (!obey(chat, message.bytes)) send_message(chat, &message);
+  Keyboard keyboard = {0};
+  while (read_typed_message(&keyboard) && strcmp(keyboard.message.bytes, "/exit") != 0) {
+    if (!obey(chat, keyboard.message.bytes)) send_message(chat, &keyboard.message);
   }
-  text_free(&message);
+  text_free(&keyboard.message);
 }
 
 static void talk_through_pipe(Chat *chat) {

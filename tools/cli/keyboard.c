@@ -49,11 +49,15 @@ static bool drop_ending(Text *text, const char *ending) {
 
 typedef enum { TYPED_MESSAGE, TYPED_NOTHING, TYPED_END } Typed;
 
-static Typed read_lines(Text *message) {
+static Typed read_lines(Keyboard *keyboard) {
+  Text *message = &keyboard->message;
   for (bool too_long = false;;) {
     while (!interrupted() && !has_input(PATIENCE_MS)) continue;
     const size_t count = interrupted() ? 0 : read_some(message);
     if (count) read_rest_of_paste(message);
+    // That is how a Ctrl-D that was typed ahead arrives.
+    keyboard->ended = count && message->bytes[message->length - 1] == '\0';
+    if (keyboard->ended) text_cut(message, message->length - 1);
     too_long |= count == LINE_BYTES;
     if (!count) fputs("\n", stderr);
     if (interrupted()) {
@@ -61,10 +65,10 @@ static Typed read_lines(Text *message) {
       return TYPED_NOTHING;
     }
     if (!count && !message->length) return TYPED_END;
-    if (drop_ending(message, "\\\n")) {
+    if (!keyboard->ended && drop_ending(message, "\\\n")) {
       text_put(message, "\n");
       fputs("  ", stderr);
-    } else if (drop_ending(message, "\n") || !count) {
+    } else if (drop_ending(message, "\n") || !count || keyboard->ended) {
       if (too_long)
         note("not sent: the terminal cuts a line at %d bytes; paste shorter lines, or use --file",
              LINE_BYTES - 1);
@@ -73,13 +77,13 @@ static Typed read_lines(Text *message) {
   }
 }
 
-bool read_typed_message(Text *message) {
+bool read_typed_message(Keyboard *keyboard) {
   Typed typed = TYPED_NOTHING;
-  while (typed == TYPED_NOTHING) {
+  while (typed == TYPED_NOTHING && !keyboard->ended) {
     catch_interrupts();
-    text_cut(message, 0);
+    text_cut(&keyboard->message, 0);
     fputs(has_color(STDERR_FILENO) ? "\033[1m>\033[0m " : "> ", stderr);
-    typed = read_lines(message);
+    typed = read_lines(keyboard);
   }
   return typed == TYPED_MESSAGE;
 }

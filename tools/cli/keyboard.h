@@ -3,6 +3,12 @@
 
 #include "tools/cli/text.h"
 
+// Start from {0}.
+typedef struct {
+  Text message;
+  bool ended;
+} Keyboard;
+
 // Prompts for a message that is not empty. Lines that are pasted together are one message, and so are lines
 // that end in a backslash. Ctrl-C starts it afresh. False at Ctrl-D.
-bool read_typed_message(Text *message);
+bool read_typed_message(Keyboard *keyboard);

@@ -130,8 +130,8 @@ void add_bench_page(Text *out, json_object *bench) {
       {"Prefill", prefill.text, "prefill_tokens_per_s", describe_prefill, SERIES_GREEN, ""},
   };
   static const Measure others[] = {
-      {"Against the bandwidth roof", "GB/s of weights and KV cache in decode.", "decode_bytes_per_s",
-       describe_reads, SERIES_BLUE, "device_bytes_per_s"},
+      {"Against the bandwidth roof", "GB/s of weights and KV cache in decode. A small model can pass 100%.",
+       "decode_bytes_per_s", describe_reads, SERIES_BLUE, "device_bytes_per_s"},
       {"Launches", "Kernels in one decode step.", "launches_per_token", describe_launches, SERIES_VIOLET, ""},
       {"Energy", "Joules a new token, for the whole GPU.", "decode_joules_per_token", describe_energy,
        SERIES_ORANGE, ""},

@@ -43,7 +43,8 @@ static void add_roofline(Text *out, json_object *ops) {
   }
   if (!any) return;
   open_card(out, "Roofline",
-            "Each point is a variant. The lines are the measured bandwidth and arithmetic rates.");
+            "Each point is a variant. The lines are the measured rates of memory and arithmetic; "
+            "data that fits a cache can pass them.");
   plot_open(out, &plot, "FLOP per byte", "TFLOP/s");
   const char **names = (const char **)new_items(count, sizeof *names);
   size_t named = 0;

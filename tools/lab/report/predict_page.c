@@ -49,7 +49,7 @@ static void add_agreement(Text *out, json_object *predict, const Quantity *quant
 static void add_tiles(Text *out, json_object *predict) {
   const double most =
       fmax(field_most(predict, "results", "predicted_us"), field_most(predict, "results", "measured_us"));
-  open_card(out, "Time by tile", "With the share of the waves' places that blocks fill.");
+  open_card(out, "Time by tile", "And how full its waves of blocks are.");
   for (size_t i = 0; i < field_count(predict, "results"); i++) {
     json_object *result = field_item(predict, "results", i);
     const double predicted = field_number(result, "predicted_us"),

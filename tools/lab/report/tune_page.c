@@ -43,9 +43,9 @@ static Dimension find_dimension(const HeatMap *map, const char *name) {
   return dimension;
 }
 
-// The two that vary most. The longer runs across if it fits a phone.
+// The two that vary most; chunks follow from the threads. The longer runs across if it fits a phone.
 static void choose_dimensions(HeatMap *map) {
-  static const char *const names[] = {"threads", "columns", "rows", "splits", "chunks"};
+  static const char *const names[] = {"threads", "columns", "rows", "splits"};
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     const Dimension dimension = find_dimension(map, names[i]);
     if (dimension.count > map->across.count) {
