@@ -63,6 +63,18 @@ static void the_newest_is_preempted_and_resumes_before_later_ones(void **state) 
   minf_engine_close(engine);
 }
 
+static void a_page_stays_free_for_each_sequence_that_grows(void **state) {
+  (void)state;
+  minf_engine *engine = open_engine(model, "sequences=4,context=256,cache-tokens=256");
+  minf_request *requests[4];
+  for (int i = 0; i < 4; i++) requests[i] = submit_ids(engine, text + i, 60, "max-tokens=20");
+  drain(engine);
+  assert_int_equal(fake.log[0].sequence_count, 2);
+  assert_int_equal(figure(engine, "preemptions"), 0);
+  for (int i = 0; i < 4; i++) check_and_free(requests[i], 0);
+  minf_engine_close(engine);
+}
+
 static void a_context_for_every_sequence_never_preempts(void **state) {
   (void)state;
   minf_engine *engine = open_engine(model, "sequences=3,context=128");
@@ -223,6 +235,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(pages_are_taken_as_a_sequence_grows),
       cmocka_unit_test(the_newest_is_preempted_and_resumes_before_later_ones),
+      cmocka_unit_test(a_page_stays_free_for_each_sequence_that_grows),
       cmocka_unit_test(a_context_for_every_sequence_never_preempts),
       cmocka_unit_test(a_next_turn_skips_the_prompt_and_the_reply),
       cmocka_unit_test(scored_rows_are_never_skipped),
