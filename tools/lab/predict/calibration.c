@@ -11,10 +11,13 @@ static const char FORMAT[] = "mini-infer calibration";
 static const char *const tile_terms[TILE_TERMS] = {
     [TILE_LAUNCH] = "launch_us", [TILE_LATENCY] = "step_latency_us", [TILE_WAVE] = "wave_us",
     [TILE_STEP] = "step_us",     [TILE_ROW_STEP] = "row_step_us",    [TILE_L2] = "l2_us_per_mb",
-    [TILE_HBM] = "hbm_factor"};
+    [TILE_HBM] = "hbm_excess"};
 
 static const char *const gpu_terms[GPU_TERMS] = {[GPU_L2_SHARE] = "l2_share",
-                                                 [GPU_L2_SHARPNESS] = "l2_sharpness",
+                                                 [GPU_RAGGED] = "ragged_factor",
+                                                 [GPU_PASS_A_LAUNCH] = "pass_a_launch_us",
+                                                 [GPU_NARROWING] = "narrowing_factor",
+                                                 [GPU_LIMIT_WATTS] = "limit_watts",
                                                  [GPU_OVERLAP] = "overlap",
                                                  [GPU_PASS_LAUNCH] = "pass_launch_us",
                                                  [GPU_PASS_L2] = "pass_ps_per_value",
@@ -53,7 +56,7 @@ static bool read_text(const char **out, const Json *json, const char *key, Error
 
 static bool read_terms(double *terms, const char *const *names, int count, const Json *json, Error *error) {
   for (int i = 0; i < count; i++)
-    if (!read_number(&terms[i], json, names[i], 0, error)) return false;
+    if (!read_number(&terms[i], json, names[i], 1e-12, error)) return false;
   return true;
 }
 
@@ -103,7 +106,7 @@ bool calibration_read(Calibration *calibration, const Json *json, Error *error) 
       !read_number(&calibration->bandwidth, json, "bytes_per_s", 1, error) ||
       !read_number(&calibration->peak_flops[0], json, "peak_flops", 0, error) ||
       !read_number(&calibration->peak_flops[1], json, "peak_f32_flops", 0, error) ||
-      !read_number(&calibration->peak_watts, json, "peak_watts", 0, error) ||
+      !json_get_bool(&calibration->has_energy, json, "has_energy", error) ||
       !read_errors(&calibration->time_errors, json, "time_error", error) ||
       !read_errors(&calibration->energy_errors, json, "energy_error", error) ||
       !read_terms(calibration->terms, gpu_terms, GPU_TERMS, json, error) ||
@@ -139,7 +142,7 @@ void calibration_emit(Text *json, const char *key, const Calibration *calibratio
   emit_number(json, "bytes_per_s", calibration->bandwidth);
   emit_number(json, "peak_flops", calibration->peak_flops[0]);
   emit_number(json, "peak_f32_flops", calibration->peak_flops[1]);
-  emit_number(json, "peak_watts", calibration->peak_watts);
+  emit_bool(json, "has_energy", calibration->has_energy);
   errors_emit(json, "time_error", &calibration->time_errors);
   errors_emit(json, "energy_error", &calibration->energy_errors);
   for (int i = 0; i < GPU_TERMS; i++) emit_number(json, gpu_terms[i], calibration->terms[i]);

@@ -18,7 +18,7 @@ enum {
 
 // Residuals beyond NOISE count by their size, not its square. PULL draws a term that the samples leave open
 // back to its first guess.
-static const double NOISE = 0.03, PULL = 0.003, NUDGE = 1e-4;
+static const double NOISE = 0.03, PULL = 0.03, NUDGE = 1e-4;
 
 bool is_held_out(const Product *product) {
   return sampling_mix(sampling_mix(sampling_mix(product->m) + product->n) + product->k) % 5 == 0;
@@ -123,16 +123,17 @@ static size_t gather(Point *points, const Calibration *calibration, const Sample
 
 // Only their orders of magnitude matter.
 static const double GPU_GUESSES[GPU_TERMS] = {
-    [GPU_L2_SHARE] = 0.7, [GPU_L2_SHARPNESS] = 4, [GPU_OVERLAP] = 3,      [GPU_PASS_LAUNCH] = 1.5,
-    [GPU_PASS_L2] = 1,    [GPU_PASS_HBM] = 1.2,   [GPU_IDLE_WATTS] = 100, [GPU_BUSY_WATTS] = 50,
-    [GPU_L2_COST] = 20,   [GPU_HBM_COST] = 60,    [GPU_WGMMA_COST] = 0.5, [GPU_MMA_COST] = 1,
-    [GPU_CORE_COST] = 8,  [GPU_BF16_COST] = 1};
+    [GPU_L2_SHARE] = 0.7,    [GPU_RAGGED] = 3,       [GPU_PASS_A_LAUNCH] = 1.5, [GPU_NARROWING] = 2,
+    [GPU_LIMIT_WATTS] = 500, [GPU_OVERLAP] = 3,      [GPU_PASS_LAUNCH] = 1.5,   [GPU_PASS_L2] = 1,
+    [GPU_PASS_HBM] = 1.2,    [GPU_IDLE_WATTS] = 100, [GPU_BUSY_WATTS] = 50,     [GPU_L2_COST] = 20,
+    [GPU_HBM_COST] = 60,     [GPU_WGMMA_COST] = 0.5, [GPU_MMA_COST] = 1,        [GPU_CORE_COST] = 8,
+    [GPU_BF16_COST] = 1};
 
 static void guess_terms(double terms[TILE_TERMS], const LaunchShape *shape) {
   const double step = fmax(shape->rows * shape->columns, 64) * (on_tensor_cores(shape) ? 2e-5 : 2e-4);
   const double guesses[TILE_TERMS] = {
       [TILE_LAUNCH] = 1.5,         [TILE_LATENCY] = 0.02, [TILE_WAVE] = 0.5, [TILE_STEP] = step,
-      [TILE_ROW_STEP] = step / 10, [TILE_L2] = 0.1,       [TILE_HBM] = 1.1};
+      [TILE_ROW_STEP] = step / 10, [TILE_L2] = 0.1,       [TILE_HBM] = 0.1};
   memcpy(terms, guesses, sizeof guesses);
 }
 
@@ -158,11 +159,8 @@ static void fit_time(Calibration *calibration, const Samples *samples, Point *po
 
 static void fit_energy(Calibration *calibration, const Samples *samples, Point *points) {
   const size_t count = gather(points, calibration, samples, NULL, true);
-  calibration->peak_watts = 0;
-  if (count < LEAST_SAMPLES) return;
-  for (size_t i = 0; i < count; i++)
-    calibration->peak_watts = fmax(calibration->peak_watts, points[i].sample->watts);
-  for (int round = 0; round < ROUNDS; round++) {
+  calibration->has_energy = count >= LEAST_SAMPLES;
+  for (int round = 0; calibration->has_energy && round < ROUNDS; round++) {
     improve(&(Problem){calibration, points, count, true, calibration->terms + GPU_IDLE_WATTS,
                        GPU_GUESSES + GPU_IDLE_WATTS, GPU_TERMS - GPU_IDLE_WATTS});
   }

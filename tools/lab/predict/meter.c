@@ -13,15 +13,16 @@
 #include "tools/lab/predict/tiles.h"
 
 // Inputs repeat with a prime period, so that no two rows are alike and the host knows every value.
-enum { PERIOD = 1048573, CHECKED_VALUES = 4 };
+enum { PERIOD = 1048573, CHECKED_VALUES = 4, ENERGY_TRIES = 3 };
 
 static const TimingOptions BURST = {.samples = 3, .sample_seconds = 4e-4};
 static const double LOOP_SAMPLE_SECONDS = 0.005, SETTLING_SECONDS = 0.025, LEAST_WINDOW_SECONDS = 0.08;
 
-// The first and the last tick of the counter after `from`.
+// The first and the last tick of the counter after `from`. A tick falls between two reads, and a read can be
+// held up by the driver, so only ticks that are known to within `slack` count.
 typedef struct {
   const Backend *backend;
-  double from;
+  double from, slack;
   _Atomic double until;
   int ticks;
   double times[2];
@@ -30,25 +31,28 @@ typedef struct {
 
 static void *watch_counter(void *context) {
   Watch *watch = context;
+  double asked_before = seconds_now();
   int64_t before = watch->backend->energy_millijoules(watch->backend);
   while (before >= 0) {
     nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
+    const double asked = seconds_now();
     const int64_t count = watch->backend->energy_millijoules(watch->backend);
     const double now = seconds_now();
     if (now > watch->until) break;
-    if (count > before && now > watch->from) {
+    if (count > before && asked_before > watch->from && now - asked_before <= watch->slack) {
       const int end = watch->ticks++ > 0;
-      watch->times[end] = now;
+      watch->times[end] = (asked_before + now) / 2;
       watch->millijoules[end] = count;
     }
     before = count;
+    asked_before = asked;
   }
   return NULL;
 }
 
 static double find_tick(const Backend *backend) {
   if (!backend->energy_millijoules || backend->energy_millijoules(backend) < 0) return 0;
-  Watch watch = {.backend = backend, .until = seconds_now() + 0.45};
+  Watch watch = {.backend = backend, .slack = INFINITY, .until = seconds_now() + 0.45};
   watch_counter(&watch);
   return watch.ticks > 1 ? (watch.times[1] - watch.times[0]) / (watch.ticks - 1) : 0;
 }
@@ -141,13 +145,16 @@ static void multiply(void *context, int calls) {
   for (int i = 0; i < calls; i++) kernels->multiply(kernels);
 }
 
-static bool measure_energy(const Meter *meter, Work work, Sample *sample, Error *error) {
-  const double window = meter->tick_seconds * (1.05 + ceil(LEAST_WINDOW_SECONDS / meter->tick_seconds));
+static bool measure_energy(const Meter *meter, Work work, Sample *sample, bool any_tick, Error *error) {
+  const double window = meter->tick_seconds * (1.1 + ceil(LEAST_WINDOW_SECONDS / meter->tick_seconds));
   const double each = fmax(LOOP_SAMPLE_SECONDS, sample->seconds);
   const double filled = floor(each / sample->seconds) * sample->seconds;  // a sample has whole calls
   const TimingOptions loop = {.samples = (int)ceil((SETTLING_SECONDS + window) / filled),
                               .sample_seconds = each};
-  Watch watch = {.backend = meter->lab.backend, .from = seconds_now() + SETTLING_SECONDS, .until = INFINITY};
+  Watch watch = {.backend = meter->lab.backend,
+                 .from = seconds_now() + SETTLING_SECONDS,
+                 .slack = any_tick ? INFINITY : window / 10,
+                 .until = INFINITY};
   pthread_t thread;
   if (pthread_create(&thread, NULL, watch_counter, &watch) != 0)
     return FAIL(error, ERROR_MEMORY, "cannot start a thread to read the GPU's energy");
@@ -155,7 +162,7 @@ static bool measure_energy(const Meter *meter, Work work, Sample *sample, Error 
   const bool timed = time_work(&timing, &meter->lab, work, &loop, error);
   watch.until = seconds_now();
   pthread_join(thread, NULL);
-  if (!timed || watch.ticks < 2) return timed;
+  if (!timed || watch.ticks < 2 || watch.times[1] - watch.times[0] < LEAST_WINDOW_SECONDS / 2) return timed;
   sample->watts =
       1e-3 * (double)(watch.millijoules[1] - watch.millijoules[0]) / (watch.times[1] - watch.times[0]);
   sample->joules = sample->watts * timing.median;
@@ -183,8 +190,9 @@ bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error)
                   time_work(&timing, &meter->lab, work, &BURST, error);
   sample->seconds = timing.median;
   sample->watts = sample->joules = NAN;
-  if (measured && with_energy && meter->tick_seconds > 0)
-    measured = measure_energy(meter, work, sample, error);
+  const int tries = with_energy && meter->tick_seconds > 0 ? ENERGY_TRIES : 0;
+  for (int i = 0; measured && i < tries && isnan(sample->watts); i++)
+    measured = measure_energy(meter, work, sample, i == tries - 1, error);
   kernels->close(kernels);
   return measured;
 }

@@ -7,6 +7,9 @@
 
 enum { STEP_DEPTH = 64, WARP = 32 };
 
+// How suddenly a footprint begins to miss L2, and power to level off at its limit.
+enum { L2_SHARPNESS = 4, LIMIT_SHARPNESS = 8 };
+
 static const char *const layouts[] = {"nn", "nt", "tn", "tt"};
 
 const char *layout_name(const Product *product) {
@@ -41,24 +44,26 @@ const Tile *find_tile(const Calibration *calibration, const LaunchShape *shape, 
 // What the passes around a product move. The kernels take A [m, k] and B [n, k]; on Tensor Cores k is a
 // multiple of a step, and an n that is no multiple of 8 goes through f32.
 typedef struct {
-  double count, values, bytes;
+  double launch, values, bytes;
   double scratch_bytes;
 } Passes;
 
-static void add_pass(Passes *passes, double values, double read_bytes, double written_bytes) {
-  passes->count++;
-  passes->values += values;
+static void add_pass(Passes *passes, double launch, double values, double weight, double read_bytes,
+                     double written_bytes) {
+  passes->launch += launch;
+  passes->values += weight * values;
   passes->bytes += values * (read_bytes + written_bytes);
   passes->scratch_bytes += values * read_bytes;
 }
 
-static Passes passes_of(const Tile *tile, const Product *product) {
+static Passes passes_of(const double *gpu, const Tile *tile, const Product *product) {
   const bool tensor = on_tensor_cores(&tile->shape), pads = tensor && product->k % STEP_DEPTH != 0;
   const double item = (double)dtype_bytes(product->type), m = product->m, n = product->n, k = product->k;
   Passes passes = {0};
-  if (pads || product->transpose_a) add_pass(&passes, m * k, item, item);
-  if (pads || !product->transpose_b) add_pass(&passes, n * k, item, item);
-  if (tensor && product->n % 8 != 0) add_pass(&passes, m * n, sizeof(float), item);
+  if (pads || product->transpose_a) add_pass(&passes, gpu[GPU_PASS_A_LAUNCH], m * k, 1, item, item);
+  if (pads || !product->transpose_b) add_pass(&passes, gpu[GPU_PASS_LAUNCH], n * k, 1, item, item);
+  if (tensor && product->n % 8 != 0)
+    add_pass(&passes, gpu[GPU_PASS_LAUNCH], m * n, gpu[GPU_NARROWING], sizeof(float), item);
   return passes;
 }
 
@@ -81,22 +86,24 @@ Prediction predict(const Calibration *calibration, const Tile *tile, const Produ
   out.wave_count = ceil(out.blocks / units);
   out.fill = out.blocks / (out.wave_count * units);
 
-  const Passes passes = passes_of(tile, product);
+  const Passes passes = passes_of(gpu, tile, product);
   const double footprint = product_bytes(product) + passes.scratch_bytes;
-  const double missing =
-      1 / (1 + pow(gpu[GPU_L2_SHARE] * calibration->l2_bytes / footprint, gpu[GPU_L2_SHARPNESS]));
+  const double missing = 1 / (1 + pow(gpu[GPU_L2_SHARE] * calibration->l2_bytes / footprint, L2_SHARPNESS));
   const double l2_bytes = ((across * m + down * n) * depth + m * n) * item,
                hbm_bytes = missing * product_bytes(product);
 
-  out.launch = 1e-6 * (own[TILE_LAUNCH] + own[TILE_LATENCY] * steps);
-  out.waves =
-      1e-6 * out.wave_count * (own[TILE_WAVE] + steps * (own[TILE_STEP] + used_rows * own[TILE_ROW_STEP]));
+  const double ragged = gemv && product->k % 8 != 0 ? gpu[GPU_RAGGED] : 1;
+  out.launch = 1e-6 * (own[TILE_LAUNCH] + ragged * own[TILE_LATENCY] * steps);
+  out.waves = 1e-6 * ragged * out.wave_count *
+              (own[TILE_WAVE] + steps * (own[TILE_STEP] + used_rows * own[TILE_ROW_STEP]));
   out.l2 = 1e-12 * own[TILE_L2] * l2_bytes;
-  out.hbm = own[TILE_HBM] * hbm_bytes / calibration->bandwidth;
-  out.passes = 1e-6 * passes.count * gpu[GPU_PASS_LAUNCH] +
+  out.hbm = (1 + own[TILE_HBM]) * hbm_bytes / calibration->bandwidth;
+  out.passes = 1e-6 * passes.launch +
                overlapped(gpu[GPU_OVERLAP], 1e-12 * gpu[GPU_PASS_L2] * passes.values,
                           gpu[GPU_PASS_HBM] * missing * passes.bytes / calibration->bandwidth, 0);
-  out.seconds = out.launch + overlapped(gpu[GPU_OVERLAP], out.waves, out.l2, out.hbm) + out.passes;
+  const double core = out.launch + overlapped(gpu[GPU_OVERLAP], out.waves, out.l2, out.hbm);
+  const double peak = calibration->peak_flops[tile->f32];
+  out.seconds = fmax(core, peak > 0 ? product_flops(product) / peak : 0) + out.passes;
 
   const GpuTerm cost = tile->shape.kernel == LAUNCH_WGMMA ? GPU_WGMMA_COST
                        : on_tensor_cores(&tile->shape)    ? GPU_MMA_COST
@@ -105,8 +112,11 @@ Prediction predict(const Calibration *calibration, const Tile *tile, const Produ
   const double picojoules = flop_cost * product_flops(product) +
                             gpu[GPU_L2_COST] * (l2_bytes + passes.bytes) +
                             gpu[GPU_HBM_COST] * (hbm_bytes + missing * passes.bytes);
-  out.joules = out.seconds * (gpu[GPU_IDLE_WATTS] + out.fill * gpu[GPU_BUSY_WATTS]) + 1e-12 * picojoules;
-  out.watts = fmin(out.joules / out.seconds, calibration->peak_watts);  // beyond it a loop slows down
-  if (calibration->peak_watts == 0) out.joules = out.watts = NAN;
+  const double wanted =
+      gpu[GPU_IDLE_WATTS] + out.fill * gpu[GPU_BUSY_WATTS] + 1e-12 * picojoules / out.seconds;
+  out.watts = calibration->has_energy
+                  ? 1 / overlapped(LIMIT_SHARPNESS, 1 / wanted, 1 / gpu[GPU_LIMIT_WATTS], 0)
+                  : NAN;
+  out.joules = out.watts * out.seconds;
   return out;
 }

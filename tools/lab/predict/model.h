@@ -25,22 +25,25 @@ typedef enum {
   TILE_STEP,      // a step of a wave
   TILE_ROW_STEP,  // and more for a tile whose rows are all in use
   TILE_L2,        // a megabyte that tiles load or store
-  TILE_HBM,       // a megabyte that misses L2, as a multiple of its time at the measured bandwidth
+  TILE_HBM,       // what misses L2 takes this share longer than at the measured bandwidth
   TILE_TERMS
 } TileTerm;
 
 typedef enum {
-  GPU_L2_SHARE,      // of L2's size: the footprint at which half of it misses
-  GPU_L2_SHARPNESS,  // how suddenly that comes
-  GPU_OVERLAP,       // the p of the p-norm that joins waves, L2 and HBM
-  GPU_PASS_LAUNCH,   // of a pass that transposes or pads
-  GPU_PASS_L2,       // microseconds a million values
-  GPU_PASS_HBM,      // as TILE_HBM
-  GPU_IDLE_WATTS,    // while kernels run and do nothing. From here on the terms are for energy
-  GPU_BUSY_WATTS,    // more, with a block on every multiprocessor
-  GPU_L2_COST,       // picojoules a byte
-  GPU_HBM_COST,      // likewise
-  GPU_WGMMA_COST,    // picojoules an operation
+  GPU_L2_SHARE,       // of L2's size: the footprint at which half of it misses
+  GPU_OVERLAP,        // the p of the p-norm that joins waves, L2 and HBM
+  GPU_RAGGED,         // how much slower GEMV is when it cannot load vectors
+  GPU_PASS_LAUNCH,    // of a pass that transposes, pads or narrows
+  GPU_PASS_A_LAUNCH,  // of that on A, which the product may overlap
+  GPU_PASS_L2,        // microseconds a million values
+  GPU_NARROWING,      // a value of the result, against one of an operand
+  GPU_PASS_HBM,       // its time for what misses L2, as a multiple of that at the measured bandwidth
+  GPU_IDLE_WATTS,     // while kernels run and do nothing. From here on the terms are for energy
+  GPU_BUSY_WATTS,     // more, with a block on every multiprocessor
+  GPU_LIMIT_WATTS,    // near which the GPU holds its power
+  GPU_L2_COST,        // picojoules a byte
+  GPU_HBM_COST,       // likewise
+  GPU_WGMMA_COST,     // picojoules an operation
   GPU_MMA_COST,
   GPU_CORE_COST,  // without Tensor Cores
   GPU_BF16_COST,  // of an operation, against f16's
@@ -64,7 +67,7 @@ typedef struct {
   int multiprocessors;
   double l2_bytes, bandwidth;  // bytes a second
   double peak_flops[2];        // the most that was measured, a second: at 16 bits, and in f32
-  double peak_watts;           // likewise; 0 if energy was not measured
+  bool has_energy;
   double terms[GPU_TERMS];
   Tile tiles[MAX_TILES];
   int tile_count;
@@ -82,7 +85,7 @@ const Tile *find_tile(const Calibration *calibration, const LaunchShape *shape, 
 typedef struct {
   double seconds;
   double launch, waves, l2, hbm, passes;  // its parts; the middle three overlap
-  double joules, watts;                   // NaN without peak_watts
+  double joules, watts;                   // NaN without has_energy
   double blocks, wave_count;
   double fill;  // the share of the waves' multiprocessors that have a block
 } Prediction;

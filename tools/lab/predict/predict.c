@@ -2,6 +2,7 @@
 // model.
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "engine/base/file.h"
 #include "kernels/store.h"
@@ -11,13 +12,15 @@
 #include "tools/lab/predict/fit.h"
 #include "tools/lab/predict/present.h"
 #include "tools/lab/predict/survey.h"
+#include "tools/lab/report/report.h"
 
 enum { CALIBRATING_SECONDS = 60, JUDGING_SECONDS = 20 };
 
 typedef struct {
   const Arguments *arguments;
   Calibration calibration;
-  char *path;  // of the calibration; NULL for the shipped one
+  const char *path;  // of the calibration; NULL for the shipped one
+  char *stored_path;
   Meter meter;
   Samples samples;
   Output out;
@@ -37,17 +40,14 @@ static const char *given(const Job *job, const char *name, const char *fallback)
 
 static void locate_calibration(Job *job) {
   const char *named = argument(job->arguments, "calibration");
-  job->path = named ? strdup(named) : store_path("calibration.json", &job->error);
-  if (named && !job->path) fail_out_of_memory();
+  if (!named) job->stored_path = store_path("calibration.json", &job->error);
+  job->path = named ? named : job->stored_path;
 }
 
 static void load_calibration(Job *job) {
   locate_calibration(job);
   const char *named = argument(job->arguments, "calibration");
-  if (named ? strcmp(named, "shipped") == 0 : !job->path || !path_exists(job->path)) {
-    free(job->path);
-    job->path = NULL;
-  }
+  if (named ? strcmp(named, "shipped") == 0 : !job->path || !path_exists(job->path)) job->path = NULL;
   Json json;
   const bool parsed = job->path ? json_read_file(&json, job->path, CALIBRATION_MAX_BYTES, &job->error)
                                 : json_parse(&json, "h100.json", shipped_calibration,
@@ -98,11 +98,21 @@ static const char *gather_samples(Job *job, bool calibrating) {
   return name;
 }
 
-static void calibrate(Job *job) {
+// Before the measuring, which would otherwise be lost.
+static void check_destination(Job *job) {
   locate_calibration(job);
-  if (job->path && strcmp(job->path, "shipped") == 0)
-    fail_usage("--calibrate needs a file for --calibration, not \"shipped\"");
-  require(job, job->path && store_make_folders(job->path, &job->error));
+  require(job, job->path != NULL);
+  if (!*job->path || strcmp(job->path, "shipped") == 0 || path_is_folder(job->path))
+    fail_usage("--calibrate needs a file for --calibration, not \"%s\"", job->path);
+  char *folder = store_make_folders(job->path, &job->error) ? path_parent(job->path, &job->error) : NULL;
+  const bool writable =
+      folder && (access(folder, W_OK) == 0 || FAIL(&job->error, ERROR_FILE, "%s: cannot write: %m", folder));
+  free(folder);
+  require(job, writable);
+}
+
+static void calibrate(Job *job) {
+  check_destination(job);
   const char *measured_on = gather_samples(job, true);
   require(job, fit_calibration(&job->calibration, &job->samples, &job->error));
   Text saved = {0};
@@ -170,14 +180,18 @@ static void predict_product(Job *job) {
   }
   if (count == 0) fail("the calibration has no tile for this product; calibrate again with more --seconds");
   qsort(candidates, count, sizeof *candidates, compare_candidates);
-  const Candidate *chosen = choose_tile(argument(job->arguments, "tile"), candidates, count);
+  Candidate *chosen = choose_tile(argument(job->arguments, "tile"), candidates, count);
 
   const bool measures = argument_on(job->arguments, "measure");
   if (measures && product_values(&product) > INT32_MAX / 2)
     fail_usage("--measure takes matrices of fewer than 2^30 values");
   const char *measured_on = measures ? open_gpu(job, product_values(&product)) : NULL;
-  for (int i = 0; measures && i < count; i++)
-    require(job, meter_measure(&job->meter, &candidates[i].measured, &candidates[i] == chosen, &job->error));
+  // Energy comes last, as its loop leaves the GPU's clock lowered.
+  for (int i = 0; measures && i < count; i++) {
+    if (&candidates[i] != chosen)
+      require(job, meter_measure(&job->meter, &candidates[i].measured, false, &job->error));
+  }
+  if (measures) require(job, meter_measure(&job->meter, &chosen->measured, true, &job->error));
   present_calibration(&job->out, calibration, job->path, measured_on);
   present_product(&job->out, calibration, &product, candidates, count, chosen);
 }
@@ -203,12 +217,17 @@ static int command_predict(const Arguments *arguments) {
     fail_usage("predict takes three sizes, M N K, or none with --calibrate or --measure");
   }
   text_put(&job.out.json, "}\n");
-  write_output(argument_on(arguments, "json") ? &job.out.json : &job.out.text);
+  if (argument_on(arguments, "json")) {
+    text_cut(&job.out.text, 0);
+    text_put(&job.out.text, job.out.json.bytes);
+  }
+  write_output(&job.out.text);
+  write_report(arguments, &job.out.json);
   text_free(&job.out.json);
   text_free(&job.out.text);
   meter_close(&job.meter);
   free(job.samples.items);
-  free(job.path);
+  free(job.stored_path);
   return EXIT_SUCCESS;
 }
 
@@ -222,10 +241,12 @@ static const Flag flags[] = {
     {"calibrate", "flag", "", "", "Measure random products on the GPU, fit the model and save it.", NULL},
     {"calibration", "string", "FILE", "", "The calibration to read or write, or shipped for the H100's.",
      NULL},
-    {"seconds", "integer", "1 or more", "", "How long to measure random products: 60 to calibrate, else 20.", NULL},
+    {"seconds", "integer", "1 or more", "", "How long to measure random products: 60 to calibrate, else 20.",
+     NULL},
     {"seed", "integer", "0 or more", "0", "Another seed draws other products.", NULL},
     {"samples", "string", "FILE", "", "Take the measurements from an earlier --json, not from a GPU.", NULL},
     JSON_FLAG,
+    HTML_FLAG,
     {0},
 };
 
