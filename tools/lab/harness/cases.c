@@ -22,7 +22,7 @@
 
 // The Llama family's cases all have "llama" in their names, and those at a real model's shapes "llama-real".
 #define LATE "1@4100; 5@2045 1@1"
-#define FAMILY_ROWS "1@300; 1@70*5; 1@9*20; 130"
+#define FAMILY_ROWS "1@300; 1*3; 1@70*5; 1@9*20; 130"
 #define LLAMA_WITH(more) \
   .activation = ACTIVATION_SILU, .traits = TRAIT_RMS | TRAIT_GATED | TRAIT_ROPE | TRAIT_NO_OTHER_BIAS | (more)
 #define LLAMA LLAMA_WITH(TRAIT_NO_QKV_BIAS)
@@ -124,15 +124,22 @@ const OpCase op_cases[] = {
     {"llama-qkv-normed", PART_QKV, FEW_CONTEXTS, .width = 64, HEADS(2, 2, 64), QWEN3},
     {"llama-qkv-normed", PART_QKV, FEW_CONTEXTS, .width = 50, HEADS(2, 1, 22), LLAMA_WITH(TRAIT_HEAD_NORM)},
     {"llama-qkv-normed", PART_QKV, FEW_ROWS, .width = 72, HEADS(2, 1, 96), QWEN3},
+    {"llama-qkv-normed", PART_QKV, FEW_ROWS, .width = 64, HEADS(1, 1, 200), QWEN3},
     {"llama-project", PART_PROJECT, FEW_ROWS, .width = 64, HEADS(3, 1, 64), LLAMA},
     {"llama-up", PART_UP, ROWS, .width = 50, .hidden = 51, LLAMA},
     {"llama-up", PART_UP, ROWS, .width = 128, .hidden = 96, LLAMA},
     {"llama-up", PART_UP, FEW_ROWS, .width = 576, .hidden = 36, LLAMA},
     {"llama-up-bias", PART_UP, FEW_ROWS "; 65", .width = 64, .hidden = 100, GELU,
      .traits = TRAIT_RMS | TRAIT_GATED},
+    {"llama-up-erf", PART_UP, FEW_ROWS, .width = 64, .hidden = 72, .activation = ACTIVATION_GELU_ERF,
+     .traits = TRAIT_RMS | TRAIT_GATED},
+    {"llama-down", PART_DOWN, "1; 1*9; 17", .width = 32, .hidden = 4864, LLAMA},
+    {"llama-down", PART_DOWN, "1; 1*9; 17", .width = 32, .hidden = 8192, LLAMA},
     {"llama-head", PART_HEAD, "1; 3 1n 7 2; 2*17; 1*65", .width = 64, .vocabulary = 331, LLAMA},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS "; 65", HEADS(6, 2, 64)},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(7, 1, 64)},
+    {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(4, 1, 128)},
+    {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(9, 1, 32)},
     {"llama-attention-spans", PART_ATTENTION, "1@511; 1@512; 5@510 1@1100 1@3; 20@500", HEADS(3, 1, 32)},
     {"llama-norm", PART_UP, FEW_ROWS, .width = 50, .hidden = 8, LLAMA, .alone = STAGE_NORM},
     {"llama-gate", PART_UP, FEW_ROWS, .hidden = 51, LLAMA, .alone = STAGE_ACTIVATION},
