@@ -51,29 +51,33 @@ struct CachedTokens {
   }
 };
 
+// Each `group` of query heads with the same keys is cut into `runs` of at most `most`.
+struct HeadRuns {
+  int group, runs, most;
+};
+
 // The query heads of a block.
 struct HeadRun {
   int kv_head, first, count;
 
-  __device__ HeadRun(const Attention &op, int most) {
-    const int group = op.heads / op.cache.kv_heads, runs = blocks_of(group, most);
-    kv_head = blockIdx.y / runs;
-    first = kv_head * group + blockIdx.y % runs * most;
-    count = min(most, (kv_head + 1) * group - first);
+  __device__ explicit HeadRun(const HeadRuns &cut) {
+    kv_head = cut.runs == 1 ? blockIdx.y : blockIdx.y / cut.runs;
+    first = kv_head * cut.group + (blockIdx.y - kv_head * cut.runs) * cut.most;
+    count = min(cut.most, (kv_head + 1) * cut.group - first);
   }
 };
 
 // Block (row, run of heads, split).
 template <typename T, int PANELS>
 __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
-    attend_decode_kernel(const __grid_constant__ Attention op, const int block_heads) {
+    attend_decode_kernel(const __grid_constant__ Attention op, const HeadRuns cut) {
 #if BUILT_CAPABILITY >= 80
   constexpr int GROUPS = 2 / PANELS, WARPS = DECODE_ATTENTION_THREADS / 32 - 1,
                 PASS_TOKENS = WARPS * 16 * GROUPS;
   static_assert(PASS_TOKENS == decode_attention_tokens(64 * PANELS));
   start_next_kernel();
   const int row = blockIdx.x, size = op.cache.head_size;
-  const HeadRun heads(op, block_heads);
+  const HeadRun heads(cut);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const StepRow about = op.step.rows[row];
   const int end = about.position,
@@ -191,6 +195,7 @@ void attend_decode(Queue &queue, const Attention &op, const AttentionChoice &cho
                      sizeof(float) * block_heads * choice.threads / 32 * share_stride(size)};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, size > 64 ? attend_decode_kernel<T, 2> : attend_decode_kernel<T, 1>, grid, op, block_heads);
+    launch(queue, size > 64 ? attend_decode_kernel<T, 2> : attend_decode_kernel<T, 1>, grid, op,
+           HeadRuns{group, runs, block_heads});
   });
 }
