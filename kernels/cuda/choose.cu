@@ -15,9 +15,7 @@ struct Choice {
         output(op.step.outputs[op.first_output + blockIdx.x]),
         row(op.step.rows[output.row]),
         next(op.step, op.step.shape.advances ? output.row : 0, op.max_rows),
-        logits(op.logits + size_t(blockIdx.x) * op.stride) {
-    if (op.step.shape.adjusts && sampling_adjusts(&op.step.sampling[output.sequence]))
-      logits = op.adjusted + size_t(output.sequence) * op.stride;
+        logits(logits_to_choose_from(op, output)) {
     EarlyLoads early;
     early.hold(row);
     early.hold(next.place);
@@ -33,37 +31,24 @@ struct Choice {
   }
 };
 
-constexpr int GREEDY_THREADS = 256, GREEDY_FOURS = 4, GREEDY_SHARE = 4 * GREEDY_FOURS * GREEDY_THREADS;
-
 // Block (output, share of the vocabulary). One multiprocessor would take three times as long to read a row.
-__global__ void __launch_bounds__(GREEDY_THREADS) greedy_kernel(const __grid_constant__ Choose op) {
-  constexpr unsigned long long NOT_FINITE = ~0ULL;
+__global__ void __launch_bounds__(SHARE_THREADS) greedy_kernel(const __grid_constant__ Choose op) {
   start_next_kernel();
   const Choice choice(op);
   wait_for_inputs();
   if (choice.output.target != TARGET_CHOOSE) return;
   Best best;
   FiniteCheck check;
-  for (int first = blockIdx.y * GREEDY_SHARE + threadIdx.x * 4; first < op.vocabulary;
-       first += gridDim.y * GREEDY_SHARE) {
-    const auto token_of = [&](int i) { return first + i / 4 * 4 * GREEDY_THREADS + i % 4; };
-    float logits[4 * GREEDY_FOURS];
-    UNROLL
-    for (int i = 0; i < 4 * GREEDY_FOURS; i += 4) {
-      load_floats<4>(logits + i, choice.logits + (token_of(i) < op.vocabulary ? token_of(i) : 0));
-    }
-    UNROLL
-    for (int i = 0; i < 4 * GREEDY_FOURS; i++) {
-      if (token_of(i) < op.choosable) best.offer_next(logits[i], token_of(i));
-      if (token_of(i) < op.vocabulary) check.see(logits[i]);
-    }
+  for (int first = blockIdx.y * SHARE_TOKENS + threadIdx.x * 4; first < op.vocabulary;
+       first += gridDim.y * SHARE_TOKENS) {
+    Share(choice.logits, first, op.vocabulary).inspect(best, check, op);
   }
-  unsigned long long key = reduce_block(check.poison == 0 ? best.key() : NOT_FINITE, 0ULL, Max{});
+  unsigned long long key = reduce_block(check.poison == 0 ? best.key() : NOT_FINITE_KEY, 0ULL, Max{});
   if (threadIdx.x != 0) return;
   atomicMax(&op.best_keys[blockIdx.x], key);
   if (!arrives_last(&op.arrivals[blockIdx.x], gridDim.y)) return;
   key = atomicExch(&op.best_keys[blockIdx.x], 0ULL);
-  choice.report(key == NOT_FINITE ? TOKEN_NOT_FINITE : Best::from_key(key).token);
+  choice.report(key == NOT_FINITE_KEY ? TOKEN_NOT_FINITE : Best::from_key(key).token);
 }
 
 constexpr int RADIX_BINS = 2 * LOGITS_THREADS, MAX_CANDIDATES = LOGITS_THREADS;
@@ -158,19 +143,6 @@ struct Row {
   }
 };
 
-// What a draw needs of a row besides its logits.
-struct Draw {
-  Sampling sampling;
-  uint64_t key;
-  float best, per_logit;
-
-  // Relative to the best token's.
-  __device__ float mass(float logit) const { return fast_exp2((logit - best) * (per_logit * LOG2_E)); }
-  __device__ float score(float logit, int token) const {
-    return (logit - best) * per_logit + sampling_noise(key, token);
-  }
-};
-
 // The usual case: a small top-k. At least k logits are as good as the k-th best of the threads' own bests,
 // and seldom many more. Those are listed, and a thread for each counts and weighs the ones above its own.
 // Returns -1 if too many were.
@@ -208,9 +180,9 @@ __device__ inline int draw_from_few(const Row &row, const Draw &draw, const Dist
 
 // Any cuts, by passes over the whole row. Top-p needs no threshold: the winner among all tokens is the winner
 // among those it keeps, if it keeps that token. If not, which happens with probability 1 - p, it keeps only
-// better ones, and the draw is repeated among those.
+// better ones, and the draw is repeated among those. `drawn` is the first winner, or -1 if it is not known.
 __device__ inline int draw_from_all(const Row &row, const Draw &draw, const Distance &distance,
-                                    int best_token) {
+                                    int best_token, int drawn) {
   const Sampling &sampling = draw.sampling;
   uint32_t limit = UINT32_MAX;
   if (sampling.top_k > 0) {
@@ -220,10 +192,8 @@ __device__ inline int draw_from_all(const Row &row, const Draw &draw, const Dist
   const auto mass = [&](float logit) {
     return limit != UINT32_MAX && distance(logit) > limit ? 0 : draw.mass(logit);
   };
-  // A token's noise is at most -log(uniform), so nearly all are seen to lose to the best token without a
-  // logarithm.
-  const float to_beat = 0.99F * expf(draw.score(draw.best, best_token));
-  for (float floor = -INFINITY;;) {
+  const float to_beat = draw.weight_to_beat(best_token);
+  const auto draw_above = [&](float floor) {
     Best winner;
     row.each([&](float logit, int token) {
       const float weight = mass(logit);
@@ -231,7 +201,11 @@ __device__ inline int draw_from_all(const Row &row, const Draw &draw, const Dist
         return;
       winner.offer_next(draw.score(logit, token), token);
     });
-    const int token = winner.of_block().token;
+    return winner.of_block().token;
+  };
+  if (drawn >= 0 && draw.mass(row.logits[drawn]) < sampling.min_p) drawn = -1;
+  for (float floor = -INFINITY;; drawn = -1) {
+    const int token = drawn >= 0 ? drawn : draw_above(floor);
     if (sampling.top_p >= 1) return token;
     floor = row.logits[token];
     float above = 0, total = 0;
@@ -252,6 +226,16 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
   const Sampling sampling = op.step.sampling[output.sequence];
   wait_for_inputs();
   if (output.target != TARGET_CHOOSE) return;
+  int drawn = -1;
+  if (draws_in_shares(op, sampling)) {
+    const unsigned long long key = op.best_keys[blockIdx.x];
+    __syncthreads();
+    if (threadIdx.x == 0) op.best_keys[blockIdx.x] = 0;
+    if (key == NOT_FINITE_KEY) return choice.report(TOKEN_NOT_FINITE);
+    drawn = ~key % DRAWN_TOKENS;
+    if (sampling.top_p >= 1 && sampling.min_p == 0) return choice.report(drawn);
+  }
+
   const Row logits = {choice.logits, op.choosable};
   Best mine;
   FiniteCheck check;
@@ -270,7 +254,7 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
     const Distance distance(best.value, best.value + reduce_block(-worst, -INFINITY, Max{}));
     const bool few = draw.sampling.top_k > 0 && draw.sampling.top_k <= MAX_CANDIDATES / 2;
     token = few ? draw_from_few(logits, draw, distance, mine.value) : -1;
-    if (token < 0) token = draw_from_all(logits, draw, distance, best.token);
+    if (token < 0) token = draw_from_all(logits, draw, distance, best.token, drawn);
   }
   choice.report(token);
 }
@@ -278,10 +262,11 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
 void choose_tokens(Queue &queue, const Choose &op) {
   if (op.step.shape.adjusts) adjust_logits(queue, op);
   if (op.step.shape.samples) {
+    draw_uncut(queue, op);
     launch(queue, sample_kernel, {dim3(op.outputs), LOGITS_THREADS}, op);
   } else {
     const int shares =
-        min_int(blocks_of(op.vocabulary, GREEDY_SHARE), blocks_of(3 * queue.gpu.multiprocessors, op.outputs));
-    launch(queue, greedy_kernel, {dim3(op.outputs, shares), GREEDY_THREADS}, op);
+        min_int(blocks_of(op.vocabulary, SHARE_TOKENS), blocks_of(3 * queue.gpu.multiprocessors, op.outputs));
+    launch(queue, greedy_kernel, {dim3(op.outputs, shares), SHARE_THREADS}, op);
   }
 }
