@@ -141,7 +141,7 @@ typedef struct {
   NodeKind kind;
   const char *name;
   Value (*run)(const Call *call);
-  size_t least, most;  // arguments, with any subject
+  uint8_t least, most;  // arguments, with any subject
   int variant;
   const char *keyword;  // the one that it takes, "" for any, or NULL
 } Builtin;

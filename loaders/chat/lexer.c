@@ -39,11 +39,13 @@ static bool take_closing(Lexer *lexer, const char *closing) {
   return true;
 }
 
+static bool opens_tag(const char *at) { return at[0] == '{' && at[1] && strchr("{%#", at[1]); }
+
 // The text up to the next tag, less the white space that this tag removes.
 static String read_text(Lexer *lexer) {
   const String all = rest(lexer);
   size_t end = 0;
-  while (end < all.length && !(all.bytes[end] == '{' && memchr("{%#", all.bytes[end + 1], 3))) end++;
+  while (end < all.length && !opens_tag(all.bytes + end)) end++;
   const String text = string_slice(all, 0, end);
   const bool starts_line = lexer->at == 0 || all.bytes[-1] == '\n';
   lexer->at += end;

@@ -10,7 +10,7 @@ typedef struct {
   Lexer lexer;
   Lexeme next;
   int depth, loops;
-  Node spare;  // stands for every node after a failure
+  Node *spare;  // stands for every node after a failure
 } Parser;
 
 static Lexeme advance(Parser *parser) {
@@ -73,7 +73,7 @@ static Node *add_child(Parser *parser, Node *node, Node *child) {
 
 static Node *new_node(Parser *parser, NodeKind kind, Value value, Node *child) {
   Node *node = machine_allocate(parser->machine, sizeof *node);
-  if (!node) return &parser->spare;
+  if (!node) return parser->spare;
   *node = (Node){.kind = kind, .line = child ? child->line : parser->machine->line, .value = value};
   return add_child(parser, node, child);
 }
@@ -202,7 +202,7 @@ static Node *parse_operators(Parser *parser, size_t level) {
 
 static Node *parse_expression(Parser *parser) {
   check_depth(parser, ++parser->depth);
-  Node *node = parser->machine->failed ? &parser->spare : parse_operators(parser, 0);
+  Node *node = parser->machine->failed ? parser->spare : parse_operators(parser, 0);
   while (accept(parser, "if")) {
     node = add_child(parser, new_node(parser, NODE_IF, NONE, parse_operators(parser, 0)), node);
     if (accept(parser, "else")) add_child(parser, node, parse_expression(parser));
@@ -273,7 +273,7 @@ static Node *parse_statement(Parser *parser) {
   }
   if (parser->next.kind != LEXEME_NAME) fail_expecting(parser, "a statement");
   machine_refuse(parser->machine, "the statement", parser->next.text);
-  return &parser->spare;
+  return parser->spare;
 }
 
 // From the %} of a statement to before one of `endings`; without them, the whole template.
@@ -318,7 +318,9 @@ const Node *syntax_parse(Machine *machine, Text source) {
   const size_t valid = utf8_valid_length(source.bytes, source.length);
   for (size_t at = 0; valid < source.length && at < valid; at++) machine->line += source.bytes[at] == '\n';
   if (valid < source.length) machine_fail(machine, ERROR_FILE, "not valid UTF-8 at byte offset %zu", valid);
-  Parser parser = {machine, .lexer = {machine, copy_source(machine, source)}};
+  Node *spare = machine_allocate(machine, sizeof *spare);
+  if (!spare) return NULL;
+  Parser parser = {machine, .lexer = {machine, copy_source(machine, source)}, .spare = spare};
   advance(&parser);
   const Node *root = parse_block(&parser, "");
   return machine->failed ? NULL : root;

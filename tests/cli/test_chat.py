@@ -94,6 +94,19 @@ def test_what_cannot_chat_says_so(cli, tiny, model, tmp_path):
     assert cli("run", model, "-p", "a", "-n", 1).stdout
 
 
+def test_the_default_model_answers_and_ends_its_turn(cli):
+    usual = {name: None for name in cli.env if name.startswith("HF_")} | dict(os.environ)
+    lines = "What is the capital of France?\nAnd of Italy?\n"
+    result = cli("chat", "-n", 40, "--json", stdin=lines, env=usual, status=None)
+    if "taken as a hub name" in result.stderr:
+        pytest.skip(result.stderr)
+    first, second = map(json.loads, result.stdout.splitlines())
+    assert (first["text"], first["finish_reason"]) == ("The capital of France is Paris.", "stop")
+    assert "Rome" in second["text"]
+    earlier = first["prompt_tokens"] + first["tokens"]
+    assert second["prompt_tokens"][: len(earlier)] == earlier
+
+
 class Terminal:
     """The keyboard and screen of a chat. `last` is what the screen showed for the last keys."""
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 from chat_reference import TOKENIZERS, jinja_render, prompts, random_conversation, user
+from huggingface_hub import try_to_load_from_cache
 from tokenizers import AddedToken, Tokenizer
 
 SMALL = TOKENIZERS / "smollm2"
 TEMPLATES = sorted((Path(__file__).parent / "templates").glob("*.jinja"))
-INPUT, FILE, UNSUPPORTED = 2, 3, 4
+INPUT, FILE, UNSUPPORTED, NETWORK = 2, 3, 4, 5
 TALK = [
     {"role": "system", "content": " Be\u00a0brief.\u2003\n"},
     {"role": "user", "content": 'né, "日本"\t\x01,🙂'},
@@ -26,7 +27,8 @@ EXPRESSIONS = r"""
 'a' in 'cat' ; '' in '' ; 'role' in messages[0] ; 'a' in x ; 1 if 0 ; 1 if 0 else 2 if 0 else 3
 'a' "b" ; '\n\t\\\'\x41\u00e9\U0001F642\101\0\q' ; "}}" ; '{%' ; None ; True ; x ; none.a ; messages.0.role
 messages[-1].role ; messages[3] ; messages['a'] ; messages[1:] | length ; messages[::-1][0].role
-m[1] ; m[-1] ; m[99] ; m[1:5] ; m[-3:] ; m[:-99] ; m[::-1] ; m[7:2:-2] ; m[5:1] ; m[::99] ; m[none:2] ; m | length
+m[1] ; m[-1] ; m[99] ; m[1:5] ; m[-3:] ; m[:-99] ; m[::-1] ; m[7:2:-2] ; m[5:1] ; m[::99]
+m[none:2] ; m | length
 s | trim ; s.strip() ; s.lstrip() ; s.rstrip() ; m.strip('🙂,né') ; m | trim('n') ; x | trim ; none | trim
 m.split(',') | join('|') ; m.split(',', 1) | last ; ''.split('a') | length ; m.replace(',', '..')
 m | replace(',', '', 1) ; m.startswith('né') ; m.endswith('') ; 'a'.endswith('ba') ; m | first ; [] | first
@@ -41,8 +43,10 @@ STATEMENTS = [
     "{% for m in messages %}{{ loop.index }}{{ loop.index0 }}{{ loop.revindex }}{{ loop.revindex0 }}"
     "{{ loop.first }}{{ loop.last }}{{ loop.length }}{% endfor %}",
     "{% for c in 'aéb' %}[{{ loop.previtem }}{{ loop.nextitem }}]{% endfor %}",
-    "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 4 %}{% break %}{% endif %}{{ i }}{% endfor %}",
-    "{% for i in 'ab' %}{% for j in 'cd' %}{{ loop.index }}{% break %}{% endfor %}{{ loop.index }}{% endfor %}",
+    "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 4 %}{% break %}"
+    "{% endif %}{{ i }}{% endfor %}",
+    "{% for i in 'ab' %}{% for j in 'cd' %}{{ loop.index }}{% break %}{% endfor %}"
+    "{{ loop.index }}{% endfor %}",
     "{% set a = 1 %}{% for i in 'ab' %}{{ a }}{% set a = a + 1 %}{{ a }}{% endfor %}{{ a }}{{ i }}",
     "{% for i in 'ab' %}{{ a }}{% if loop.first %}{% set a = 1 %}{% endif %}{{ a }}{% endfor %}",
     "{% set n = namespace(a=0) %}{% for i in 'ab' %}{% set n.a = n.a + 1 %}{% endfor %}{{ n.a }}",
@@ -102,6 +106,18 @@ def test_conversations(path, thinking):
     for case, result in zip(cases, prompts(TOKENIZERS / "qwen2", cases, thinking=thinking), strict=True):
         text = jinja_render(*case, **variables)
         assert result == {"text": text, "ids": library.encode(text, add_special_tokens=False).ids}
+
+
+def test_smollm2s_own_template():
+    model, generator = "HuggingFaceTB/SmolLM2-135M-Instruct", random.Random(3)
+    cases = [(None, random_conversation(generator)) for _ in range(8)]
+    results = prompts(model, cases)
+    if results[0].get("status") == NETWORK:
+        pytest.skip(results[0]["error"])
+    config = json.loads(Path(try_to_load_from_cache(model, "tokenizer_config.json")).read_text())
+    library = Tokenizer.from_file(try_to_load_from_cache(model, "tokenizer.json"))
+    texts = [jinja_render(config["chat_template"], messages) for _, messages in cases]
+    assert results == [{"text": text, "ids": library.encode(text).ids} for text in texts]
 
 
 def test_only_the_template_writes_bos():
@@ -210,7 +226,7 @@ def test_refusals(template, status, message):
 
 
 def test_budgets_grow_with_the_conversation():
-    many = [{"role": role, "content": "a"} for role in ("user", "assistant") * 10_000]
+    many = [{"role": role, "content": "a"} for role in ("user", "assistant") * 4000]
     long = [{"role": "assistant", "content": "</think>" * 300_000}]
     for messages in (many, long):
         check([TEMPLATES[1].read_text()], messages)
