@@ -110,3 +110,9 @@ bool launch_shape_parse(LaunchShape *out, const char *text, Error *error) {
   }
   return true;
 }
+
+bool tuned_step_covers(const TunedStep *step, StepSize size) {
+  return step->decodes == (size.rows == size.sequences) && step->min_rows <= size.rows &&
+         size.rows <= step->max_rows && step->min_tokens <= size.longest &&
+         (step->max_tokens == 0 || size.longest <= step->max_tokens);
+}

@@ -56,10 +56,12 @@ typedef struct {
 LaunchText launch_shape_text(const LaunchShape *shape);
 bool launch_shape_parse(LaunchShape *out, const char *text, Error *error);
 
-// The shapes for steps of min_rows to max_rows rows. They were judged together, so all apply or none.
+// Shapes that were tuned on max_rows rows of sequences of `tokens`, and the steps that they apply to. They
+// were judged together, so all apply or none.
 typedef struct {
   bool decodes;  // a row for each sequence. Otherwise prompts, and attention's shape is for a single one
   int min_rows, max_rows;
+  int tokens, min_tokens, max_tokens;  // in the longest sequence; a limit of 0 is none
   int compiler;  // the version of NVRTC that made the specialised kernels, as 1000 * major + 10 * minor
   LaunchShape shapes[TUNED_OPS];
 } TunedStep;
@@ -70,3 +72,7 @@ typedef struct {
   int rows, sequences;
   int longest;  // tokens in any sequence
 } StepSize;
+
+enum { USUAL_TUNED_TOKENS = 256 };  // in each sequence of a decode step
+
+bool tuned_step_covers(const TunedStep *step, StepSize size);

@@ -57,9 +57,10 @@ static void seal(Line *line) {
 
 static Line format_line(const TuningKey *key, const TunedStep *step) {
   Line line;
-  int length = snprintf(line.text, sizeof line.text, "%*s\t%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d", CHECKSUM_DIGITS,
-                        "", key->gpu, key->driver, key->program, key->plan,
-                        step->decodes ? "decode" : "prompt", step->min_rows, step->max_rows, step->compiler);
+  int length = snprintf(line.text, sizeof line.text, "%*s\t%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\t%d",
+                        CHECKSUM_DIGITS, "", key->gpu, key->driver, key->program, key->plan,
+                        step->decodes ? "decode" : "prompt", step->min_rows, step->max_rows, step->tokens,
+                        step->min_tokens, step->max_tokens, step->compiler);
   for (TunedOp op = 0; op < TUNED_OPS; op++) {
     if (step->shapes[op].kernel == LAUNCH_DEFAULT) continue;
     length += snprintf(line.text + length, sizeof line.text - length, "\t%s=%s", tuned_op_name(op),
@@ -89,6 +90,9 @@ static bool parse_line(TuningKey *key, TunedStep *step, const char *text, size_t
   *step = (TunedStep){.decodes = strcmp(next_field(&rest), "decode") == 0};
   step->min_rows = next_number(&rest);
   step->max_rows = next_number(&rest);
+  step->tokens = next_number(&rest);
+  step->min_tokens = next_number(&rest);
+  step->max_tokens = next_number(&rest);
   step->compiler = next_number(&rest);
   for (TunedOp op = 0; rest && op < TUNED_OPS; op++) {
     const size_t name = strlen(tuned_op_name(op));
@@ -167,7 +171,7 @@ static bool rewrite(Reader *reader, const char *path, const TuningKey *key, cons
   size_t length = 0;
   while (reader_next(reader, key)) {
     const bool replaced = step && reader->kind == LINE_OURS && reader->step.decodes == step->decodes &&
-                          reader->step.max_rows == step->max_rows;
+                          reader->step.max_rows == step->max_rows && reader->step.tokens == step->tokens;
     if (reader->kind != LINE_DAMAGED && !replaced)
       length += sprintf(body + length, "%.*s\n", (int)reader->length, reader->line);
   }

@@ -87,10 +87,13 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   int longest = 0;
   for (int i = 0; i < batch->sequence_count; i++)
     longest = max_int(longest, batch->sequences[i].position + batch->sequences[i].rows);
-  const AttentionChoice attention = space.attention_choice(batch->row_count, batch->sequence_count, longest);
+  const int tuning = space.find_tuning({batch->row_count, batch->sequence_count, longest});
+  const AttentionChoice attention =
+      space.attention_choice(batch->row_count, batch->sequence_count, longest, space.tuning_at(tuning));
   StepShape shape =
       step_shape(*batch, self->attends_fused ? attention.tile_rows : min_int(attention.tile_rows, 64));
   shape.splits = self->attends_fused ? attention.splits : 0;
+  shape.tuning = tuning;
   shape.advances &= self->chooses;
   const size_t bias_bytes =
       step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);

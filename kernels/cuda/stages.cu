@@ -51,7 +51,7 @@ class StepLauncher {
         queue(workspace.queue),
         plan(*workspace.plan),
         step(description),
-        tuning(workspace.tuning_of(description.shape.rows, description.shape.sequences)),
+        tuning(workspace.tuning_at(description.shape.tuning)),
         distributions(host_distributions) {}
 
   void run() {
@@ -118,7 +118,7 @@ class StepLauncher {
   }
 
   void run_attention(const Attention &op) {
-    AttentionChoice choice = space.attention_choice(step.shape.rows, step.shape.sequences, 1);
+    AttentionChoice choice = space.attention_choice(step.shape.rows, step.shape.sequences, 1, tuning);
     choice.splits = step.shape.splits;
     switch (choice.kernel) {
       case AttentionKernel::ROWS: return attend_rows(queue, op, choice);
@@ -338,11 +338,12 @@ void launch_step(Workspace &space, const Step &step, float *distributions) {
 }
 
 const char *stage_kernel_name(const Workspace &space, const Stage &stage, int rows, int sequences) {
+  const StepTuning *tuning = space.tuning_at(space.find_tuning({rows, sequences, USUAL_TUNED_TOKENS}));
   if (multiplies(stage)) {
-    const LinearChoice choice = space.linear_choice(stage, rows, space.tuning_of(rows, sequences));
+    const LinearChoice choice = space.linear_choice(stage, rows, tuning);
     return choice.specialised ? "skinny mma, specialised" : linear_kernel_name(choice.kernel);
   }
-  const AttentionChoice attention = space.attention_choice(rows, sequences, 1);
+  const AttentionChoice attention = space.attention_choice(rows, sequences, 1, tuning);
   const bool single_rows = attention.tile_rows == 0;
   switch (stage.kind) {
     case STAGE_ATTENTION: return attention_kernel_name(attention.kernel);

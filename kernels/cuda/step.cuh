@@ -21,6 +21,7 @@ struct alignas(16) StepTile {
 // All that decides a step's launches. It has no padding, and compares as bytes.
 struct StepShape {
   int rows, sequences, outputs, tiles, tile_rows, splits, top_count;
+  int tuning;    // from Workspace::find_tuning
   int adjusts;   // 1 if some output chooses with a penalty or a bias
   bool chooses;  // some output chooses a token
   bool samples;  // at a temperature above 0

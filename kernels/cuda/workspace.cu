@@ -27,12 +27,15 @@ const float *Workspace::next_gain(size_t stage) const {
 }
 
 // Of several, the one that was tuned at the nearest size.
-const StepTuning *Workspace::tuning_of(int rows, int sequences) const {
-  const StepTuning *found = nullptr;
-  for (const StepTuning *tuning = tunings; tuning < tunings + tuning_count; tuning++) {
-    if (tuning->decodes == (rows == sequences) && tuning->min_rows <= rows && rows <= tuning->max_rows &&
-        (!found || tuning->max_rows < found->max_rows))
-      found = tuning;
+int Workspace::find_tuning(StepSize size) const {
+  const auto distance = [&](const StepTuning *to) {
+    return std::pair(to->max_rows, abs(to->tokens - size.longest));
+  };
+  int found = 0;
+  for (int number = 1; number <= static_cast<int>(tuning_count); number++) {
+    if (tuned_step_covers(tuning_at(number), size) &&
+        (!found || distance(tuning_at(number)) < distance(tuning_at(found))))
+      found = number;
   }
   return found;
 }
@@ -61,10 +64,12 @@ AttentionProblem Workspace::attention_problem(int rows, int sequences, int longe
           plan->shape.head_size, longest};
 }
 
-AttentionChoice Workspace::attention_choice(int rows, int sequences, int longest) const {
+AttentionChoice Workspace::attention_choice(int rows, int sequences, int longest,
+                                            const StepTuning *tuning) const {
   const AttentionChoice usual = choose_attention(queue.gpu, attention_problem(rows, sequences, longest));
-  const StepTuning *tuning = rows == sequences || sequences == 1 ? tuning_of(rows, sequences) : nullptr;
-  if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT) return usual;
+  if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT ||
+      (rows != sequences && sequences > 1))
+    return usual;
   AttentionChoice choice = tuning->attention;
   const int splits = tuning->shapes[TUNED_ATTENTION].splits;
   choice.splits = splits ? splits : usual.splits;

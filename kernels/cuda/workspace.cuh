@@ -57,12 +57,13 @@ struct Workspace {
   // first.
   const float *next_gain(size_t stage) const;
 
-  // The tuning for such a step, or NULL.
-  const StepTuning *tuning_of(int rows, int sequences) const;
+  // A number for the tuning of such a step, which is 0 if there is none.
+  int find_tuning(StepSize size) const;
+  const StepTuning *tuning_at(int number) const { return number ? &tunings[number - 1] : nullptr; }
   LinearProblem linear_problem(const Stage &stage, int rows) const;
   LinearChoice linear_choice(const Stage &stage, int rows, const StepTuning *tuning = nullptr) const;
   AttentionProblem attention_problem(int rows, int sequences, int longest) const;
-  AttentionChoice attention_choice(int rows, int sequences, int longest) const;
+  AttentionChoice attention_choice(int rows, int sequences, int longest, const StepTuning *tuning) const;
 };
 
 inline bool multiplies(const Stage &stage) {

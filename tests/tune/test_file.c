@@ -10,7 +10,13 @@
 static const TuningKey KEY = {"NVIDIA H100, 132 multiprocessors", "580.95", "0.1.0", "f16, 12 layers"};
 
 static TunedStep decode_step(int rows, const char *up) {
-  TunedStep step = {.decodes = true, .min_rows = 1, .max_rows = rows, .compiler = 13000};
+  TunedStep step = {.decodes = true,
+                    .min_rows = 1,
+                    .max_rows = rows,
+                    .tokens = 256,
+                    .min_tokens = 65,
+                    .max_tokens = 512,
+                    .compiler = 13000};
   step.shapes[TUNED_UP] = shape_from(up);
   step.shapes[TUNED_ATTENTION] = shape_from("rows:threads=64:splits=2");
   return step;
@@ -65,13 +71,15 @@ static void test_format_1(void **state) {
   char *text = get_file(path.text, &size);
   assert_string_equal(
       text,
-      "mini-infer tuning, format 1\nc17d09c0aea75b81\tNVIDIA H100, 132 multiprocessors\t580.95\t0.1.0\t"
-      "f16, 12 layers\tdecode\t1\t4\t13000\tup=gemv:threads=64\tattention=rows:threads=64:splits=2\n");
+      "mini-infer tuning, format 1\n842ca134b3abd5ae\tNVIDIA H100, 132 multiprocessors\t580.95\t0.1.0\t"
+      "f16, 12 "
+      "layers\tdecode\t1\t4\t256\t65\t512\t13000\tup=gemv:threads=64\tattention=rows:threads=64:splits=2\n");
   free(text);
   const Tuning tuning = load(path.text, &KEY);
   const TunedStep saved = decode_step(4, "gemv:threads=64"), *found = tuning.steps;
   assert_int_equal(tuning.count, 1);
   assert_true(found->decodes && found->min_rows == 1 && found->max_rows == 4 && found->compiler == 13000);
+  assert_true(found->tokens == 256 && found->min_tokens == 65 && found->max_tokens == 512);
   assert_memory_equal(found->shapes, saved.shapes, sizeof saved.shapes);
 }
 

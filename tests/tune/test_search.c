@@ -10,8 +10,8 @@ static const TunedOp ops[OPS] = {TUNED_UP, TUNED_ATTENTION};
 typedef struct {
   double gains[OPS][SHAPES];  // shares of the step
   Result results[OPS][SHAPES];
-  double noise, drift;                       // of a sample; from one sample to the next
-  int wins_from_rows, wins_to_context[OPS];  // outside these, gains are losses
+  double noise, drift;                                   // of a sample; from one sample to the next
+  int wins_from_rows, wins_from_tokens, wins_to_tokens;  // outside these, gains are losses
   bool wrong_together;
   uint64_t samples;
   Candidate candidates[OPS][SHAPES];
@@ -35,10 +35,10 @@ static bool time_step(void *context, const TunedStep *shapes, StepSize size, dou
   *seconds = 1 + gpu->noise * ((double)(sampling_mix(gpu->samples) % 2001) / 1000 - 1);
   for (int i = 0; shapes && i < OPS; i++) {
     const int chosen = shapes->shapes[ops[i]].threads;
-    const bool loses = size.rows < gpu->wins_from_rows ||
-                       (gpu->wins_to_context[i] && size.longest > gpu->wins_to_context[i]);
+    const bool loses = size.rows < gpu->wins_from_rows || size.longest < gpu->wins_from_tokens ||
+                       (gpu->wins_to_tokens && size.longest > gpu->wins_to_tokens);
     assert_int_equal(gpu->results[i][chosen], RESULT_RIGHT);
-    assert_in_range(size.rows, shapes->min_rows, shapes->max_rows);
+    assert_true(tuned_step_covers(shapes, size));
     *seconds += gpu->gains[i][chosen] * (loses ? 4 : -1);
   }
   *seconds *= 1 - gpu->drift * (double)(gpu->samples % 1000);
@@ -46,7 +46,7 @@ static bool time_step(void *context, const TunedStep *shapes, StepSize size, dou
 }
 
 static Search prepared(Gpu *gpu) {
-  Search search = {.size = {16, 16, 256}, .least_rows = 5, .contexts = {64, 2048}, .sweep_count = OPS};
+  Search search = {.size = {16, 16, 256}, .least_rows = 5, .most_tokens = 2048, .sweep_count = OPS};
   for (int i = 0; i < OPS; i++) {
     search.sweeps[i] = (Sweep){ops[i], gpu->candidates[i], SHAPES};
     for (int j = 0; j < SHAPES; j++) gpu->candidates[i][j].shape = (LaunchShape){LAUNCH_ROWS, .threads = j};
@@ -111,12 +111,15 @@ static void test_winners_reach_only_as_far_as_they_win(void **state) {
   Search search = searched(&gpu);
   assert_winners(&search, 1, 1);
   assert_int_equal(search.winners.min_rows, 12);
-  gpu.wins_to_context[1] = 1000;
+  assert_true(search.winners.min_tokens == 0 && search.winners.max_tokens == 0);
+  gpu.wins_from_tokens = 65;
+  gpu.wins_to_tokens = 1000;
+  search = searched(&gpu);
+  assert_winners(&search, 1, 1);
+  assert_true(search.winners.min_tokens == 65 && search.winners.max_tokens == 512);
+  gpu.gains[1][1] = 0.01;
   search = searched(&gpu);
   assert_winners(&search, 1, 0);
-  gpu.wins_to_context[0] = 1000;
-  search = searched(&gpu);
-  assert_winners(&search, 0, 0);
 }
 
 static void test_an_old_winner_that_loses_is_dropped(void **state) {

@@ -61,7 +61,10 @@ static void model_close(Model *model) {
 
 static TunedStep step_with(StepSize size, TunedOp op, LaunchShape shape) {
   Error error;
-  TunedStep step = {size.rows == size.sequences, size.rows, size.rows, compiler_version(&error), {{0}}};
+  TunedStep step = {.decodes = size.rows == size.sequences,
+                    .min_rows = size.rows,
+                    .max_rows = size.rows,
+                    .compiler = compiler_version(&error)};
   step.shapes[op] = shape;
   return step;
 }
@@ -201,6 +204,32 @@ static void test_impossible_shapes_are_refused(void **state) {
   model_close(&model);
 }
 
+// A GEMV leaves no statistics for the next norm, which then takes a launch of its own.
+static void test_a_step_takes_the_shapes_for_its_length(void **state) {
+  (void)state;
+  Model model;
+  model_open(&model, 0, DTYPE_F16, DTYPE_F16, false, 1);
+  TunedStep step = step_with(ONE, TUNED_PROJECT, shape_from("gemv:threads=64"));
+  step.min_tokens = 4, step.max_tokens = 6;
+  Error error;
+  assert_true(cuda_use_shapes(model.runner, &step, 1, NULL, &error));
+  for (int length = 1; length <= 9; length++) {
+    const BatchSequence sequence = {
+        .position = length - 1, .rows = 1, .pages = (int32_t[]){0}, .sampling = {.repetition_penalty = 1}};
+    const Batch batch = {.sequence_count = 1,
+                         .row_count = 1,
+                         .sequences = &sequence,
+                         .tokens = (int32_t[]){7},
+                         .output_count = 1,
+                         .outputs = &(BatchOutput){.target = TARGET_CHOOSE}};
+    const uint64_t before = model.runner->launches;
+    assert_true(model.runner->submit(model.runner, &batch, &error) &&
+                model.runner->collect(model.runner, &(Outcome){0}, NULL, &error));
+    assert_int_equal(model.runner->launches - before, 8 + (length >= 4 && length <= 6));
+  }
+  model_close(&model);
+}
+
 static void keep_notice(void *context, const char *message) {
   (void)context;
   snprintf(notices_seen, sizeof notices_seen, "%s", message);
@@ -271,6 +300,7 @@ int main(void) {
       TEST_IN_FOLDER(test_every_listed_shape_is_right),
       TEST_IN_FOLDER(test_one_wrong_value_fails_the_check),
       TEST_IN_FOLDER(test_impossible_shapes_are_refused),
+      TEST_IN_FOLDER(test_a_step_takes_the_shapes_for_its_length),
       TEST_IN_FOLDER(test_saved_shapes_apply_to_their_steps_alone),
   };
   const int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,7 +9,7 @@
 #include "tools/lab/tune/results.h"
 #include "tools/lab/tune/tuner.h"
 
-enum { DEFAULT_PROMPT = 1024, DEFAULT_CACHED = 256, DEFAULT_SPECIALISED = 16, MAX_BATCH = 4096 };
+enum { DEFAULT_PROMPT = 1024, DEFAULT_SPECIALISED = 16, MAX_BATCH = 4096 };
 enum { LONG_CONTEXT = 4096, LONG_CONTEXT_TOKENS = 32768 };  // of one sequence, and of all together
 
 static const Setting *setting_of(const Arguments *arguments, const char *name) {
@@ -56,7 +56,7 @@ static Sizes read_sizes(const Arguments *arguments, const char *name, Sizes fall
 
 // Each size also offers its winners to the sizes between it and the one before.
 static size_t plan_searches(Search *searches, const Arguments *arguments, Sizes batches, int context) {
-  const int cached = argument_integer(arguments, "cached-tokens", min_int(DEFAULT_CACHED, context));
+  const int cached = argument_integer(arguments, "cached-tokens", min_int(USUAL_TUNED_TOKENS, context));
   if (cached > context)
     fail_usage("--cached-tokens is %d, but the model has only %d positions", cached, context);
   const Sizes usual = {{min_int(DEFAULT_PROMPT, context)}, context > 1};
@@ -66,10 +66,8 @@ static size_t plan_searches(Search *searches, const Arguments *arguments, Sizes 
     const int rows = batches.values[i];
     const int longer =
         min_int(min_int(LONG_CONTEXT, context), LONG_CONTEXT_TOKENS / rows / PAGE_TOKENS * PAGE_TOKENS);
-    searches[count++] =
-        (Search){.size = {rows, rows, cached},
-                 .least_rows = i ? batches.values[i - 1] + 1 : 1,
-                 .contexts = {cached > PAGE_TOKENS ? PAGE_TOKENS : 0, longer > cached ? longer : 0}};
+    searches[count++] = (Search){
+        .size = {rows, rows, cached}, .least_rows = i ? batches.values[i - 1] + 1 : 1, .most_tokens = longer};
   }
   for (size_t i = 0; i < prompts.count; i++) {
     const int rows = prompts.values[i];

@@ -72,8 +72,7 @@ void add_search(Text *out, const Search *search, const Plan *plan, bool all) {
   for (size_t i = 0; i < search->sweep_count; i++) add_sweep(&table, search, &search->sweeps[i], plan, all);
   table_finish(&table, out);
   if (!has_winners(winners)) {
-    text_format(out,
-                "The defaults stay, at %.1f us: nothing was faster beyond the noise and slower nowhere.\n",
+    text_format(out, "The defaults stay, at %.1f us: nothing was faster beyond the noise.\n",
                 1e6 * search->default_seconds);
     return;
   }
@@ -81,7 +80,10 @@ void add_search(Text *out, const Search *search, const Plan *plan, bool all) {
               1e6 * search->tuned_seconds, 1e6 * search->default_seconds,
               search->default_seconds / search->tuned_seconds);
   if (winners->min_rows < winners->max_rows) text_format(out, "%d to ", winners->min_rows);
-  text_format(out, "%d row%s.\n", winners->max_rows, plural(winners->max_rows));
+  text_format(out, "%d row%s", winners->max_rows, plural(winners->max_rows));
+  if (winners->min_tokens) text_format(out, ", from %d tokens", winners->min_tokens);
+  if (winners->max_tokens) text_format(out, ", up to %d tokens", winners->max_tokens);
+  text_put(out, ".\n");
 }
 
 static void emit_candidate(Text *json, const Candidate *candidate) {
@@ -124,6 +126,8 @@ void emit_search(Text *json, const Search *search, const Plan *plan) {
   emit_integer(json, "rows", search->size.rows);
   emit_integer(json, "min_rows", search->winners.min_rows);
   emit_integer(json, "tokens", search->size.longest);
+  emit_integer(json, "min_tokens", search->winners.min_tokens);
+  emit_integer(json, "max_tokens", search->winners.max_tokens);
   emit_bool(json, "tuned", has_winners(&search->winners));
   emit_number(json, "default_us", 1e6 * search->default_seconds);
   emit_number(json, "tuned_us", 1e6 * search->tuned_seconds);

@@ -4,10 +4,12 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
+#include "kernels/batch.h"
 
-enum { FINALISTS = 4, QUICK_ROUNDS = 3, ROUNDS = 5, LAST_ROUNDS = 7 };
+enum { FINALISTS = 4, QUICK_ROUNDS = 3, ROUNDS = 5, LAST_ROUNDS = 9 };
 
-static const double LEAST_GAIN = 0.003;
+// Attention's winners seldom hold at other lengths, and then narrow the range of all the others.
+static const double LEAST_GAIN = 0.003, LEAST_ATTENTION_GAIN = 0.02;
 
 static const Candidate *sweep_extreme(const Sweep *sweep, double sign) {
   const Candidate *found = sweep->candidates;
@@ -102,7 +104,9 @@ static bool challenge(Search *search, const Sweep *sweep, const Judge *judge, Er
   if (launch_shapes_equal(&fastest.shapes[sweep->op], &search->winners.shapes[sweep->op])) return true;
   Contest result;
   if (!contest(&result, judge, &search->winners, &fastest, search->size, ROUNDS, error)) return false;
-  if (result.won) search->winners = fastest;
+  const bool narrows = sweep->op == TUNED_ATTENTION && fastest.shapes[sweep->op].kernel != LAUNCH_DEFAULT;
+  if (result.won && (!narrows || result.challenger < result.holder * (1 - LEAST_ATTENTION_GAIN)))
+    search->winners = fastest;
   return true;
 }
 
@@ -130,7 +134,6 @@ static bool hold_up(bool *hold, const TunedStep *winners, const Judge *judge, St
   return true;
 }
 
-// Attention's shape depends most on the context, so it is the first to go.
 static bool confirm(Search *search, const Judge *judge, Error *error) {
   TunedStep *winners = &search->winners;
   Contest result;
@@ -139,22 +142,36 @@ static bool confirm(Search *search, const Judge *judge, Error *error) {
       !contest(&result, judge, NULL, hold ? winners : NULL, search->size, LAST_ROUNDS, error))
     return false;
   hold = hold && result.won && has_winners(winners);
-  for (size_t i = 0; i < COUNT_OF(search->contexts) && hold; i++) {
-    const StepSize size = {search->size.rows, search->size.sequences, search->contexts[i]};
-    if (size.longest && !hold_up(&hold, winners, judge, size, error)) return false;
-  }
-  if (!hold && winners->shapes[TUNED_ATTENTION].kernel != LAUNCH_DEFAULT) {
-    winners->shapes[TUNED_ATTENTION] = (LaunchShape){0};
-    return confirm(search, judge, error);
-  }
   for (TunedOp op = 0; op < TUNED_OPS && !hold; op++) winners->shapes[op] = (LaunchShape){0};
   search->default_seconds = result.holder;
   search->tuned_seconds = hold ? result.challenger : result.holder;
   return true;
 }
 
+// Halves the length down to a page, and doubles it up to the most. Holding at the last length lifts the
+// limit.
+static bool widen_tokens(Search *search, const Judge *judge, Error *error) {
+  const TunedStep anywhere = search->winners;
+  StepSize size = search->size;
+  int least = size.longest, most = size.longest;
+  for (bool hold = has_winners(&anywhere); hold && least > PAGE_TOKENS;) {
+    size.longest = max_int(least / 2, PAGE_TOKENS);
+    if (!hold_up(&hold, &anywhere, judge, size, error)) return false;
+    if (hold) least = size.longest;
+  }
+  for (bool hold = has_winners(&anywhere); hold && most < search->most_tokens;) {
+    size.longest = min_int(2 * most, search->most_tokens);
+    if (!hold_up(&hold, &anywhere, judge, size, error)) return false;
+    if (hold) most = size.longest;
+  }
+  search->winners.min_tokens =
+      least > PAGE_TOKENS ? least - PAGE_TOKENS + 1 : 0;  // a timing moves through a page
+  search->winners.max_tokens = most < search->most_tokens ? most : 0;
+  return true;
+}
+
 // Steps down by eighths, which meets the sizes at which tiles are full and the defaults at their best.
-static bool widen_range(Search *search, const Judge *judge, Error *error) {
+static bool widen_rows(Search *search, const Judge *judge, Error *error) {
   const int stride = max_int(search->size.rows / 8, 1);
   for (bool hold = has_winners(&search->winners); hold && search->winners.min_rows > search->least_rows;) {
     TunedStep wider = search->winners;
@@ -170,6 +187,8 @@ static bool widen_range(Search *search, const Judge *judge, Error *error) {
 bool search_run(Search *search, const Judge *judge, Error *error) {
   search->winners.decodes = search->size.rows == search->size.sequences;
   search->winners.min_rows = search->winners.max_rows = search->size.rows;
+  search->winners.tokens = search->size.longest;
+  search->winners.min_tokens = search->winners.max_tokens = 0;
   for (Sweep *sweep = search->sweeps; sweep < search->sweeps + search->sweep_count; sweep++) {
     if (!sweep_all(search, sweep, judge, error) || !challenge(search, sweep, judge, error)) return false;
   }
@@ -177,5 +196,10 @@ bool search_run(Search *search, const Judge *judge, Error *error) {
   for (size_t i = 0; i + 1 < search->sweep_count; i++) {
     if (!challenge(search, &search->sweeps[i], judge, error)) return false;
   }
-  return confirm(search, judge, error) && widen_range(search, judge, error);
+  if (!confirm(search, judge, error) || !widen_rows(search, judge, error)) return false;
+  if (search->winners.decodes) return widen_tokens(search, judge, error);
+  // A prompt's products do not depend on what is cached before it, but its attention does.
+  if (search->winners.shapes[TUNED_ATTENTION].kernel != LAUNCH_DEFAULT)
+    search->winners.max_tokens = search->size.rows;
+  return true;
 }

@@ -41,8 +41,8 @@ const Candidate *sweep_worst(const Sweep *sweep);
 
 typedef struct {
   StepSize size;
-  int least_rows;   // winners are offered to smaller steps down to this, for as long as they are not slower
-  int contexts[2];  // other lengths at which a decode step's winners must not be slower; 0 for none
+  // Winners are tried on fewer rows, and in decoding on other lengths, for as long as they are not slower.
+  int least_rows, most_tokens;
   Sweep sweeps[TUNED_OPS];
   size_t sweep_count;
   // Before each candidate; false cancels. May be NULL.

@@ -20,7 +20,7 @@ void tuner_open(Tuner *tuner, const minf_options *options, const Search *searche
   int rows = FILL_ROWS, sequences = 1, context = 1;
   int64_t pages = 1;
   for (const Search *search = searches; search < searches + count; search++) {
-    const int longest = max_int(search->size.longest, max_int(search->contexts[0], search->contexts[1]));
+    const int longest = max_int(search->size.longest, search->most_tokens);
     const int64_t needed = (int64_t)search->size.sequences * ceil_div(longest, PAGE_TOKENS);
     rows = max_int(rows, search->size.rows);
     sequences = max_int(sequences, search->size.sequences);
@@ -52,7 +52,10 @@ void tuner_close(Tuner *tuner) {
 }
 
 static TunedStep empty_step(const Tuner *tuner, StepSize size) {
-  return (TunedStep){size.rows == size.sequences, size.rows, size.rows, tuner->compiler, {{0}}};
+  return (TunedStep){.decodes = size.rows == size.sequences,
+                     .min_rows = size.rows,
+                     .max_rows = size.rows,
+                     .compiler = tuner->compiler};
 }
 
 // Tuning some ops starts from what was saved for all.
@@ -62,7 +65,8 @@ static TunedStep starting_step(const Tuner *tuner, StepSize size) {
   Error error;
   if (!tuner->ops || !tuner->path || !tuning_read(&saved, tuner->path, &tuner->key, &error)) return empty;
   for (TunedStep *step = saved.steps; step < saved.steps + saved.count; step++) {
-    if (step->decodes != empty.decodes || step->max_rows != size.rows) continue;
+    if (step->decodes != empty.decodes || step->max_rows != size.rows || step->tokens != size.longest)
+      continue;
     if (tuner->compiler) step->compiler = tuner->compiler;
     if (cuda_use_shapes(steps_runner(tuner->steps), step, 1, tuner->cache, &error)) return *step;
   }
