@@ -33,7 +33,8 @@ typedef enum {
   LAUNCH_GEMV,         // threads
   LAUNCH_TILED,        // rows, columns
   LAUNCH_SKINNY,       // rows, columns, threads that multiply, chunks of 64 of the depth for each warp
-  LAUNCH_SPECIALISED,  // the same kernel, compiled at run time with the product's sizes as constants
+  LAUNCH_FIXED,        // the same kernel, built in with a well-known product's sizes as constants
+  LAUNCH_SPECIALISED,  // or compiled so at run time
   LAUNCH_MMA,          // rows, and for a product columns
   LAUNCH_WGMMA,        // likewise
   LAUNCH_KERNELS

@@ -16,7 +16,8 @@ LaunchShape launch_shape_of(const LinearChoice &choice) {
   switch (choice.kernel) {
     case LinearKernel::GEMV: return {LAUNCH_GEMV, 0, 0, choice.threads ? choice.threads : GEMV_THREADS, 0, 0};
     case LinearKernel::TILED: return {LAUNCH_TILED, TILED_ROWS, TILED_COLUMNS, 0, 0, 0};
-    case LinearKernel::SKINNY: return shape_of(LAUNCH_SKINNY, SKINNY_SHAPES[i]);
+    case LinearKernel::SKINNY:
+      return shape_of(choice.specialised ? LAUNCH_FIXED : LAUNCH_SKINNY, choice.skinny_shape());
     case LinearKernel::MMA: return {LAUNCH_MMA, MMA_SHAPES[i].rows(), MMA_SHAPES[i].columns(), 0, 0, 0};
     case LinearKernel::HOPPER:
       return {LAUNCH_WGMMA, HOPPER_SHAPES[i].rows(), HOPPER_SHAPES[i].columns, 0, 0, 0};
@@ -71,7 +72,8 @@ static double doubt(const Gpu &gpu, const SkinnyShape &shape, const LinearProble
       1.0 * shape.shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) / gpu.shared_bytes;
   // Past a few waves the blocks are a stream, which runs best when several share a multiprocessor.
   const double fill = std::min(fabs(log2(waves / 0.75)), waves > 2 ? 1 + fabs(log2(shared / 0.3)) : 1e9);
-  const double registers = shape.rows * (shape.chunks + shape.columns / 32.0) + 32;
+  const double registers =
+      shape.rows * (std::min(shape.chunks, shape.rows == 4 ? 16 : 4) + shape.columns / 32.0) + 32;
   const bool spills = registers > std::min(255, 65536 / shape.threads(shape.rows, normed));
   return fill + 0.8 * fabs(log2(shape.warps / 9.0)) +
          12.0 * (shape.warps * shape.chunks - depth_chunks) / depth_chunks + 0.4 * log2(groups) +
@@ -108,9 +110,9 @@ static bool find_built_in(StepTuning &tuning, const Workspace &space, const Stag
                           Visit visit) {
   const TunedOp op = tuned_op_of(&stage);
   if (multiplies(stage)) {
-    LinearChoice choices[MAX_CHOICES];
-    const int count =
-        linear_choices(space.queue.gpu, space.config.gemm, space.linear_problem(stage, size.rows), choices);
+    LinearChoice choices[1 + MAX_CHOICES] = {space.linear_choice(stage, size.rows)};
+    const int count = 1 + linear_choices(space.queue.gpu, space.config.gemm,
+                                         space.linear_problem(stage, size.rows), choices + 1);
     return std::any_of(choices, choices + count, [&](const LinearChoice &choice) {
       return visit(launch_shape_of(tuning.products[op] = choice));
     });

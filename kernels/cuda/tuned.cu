@@ -19,18 +19,15 @@ static KernelRequest request_for(const Workspace &space, const Stage &stage, con
   cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, space.backend->device);
   const Linear op = stage_product(space, stage);
   const char *type = op.type == DTYPE_F16 ? "half" : "nv_bfloat16";
+  const ProductForm form = op.form(stage.norm.gain);
   KernelRequest request = {};
-  snprintf(
-      request.options, sizeof request.options,
-      "--gpu-architecture=sm_%d%d%s -DFIXED_TYPE=%s -DFIXED_WEIGHT=%s -DFIXED_ROWS=%d "
-      "-DFIXED_BLOCK_COLUMNS=%d "
-      "-DFIXED_WARPS=%d -DFIXED_CHUNKS=%d "
-      "-DFIXED_COLUMNS=%d -DFIXED_DEPTH=%d -DFIXED_STRIDE=%d -DFIXED_FINISH=%d -DFIXED_RMS=%d -DFIXED_ERF=%d "
-      "-DFIXED_KV_HEADS=%d -DFIXED_HEAD_SIZE=%d -DFIXED_NORMED=%d",
-      major, minor, space.queue.gpu.hopper ? "a" : "", type, op.weight_type == DTYPE_I8 ? "int8_t" : type,
-      shape.rows, shape.columns, shape.threads / 32, shape.chunks, op.columns, op.depth, op.stride,
-      static_cast<int>(op.finish), op.rms, op.activation.erf, op.cache.kv_heads, op.cache.head_size,
-      stage.norm.gain != nullptr);
+  snprintf(request.options, sizeof request.options,
+           "--gpu-architecture=sm_%d%d%s -DFIXED_TYPE=%s -DFIXED_WEIGHT=%s -DFIXED_SHAPE=%d,%d,%d,%d "
+           "-DFIXED_FORM=%d,%d,%d,Finish(%d),%d,%d,%d,%d,%d",
+           major, minor, space.queue.gpu.hopper ? "a" : "", type,
+           op.weight_type == DTYPE_I8 ? "int8_t" : type, shape.rows, shape.columns, shape.threads / 32,
+           shape.chunks, form.columns, form.depth, form.stride, static_cast<int>(form.finish), form.normed,
+           form.rms, form.erf, form.kv_heads, form.head_size);
   return request;
 }
 

@@ -12,12 +12,10 @@ static int version;
 
 static KernelRequest request_for(const char *architecture, int depth) {
   KernelRequest request;
-  snprintf(
-      request.options, sizeof request.options,
-      "--gpu-architecture=%s -DFIXED_TYPE=half -DFIXED_WEIGHT=int8_t -DFIXED_ROWS=4 -DFIXED_BLOCK_COLUMNS=8 "
-      "-DFIXED_WARPS=3 -DFIXED_CHUNKS=1 -DFIXED_COLUMNS=200 -DFIXED_DEPTH=%d -DFIXED_STRIDE=200 "
-      "-DFIXED_FINISH=0 -DFIXED_RMS=0 -DFIXED_ERF=0 -DFIXED_KV_HEADS=0 -DFIXED_HEAD_SIZE=0 -DFIXED_NORMED=0",
-      architecture, depth);
+  snprintf(request.options, sizeof request.options,
+           "--gpu-architecture=%s -DFIXED_TYPE=half -DFIXED_WEIGHT=int8_t -DFIXED_SHAPE=4,8,3,1 "
+           "-DFIXED_FORM=200,%d,200,Finish(0),0,0,0,0,0",
+           architecture, depth);
   return request;
 }
 
