@@ -1,14 +1,16 @@
 """Fixtures for the server's tests, which run $MINF_BUILD/bin/mini-infer."""
 
 import json
+import shutil
 import subprocess
 
+import numpy as np
 import openai
 import pytest
 from server_process import PROGRAM, ROOT, TEMPLATE, TINY, Server, environment
 
 # f32, so that results hardly depend on what shares a step.
-EXACT = (TINY, "--device", "cpu", "--threads", "1", "--dtype", "f32")
+EXACT = ("--device", "cpu", "--threads", "1", "--dtype", "f32")
 
 
 def pytest_configure(config):
@@ -19,7 +21,50 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def serve():
     """Starts a server of the test's own."""
-    return lambda *flags, **options: Server(*EXACT, *flags, **options)
+    return lambda *flags, model=TINY, **options: Server(model, *EXACT, *flags, **options)
+
+
+@pytest.fixture(scope="session")
+def make_model(tmp_path_factory):
+    """Writes a model that costs almost nothing to run: one narrow, random layer with tiny's tokenizer."""
+
+    def make(overflows_at=None):
+        folder, width = tmp_path_factory.mktemp("model"), 16
+        shutil.copy(ROOT / TINY / "tokenizer.json", folder)
+        config = json.loads((ROOT / TINY / "config.json").read_text())
+        (folder / "config.json").write_text(
+            json.dumps({**config, "n_embd": width, "n_head": 1, "n_layer": 1})
+        )
+        shapes = {"wte.weight": [config["vocab_size"], width], "wpe.weight": [config["n_positions"], width]}
+        for name, *shape in [
+            ("h.0.ln_1", 1), ("h.0.attn.c_attn", 1, 3), ("h.0.attn.c_proj", 1, 1), ("h.0.ln_2", 1),
+            ("h.0.mlp.c_fc", 1, 4), ("h.0.mlp.c_proj", 4, 1), ("ln_f", 1),
+        ]:  # fmt: skip
+            shapes[f"{name}.weight"], shapes[f"{name}.bias"] = (
+                [width * size for size in shape],
+                [width * shape[-1]],
+            )
+        header, data, draw = {}, b"", np.random.default_rng(0)
+        for name, shape in shapes.items():
+            values = draw.normal(0, 0.3, shape).astype("<f4")
+            if name == "wpe.weight" and overflows_at:
+                values[overflows_at] = 3e38
+            header[name] = {
+                "dtype": "F32",
+                "shape": shape,
+                "data_offsets": [len(data), len(data) + values.nbytes],
+            }
+            data += values.tobytes()
+        text = json.dumps(header).encode()
+        (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def quick(make_model):
+    return make_model()
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +94,7 @@ def client(server, connect):
 def command():
     """Runs one of the program's commands on the same model, to its end."""
     return lambda name, *flags, env=None: subprocess.run(
-        [PROGRAM, name, *EXACT, *map(str, flags)],
+        [PROGRAM, name, TINY, *EXACT, *map(str, flags)],
         cwd=ROOT, env=environment(**env or {}), capture_output=True, text=True, timeout=60, check=False,
     )  # fmt: skip
 

@@ -1,6 +1,6 @@
 """Mixed requests on loopback, with bad input and clients that leave: none may be lost, and nothing may leak.
 
-python tests/server/soak.py [MODEL] [FLAGS] runs it on any model, with those flags of `mini-infer serve`.
+python tests/server/soak.py REQUESTS MODEL [FLAGS] runs it by hand; the flags are those of `mini-infer serve`.
 """
 
 import collections
@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from server_process import TEMPLATE, Server, raw_post
 
-REQUESTS, ROUNDS, CLIENTS = 20_000, 5, 16
+ROUND, CLIENTS = 4000, 16  # memory is read after each round of requests
 COMPLETE = "/v1/completions"
 SHARED = list(range(300, 370))  # more than a page, for prefix reuse
 BAD_BODIES = [
@@ -116,8 +116,8 @@ class Visitor:
             return collections.Counter((kind.__name__, kind()) for kind in chosen)
 
 
-def soak(*arguments):
-    """Returns what it measured."""
+def soak(requests, *arguments):
+    """Takes five rounds or more, and returns what it measured."""
     limits = ("--sequences", 8, "--context", 512, "--cache-tokens", 576)  # small enough to preempt
     # Otherwise AddressSanitizer's own store of freed memory is what grows.
     with Server(
@@ -126,22 +126,22 @@ def soak(*arguments):
         tokenize = {letter: {"prompt": letter, "add_special_tokens": False} for letter in "abcdefghij"}
         letters = {letter: server.data("/tokenize", body)["tokens"][0] for letter, body in tokenize.items()}
         outcomes, memory, start = collections.Counter(), [], time.monotonic()
-        for first in range(0, ROUNDS * CLIENTS, CLIENTS):
+        for first in range(0, requests, ROUND):
             visitors = [Visitor(server, first + i, letters) for i in range(CLIENTS)]
             with ThreadPoolExecutor(CLIENTS) as pool:
-                for counts in pool.map(lambda one: one.visit(REQUESTS // ROUNDS // CLIENTS), visitors):
+                for counts in pool.map(lambda one: one.visit(ROUND // CLIENTS), visitors):
                     outcomes += counts
             server.wait_until_idle()
             memory.append(server.resident_bytes())
         metrics = server.wait_for(connections=1)
 
-    assert outcomes.total() == REQUESTS
+    assert outcomes.total() == requests
     assert [outcome for outcome in outcomes if outcome[0] == "bad_input"] == [("bad_input", 400)]
     codes = {name[-5:-2]: count for name, count in metrics.items() if name.startswith("responses_total")}
     assert codes.keys() == {"200", "400", "499"}
     assert codes["400"] == outcomes["bad_input", 400]
-    # The smallest allocation, 32 bytes, lost once a request after the first round would come to 512,000.
-    assert min(memory[-2:]) - memory[0] < 500_000, memory
+    # The smallest allocation, 32 bytes, lost once a request would come to 384,000 over three rounds.
+    assert min(memory[-2:]) - memory[-5] < 380_000, memory
     return {
         "seconds": round(time.monotonic() - start, 1),
         "outcomes": {name: count for (name, _), count in outcomes.items()},
@@ -154,4 +154,4 @@ def soak(*arguments):
 
 
 if __name__ == "__main__":
-    print(json.dumps(soak(*sys.argv[1:])))
+    print(json.dumps(soak(int(sys.argv[1]), *sys.argv[2:])))

@@ -2,12 +2,10 @@
 
 import json
 import random
-import shutil
-import struct
 
 import openai
 import pytest
-from server_process import ROOT, TINY, Server, events_of
+from server_process import TEMPLATE, events_of
 
 USER = {"role": "user", "content": "Hi"}
 
@@ -122,8 +120,14 @@ def test_json_in_any_layout(server):
         assert server.data("/v1/completions", text.encode())["choices"] == expected
 
 
+@pytest.fixture(scope="module")
+def server(serve, quick):
+    with serve("--chat-template", TEMPLATE, model=quick) as shared:
+        yield shared
+
+
 def test_damaged_requests_leave_a_running_one_alone(server):
-    victim = {"prompt": "It", "max_tokens": 500, "n": 4, "seed": 1, "ignore_eos": True}
+    victim = {"prompt": "It", "max_tokens": 500, "n": 16, "seed": 1, "ignore_eos": True}
     expected = server.complete(**victim)["choices"]
     good = {
         "prompt": ["a", [5]],
@@ -153,27 +157,10 @@ def test_unknown_routes_and_methods(server):
     assert server.ask("/health", method="DELETE").data["error"]["code"] == "method_not_allowed"
 
 
-def test_a_failure_midway_is_an_event_and_spares_the_others(tmp_path, connect):
-    # In f32, position 200's embedding becomes so large that the sums overflow.
-    folder = shutil.copytree(ROOT / TINY, tmp_path / "model")
-    stored = (folder / "model.safetensors").read_bytes()
-    start = 8 + int.from_bytes(stored[:8], "little")
-    header = json.loads(stored[8:start])
-    name = next(name for name in header if name.endswith("wpe.weight"))
-    first, end = header.pop(name)["data_offsets"]
-    values = list(struct.unpack(f"<{512 * 128}e", stored[start + first : start + end]))
-    values[200 * 128 : 201 * 128] = [3e38] * 128
-    data = stored[start : start + first] + struct.pack(f"<{len(values)}f", *values) + stored[start + end :]
-    for tensor in header.values():
-        if tensor.get("data_offsets", [-1])[0] >= end:
-            tensor["data_offsets"] = [offset + end - first for offset in tensor["data_offsets"]]
-    header[name] = {"dtype": "F32", "shape": [512, 128], "data_offsets": [first, 2 * end - first]}
-    text = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
-
+def test_a_failure_midway_is_an_event_and_spares_the_others(serve, make_model, connect):
     body = {"model": "any", "prompt": "It", "temperature": 0, "max_tokens": 300}
     with (
-        Server(folder, "--device", "cpu", "--threads", 1, "--dtype", "f32") as server,
+        serve(model=make_model(overflows_at=200)) as server,
         connect(server) as client,
     ):
         *chunks, last = events_of(server.ask("/v1/completions", {**body, "stream": True}).text)

@@ -5,7 +5,7 @@ import shutil
 
 import openai
 import pytest
-from server_process import ROOT, TEMPLATE, TINY, Server
+from server_process import ROOT, TEMPLATE, TINY
 
 MESSAGES = [{"role": "system", "content": "Be civil."}, {"role": "user", "content": "Who is he?"}]
 RENDERED = "system: Be civil.<|endoftext|>user: Who is he?<|endoftext|>assistant:"
@@ -103,12 +103,12 @@ def test_the_clients_own_accumulator_rebuilds_the_answer(create, client):
     assert built.usage == whole.usage
 
 
-def test_chat_alone_takes_the_checkpoints_sampling_defaults(tmp_path):
+def test_chat_alone_takes_the_checkpoints_sampling_defaults(serve, tmp_path):
     folder = shutil.copytree(ROOT / TINY, tmp_path / "model")
     (folder / "generation_config.json").write_text(
         json.dumps({"do_sample": True, "temperature": 2.0, "top_k": 1})
     )
-    with Server(folder, "--threads", 1, "--chat-template", TEMPLATE) as server:
+    with serve("--chat-template", TEMPLATE, model=folder) as server:
 
         def replies(**more):
             answer = server.data(

@@ -178,7 +178,7 @@ def test_the_edges_of_the_context(create):
 )
 def test_a_stream_adds_up_to_the_whole_answer(create, more):
     # At this temperature, tokens split characters.
-    body = {"prompt": [PROMPT, "é"], "n": 2, "max_tokens": 120, "temperature": 50, "seed": 2, **more}
+    body = {"prompt": [PROMPT, "é"], "n": 2, "max_tokens": 60, "temperature": 50, "seed": 2, **more}
     whole = create(**body)
     *chunks, last = create(**body, stream=True, stream_options={"include_usage": True})
     assert (last.choices, last.usage) == ([], whole.usage)
@@ -197,7 +197,7 @@ def test_requests_share_steps_and_keep_their_results(server, create):
 
     def text(prompt):
         return (
-            create(prompt, max_tokens=200, temperature=1, seed=1, extra_body={"ignore_eos": True})
+            create(prompt, max_tokens=60, temperature=1, seed=1, extra_body={"ignore_eos": True})
             .choices[0]
             .text
         )
@@ -206,7 +206,7 @@ def test_requests_share_steps_and_keep_their_results(server, create):
     before = server.metrics()["steps_total"]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(text, prompts)) == alone
-    assert server.metrics()["steps_total"] - before < 8 * 200
+    assert server.metrics()["steps_total"] - before < 8 * 60
 
 
 def test_a_common_prefix_is_reused(create):
@@ -218,7 +218,7 @@ def test_a_common_prefix_is_reused(create):
 
 
 def test_a_full_cache_preempts_and_loses_nothing(serve, server):
-    body = {"prompt": ["a", "b", "c", "d"], "max_tokens": 300, "seed": 1, "ignore_eos": True}
+    body = {"prompt": ["a", "b", "c", "d"], "max_tokens": 140, "seed": 1, "ignore_eos": True}
     with serve("--cache-tokens", CONTEXT) as small:
         assert small.complete(**body)["choices"] == server.complete(**body)["choices"]
         assert small.wait_until_idle()["preemptions_total"] > 0

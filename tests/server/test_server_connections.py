@@ -130,8 +130,8 @@ def test_unread_answers_have_a_limit_in_all(serve):
         assert server.complete(prompt="a")["choices"]
 
 
-def test_a_reader_that_falls_behind_is_dropped(serve):
-    with serve("--max-output-bytes", 200_000) as server:
+def test_a_reader_that_falls_behind_is_dropped(serve, quick):
+    with serve("--max-output-bytes", 200_000, model=quick) as server:
         body = {**ENDLESS, "stream": True, "logprobs": 20}
         with server.send(raw_post(COMPLETE, body)) as sock:
             server.wait_for(**{'responses_total{code="499"}': 1})
@@ -203,7 +203,7 @@ def test_forms_of_http(server):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_drains(serve, number):
-    body = {**ENDLESS, "prompt": "a", "n": 4}
+    body = {**ENDLESS, "prompt": "a", "n": 2}
     late = raw_post(COMPLETE, {"prompt": "a"})
     with serve("--drain-timeout", 100) as server, contextlib.ExitStack() as stack:
         requests = (b"", late[:-3], raw_post(COMPLETE, body), raw_post(COMPLETE, {**body, "stream": True}))
@@ -215,13 +215,13 @@ def test_a_signal_drains(serve, number):
             server.send()
         arriving.sendall(late[-3:])
         assert response_on(arriving).getheader("Connection") == "close"
-        assert json.load(response_on(whole))["usage"]["completion_tokens"] == 2000
+        assert json.load(response_on(whole))["usage"]["completion_tokens"] == 1000
         assert (
             sum(
                 event["choices"][0]["finish_reason"] == "length"
                 for event in events_of(stream.read().decode())
             )
-            == 4
+            == 2
         )
         assert server.process.wait(50) == 0
 

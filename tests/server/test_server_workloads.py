@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import IncompleteRead
 
 import pytest
-from server_process import PATIENCE, ROOT, TINY, Client, environment, raw_post, wait_until
+from server_process import PATIENCE, ROOT, Client, environment, raw_post, wait_until
 from soak import soak
 
 TASK = ROOT / "tests/server/harness_task"
@@ -51,15 +51,20 @@ def test_the_harness_scores_as_with_transformers(server, tmp_path):
     assert 0 < expected["last_word"]["scores"]["acc,none"] < 1  # so greediness is tested both ways
 
 
-def test_a_soak():
-    measured = soak(TINY, "--threads", 1)
+def test_a_soak(quick):
+    measured = soak(20_000, quick, "--threads", 1)
     assert measured["reused_tokens_total"] > 0
 
 
 def test_the_load_generator_counts_what_the_server_does(serve):
     with serve() as server:
         output = python(
-            ROOT / "tools/server/load.py", server.url, "--clients=1,3", "--seconds=0.1", "--max-tokens=10"
+            ROOT / "tools/server/load.py",
+            server.url,
+            "--clients=1,3",
+            "--seconds=0.1",
+            "--max-tokens=10",
+            "--spread=0",
         )
         rows = [json.loads(line) for line in output.splitlines()]
         assert [row["clients"] for row in rows] == [1, 3]

@@ -32,9 +32,11 @@ class Answer:
 
 
 def stream(connection: http.client.HTTPConnection, settings: argparse.Namespace) -> Answer:
+    spread = round(settings.spread * settings.max_tokens)
+    wanted = max(1, settings.max_tokens + random.randint(-spread, spread))
     body = {
         "prompt": random.choices(range(256), k=settings.prompt_tokens),
-        "max_tokens": settings.max_tokens,
+        "max_tokens": wanted,
         "temperature": settings.temperature,
         "ignore_eos": True,
         "stream": True,
@@ -52,7 +54,7 @@ def stream(connection: http.client.HTTPConnection, settings: argparse.Namespace)
             first_event = first_event or time.monotonic()
             events.append(json.loads(line[6:]))
     tokens = (events[-1].get("usage") or {}).get("completion_tokens")
-    if tokens != settings.max_tokens:
+    if tokens != wanted:
         raise RuntimeError(f"an incomplete answer, which ends with {events[-1]}")
     return Answer(sent, first_event, time.monotonic(), tokens, len(events), time.process_time() - cpu)
 
@@ -106,6 +108,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--prompt-tokens", type=int, default=128)
     parser.add_argument("--max-tokens", type=int, default=256)
+    parser.add_argument(
+        "--spread", type=float, default=0.5, help="lengths vary by this share, so clients fall out of step"
+    )
     parser.add_argument("--temperature", type=float, default=0)
     settings = parser.parse_args()
     if urlsplit(settings.url).scheme != "http":
