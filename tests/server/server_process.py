@@ -98,12 +98,14 @@ class Client:
 class Server(Client):
     """After its `with` it must stop for SIGTERM, with the status `expected` and no sanitizer's report."""
 
-    def __init__(self, *arguments, env=None):
+    def __init__(self, *arguments, env=None, **options):
         self.expected = 0
         self.folder = tempfile.TemporaryDirectory()
         with Path(self.folder.name, "log").open("wb") as log:
             command = [PROGRAM, "serve", "--port", "0", *map(str, arguments)]
-            self.process = subprocess.Popen(command, cwd=ROOT, env=environment(**env or {}), stderr=log)
+            self.process = subprocess.Popen(
+                command, cwd=ROOT, env=environment(**env or {}), stderr=log, **options
+            )
         listening = re.compile(r"listening on http://127\.0\.0\.1:(\d+)\n")
         wait_until(lambda: listening.search(self.log()) or self.process.poll() is not None)
         found = listening.search(self.log())

@@ -113,7 +113,7 @@ def test_json_in_any_layout(server):
             {"prompt": ["é"], "temperature": 0.0, "tools": [], "response_format": {"type": "text"}}, indent=2
         )
         + "\n",
-        '\r\n\t{"prompt":5,"\\u0070rompt":[ "é" ]\r\n,"temperature":0e0,"prompt\\u0000":5,"'
+        '\ufeff\r\n\t{"prompt":5,"\\u0070rompt":[ "é" ]\r\n,"temperature":0e0,"prompt\\u0000":5,"'
         + "long" * 99
         + '":{}}',
     ):

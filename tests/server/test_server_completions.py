@@ -67,6 +67,7 @@ def test_null_means_unset(server):
         "top_k": -1,
         "logit_bias": {},
         "user": "me",
+        "logprobs": False,
     }
     assert (
         server.complete(prompt=PROMPT, seed=1, response_format={"type": "text"}, **harmless)["choices"]

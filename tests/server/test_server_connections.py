@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import resource
 import select
 import signal
 import socket
@@ -74,6 +75,13 @@ def test_a_full_queue_is_429_until_there_is_room(serve, connect):
         server.wait_until_idle()
         assert len(server.complete(prompt=["a"] * 513, max_tokens=0)["choices"]) == 513
         assert server.ask(COMPLETE, {"prompt": ["a"] * 514}).status == 400
+
+
+def test_a_small_request_passes_most_of_a_large_one(serve):
+    with serve("--sequences", 2) as server, server.send(raw_post(COMPLETE, {**ENDLESS, "max_tokens": 50})):
+        wait_until(lambda: server.metrics()["sequences_waiting"] > 256)
+        assert server.complete(prompt="a", max_tokens=1)["choices"]
+        assert server.metrics()["sequences_waiting"] > 256
 
 
 def test_the_size_of_bodies_and_headers(serve):
@@ -173,6 +181,15 @@ def test_connections_past_the_limit_wait(serve):
         assert is_silent(third)
         first.close()
         assert response_on(third).status == 200
+
+
+def test_a_low_limit_on_open_files_lowers_that_on_connections(serve):
+    with serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 100))) as server:
+        assert "only 50 connections" in server.log()
+        for sock in [server.send(HEALTH) for _ in range(150)]:
+            with sock:
+                assert response_on(sock).status == 200
+        assert "Too many open files" not in server.log()
 
 
 def test_forms_of_http(server):

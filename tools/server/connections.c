@@ -217,16 +217,17 @@ static void listen_on(Port *port) {
 static void fit_descriptors(Port *port) {
   struct rlimit limit = {0};
   getrlimit(RLIMIT_NOFILE, &limit);
-  const rlim_t wanted = (rlim_t)port->settings.max_connections + SPARE_DESCRIPTORS;
-  if (limit.rlim_cur < wanted) {
-    limit.rlim_cur = wanted;
-    if (setrlimit(RLIMIT_NOFILE, &limit) != 0) {
-      fail(
-          "%d connections need %llu file descriptors, but the limit is %llu; raise it or lower "
-          "--max-connections",
-          port->settings.max_connections, (unsigned long long)wanted, (unsigned long long)limit.rlim_max);
+  rlim_t wanted = (rlim_t)port->settings.max_connections + SPARE_DESCRIPTORS;
+  if (wanted > limit.rlim_max) {
+    wanted = limit.rlim_max;
+    const int spare = wanted / 2 < SPARE_DESCRIPTORS ? (int)wanted / 2 : SPARE_DESCRIPTORS;
+    if ((int)wanted - spare < port->settings.max_connections) {
+      port->settings.max_connections = (int)wanted - spare;
+      note("the limit on open files (ulimit -n) allows only %d connections", port->settings.max_connections);
     }
   }
+  if (limit.rlim_cur < wanted && setrlimit(RLIMIT_NOFILE, &(struct rlimit){wanted, limit.rlim_max}) != 0)
+    fail("cannot raise the limit on open files: %s; lower --max-connections", strerror(errno));
   port->sockets = (int)wanted;
   port->by_socket = (Connection **)new_items(wanted, sizeof(Connection *));
 }

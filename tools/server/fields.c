@@ -62,6 +62,7 @@ bool read_body(Fields *fields, Text *body, Problem *problem) {
   // The scanner is made for single lines. To JSON, CR and LF are alike: spacing, and not allowed in strings.
   for (char *at = strchr(body->bytes, '\n'); at; at = strchr(at, '\n')) *at = '\r';
   Scanner scanner = {body->bytes, body->bytes + body->length, "more follows the object"};
+  if (!strncmp(scanner.at, "\xEF\xBB\xBF", 3)) scanner.at += 3;  // a file from Windows, sent as it is
   if (scanner_peek(&scanner) != '{') return BAD_INPUT(problem, NULL, "the body must be a JSON object");
   const Value object = {scanner.at, scanner.end};
   if (scanner_value(&scanner, 0) && scanner_peek(&scanner) < 0)

@@ -11,13 +11,16 @@ static const double bounds[BUCKETS - 1] = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.
 
 static const struct {
   const char *key, *name, *help;
+  bool with_held_back;
 } figures[ENGINE_FIGURES] = {
-    {"requests", "sequences", "Sequences in the engine, running or waiting."},
-    {"waiting", "sequences_waiting", "Sequences that wait for room in a step or in the cache."},
-    {"cache_tokens", "cache_tokens", "The KV cache's capacity."},
-    {"free_cache_tokens", "cache_free_tokens", "Room in the KV cache, with what is kept only for reuse."},
-    {"steps", "steps_total", "Steps of the model."},
-    {"preemptions", "preemptions_total", "Times that a sequence gave up its pages, to be computed again."},
+    {"requests", "sequences", "Sequences that run or wait.", true},
+    {"waiting", "sequences_waiting", "Sequences that wait for room in a step or in the cache.", true},
+    {"cache_tokens", "cache_tokens", "The KV cache's capacity.", false},
+    {"free_cache_tokens", "cache_free_tokens", "Room in the KV cache, with what is kept only for reuse.",
+     false},
+    {"steps", "steps_total", "Steps of the model.", false},
+    {"preemptions", "preemptions_total", "Times that a sequence gave up its pages, to be computed again.",
+     false},
 };
 
 void observe(Histogram *histogram, double seconds) {
@@ -27,8 +30,10 @@ void observe(Histogram *histogram, double seconds) {
   histogram->microseconds += (int64_t)(1e6 * seconds);
 }
 
-void copy_engine_figures(Metrics *metrics, minf_engine *engine) {
-  for (int i = 0; i < ENGINE_FIGURES; i++) metrics->engine[i] = minf_engine_get(engine, figures[i].key);
+void copy_engine_figures(Metrics *metrics, minf_engine *engine, int64_t held_back) {
+  for (int i = 0; i < ENGINE_FIGURES; i++)
+    metrics->engine[i] =
+        minf_engine_get(engine, figures[i].key) + (figures[i].with_held_back ? held_back : 0);
 }
 
 static void add_heading(Text *page, const char *name, const char *type, const char *help) {

@@ -19,7 +19,7 @@ typedef struct {
 
 void observe(Histogram *histogram, double seconds);
 
-// On the engine's thread.
-void copy_engine_figures(Metrics *metrics, minf_engine *engine);
+// On the engine's thread. `held_back` sequences wait to be submitted.
+void copy_engine_figures(Metrics *metrics, minf_engine *engine, int64_t held_back);
 
 void add_metrics(Text *page, const Metrics *metrics, int64_t requests);

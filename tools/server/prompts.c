@@ -85,7 +85,7 @@ static bool read_prompts(Job *job, Value value, Service *service) {
 
 bool read_completion(Job *job, const Fields *fields, Service *service) {
   Problem *problem = &job->problem;
-  const Value suffix = field_value(fields, "suffix");
+  const Value suffix = field_value(fields, "suffix"), logprobs = field_value(fields, "logprobs");
   if (suffix.at && !value_is(suffix, "\"\"")) return BAD_INPUT(problem, "suffix", "suffix is not supported");
   job->max_tokens = -DEFAULT_MAX_TOKENS;
   if (!read_sampling(job, fields, service)) return false;
@@ -93,7 +93,7 @@ bool read_completion(Job *job, const Fields *fields, Service *service) {
   return read_integer(&best_of, fields, "best_of", 1, INT32_MAX, problem) &&
          (best_of <= job->n || BAD_INPUT(problem, "best_of", "best_of above n is not supported")) &&
          read_flag(&job->echoes, fields, "echo", problem) &&
-         (!field_value(fields, "logprobs").at || ask_for_logprobs(job, fields, "logprobs")) &&
+         (!logprobs.at || value_is(logprobs, "false") || ask_for_logprobs(job, fields, "logprobs")) &&
          read_prompts(job, field_value(fields, "prompt"), service);
 }
 

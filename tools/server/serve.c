@@ -203,7 +203,7 @@ static int command_serve(const Arguments *arguments) {
                 .long_bodies = EMPTY_QUEUE,
                 .ready = EMPTY_QUEUE,
                 .parcels = EMPTY_QUEUE};
-  copy_engine_figures(&server.service.metrics, server.engine);
+  copy_engine_figures(&server.service.metrics, server.engine, 0);
   server.base = event_base_new();
   if (server.service.wake < 0 || !server.base) fail("cannot start the event loop: %s", strerror(errno));
   signal(SIGPIPE, SIG_IGN);

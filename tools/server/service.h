@@ -50,7 +50,7 @@ typedef struct {
 
 // One continuation of one prompt.
 typedef struct {
-  minf_request *request;  // NULL once it is written to its end
+  minf_request *request;  // NULL while it is held back, and once it is written to its end
   const Prompt *prompt;
   bool begun;
   size_t written;  // tokens, the prompt's included
@@ -81,10 +81,10 @@ struct Job {
   Prompt *prompts;
   size_t prompt_count;
 
-  Choice *choices;  // [prompt_count, n]
-  size_t unfinished;
-  Text head;   // what the answer, or each of its events, starts with
-  double due;  // of a stream's next parcel
+  Choice *choices;               // [prompt_count, n]
+  size_t unfinished, held_back;  // choices; those held back are the last, and not yet submitted
+  Text head;                     // what the answer, or each of its events, starts with
+  double due;                    // of a stream's next parcel
   bool has_token;
   size_t held_bytes, prompt_tokens, reused_tokens, new_tokens;
   Text output;

@@ -18,17 +18,25 @@ static void set_seed(Job *job, size_t choice) {
   set_option(job->options, "seed", digits);
 }
 
-static void submit_job(Job *job, const Service *service, minf_engine *engine) {
-  job->unfinished = job->prompt_count * job->n;
+static void begin_job(Job *job, const Service *service) {
+  job->unfinished = job->held_back = job->prompt_count * job->n;
   job->choices = new_items(job->unfinished, sizeof(Choice));
   answer_begin(job, service);
   set_integer_option(job->options, "max-tokens",
-                     abs(job->max_tokens));  // the engine stops at the context's end
-  for (size_t i = 0; i < job->unfinished && !job->problem.status; i++) {
-    const Prompt *prompt = job->choices[i].prompt = &job->prompts[i / job->n];
-    set_seed(job, i);
-    succeeded(&job->problem, NULL,
-              minf_submit(engine, job->options, prompt->ids, prompt->count, &job->choices[i].request));
+                     abs(job->max_tokens));  // the engine ends at the context's end
+}
+
+// The engine serves in order, so a job has only `share` choices in it at a time: later jobs then pass the
+// rest.
+static void submit_choices(Job *job, minf_engine *engine, size_t share) {
+  while (job->held_back && job->unfinished - job->held_back < share && !job->problem.status) {
+    const size_t index = job->prompt_count * job->n - job->held_back--;
+    Choice *choice = &job->choices[index];
+    choice->prompt = &job->prompts[index / job->n];
+    set_seed(job, index);
+    succeeded(
+        &job->problem, NULL,
+        minf_submit(engine, job->options, choice->prompt->ids, choice->prompt->count, &choice->request));
   }
 }
 
@@ -99,6 +107,7 @@ static bool follow_job(Job *job, Service *service, double now, Chain *parcels) {
 }
 
 void run_stepper(Service *service, minf_engine *engine) {
+  const size_t share = 2 * minf_engine_get(engine, "sequences");
   Chain running = {0};
   while (true) {
     // Steps in flight hold pages, also for requests that have ended.
@@ -106,20 +115,24 @@ void run_stepper(Service *service, minf_engine *engine) {
     Chain arrived = queue_take(&service->ready, is_idle);
     if (is_idle && !arrived.first) return;
     for (Job *job = NULL; (job = chain_take(&arrived));) {
-      submit_job(job, service, engine);
+      begin_job(job, service);
       chain_add(&running, &job->link);
     }
+    for (Link *link = running.first; link; link = link->next) submit_choices((Job *)link, engine, share);
     if (minf_step(engine) != MINF_OK && !atomic_exchange(&service->broken, true)) {
       note("stopping, as the device has failed: %s", minf_error_message());
       wake_loop(service);
     }
     const double now = seconds_now();
     Chain parcels = {0}, kept = {0};
+    size_t held_back = 0;
     for (Job *job = NULL; (job = chain_take(&running));) {
-      if (follow_job(job, service, now, &parcels)) chain_add(&kept, &job->link);
+      if (!follow_job(job, service, now, &parcels)) continue;
+      chain_add(&kept, &job->link);
+      held_back += job->held_back;
     }
     running = kept;
-    copy_engine_figures(&service->metrics, engine);
+    copy_engine_figures(&service->metrics, engine, (int64_t)held_back);
     send_parcels(service, parcels);
   }
 }
