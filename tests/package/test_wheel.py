@@ -89,4 +89,7 @@ def test_ray_workers_give_the_programs_scores(tools, model, tmp_path):
     empty, *scored = sorted(map(json.loads, lines), key=lambda row: row["id"])
     assert empty == {"id": 0, "text": None, "logprob": None, "scored_tokens": None, "perplexity": None}
     expected = run(tools / "mini-infer", "score", model, "--format", "jsonl", input="\n".join(rows[1:]))
-    assert scored == [pytest.approx(json.loads(line), rel=2e-3) for line in expected.splitlines()]
+    for row, record in zip(scored, map(json.loads, expected.splitlines()), strict=True):
+        for name in ["logprob", "perplexity"]:
+            record[name] = record[name] and pytest.approx(record[name], rel=2e-3)
+        assert row == record
