@@ -45,9 +45,9 @@ typedef struct {
   int width, hidden, heads, kv_heads, head_size, vocabulary;
   int layers;       // 0 is one layer, numbered 1 so that the number matters
   StageKind alone;  // unless 0, only the primitives of this kind run
-  unsigned traits;
   Activation activation;
   Values values;
+  uint8_t traits;
   bool bare;   // no bias, level or positions
   bool cuts;   // sample with top-k, top-p and min-p, which needs exact logits to check
   bool heavy;  // runs only fused, and not in f32
