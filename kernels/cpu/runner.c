@@ -20,9 +20,9 @@ typedef struct {
   int outcome_count, top_count;  // of the step to collect
 } CpuRunner;
 
-// The Llama family loses too much with 8 bits everywhere, and these two products win back the most.
+// The Llama family loses too much with 8 bits everywhere, and its head wins back the most.
 static bool needs_fine_inputs(const CpuRunner *cpu, const Stage *stage) {
-  return cpu->has_rms_norm && (stage->input == BUFFER_HIDDEN || stage->output == BUFFER_LOGITS);
+  return cpu->has_rms_norm && stage->output == BUFFER_LOGITS;
 }
 
 static const Matrix *weight_after(const Plan *plan, size_t index) {
