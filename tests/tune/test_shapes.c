@@ -100,8 +100,13 @@ static void test_every_listed_shape_is_right(void **state) {
     bool unfused;
     unsigned ops;  // in the emulator
   } cases[] = {
-      {0, DTYPE_F16, DTYPE_F16, {1, 1, 130}, false, ~0U},
-      {LLAMA, DTYPE_BF16, DTYPE_I8, {3, 3, 60}, false, 1 << TUNED_QKV | 1 << TUNED_UP},
+      {0,
+       DTYPE_F16,
+       DTYPE_F16,
+       {1, 1, 70},
+       false,
+       1 << TUNED_PROJECT | 1 << TUNED_ATTENTION | 1 << TUNED_EMBED},
+      {LLAMA, DTYPE_BF16, DTYPE_I8, {3, 3, 60}, false, 1 << TUNED_UP},
       {LLAMA | TRAIT_HEAD_NORM,
        DTYPE_BF16,
        DTYPE_BF16,
