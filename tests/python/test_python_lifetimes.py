@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import mini_infer
 import pytest
+from mini_infer import _library
 
 ENDLESS = {"prompts": ["a"] * 20000, "max_tokens": 500, "ignore_eos": True}
 
@@ -70,6 +71,25 @@ def test_a_stream_keeps_its_model_open_and_no_longer(tiny):
     assert len(list(stream)[-1].result.tokens) == 5
     worker.join(60)
     assert not worker.is_alive()
+
+
+def test_closing_frees_the_weights_though_exceptions_are_kept(tiny, monkeypatch):
+    closed, release = [], _library.slow.minf_model_close
+    monkeypatch.setattr(_library.slow, "minf_model_close", lambda model: closed.append(release(model)))
+    kept = []
+    with mini_infer.Model(tiny, threads=1) as model:
+        for call in [
+            model.profile,
+            lambda: model.generate("a", logit_bias={9999: 1}),
+            lambda: model.score(5),
+        ]:
+            with pytest.raises(mini_infer.Error) as caught:
+                call()
+            kept.append(caught)
+        kept.append(model.stream(**ENDLESS))
+        next(kept[-1])
+        assert closed == []
+    assert closed == [None]
 
 
 def test_closing_ends_what_is_under_way(tiny):

@@ -110,7 +110,7 @@ class Question:
         try:
             self.replies.put(read_json(self.function, engine))
         except Exception as error:
-            self.replies.put(error)
+            self.replies.put(error.with_traceback(None))  # whose frames would keep the engine alive
 
 
 class Worker:
@@ -194,7 +194,7 @@ class Worker:
                     continue
                 job.end(None)
             except Exception as error:
-                job.end(error.with_traceback(None))  # whose frames would keep the engine alive
+                job.end(error.with_traceback(None))
             self.jobs.remove(job)
 
     def advance(self) -> None:
