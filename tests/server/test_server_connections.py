@@ -128,12 +128,18 @@ def test_long_bodies_have_a_limit_in_all(serve):
 
 
 def test_unread_answers_have_a_limit_in_all(serve):
-    request = raw_post("/detokenize", {"tokens": [2048] * 600_000})  # 7.8 MB, more than the system buffers
-    with serve("--max-output-bytes", 7_900_000) as server:
+    request = raw_post("/detokenize", {"tokens": [2048] * 30_000})  # for 390 kB
+
+    def status(sock):
+        # Small segments keep the system from buffering the whole answer.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+        sock.connect(("127.0.0.1", server.port))
+        sock.sendall(request)
+        return sock.recv(12)[-3:]
+
+    with serve("--max-output-bytes", 400_000) as server:
         with contextlib.ExitStack() as stack:
-            assert any(
-                stack.enter_context(server.send(request)).recv(12) == b"HTTP/1.1 429" for _ in range(100)
-            )
+            assert any(status(stack.enter_context(socket.socket())) == b"429" for _ in range(100))
         server.wait_for(connections=1)
         assert server.complete(prompt="a")["choices"]
 

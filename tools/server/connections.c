@@ -1,27 +1,17 @@
 #include "tools/server/connections.h"
 
-#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/http_struct.h>
-#include <event2/listener.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
 
 #include "tools/cli/terminal.h"
+#include "tools/server/listener.h"
 
-enum {
-  MAX_HEADER_BYTES = 16 << 10,
-
-  SPARE_DESCRIPTORS = 256,  // for the GPU's driver, and for sockets that are about to close
-  BACKLOG = 4096,
-};
+enum { MAX_HEADER_BYTES = 16 << 10 };
 
 struct Port {
   PortSettings settings;
@@ -191,51 +181,11 @@ static void on_request(struct evhttp_request *request, void *context) {
   port->settings.on_request(port->settings.context, connection, request);
 }
 
-static void listen_on(Port *port) {
-  const PortSettings *settings = &port->settings;
-  char host[NI_MAXHOST], number[NI_MAXSERV];
-  snprintf(number, sizeof number, "%d", settings->port);
-  struct addrinfo *found = NULL;
-  const int error =
-      getaddrinfo(settings->host, number, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-  if (error) fail("cannot listen on %s: %s", settings->host, gai_strerror(error));
-  struct evconnlistener *listener = evconnlistener_new_bind(
-      port->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_EXEC, BACKLOG,
-      found->ai_addr, (int)found->ai_addrlen);
-  if (!listener)
-    fail("cannot listen on %s, port %s: %s; choose another --host or --port", settings->host, number,
-         strerror(errno));
-  port->listener = made(evhttp_bind_listener(port->server, listener));
-  getsockname(evconnlistener_get_fd(listener), found->ai_addr, &found->ai_addrlen);
-  getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof host, number, sizeof number,
-              NI_NUMERICHOST | NI_NUMERICSERV);
-  text_format(&port->address, found->ai_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, number);
-  freeaddrinfo(found);
-}
-
-// Running out of descriptors would make the listener spin, so the limit on connections must come first.
-static void fit_descriptors(Port *port) {
-  struct rlimit limit = {0};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  rlim_t wanted = (rlim_t)port->settings.max_connections + SPARE_DESCRIPTORS;
-  if (wanted > limit.rlim_max) {
-    wanted = limit.rlim_max;
-    const int spare = wanted / 2 < SPARE_DESCRIPTORS ? (int)wanted / 2 : SPARE_DESCRIPTORS;
-    if ((int)wanted - spare < port->settings.max_connections) {
-      port->settings.max_connections = (int)wanted - spare;
-      note("the limit on open files (ulimit -n) allows only %d connections", port->settings.max_connections);
-    }
-  }
-  if (limit.rlim_cur < wanted && setrlimit(RLIMIT_NOFILE, &(struct rlimit){wanted, limit.rlim_max}) != 0)
-    fail("cannot raise the limit on open files: %s; lower --max-connections", strerror(errno));
-  port->sockets = (int)wanted;
-  port->by_socket = (Connection **)new_items(wanted, sizeof(Connection *));
-}
-
 Port *port_open(struct event_base *base, const PortSettings *settings) {
   Port *port = new_items(1, sizeof *port);
   *port = (Port){.settings = *settings, .base = base, .server = made(evhttp_new(base))};
-  fit_descriptors(port);
+  port->sockets = reserve_descriptors(&port->settings.max_connections);
+  port->by_socket = (Connection **)new_items(port->sockets, sizeof(Connection *));
   evhttp_set_max_headers_size(port->server, MAX_HEADER_BYTES);
   evhttp_set_max_body_size(port->server, (ev_ssize_t)settings->max_body);
   evhttp_set_flags(port->server, EVHTTP_SERVER_LINGERING_CLOSE);  // so that the client gets to read its 413
@@ -244,7 +194,8 @@ Port *port_open(struct event_base *base, const PortSettings *settings) {
                                                EVHTTP_REQ_PATCH);
   evhttp_set_bevcb(port->server, on_accept, port);
   evhttp_set_gencb(port->server, on_request, port);
-  listen_on(port);
+  port->listener = made(
+      evhttp_bind_listener(port->server, listen_on(base, settings->host, settings->port, &port->address)));
   return port;
 }
 
