@@ -131,8 +131,9 @@ def test_unread_answers_have_a_limit_in_all(serve):
     request = raw_post("/detokenize", {"tokens": [2048] * 30_000})  # for 390 kB
 
     def status(sock):
-        # Small segments keep the system from buffering the whole answer.
+        # Small segments and a small window keep the system from buffering the whole answer.
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         sock.connect(("127.0.0.1", server.port))
         sock.sendall(request)
         return sock.recv(12)[-3:]
