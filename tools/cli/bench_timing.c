@@ -237,9 +237,11 @@ static json_object *profile_test(Timer *timer, const char *test, int prompt_toke
 static void profile_row(Timer *timer) {
   Row *row = timer->row;
   minf_engine_close(timer->engine);
-  set_option(row->options, "profile", "on");
-  timer->engine = open_engine(timer->model, row->options);
-  set_option(row->options, "profile", "off");
+  minf_options *options = copy_options(row->options);
+  minf_options_on_notice(options, NULL, NULL);  // the first engine gave them
+  set_option(options, "profile", "on");
+  timer->engine = open_engine(timer->model, options);
+  minf_options_free(options);
   row->prefill_profile = profile_test(timer, "prefill", row->prefill_tokens, 1);
   if (row->new_tokens == 1) return;
   row->decode_profile =
