@@ -25,7 +25,9 @@ struct KnownModel {
   }
 };
 
-// The shapes for steps of min_rows to max_rows rows. An empty one leaves the choice to select.cu.
+// The shapes for steps of min_rows to max_rows rows. An empty one leaves the choice to select.cu. A row wins
+// as a whole, since its kernels share multiprocessors and the instruction cache: change it by a sweep, not by
+// parts.
 struct Fixed {
   KnownModel model;
   bool int8;
@@ -36,22 +38,28 @@ struct Fixed {
 // clang-format off
 constexpr KnownModel
     GPT2     = {DTYPE_F16,   768, 12, 12,  64, 3072,  50257, Finish::APPEND, Finish::ACTIVATE, false},
+    GPT2_XL  = {DTYPE_F16,  1600, 25, 25,  64, 6400,  50257, Finish::APPEND, Finish::ACTIVATE, false},
     SMOLLM2  = {DTYPE_BF16,  576,  9,  3,  64, 1536,  49152, Finish::ROTATE, Finish::GATE, true},
     QWEN2    = {DTYPE_BF16,  896, 14,  2,  64, 4864, 151936, Finish::ROTATE, Finish::GATE, true},
     QWEN3    = {DTYPE_BF16, 1024, 16,  8, 128, 3072, 151936, Finish::STORE,  Finish::GATE, true},
     LLAMA_1B = {DTYPE_BF16, 2048, 32,  8,  64, 8192, 128256, Finish::ROTATE, Finish::GATE, true};
 
 constexpr Fixed FIXED[] = {
-    {GPT2,     false, 1, 4, {{4, 24, 4, 3},  {4, 32, 12, 1}, {4, 24, 6, 2},  {4, 8, 16, 3},  {}}},
-    {GPT2,     true,  1, 4, {{4, 24, 6, 2},  {4, 16, 12, 1}, {4, 24, 6, 2},  {4, 8, 16, 3},  {4, 48, 6, 2}}},
-    {SMOLLM2,  false, 1, 4, {{4, 8, 3, 3},   {4, 16, 9, 1},  {4, 24, 9, 1},  {4, 16, 24, 1}, {}}},
-    {SMOLLM2,  true,  1, 4, {{4, 24, 9, 1},  {4, 8, 5, 2},   {4, 16, 9, 1},  {4, 8, 8, 3},   {4, 48, 9, 1}}},
-    {QWEN2,    false, 1, 4, {{4, 8, 14, 1},  {4, 16, 14, 1}, {},             {4, 8, 16, 5},  {4, 32, 14, 1}}},
-    {QWEN2,    true,  1, 4, {{4, 8, 14, 1},  {4, 16, 14, 1}, {},             {},             {4, 48, 14, 1}}},
-    {QWEN3,    false, 1, 4, {{4, 48, 8, 2},  {4, 8, 16, 2},  {4, 48, 8, 2},  {},             {}}},
-    {QWEN3,    true,  1, 4, {{4, 48, 16, 1}, {},             {},             {4, 8, 16, 3},  {4, 48, 16, 1}}},
-    {LLAMA_1B, false, 1, 4, {{4, 48, 8, 4},  {4, 32, 11, 3}, {},             {4, 8, 16, 8},  {}}},
-    {LLAMA_1B, true,  1, 4, {{4, 40, 16, 2}, {4, 16, 8, 4},  {},             {4, 16, 16, 8}, {}}},
+    {GPT2,     false,  1,  4, {{4, 56, 6, 2},   {4, 32, 12, 1},  {4, 56, 12, 1},  {},             {}}},
+    {GPT2,     false,  5, 11, {{},              {},              {16, 48, 12, 1}, {},             {16, 40, 6, 2}}},
+    {GPT2,     false, 12, 16, {{},              {},              {16, 24, 6, 2},  {},             {16, 40, 6, 2}}},
+    {GPT2,     false, 33, 64, {{32, 48, 12, 1}, {16, 32, 12, 1}, {},              {16, 32, 8, 6}, {}}},
+    {GPT2,     true,   1,  4, {{},              {4, 16, 12, 1},  {4, 16, 12, 1},  {4, 16, 12, 4}, {4, 48, 6, 2}}},
+    {GPT2_XL,  false,  1,  4, {{4, 48, 9, 3},   {4, 32, 25, 1},  {},              {4, 16, 20, 5}, {}}},
+    {GPT2_XL,  true,   1,  4, {{4, 56, 13, 2},  {4, 16, 9, 3},   {4, 56, 13, 2},  {4, 8, 10, 10}, {}}},
+    {SMOLLM2,  false,  1,  4, {{4, 80, 9, 1},   {4, 16, 9, 1},   {4, 24, 9, 1},   {4, 16, 24, 1}, {4, 40, 3, 3}}},
+    {SMOLLM2,  true,   1,  4, {{4, 8, 3, 3},    {4, 8, 5, 2},    {4, 16, 9, 1},   {4, 8, 8, 3},   {4, 48, 9, 1}}},
+    {QWEN2,    false,  1,  4, {{4, 8, 14, 1},   {4, 16, 14, 1},  {},              {4, 8, 16, 5},  {4, 32, 14, 1}}},
+    {QWEN2,    true,   1,  4, {{4, 8, 14, 1},   {4, 16, 14, 1},  {},              {},             {4, 48, 14, 1}}},
+    {QWEN3,    false,  1,  4, {{4, 48, 8, 2},   {},              {},              {},             {}}},
+    {QWEN3,    true,   1,  4, {{4, 48, 16, 1},  {},              {},              {4, 8, 16, 3},  {}}},
+    {LLAMA_1B, false,  1,  4, {{4, 40, 11, 3},  {4, 32, 8, 4},   {4, 16, 4, 8},   {4, 8, 16, 8},  {}}},
+    {LLAMA_1B, true,   1,  4, {{4, 40, 16, 2},  {4, 8, 8, 4},    {},              {4, 16, 32, 4}, {}}},
 };
 // clang-format on
 
