@@ -163,8 +163,8 @@ static void use_saved(Workspace &space, const Tuning &saved, const char *path, c
   int shapes = 0, specialised = 0;
   for (const TunedStep *step = saved.steps; step < saved.steps + saved.count; step++) {
     if (!add_tuning(space, *step, cache, &error)) {
-      notice(notices, "%s of %d rows keeps the built-in defaults: %s",
-             step->decodes ? "decoding" : "a prompt", step->max_rows, error.message);
+      notice(notices, "the tuning for %s of size %d is not used: %s", step->decodes ? "a batch" : "a prompt",
+             step->max_rows, error.message);
       continue;
     }
     for (const LaunchShape &shape : step->shapes)

@@ -120,15 +120,15 @@ def test_another_file_is_not_overwritten(gpu, tmp_path):
 
 @pytest.mark.usefixtures("cuda")
 def test_specialised_winners_outlive_a_damaged_cache_and_need_not_be_there(host, tmp_path):
-    model = "random:smollm2-135m"
-    result = host.json("tune", model, *ONE_STEP, "--specialised", 4)
+    model = ("random:smollm2-135m", "--dtype", "f16")  # for which no fixed kernels are built in
+    result = host.json("tune", *model, *ONE_STEP, "--specialised", 4)
     assert result["cache"]["compiled"] == 20
     sweeps = result["steps"][0]["ops"]
     assert {one["result"] for sweep in sweeps for one in sweep["candidates"]} == {"right"}
     kept = sum(sweep["candidates"][sweep["kept"]]["kernel"] == "specialised" for sweep in sweeps)
 
     def tuning(**env):
-        return host.json("inspect", model, env=env)["engine"]["tuning"]
+        return host.json("inspect", *model, env=env)["engine"]["tuning"]
 
     assert f"{kept} specialised ({kept} cache hits, 0 compiled" in tuning(MINF_NVRTC="off")
     for file in (tmp_path / "kernels").iterdir():
