@@ -90,7 +90,7 @@ def fields(name, value):
     elif isinstance(value, list):
         for item in value:
             yield from fields(f"{name}[]", item)
-    elif value is not None and not name.endswith(".cuda_error"):  # which a machine with a GPU lacks
+    elif value is not None and ".devices." not in name:  # whose fields depend on the machine
         kinds = {bool: "boolean", int: "number", float: "number", str: "string", dict: "object"}
         yield f"{name}: {kinds[type(value)]}"
 
@@ -99,13 +99,15 @@ def outputs():
     cpu, text = ["--device", "cpu", "--threads", 1], ROOT / "tests/models/passage.txt"
     short = ["--prompt-tokens", 8, "-n", 4, "--repeats", 1]
     commands = [
-        ["run", TINY, *cpu, "-p", "It is", "-n", 3, "--top-logprobs", 1],
-        ["bench", TINY, *cpu, *short, "--quality", text, "--quality-tokens", 16],
+        ["run", TINY, *cpu, "-p", "It is", "-n", 3, "--top-logprobs", 1, "--profile"],
+        ["bench", TINY, *cpu, *short, "--quality", text, "--quality-tokens", 16, "--profile"],
         ["perplexity", TINY, *cpu, "-f", text],
         ["tokenize", TINY, "-p", "It is", "--per-token"],
         ["inspect", TINY, *cpu],
         ["ops", *cpu, "--repeats", 1],
         ["tune", "--show-cache"],
+        ["predict", 1024, 2304, 768, "--calibration", FROZEN / "calibration-1.json"],
+        ["chat", TINY, *cpu, "-p", "Hello", "-n", 3, "--chat-template", TEMPLATE],
     ]
     with tempfile.TemporaryDirectory() as cache:
         for words in commands:

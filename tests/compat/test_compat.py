@@ -23,6 +23,13 @@ def test_the_frozen_programs_print_what_they_did():
     assert run(sys.executable, FROZEN / "program.py", built.TINY, env=built.python_environment()) == expected
 
 
+def test_a_frozen_calibration_is_read_whole():
+    sample = FROZEN / "calibration-1.json"
+    said = json.loads(run(built.PROGRAM, "predict", 1024, 2304, 768, "--calibration", sample, "--json"))
+    assert said["calibration_source"] == str(sample)
+    assert json.loads(sample.read_text()).items() <= said["calibration"].items()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "breaks"),
     [
