@@ -1,8 +1,8 @@
-// Which steps replay as CUDA graphs. A graph serves one exact shape, and capturing it costs the host as much
-// as several plain steps, so captures are rationed: a server's steps come in thousands of shapes.
+// Which steps replay as CUDA graphs. A graph serves one exact shape, holds hundreds of kilobytes, and costs
+// the host several plain steps to capture. A server's steps come in thousands of shapes, so few are kept, and
+// those are seldom replaced.
 #pragma once
 
-#include <algorithm>
 #include <cstring>
 
 #include "kernels/cuda/step.cuh"
@@ -17,35 +17,36 @@ struct Graph {
 
 // Starts zeroed.
 struct Graphs {
-  static constexpr int KEPT = 256, REMEMBERED = 128;
-  // A capture adds to a debt, and every step pays off 1. Prompts seldom repeat, and so have less credit.
-  static constexpr int CAPTURE_COST = 32, DECODE_CREDIT = 128 * CAPTURE_COST,
-                       PROMPT_CREDIT = 16 * CAPTURE_COST;
+  static constexpr int KEPT = 64, REMEMBERED = 128;
+  static constexpr int STEADY_STEPS = 32;  // of one shape in a row, which earn the place of another's graph
 
   Graph kept[KEPT];
-  StepShape remembered[REMEMBERED];  // a ring of those that last ran plainly, which so evict no graph
-  uint64_t steps, misses;
-  int debt;
+  StepShape remembered[REMEMBERED];  // a ring of those that last ran plainly
+  StepShape last;
+  uint64_t steps, misses, steady;
 
   // The graph for a step, which the caller captures if it has no executable; or NULL to launch plainly. A
   // shape's first step always is, which loads its kernels outside a capture and keeps no first token waiting.
   Graph *find(const StepShape &shape) {
     steps++;
-    debt -= debt > 0;
+    steady = same_shape(shape, last) ? steady + 1 : 1;
+    last = shape;
     Graph *oldest = kept;
     for (Graph &graph : kept) {
       if (same_shape(graph.shape, shape)) return graph.last_use = steps, &graph;
       if (graph.last_use < oldest->last_use) oldest = &graph;
     }
-    if (std::none_of(remembered, remembered + REMEMBERED,
-                     [&](const StepShape &seen) { return same_shape(seen, shape); })) {
-      remembered[misses++ % REMEMBERED] = shape;
-      return nullptr;
-    }
-    if (debt > (shape.decodes() ? DECODE_CREDIT : PROMPT_CREDIT)) return nullptr;
-    debt += CAPTURE_COST;
+    if (oldest->executable ? steady < STEADY_STEPS : !seen_before(shape)) return nullptr;
     if (oldest->executable) cudaGraphExecDestroy(oldest->executable);
     return &(*oldest = {shape, nullptr, 0, steps});
+  }
+
+  bool seen_before(const StepShape &shape) {
+    for (const StepShape &seen : remembered) {
+      if (same_shape(seen, shape)) return true;
+    }
+    remembered[misses++ % REMEMBERED] = shape;
+    return false;
   }
 
   void forget() {
