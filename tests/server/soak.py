@@ -117,21 +117,12 @@ class Visitor:
             return collections.Counter((kind.__name__, kind()) for kind in chosen)
 
 
-def warm_up(server):
-    """A GPU keeps graphs for the 256 latest shapes of step. This fills that store, which is no leak."""
-    with contextlib.closing(server.connect()) as connection:
-        for length in sorted(list(range(2, 322)) * 2):
-            body = {"prompt": random.choices(range(256), k=length), "max_tokens": 17, "ignore_eos": True}
-            server.data(COMPLETE, body, connection=connection)
-
-
 def soak(requests, *arguments):
     """Takes five rounds or more, and returns what it measured."""
     limits = ("--sequences", 8, "--context", 512, "--cache-tokens", 576)  # small enough to preempt
     with Server(*arguments, *limits, "--chat-template", TEMPLATE) as server:
         tokenize = {letter: {"prompt": letter, "add_special_tokens": False} for letter in "abcdefghij"}
         letters = {letter: server.data("/tokenize", body)["tokens"][0] for letter, body in tokenize.items()}
-        warm_up(server)
         outcomes, memory, start = collections.Counter(), [], time.monotonic()
         for first in range(0, requests, ROUND):
             visitors = [Visitor(server, first + i, letters) for i in range(CLIENTS)]
