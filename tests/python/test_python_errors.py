@@ -45,6 +45,7 @@ HEADER = built.HEADER.read_text()
         ("chat", "Hello", {}, InputError, "a conversation is a list"),
         ("chat", [{"role": "user"}], {}, InputError, "a conversation is a list"),
         ("chat", [{"role": "user", "content": None}], {}, InputError, "not NoneType"),
+        ("chat", [{"role": "user", "content": "", "tool_calls": [1]}], {}, InputError, "tool_calls is not"),
         ("chat", [{"role": "user\0", "content": "a"}], {}, ValueError, "role"),
     ],
 )

@@ -96,7 +96,7 @@ def assert_same_scores(scores, records):
     [
         ({}, []),
         ({"add_bos": True, "window": 16}, ["--add-bos", "on", "--window", 16]),
-        ({"window": 64, "stride": 63}, ["--window", 64, "--stride", 63]),
+        ({"window": np.int64(64), "stride": np.int8(63)}, ["--window", 64, "--stride", 63]),
     ],
 )
 def test_scores_are_the_programs(model, program, options, flags):
@@ -140,7 +140,10 @@ def test_tokenizing_with_or_without_weights(model, tiny, program):
 
 
 def test_chat_continues_the_templates_prompt(model):
-    talks = [[{"role": "user", "content": text}] for text in ["Good morning.", "a <|endoftext|>\0 b"]]
+    talks = [
+        [{"role": "user", "content": text, "tool_calls": None}]
+        for text in ["Good morning.", "a <|endoftext|>\0 b"]
+    ]
     prompts = model.tokenize_chat(talks)
     assert model.detokenize(prompts) == [f"user: {talk[0]['content']}\nassistant:" for talk in talks]
     assert 2048 not in prompts[1]

@@ -11,7 +11,7 @@ Conversation = Sequence[Mapping[str, str]]
 T = TypeVar("T")
 
 
-def is_id(item: object) -> bool:
+def is_integer(item: object) -> bool:
     return hasattr(item, "__index__") and not hasattr(item, "__len__")  # NumPy's arrays have both
 
 
@@ -19,7 +19,7 @@ def is_message(item: object) -> bool:
     return isinstance(item, Mapping)
 
 
-def as_batch(given: object, is_part: Callable[[object], bool] = is_id) -> tuple[list[Any], bool]:
+def as_batch(given: object, is_part: Callable[[object], bool] = is_integer) -> tuple[list[Any], bool]:
     """The inputs, and whether just one was given. `is_part` knows an item of one input, such as an id."""
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         return [given], True

@@ -4,18 +4,19 @@ from array import array
 from collections.abc import Iterable, Iterator
 
 from ._errors import UsageError
+from ._inputs import is_integer
 from ._results import Piece, Score
 from ._worker import Request
 
 
 def choose_windows(context: int, window: int | None, stride: int | None) -> tuple[int, int]:
     window = context if window is None else window
-    if not isinstance(window, int) or not 2 <= window <= context:
+    if not is_integer(window) or not 2 <= window <= context:
         raise UsageError(f"window is {window!r}; it takes 2 to {context}, the context")
     stride = window // 2 if stride is None else stride
-    if not isinstance(stride, int) or not 1 <= stride < window:
+    if not is_integer(stride) or not 1 <= stride < window:
         raise UsageError(f"stride is {stride!r}; it takes 1 to {window - 1}, below the window")
-    return window, stride
+    return int(window), int(stride)
 
 
 def cut(

@@ -75,6 +75,11 @@ class Tokenizer:
             isinstance(message, Mapping) and {"role", "content"} <= message.keys() for message in messages
         ):
             raise InputError('a conversation is a list of {"role": ..., "content": ...}')
+        for message in messages:  # a template would render any other field, such as tool_calls
+            if others := [
+                name for name, value in message.items() if value and name not in ("role", "content")
+            ]:
+                raise InputError(f"a message's {others[0]} is not supported; give only role and content")
         roles = [as_utf8(message["role"]).replace(b"\0", b"\\0") for message in messages]
         contents = [as_utf8(message["content"]) for message in messages]
         strings, lengths = c_char_p * len(messages), (c_size_t * len(messages))(*map(len, contents))
