@@ -38,6 +38,8 @@ static void choose_kernels(Settings *settings, const minf_model *model, const mi
   if (!backend->is_gpu) {
     if (!option_is(options, OPTION_GEMM, "default") && !option_is(options, OPTION_GEMM, "auto"))
       notice(&notices, "gemm is ignored: the CPU has one matrix product");
+    if (!option_is(options, OPTION_TUNING, "auto") && !option_is(options, OPTION_TUNING, "off"))
+      notice(&notices, "tuning is ignored: the CPU has no launch shapes");
     return;
   }
   RunnerConfig *config = &settings->runner;

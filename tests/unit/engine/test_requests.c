@@ -208,6 +208,9 @@ static void kernels_sets_the_defaults_of_the_other_switches(void **state) {
   fake.lacks_flash = true;
   assert_description("", KERNEL_OPTIONS("naive", "auto", "on", "on"), "softmax");
   assert_contains(heard, "head size of 64");
+  fake.backend.is_gpu = false;
+  assert_description("tuning=saved.json", "\"tuning\": \"off\"", "softmax");
+  assert_contains(heard, "tuning is ignored");
 }
 
 static void assert_sizes(const char *settings, int rows, int sequences, int pages) {
