@@ -74,7 +74,8 @@ struct FixedProduct {
 };
 
 template <int INDEX, typename P = FixedProduct<INDEX>>
-__global__ void __launch_bounds__(P::SHAPE.threads(P::SHAPE.rows, P::FORM.normed), P::S::MIN_BLOCKS)
+__global__ void __launch_bounds__(P::SHAPE.threads(P::SHAPE.rows, P::FORM.normed),
+                                  BUILT_FOR_HOPPER ? P::S::MIN_BLOCKS : 1)
     fixed_skinny_kernel(const __grid_constant__ Linear op, const int group_rows) {
 #if BUILT_FOR_HOPPER
   constexpr ProductForm FORM = P::FORM;
