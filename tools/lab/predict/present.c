@@ -86,8 +86,8 @@ static void add_figures(Text *text, const Product *product, const Candidate *can
     double predicted, measured;
   } rows[] = {{"time, µs", 1e6 * predicted->seconds, 1e6 * measured->seconds},
               {"TFLOP/s", teraflops / predicted->seconds, teraflops / measured->seconds},
-              {"power, W", predicted->watts, measured->watts},
-              {"energy, mJ", 1e3 * predicted->joules, 1e3 * measured->joules}};
+              {"burst power, W", predicted->watts, measured->watts},
+              {"burst energy, mJ", 1e3 * predicted->joules, 1e3 * measured->joules}};
   Table table = {.layout = measured->seconds > 0 ? "lrrr" : "lr", .heading_rows = 1};
   table_cells(&table, measured->seconds > 0 ? "|predicted|measured|error" : "|predicted");
   for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
@@ -156,6 +156,9 @@ void present_product(Output *out, const Calibration *calibration, const Product 
     text_put(text, "better tile  none\n\n");
   }
   add_figures(text, product, chosen);
+  text_put(text,
+           "A burst is a loop's first quarter second. It can exceed the board's limit, such as an H100's 700 "
+           "W.\n");
   text_put(text, "\n");
   add_candidates(text, candidates, count);
 }
