@@ -84,6 +84,12 @@ def test_a_small_request_passes_most_of_a_large_one(serve):
         assert server.metrics()["sequences_waiting"] > 256
 
 
+def test_the_default_cache_has_a_budget(serve):
+    with serve("--sequences", 4096) as server:  # whose contexts would take 8 GiB, at 4,096 bytes a token
+        assert server.metrics()["cache_tokens"] == 131_072
+        assert "holds 131,072 tokens in 536.9 MB" in server.log()
+
+
 def test_the_size_of_bodies_and_headers(serve):
     with serve("--max-body-bytes", 1000) as server:
         body = json.dumps({"prompt": "a"}).encode()

@@ -14,6 +14,7 @@
 
 // A step's prompt tokens hold up every stream, so a server's steps are smaller than the library's.
 enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };
+enum { GPU_CACHE_MIB = 4096, CPU_CACHE_MIB = 512 };
 
 static const Flag flags[] = {
     {"host", "string", "ADDRESS", "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them.", NULL},
@@ -38,6 +39,10 @@ static const Flag flags[] = {
     {"sequences", "integer", "1 to 4096", "64", "The most sequences in one step; others wait.", NULL},
     {"step-tokens", "integer", "0 or more", "0",
      "The most tokens in one step; 0 is 8192 on a GPU and 256 on the CPU.", NULL},
+    {"cache-tokens", "integer", "0 or more", "0",
+     "The KV cache's capacity; 0 is a context for each sequence, within 4 GiB on a GPU and 512 MiB on the "
+     "CPU.",
+     NULL},
     {"prefix-reuse", "choice", "on, off", "on", "Let a prompt skip what it shares with an earlier sequence.",
      NULL},
     {0},
@@ -53,6 +58,26 @@ static int number(const Arguments *arguments, const char *name) {
   return (int)strtol(setting(arguments, name), NULL, 10);
 }
 
+// A context for every sequence, within a budget: with prefix reuse, even one client comes to fill the cache.
+static minf_engine *open_with_fitting_cache(minf_model *model, minf_options *options, int64_t sequences) {
+  minf_options *smallest = copy_options(options);
+  minf_options_on_notice(smallest, NULL, NULL);
+  set_option(smallest, "step-tokens", "1");  // and so one sequence
+  minf_engine *engine = open_engine(model, smallest);
+  const int64_t context = minf_engine_get(engine, "context");
+  const int64_t budget = (int64_t)(minf_model_get(model, "gpu") ? GPU_CACHE_MIB : CPU_CACHE_MIB) << 20;
+  const int64_t affordable = budget / minf_engine_get(engine, "kv_bytes_per_token");
+  minf_engine_close(engine);
+  minf_options_free(smallest);
+  for (int64_t tokens = affordable < sequences * context ? affordable : sequences * context;; tokens /= 2) {
+    set_integer_option(options, "cache-tokens", tokens > context ? tokens : context);
+    const minf_status status = minf_engine_open(&engine, model, options);
+    if (status == MINF_ERROR_MEMORY && tokens > context) continue;
+    check(status);
+    return engine;
+  }
+}
+
 static minf_engine *open_serving_engine(minf_model *model, minf_options *options,
                                         const Arguments *arguments) {
   const int sequences = number(arguments, "sequences");
@@ -62,7 +87,8 @@ static minf_engine *open_serving_engine(minf_model *model, minf_options *options
     const int tokens = minf_model_get(model, "gpu") ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
     set_integer_option(options, "step-tokens", tokens > 2 * sequences ? tokens : 2 * sequences);
   }
-  return open_engine(model, options);
+  return number(arguments, "cache-tokens") ? open_engine(model, options)
+                                           : open_with_fitting_cache(model, options, sequences);
 }
 
 typedef struct {
@@ -130,7 +156,9 @@ static void announce(const Server *server) {
   json_object *model = describe_model(server->service.model);
   Text line = {0};
   add_model_line(&line, model);
-  note("serving %s", line.bytes);
+  note("serving %s; the KV cache holds %s tokens in %s", line.bytes,
+       figure_count(minf_engine_get(server->engine, "cache_tokens")).text,
+       figure_bytes((double)minf_engine_get(server->engine, "kv_bytes")).text);
   if (!server->router.access.on_loopback && !server->router.access.key.length)
     note("anyone who can reach this address can use the server; MINF_API_KEY sets a key");
   note("listening on http://%s", port_address(server->router.port));
@@ -147,6 +175,7 @@ static void run_server(Server *server) {
   for (size_t i = 0; i < COUNT_OF(events); i++) {
     if (!server->deadline || !events[i] || event_add(events[i], NULL) != 0) fail_out_of_memory();
   }
+  announce(server);
   struct {
     void *(*run)(void *);
     Queue *queue;
@@ -158,7 +187,6 @@ static void run_server(Server *server) {
     const int error = pthread_create(&threads[i].id, NULL, threads[i].run, server);
     if (error) fail("cannot start a thread: %s", strerror(error));
   }
-  announce(server);
   event_base_dispatch(server->base);
 
   port_close(server->router.port);  // which abandons every job that is left
