@@ -1,6 +1,7 @@
 """The Llama family gives transformers' log-probabilities, or is refused by name."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -22,12 +23,14 @@ REFERENCES = {
     name: np.array(row) for name, row in json.loads((FIXTURES / "llama_references.json").read_text()).items()
 }
 LAYER = "model.layers.1."
+# All that may be said: a GPU has no flash kernel for some of these head sizes.
+NAIVE_NOTICE = r"(mini-infer: attention is naive: no flash kernel on cuda:\d+ takes a head size of \d+)?"
 WINDOW = {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 4}
 
 
 def error_of(cli, model, name, *flags, **options):
     logprobs, notices = score(cli, model, *flags, text=LONG_TEXT, **options)
-    assert notices == ""
+    assert re.fullmatch(NAIVE_NOTICE, notices)
     return abs(logprobs - REFERENCES[name])
 
 

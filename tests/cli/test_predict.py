@@ -178,3 +178,5 @@ def test_calibrates_and_measures_on_a_gpu(predict, cuda):
     assert fitted["measured_on"] == fitted["calibration"]["gpu"]
     result = predict(512, 1001, 300, "--layout", "tn", "--measure", "--device", cuda)
     assert all(row["measured_us"] > 0 for row in result["results"])
+    has_counter = any("measured_watts" in row for row in fitted["results"])
+    assert ("measured_watts" in predict(1024, 2304, 768, "--measure", "--device", cuda)) == has_counter

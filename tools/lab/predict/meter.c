@@ -145,15 +145,17 @@ static void multiply(void *context, int calls) {
   for (int i = 0; i < calls; i++) kernels->multiply(kernels);
 }
 
-static bool measure_energy(const Meter *meter, Work work, Sample *sample, bool any_tick, Error *error) {
+// The timer rounds a sample down to whole graphs, so a loop may end before its second tick. Each attempt is
+// longer than the one before, and the last takes any tick.
+static bool measure_energy(const Meter *meter, Work work, Sample *sample, int attempt, Error *error) {
   const double window = meter->tick_seconds * (1.1 + ceil(LEAST_WINDOW_SECONDS / meter->tick_seconds));
   const double each = fmax(LOOP_SAMPLE_SECONDS, sample->seconds);
   const double filled = floor(each / sample->seconds) * sample->seconds;  // a sample has whole calls
-  const TimingOptions loop = {.samples = (int)ceil((SETTLING_SECONDS + window) / filled),
+  const TimingOptions loop = {.samples = (int)ceil(attempt * (SETTLING_SECONDS + window) / filled),
                               .sample_seconds = each};
   Watch watch = {.backend = meter->lab.backend,
                  .from = seconds_now() + SETTLING_SECONDS,
-                 .slack = any_tick ? INFINITY : window / 10,
+                 .slack = attempt == ENERGY_TRIES ? INFINITY : window / 10,
                  .until = INFINITY};
   pthread_t thread;
   if (pthread_create(&thread, NULL, watch_counter, &watch) != 0)
@@ -192,7 +194,7 @@ bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error)
   sample->watts = sample->joules = NAN;
   const int tries = with_energy && meter->tick_seconds > 0 ? ENERGY_TRIES : 0;
   for (int i = 0; measured && i < tries && isnan(sample->watts); i++)
-    measured = measure_energy(meter, work, sample, i == tries - 1, error);
+    measured = measure_energy(meter, work, sample, i + 1, error);
   kernels->close(kernels);
   return measured;
 }

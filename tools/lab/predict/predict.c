@@ -1,5 +1,6 @@
 // `mini-infer predict`: a matrix product's time and energy from a calibrated model, and calibrating that
 // model.
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -192,6 +193,8 @@ static void predict_product(Job *job) {
       require(job, meter_measure(&job->meter, &candidates[i].measured, false, &job->error));
   }
   if (measures) require(job, meter_measure(&job->meter, &chosen->measured, true, &job->error));
+  if (job->meter.tick_seconds > 0 && isnan(chosen->measured.watts))
+    note("the energy counter did not move twice while the product looped, so its power is not measured");
   present_calibration(&job->out, calibration, job->path, measured_on);
   present_product(&job->out, calibration, &product, candidates, count, chosen);
 }
