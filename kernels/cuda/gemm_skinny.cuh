@@ -143,7 +143,8 @@ struct DepthShare {
 
   // Slabs of 16 rows as the a operand, weights as b.
   __device__ void multiply_slabs(float (&share)[S::ROWS][S::SHARE_STRIDE]) const {
-    constexpr int AT_ONCE = RUNS < 8 ? RUNS : 8;  // more would not fit in registers
+    constexpr int FITTING = S::WARPS < 16 ? 8 : 4;  // runs of the input in a thread's registers
+    constexpr int AT_ONCE = RUNS < FITTING ? RUNS : FITTING;
     float sums[ROW_TILES / 2][S::TILES][4] = {};
     UNROLL
     for (int first = 0; first < RUNS; first += AT_ONCE) {
@@ -226,7 +227,7 @@ struct Results {
   float2 *next_sums;  // or NULL
   int row, column;    // within the block
   int inside;
-  float2 rotations[(RUN + 1) / 2] = {};
+  float2 cos_sin = {};  // of a single column; a run has no registers to spare for them
 
   __device__ Results(const Linear &op, int first_row, int rows)
       : row(min(static_cast<int>(threadIdx.x) / LANES, rows - 1)), column(threadIdx.x % LANES * RUN) {
@@ -242,7 +243,8 @@ struct Results {
     if (op.finish != Finish::ROTATE) return;
     UNROLL
     for (int j = 0; j < RUN; j += 2)
-      rotations[j / 2] = rotation(op.step.rows[out_row].position, constants.at[j].frequency);
+      constants.at[j].frequency *= op.step.rows[out_row].position;  // an angle from here on
+    if constexpr (RUN == 1) cos_sin = rotation(constants.at[0].frequency);
   }
 
   // A thread with one column takes its pair's other from the next lane, which then has nothing to do.
@@ -259,7 +261,8 @@ struct Results {
       return store_floats<PAIRS>(typed_out, pairs);
     }
     UNROLL
-    for (int i = 0; i < PAIRS; i++) rotate_pair(pairs + 2 * i, rotations[i]);
+    for (int i = 0; i < PAIRS; i++)
+      rotate_pair(pairs + 2 * i, RUN == 1 ? cos_sin : rotation(constants.at[2 * i].frequency));
     store_floats<2 * PAIRS>(typed_out, pairs);
   }
 
@@ -321,7 +324,7 @@ __device__ __forceinline__ void multiply_block(const Linear &op, int group_rows)
   const Results<T, S> results(op, first_row, rows);
   EarlyLoads early;
   early.hold(share.inputs, row_sums.pieces, results.constants, results.float_out, results.typed_out,
-             results.next_sums, results.rotations);
+             results.next_sums, results.cos_sin);
   early.hold(op.activation.linear, op.activation.cubic, op.activation.constant, op.epsilon);
   early.finish(op.sink);
   copy.await();

@@ -25,7 +25,7 @@ __global__ void heads_kernel(const Linear op, float *products, const PlanShape s
     Factors factors = {{1, 1}, make_float2(1, 0)};
     if (gain && at < size) factors.gain[0] = gain[at], factors.gain[1] = gain[at + 1];
     if (rotary.frequencies && !is_value && at < size)
-      factors.cos_sin = rotation(position, rotary.frequencies[at / 2]);
+      factors.cos_sin = rotation(position * rotary.frequencies[at / 2]);
     return factors;
   };
   const Factors held[PAIRS] = {factors_at(first), factors_at(first + 64)};

@@ -64,9 +64,9 @@ __device__ inline float activate(const ActivationForm &form, float x) {
 }
 
 // RoPE's cosine and sine need no table: whole turns come off the angle exactly, with 2 pi in two parts.
-__device__ inline float2 rotation(float position, float frequency) {
+__device__ inline float2 rotation(float angle) {
   constexpr float ROUNDER = 0x1.8p23F;
-  const float angle = position * frequency, turns = fmaf(angle, 0.15915494F, ROUNDER) - ROUNDER;
+  const float turns = fmaf(angle, 0.15915494F, ROUNDER) - ROUNDER;
   return fast_cos_sin(fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle)));
 }
 
@@ -164,7 +164,8 @@ struct Linear {
       for (int i = 0; i < N / 2; i++) {
         if (finish == Finish::GATE) values[i] = activate(activation, values[2 * i]) * values[2 * i + 1];
         if (finish == Finish::ROTATE)
-          rotate_pair(values + 2 * i, rotation(step.rows[row].position, constants[column + 2 * i].frequency));
+          rotate_pair(values + 2 * i,
+                      rotation(step.rows[row].position * constants[column + 2 * i].frequency));
       }
       if (finish == Finish::GATE) return store_floats<N / 2>(typed_out<T>(row, column / 2, 0), values);
     }

@@ -18,7 +18,7 @@ struct Winner {
 constexpr Winner WINNERS[] = {
     {2304, 768, 4, {4, 24, 6, 2}},  {2304, 768, 11, {16, 64, 6, 2}},  {2304, 768, 16, {16, 24, 6, 2}},
     {2304, 768, 32, {16, 64, 6, 2}},  {2304, 768, 64, {32, 48, 6, 2}},
-    {768, 768, 4, {4, 16, 12, 1}},  {768, 768, 11, {16, 64, 6, 2}},   {768, 768, 64, {16, 32, 12, 1}},
+    {768, 768, 4, {4, 16, 12, 1}},  {768, 768, 64, {16, 32, 12, 1}},
     {3072, 768, 4, {4, 24, 6, 2}},  {3072, 768, 16, {16, 24, 6, 2}},  {3072, 768, 48, {32, 48, 6, 2}},
     {768, 3072, 4, {4, 8, 16, 3}},  {768, 3072, 20, {16, 16, 12, 4}}, {768, 3072, 64, {16, 32, 12, 4}},
     {4800, 1600, 4, {4, 56, 7, 4}},
@@ -109,7 +109,8 @@ LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProble
     index =
         cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
     // Tiles read a large matrix once for all rows, but not as INT8.
-    const bool large = index >= 0 && skinny_waves(gpu, SKINNY_SHAPES[index], problem) > 2;
+    const bool large = index >= 0 && skinny_waves(gpu, SKINNY_SHAPES[index], problem) >
+                                         (SKINNY_SHAPES[index].chunks > 4 ? 1 : 2);
     const int most_rows = large && SKINNY_SHAPES[index].rows == 4 ? 8 : 16;
     const bool tiles_win = tiles && problem.weight_type != DTYPE_I8 &&
                            (large ? problem.rows > most_rows

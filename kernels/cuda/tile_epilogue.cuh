@@ -150,7 +150,7 @@ class TileEpilogue {
         UNROLL
         for (int j = 0; j < RUN; j += 2) {
           if (FINISH == Finish::GATE) values[j / 2] = activate<ERF>(op.activation, values[j]) * values[j + 1];
-          if (FINISH == Finish::ROTATE) rotate_pair(values + j, rotation(position[i], run.at[j].frequency));
+          if (FINISH == Finish::ROTATE) rotate_pair(values + j, rotation(position[i] * run.at[j].frequency));
         }
         store_floats_if<RUN / SHRINK>(
             group * GROUP < room[i],
