@@ -83,6 +83,11 @@ def test_a_full_context_is_said(cli, model):
     assert "error: not sent" in result.stderr
 
 
+def test_a_piped_line_that_cannot_be_sent_is_named(cli, model):
+    result = cli("chat", model, "-n", 1, stdin=b"a\n\nb\n\xff\n", status=1)
+    assert "not sent (line 4)" in result.stderr
+
+
 def test_what_cannot_chat_says_so(cli, tiny, model, tmp_path):
     assert "no chat template" in cli.error("chat", tiny)
     assert "SmolLM2-135M-Instruct" in cli.error("chat")
@@ -160,15 +165,16 @@ def test_commands_at_a_terminal(cli, model, oracle):
         assert "the terminal cuts a line" in terminal.type("a" * 5000 + "\n")
         assert "Ctrl-D" in terminal.type("dropped\x03")
         assert prompt("a\nb\n") == rendered("Hello", first, "a\nb", system="S")
-        terminal.type("/clear\n")
+        assert "afresh" in terminal.type("/clear \n")
         terminal.type("one\\\n", until=b"\n  ")
         assert prompt("two\n") == rendered("one\ntwo", system="S")
-        assert "yours: max-tokens 2" in terminal.type("/set max-tokens 2\n")
+        assert "yours: max-tokens 2" in terminal.type("/set max-tokens 2 \n")
+        assert "1 or more" in terminal.type("/set max-tokens 0\n")
         assert "0 to 1" in terminal.type("/set top-p 7\n")
         assert "none of temperature" in terminal.type("/set heat 7\n")
         assert len(terminal.reply("Go\n")["tokens"]) == 2
         assert "/undo" in terminal.type("/help\n")
-        terminal.type("/exit\n", until=None)
+        terminal.type("/exit \n", until=None)
 
 
 def test_a_reply_streams_to_the_terminal_until_ctrl_d(cli, model):

@@ -1,5 +1,6 @@
 // `mini-infer chat`: a conversation, at a terminal or a line at a time from a pipe. Each turn renders all of
 // it again, and the engine skips the part that it has cached.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@ typedef struct {
   Text *messages;  // [count]: any system prompt, then the user's and the assistant's in turn
   size_t count, capacity;
   bool has_system, as_json, interactive;
+  char place[32];  // of a piped message, for errors
 } Chat;
 
 // Takes over the text.
@@ -135,28 +137,35 @@ static void send_message(Chat *chat, Text *text) {
   if (status == MINF_OK && fits) return;
   keep_messages(chat, chat->count - 1);
   if (fits) {
-    (chat->interactive ? note : fail)("not sent: %s", minf_error_message());
+    (chat->interactive ? note : fail)("not sent%s: %s", chat->place, minf_error_message());
     return;
   }
   Text remedy = remedy_for_full_context(chat);
   (chat->interactive ? note : fail)(
-      "not sent: it brings the conversation to %s tokens, and the context of %s has no room for a reply%s",
-      figure_count((int64_t)count).text, figure_count((int64_t)context_of(chat)).text, remedy.bytes);
+      "not sent%s: it brings the conversation to %s tokens, and the context of %s has no room for a reply%s",
+      chat->place, figure_count((int64_t)count).text, figure_count((int64_t)context_of(chat)).text,
+      remedy.bytes);
   text_free(&remedy);
+}
+
+// Spaces may follow it.
+static bool is_command(const char *line, const char *command) {
+  const size_t length = strlen(command);
+  return !strncmp(line, command, length) && !line[length + strspn(line + length, " \t")];
 }
 
 // False if the line is a message. Any other line that starts with a slash is one, such as Qwen3's /no_think.
 static bool obey(Chat *chat, char *line) {
-  if (!strcmp(line, "/clear")) {
+  if (is_command(line, "/clear")) {
     keep_messages(chat, chat->has_system);
     note("the conversation starts afresh");
-  } else if (!strcmp(line, "/undo")) {
+  } else if (is_command(line, "/undo")) {
     note(chat->count > chat->has_system ? "the last message and its reply are forgotten" : "nothing to undo");
     if (chat->count > chat->has_system) keep_messages(chat, chat->count - 2);
-  } else if (!strcmp(line, "/set") || !strncmp(line, "/set ", 5)) {
+  } else if (is_command(line, "/set") || !strncmp(line, "/set ", 5)) {
     chat_settings_change(&chat->settings, line + 4);
     chat_settings_show(&chat->settings);
-  } else if (!strcmp(line, "/help")) {
+  } else if (is_command(line, "/help")) {
     report("/set NAME VALUE  changes a setting, such as temperature; without VALUE, changes it back");
     report("/undo            forgets the last message and its reply");
     report("/clear           forgets all but the system prompt");
@@ -171,7 +180,7 @@ static bool obey(Chat *chat, char *line) {
 static void talk_at_terminal(Chat *chat) {
   report("Ctrl-C ends a reply and Ctrl-D the chat; /help lists the commands.");
   Keyboard keyboard = {0};
-  while (read_typed_message(&keyboard) && strcmp(keyboard.message.bytes, "/exit") != 0) {
+  while (read_typed_message(&keyboard) && !is_command(keyboard.message.bytes, "/exit")) {
     if (!obey(chat, keyboard.message.bytes)) send_message(chat, &keyboard.message);
   }
   text_free(&keyboard.message);
@@ -182,7 +191,8 @@ static void talk_through_pipe(Chat *chat) {
   refuse_own_output(&input);
   const char *line = NULL;
   size_t length = 0;
-  while (!interrupted() && input_line(&input, true, &line, &length) == LINE_READ) {
+  for (size_t number = 1; !interrupted() && input_line(&input, true, &line, &length) == LINE_READ; number++) {
+    snprintf(chat->place, sizeof chat->place, " (line %zu)", number);
     if (!length) continue;
     Text message = {0};
     text_add(&message, line, length);

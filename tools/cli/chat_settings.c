@@ -1,5 +1,6 @@
 #include "tools/cli/chat_settings.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,7 +57,12 @@ void chat_settings_change(ChatSettings *settings, char *words) {
     return;
   }
   rest += strspn(rest, " =");
-  if (choose(settings, index, *rest ? rest : NULL) != MINF_OK) note("%s", minf_error_message());
+  for (char *end = rest + strlen(rest); end > rest && isspace((unsigned char)end[-1]);) *--end = '\0';
+  if (index == index_of("max-tokens") && *rest && strtoll(rest, NULL, 10) < 1) {
+    note("max-tokens must be 1 or more");
+  } else if (choose(settings, index, *rest ? rest : NULL) != MINF_OK) {
+    note("%s", minf_error_message());
+  }
 }
 
 void chat_settings_show(const ChatSettings *settings) {
