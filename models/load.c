@@ -1,6 +1,7 @@
 #include "models/load.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
@@ -49,7 +50,7 @@ static void read_rows(const void *context, int first, int count, float *out) {
   if (reader->balance) balance_apply(reader->balance, reader->join, first, count, out);
 }
 
-// A back end names a faulty matrix by its first tensor; this finds the one at fault.
+// A back end names a faulty matrix by all its tensors; this finds the one at fault.
 static bool blame_part(const Join *join, DType type, Error *error) {
   const int columns = join->parts->columns;
   Error ignored;
@@ -72,7 +73,10 @@ static bool load_matrix(Load *load, const Join *join, Error *error) {
   const bool levelled = first == load->inventory->head && load->levelling.mean;
   const RowReader reader = {join, levelled ? &load->levelling : NULL,
                             load->balance.qkv_rows ? &load->balance : NULL};
-  const MatrixSource rows = {first->name, join->outputs, first->columns, read_rows, &reader};
+  char name[4 * sizeof first->name];
+  for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
+    at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
+  const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &reader};
   if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->matrix_type, error))
     return true;
   return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->matrix_type, error)

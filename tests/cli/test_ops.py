@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from checkpoint_files import BASE, write_model
+from checkpoint_files import BASE, LLAMA_CASES, write_model
 from cli_oracle import read_tensors
 
 CPU = ("--device", "cpu", "--threads", 1)
@@ -156,6 +156,19 @@ def test_int8_schemes_on_a_checkpoint_match_numpy(cli, tiny):
         assert total["bytes"] == sum(scheme["bytes"] for _, scheme in parts)
         assert total["mean_squared_error"] == pytest.approx(squares / survey["values"], rel=1e-3)
         assert total["max_error"] == max(scheme["max_error"] for _, scheme in parts)
+
+
+def test_joined_tensors_are_found_by_any_of_their_names(cli, tmp_path):
+    write_model(tmp_path, LLAMA_CASES["qwen2"])
+    (survey,) = cli.json("ops", "int8", "--checkpoint", tmp_path, "--tensor", "1.mlp.up_proj")["int8"]
+    assert [tensor["name"] for tensor in survey["tensors"]] == [
+        "layers.1.mlp.gate_proj.weight + layers.1.mlp.up_proj.weight"
+    ]
+
+
+def test_a_sums_scratch_is_no_traffic(cli):
+    (row,) = cli.json("ops", "sum", "--size", 1000, "--dtype", "f32", "--device", "cpu")["results"]
+    assert (row["bytes"], row["extra_bytes"]) == (4004, 4092)
 
 
 def test_finer_scales_err_less_on_random_data(cli):

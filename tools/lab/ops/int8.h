@@ -13,7 +13,7 @@ typedef struct {
 } Int8Cost;
 
 typedef struct {
-  char name[64];
+  char name[256];  // of all the tensors that the engine joins into it
   int rows, columns;
   double squares;                  // of its values
   Int8Cost costs[SCALE_COUNT][2];  // as it is, and levelled

@@ -22,7 +22,7 @@ static bool run_steps(Job *job, LabCall call, const LabKernel *steps, int count,
   const bool sums = steps[0] == LAB_SUM;
   const DType type = sums ? DTYPE_F32 : call.type;
   void *output = job_upload(job, NULL, sums ? LAB_SUM_PARTS : values, type);
-  out->bytes = out->memory_bytes;
+  out->bytes = out->memory_bytes - (sums ? (LAB_SUM_PARTS - 1) * sizeof(float) : 0);
   void *between = count > 1 ? job_upload(job, NULL, values, type) : NULL;
   out->extra_bytes = out->memory_bytes - out->bytes;
   Chain chain = {job->kernels, .count = count};
