@@ -12,10 +12,8 @@ set(documents ${CMAKE_INSTALL_DATAROOTDIR}/doc/mini-infer)
 install(FILES LICENSE DESTINATION ${documents} RENAME copyright)
 install(FILES README.md DESTINATION ${documents})
 install(DIRECTORY deploy docs examples DESTINATION ${documents} PATTERN __pycache__ EXCLUDE)
-# The binaries hold these libraries' code, so their notices go along where the system keeps them.
-foreach(package libjson-c-dev libpcre2-dev libutf8proc-dev libevent-dev)
-  install(FILES /usr/share/doc/${package}/copyright DESTINATION ${documents} RENAME copyright.${package} OPTIONAL)
-endforeach()
+include(cmake/notices.cmake)
+minf_install_notices(DESTINATION ${documents})
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/mini_infer)
 install(EXPORT mini_infer NAMESPACE mini_infer:: DESTINATION ${package_folder} FILE mini_inferConfig.cmake)

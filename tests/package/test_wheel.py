@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import built
 import pytest
@@ -45,6 +46,8 @@ def tools(tmp_path_factory):
     names = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
     others = sorted(name.rpartition("/")[2] for name in names if not name.endswith((".py", "/")))
     assert others == ["libmini_infer.so", "mini-infer", "py.typed"]
+    has_notice = any(name.endswith("/copyright.libjson-c-dev") for name in zipfile.ZipFile(wheel).namelist())
+    assert has_notice == Path("/usr/share/doc/libjson-c-dev/copyright").exists()
     run(programs / "pip", "install", "--no-index", wheel)
     return programs
 
