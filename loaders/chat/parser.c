@@ -320,7 +320,8 @@ const Node *syntax_parse(Machine *machine, Text source) {
   if (valid < source.length) machine_fail(machine, ERROR_FILE, "not valid UTF-8 at byte offset %zu", valid);
   Node *spare = machine_allocate(machine, sizeof *spare);
   if (!spare) return NULL;
-  Parser parser = {machine, .lexer = {machine, copy_source(machine, source)}, .spare = spare};
+  Parser parser = {machine, .lexer = {.machine = machine, .source = copy_source(machine, source)},
+                   .spare = spare};
   advance(&parser);
   const Node *root = parse_block(&parser, "");
   return machine->failed ? NULL : root;
