@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tools/cli/bench.h"
+#include "tools/cli/measure.h"
 #include "tools/cli/power.h"
 
 enum {
@@ -141,13 +142,8 @@ static Trial run_trial(Timer *timer, size_t prompt_tokens, int new_tokens) {
                  (double)(minf_engine_get(timer->engine, "launches") - launches)};
 }
 
-static int compare_numbers(const void *left, const void *right) {
-  const double a = *(const double *)left, b = *(const double *)right;
-  return (a > b) - (a < b);
-}
-
 static Spread spread_of(double *values, int count) {
-  qsort(values, (size_t)count, sizeof *values, compare_numbers);
+  sort_numbers(values, (size_t)count);
   return (Spread){(values[(count - 1) / 2] + values[count / 2]) / 2, values[0], values[count - 1]};
 }
 

@@ -16,12 +16,6 @@
 // A signal handler has nowhere else to write.
 static volatile sig_atomic_t interrupt_seen;
 
-double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static bool write_all(int stream, const char *bytes, size_t count) {
   while (count) {
     const ssize_t written = write(stream, bytes, count);

@@ -1,11 +1,10 @@
 // The program's dealings with its user: output, messages, progress, Ctrl-C and the ways in which it ends.
 #pragma once
 
+#include "tools/cli/measure.h"
 #include "tools/cli/text.h"
 
 enum { EXIT_USAGE = 2 };
-
-double seconds_now(void);
 
 // Writes `text` to stdout and empties it. A closed pipe ends the program quietly, any other error loudly.
 void write_output(Text *text);

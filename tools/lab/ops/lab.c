@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "tools/cli/measure.h"
 #include "tools/lab/cuda/lab_cuda.h"
 
 bool lab_open(Lab *lab, const char *device, int threads, const Notices *notices, Error *error) {
@@ -35,11 +35,9 @@ void lab_close(Lab *lab) {
 }
 
 static double clock_work(Work work, int calls) {
-  struct timespec start, end;
-  clock_gettime(CLOCK_MONOTONIC, &start);
+  const double start = seconds_now();
   work.run(work.context, calls);
-  clock_gettime(CLOCK_MONOTONIC, &end);
-  return (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
+  return seconds_now() - start;
 }
 
 enum { CHUNK_BYTES = 1 << 20, LINE_BYTES = 64, LEAST_EVICTING_CHUNKS = 64, MOST_EVICTING_CHUNKS = 1024 };
@@ -68,11 +66,6 @@ static bool sample_cpu(double *seconds, int *calls, Pool *pool, Work work, const
   return true;
 }
 
-static int compare_seconds(const void *left, const void *right) {
-  const double a = *(const double *)left, b = *(const double *)right;
-  return (a > b) - (a < b);
-}
-
 bool time_work(Timing *timing, const Lab *lab, Work work, const TimingOptions *options, Error *error) {
   const int count = options->samples;
   int calls = 0;
@@ -81,7 +74,7 @@ bool time_work(Timing *timing, const Lab *lab, Work work, const TimingOptions *o
       seconds && (lab->backend->is_gpu ? lab_cuda_sample(seconds, &calls, lab->backend, work, options, error)
                                        : sample_cpu(seconds, &calls, lab->pool, work, options, error));
   if (sampled) {
-    qsort(seconds, count, sizeof *seconds, compare_seconds);
+    sort_numbers(seconds, count);
     *timing =
         (Timing){(seconds[(count - 1) / 2] + seconds[count / 2]) / 2, seconds[0], seconds[count - 1], calls};
   }

@@ -9,6 +9,7 @@
 
 #include "engine/base/memory.h"
 #include "kernels/sampling.h"
+#include "tools/cli/measure.h"
 
 enum {
   MOST_TERMS = (int)GPU_TERMS > (int)TILE_TERMS ? (int)GPU_TERMS : (int)TILE_TERMS,
@@ -195,11 +196,6 @@ bool fit_calibration(Calibration *calibration, const Samples *samples, Error *er
          judge_calibration(&calibration->energy_errors, calibration, samples, true, true, error);
 }
 
-static int compare_errors(const void *left, const void *right) {
-  const double a = *(const double *)left, b = *(const double *)right;
-  return (a > b) - (a < b);
-}
-
 bool judge_calibration(Errors *errors, const Calibration *calibration, const Samples *samples, bool energy,
                        bool only_held_out, Error *error) {
   double *all = allocate(samples->count, sizeof *all, error);
@@ -211,7 +207,7 @@ bool judge_calibration(Errors *errors, const Calibration *calibration, const Sam
     all[count] = fabs(expm1(residual(calibration, (Point){sample, tile}, energy)));
     count += !isnan(all[count]);
   }
-  qsort(all, count, sizeof *all, compare_errors);
+  sort_numbers(all, count);
   *errors =
       count ? (Errors){count, (all[(count - 1) / 2] + all[count / 2]) / 2, all[count * 9 / 10]} : (Errors){0};
   free(all);

@@ -5,6 +5,7 @@
 
 #include "engine/base/memory.h"
 #include "kernels/batch.h"
+#include "tools/cli/measure.h"
 
 enum { FINALISTS = 4, QUICK_ROUNDS = 3, ROUNDS = 5, LAST_ROUNDS = 9 };
 
@@ -29,11 +30,6 @@ bool has_winners(const TunedStep *step) {
   return false;
 }
 
-static int compare_seconds(const void *left, const void *right) {
-  const double a = *(const double *)left, b = *(const double *)right;
-  return (a > b) - (a < b);
-}
-
 typedef struct {
   double holder, challenger;  // medians
   bool won;                   // by the challenger, beyond the noise
@@ -49,7 +45,7 @@ static bool contest(Contest *out, const Judge *judge, const TunedStep *holder, c
     if (!judge->time(judge->context, side ? challenger : holder, size, &seconds[side][turn / 2], error))
       return false;
   }
-  for (int side = 0; side < 2; side++) qsort(seconds[side], rounds, sizeof(double), compare_seconds);
+  for (int side = 0; side < 2; side++) sort_numbers(seconds[side], rounds);
   *out = (Contest){seconds[0][rounds / 2], seconds[1][rounds / 2], false};
   out->won = seconds[1][rounds - 2] < seconds[0][1] && out->challenger < out->holder * (1 - LEAST_GAIN);
   return true;

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "engine/base/memory.h"
+#include "tools/cli/measure.h"
 
 enum { CHECKED_LAYERS = 2, COMPARED_BUFFERS = 2, MAX_TIMED_STEPS = 24 };
 enum { WARM_UP_STEPS = 3 };  // plain launches, a graph's capture, and its first run on an idle GPU
@@ -67,12 +67,6 @@ static bool use_shapes(const Steps *steps, Runner *runner, const TunedStep *shap
   return cuda_use_shapes(runner, shapes, shapes != NULL, steps->cache, error);
 }
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 // A decode moves through the last positions of its context, so the device advances it as in a real run.
 static bool submit_timed(Steps *steps, StepSize size, int index, Error *error) {
   const bool decodes = size.rows == size.sequences;
@@ -89,7 +83,7 @@ static bool time_step(void *context, const TunedStep *shapes, StepSize size, dou
   int count = 0;
   for (int i = 0; count < MAX_TIMED_STEPS && (count < 3 || total < 2e-3); i++) {
     if (!submit_timed(steps, size, i, error) || (i > 0 && !collect(steps, steps->whole, error))) return false;
-    const double end = now(), gap = end - last;
+    const double end = seconds_now(), gap = end - last;
     last = end;
     if (i < WARM_UP_STEPS) continue;
     int at = count++;
