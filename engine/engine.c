@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "engine/api/status.h"
 #include "engine/base/memory.h"
-#include "engine/status.h"
 
 enum { DISTRIBUTION_ROWS = 1024 };
 

@@ -1,10 +1,10 @@
 // The public engine: a scheduler that feeds a runner, and hands each step's outcomes to its requests.
 #pragma once
 
-#include "engine/profile.h"
+#include "engine/api/profile.h"
 #include "engine/request.h"
-#include "engine/settings.h"
-#include "kernels/cuda/tuning_backend.h"
+#include "engine/sizing.h"
+#include "kernels/cuda/tuning/tuning_backend.h"
 
 struct minf_engine {
   minf_model *model;

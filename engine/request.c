@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/sampling_options.h"
+#include "engine/api/status.h"
 #include "engine/base/memory.h"
-#include "engine/sampling_options.h"
-#include "engine/status.h"
 
 typedef struct {
   char text[80];

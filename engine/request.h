@@ -1,7 +1,7 @@
 // One request: its prompt checked, room made for all its results, and the rules for when it is finished.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/api/model.h"
 #include "engine/scheduler.h"
 #include "engine/text_stream.h"
 

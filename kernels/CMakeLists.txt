@@ -1,5 +1,5 @@
-add_library(minf_seam STATIC plan.c store.c tuning.c tuning_file.c weight.c)
-target_link_libraries(minf_seam PUBLIC minf_base)
+add_library(minf_kernels STATIC plan.c weight.c)
+target_link_libraries(minf_kernels PUBLIC minf_base)
 
 add_subdirectory(reference)
 add_subdirectory(cpu)

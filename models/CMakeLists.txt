@@ -1,2 +1,3 @@
-add_library(minf_models STATIC balance.c family.c gpt2.c inventory.c join.c level.c llama.c load.c model.c source.c)
-target_link_libraries(minf_models PUBLIC minf_checkpoint minf_seam)
+file(GLOB sources CONFIGURE_DEPENDS *.c load/*.c)
+add_library(minf_models STATIC ${sources})
+target_link_libraries(minf_models PUBLIC minf_checkpoint minf_kernels)

@@ -21,8 +21,8 @@ RULES = [
     (r"kernels/cpu/.*", [r"kernels/(cpu|reference)/.*", SEAM, BASE]),
     (r"loaders/.*", [r"loaders/.*", BASE]),
     (r"models/.*", [r"(models|loaders)/.*", SEAM, BASE]),
-    (r"engine/.*", [r"(engine|models|loaders)/.*", SEAM, r"kernels/\w+/\w+_backend\.h"]),
-    (r"tools/lab/.*", [r"(tools|kernels|loaders|models)/.*", r"engine/(model|settings)\.h", BASE, PUBLIC]),
+    (r"engine/.*", [r"(engine|models|loaders)/.*", SEAM, r"kernels/.*/\w+_backend\.h"]),
+    (r"tools/lab/.*", [r"(tools|kernels|loaders|models)/.*", r"engine/(api/model|sizing)\.h", BASE, PUBLIC]),
     (r"tools/.*", [r"tools/.*", PUBLIC]),
 ]
 
@@ -53,7 +53,7 @@ def test_includes_run_one_way(part):
     [
         ("tools/cli/run.c", '#include "engine/base/error.h"'),
         ("loaders/json.c", "# include <kernels/plan.h>"),
-        ("loaders/json.c", '#include "loaders/../models/model.h"'),
+        ("loaders/json.c", '#include "loaders/../models/load/model.h"'),
         ("models/gpt2.c", '#include "kernels/cpu/cpu_backend.h"'),
         ("kernels/plan.c", '#include "kernels/cuda/cuda_backend.h"'),
         ("engine/base/error.c", '#include "engine/include/mini_infer.h"'),

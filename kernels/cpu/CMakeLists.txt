@@ -1,5 +1,5 @@
 add_library(minf_cpu STATIC backend.c pack.c runner.c isa/portable.c)
-target_link_libraries(minf_cpu PUBLIC minf_seam)
+target_link_libraries(minf_cpu PUBLIC minf_kernels)
 
 # Only these files may hold an instruction set's code: backend.c asks the CPU before it calls into one.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")

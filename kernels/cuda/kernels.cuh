@@ -1,7 +1,7 @@
 // The launchers, one or two for each kernel file, and their arguments. `threads` is a tuned block size, or 0.
 #pragma once
 
-#include "kernels/cuda/linear.cuh"
+#include "kernels/cuda/gemm/gemm.cuh"
 #include "kernels/cuda/select.cuh"
 
 struct Embed {

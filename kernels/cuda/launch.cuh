@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/common/numbers.cuh"
 
 extern "C" {
 #include "engine/base/memory.h"

@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/backend.cuh"
 
 // Both return 0 on success. They stay NULL without NVML.
 static int (*find_device)(const char *uuid, void **device);

@@ -1,8 +1,8 @@
 // The kernels' launch shapes, and the choice among them.
 #pragma once
 
-#include "kernels/cuda/linear.cuh"
-#include "kernels/cuda/skinny_shape.cuh"
+#include "kernels/cuda/gemm/gemm.cuh"
+#include "kernels/cuda/gemm/skinny_shape.cuh"
 
 struct LinearProblem {
   DType type, weight_type;

@@ -1,11 +1,11 @@
 // What a runner keeps on the GPU for one plan, and running that plan's stages over it.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/kernels.cuh"
 
 extern "C" {
-#include "kernels/tuning.h"
+#include "kernels/cuda/tuning/tuning.h"
 }
 
 // A TunedStep that was found fit for the plan and the GPU.

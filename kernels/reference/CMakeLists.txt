@@ -1,2 +1,2 @@
-add_library(minf_reference STATIC choose.c primitives.c)
-target_link_libraries(minf_reference PUBLIC minf_seam)
+add_library(minf_reference STATIC primitives.c sample.c)
+target_link_libraries(minf_reference PUBLIC minf_kernels)

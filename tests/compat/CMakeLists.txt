@@ -4,4 +4,4 @@ foreach(name probe frozen/program)
   target_link_libraries(compat_${stem} PRIVATE mini_infer::mini_infer)
 endforeach()
 
-minf_test(test_tuning_sample SOURCES test_tuning_sample.c LIBRARIES minf_seam)
+minf_test(test_tuning_sample SOURCES test_tuning_sample.c LIBRARIES minf_tuning)

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/tuning_file.h"
+#include "kernels/cuda/tuning/tuning_file.h"
 
 static void test_format_1_is_read(void **state) {
   (void)state;

@@ -8,7 +8,7 @@ endif()
 enable_language(CXX)
 
 # A source file cannot be CUDA in one target and C++ in another, so each is included by a generated one.
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 list(FILTER kernels EXCLUDE REGEX "(_hopper|/cublas)\\.cu$")
 foreach(kernel IN LISTS kernels)
   get_filename_component(name ${kernel} NAME_WE)
@@ -20,7 +20,7 @@ add_library(minf_emulator STATIC fibers.cpp mma.cpp runtime.cpp ${emulated})
 set_target_properties(minf_emulator PROPERTIES CXX_STANDARD 17)
 target_include_directories(minf_emulator BEFORE PRIVATE shadow)
 target_include_directories(minf_emulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(minf_emulator PUBLIC minf_seam minf_nvrtc)
+target_link_libraries(minf_emulator PUBLIC minf_kernels minf_nvrtc)
 # Fibers jump between stacks, which neither shadow stacks nor ASan's stack poisoning can follow.
 target_compile_options(minf_emulator PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas -fcf-protection=none
                        "$<$<CXX_COMPILER_ID:GNU>:--param=asan-stack=0>")

@@ -1,4 +1,4 @@
-// mma.m16n8k16 on the host, from the operand layout that kernels/cuda/ptx.cuh describes.
+// mma.m16n8k16 on the host, from the operand layout that kernels/cuda/common/ptx.cuh describes.
 #include "tests/emulator/emulator.h"
 
 extern "C" {

@@ -8,7 +8,7 @@ import built
 import pytest
 from built import run
 
-EXAMPLE = built.ROOT / "examples/c"
+EXAMPLE = built.ROOT / "docs/examples/c"
 
 
 @pytest.fixture(scope="module")

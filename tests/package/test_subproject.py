@@ -59,7 +59,7 @@ def test_missing_libraries_are_named_together(tmp_path):
 @pytest.mark.packaging
 def test_fetch_content(git_url, generates, tmp_path):
     settings = [f"-DMINI_INFER_GIT={git_url}", "-DMINI_INFER_TAG=main", "-DMINF_CUDA=OFF"]
-    run("cmake", "-S", built.ROOT / "examples/c", "-B", tmp_path, *settings)
+    run("cmake", "-S", built.ROOT / "docs/examples/c", "-B", tmp_path, *settings)
     run("cmake", "--build", tmp_path)
     generates(tmp_path / "generate")
     generates(tmp_path / "generate_static")

@@ -12,7 +12,7 @@ from built import run
 
 pytestmark = pytest.mark.packaging
 CPU_ONLY = {"CMAKE_ARGS": "-DMINF_CUDA=OFF"}
-EXAMPLES = built.ROOT / "examples/python"
+EXAMPLES = built.ROOT / "docs/examples/python"
 TOOLS = built.ROOT / "tests/package/requirements.txt"
 TYPED = """
 import mini_infer

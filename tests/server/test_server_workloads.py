@@ -79,7 +79,7 @@ def nginx(folder, replicas):
     """The shipped configuration, with nothing changed but its ports."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         front = Client(free.getsockname()[1])
-    text = (ROOT / "deploy/nginx.conf").read_text()
+    text = (ROOT / "tools/server/nginx.conf").read_text()
     for shipped, port in zip((8000, 8001, 8002), (front.port, *(one.port for one in replicas)), strict=True):
         assert text.count(f"127.0.0.1:{shipped} ") + text.count(f"127.0.0.1:{shipped};") == 1
         text = text.replace(f"127.0.0.1:{shipped}", f"127.0.0.1:{port}")

@@ -1,4 +1,4 @@
-minf_test(test_tune_file SOURCES test_file.c LIBRARIES minf_seam Threads::Threads)
+minf_test(test_tune_file SOURCES test_file.c LIBRARIES minf_tuning Threads::Threads)
 minf_test(test_tune_search SOURCES test_search.c LIBRARIES minf_tune)
 minf_test(test_tune_cache SOURCES test_cache.c LIBRARIES minf_nvrtc)
 

@@ -14,7 +14,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
-#include "kernels/tuning.h"
+#include "kernels/cuda/tuning/tuning.h"
 
 #define TEST_IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 

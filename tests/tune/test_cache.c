@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "engine/base/pool.h"
-#include "kernels/cuda/nvrtc/cache.h"
+#include "kernels/cuda/tuning/nvrtc/cache.h"
 #include "tests/tune/support.h"
 
 static const char *program;
@@ -60,7 +60,7 @@ static void test_the_embedded_source_is_the_built_in_kernels(void **state) {
     char *text = get_file(source->name, &size);
     assert_string_equal(text, source->text);
     free(text);
-    has_kernel |= strcmp(source->name, "kernels/cuda/gemm_skinny.cuh") == 0;
+    has_kernel |= strcmp(source->name, "kernels/cuda/gemm/skinny.cuh") == 0;
   }
   assert_true(has_kernel);
 }

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "kernels/store.h"
-#include "kernels/tuning_file.h"
+#include "kernels/cuda/tuning/store.h"
+#include "kernels/cuda/tuning/tuning_file.h"
 #include "tests/tune/support.h"
 
 static const TuningKey KEY = {"NVIDIA H100, 132 multiprocessors", "580.95", "0.1.0", "f16, 12 layers"};

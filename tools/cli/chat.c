@@ -7,9 +7,9 @@
 
 #include "tools/cli/chat_settings.h"
 #include "tools/cli/generation.h"
-#include "tools/cli/input.h"
 #include "tools/cli/keyboard.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/input.h"
+#include "tools/common/terminal.h"
 
 typedef struct {
   const minf_tokenizer *tokenizer;

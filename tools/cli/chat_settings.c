@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/terminal.h"
+#include "tools/common/terminal.h"
 
 static const char *const names[CHAT_SETTING_COUNT] = {
     "temperature",       "top-k", "top-p",      "min-p",   "repetition-penalty", "presence-penalty",

@@ -1,7 +1,7 @@
 // What `chat` samples with: the user's choice, or else generation_config.json's, or else the default.
 #pragma once
 
-#include "tools/cli/session.h"
+#include "tools/common/session.h"
 
 enum { CHAT_SETTING_COUNT = 10 };
 

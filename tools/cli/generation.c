@@ -3,7 +3,7 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "tools/cli/terminal.h"
+#include "tools/common/terminal.h"
 
 // A model can write any character, and a terminal would obey an escape sequence.
 static void add_for_terminal(Text *out, const char *bytes, size_t count) {

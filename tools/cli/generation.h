@@ -1,7 +1,7 @@
 // Runs one request to its end, streaming its text and timing it. Ctrl-C ends it early.
 #pragma once
 
-#include "tools/cli/session.h"
+#include "tools/common/session.h"
 
 typedef enum {
   STREAM_NOTHING,

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/session.h"
-#include "tools/cli/table.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/session.h"
+#include "tools/common/table.h"
+#include "tools/common/terminal.h"
 
 static int64_t number(json_object *object, const char *key) {
   return json_object_get_int64(field_object(object, key));

@@ -7,7 +7,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "tools/cli/terminal.h"
+#include "tools/common/terminal.h"
 
 enum {
   LINE_BYTES = 4096,  // Linux drops what is typed past this on one line

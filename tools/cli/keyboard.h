@@ -1,7 +1,7 @@
 // Messages typed at a terminal, which does the line editing.
 #pragma once
 
-#include "tools/cli/text.h"
+#include "tools/common/text.h"
 
 // Start from {0}.
 typedef struct {

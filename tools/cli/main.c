@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/help.h"
-#include "tools/cli/output.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/help.h"
+#include "tools/common/output.h"
+#include "tools/common/terminal.h"
 
 static const Command *find_command(const char *name) {
   for (size_t i = 0; command_at(i); i++) {

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/cli/output.h"
-#include "tools/cli/table.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/output.h"
+#include "tools/common/table.h"
+#include "tools/common/terminal.h"
 
 typedef struct {
   const char *stage, *kernel;

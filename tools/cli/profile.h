@@ -1,7 +1,7 @@
 // An engine's profile as a table, as JSON, and as a trace for Perfetto.
 #pragma once
 
-#include "tools/cli/session.h"
+#include "tools/common/session.h"
 
 #define TRACE_FLAG \
   { "trace", "string", "FILE", "", "Write every kernel call as Chrome trace-event JSON, for Perfetto.", NULL }

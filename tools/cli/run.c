@@ -5,7 +5,7 @@
 
 #include "tools/cli/generation.h"
 #include "tools/cli/profile.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/terminal.h"
 
 typedef struct {
   minf_model *model;

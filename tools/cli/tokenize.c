@@ -1,9 +1,9 @@
 // `mini-infer tokenize`: a text's token ids, without fetching or reading the model's weights.
 #include <stdlib.h>
 
-#include "tools/cli/session.h"
-#include "tools/cli/table.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/session.h"
+#include "tools/common/table.h"
+#include "tools/common/terminal.h"
 
 typedef struct {
   minf_tokenizer *tokenizer;

@@ -8,9 +8,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tools/cli/session.h"
-#include "tools/cli/terminal.h"
-#include "tools/server/routes.h"
+#include "tools/common/session.h"
+#include "tools/common/terminal.h"
+#include "tools/server/http/routes.h"
 
 // A step's prompt tokens hold up every stream, so a server's steps are smaller than the library's.
 enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };

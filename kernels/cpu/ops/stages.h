@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/cpu/ops/attention.h"
-#include "kernels/cpu/ops/choose.h"
-#include "kernels/cpu/ops/linear.h"
+#include "kernels/cpu/ops/gemm.h"
+#include "kernels/cpu/ops/sample.h"
 
 enum { ROWS_PER_TASK = 8 };
 

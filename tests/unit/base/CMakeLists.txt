@@ -1,3 +1,3 @@
 foreach(name dtype memory plan weight)
-  minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_seam)
+  minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_kernels)
 endforeach()

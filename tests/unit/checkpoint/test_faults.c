@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/base/file.h"
-#include "models/model.h"
+#include "models/load/model.h"
 #include "tests/unit/checkpoint/support.h"
 #include "tests/unit/faults.h"
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "engine/base/memory.h"
-#include "models/inventory.h"
-#include "models/model.h"
+#include "models/load/inventory.h"
+#include "models/load/model.h"
 #include "tests/unit/checkpoint/support.h"
 
 static Model *opened(const char *source) {

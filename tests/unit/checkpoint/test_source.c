@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "models/level.h"
+#include "models/load/level.h"
 #include "tests/unit/checkpoint/support.h"
 
 static const TensorSpec matrix_spec = {.role = ROLE_MATRIX};

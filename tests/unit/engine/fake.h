@@ -3,7 +3,7 @@
 // It asserts the rules of kernels/batch.h on every batch.
 #pragma once
 
-#include "engine/model.h"
+#include "engine/api/model.h"
 #include "tests/unit/engine/support.h"
 
 // The ids of vocabulary/vocab.json. LEAD and TRAIL are the two bytes of an accented e.

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/options.h"
 #include "engine/base/memory.h"
-#include "engine/options.h"
 #include "tests/unit/engine/support.h"
 
 static void every_row_is_complete_and_takes_its_own_default(void **state) {

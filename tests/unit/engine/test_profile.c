@@ -2,7 +2,7 @@
 #include <json-c/json.h>
 #include <string.h>
 
-#include "engine/profile.h"
+#include "engine/api/profile.h"
 #include "tests/unit/engine/support.h"
 
 static int64_t number(json_object *object, const char *key) {

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/api/model.h"
 #include "engine/base/memory.h"
-#include "engine/model.h"
 #include "tests/unit/engine/support.h"
 
 enum { VOCABULARY = 2049, DRAWS = 1500, PROMPT = 12 };

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "kernels/cuda/toolkit.cuh"
+#include "kernels/cuda/common/toolkit.cuh"
 #include "tools/lab/cuda/lab.cuh"
 
 struct CublasLt {

@@ -1,7 +1,7 @@
 // The lab's kernels on a GPU: their state, and the launchers behind LabKernels.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/kernels.cuh"
 
 extern "C" {

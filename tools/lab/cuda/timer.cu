@@ -1,7 +1,7 @@
 // Times work between two events. The calls replay as a graph, so the host's launch costs stay out of it.
 #include <algorithm>
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/backend.cuh"
 
 extern "C" {
 #include "tools/lab/cuda/lab_cuda.h"

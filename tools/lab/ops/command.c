@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/session.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/session.h"
+#include "tools/common/terminal.h"
 #include "tools/lab/ops/job.h"
 #include "tools/lab/ops/request.h"
 #include "tools/lab/ops/results.h"
 #include "tools/lab/ops/roofline.h"
-#include "tools/lab/report/report.h"
+#include "tools/report/report.h"
 
 enum { DEFAULT_GROUP = 32 };
 

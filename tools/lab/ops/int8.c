@@ -7,8 +7,8 @@
 
 #include "engine/base/memory.h"
 #include "kernels/sampling.h"
-#include "models/level.h"
-#include "models/model.h"
+#include "models/load/level.h"
+#include "models/load/model.h"
 
 // A matrix [rows, columns] on its way through one scheme.
 typedef struct {

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tools/cli/table.h"
+#include "tools/common/table.h"
 #include "tools/lab/ops/results.h"
 
 static const char *const scope_names[] = {"tensor", "row", "group"};

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/terminal.h"
 
 enum { DEFAULT_REPEATS = 9, MOST_REPEATS = 10000, MOST_FACTOR = 1000, MOST_SIZE = 1 << 30 };
 

@@ -1,7 +1,7 @@
 // What the arguments of `mini-infer ops` ask for. All of it is checked before anything runs.
 #pragma once
 
-#include "tools/cli/arguments.h"
+#include "tools/common/arguments.h"
 #include "tools/lab/ops/ops.h"
 
 // An op at one size and in one form, whose variants are compared.

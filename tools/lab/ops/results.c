@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tools/cli/table.h"
+#include "tools/common/table.h"
 
 static bool is_gemm(const Trial *trial) { return trial->op == op_named("gemm"); }
 

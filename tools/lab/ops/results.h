@@ -1,7 +1,7 @@
 // What `mini-infer ops` found, as tables for people and as JSON.
 #pragma once
 
-#include "tools/cli/text.h"
+#include "tools/common/text.h"
 #include "tools/lab/ops/int8.h"
 #include "tools/lab/ops/ops.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "loaders/json.h"
-#include "tools/cli/text.h"
+#include "tools/common/text.h"
 #include "tools/lab/predict/model.h"
 
 enum { CALIBRATION_VERSION = 1, CALIBRATION_MAX_BYTES = 64 << 20 };

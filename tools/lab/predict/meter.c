@@ -9,7 +9,7 @@
 
 #include "engine/base/memory.h"
 #include "kernels/sampling.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/terminal.h"
 #include "tools/lab/predict/tiles.h"
 
 // Inputs repeat with a prime period, so that no two rows are alike and the host knows every value.

@@ -1,7 +1,7 @@
 // An analytic model of one matrix product on one GPU: launch, waves of tiles, and traffic through L2 and HBM.
 #pragma once
 
-#include "kernels/tuning.h"
+#include "kernels/cuda/tuning/tuning.h"
 
 // Row-major out [m, n] = A [m, k] x B [k, n].
 typedef struct {

@@ -6,14 +6,14 @@
 #include <unistd.h>
 
 #include "engine/base/file.h"
-#include "kernels/store.h"
-#include "tools/cli/session.h"
-#include "tools/cli/terminal.h"
+#include "kernels/cuda/tuning/store.h"
+#include "tools/common/session.h"
+#include "tools/common/terminal.h"
 #include "tools/lab/predict/calibration.h"
 #include "tools/lab/predict/fit.h"
 #include "tools/lab/predict/present.h"
 #include "tools/lab/predict/survey.h"
-#include "tools/lab/report/report.h"
+#include "tools/report/report.h"
 
 enum { CALIBRATING_SECONDS = 60, JUDGING_SECONDS = 20 };
 

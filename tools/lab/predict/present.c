@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "tools/cli/table.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/table.h"
+#include "tools/common/terminal.h"
 #include "tools/lab/predict/calibration.h"
 #include "tools/lab/predict/fit.h"
 

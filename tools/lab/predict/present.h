@@ -1,7 +1,7 @@
 // What `mini-infer predict` shows. Each function adds the same results to the JSON object and the plain text.
 #pragma once
 
-#include "tools/cli/text.h"
+#include "tools/common/text.h"
 #include "tools/lab/predict/model.h"
 
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "engine/base/memory.h"
 #include "kernels/sampling.h"
-#include "tools/cli/terminal.h"
+#include "tools/common/terminal.h"
 #include "tools/lab/predict/tiles.h"
 
 enum { LARGEST_SIZE = 16384, STEP = 64, PROBED_ROWS = 130 };

@@ -1,4 +1,4 @@
-#include "kernels/cuda/shapes.cuh"
+#include "kernels/cuda/tuning/shapes.cuh"
 #include "tools/lab/cuda/lab.cuh"
 
 extern "C" {

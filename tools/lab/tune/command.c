@@ -4,10 +4,10 @@
 
 #include "engine/base/memory.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "tools/cli/session.h"
-#include "tools/lab/report/report.h"
+#include "tools/common/session.h"
 #include "tools/lab/tune/results.h"
 #include "tools/lab/tune/tuner.h"
+#include "tools/report/report.h"
 
 enum { DEFAULT_PROMPT = 1024, DEFAULT_SPECIALISED = 16, MAX_BATCH = 4096 };
 enum { LONG_CONTEXT = 4096, LONG_CONTEXT_TOKENS = 32768 };  // of one sequence, and of all together

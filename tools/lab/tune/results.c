@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "tools/cli/table.h"
+#include "tools/common/table.h"
 
 static const char *const result_names[] = {"right", "wrong", "unusable"};
 

@@ -1,7 +1,7 @@
 // What a search found, for people and as JSON.
 #pragma once
 
-#include "tools/cli/text.h"
+#include "tools/common/text.h"
 #include "tools/lab/tune/search.h"
 
 // Such as "decode, 16 sequences of 256 tokens".

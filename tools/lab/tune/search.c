@@ -5,7 +5,7 @@
 
 #include "engine/base/memory.h"
 #include "kernels/batch.h"
-#include "tools/cli/measure.h"
+#include "tools/common/measure.h"
 
 enum { FINALISTS = 4, QUICK_ROUNDS = 3, ROUNDS = 5, LAST_ROUNDS = 9 };
 

@@ -2,7 +2,7 @@
 // whole step, with the winners so far in place.
 #pragma once
 
-#include "kernels/tuning.h"
+#include "kernels/cuda/tuning/tuning.h"
 
 typedef enum {
   RESULT_RIGHT,

@@ -2,7 +2,7 @@
 // queues it. Results are compared after its first two layers and its head, before rounding has piled up.
 #pragma once
 
-#include "kernels/cuda/tuning_backend.h"
+#include "kernels/cuda/tuning/tuning_backend.h"
 #include "tools/lab/tune/search.h"
 
 typedef struct Steps Steps;

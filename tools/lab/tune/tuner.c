@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
-#include "engine/settings.h"
-#include "tools/cli/session.h"
+#include "engine/sizing.h"
+#include "tools/common/session.h"
 #include "tools/lab/tune/results.h"
 
 enum { FILL_ROWS = 1024 };  // of the prompts that fill the KV cache

@@ -2,8 +2,8 @@
 // A failure ends the program.
 #pragma once
 
-#include "engine/model.h"
-#include "tools/cli/terminal.h"
+#include "engine/api/model.h"
+#include "tools/common/terminal.h"
 #include "tools/lab/tune/steps.h"
 
 typedef struct {

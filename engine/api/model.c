@@ -1,0 +1,195 @@
+#include "engine/api/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/api/source.h"
+#include "engine/api/status.h"
+#include "engine/base/memory.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/cuda_backend.h"
+
+enum { MOST_PADDING_ROWS = 1024 };  // an embedding is rounded up by less
+
+static bool open_cpu(minf_model *model, Error *error) {
+  snprintf(model->device, sizeof model->device, "cpu");
+  model->backend = cpu_backend_open(model->pool, CPU_ISA_BEST, error);
+  return model->backend != NULL;
+}
+
+static bool open_cuda(minf_model *model, int index, Error *error) {
+  const int count = cuda_device_count(error);
+  if (count == 0) return false;
+  if (index >= count) {
+    return FAIL(error, ERROR_DEVICE, "there is no device cuda:%d; the last one here is cuda:%d", index,
+                count - 1);
+  }
+  snprintf(model->device, sizeof model->device, "cuda:%d", index);
+  model->backend = cuda_backend_open(&(CudaConfig){.device = index}, model->pool, error);
+  return model->backend != NULL;
+}
+
+static bool open_device(minf_model *model, const minf_options *options, Error *error) {
+  model->pool = pool_open(option_int(options, OPTION_THREADS), error);
+  if (!model->pool) return false;
+  if (option_is(options, OPTION_DEVICE, "cpu")) return open_cpu(model, error);
+  if (!option_is(options, OPTION_DEVICE, "auto")) {
+    const char *colon = strchr(option_text(options, OPTION_DEVICE), ':');
+    return open_cuda(model, colon ? (int)strtol(colon + 1, NULL, 10) : 0, error);
+  }
+  const Notices notices = options_notices(options);
+  Error no_gpu;
+  if (open_cuda(model, 0, &no_gpu)) {
+    notice(&notices, "device auto chose %s (%s), the first GPU", model->device, model->backend->name);
+    return true;
+  }
+  notice(&notices, "device auto chose the CPU: %s", no_gpu.message);
+  return open_cpu(model, error);
+}
+
+// Drops each of the checkpoint's defaults that its option would refuse.
+static bool check_defaults(minf_model *model, const Notices *notices, Error *error) {
+  minf_options *trial = NULL;
+  if (minf_options_create(&trial, NULL) != MINF_OK) return FAIL(error, ERROR_MEMORY, "out of memory");
+  for (int i = 0; i < CONFIG_DEFAULTS; i++) {
+    GenerationDefault *item = &model->info.defaults[i];
+    if (!*item->value || minf_options_set(trial, item->option, item->value) == MINF_OK) continue;
+    notice(notices, "%s/generation_config.json: %s: ignoring a value that the option %s does not take",
+           model->info.folder, item->field, item->option);
+    *item->value = '\0';
+  }
+  minf_options_free(trial);
+  return true;
+}
+
+static bool open_checkpoint(minf_model *model, const minf_options *options, Error *error) {
+  const Notices notices = options_notices(options);
+  const HubFiles files = *option_text(options, OPTION_TOKENIZER) ? HUB_WEIGHTS : HUB_MODEL;
+  model->path = source_locate(model->name, option_text(options, OPTION_REVISION), files, options, error);
+  model->checkpoint = model->path ? model_open(model->path, &notices, error) : NULL;
+  if (!model->checkpoint) return false;
+  const char *revision = option_text(options, OPTION_REVISION);
+  if (strcmp(model->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
+    notice(&notices, "revision %s is ignored, as %s is no hub model", revision, model->name);
+  model->info = *model_info(model->checkpoint);
+  return check_defaults(model, &notices, error);
+}
+
+// A model without a tokenizer still takes ids.
+static bool open_tokenizer(minf_model *model, const minf_options *options, Error *error) {
+  ModelInfo *info = &model->info;
+  if (!*option_text(options, OPTION_TOKENIZER) && !(info->folder && tokenizer_present(info->folder)))
+    return true;
+  model->tokenizer = tokenize_open(info->folder, options, error);
+  if (!model->tokenizer) return false;
+  // The config's BOS wins, and the tokenizer's stands in where it names none.
+  if (info->bos_token >= 0) {
+    model->tokenizer->bos = info->bos_token;
+  } else if (model->tokenizer->bos < info->shape.vocabulary) {
+    info->bos_token = model->tokenizer->bos;
+  }
+  return true;
+}
+
+typedef struct {
+  const minf_options *options;
+  const char *name;
+} LoadProgress;
+
+static bool report_load(void *context, uint64_t done, uint64_t total) {
+  const LoadProgress *progress = context;
+  return options_progress(progress->options, "load", progress->name, done, total);
+}
+
+// Back ends choose among the ids below a bound, which keeps out padding rows. Gaps below it are listed.
+static int count_choosable(minf_model *model, const minf_options *options) {
+  if (!model->tokenizer) return 0;
+  const Tokenizer *tokenizer = model->tokenizer->inner;
+  int bound = min_int(tokenizer_id_count(tokenizer), model->info.shape.vocabulary), gaps = 0;
+  size_t length = 0;
+  while (bound > 0 && !tokenizer_token(tokenizer, bound - 1, &length)) bound--;
+  for (int id = 0; id < bound; id++) {
+    if (tokenizer_token(tokenizer, id, &length)) continue;
+    if (gaps < MAX_HOLES) model->holes[gaps] = id;
+    gaps++;
+  }
+  model->hole_count = gaps <= MAX_HOLES ? gaps : 0;
+  const Notices notices = options_notices(options);
+  if (model->info.shape.vocabulary - bound > MOST_PADDING_ROWS) {
+    notice(&notices, "the tokenizer covers only %d of the model's %d ids; check that it is the model's own",
+           bound, model->info.shape.vocabulary);
+  } else if (gaps > MAX_HOLES) {
+    notice(&notices,
+           "the tokenizer has no token for %d of the ids 0 to %d, starting with %d; such an id can be "
+           "generated and adds no text, so check that the tokenizer is the model's own",
+           gaps, bound - 1, model->holes[0]);
+  }
+  return bound;
+}
+
+static bool load_weights(minf_model *model, const minf_options *options, Error *error) {
+  model->dtype = model->info.default_dtype;
+  for (DType type = DTYPE_F32; type < DTYPE_I8; type++) {
+    if (option_is(options, OPTION_DTYPE, dtype_name(type))) model->dtype = type;
+  }
+  model->int8 = option_is(options, OPTION_QUANTIZE, "int8");
+  LoadProgress progress = {options, model->name};
+  const ModelLoadOptions load = {.dtype = model->dtype,
+                                 .int8 = model->int8,
+                                 .choosable = count_choosable(model, options),
+                                 .pool = model->pool,
+                                 .progress = report_load,
+                                 .progress_context = &progress};
+  return model_load(&model->plan, model->checkpoint, model->backend, &load, error);
+}
+
+minf_status minf_model_open(minf_model **model, const char *name, const minf_options *options) {
+  if (model) *model = NULL;
+  if (!model || !name) return status_null_argument(__func__);
+  Error error;
+  minf_model *opened = allocate(1, sizeof *opened, &error);
+  if (!opened) return status_from(&error);
+  atomic_init(&opened->users, 1);
+  opened->name = format_text(&error, "%s", name);
+  // The device comes first, so that a missing GPU is not reported after a long download.
+  if (!opened->name || !open_device(opened, options, &error) || !open_checkpoint(opened, options, &error) ||
+      !open_tokenizer(opened, options, &error) || !load_weights(opened, options, &error)) {
+    minf_model_close(opened);
+    return status_from(&error);
+  }
+  *model = opened;
+  return MINF_OK;
+}
+
+void minf_model_close(minf_model *model) {
+  if (!model || atomic_fetch_sub(&model->users, 1) > 1) return;
+  plan_free(&model->plan);
+  if (model->backend) model->backend->close(model->backend);
+  if (model->pool) pool_close(model->pool);
+  if (model->checkpoint) model_close(model->checkpoint);
+  minf_tokenizer_close(model->tokenizer);
+  free(model->path);
+  free(model->name);
+  free(model);
+}
+
+const minf_tokenizer *minf_model_tokenizer(const minf_model *model) {
+  return model ? model->tokenizer : NULL;
+}
+
+const char *minf_model_default(const minf_model *model, const char *option) {
+  for (int i = 0; model && option && i < CONFIG_DEFAULTS; i++) {
+    const GenerationDefault *item = &model->info.defaults[i];
+    if (*item->value && strcmp(item->option, option) == 0) return item->value;
+  }
+  return NULL;
+}
+
+minf_status minf_model_measure_bandwidth(minf_model *model, double *bytes_per_second) {
+  if (bytes_per_second) *bytes_per_second = 0;
+  if (!model || !bytes_per_second) return status_null_argument(__func__);
+  Error error;
+  return model->backend->measure_bandwidth(model->backend, bytes_per_second, &error) ? MINF_OK
+                                                                                     : status_from(&error);
+}

@@ -1,0 +1,26 @@
+// The public model: a checkpoint's weights on one device, with its fused plan and its tokenizer.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "engine/api/tokenizer.h"
+#include "models/load/model.h"
+
+enum { MAX_HOLES = 256 };
+
+// Nothing but `users` changes once it is open.
+struct minf_model {
+  atomic_int users;  // its opener and its engines
+  char *name, *path;
+  Model *checkpoint;
+  ModelInfo info;
+  minf_tokenizer *tokenizer;  // or NULL
+  int32_t holes[MAX_HOLES];   // choosable ids without a token, which every request bans
+  int hole_count;             // 0 if there are too many
+  char device[24];            // "cpu" or "cuda:N"
+  DType dtype;
+  bool int8;
+  Pool *pool;
+  Backend *backend;
+  Plan plan;
+};

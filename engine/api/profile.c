@@ -1,0 +1,192 @@
+#include "engine/api/profile.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// What a step's attention covers.
+typedef struct {
+  int64_t tokens;  // in its sequences, with the step's own
+  int64_t pairs;   // of a row and a token that it sees
+} Attended;
+
+typedef struct {
+  const char *stage;
+  KernelCall first;  // for its name
+  int64_t calls, total_ns, min_ns, max_ns, bytes;
+} Kernel;
+
+typedef struct {
+  int kernel, step, layer, rows;
+  int64_t start_ns, duration_ns, bytes;
+} Call;
+
+struct Profile {
+  const Plan *plan;
+  int64_t cache_bytes, compute_bytes;  // of one value
+  int64_t opened_ns;
+  KernelLog log;
+  Attended in_flight[MAX_STEPS_IN_FLIGHT];  // a ring
+  uint64_t submitted, collected;
+
+  // Since it was last written.
+  int64_t steps, dropped_calls;
+  Kernel *kernels;
+  Call *calls;
+  size_t kernel_count, kernel_capacity, call_count, call_capacity;
+};
+
+Profile *profile_open(const Plan *plan, RunnerConfig *config, bool is_gpu, Error *error) {
+  Profile *profile = allocate(1, sizeof *profile, error);
+  if (!profile) return NULL;
+  profile->plan = plan;
+  profile->cache_bytes = (int64_t)dtype_bytes(config->dtype);
+  profile->compute_bytes = is_gpu ? profile->cache_bytes : 4;
+  profile->opened_ns = kernel_log_now();
+  config->log = &profile->log;
+  return profile;
+}
+
+void profile_close(Profile *profile) {
+  if (!profile) return;
+  free(profile->log.calls);
+  free(profile->kernels);
+  free(profile->calls);
+  free(profile);
+}
+
+void profile_submitted(Profile *profile, const Batch *batch) {
+  Attended attended = {0};
+  for (int i = 0; i < batch->sequence_count; i++) {
+    const int64_t position = batch->sequences[i].position, rows = batch->sequences[i].rows;
+    attended.tokens += position + rows;
+    attended.pairs += rows * position + rows * (rows + 1) / 2;
+  }
+  profile->in_flight[profile->submitted++ % MAX_STEPS_IN_FLIGHT] = attended;
+}
+
+static int64_t buffer_bytes(const Profile *profile, Stage stage, Buffer buffer, int rows, Attended attended) {
+  if (buffer == BUFFER_SCORES) return attended.pairs * profile->plan->shape.heads * 4;
+  const Plan alone = {.shape = profile->plan->shape, .stages = &stage, .count = 1};
+  const bool f32 = buffer == BUFFER_RESIDUAL || buffer == BUFFER_PRODUCT || buffer == BUFFER_LOGITS;
+  return rows * (int64_t)plan_row_elements(&alone, buffer, 0) * (f32 ? 4 : profile->compute_bytes);
+}
+
+// The least that a stage must move: its matrix, inputs, outputs, keys and values, each once.
+static int64_t stage_bytes(const Profile *profile, const Stage *stage, int rows, Attended attended) {
+  const PlanShape *shape = &profile->plan->shape;
+  const int64_t in = buffer_bytes(profile, *stage, stage->input, rows, attended),
+                out = buffer_bytes(profile, *stage, stage->output, rows, attended);
+  const int64_t key = profile->cache_bytes * shape->kv_heads * shape->head_size;
+  const int64_t weight_row = stage->weight.columns * (int64_t)dtype_bytes(stage->weight.type);
+  const int64_t rows_moved = in + out + (stage->output == BUFFER_RESIDUAL ? out : 0) +
+                             (stage->output == BUFFER_QUERY ? 2 * key * rows : 0);
+  switch (stage->kind) {
+    case STAGE_EMBED: return rows * weight_row + out;
+    case STAGE_CHOOSE: return in;
+    case STAGE_LINEAR:
+    case STAGE_MATMUL: return rows_moved + stage->weight.rows * weight_row;
+    case STAGE_ATTENTION: return rows_moved + 2 * key * attended.tokens;
+    case STAGE_SCORES:
+    case STAGE_WEIGHTED_SUM: return rows_moved + key * attended.tokens;
+    default: return rows_moved;
+  }
+}
+
+// NULL without memory for a new one.
+static Kernel *find_kernel(Profile *profile, const char *stage, const KernelCall *call) {
+  for (size_t i = 0; i < profile->kernel_count; i++) {
+    Kernel *kernel = &profile->kernels[i];
+    if (strcmp(kernel->stage, stage) == 0 && strcmp(kernel->first.kernel, call->kernel) == 0) return kernel;
+  }
+  if (!grow_array(&profile->kernels, &profile->kernel_capacity, profile->kernel_count + 1, sizeof(Kernel),
+                  &profile->log.error))
+    return NULL;
+  profile->kernels[profile->kernel_count] = (Kernel){.stage = stage, .first = *call, .min_ns = INT64_MAX};
+  return &profile->kernels[profile->kernel_count++];
+}
+
+static void add_call(Profile *profile, const KernelCall *call, int64_t bytes) {
+  const Stage *stage = &profile->plan->stages[call->stage];
+  Kernel *kernel = find_kernel(profile, stage_name(stage), call);
+  if (!kernel) return;
+  kernel->calls++;
+  kernel->total_ns += call->duration_ns;
+  kernel->bytes += bytes;
+  if (call->duration_ns < kernel->min_ns) kernel->min_ns = call->duration_ns;
+  if (call->duration_ns > kernel->max_ns) kernel->max_ns = call->duration_ns;
+  if (profile->call_count == MAX_PROFILE_CALLS) {
+    profile->dropped_calls++;
+  } else if (grow_array(&profile->calls, &profile->call_capacity, profile->call_count + 1, sizeof(Call),
+                        &profile->log.error)) {
+    profile->calls[profile->call_count++] = (Call){.kernel = (int)(kernel - profile->kernels),
+                                                   .step = (int)profile->steps,
+                                                   .layer = stage_layer(stage),
+                                                   .rows = call->rows,
+                                                   .start_ns = call->start_ns - profile->opened_ns,
+                                                   .duration_ns = call->duration_ns,
+                                                   .bytes = bytes};
+  }
+}
+
+// A stage that takes several kernels shares its bytes among them by their times.
+void profile_collected(Profile *profile) {
+  const Attended attended = profile->in_flight[profile->collected++ % MAX_STEPS_IN_FLIGHT];
+  const KernelCall *calls = profile->log.calls;
+  for (size_t first = 0, end = 0; first < profile->log.count; first = end) {
+    int64_t time = 0;
+    while (end < profile->log.count && calls[end].stage == calls[first].stage)
+      time += calls[end++].duration_ns;
+    int64_t bytes =
+        stage_bytes(profile, &profile->plan->stages[calls[first].stage], calls[first].rows, attended);
+    for (const KernelCall *call = calls + first; call < calls + end; call++) {
+      const int64_t share = call->duration_ns < time
+                                ? (int64_t)((double)bytes * (double)call->duration_ns / (double)time)
+                                : bytes;
+      add_call(profile, call, share);
+      bytes -= share;
+      time -= call->duration_ns;
+    }
+  }
+  profile->log.count = 0;
+  profile->steps++;
+}
+
+static void write_kernel(Writer *writer, const Kernel *kernel) {
+  writer_value(writer, NULL, "{");
+  writer_string(writer, "stage", kernel->stage);
+  writer_string(writer, "kernel", kernel->first.kernel);
+  writer_integer(writer, "calls", kernel->calls);
+  writer_integer(writer, "total_ns", kernel->total_ns);
+  writer_integer(writer, "min_ns", kernel->min_ns);
+  writer_integer(writer, "max_ns", kernel->max_ns);
+  writer_integer(writer, "bytes", kernel->bytes);
+  writer_raw(writer, "}");
+}
+
+static void write_call(Writer *writer, const Call *call) {
+  writer_value(writer, NULL, "{");
+  writer_integer(writer, "kernel", call->kernel);
+  writer_integer(writer, "step", call->step);
+  writer_integer(writer, "layer", call->layer);
+  writer_integer(writer, "rows", call->rows);
+  writer_integer(writer, "start_ns", call->start_ns);
+  writer_integer(writer, "duration_ns", call->duration_ns);
+  writer_integer(writer, "bytes", call->bytes);
+  writer_raw(writer, "}");
+}
+
+void profile_write(Profile *profile, Writer *writer) {
+  writer_integer(writer, "steps", profile->steps);
+  writer_integer(writer, "dropped_calls", profile->dropped_calls);
+  writer_value(writer, "kernels", "[");
+  for (size_t i = 0; i < profile->kernel_count; i++) write_kernel(writer, &profile->kernels[i]);
+  writer_raw(writer, "]");
+  writer_value(writer, "calls", "[");
+  for (size_t i = 0; i < profile->call_count; i++) write_call(writer, &profile->calls[i]);
+  writer_raw(writer, "]");
+  if (writer->error.kind) return;
+  writer->error = profile->log.error;  // a profile with gaps is of no use
+  profile->log.error = (Error){0};
+  profile->steps = profile->dropped_calls = 0;
+  profile->kernel_count = profile->call_count = 0;
+}

@@ -1,0 +1,176 @@
+// Conversions between the number formats, vector loads and stores, and reductions.
+#pragma once
+
+#include <cstring>
+
+#include "kernels/cuda/common/ptx.cuh"
+
+#define UNROLL _Pragma("unroll")
+
+constexpr unsigned ALL_LANES = 0xFFFFFFFFU;
+constexpr float LOG2_E = 1.4426950408889634F;
+
+template <typename Integer>
+__host__ __device__ constexpr Integer blocks_of(Integer count, int size) {
+  return (count + size - 1) / size;
+}
+
+template <typename To, typename From>
+__device__ inline To same_bits(const From &from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void *>(&to), &from, sizeof to);
+  return to;
+}
+
+// N values that move as one access, or as several of 16 bytes.
+template <typename T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+  T at[N];
+};
+
+template <typename T>
+__device__ inline uint32_t round_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, half>) {
+    return same_bits<uint32_t>(__floats2half2_rn(low, high));
+  } else {
+    return same_bits<uint32_t>(__floats2bfloat162_rn(low, high));
+  }
+}
+
+// Four INT8 values as two exact 16-bit pairs. Each byte is permuted into the mantissa of a power of two,
+// which is then subtracted: several times faster than the conversion instructions.
+template <typename T>
+__device__ inline uint2 widen_int8(uint32_t bytes) {
+  const auto pair = [&](uint32_t selector) {
+    if constexpr (std::is_same_v<T, half>) {
+      const half2 biased = same_bits<half2>(__byte_perm(bytes ^ 0x80808080U, 0x64646464U, selector));
+      return same_bits<uint32_t>(__hsub2(biased, same_bits<half2>(0x64806480U)));  // 1024 + 128
+    } else {
+      // Seven bits fit under 128. The sign lands in the exponent, and makes what is subtracted 256.
+      const uint32_t spread = __byte_perm(bytes, 0x43434343U, selector);
+      return subtract_bf16_pairs(spread & 0xFF7FFF7FU, spread & 0xFF80FF80U);
+    }
+  };
+  return make_uint2(pair(0x4140), pair(0x4342));
+}
+
+template <int N, typename T>
+__device__ inline void load_floats(float *out, const T *source) {
+  const Pack<T, N> pack = *reinterpret_cast<const Pack<T, N> *>(source);
+  UNROLL
+  for (int i = 0; i < N; i++) out[i] = static_cast<float>(pack.at[i]);
+}
+
+template <int N, typename T>
+__device__ inline void store_floats(T *destination, const float *values) {
+  if constexpr (sizeof(T) == 2 && N % 2 == 0) {
+    Pack<uint32_t, N / 2> pairs;
+    UNROLL
+    for (int i = 0; i < N / 2; i++) pairs.at[i] = round_pair<T>(values[2 * i], values[2 * i + 1]);
+    *reinterpret_cast<Pack<uint32_t, N / 2> *>(destination) = pairs;
+  } else {
+    Pack<T, N> pack;
+    UNROLL
+    for (int i = 0; i < N; i++) pack.at[i] = static_cast<T>(values[i]);
+    *reinterpret_cast<Pack<T, N> *>(destination) = pack;
+  }
+}
+
+// To global memory, 8 or 16 bytes.
+template <int N, typename T>
+__device__ inline void store_floats_if(bool wanted, T *destination, const float *values) {
+  std::conditional_t<sizeof(T) * N == 16, uint4, uint2> bits;
+  Pack<uint32_t, sizeof bits / 4> words;
+  UNROLL
+  for (size_t i = 0; i < sizeof bits / 4; i++) {
+    if constexpr (sizeof(T) == 2) {
+      words.at[i] = round_pair<T>(values[2 * i], values[2 * i + 1]);
+    } else {
+      words.at[i] = same_bits<uint32_t>(values[i]);
+    }
+  }
+  store_if(wanted, destination, same_bits<decltype(bits)>(words));
+}
+
+// A multiple of 16 bytes that no other thread of the multiprocessor needs.
+template <typename V>
+__device__ inline V load_once(const void *source) {
+  Pack<uint4, sizeof(V) / 16> pieces;
+  UNROLL
+  for (size_t i = 0; i < sizeof(V) / 16; i++)
+    pieces.at[i] = load_streaming(static_cast<const uint4 *>(source) + i);
+  return same_bits<V>(pieces);
+}
+
+struct Sum {
+  template <typename V>
+  __device__ V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <typename V>
+  __device__ V operator()(V a, V b) const {
+    return a > b ? a : b;
+  }
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+// Reduces over each run of LANES lanes. The whole warp calls it, and every lane gets its run's result.
+template <int LANES = 32, typename V, typename Op = Sum>
+__device__ inline V reduce_lanes(V value, Op op = {}) {
+  UNROLL
+  for (int gap = LANES / 2; gap > 0; gap /= 2) value = op(value, __shfl_xor_sync(ALL_LANES, value, gap));
+  return value;
+}
+
+// Every thread gets the result. `nothing` is the operation's neutral value.
+template <typename V, typename Op = Sum>
+__device__ inline V reduce_block(V value, V nothing = 0, Op op = {}) {
+  __shared__ V partial[32];
+  const unsigned lane = threadIdx.x % 32;
+  value = reduce_lanes(value, op);
+  __syncthreads();  // an earlier call's readers are done
+  if (lane == 0) partial[threadIdx.x / 32] = value;
+  __syncthreads();
+  return reduce_lanes(lane < blockDim.x / 32 ? partial[lane] : nothing, op);
+}
+
+// The assembler sinks loads below wait_for_inputs() unless something above it needs their values, which costs
+// a third of decode speed. This is that need: a store to a word that nobody reads, taken once in 2^32 times.
+struct EarlyLoads {
+  uint32_t digest = 0;
+
+  template <typename V>
+  __device__ void hold(const V &value) {
+    const auto words = same_bits<Pack<uint32_t, sizeof(V) / 4>>(value);
+    UNROLL
+    for (size_t i = 0; i < sizeof(V) / 4; i++) digest ^= words.at[i];
+  }
+  template <typename V, typename... Rest>
+  __device__ void hold(const V &value, const Rest &...rest) {
+    hold(value);
+    hold(rest...);
+  }
+  __device__ void finish(uint32_t *sink) const {
+    if (digest == 0x9E3779B9U) *sink = digest;
+  }
+};
+
+// The assembler saves registers by issuing loads as they are needed, one round trip after another. It moves
+// none below this.
+__device__ inline void keep_loads_above() { __syncwarp(); }
+
+// Tiles in shared memory have rows of 64 16-bit values, in eight 16-byte pieces whose order changes with the
+// row. It keeps ldmatrix free of bank conflicts, and is the layout that wgmma and TMA call 128-byte swizzle.
+constexpr int TILE_DEPTH = 64, TILE_ROW_BYTES = 128;
+
+__device__ inline int swizzled(int row, int piece) { return row * TILE_ROW_BYTES + (piece ^ (row % 8)) * 16; }
+
+// mma's b operands for rows first_row to first_row + 15 of a tile, at depths 16 * step to 16 * step + 15.
+__device__ inline void load_b_operands(uint32_t (&out)[4], const char *tile, int first_row, int step) {
+  const int lane = threadIdx.x % 32;
+  load_matrices<false>(out, tile + swizzled(first_row + lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
+}

@@ -1,0 +1,84 @@
+// cuBLAS, for the baseline. It is opened on first use, so the program starts fast and runs without it.
+#include <cublas_v2.h>
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "kernels/cuda/common/toolkit.cuh"
+#include "kernels/cuda/kernels.cuh"
+
+// The header overloads this name in C++, so its type is spelt out.
+using GemmFunction = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                    const void *, const void *, cudaDataType, int, const void *, cudaDataType,
+                                    int, const void *, void *, cudaDataType, int, cublasComputeType_t,
+                                    cublasGemmAlgo_t);
+
+struct Cublas {
+  cublasHandle_t handle;
+  GemmFunction *gemm;
+  decltype(&cublasDestroy_v2) destroy;
+};
+
+void *open_toolkit_library(const char *name, int version) {
+  char path[1024];
+  for (const char *folder : {"", CUDA_LIBRARY_FOLDER "/"}) {
+    snprintf(path, sizeof path, "%slib%s.so.%d", folder, name, version);
+    if (void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL)) return library;
+  }
+  return nullptr;
+}
+
+static void *open_library(Error *error) {
+  if (void *library = open_toolkit_library("cublas", CUBLAS_VER_MAJOR)) return library;
+  error_set(error, ERROR_DEVICE,
+            "cannot load libcublas.so.%d, which gemm cublas and the unfused baseline need; put its folder on "
+            "LD_LIBRARY_PATH, or set gemm to auto",
+            CUBLAS_VER_MAJOR);
+  return nullptr;
+}
+
+Cublas *cublas_open(cudaStream_t stream, void *workspace, Error *error) {
+  void *library = open_library(error);
+  auto *cublas = library ? static_cast<Cublas *>(allocate(1, sizeof(Cublas), error)) : nullptr;
+  if (!cublas) return nullptr;
+#define FIND(name) reinterpret_cast<decltype(&name)>(dlsym(library, #name))
+  const auto create = FIND(cublasCreate_v2);
+  const auto set_stream = FIND(cublasSetStream_v2);
+  const auto set_workspace = FIND(cublasSetWorkspace_v2);
+  cublas->destroy = FIND(cublasDestroy_v2);
+#undef FIND
+  cublas->gemm = reinterpret_cast<GemmFunction *>(dlsym(library, "cublasGemmEx"));
+  const bool found = create && set_stream && set_workspace && cublas->destroy && cublas->gemm;
+  cublasStatus_t status = found ? create(&cublas->handle) : CUBLAS_STATUS_NOT_SUPPORTED;
+  if (status == CUBLAS_STATUS_SUCCESS) status = set_stream(cublas->handle, stream);
+  if (status == CUBLAS_STATUS_SUCCESS)
+    status = set_workspace(cublas->handle, workspace, CUBLAS_WORKSPACE_BYTES);
+  if (status == CUBLAS_STATUS_SUCCESS) return cublas;
+  error_set(error, ERROR_DEVICE, "cuBLAS did not start (status %d); free GPU memory, or set gemm to auto",
+            status);
+  cublas_close(cublas);
+  return nullptr;
+}
+
+void cublas_close(Cublas *cublas) {
+  if (cublas && cublas->handle) cublas->destroy(cublas->handle);
+  free(cublas);
+}
+
+void multiply_cublas(Queue &queue, Cublas *cublas, const Linear &op, float *products, int product_stride) {
+  const cudaDataType type = op.type == DTYPE_F32   ? CUDA_R_32F
+                            : op.type == DTYPE_F16 ? CUDA_R_16F
+                                                   : CUDA_R_16BF;
+  const float one = 1, zero = 0;
+  // Taking in the padding of an odd vocabulary lets cuBLAS use its aligned kernels.
+  const int columns = min_int(round_up(op.columns, WEIGHT_ROW_PADDING), product_stride);
+  const cublasStatus_t status =
+      cublas->gemm(cublas->handle, CUBLAS_OP_T, CUBLAS_OP_N, columns, op.rows, op.depth, &one, op.weight,
+                   type, op.depth, op.input, type, op.depth, &zero, products, CUDA_R_32F, product_stride,
+                   CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  if (status != CUBLAS_STATUS_SUCCESS)
+    queue.note(status == CUBLAS_STATUS_ALLOC_FAILED ? cudaErrorMemoryAllocation : cudaErrorLaunchFailure);
+  queue.follows_kernel = false;  // its kernels do not keep our rules for starting early
+  queue.launches++;
+}

@@ -1,0 +1,206 @@
+// The epilogue of the tiled Tensor-Core products, straight from a warp's accumulators. It is as long as a
+// short product, so it is compiled for each way of finishing, and finds its addresses once a row.
+#pragma once
+
+#include "kernels/cuda/gemm/gemm.cuh"
+
+template <typename Body>
+void with_finish(Finish finish, Body body) {
+  with_index<FINISH_COUNT>(static_cast<int>(finish), [&](auto index) {
+    body(std::integral_constant<Finish, static_cast<Finish>(decltype(index)::value)>{});
+  });
+}
+
+// How many neighbouring columns a lane stores at once: 16 bytes of them.
+__host__ __device__ constexpr int run_of(Finish finish) {
+  return finish == Finish::STORE || finish == Finish::ADD ? 4 : 8;
+}
+
+// mma leaves a lane with two neighbouring columns of every eight. Loading weight row weight_row_for(i) into
+// row i of a tile makes that RUN of every 4 * RUN.
+template <int RUN>
+__device__ inline int weight_row_for(int tile_row) {
+  return tile_row / (4 * RUN) * (4 * RUN) + tile_row % 8 / 2 * RUN + tile_row / 8 % (RUN / 2) * 2 +
+         tile_row % 2;
+}
+
+// A warp's part of a tile: SLABS slabs of 16 rows, SLAB_STRIDE rows apart, by COLUMNS. Make it before the
+// products: what it loads then arrives while they run.
+template <typename T, Finish FINISH, int SLABS, int SLAB_STRIDE, int COLUMNS, int GAP = 0>
+class TileEpilogue {
+ public:
+  using Sums = float[SLABS][COLUMNS / 2];
+
+  __device__ TileEpilogue(const Linear &linear, int first_row, int first_column)
+      : op(linear), warp_row(first_row), lane_column(first_column + threadIdx.x % 4 * RUN) {
+    UNROLL
+    for (int i = 0; i < ROWS; i++) {
+      out[i] = opaque(static_cast<Out *>(op.out) + size_t(row(i)) * op.stride + lane_column / SHRINK);
+      room[i] = row(i) < op.rows ? op.columns - lane_column : 0;
+    }
+    if constexpr (FINISH == Finish::ADD) {
+      UNROLL
+      for (int group = 0; group < AHEAD; group++) load_residual(group);
+      const float *line = op.float_out(loaded_row(0), 0) + first_column;
+      for (int at = AHEAD * GROUP; at < min(COLUMNS, op.columns - first_column); at += 32)
+        prefetch_line(line + at);
+    } else {
+      request_row_constants();
+    }
+  }
+
+  // `constants` starts at the warp's first column, and has GAP unused entries after each run.
+  __device__ void finish(const Sums &sums, const Column *constants) {
+    constants += threadIdx.x % 4 * (RUN + GAP);
+    if constexpr (FINISH == Finish::ADD) {
+      add(sums, constants);
+    } else if ((FINISH == Finish::ACTIVATE || FINISH == Finish::GATE) && op.activation.erf) {
+      store<true>(sums, constants);
+    } else {
+      store<false>(sums, constants);
+    }
+  }
+
+ private:
+  static constexpr int RUN = run_of(FINISH), GROUP = 4 * RUN, GROUPS = COLUMNS / GROUP;
+  static constexpr int SHRINK = FINISH == Finish::GATE ? 2 : 1;  // columns for one result
+  static constexpr int ROWS = 2 * SLABS;                         // of a lane
+  static constexpr int ROWS_A_LANE_LOADS = (SLABS + 1) / 2, PARTS_AHEAD = 8;
+  // Groups of the residual in flight: as many as the registers left by the sums can hold.
+  static constexpr int AFFORDABLE = (SLABS * COLUMNS >= 192 ? 32 : 48) / (4 * ROWS);
+  static constexpr int AHEAD = AFFORDABLE < 1 ? 1 : AFFORDABLE < GROUPS ? AFFORDABLE : GROUPS;
+
+  using Out = std::conditional_t<RUN == 4, float, T>;
+
+  const Linear &op;
+  const int warp_row, lane_column;
+  Out *out[ROWS];
+  int room[ROWS];  // columns from lane_column to the end; 0 for a row past the last
+  float residual[AHEAD][ROWS][4];
+  float2 pieces[ROWS_A_LANE_LOADS][PARTS_AHEAD];
+  int places[ROWS_A_LANE_LOADS], positions[ROWS_A_LANE_LOADS];
+
+  __device__ int row(int i) const {
+    return warp_row + i / 2 * SLAB_STRIDE + i % 2 * 8 + threadIdx.x % 32 / 4;
+  }
+  __device__ int column(int group) const { return lane_column + group * GROUP; }
+  __device__ static float sum_at(const Sums &sums, int i, int group, int j) {
+    return sums[i / 2][group * 2 * RUN + j / 2 * 4 + i % 2 * 2 + j % 2];
+  }
+
+  // Each lane loads for one row of 32, and shares it out later.
+  __device__ int loaded_row(int turn) const {
+    const int index = turn * 32 + threadIdx.x % 32;
+    return min(warp_row + index / 16 % SLABS * SLAB_STRIDE + index % 16, op.rows - 1);
+  }
+
+  __device__ void request_row_constants() {
+    UNROLL
+    for (int turn = 0; turn < ROWS_A_LANE_LOADS; turn++) {
+      const float2 *sums = op.normed.sums + size_t(loaded_row(turn)) * op.normed.parts;
+      UNROLL
+      for (int part = 0; part < PARTS_AHEAD; part++)
+        pieces[turn][part] = part < op.normed.parts ? sums[part] : float2{};
+      places[turn] = appends(FINISH) ? op.step.places[loaded_row(turn)] : 0;
+      positions[turn] = FINISH == Finish::ROTATE ? op.step.rows[loaded_row(turn)].position : 0;
+    }
+  }
+
+  __device__ RowNorm loaded_norm(int turn) const {
+    float sum = 0, squares = 0;
+    UNROLL
+    for (const float2 &piece : pieces[turn]) sum += piece.x, squares += piece.y;
+    const float2 *sums = op.normed.sums + size_t(loaded_row(turn)) * op.normed.parts;
+#pragma unroll 8
+    for (int part = PARTS_AHEAD; part < op.normed.parts; part++) sum += sums[part].x, squares += sums[part].y;
+    return op.normed.parts ? op.row_norm(sum, squares) : RowNorm{};
+  }
+
+  template <bool ERF>
+  __device__ void store(const Sums &sums, const Column *constants) const {
+    RowNorm loaded[ROWS_A_LANE_LOADS];
+    UNROLL
+    for (int turn = 0; turn < ROWS_A_LANE_LOADS; turn++) loaded[turn] = loaded_norm(turn);
+    float factor[ROWS], shift[ROWS], position[ROWS];
+    Out *in_cache[ROWS];
+    UNROLL
+    for (int i = 0; i < ROWS; i++) {
+      const int holder = i % 4 * 8 + threadIdx.x % 32 / 4;
+      factor[i] = __shfl_sync(ALL_LANES, loaded[i / 4].inverse_deviation, holder);
+      shift[i] = __shfl_sync(ALL_LANES, -loaded[i / 4].mean, holder);
+      if (FINISH == Finish::ROTATE) position[i] = __shfl_sync(ALL_LANES, positions[i / 4], holder);
+      if (appends(FINISH))
+        in_cache[i] = opaque(static_cast<Out *>(op.cache.data) +
+                             op.cache.offset(__shfl_sync(ALL_LANES, places[i / 4], holder)));
+    }
+    UNROLL
+    for (int group = 0; group < GROUPS; group++) {
+      const auto run = *reinterpret_cast<const Pack<Column, RUN> *>(constants + group * 4 * (RUN + GAP));
+      const bool cached = appends(FINISH) && column(group) >= op.stride;
+      UNROLL
+      for (int i = 0; i < ROWS; i++) {
+        float values[RUN];
+        UNROLL
+        for (int j = 0; j < RUN; j++) {
+          const Column &at = run.at[j];
+          values[j] =
+              fmaf(fmaf(sum_at(sums, i, group, j), at.scale, shift[i] * at.gain_sum), factor[i], at.bias);
+          if (FINISH == Finish::ACTIVATE) values[j] = activate<ERF>(op.activation, values[j]);
+        }
+        UNROLL
+        for (int j = 0; j < RUN; j += 2) {
+          if (FINISH == Finish::GATE) values[j / 2] = activate<ERF>(op.activation, values[j]) * values[j + 1];
+          if (FINISH == Finish::ROTATE) rotate_pair(values + j, rotation(position[i] * run.at[j].frequency));
+        }
+        store_floats_if<RUN / SHRINK>(
+            group * GROUP < room[i],
+            cached ? in_cache[i] + op.column_in_cache(column(group)) : out[i] + group * GROUP / SHRINK,
+            values);
+      }
+    }
+  }
+
+  __device__ void load_residual(int group) {
+    UNROLL
+    for (int i = 0; i < ROWS; i++) {
+      load_if(group * GROUP < room[i], residual[group % AHEAD][i], out[i] + group * GROUP);
+    }
+  }
+
+  __device__ void add(const Sums &sums, const Column *constants) {
+    float2 totals[ROWS] = {};
+    T *next[ROWS];
+    UNROLL
+    for (int i = 0; i < ROWS; i++)
+      next[i] = opaque(static_cast<T *>(op.next.values) + (out[i] - static_cast<float *>(op.out)));
+    UNROLL
+    for (int group = 0; group < GROUPS; group++) {
+      const auto run = *reinterpret_cast<const Pack<Column, 4> *>(constants + group * 4 * (RUN + GAP));
+
+      UNROLL
+      for (int i = 0; i < ROWS; i++) {
+        const bool wanted = group * GROUP < room[i];
+        float values[4], scaled[4];
+        UNROLL
+        for (int j = 0; j < 4; j++) {
+          values[j] = fmaf(sum_at(sums, i, group, j), run.at[j].scale, run.at[j].bias) +
+                      residual[group % AHEAD][i][j];
+          scaled[j] = values[j] * run.at[j].next_gain;
+          if (wanted)
+            totals[i] = make_float2(totals[i].x + values[j], fmaf(values[j], values[j], totals[i].y));
+        }
+
+        store_floats_if<4>(wanted, out[i] + group * GROUP, values);
+        store_floats_if<4>(wanted && op.next.values, next[i] + group * GROUP, scaled);
+      }
+      if (group + AHEAD < GROUPS) load_residual(group + AHEAD);
+    }
+    UNROLL
+    for (int i = 0; i < ROWS; i++) {
+      const float2 total = make_float2(reduce_lanes<4>(totals[i].x), reduce_lanes<4>(totals[i].y));
+      if (op.next.values && threadIdx.x % 4 == 0 && room[i] > 0) {
+        op.next.sums[size_t(row(i)) * op.next.parts + lane_column / COLUMNS] = total;
+      }
+    }
+  }
+};

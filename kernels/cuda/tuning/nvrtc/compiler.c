@@ -1,0 +1,126 @@
+#include "kernels/cuda/tuning/nvrtc/compiler.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "kernels/cuda/tuning/store.h"
+
+enum { MAX_SOURCES = 64, MAX_OPTIONS = 32 };
+
+// Declared here, so that a build without the toolkit can still compile and test this. 0 is success.
+typedef struct Program *Program;
+static struct {
+  int (*version)(int *major, int *minor);
+  int (*create)(Program *, const char *text, const char *name, int headers, const char *const *texts,
+                const char *const *names);
+  int (*compile)(Program, int count, const char *const *options);
+  int (*log_size)(Program, size_t *);
+  int (*log)(Program, char *);
+  int (*cubin_size)(Program, size_t *);
+  int (*cubin)(Program, char *);
+  int (*destroy)(Program *);
+} nvrtc;
+
+static int loaded_version;
+static Error load_error;
+
+uint64_t kernel_sources_digest(void) {
+  uint64_t digest = DIGEST_START;
+  for (const KernelSource *source = kernel_sources; source->name; source++)
+    digest = digest_text(digest_text(digest, source->name), source->text);
+  return digest;
+}
+
+static void *open_library(Error *error) {
+  const char *named = getenv("MINF_NVRTC");
+  if (named && strcmp(named, "off") == 0) {
+    error_set(error, ERROR_DEVICE, "MINF_NVRTC is off");
+    return NULL;
+  }
+  const char *const usual[] = {NVRTC_NAME, NVRTC_FOLDER "/" NVRTC_NAME, "/usr/local/cuda/lib64/" NVRTC_NAME};
+  void *library = named && *named ? dlopen(named, RTLD_NOW | RTLD_LOCAL) : NULL;
+  for (size_t i = 0; !(named && *named) && !library && i < COUNT_OF(usual); i++)
+    library = dlopen(usual[i], RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    error_set(error, ERROR_DEVICE,
+              "cannot load %s; put NVRTC's folder on LD_LIBRARY_PATH, or its path in MINF_NVRTC",
+              named && *named ? named : NVRTC_NAME);
+  }
+  return library;
+}
+
+// The library stays loaded.
+static void load(void) {
+  const struct {
+    const char *name;
+    void *slot;
+  } symbols[] = {{"nvrtcVersion", &nvrtc.version},        {"nvrtcCreateProgram", &nvrtc.create},
+                 {"nvrtcCompileProgram", &nvrtc.compile}, {"nvrtcGetProgramLogSize", &nvrtc.log_size},
+                 {"nvrtcGetProgramLog", &nvrtc.log},      {"nvrtcGetCUBINSize", &nvrtc.cubin_size},
+                 {"nvrtcGetCUBIN", &nvrtc.cubin},         {"nvrtcDestroyProgram", &nvrtc.destroy}};
+  void *library = open_library(&load_error);
+  if (!library) return;
+  for (size_t i = 0; i < COUNT_OF(symbols); i++) {
+    void *function = dlsym(library, symbols[i].name);
+    if (!function) {
+      error_set(&load_error, ERROR_DEVICE, "the library taken for NVRTC has no %s; check MINF_NVRTC",
+                symbols[i].name);
+      return;
+    }
+    memcpy(symbols[i].slot, &function, sizeof function);
+  }
+  int major = 0, minor = 0;
+  nvrtc.version(&major, &minor);
+  loaded_version = 1000 * major + 10 * minor;
+}
+
+int compiler_version(Error *error) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load);
+  if (!loaded_version) *error = load_error;
+  return loaded_version;
+}
+
+static bool fail_with_log(Program program, Error *error) {
+  size_t size = 0;
+  nvrtc.log_size(program, &size);
+  char *log = allocate(size + 1, 1, error);
+  if (!log) return false;
+  nvrtc.log(program, log);
+  error_set(error, ERROR_DEVICE, "NVRTC failed: %s", log);
+  free(log);
+  return false;
+}
+
+static bool compile(Cubin *out, Program program, KernelRequest request, Error *error) {
+  // The sources' unmarked inline functions are written for both sides.
+  const char *options[MAX_OPTIONS] = {"--std=c++17", "--device-as-default-execution-space"};
+  int count = 2;
+  for (char *rest = request.options; rest && count < MAX_OPTIONS;) options[count++] = strsep(&rest, " ");
+  if (nvrtc.compile(program, count, options) != 0) return fail_with_log(program, error);
+  if (nvrtc.cubin_size(program, &out->size) != 0 || out->size == 0)
+    return FAIL(error, ERROR_DEVICE, "NVRTC made no code for this GPU");
+  out->bytes = allocate(out->size, 1, error);
+  if (out->bytes) nvrtc.cubin(program, out->bytes);
+  return out->bytes != NULL;
+}
+
+bool compiler_run(Cubin *out, const KernelRequest *request, Error *error) {
+  *out = (Cubin){0};
+  if (!compiler_version(error)) return false;
+  const char *names[MAX_SOURCES] = {0}, *texts[MAX_SOURCES] = {0};
+  int count = 0;
+  for (; count < MAX_SOURCES && kernel_sources[count].name; count++) {
+    names[count] = kernel_sources[count].name;
+    texts[count] = kernel_sources[count].text;
+  }
+  Program program = NULL;
+  if (nvrtc.create(&program, texts[0], names[0], count - 1, texts + 1, names + 1) != 0)
+    return FAIL(error, ERROR_MEMORY, "NVRTC could not start a program");
+  const bool compiled = compile(out, program, *request, error);
+  nvrtc.destroy(&program);
+  return compiled;
+}

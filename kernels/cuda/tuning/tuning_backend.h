@@ -1,0 +1,30 @@
+// Listing and changing the launch shapes of a CUDA runner. No step may be in flight.
+#pragma once
+
+#include "kernels/cuda/tuning/nvrtc/cache.h"
+#include "kernels/cuda/tuning/tuning_file.h"
+
+enum { MAX_LAUNCH_SHAPES = 320, MAX_SPECIALISED_SHAPES = 256 };
+
+// The shapes that can run `op` in a step of this size: the default, the other built-in ones, and at most
+// `specialised` that need compiling. Returns how many, which is 0 if the plan leaves nothing to choose.
+size_t cuda_list_shapes(const Runner *runner, TunedOp op, StepSize size, int specialised,
+                        LaunchShape out[MAX_LAUNCH_SHAPES]);
+
+// Has the runner launch these shapes, and the defaults for all other steps. A shape that cannot run is an
+// error that says why, and leaves the defaults everywhere. Only specialised shapes need `cache`.
+bool cuda_use_shapes(Runner *runner, const TunedStep *steps, size_t count, KernelCache *cache, Error *error);
+
+// What to compile for a specialised shape from cuda_list_shapes.
+KernelRequest cuda_kernel_request(Runner *runner, TunedOp op, const LaunchShape *shape);
+
+// `version` is the program's.
+TuningKey cuda_tuning_key(Runner *runner, const char *version);
+
+// Applies to a new runner what `mini-infer tune` saved for this GPU, driver, `version` of the program and
+// plan. `setting` is "auto", "off" or a file. What cannot be used gives a notice and the defaults; only a
+// named file that cannot be read is an error. `summary` takes a line for people, such as "none for this
+// model".
+enum { TUNING_SUMMARY_BYTES = 512 };
+bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, const Notices *notices,
+                      char summary[TUNING_SUMMARY_BYTES], Error *error);

@@ -1,0 +1,23 @@
+// Balancing a gated layer before it is quantized: each matrix's columns are scaled to equal size, and
+// whatever feeds a column (a norm's gain, a row of v or of up) takes the inverse. The layer computes the same
+// function, but a few large columns no longer set every row's scale (docs/accuracy.md).
+#pragma once
+
+#include "engine/base/pool.h"
+#include "models/load/join.h"
+
+typedef enum { BALANCED_QKV, BALANCED_OUT, BALANCED_UP, BALANCED_DOWN, BALANCED_MATRICES } Balanced;
+
+// Start from {0}.
+typedef struct {
+  float *columns[BALANCED_MATRICES];  // what each matrix's columns are divided by
+  float *qkv_rows, *up_rows;          // and what these two's rows and biases are multiplied by
+} Balance;
+
+// Replaces `balance` with that of the layer whose sources start the list. The same bits for any pool.
+bool balance_measure(Balance *balance, const Source *sources, size_t available, const ModelConfig *config,
+                     Pool *pool, Error *error);
+void balance_free(Balance *balance);
+
+// Scales `count` outputs of one of that layer's weights, from `first`, in place.
+void balance_apply(const Balance *balance, const Join *join, int first, int count, float *values);

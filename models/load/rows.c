@@ -1,0 +1,124 @@
+#include "models/load/rows.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+
+// A bijection whose output bits each depend on all input bits: MurmurHash3's finalizer.
+static uint32_t mix(uint32_t x) {
+  x = (x ^ (x >> 16)) * 0x85EBCA6BU;
+  x = (x ^ (x >> 13)) * 0xC2B2AE35U;
+  return x ^ (x >> 16);
+}
+
+// Random values are uniform, and depend only on seed, row and column. A matrix's shrink with its inputs, so
+// that every product of a normed row stays near 1 at any width.
+typedef struct {
+  float centre, step;
+  uint32_t kept_bits;
+} Range;
+
+static Range range_of(const Source *source) {
+  const Role role = source->spec->role;
+  const bool is_gain = role == ROLE_GAIN || role == ROLE_FINAL_GAIN;
+  const float radius = source->rows > 1 ? 1 / sqrtf((float)source->columns) : is_gain ? 0.25F : 0.05F;
+  return (Range){is_gain ? 1 : 0, radius * 0x1p-31F,
+                 source->random_type == DTYPE_BF16 ? 0xFFFF0000U : UINT32_MAX};
+}
+
+static uint32_t row_key(const Source *source, int row) { return mix(mix(source->seed) + (uint32_t)row); }
+
+static inline float draw(Range range, uint32_t key, int column) {
+  union {
+    float value;
+    uint32_t bits;
+  } drawn = {range.centre + range.step * (float)(int32_t)mix(key + (uint32_t)column * 0x9E3779B9U)};
+  drawn.bits &= range.kept_bits;
+  return drawn.value;
+}
+
+static void read_random(const Source *source, int first, int count, float *out) {
+  const Range range = range_of(source);
+  const int columns = source->columns;
+  for (int i = 0; i < count; i++, out += columns) {
+    const uint32_t key = row_key(source, first + i);
+    for (int j = 0; j < columns; j++) out[j] = draw(range, key, j);
+  }
+}
+
+// A tile reads whole cache lines from TILE_COLUMNS stored rows, and writes one line of each output row.
+enum { TILE_ROWS = 64, TILE_COLUMNS = 16, LINE_BYTES = 64 };
+
+static void read_tile(const Source *source, int row, int rows, int column, int columns, float *out) {
+  const Tensor *tensor = source->tensor;
+  const size_t item_bytes = dtype_bytes(tensor->type), stride = (size_t)source->rows * item_bytes;
+  const unsigned char *from = tensor->data + (size_t)column * stride + (size_t)row * item_bytes;
+  float tile[TILE_COLUMNS][TILE_ROWS];
+  for (int j = 0; j < columns; j++, from += stride) {
+    // The hardware does not prefetch across strides this long.
+    if (column + j + TILE_COLUMNS < source->columns) {
+      for (size_t b = 0; b <= rows * item_bytes; b += LINE_BYTES)
+        __builtin_prefetch(from + TILE_COLUMNS * stride + b);
+    }
+    dtype_widen(tile[j], from, tensor->type, (size_t)rows);
+  }
+  for (int i = 0; i < rows; i++, out += source->columns) {
+    if (columns == TILE_COLUMNS) {  // a constant bound lets the compiler use vector stores
+      for (int j = 0; j < TILE_COLUMNS; j++) out[j] = tile[j][i];
+    } else {
+      for (int j = 0; j < columns; j++) out[j] = tile[j][i];
+    }
+  }
+}
+
+static void read_transposed(const Source *source, int first, int count, float *out) {
+  for (int i = 0; i < count; i += TILE_ROWS) {
+    for (int j = 0; j < source->columns; j += TILE_COLUMNS) {
+      read_tile(source, first + i, min_int(TILE_ROWS, count - i), j,
+                min_int(TILE_COLUMNS, source->columns - j), out + (size_t)i * source->columns + j);
+    }
+  }
+}
+
+// A table may be larger than all the loaded weights, so its pages go back while it is read. Whoever crosses a
+// multiple of RELEASE_BYTES releases all of it: releasing only the rows just read would leave behind the
+// pages that the system maps around each fault.
+static void read_stored(const Source *source, int first, int count, float *out) {
+  enum { RELEASE_BYTES = 8 << 20 };
+  const Tensor *tensor = source->tensor;
+  const size_t row_bytes = (size_t)source->columns * dtype_bytes(tensor->type);
+  const size_t begin = first * row_bytes, end = begin + count * row_bytes;
+  dtype_widen(out, tensor->data + begin, tensor->type, (size_t)count * source->columns);
+  if (begin / RELEASE_BYTES != end / RELEASE_BYTES) source_release(source);
+}
+
+void source_read(const Source *source, int first, int count, float *out) {
+  if (source->seed) {
+    read_random(source, first, count, out);
+  } else if (!source->tensor) {
+    memset(out, 0, (size_t)count * source->columns * sizeof *out);
+  } else if (source->transposed) {
+    read_transposed(source, first, count, out);
+  } else {
+    read_stored(source, first, count, out);
+  }
+}
+
+float source_element(const Source *source, int index) {
+  if (source->seed) return draw(range_of(source), row_key(source, 0), index);
+  float value = 0;
+  const Tensor *tensor = source->tensor;
+  if (tensor) dtype_widen(&value, tensor->data + index * dtype_bytes(tensor->type), tensor->type, 1);
+  return value;
+}
+
+// The whole file, since a fault also maps pages of the neighbouring tensors.
+void source_release(const Source *source) {
+  if (source->tensor && source->tensor->mapping) file_release(source->tensor->mapping);
+}
+
+void source_report_not_finite(const Source *source, Error *error) {
+  error_set(error, ERROR_NUMERIC, "tensor %s holds a NaN or an infinity; the checkpoint is damaged",
+            source->name);
+}

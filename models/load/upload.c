@@ -1,0 +1,219 @@
+#include "models/load/upload.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+#include "models/load/equalize.h"
+#include "models/load/level.h"
+
+typedef struct {
+  const Inventory *inventory;
+  const ModelConfig *config;
+  const ModelLoadOptions *options;
+  Backend *backend;
+  DType matrix_type;
+  Levelling levelling;  // all NULL if the head is stored as it came
+  Balance balance;      // of the layer in hand; all NULL if layers are stored as they came
+  Pool *pool;
+  ModelWeights weights;
+} Load;
+
+static bool is_matrix(const Source *source) {
+  const Role role = source->spec->role;
+  return role == ROLE_EMBEDDING || role == ROLE_HEAD || role == ROLE_MATRIX;
+}
+
+// Where the family's table says that this weight goes.
+static void *place_of(Load *load, const Source *source) {
+  char *weights = source->layer < 0 ? (char *)&load->weights : (char *)&load->weights.layers[source->layer];
+  return weights + source->spec->offset;
+}
+
+// A fault in the weights is found without knowing their file.
+static bool blame(const Source *source, Error *error) {
+  if (error->kind == ERROR_NUMERIC && source->tensor) error_prefix(error, "%s", source->tensor->file);
+  return false;
+}
+
+typedef struct {
+  const Join *join;
+  const Levelling *levelling;  // or NULL
+  const Balance *balance;      // or NULL
+} RowReader;
+
+static void read_rows(const void *context, int first, int count, float *out) {
+  const RowReader *reader = context;
+  join_read_rows(reader->join, first, count, out);
+  if (reader->levelling) level_rows(reader->levelling, out, count, reader->join->parts->columns);
+  if (reader->balance) balance_apply(reader->balance, reader->join, first, count, out);
+}
+
+// A back end names a faulty matrix by all its tensors; this finds the one at fault.
+static bool blame_part(const Join *join, DType type, Error *error) {
+  const int columns = join->parts->columns;
+  Error ignored;
+  float *scratch = allocate(2 * (size_t)columns, sizeof(float), &ignored), scale = 0;
+  const Source *culprit = NULL;
+  for (int i = 0; scratch && !culprit && i < join->count; i++) {
+    const Source *part = &join->parts[i];
+    const Join alone = {part, 1, part->rows, join->head_size};
+    const MatrixSource rows = {part->name, part->rows, columns, read_rows, &(RowReader){.join = &alone}};
+    for (int row = 0; !culprit && row < part->rows; row++) {
+      if (!matrix_encode_rows(scratch + columns, &scale, type, &rows, row, 1, scratch, error)) culprit = part;
+    }
+  }
+  free(scratch);
+  return blame(culprit ? culprit : join->parts, error);
+}
+
+static bool load_matrix(Load *load, const Join *join, Error *error) {
+  const Source *first = join->parts;
+  const bool levelled = first == load->inventory->head && load->levelling.mean;
+  const RowReader reader = {join, levelled ? &load->levelling : NULL,
+                            load->balance.qkv_rows ? &load->balance : NULL};
+  char name[4 * sizeof first->name];
+  for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
+    at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
+  const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &reader};
+  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->matrix_type, error))
+    return true;
+  return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->matrix_type, error)
+                                                         : blame(first, error);
+}
+
+static bool check_finite(const Join *join, const float *values, size_t count, Error *error) {
+  for (size_t i = 0; i < count; i++) {
+    if (isfinite(values[i])) continue;
+    const Source *source = join->count > 1 ? join_origin(join, (int)i).part : join->parts;
+    source_report_not_finite(source, error);
+    return blame(source, error);
+  }
+  return true;
+}
+
+static bool load_vector(Load *load, const Join *join, Error *error) {
+  const size_t count = join_elements(join);
+  float *values = allocate_aligned(count, sizeof *values, error);
+  if (!values) return false;
+  join_read_all(join, values);
+  if (load->balance.qkv_rows) balance_apply(&load->balance, join, 0, join->outputs, values);
+  const Role role = join->parts->spec->role;
+  if (load->levelling.mean && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS)) {
+    for (size_t i = 0; i < count; i++) values[i] *= load->levelling.scale[i];
+  }
+  const bool loaded =
+      check_finite(join, values, count, error) &&
+      load->backend->load_vector(load->backend, place_of(load, join->parts), values, count, error);
+  free(values);
+  return loaded;
+}
+
+static bool load_frequencies(Load *load, Error *error) {
+  const ModelConfig *config = load->config;
+  if (!config->family->frequency) return true;
+  const int pairs = config->shape.head_size / 2;
+  float *values = allocate((size_t)pairs, sizeof *values, error);
+  if (!values) return false;
+  for (int i = 0; i < pairs; i++) values[i] = config->family->frequency(config, i);
+  const bool loaded =
+      load->backend->load_vector(load->backend, &load->weights.frequencies, values, (size_t)pairs, error);
+  free(values);
+  return loaded;
+}
+
+static bool report(const Load *load, uint64_t done, uint64_t total, Error *error) {
+  const ModelLoadOptions *options = load->options;
+  return !options->progress || options->progress(options->progress_context, done, total) ||
+         FAIL(error, ERROR_CANCELLED, "loading the model was cancelled");
+}
+
+// Measures a layer's balance when `index` is its first source. Random columns are equal as they are.
+static bool enter_layer(Load *load, size_t index, Error *error) {
+  const Source *source = &load->inventory->sources[index];
+  const bool balances = load->options->int8 && load->config->family->balances && source->tensor;
+  if (!balances || source->layer < 0 || source[-1].layer == source->layer) return true;
+  return balance_measure(&load->balance, source, load->inventory->count - index, load->config, load->pool,
+                         error);
+}
+
+static bool load_sources(Load *load, Error *error) {
+  const Inventory *inventory = load->inventory;
+  uint64_t done = 0, total = 0;
+  for (size_t i = 0; i < inventory->count; i++) total += source_elements(&inventory->sources[i]);
+  for (size_t i = 0; i < inventory->count;) {
+    const Join join = join_at(&inventory->sources[i], inventory->count - i, load->config->shape.head_size);
+    if (!report(load, done, total, error) || !enter_layer(load, i, error)) return false;
+    const bool loaded =
+        is_matrix(join.parts) ? load_matrix(load, &join, error) : load_vector(load, &join, error);
+    for (int part = 0; part < join.count; part++) source_release(&join.parts[part]);
+    if (!loaded) return false;
+    done += join_elements(&join);
+    i += (size_t)join.count;
+  }
+  if (inventory->head == inventory->embedding) load->weights.head = load->weights.embedding;
+  return report(load, done, total, error);
+}
+
+static bool measure_head(Load *load, int choosable, Error *error) {
+  const Source *head = load->inventory->head;
+  return level_measure(&load->levelling, head, choosable, load->pool, error) || blame(head, error);
+}
+
+static bool load_levels(Load *load, Error *error) {
+  Backend *backend = load->backend;
+  const Levelling *from = &load->levelling;
+  const size_t width = (size_t)load->inventory->head->columns;
+  if (!backend->load_vector(backend, &load->weights.head_level.shift, from->shift, width, error))
+    return false;
+  if (load->inventory->head != load->inventory->embedding) return true;
+  Level *level = &load->weights.embedding_level;
+  return backend->load_vector(backend, &level->mean, from->mean, width, error) &&
+         backend->load_vector(backend, &level->scale, from->scale, width, error);
+}
+
+static size_t stored_bytes(const Load *load, bool levelled) {
+  const Inventory *inventory = load->inventory;
+  const size_t level_vectors = !levelled ? 0 : inventory->head == inventory->embedding ? 3 : 1;
+  size_t bytes = level_vectors * inventory->head->columns * sizeof(float);
+  if (load->config->family->frequency) bytes += load->config->shape.head_size / 2 * sizeof(float);
+  for (size_t i = 0; i < inventory->count; i++) {
+    const Source *source = &inventory->sources[i];
+    const DType type = is_matrix(source) ? load->matrix_type : DTYPE_F32;
+    bytes +=
+        source_elements(source) * dtype_bytes(type) + (type == DTYPE_I8 ? source->rows * sizeof(float) : 0);
+  }
+  return bytes;
+}
+
+static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
+  Backend *backend = load->backend;
+  const bool levelled = level_is_needed(source_dtype(load->inventory->head), load->matrix_type);
+  if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
+  if (levelled && (!measure_head(load, shape->choosable, error) || !load_levels(load, error))) return false;
+  load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);
+  return load->weights.layers && load_frequencies(load, error) && load_sources(load, error);
+}
+
+bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
+                    const ModelLoadOptions *options, Error *error) {
+  *plan = (Plan){.shape = config->shape};
+  if (options->choosable > 0) plan->shape.choosable = min_int(options->choosable, config->shape.vocabulary);
+  Load load = {.inventory = inventory,
+               .config = config,
+               .options = options,
+               .backend = backend,
+               .matrix_type = options->int8 ? DTYPE_I8 : options->dtype};
+  load.pool = options->pool ? options->pool : pool_open(options->threads, error);
+  bool loaded = load.pool && load_weights(&load, &plan->shape, error);
+  if (loaded) config->family->forward(plan, config, &load.weights);
+  if (plan->out_of_memory)
+    loaded = FAIL(error, ERROR_MEMORY, "out of memory while planning the forward pass");
+  if (!loaded) plan_free(plan);
+  free(load.weights.layers);
+  free(load.levelling.mean);
+  balance_free(&load.balance);
+  if (load.pool && !options->pool) pool_close(load.pool);
+  return loaded;
+}

@@ -1,8 +1,0 @@
-// Help and the reference page, written from the commands' flags and the library's option table.
-#pragma once
-
-#include "tools/cli/arguments.h"
-
-void add_overview(Text *out);
-void add_command_help(Text *out, const Command *command);
-void add_reference(Text *out);  // docs/options.md

@@ -1,0 +1,30 @@
+// One line on its way through `score`: parsed and tokenized, scored a window at a time, then written.
+#pragma once
+
+#include "tools/cli/score/detail.h"
+#include "tools/cli/score/record.h"
+
+// What is the same for every line.
+typedef struct {
+  const minf_tokenizer *tokenizer;
+  minf_options *options;  // for tokenizing
+  bool as_json, adds_bos, per_token, per_word;
+} JobRules;
+
+typedef struct {
+  size_t line, line_bytes;  // its number, from 1, and its length
+  double fraction_read;     // of the input, with this line
+  Record record;
+  Detail detail;  // with no tokens if the record has an error
+  Text tokens;    // the open array of "tokens"
+  size_t scored;
+  double logprob;
+  bool greedy;
+} Job;
+
+// The only user of the rules' options, and so free to run on another thread than the rest.
+void job_prepare(Job *job, const JobRules *rules, const char *line);
+
+void job_take_window(Job *job, const JobRules *rules, const Scored *scored);
+void job_add_result(Text *out, Job *job, const JobRules *rules);
+void job_free(Job *job);

@@ -1,0 +1,22 @@
+// One line of `score`'s input: plain text, or a JSON object whose other fields pass through byte for byte.
+#pragma once
+
+#include "tools/common/text.h"
+
+typedef struct {
+  Text text;  // what is scored; for a pair, the context and then the continuation
+  bool is_pair;
+  size_t context_bytes;  // of a pair, without the white space at the context's end
+  Text json;             // the output so far: an open object that holds the input's fields
+  Text error;            // why the line cannot be scored; empty if it can
+} Record;
+
+void record_from_text(Record *record, const char *line, size_t length);
+
+// Fields named in `replaced`, which ends with NULL, do not pass through.
+void record_from_json(Record *record, const char *line, size_t length, const char *const *replaced);
+
+// Takes the fields of that name out of `json`. This uses up `text`.
+void record_drop_field(Record *record, const char *name);
+
+void record_free(Record *record);

@@ -1,0 +1,284 @@
+#include "tools/common/arguments.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/common/session.h"
+#include "tools/common/terminal.h"
+
+const Command *command_at(size_t index) {
+  static const Command *const commands[] = {&run_command,      &chat_command,       &serve_command,
+                                            &bench_command,    &perplexity_command, &score_command,
+                                            &tokenize_command, &inspect_command,    &ops_command,
+                                            &tune_command,     &predict_command};
+  return index < COUNT_OF(commands) ? commands[index] : NULL;
+}
+
+void add_usage(Text *out, const Command *command) {
+  const char *operands = command->operands ? command->operands : "[MODEL]";
+  text_format(out, "%s%s%s", operands, *operands ? " " : "", command->usage);
+}
+
+const char *default_model(const Command *command) { return command->model ? command->model : DEFAULT_MODEL; }
+
+bool library_flag(size_t index, Flag *flag) {
+  *flag = (Flag){minf_option_field(index, "name"),   minf_option_field(index, "type"),
+                 minf_option_field(index, "values"), minf_option_field(index, "default"),
+                 minf_option_field(index, "help"),   minf_option_field(index, "scope")};
+  return flag->name != NULL;
+}
+
+// Whether `list`, whose words spaces or commas separate, holds `word` after `prefix`.
+static bool has_word(const char *list, const char *prefix, const char *word) {
+  const size_t skip = strlen(prefix);
+  for (; *list; list += strspn(list, ", ")) {
+    const size_t length = strcspn(list, ", ");
+    if (length == skip + strlen(word) && !strncmp(list, prefix, skip) &&
+        !strncmp(list + skip, word, length - skip)) {
+      return true;
+    }
+    list += length;
+  }
+  return false;
+}
+
+static bool takes_from_library(const Command *command, const Flag *flag) {
+  for (const Flag *own = command->flags; own->name; own++) {
+    if (!strcmp(own->name, flag->name)) return false;
+  }
+  return (has_word(command->options, "", flag->scope) || has_word(command->options, "", flag->name)) &&
+         !has_word(command->options, "-", flag->name);
+}
+
+bool command_flag(const Command *command, size_t index, Flag *flag) {
+  for (const Flag *own = command->flags; own->name; own++) {
+    *flag = *own;
+    if (index-- == 0) return true;
+  }
+  for (size_t row = 0; library_flag(row, flag); row++) {
+    if (takes_from_library(command, flag) && index-- == 0) return true;
+  }
+  return false;
+}
+
+char short_name(const char *name) {
+  if (!strcmp(name, "max-tokens")) return 'n';
+  if (!strcmp(name, "prompt")) return 'p';
+  return !strcmp(name, "file") ? 'f' : '\0';
+}
+
+// `word` is "--NAME" or "-N".
+static bool find_flag(const Command *command, const char *word, Flag *flag) {
+  for (size_t i = 0; command_flag(command, i, flag); i++) {
+    if (word[1] == '-' ? !strcmp(word + 2, flag->name) : word[1] == short_name(flag->name) && !word[2]) {
+      return true;
+    }
+  }
+  return false;
+}
+
+enum { LONGEST_NAME = 40 };
+
+// Insertions, deletions, changes and swaps of neighbours, whatever the case.
+static int edit_distance(const char *typed, const char *name) {
+  const size_t rows = strnlen(typed, LONGEST_NAME);
+  const size_t columns = strnlen(name, LONGEST_NAME);
+  int cost[LONGEST_NAME + 1][LONGEST_NAME + 1] = {{0}};
+  for (size_t i = 0; i <= rows; i++) {
+    for (size_t j = 0; j <= columns; j++) {
+      int best = (int)(i + j);
+      if (i && j) {
+        best = cost[i - 1][j - 1] + (tolower((unsigned char)typed[i - 1]) != name[j - 1]);
+        if (cost[i - 1][j] < best) best = cost[i - 1][j] + 1;
+        if (cost[i][j - 1] < best) best = cost[i][j - 1] + 1;
+      }
+      const bool swapped = i > 1 && j > 1 && typed[i - 1] == name[j - 2] && typed[i - 2] == name[j - 1];
+      cost[i][j] = swapped && cost[i - 2][j - 2] < best ? cost[i - 2][j - 2] + 1 : best;
+    }
+  }
+  return cost[rows][columns];
+}
+
+typedef struct {
+  const char *typed, *name;  // the name is NULL while none is near
+  int distance;
+} Guess;
+
+static void consider(Guess *guess, const char *name) {
+  const size_t length = strlen(guess->typed);
+  int distance = edit_distance(guess->typed, name);
+  const bool related = length >= 3 && (!strncmp(name, guess->typed, length) || strstr(guess->typed, name));
+  if (related && distance > 2) distance = 2;
+  if ((related || 3 * distance <= (int)length + 1) && (!guess->name || distance < guess->distance)) {
+    guess->name = name;
+    guess->distance = distance;
+  }
+}
+
+void fail_unknown_command(const char *name) {
+  Guess guess = {.typed = name};
+  for (size_t i = 0; command_at(i); i++) consider(&guess, command_at(i)->name);
+  if (guess.name) fail_usage("unknown command '%s'; did you mean '%s'?", name, guess.name);
+  fail_usage("unknown command '%s'; mini-infer --help lists them", name);
+}
+
+static _Noreturn void fail_unknown_flag(const Command *command, const char *word) {
+  Flag flag;
+  for (size_t i = 0; command_at(i); i++) {
+    if (find_flag(command_at(i), word, &flag)) {
+      fail_usage("%s does not take %s, which is a flag of %s", command->name, word, command_at(i)->name);
+    }
+  }
+  if (!command->operands && (!strcmp(word, "--model") || !strcmp(word, "-m"))) {
+    fail_usage("unknown flag %s; name the model without one: mini-infer %s MODEL", word, command->name);
+  }
+  Guess guess = {.typed = word + strspn(word, "-")};
+  for (size_t i = 0; command_flag(command, i, &flag); i++) consider(&guess, flag.name);
+  if (guess.name) fail_usage("unknown flag %s; did you mean --%s?", word, guess.name);
+  fail_usage("unknown flag %s; mini-infer %s --help lists them", word, command->name);
+}
+
+static void check_value(const Flag *flag, const char *value) {
+  if (is_library_option(flag->name)) {
+    minf_options *options = copy_options(NULL);
+    set_option(options, flag->name, value);
+    minf_options_free(options);
+  }
+  bool valid = true;
+  if (!flag->scope && !strcmp(flag->type, "integer")) {
+    char *end = NULL;
+    const long long number = strtoll(value, &end, 10);
+    valid = *value && !*end && number >= strtoll(flag->values, NULL, 10) && number <= INT_MAX;
+  } else if (!flag->scope && !strcmp(flag->type, "number")) {
+    char *end = NULL;
+    valid = isfinite(strtod(value, &end)) && *value && !*end;
+  } else if (!flag->scope && strcmp(flag->type, "string") != 0) {
+    valid = has_word(strcmp(flag->type, "flag") ? flag->values : "on, off", "", value);
+  }
+  if (!valid) {
+    fail_usage("--%s cannot be '%s'; it takes %s", flag->name, value, *flag->values ? flag->values : "none");
+  }
+}
+
+static Setting make_setting(const Command *command, Flag flag, const char *value) {
+  const bool is_path =
+      has_word("tokenizer chat-template tuning", "", flag.name) || has_word("FILE DIR", "", flag.values);
+  const char *separators = command->sweeps && !is_path ? "," : "";
+  size_t count = 1;
+  for (const char *at = value; *at; at++) count += *at == *separators;
+  Setting setting = {flag, (char **)new_items(count, sizeof(char *)), count};
+  for (size_t i = 0; i < count; i++) {
+    const size_t length = strcspn(value, separators);
+    setting.values[i] = memcpy(new_items(length + 1, 1), value, length);
+    check_value(&flag, setting.values[i]);
+    value += length + 1;
+  }
+  return setting;
+}
+
+// Returns how many words it used.
+static int parse_flag(Arguments *arguments, char **words) {
+  const char *equals = strchrnul(words[0], '=');
+  Text word = {0};
+  text_add(&word, words[0], (size_t)(equals - words[0]));
+  Flag flag;
+  if (!find_flag(arguments->command, word.bytes, &flag)) fail_unknown_flag(arguments->command, word.bytes);
+
+  const bool may_stand_alone = !strcmp(flag.type, "choice") && has_word(flag.values, "", "on");
+  const bool alone = !strcmp(flag.type, "flag") || (may_stand_alone && (!words[1] || words[1][0] == '-'));
+  const char *value = *equals ? equals + 1 : alone ? "on" : words[1];
+  if (!value) fail_usage("%s needs a value", word.bytes);
+  const bool takes_next = !*equals && !alone;
+  if (may_stand_alone && takes_next && !arguments->operand_count && !arguments->command->operands &&
+      !arguments->command->sweeps && !has_word(flag.values, "", value)) {
+    fail_usage("%s cannot be '%s'; it takes %s. If that is the model, write %s=on", word.bytes, value,
+               flag.values, word.bytes);
+  }
+  arguments->settings[arguments->count++] = make_setting(arguments->command, flag, value);
+  text_free(&word);
+  return takes_next ? 2 : 1;
+}
+
+static size_t most_operands(const Command *command) {
+  const char *names = command->operands;
+  if (!names) return 1;
+  if (strstr(names, "...")) return SIZE_MAX;
+  size_t count = *names != '\0';
+  for (; *names; names++) count += *names == ' ';
+  return count;
+}
+
+static void add_operand(Arguments *arguments, const char *word) {
+  const Command *command = arguments->command;
+  if (arguments->operand_count == most_operands(command)) {
+    Text message = {0};
+    text_format(&message, "unexpected argument '%s'", word);
+    if (!command->operands) text_format(&message, " after the model '%s'", arguments->operands[0]);
+    text_format(&message, "; usage: mini-infer %s ", command->name);
+    add_usage(&message, command);
+    fail_usage("%s", message.bytes);
+  }
+  arguments->operands[arguments->operand_count++] = word;
+}
+
+Arguments arguments_parse(const Command *command, char **words) {
+  size_t count = 0;
+  while (words[count]) count++;
+  Arguments arguments = {.command = command,
+                         .operands = (const char **)new_items(count, sizeof(char *)),
+                         .settings = new_items(count, sizeof(Setting))};
+  bool flags_ended = false;
+  while (*words) {
+    const char *word = *words;
+    if (flags_ended || word[0] != '-' || !word[1]) {
+      add_operand(&arguments, *words++);
+    } else if (!strcmp(word, "--")) {
+      flags_ended = true;
+      words++;
+    } else if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
+      arguments.wants_help = true;
+      break;
+    } else {
+      words += parse_flag(&arguments, words);
+    }
+  }
+  if (!command->operands)
+    arguments.model = arguments.operand_count ? arguments.operands[0] : default_model(command);
+  return arguments;
+}
+
+void arguments_free(Arguments *arguments) {
+  for (size_t i = 0; i < arguments->count; i++) {
+    for (size_t j = 0; j < arguments->settings[i].count; j++) free(arguments->settings[i].values[j]);
+    free((void *)arguments->settings[i].values);
+  }
+  free(arguments->settings);
+  free((void *)arguments->operands);
+}
+
+const char *argument(const Arguments *arguments, const char *name) {
+  for (size_t i = arguments->count; i-- > 0;) {
+    if (!strcmp(arguments->settings[i].flag.name, name)) return arguments->settings[i].values[0];
+  }
+  return NULL;
+}
+
+bool argument_on(const Arguments *arguments, const char *name) {
+  const char *value = argument(arguments, name);
+  return value && !strcmp(value, "on");
+}
+
+int argument_integer(const Arguments *arguments, const char *name, int fallback) {
+  const char *value = argument(arguments, name);
+  if (!value) return fallback;
+  const long long number = strtoll(value, NULL, 10);
+  return number < INT_MAX ? (int)number : INT_MAX;
+}
+
+double argument_number(const Arguments *arguments, const char *name, double fallback) {
+  const char *value = argument(arguments, name);
+  return value ? strtod(value, NULL) : fallback;
+}

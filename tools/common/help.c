@@ -1,0 +1,158 @@
+#include "tools/common/help.h"
+
+#include <string.h>
+
+#include "tools/common/table.h"
+
+enum { HELP_COLUMN = 28, LINE_WIDTH = 100 };
+
+static void add_model_help(Text *out, const char *fallback) {
+  text_format(out,
+              "MODEL is a folder, a .safetensors file, a Hugging Face name, or a preset with seeded random\n"
+              "weights for timing, such as random:gpt2-xl or random:llama-3.2-1b.\n"
+              "Default: %s.\n",
+              fallback);
+}
+
+static const struct {
+  const char *scope, *heading;
+} sections[] = {
+    {"model", "Model"}, {"engine", "Engine"}, {"text", "Text"}, {"chat", "Chat"}, {"request", "Request"}};
+
+void add_overview(Text *out) {
+  text_put(out,
+           "mini-infer runs GPT-2, SmolLM2, Qwen and Llama models on an NVIDIA GPU or the CPU.\n\n"
+           "Usage: mini-infer COMMAND [MODEL] [FLAGS]\n\n");
+  Table table = {.layout = "ll"};
+  for (size_t i = 0; command_at(i); i++) {
+    table_cell(&table, "  %s", command_at(i)->name);
+    table_cell(&table, "%s", command_at(i)->summary);
+  }
+  table_finish(&table, out);
+  text_put(out, "\n");
+  add_model_help(out, DEFAULT_MODEL);
+  text_put(out,
+           "\n"
+           "  mini-infer COMMAND --help  lists a command's flags\n"
+           "  mini-infer help options    lists every flag, as Markdown\n"
+           "  mini-infer --version\n");
+}
+
+static void add_names(Text *out, const Flag *flag) {
+  if (short_name(flag->name)) text_format(out, "-%c, ", short_name(flag->name));
+  text_format(out, "--%s", flag->name);
+  if (!strcmp(flag->type, "flag")) return;
+  const bool named = !flag->scope && !strcmp(flag->type, "string");
+  const char *placeholder = !strcmp(flag->type, "integer")  ? "N"
+                            : !strcmp(flag->type, "number") ? "X"
+                            : !strcmp(flag->type, "list")   ? "TEXT"
+                                                            : "VALUE";
+  text_format(out, " %s", named ? flag->values : placeholder);
+}
+
+static const char *shown_values(const Flag *flag) {
+  return !strcmp(flag->type, "flag") || (!flag->scope && !strcmp(flag->type, "string")) ? "" : flag->values;
+}
+
+static const char *shown_default(const Flag *flag) {
+  return strcmp(flag->type, "flag") ? flag->fallback : "";
+}
+
+// Continues a line that has `column` characters.
+static void add_wrapped(Text *out, const char *words, size_t column) {
+  for (; *words; words += strspn(words, " ")) {
+    const size_t length = strcspn(words, " ");
+    if (column + 1 + length > LINE_WIDTH) {
+      text_put(out, "\n");
+      column = 0;
+    }
+    const size_t gap = column < HELP_COLUMN ? HELP_COLUMN - column : 1;
+    text_format(out, "%*s%.*s", (int)gap, "", (int)length, words);
+    column += gap + length;
+    words += length;
+  }
+  text_put(out, "\n");
+}
+
+static void add_flag_help(Text *out, const Flag *flag) {
+  const char *values = shown_values(flag);
+  const char *fallback = shown_default(flag);
+  Text words = {0};
+  text_put(&words, flag->help);
+  if (*values || *fallback) {
+    text_format(&words, " [%s%s%s%s]", values, *values && *fallback ? "; " : "", *fallback ? "default: " : "",
+                fallback);
+  }
+  const size_t start = out->length;
+  text_put(out, "  ");
+  add_names(out, flag);
+  add_wrapped(out, words.bytes, out->length - start);
+  text_free(&words);
+}
+
+void add_command_help(Text *out, const Command *command) {
+  text_format(out, "Usage: mini-infer %s ", command->name);
+  add_usage(out, command);
+  text_format(out, "\n\n%s\n\n  %s\n", command->summary, command->example);
+  if (!command->operands || command->sweeps) text_put(out, "\n");
+  if (!command->operands) add_model_help(out, default_model(command));
+  if (command->sweeps) text_put(out, "A flag given a comma list is swept.\n");
+  text_put(out, "\nFlags\n");
+  for (const Flag *own = command->flags; own->name; own++) add_flag_help(out, own);
+  for (size_t section = 0; section < COUNT_OF(sections); section++) {
+    bool headed = false;
+    Flag flag;
+    for (size_t i = 0; command_flag(command, i, &flag); i++) {
+      if (!flag.scope || strcmp(flag.scope, sections[section].scope) != 0) continue;
+      if (!headed) text_format(out, "\n%s\n", sections[section].heading);
+      headed = true;
+      add_flag_help(out, &flag);
+    }
+  }
+}
+
+static void add_reference_row(Text *out, const Flag *flag) {
+  text_put(out, "| `");
+  add_names(out, flag);
+  text_format(out, "` | %s | %s | %s |", shown_values(flag), shown_default(flag), flag->help);
+}
+
+static void add_commands_taking(Text *out, const char *name) {
+  const size_t start = out->length;
+  for (size_t c = 0; command_at(c); c++) {
+    Flag flag;
+    for (size_t i = 0; command_flag(command_at(c), i, &flag); i++) {
+      if (strcmp(flag.name, name) != 0) continue;
+      text_format(out, "%s %s", out->length > start ? "," : "", command_at(c)->name);
+    }
+  }
+  text_put(out, out->length > start ? " |\n" : " none: C API only |\n");
+}
+
+void add_reference(Text *out) {
+  text_put(out,
+           "# Options\n\n"
+           "A library option has one name: `--NAME` on the [command line](command-line.md), and `NAME` for\n"
+           "`minf_options_set` in the [C API](api.md). `mini-infer help options` writes this page.\n");
+  for (size_t section = 0; section < COUNT_OF(sections); section++) {
+    text_format(
+        out, "\n## %s options\n\n| flag | values | default | meaning | commands |\n|---|---|---|---|---|\n",
+        sections[section].heading);
+    Flag flag;
+    for (size_t i = 0; library_flag(i, &flag); i++) {
+      if (strcmp(flag.scope, sections[section].scope) != 0) continue;
+      add_reference_row(out, &flag);
+      add_commands_taking(out, flag.name);
+    }
+  }
+  text_put(out,
+           "\n## Flags of single commands\n\nOne that has an option's name replaces that option's row.\n");
+  for (size_t i = 0; command_at(i); i++) {
+    text_format(out, "\n### %s\n\n| flag | values | default | meaning |\n|---|---|---|---|\n",
+                command_at(i)->name);
+    for (const Flag *own = command_at(i)->flags; own->name; own++) {
+      add_reference_row(out, own);
+      text_put(out, "\n");
+    }
+  }
+}

@@ -1,0 +1,208 @@
+#include "tools/common/session.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/common/input.h"
+#include "tools/common/terminal.h"
+
+void check(minf_status status) {
+  if (status == MINF_OK) return;
+  exit_if_interrupted();
+  if (status == MINF_ERROR_USAGE) fail_usage("%s", minf_error_message());
+  fail("%s", minf_error_message());
+}
+
+bool is_library_option(const char *name) {
+  Flag flag;
+  for (size_t i = 0; library_flag(i, &flag); i++) {
+    if (!strcmp(flag.name, name)) return true;
+  }
+  return false;
+}
+
+minf_options *copy_options(const minf_options *from) {
+  minf_options *options = NULL;
+  check(minf_options_create(&options, from));
+  return options;
+}
+
+void set_option(minf_options *options, const char *name, const char *value) {
+  check(minf_options_set(options, name, value));
+}
+
+void set_integer_option(minf_options *options, const char *name, int64_t value) {
+  char digits[24];
+  snprintf(digits, sizeof digits, "%lld", (long long)value);
+  set_option(options, name, digits);
+}
+
+static void show_notice(void *context, const char *message) {
+  (void)context;
+  note("%s", message);
+}
+
+minf_options *options_from(const Arguments *arguments) {
+  minf_options *options = copy_options(NULL);
+  minf_options_on_notice(options, show_notice, NULL);
+  for (size_t i = 0; i < arguments->count; i++) {
+    const Setting *setting = &arguments->settings[i];
+    if (is_library_option(setting->flag.name)) set_option(options, setting->flag.name, setting->values[0]);
+  }
+  return options;
+}
+
+static int show_opening(void *context, const char *task, const char *item, uint64_t done, uint64_t total) {
+  const double fraction = total ? (double)done / (double)total : -1;
+  if (strcmp(task, "download") != 0) {
+    progress_show(context, fraction, "loading %s", item);
+  } else {
+    progress_show(context, fraction, "downloading %s: %s%s%s", item, figure_bytes((double)done).text,
+                  total ? " of " : "", total ? figure_bytes((double)total).text : "");
+  }
+  return interrupted();
+}
+
+static minf_options *options_for_opening(const minf_options *from, Progress *progress) {
+  minf_options *options = copy_options(from);
+  minf_options_on_progress(options, show_opening, progress);
+  return options;
+}
+
+minf_model *open_model(const char *name, const minf_options *options, bool with_notices) {
+  Progress progress = {0};
+  minf_options *opening = options_for_opening(options, &progress);
+  if (!with_notices) minf_options_on_notice(opening, NULL, NULL);
+  minf_model *model = NULL;
+  check(minf_model_open(&model, name, opening));
+  progress_clear(&progress);
+  minf_options_free(opening);
+  exit_if_interrupted();
+  return model;
+}
+
+minf_tokenizer *open_tokenizer(const char *name, const minf_options *options) {
+  Progress progress = {0};
+  minf_options *opening = options_for_opening(options, &progress);
+  minf_tokenizer *tokenizer = NULL;
+  check(minf_tokenizer_open(&tokenizer, name, opening));
+  progress_clear(&progress);
+  minf_options_free(opening);
+  return tokenizer;
+}
+
+minf_engine *open_engine(minf_model *model, const minf_options *options) {
+  minf_engine *engine = NULL;
+  check(minf_engine_open(&engine, model, options));
+  return engine;
+}
+
+const minf_tokenizer *tokenizer_of(const minf_model *model, const char *name) {
+  const minf_tokenizer *tokenizer = minf_model_tokenizer(model);
+  if (!tokenizer) fail_usage("%s has no tokenizer; name one with --tokenizer", name);
+  return tokenizer;
+}
+
+Text read_prompt(const Arguments *arguments, bool unix_lines) {
+  const char *prompt = argument(arguments, "prompt");
+  const char *file = argument(arguments, "file");
+  if (prompt && file) fail_usage("give either --prompt or --file, not both");
+  if (!prompt && !file && isatty(STDIN_FILENO)) {
+    fail_usage("%s needs text: give -p TEXT or -f FILE, or pipe it in", arguments->command->name);
+  }
+  if (!prompt) return read_text(file, unix_lines);
+  Text text = {0};
+  text_put(&text, prompt);
+  const size_t valid = valid_utf8(text.bytes, text.length);
+  if (valid < text.length) fail("--prompt is not valid UTF-8 at byte offset %zu", valid);
+  return text;
+}
+
+static json_object *parse_description(char *json) {
+  json_object *description = json_tokener_parse(json);
+  minf_free(json);
+  if (!description) fail_out_of_memory();
+  return description;
+}
+
+json_object *describe_model(const minf_model *model) {
+  char *json = NULL;
+  check(minf_model_describe(model, &json));
+  return parse_description(json);
+}
+
+json_object *describe_engine(minf_engine *engine) {
+  char *json = NULL;
+  check(minf_engine_describe(engine, &json));
+  return parse_description(json);
+}
+
+json_object *describe_devices(void) {
+  char *json = NULL;
+  check(minf_devices_describe(&json));
+  return parse_description(json);
+}
+
+json_object *take_profile(minf_engine *engine) {
+  char *json = NULL;
+  check(minf_engine_profile(engine, &json));
+  return parse_description(json);
+}
+
+void emit_copy(Text *json, const char *key, json_object *value) {
+  if (json_object_is_type(value, json_type_string)) {
+    emit_string(json, key, json_object_get_string(value));
+    return;
+  }
+  const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+  if (!text) fail_out_of_memory();
+  emit_raw(json, key, text, strlen(text));
+}
+
+void add_model_line(Text *line, json_object *model) { add_model_line_with(line, model, true, true); }
+
+void add_model_line_with(Text *line, json_object *model, bool dtype, bool quantize) {
+  Text raw = {0};
+  text_put(&raw, field(model, "name"));
+  if (!strcmp(field(model, "random"), "true")) text_put(&raw, " (random weights)");
+  if (dtype) text_format(&raw, ", %s", field(model, "dtype"));
+  if (quantize && strcmp(field(model, "quantize"), "none") != 0)
+    text_format(&raw, " + %s", field(model, "quantize"));
+  text_format(&raw, ", on %s: %s", field(model, "device"), field(model, "device_name"));
+  text_add_visible(line, raw.bytes, raw.length);
+  text_free(&raw);
+}
+
+void emit_setup(Text *json, json_object *model, json_object *engine) {
+  static const char *const of_model[] = {"device", "device_name", "dtype", "quantize"};
+  static const char *const of_engine[] = {"kernels", "attention", "gemm", "graphs"};
+  emit_string(json, "model", field(model, "name"));
+  emit_bool(json, "random_weights", !strcmp(field(model, "random"), "true"));
+  for (size_t i = 0; i < COUNT_OF(of_model); i++) emit_string(json, of_model[i], field(model, of_model[i]));
+  for (size_t i = 0; i < COUNT_OF(of_engine); i++) {
+    emit_string(json, of_engine[i], field(engine, of_engine[i]));
+  }
+}
+
+void emit_token(Text *json, const minf_tokenizer *tokenizer, int32_t id) {
+  size_t length = 0;
+  const char *bytes = minf_token_bytes(tokenizer, id, &length);
+  emit_integer(json, "id", id);
+  emit_bytes(json, "text", bytes ? bytes : "", length);
+}
+
+void emit_top_tokens(Text *json, const minf_tokenizer *tokenizer, const minf_request *request, size_t index) {
+  const int32_t *ids = NULL;
+  const float *logprobs = NULL;
+  const size_t count = minf_request_top(request, index, &ids, &logprobs);
+  if (!count) return;
+  emit_open(json, "top_logprobs", '[');
+  for (size_t i = 0; i < count; i++) {
+    emit_open(json, NULL, '{');
+    emit_token(json, tokenizer, ids[i]);
+    emit_number(json, "logprob", logprobs[i]);
+    emit_close(json, '}');
+  }
+  emit_close(json, ']');
+}

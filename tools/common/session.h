@@ -1,0 +1,55 @@
+// The library as commands use it: with notices and progress shown, and any failure ending the program.
+#pragma once
+
+#include "tools/common/arguments.h"
+#include "tools/common/fields.h"
+
+enum { CACHE_PAGE_TOKENS = 64 };  // the KV cache is handed out in pages
+
+// Rows for a command's own flags.
+#define JSON_FLAG \
+  { "json", "flag", "", "", "Print one JSON object on stdout.", NULL }
+#define HTML_FLAG \
+  { "html", "string", "FILE", "", "Also write the results as one self-contained page with charts.", NULL }
+#define KEEP_CR_FLAG \
+  { "keep-cr", "flag", "", "", "Score a file's carriage returns too; otherwise CRLF is read as LF.", NULL }
+#define TEXT_FLAGS                                                                                          \
+  {"prompt", "string", "TEXT", "", "The text itself.", NULL}, {                                             \
+    "file", "string", "FILE", "", "A file of UTF-8, or of UTF-16 with a byte-order mark; - is stdin.", NULL \
+  }
+
+void check(minf_status status);
+
+bool is_library_option(const char *name);
+minf_options *copy_options(const minf_options *from);  // NULL gives the defaults
+void set_option(minf_options *options, const char *name, const char *value);
+void set_integer_option(minf_options *options, const char *name, int64_t value);
+
+// The library's options among the arguments.
+minf_options *options_from(const Arguments *arguments);
+
+// Notices repeat when a model is opened again, so they can be left out.
+minf_model *open_model(const char *name, const minf_options *options, bool with_notices);
+minf_tokenizer *open_tokenizer(const char *name, const minf_options *options);
+minf_engine *open_engine(minf_model *model, const minf_options *options);
+const minf_tokenizer *tokenizer_of(const minf_model *model, const char *name);
+
+// From --prompt, --file or standard input.
+Text read_prompt(const Arguments *arguments, bool unix_lines);
+
+// The library's descriptions, parsed. Release them with json_object_put.
+json_object *describe_model(const minf_model *model);
+json_object *describe_engine(minf_engine *engine);
+json_object *describe_devices(void);
+json_object *take_profile(minf_engine *engine);  // what ran since the last call
+
+void emit_copy(Text *json, const char *key, json_object *value);
+
+// What a result came from. For people: "NAME (random weights), f16 + int8, on DEVICE".
+void add_model_line(Text *line, json_object *model);
+void add_model_line_with(Text *line, json_object *model, bool dtype, bool quantize);
+void emit_setup(Text *json, json_object *model, json_object *engine);
+
+// "top_logprobs": the likeliest tokens in place of a request's scored token `index`.
+void emit_top_tokens(Text *json, const minf_tokenizer *tokenizer, const minf_request *request, size_t index);
+void emit_token(Text *json, const minf_tokenizer *tokenizer, int32_t id);  // "id" and "text"

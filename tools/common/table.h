@@ -1,0 +1,20 @@
+// Cells laid out in aligned columns.
+#pragma once
+
+#include "tools/common/text.h"
+
+// Start from {.layout = ...}, and add the cells row by row.
+typedef struct {
+  const char *layout;  // a letter for each column: 'l' or 'r' is its alignment, and a capital sets it closer
+  int heading_rows;    // shown bold where there is colour
+  Text cells;          // each ends in a NUL
+} Table;
+
+// Control characters in a cell are made visible.
+__attribute__((format(printf, 2, 3))) void table_cell(Table *table, const char *format, ...);
+
+// Adds the cells in `row`, which '|' separates.
+void table_cells(Table *table, const char *row);
+
+// Adds the table's lines to `out`, and frees the table.
+void table_finish(Table *table, Text *out);

@@ -1,0 +1,20 @@
+// Who may use the server: whoever has its key, or without one, programs but not web pages.
+#pragma once
+
+#include <event2/http.h>
+
+#include "tools/common/arguments.h"
+#include "tools/server/openai/problem.h"
+
+typedef struct {
+  Text key;  // empty if there is none
+  bool on_loopback;
+} Access;
+
+// From --api-key, --api-key-file or MINF_API_KEY. One that is given but unusable ends the program.
+Text read_api_key(const Arguments *arguments);
+
+// `host` is a name or an address as a URL has it, with or without a port.
+bool is_loopback(const char *host);
+
+bool check_access(const Access *access, const struct evkeyvalq *headers, Problem *problem);

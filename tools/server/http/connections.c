@@ -1,0 +1,284 @@
+#include "tools/server/http/connections.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/http_struct.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "tools/common/terminal.h"
+#include "tools/server/http/listener.h"
+
+enum { MAX_HEADER_BYTES = 16 << 10 };
+
+struct Port {
+  PortSettings settings;
+  struct event_base *base;
+  struct evhttp *server;
+  struct evhttp_bound_socket *listener;  // NULL once it drains
+  Connection **by_socket;                // [sockets]
+  int sockets, connections;
+  size_t arriving, unsent;  // bytes, over all connections
+  Text address;
+};
+
+struct Connection {
+  Port *port;
+  struct bufferevent *stream;
+  struct evhttp_connection *inner;
+  struct evhttp_request *request;  // from its arrival until the last of its answer is written
+  void *work;                      // while the answer is deferred
+  bool is_streaming;
+  size_t arriving;      // bytes of the next request
+  struct event *timer;  // closes the connection; with `work`, looks whether the client is there
+  struct event *watch;  // with `work`: libevent reads nothing until the answer is written
+};
+
+static void *made(void *object) {
+  if (!object) fail_out_of_memory();
+  return object;
+}
+
+static int socket_of(const Connection *connection) { return bufferevent_getfd(connection->stream); }
+
+static bool socket_has(const Connection *connection, short events) {
+  return poll(&(struct pollfd){.fd = socket_of(connection), .events = events}, 1, 0) > 0;
+}
+
+static void set_timer(Connection *connection, int seconds) {
+  evtimer_add(connection->timer, &(struct timeval){.tv_sec = seconds});
+}
+
+static void set_arriving(Connection *connection, size_t bytes) {
+  connection->port->arriving += bytes - connection->arriving;
+  connection->arriving = bytes;
+}
+
+// Clients past the limit wait in the system's backlog.
+static void count_connection(Port *port, int change) {
+  port->connections += change;
+  if (!port->listener) {
+    if (!port->connections) event_base_loopexit(port->base, NULL);
+  } else if (port->connections >= port->settings.max_connections) {
+    evconnlistener_disable(evhttp_bound_socket_get_listener(port->listener));
+  } else {
+    evconnlistener_enable(evhttp_bound_socket_get_listener(port->listener));
+  }
+}
+
+static void await_request(Connection *connection) {
+  const bool closes = !connection->port->listener && !socket_has(connection, POLLIN);
+  set_timer(connection, closes ? 0 : connection->port->settings.timeout);
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
+  Connection *connection = context;
+  const Port *port = connection->port;
+  if (!change->n_added) return;
+  if (!connection->arriving) set_timer(connection, port->settings.timeout);
+  // A body over the limit is thrown away as it comes, but libevent would keep a chunk's size line of any
+  // length.
+  const size_t most = port->settings.max_body + SHORT_BODY_BYTES;
+  if (connection->arriving < most) set_arriving(connection, connection->arriving + change->n_added);
+  const bool crowds = connection->arriving > SHORT_BODY_BYTES &&
+                      port->arriving - connection->arriving > BODIES_HELD * port->settings.max_body;
+  if (crowds || evbuffer_get_length(input) > most) set_timer(connection, 0);
+}
+
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *context) {
+  (void)output;
+  ((Port *)context)->unsent += change->n_added - change->n_deleted;
+}
+
+static void on_close(struct evhttp_connection *inner, void *context) {
+  (void)inner;
+  Connection *connection = context;
+  Port *port = connection->port;
+  if (connection->work) {
+    port->settings.on_leave(port->settings.context, connection->work);
+    // After a failed write, libevent leaves the request to us.
+    if (!evhttp_request_get_connection(connection->request)) evhttp_request_free(connection->request);
+  }
+  set_arriving(connection, 0);
+  evbuffer_remove_cb(bufferevent_get_input(connection->stream), on_input, connection);
+  struct evbuffer *output = bufferevent_get_output(connection->stream);
+  evbuffer_remove_cb(output, on_output, port);
+  port->unsent -= evbuffer_get_length(output);
+  port->by_socket[socket_of(connection)] = NULL;
+  event_free(connection->timer);
+  event_free(connection->watch);
+  free(connection);
+  count_connection(port, -1);
+}
+
+// Bytes of a pipelined request would wake the watch for ever, so after its first call the timer takes over.
+static void on_alarm(evutil_socket_t socket, short events, void *context) {
+  (void)socket, (void)events;
+  Connection *connection = context;
+  if (connection->work && !socket_has(connection, POLLRDHUP)) {
+    evtimer_add(connection->timer, &(struct timeval){.tv_usec = 100000});
+  } else {
+    evhttp_connection_free(connection->inner);
+  }
+}
+
+// libevent 2.1 tells of a new connection only by asking for its stream, whose callbacks then get the
+// connection as their argument. This runs after that, and before anything is read.
+static void adopt(evutil_socket_t unused, short events, void *context) {
+  (void)unused, (void)events;
+  Connection *connection = context;
+  Port *port = connection->port;
+  struct bufferevent *stream = connection->stream;
+  void *inner = NULL;
+  bufferevent_getcb(stream, NULL, NULL, NULL, &inner);
+  const int socket = socket_of(connection);
+  if (inner && socket < port->sockets) {
+    port->by_socket[socket] = connection;
+    connection->inner = inner;
+    connection->timer = made(evtimer_new(port->base, on_alarm, connection));
+    connection->watch = made(event_new(port->base, socket, EV_READ, on_alarm, connection));
+    evhttp_connection_set_closecb(inner, on_close, connection);
+    made(evbuffer_add_cb(bufferevent_get_input(stream), on_input, connection));
+    made(evbuffer_add_cb(bufferevent_get_output(stream), on_output, port));
+    bufferevent_set_max_single_write(stream, 1 << 20);
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    await_request(connection);
+  } else {
+    if (inner) evhttp_connection_free(inner);
+    free(connection);
+    count_connection(port, -1);
+  }
+  bufferevent_decref(stream);
+}
+
+static struct bufferevent *on_accept(struct event_base *base, void *context) {
+  Connection *connection = new_items(1, sizeof *connection);
+  connection->port = context;
+  connection->stream = made(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+  bufferevent_incref(connection->stream);
+  if (event_base_once(base, -1, EV_TIMEOUT, adopt, connection, NULL) != 0) fail_out_of_memory();
+  count_connection(context, 1);
+  return connection->stream;
+}
+
+static void on_answered(struct evhttp_request *request, void *context) {
+  (void)request;
+  Connection *connection = context;
+  connection->request = NULL;
+  connection->is_streaming = false;
+  await_request(connection);
+}
+
+static void on_request(struct evhttp_request *request, void *context) {
+  Port *port = context;
+  struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+  Connection *connection = port->by_socket[bufferevent_getfd(stream)];
+  connection->request = request;
+  set_arriving(connection, 0);
+  evhttp_request_set_on_complete_cb(request, on_answered, connection);
+  port->settings.on_request(port->settings.context, connection, request);
+}
+
+Port *port_open(struct event_base *base, const PortSettings *settings) {
+  Port *port = new_items(1, sizeof *port);
+  *port = (Port){.settings = *settings, .base = base, .server = made(evhttp_new(base))};
+  port->sockets = reserve_descriptors(&port->settings.max_connections);
+  port->by_socket = (Connection **)new_items(port->sockets, sizeof(Connection *));
+  evhttp_set_max_headers_size(port->server, MAX_HEADER_BYTES);
+  evhttp_set_max_body_size(port->server, (ev_ssize_t)settings->max_body);
+  evhttp_set_flags(port->server, EVHTTP_SERVER_LINGERING_CLOSE);  // so that the client gets to read its 413
+  evhttp_set_allowed_methods(port->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
+                                               EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE | EVHTTP_REQ_OPTIONS |
+                                               EVHTTP_REQ_PATCH);
+  evhttp_set_bevcb(port->server, on_accept, port);
+  evhttp_set_gencb(port->server, on_request, port);
+  port->listener = made(
+      evhttp_bind_listener(port->server, listen_on(base, settings->host, settings->port, &port->address)));
+  return port;
+}
+
+void port_close(Port *port) {
+  port->listener = NULL;
+  evhttp_free(port->server);
+  text_free(&port->address);
+  free((void *)port->by_socket);
+  free(port);
+}
+
+const char *port_address(const Port *port) { return port->address.bytes; }
+int port_connections(const Port *port) { return port->connections; }
+size_t port_unsent_bytes(const Port *port) { return port->unsent; }
+struct evhttp_request *connection_request(const Connection *connection) {
+  return connection->request;
+}
+bool connection_is_streaming(const Connection *connection) { return connection->is_streaming; }
+
+void port_drain(Port *port) {
+  evhttp_del_accept_socket(port->server, port->listener);
+  port->listener = NULL;
+  for (int socket = 0; socket < port->sockets; socket++) {
+    Connection *connection = port->by_socket[socket];
+    if (connection && !connection->request && !connection->arriving) await_request(connection);
+  }
+  count_connection(port, 0);
+}
+
+void connection_defer(Connection *connection, void *work) {
+  connection->work = work;
+  evtimer_del(connection->timer);
+  event_add(connection->watch, NULL);
+}
+
+static void add_headers(const Connection *connection, const char *type) {
+  struct evkeyvalq *headers = evhttp_request_get_output_headers(connection->request);
+  evhttp_add_header(headers, "Content-Type", type);
+  evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+  evhttp_add_header(headers, "Cache-Control", "no-store");
+  if (!connection->port->listener) evhttp_add_header(headers, "Connection", "close");
+}
+
+static struct evbuffer *output_with(const Connection *connection, const Text *text) {
+  struct evbuffer *output = evhttp_request_get_output_buffer(connection->request);
+  if (text->length && evbuffer_add(output, text->bytes, text->length) != 0) fail_out_of_memory();
+  return output;
+}
+
+static void stop_deferring(Connection *connection) {
+  connection->work = NULL;
+  event_del(connection->watch);
+  set_timer(connection, connection->port->settings.timeout);
+}
+
+void connection_reply(Connection *connection, int status, const char *type, const Text *body) {
+  stop_deferring(connection);
+  add_headers(connection, type);
+  if (evhttp_request_get_command(connection->request) != EVHTTP_REQ_HEAD) output_with(connection, body);
+  evhttp_send_reply(connection->request, status, status == 429 ? "Too Many Requests" : NULL, NULL);
+}
+
+static void write_events(Connection *connection, const Text *events) {
+  struct evhttp_request *request = connection->request;
+  if (!connection->is_streaming) {
+    connection->is_streaming = true;
+    add_headers(connection, "text/event-stream");
+    evhttp_add_header(evhttp_request_get_output_headers(request), "X-Accel-Buffering", "no");  // for nginx
+    // HTTP/1.0 has no chunks: there, only closing the connection ends a stream.
+    if (request->minor == 0) evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
+    evhttp_send_reply_start(request, HTTP_OK, NULL);
+  }
+  evhttp_send_reply_chunk(request, output_with(connection, events));
+}
+
+void connection_send_events(Connection *connection, const Text *events) {
+  write_events(connection, events);
+  if (evbuffer_get_length(bufferevent_get_output(connection->stream)) > connection->port->settings.max_output)
+    evhttp_connection_free(connection->inner);
+}
+
+void connection_end_events(Connection *connection, const Text *events) {
+  stop_deferring(connection);
+  write_events(connection, events);
+  evhttp_send_reply_end(connection->request);
+}

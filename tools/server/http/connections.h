@@ -1,0 +1,51 @@
+// libevent's HTTP server, with what it lacks: a limit on connections, deadlines that a trickle of bytes
+// cannot put off, word of a client that leaves while it waits, and a way to drain. All of it runs on the
+// event loop.
+#pragma once
+
+#include <event2/event.h>
+#include <event2/http.h>
+
+#include "tools/common/text.h"
+
+// Memory has limits over all clients too: so many of the largest bodies on their way in, as many again in
+// jobs, and so many of the largest answers on their way out. Short bodies pass the first two.
+enum { BODIES_HELD = 32, ANSWERS_HELD = 16, SHORT_BODY_BYTES = 64 << 10 };
+
+typedef struct Port Port;
+typedef struct Connection Connection;
+
+typedef struct {
+  const char *host;
+  int port, max_connections;
+  int timeout;  // seconds for each of: lying idle, sending a request, and taking the rest of an answer
+  size_t max_body, max_output;
+  void (*on_request)(void *context, Connection *connection, struct evhttp_request *request);
+  void (*on_leave)(void *context,
+                   void *work);  // the connection is gone, and its request was not answered in full
+  void *context;
+} PortSettings;
+
+// Listens, or ends the program.
+Port *port_open(struct event_base *base, const PortSettings *settings);
+void port_close(Port *port);
+
+const char *port_address(const Port *port);  // such as "127.0.0.1:8000"
+int port_connections(const Port *port);
+size_t port_unsent_bytes(const Port *port);
+
+// Takes no more connections, closes each once it is idle, and ends the event loop after the last.
+void port_drain(Port *port);
+
+// The answer will come later. Until its end, a client that leaves is reported with `work`.
+void connection_defer(Connection *connection, void *work);
+
+struct evhttp_request *connection_request(const Connection *connection);
+bool connection_is_streaming(const Connection *connection);
+
+// These end the request, and the connection is not to be used afterwards.
+void connection_reply(Connection *connection, int status, const char *type, const Text *body);
+void connection_end_events(Connection *connection, const Text *events);
+
+// Drops a client that has fallen too far behind.
+void connection_send_events(Connection *connection, const Text *events);

@@ -1,0 +1,217 @@
+#include "tools/server/http/routes.h"
+
+#include <event2/buffer.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/common/terminal.h"
+
+enum { CLIENT_LEFT = 499 };
+
+#define JSON_TYPE "application/json"
+#define MODEL_PATH "/v1/models/"
+
+static const char *path_of(const struct evhttp_request *request) {
+  const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+  return path ? path : "";
+}
+
+// The log has no query, header or body, since those may hold keys and prompts.
+static void record(const Router *router, const Connection *connection, int status, const Job *job) {
+  router->service->metrics.responses[status]++;
+  if (!router->logs) return;
+  report("%d %.200s %.1f ms", status, path_of(connection_request(connection)),
+         job ? 1e3 * (seconds_now() - job->arrived) : 0);
+}
+
+static void reply_problem(Connection *connection, const Problem *problem) {
+  struct evkeyvalq *headers = evhttp_request_get_output_headers(connection_request(connection));
+  if (problem->status == 401) evhttp_add_header(headers, "WWW-Authenticate", "Bearer");
+  if (problem->status == 429) evhttp_add_header(headers, "Retry-After", "1");
+  const bool as_event = connection_is_streaming(connection);
+  Text json = {0};
+  if (as_event) text_put(&json, "data: ");
+  add_problem(&json, problem);
+  if (as_event) {
+    text_put(&json, "\n\ndata: [DONE]\n\n");
+    connection_end_events(connection, &json);
+  } else {
+    connection_reply(connection, problem->status, JSON_TYPE, &json);
+  }
+  text_free(&json);
+}
+
+// A page writes its body and returns its type.
+typedef const char *Page(Text *body, const Router *router);
+
+static const char *health_page(Text *body, const Router *router) {
+  (void)router;
+  text_put(body, "{\"status\": \"ok\"}");
+  return JSON_TYPE;
+}
+
+static const char *metrics_page(Text *body, const Router *router) {
+  router->service->metrics.connections = port_connections(router->port);
+  add_metrics(body, &router->service->metrics, router->jobs);
+  return "text/plain; version=0.0.4; charset=utf-8";
+}
+
+static const char *model_page(Text *body, const Router *router) {
+  emit_open(body, NULL, '{');
+  emit_string(body, "id", router->service->name);
+  emit_string(body, "object", "model");
+  emit_integer(body, "created", router->service->started);
+  emit_string(body, "owned_by", "mini-infer");
+  emit_integer(body, "max_model_len", router->service->context);
+  emit_close(body, '}');
+  return JSON_TYPE;
+}
+
+static const char *models_page(Text *body, const Router *router) {
+  text_put(body, "{\"object\": \"list\", \"data\": [");
+  model_page(body, router);
+  text_put(body, "]}");
+  return JSON_TYPE;
+}
+
+static const char *tokenizer_page(Text *body, const Router *router) {
+  static const char *const keys[] = {"eos_token", "bos_token"};
+  const Service *service = router->service;
+  emit_open(body, NULL, '{');
+  for (size_t i = 0; i < COUNT_OF(keys); i++) {
+    size_t length = 0;
+    const char *bytes =
+        minf_token_bytes(service->tokenizer, (int32_t)minf_model_get(service->model, keys[i]), &length);
+    if (bytes) emit_bytes(body, keys[i], bytes, length);
+    if (!bytes) emit_optional(body, keys[i], NULL);
+  }
+  emit_close(body, '}');
+  return JSON_TYPE;
+}
+
+// A page is for GET, and a reader for POST.
+typedef struct {
+  const char *path;
+  Page *page;
+  JobReader *read;
+} Route;
+
+static const Route routes[] = {
+    {"/v1/completions", NULL, read_completion}, {"/v1/chat/completions", NULL, read_chat},
+    {"/v1/models", models_page, NULL},          {MODEL_PATH, model_page, NULL},
+    {"/tokenize", NULL, read_tokenize},         {"/detokenize", NULL, read_detokenize},
+    {"/tokenizer_info", tokenizer_page, NULL},  {"/health", health_page, NULL},
+    {"/metrics", metrics_page, NULL},
+};
+
+static bool names_model(const char *path, const char *name) {
+  if (strncmp(path, MODEL_PATH, strlen(MODEL_PATH)) != 0) return false;
+  size_t length = 0;
+  char *asked = evhttp_uridecode(path + strlen(MODEL_PATH), 0, &length);
+  const bool same = asked && length == strlen(name) && !strcmp(asked, name);
+  free(asked);
+  return same;
+}
+
+static const Route *find_route(const Router *router, struct evhttp_request *request, Problem *problem) {
+  const char *path = names_model(path_of(request), router->service->name) ? MODEL_PATH : path_of(request);
+  if (strcmp(path, "/health") != 0 &&
+      !check_access(&router->access, evhttp_request_get_input_headers(request), problem))
+    return NULL;
+  for (const Route *route = routes; route < routes + COUNT_OF(routes); route++) {
+    if (strcmp(route->path, path) != 0) continue;
+    if (evhttp_request_get_command(request) &
+        (route->page ? EVHTTP_REQ_GET | EVHTTP_REQ_HEAD : EVHTTP_REQ_POST))
+      return route;
+    const char *allowed = route->page ? "GET, HEAD" : "POST";
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", allowed);
+    problem_set(problem, 405, NULL, "method_not_allowed", "%s takes only %s", route->path, allowed);
+    return NULL;
+  }
+  problem_set(problem, 404, NULL, "not_found", "there is nothing at %.200s; the OpenAI API is under /v1",
+              path);
+  return NULL;
+}
+
+static void start_job(Router *router, Connection *connection, JobReader *read, Problem *problem) {
+  Service *service = router->service;
+  struct evbuffer *body = evhttp_request_get_input_buffer(connection_request(connection));
+  const size_t length = evbuffer_get_length(body);
+  const bool is_long = length > SHORT_BODY_BYTES;
+  if ((is_long && router->body_bytes > BODIES_HELD * router->max_body) ||
+      port_unsent_bytes(router->port) > ANSWERS_HELD * service->max_output) {
+    problem_set(problem, 429, NULL, "queue_full",
+                "too many long requests or unread answers are waiting; try again shortly");
+    return;
+  }
+  Job *job = new_items(1, sizeof *job);
+  if (!job_reserve(job, service, 1)) {
+    *problem = job->problem;
+    job_release(job, service);
+    return;
+  }
+  job->read = read;
+  job->arrived = seconds_now();
+  job->connection = connection;
+  job->body_bytes = length;
+  evbuffer_remove(body, text_reserve(&job->body, length), length);
+  text_cut(&job->body, length);
+  router->jobs++;
+  router->body_bytes += length;
+  connection_defer(connection, job);
+  queue_add_one(is_long ? &service->long_bodies : &service->short_bodies, &job->link);
+}
+
+void route_request(void *context, Connection *connection, struct evhttp_request *request) {
+  Router *router = context;
+  Problem problem = {0};
+  const Route *route = find_route(router, request, &problem);
+  if (route && route->read) start_job(router, connection, route->read, &problem);
+  if (problem.status) {
+    record(router, connection, problem.status, NULL);
+    reply_problem(connection, &problem);
+  } else if (route && route->page) {
+    Text body = {0};
+    const char *type = route->page(&body, router);
+    record(router, connection, HTTP_OK, NULL);
+    connection_reply(connection, HTTP_OK, type, &body);
+    text_free(&body);
+  }
+}
+
+void route_leave(void *context, void *work) {
+  Job *job = work;
+  record(context, job->connection, CLIENT_LEFT, job);
+  job->connection = NULL;
+  job->abandoned = true;
+}
+
+static void finish_job(Router *router, Job *job, const Text *bytes) {
+  Connection *connection = job->connection;
+  if (connection) {
+    record(router, connection, job->problem.status ? job->problem.status : HTTP_OK, job);
+    if (job->problem.status) {
+      reply_problem(connection, &job->problem);
+    } else if (job->streams) {
+      connection_end_events(connection, bytes);
+    } else {
+      connection_reply(connection, HTTP_OK, JSON_TYPE, bytes);
+    }
+  }
+  router->jobs--;
+  router->body_bytes -= job->body_bytes;
+  job_release(job, router->service);
+}
+
+void deliver_parcels(Router *router) {
+  Chain parcels = queue_take(&router->service->parcels, false);
+  for (Parcel *parcel = NULL; (parcel = chain_take(&parcels));) {
+    if (parcel->is_last) {
+      finish_job(router, parcel->job, &parcel->bytes);
+    } else if (parcel->job->connection) {
+      connection_send_events(parcel->job->connection, &parcel->bytes);
+    }
+    text_free(&parcel->bytes);
+    free(parcel);
+  }
+}

@@ -1,0 +1,143 @@
+#include "tools/server/openai/logprobs.h"
+
+typedef struct {
+  const minf_request *request;
+  const minf_tokenizer *tokenizer;
+  const int32_t *ids;
+  const float *logprobs;  // of the positions from `first_scored` on
+  size_t prompt_count, first_scored;
+  size_t first, end;  // the positions to write
+  Text name;          // scratch
+} Tokens;
+
+static Tokens tokens_of(const Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
+  Tokens tokens = {.request = choice->request, .tokenizer = tokenizer, .first = choice->written};
+  tokens.ids = minf_request_tokens(choice->request, &tokens.prompt_count, &tokens.end);
+  tokens.logprobs = minf_request_logprobs(choice->request, NULL, NULL);
+  tokens.first_scored = echoes ? 1 : tokens.prompt_count;
+  if (!echoes && tokens.first < tokens.prompt_count) tokens.first = tokens.prompt_count;
+  return tokens;
+}
+
+// Names are keys, so different tokens get different ones: parts of characters are spelled out, as OpenAI
+// does.
+static void emit_name(Text *json, const char *key, const minf_tokenizer *tokenizer, int32_t id) {
+  size_t length = 0;
+  const char *bytes = minf_token_bytes(tokenizer, id, &length);
+  if (bytes && valid_utf8(bytes, length) == length) {
+    emit_bytes(json, key, bytes, length);
+    return;
+  }
+  emit_raw(json, key, "\"", 1);
+  if (!bytes) text_format(json, "token_id:%d", id);
+  for (size_t i = 0; bytes && i < length; i++)
+    text_format(json, "%s\\\\x%02x", i ? "" : "bytes:", (unsigned char)bytes[i]);
+  text_put(json, "\"");
+}
+
+static void emit_pair(Text *json, Tokens *tokens, int32_t id, float logprob) {
+  text_cut(&tokens->name, 0);
+  emit_name(&tokens->name, NULL, tokens->tokenizer, id);
+  text_cut(&tokens->name, tokens->name.length - 1);  // a key goes without its quotes
+  emit_number(json, tokens->name.bytes + 1, logprob);
+}
+
+// The token itself is always among them. Clients compare its number with token_logprobs', so it is that one.
+static void emit_top_pairs(Text *json, Tokens *tokens, size_t position) {
+  const size_t index = position - tokens->first_scored;
+  const int32_t own = tokens->ids[position], *ids = NULL;
+  const float *logprobs = NULL;
+  const size_t count = minf_request_top(tokens->request, index, &ids, &logprobs);
+  bool has_own = false;
+  emit_open(json, NULL, '{');
+  for (size_t i = 0; i < count; i++) {
+    has_own |= ids[i] == own;
+    emit_pair(json, tokens, ids[i], ids[i] == own ? tokens->logprobs[index] : logprobs[i]);
+  }
+  if (!has_own) emit_pair(json, tokens, own, tokens->logprobs[index]);
+  emit_close(json, '}');
+}
+
+// A byte that fits no character becomes one, U+FFFD, in the text.
+static void advance(Cursor *cursor, const char *bytes, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    const unsigned char byte = bytes[i];
+    if (cursor->missing && (byte & 0xC0) == 0x80) {
+      cursor->missing--;
+    } else {
+      cursor->characters++;
+      cursor->missing = byte > 0xF4 ? 0 : (byte >= 0xC2) + (byte >= 0xE0) + (byte >= 0xF0);
+    }
+  }
+}
+
+// A token's share of the text. A prompt's own text may differ from its tokens: it has no BOS, for one.
+static const char *bytes_at(const Tokens *tokens, const Prompt *prompt, size_t position, size_t *length) {
+  if (position >= tokens->prompt_count || (prompt->count && !prompt->spans))
+    return minf_token_bytes(tokens->tokenizer, tokens->ids[position], length);
+  const size_t start = position ? prompt->spans[2 * position] : 0;
+  const size_t end = position + 1 < prompt->count ? prompt->spans[2 * position + 2] : prompt->text.length;
+  *length = end > start ? end - start : 0;
+  return prompt->text.bytes + start;
+}
+
+// In characters, from the start of the prompt. A token that starts within a character has that one's offset.
+static void emit_offsets(Text *json, const Tokens *tokens, Choice *choice) {
+  emit_open(json, "text_offset", '[');
+  for (size_t position = choice->written; position < tokens->end; position++) {
+    size_t length = 0;
+    const char *bytes = bytes_at(tokens, choice->prompt, position, &length);
+    const bool within = choice->cursor.missing && length && (bytes[0] & 0xC0) == 0x80;
+    if (position >= tokens->first) emit_integer(json, NULL, (int64_t)choice->cursor.characters - within);
+    advance(&choice->cursor, bytes, length);
+  }
+  emit_close(json, ']');
+}
+
+void emit_completion_logprobs(Text *json, Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
+  Tokens tokens = tokens_of(choice, echoes, tokenizer);
+  const bool from_start = tokens.first < tokens.first_scored;  // nothing predicts a text's first token
+  emit_open(json, "logprobs", '{');
+  emit_open(json, "tokens", '[');
+  for (size_t i = tokens.first; i < tokens.end; i++) emit_name(json, NULL, tokenizer, tokens.ids[i]);
+  text_put(json, from_start ? "], \"token_logprobs\": [null" : "], \"token_logprobs\": [");
+  for (size_t i = tokens.first + from_start; i < tokens.end; i++)
+    emit_number(json, NULL, tokens.logprobs[i - tokens.first_scored]);
+  text_put(json, from_start ? "], \"top_logprobs\": [null" : "], \"top_logprobs\": [");
+  for (size_t i = tokens.first + from_start; i < tokens.end; i++) emit_top_pairs(json, &tokens, i);
+  emit_close(json, ']');
+  emit_offsets(json, &tokens, choice);
+  emit_close(json, '}');
+  text_free(&tokens.name);
+}
+
+static void open_chat_token(Text *json, const minf_tokenizer *tokenizer, int32_t id, float logprob) {
+  size_t length = 0;
+  const char *bytes = minf_token_bytes(tokenizer, id, &length);
+  emit_open(json, NULL, '{');
+  emit_name(json, "token", tokenizer, id);
+  emit_number(json, "logprob", logprob);
+  emit_open(json, "bytes", '[');
+  for (size_t i = 0; i < length; i++) emit_integer(json, NULL, (unsigned char)bytes[i]);
+  emit_close(json, ']');
+}
+
+void emit_chat_logprobs(Text *json, const Choice *choice, const minf_tokenizer *tokenizer) {
+  const Tokens tokens = tokens_of(choice, false, tokenizer);
+  emit_open(json, "logprobs", '{');
+  emit_open(json, "content", '[');
+  for (size_t position = tokens.first; position < tokens.end; position++) {
+    const size_t index = position - tokens.first_scored;
+    const int32_t *ids = NULL;
+    const float *logprobs = NULL;
+    const size_t count = minf_request_top(tokens.request, index, &ids, &logprobs);
+    open_chat_token(json, tokenizer, tokens.ids[position], tokens.logprobs[index]);
+    emit_open(json, "top_logprobs", '[');
+    for (size_t i = 0; i < count; i++) {
+      open_chat_token(json, tokenizer, ids[i], logprobs[i]);
+      emit_close(json, '}');
+    }
+    text_put(json, "]}");
+  }
+  text_put(json, "], \"refusal\": null}");
+}

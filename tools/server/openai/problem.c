@@ -1,0 +1,42 @@
+#include "tools/server/openai/problem.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void problem_set(Problem *problem, int status, const char *param, const char *code, const char *format, ...) {
+  if (problem->status) return;
+  *problem = (Problem){.status = status, .param = param, .code = code};
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(problem->message, sizeof problem->message, format, arguments);
+  va_end(arguments);
+}
+
+bool succeeded(Problem *problem, const char *param, minf_status status) {
+  if (status == MINF_OK) return true;
+  if (status == MINF_ERROR_MEMORY || status == MINF_ERROR_DEVICE || status == MINF_ERROR_NUMERIC)
+    return REFUSE(problem, 500, NULL, "%s", minf_error_message());
+  return BAD_INPUT(problem, param, "%s", minf_error_message());
+}
+
+void emit_optional(Text *json, const char *key, const char *string) {
+  if (string) {
+    emit_string(json, key, string);
+  } else {
+    emit_raw(json, key, "null", 4);
+  }
+}
+
+static const char *type_of(int status) {
+  if (status >= 500) return "server_error";
+  return status == 429 ? "rate_limit_error" : "invalid_request_error";
+}
+
+void add_problem(Text *json, const Problem *problem) {
+  text_put(json, "{\"error\": {");
+  emit_string(json, "message", problem->message);
+  emit_string(json, "type", type_of(problem->status));
+  emit_optional(json, "param", problem->param);
+  emit_optional(json, "code", problem->code);
+  text_put(json, "}}");
+}

@@ -1,0 +1,10 @@
+// The fields that both kinds of completion share, as options of the library.
+#pragma once
+
+#include "tools/server/worker/service.h"
+
+// Also refuses what the server does not implement, and a model that it does not serve.
+bool read_sampling(Job *job, const Fields *fields, const Service *service);
+
+// `param` is the field with the number of likeliest tokens.
+bool ask_for_logprobs(Job *job, const Fields *fields, const char *param);

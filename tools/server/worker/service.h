@@ -1,0 +1,123 @@
+// What the server's threads share, and the jobs that pass between them.
+//
+//   event loop --job--> reader --job--> stepper --parcels--> event loop
+//
+// The event loop owns the sockets. A reader parses and tokenizes. The stepper owns the engine and writes the
+// answers. A job belongs to one of them at a time, and always returns to the loop with its last parcel.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "tools/server/http/metrics.h"
+#include "tools/server/openai/body.h"
+#include "tools/server/worker/queue.h"
+
+typedef struct {
+  // Constant once the threads run.
+  const minf_model *model;
+  const minf_tokenizer *tokenizer;
+  const minf_options *options;  // the command line's
+  const char *name;             // the model's, in answers
+  bool checks_name;             // whether a request for another model is refused
+  int context, vocabulary;
+  int64_t capacity;   // of `places`
+  size_t max_output;  // bytes held for one request
+  int64_t started;    // in Unix time
+  int wake;           // an eventfd, written when parcels wait
+
+  Queue short_bodies, long_bodies;  // a reader each, so that a short request never waits behind a long one
+  Queue ready;                      // jobs for the stepper
+  Queue parcels;
+
+  _Atomic int64_t places;  // one for each choice of each job, or for a job that has none
+  atomic_bool gives_up;    // the time to drain is over
+  atomic_bool broken;      // the device has failed
+  Metrics metrics;
+} Service;
+
+typedef struct {
+  int32_t *ids;
+  size_t count;
+  Text text;      // if it came as text, or is echoed
+  size_t *spans;  // [count, 2] as minf_tokenize gives them, if it came as text and log-probabilities are due
+} Prompt;
+
+// Counts characters in bytes that may split them.
+typedef struct {
+  size_t characters;
+  int missing;  // bytes of the last character
+} Cursor;
+
+// One continuation of one prompt.
+typedef struct {
+  minf_request *request;  // NULL while it is held back, and once it is written to its end
+  const Prompt *prompt;
+  bool begun;
+  size_t written;  // tokens, the prompt's included
+  size_t counted;  // tokens, likewise, in the metrics
+  Cursor cursor;
+  Text json;  // unless streamed: the whole choice, kept until all are done
+} Choice;
+
+typedef struct Job Job;
+
+// Works on a reader's thread. It leaves `prompts` for the stepper, or an answer in `output`, or a problem.
+typedef bool JobReader(Job *job, const Fields *fields, Service *service);
+JobReader read_completion, read_chat, read_tokenize, read_detokenize;
+
+struct Job {
+  Link link;
+  JobReader *read;
+  Text body;
+  double arrived;
+  int64_t places;
+
+  bool is_chat, streams, reports_usage, echoes, has_logprobs;
+  int n;           // choices a prompt
+  int max_tokens;  // or if it is negative: that many, as far as the context has room
+  uint64_t seed;
+  bool has_seed;
+  minf_options *options;
+  Prompt *prompts;
+  size_t prompt_count;
+
+  Choice *choices;               // [prompt_count, n]
+  size_t unfinished, held_back;  // choices; those held back are the last, and not yet submitted
+  Text head;                     // what the answer, or each of its events, starts with
+  double due;                    // of a stream's next parcel
+  bool has_token;
+  size_t held_bytes, prompt_tokens, reused_tokens, new_tokens;
+  Text output;
+  Problem problem;
+
+  // Whoever has the job, only the loop touches the first two, and only the loop sets the third.
+  struct Connection *connection;  // NULL once the client has left
+  size_t body_bytes;
+  atomic_bool abandoned;
+};
+
+// Some of an answer. With its last parcel, the job is the loop's again.
+typedef struct {
+  Link link;
+  Job *job;
+  Text bytes;
+  bool is_last;
+} Parcel;
+
+// Takes more places for the job, or leaves a 429.
+bool job_reserve(Job *job, Service *service, int64_t places);
+
+// Whether an answer of that size is allowed.
+bool job_check_output(Job *job, const Service *service, size_t bytes);
+
+// Moves the job's output into a parcel.
+void job_pack(Job *job, bool is_last, Chain *parcels);
+void send_parcels(Service *service, Chain parcels);
+void wake_loop(const Service *service);
+void job_release(Job *job, Service *service);
+
+// The threads' bodies, which return once their queue is closed and empty.
+void run_reader(Service *service, Queue *queue);
+void run_stepper(Service *service, minf_engine *engine);
+
+uint64_t random_bits(void);
