@@ -54,7 +54,7 @@ static bool open_engine(minf_engine *engine, const minf_options *options, Error 
     return false;
   }
   engine->distribution_rows = min_int(config->max_rows, max_int(DISTRIBUTION_ROWS, config->max_sequences));
-  engine->outcomes = allocate(config->max_rows, sizeof(Outcome), error);
+  engine->outcomes = allocate(config->max_rows, sizeof(TokenResult), error);
   engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
   if (!engine->outcomes || !engine->tops) return false;
   if (option_is(options, OPTION_PROFILE, "on")) {

@@ -21,7 +21,7 @@ struct minf_engine {
   Error failure;             // once the runner has failed
 
   // Where a step's results land.
-  Outcome *outcomes;
+  TokenResult *outcomes;
   TopToken *tops;
   float *distributions;  // [distribution_rows, vocabulary], from the first request that wants them
   int distribution_rows;

@@ -139,7 +139,7 @@ void request_destroy(minf_request *request) {
   free(request);
 }
 
-static void keep_scores(minf_request *request, const Outcome *outcome, const TopToken *tops,
+static void keep_scores(minf_request *request, const TokenResult *outcome, const TopToken *tops,
                         const float *distribution) {
   const size_t result = request->result_count, top_count = request->sequence.top_count;
   request->logprobs[result] = outcome->logprob;
@@ -165,7 +165,7 @@ static bool add_token(minf_request *request, const minf_model *model, int32_t to
   return bytes && text_stream_add(&request->stream, bytes, length);
 }
 
-Finish request_accept(minf_request *request, const minf_model *model, const Outcome *outcome,
+Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *outcome,
                       const TopToken *tops, const float *distribution) {
   const Sequence *sequence = &request->sequence;
   const int position = sequence->first_result + request->result_count;

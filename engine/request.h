@@ -38,6 +38,6 @@ void request_destroy(minf_request *request);
 
 // Takes the outcome for its next position, with that position's top tokens and distribution where it wants
 // them. Returns why that finishes it, if it does.
-Finish request_accept(minf_request *request, const minf_model *model, const Outcome *outcome,
+Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *outcome,
                       const TopToken *tops, const float *distribution);
 void request_finish(minf_request *request, Finish finish);

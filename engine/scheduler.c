@@ -158,10 +158,10 @@ static void add_rows(Scheduler *scheduler, Step *step, Batch *batch, Sequence *s
                                                       .biases = sequence->biases};
   for (int position = sequence->planned; position < sequence->planned + rows; position++) {
     const int row = batch->row_count++, next = position + 1;
-    scheduler->batch_tokens[row] = position < sequence->given ? sequence->tokens[position] : TOKEN_CHOSEN;
+    scheduler->batch_tokens[row] = position < sequence->given ? sequence->tokens[position] : TOKEN_SAMPLED;
     if (next < sequence->next_result) continue;
     sequence->next_result++;
-    const int32_t target = next < sequence->prompt_count ? sequence->tokens[next] : TARGET_CHOOSE;
+    const int32_t target = next < sequence->prompt_count ? sequence->tokens[next] : TARGET_SAMPLE;
     scheduler->batch_outputs[batch->output_count++] = (BatchOutput){row, index, target};
   }
   sequence->planned += rows;

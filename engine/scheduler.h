@@ -2,8 +2,8 @@
 //
 // Sequences are admitted in order of arrival, with pages for the tokens that they have, and take more as they
 // grow. When there are none, the newest gives up its pages and waits to be computed again. The oldest thus
-// always advances. Steps are planned ahead of their results: a row past the known tokens is TOKEN_CHOSEN, and
-// a sequence that stops early leaves rows in flight, whose outcomes its owner drops.
+// always advances. Steps are planned ahead of their results: a row past the known tokens is TOKEN_SAMPLED,
+// and a sequence that stops early leaves rows in flight, whose outcomes its owner drops.
 #pragma once
 
 #include "engine/pages.h"

@@ -35,7 +35,7 @@ struct Runner {
   // Queues one step and copies what it needs of `batch`. Steps run in order. It allocates no buffer.
   bool (*submit)(Runner *runner, const Batch *batch, Error *error);
   // Waits for the oldest step. Fills outcomes [output_count] and tops [output_count, top_count].
-  bool (*collect)(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error);
+  bool (*collect)(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error);
   // The kernel that runs `stage` of the runner's plan on `rows` rows from `sequences` sequences.
   const char *(*kernel_name)(const Runner *runner, size_t stage, int rows, int sequences);
   // Waits for the steps in flight.

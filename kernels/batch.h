@@ -11,9 +11,10 @@ enum {
   PAGE_TOKENS = 64,  // one tile of flash attention
   MAX_TOP_TOKENS = 20,
   MAX_BIASES = 1280,
-  TOKEN_CHOSEN = -1,   // in Batch.tokens: what was last chosen for this slot, which the host may not know yet
-  TARGET_CHOOSE = -1,  // in BatchOutput.target: choose a token by the sequence's Sampling
-  TOKEN_NOT_FINITE = -2,  // in Outcome.token: a logit was NaN or infinite. TOKEN_CHOSEN then stands for id 0
+  TOKEN_SAMPLED = -1,  // in Batch.tokens: what was last chosen for this slot, which the host may not know yet
+  TARGET_SAMPLE = -1,  // in BatchOutput.target: choose a token by the sequence's Sampling
+  TOKEN_NOT_FINITE =
+      -2,  // in TokenResult.token: a logit was NaN or infinite. TOKEN_SAMPLED then stands for id 0
 };
 
 // Sequences take the batch's rows in order. They may share whole pages that earlier steps filled.
@@ -29,7 +30,7 @@ typedef struct {
 // A row whose logits are wanted. Outputs are sorted by row, and only a sequence's last row may choose.
 typedef struct {
   int32_t row, sequence;
-  int32_t target;  // the token to score, or TARGET_CHOOSE
+  int32_t target;  // the token to score, or TARGET_SAMPLE
 } BatchOutput;
 
 typedef struct {
@@ -48,7 +49,7 @@ typedef struct {
   int32_t token;  // the chosen token, the target, or TOKEN_NOT_FINITE
   float logprob;
   int32_t rank;  // 1 + the number of tokens with a larger logit
-} Outcome;
+} TokenResult;
 
 // Listed from the likeliest down, the lower id first among equals.
 typedef struct {

@@ -61,7 +61,7 @@ void plan_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *b
 void plan_logits(Plan *plan, Norm norm, Matrix head, Level level) {
   const Stage stage = {.on_outputs = true, .norm = norm, .weight = head, .level = level};
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_LOGITS);
-  append_as(plan, stage, STAGE_CHOOSE, BUFFER_LOGITS, BUFFER_LOGITS);
+  append_as(plan, stage, STAGE_SAMPLE, BUFFER_LOGITS, BUFFER_LOGITS);
 }
 
 static void expand_linear(Plan *out, Stage stage) {
@@ -69,15 +69,15 @@ static void expand_linear(Plan *out, Stage stage) {
   const bool head = stage.output == BUFFER_LOGITS;
   const Stage product = {.layer = stage.layer, .on_outputs = stage.on_outputs, .weight = stage.weight};
   append_as(out, product, STAGE_MATMUL, stage.norm.gain ? BUFFER_NORMED : stage.input,
-            head ? BUFFER_LOGITS : BUFFER_PRODUCT);
+            head ? BUFFER_LOGITS : BUFFER_GEMM);
   if (head) return;
-  if (stage.bias) append_as(out, stage, STAGE_BIAS, BUFFER_PRODUCT, BUFFER_PRODUCT);
-  if (stage.rotary.query_gain) append_as(out, stage, STAGE_HEAD_NORM, BUFFER_PRODUCT, BUFFER_PRODUCT);
-  if (stage.rotary.frequencies) append_as(out, stage, STAGE_ROTATE, BUFFER_PRODUCT, BUFFER_PRODUCT);
+  if (stage.bias) append_as(out, stage, STAGE_BIAS, BUFFER_GEMM, BUFFER_GEMM);
+  if (stage.rotary.query_gain) append_as(out, stage, STAGE_HEAD_NORM, BUFFER_GEMM, BUFFER_GEMM);
+  if (stage.rotary.frequencies) append_as(out, stage, STAGE_ROTATE, BUFFER_GEMM, BUFFER_GEMM);
   const StageKind last = stage.output == BUFFER_QUERY    ? STAGE_APPEND
                          : stage.output == BUFFER_HIDDEN ? STAGE_ACTIVATION
                                                          : STAGE_ADD;
-  append_as(out, stage, last, BUFFER_PRODUCT, stage.output);
+  append_as(out, stage, last, BUFFER_GEMM, stage.output);
 }
 
 static void expand_attention(Plan *out, Stage stage) {
@@ -108,7 +108,7 @@ static size_t row_elements(const PlanShape *shape, const Stage *stage, Buffer bu
     case BUFFER_QUERY:
     case BUFFER_ATTENDED: return (size_t)shape->heads * shape->head_size;
     case BUFFER_HIDDEN: return buffer == stage->output ? stage_hidden_width(stage) : stage->weight.columns;
-    case BUFFER_PRODUCT: return stage->weight.rows;
+    case BUFFER_GEMM: return stage->weight.rows;
     case BUFFER_SCORES: return (size_t)shape->heads * context;
     case BUFFER_LOGITS: return plan_logits_stride(shape);
     default: return shape->width;
@@ -128,7 +128,7 @@ size_t plan_row_elements(const Plan *plan, Buffer buffer, int context) {
 
 const char *stage_name(const Stage *stage) {
   static const char *const names[] = {
-      [STAGE_EMBED] = "embed",   [STAGE_ATTENTION] = "attention",   [STAGE_CHOOSE] = "choose",
+      [STAGE_EMBED] = "embed",   [STAGE_ATTENTION] = "attention",   [STAGE_SAMPLE] = "choose",
       [STAGE_NORM] = "norm",     [STAGE_MATMUL] = "matmul",         [STAGE_BIAS] = "bias",
       [STAGE_ADD] = "add",       [STAGE_ACTIVATION] = "activation", [STAGE_APPEND] = "append",
       [STAGE_SCORES] = "scores", [STAGE_SOFTMAX] = "softmax",       [STAGE_WEIGHTED_SUM] = "weighted sum",

@@ -12,7 +12,7 @@ typedef enum {
   BUFFER_QUERY,     // compute [rows, heads * head_size]
   BUFFER_ATTENDED,  // compute [rows, heads * head_size]
   BUFFER_HIDDEN,    // compute [rows, the MLP's width]
-  BUFFER_PRODUCT,   // f32 [rows, weight.rows]: a bare product between primitives
+  BUFFER_GEMM,      // f32 [rows, weight.rows]: a bare product between primitives
   BUFFER_SCORES,    // f32 [rows, heads, context]; entries past a row's position are unspecified
   BUFFER_LOGITS,    // f32 [outputs, plan_logits_stride]; entries past the vocabulary are unspecified
   BUFFER_COUNT
@@ -27,8 +27,8 @@ typedef enum {
   STAGE_LINEAR,
   // QUERY -> ATTENDED: causal, over the layer's pages, without a matrix of scores.
   STAGE_ATTENTION,
-  // LOGITS -> each output's Outcome. It may overwrite LOGITS.
-  STAGE_CHOOSE,
+  // LOGITS -> each output's TokenResult. It may overwrite LOGITS.
+  STAGE_SAMPLE,
 
   STAGE_NORM,          // RESIDUAL -> NORMED
   STAGE_MATMUL,        // input x weight -> PRODUCT, or LOGITS for the head
@@ -95,7 +95,7 @@ typedef struct {
 typedef struct {
   int layers, width, heads, kv_heads, head_size;
   int vocabulary;  // rows of the head, all of which count in a log-sum-exp
-  int choosable;   // ids from here up have no token, and are never chosen
+  int sampleable;  // ids from here up have no token, and are never chosen
 } PlanShape;
 
 // Start from {.shape = ...}. Stages that run on outputs come last.

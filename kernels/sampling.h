@@ -1,4 +1,4 @@
-// How a token is chosen from logits, the same on every back end. In order, over the choosable ids:
+// How a token is chosen from logits, the same on every back end. In order, over the sampleable ids:
 //   1. repetition penalty, once for each distinct token of the sequence: a negative true logit is multiplied
 //      by it, any other divided. Then a generated token loses the presence penalty, and the frequency penalty
 //      for each time that it was generated. Then each listed token gains its bias;
@@ -29,7 +29,7 @@ typedef struct {
   float top_p;                                // 1 is off
   float min_p;                                // 0 is off
   float repetition_penalty;                   // 1 is off
-  int32_t top_k;                              // 0, or the choosable count and above, is off
+  int32_t top_k;                              // 0, or the sampleable count and above, is off
   float presence_penalty, frequency_penalty;  // 0 is off
   int32_t first_generated;                    // the position from which those two count tokens
   int32_t bias_count;                         // in BatchSequence.biases

@@ -40,7 +40,7 @@ bool matrix_encode_rows(void *data, float *scales, DType type, const MatrixSourc
       const float inverse = 1 / scales[i];
       for (int j = 0; j < columns; j++) row[j] *= inverse;
     }
-    dtype_narrow((char *)data + (size_t)i * columns * dtype_bytes(type), type, row, columns);
+    dtype_from_f32((char *)data + (size_t)i * columns * dtype_bytes(type), type, row, columns);
   }
   return true;
 }

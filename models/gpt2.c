@@ -73,7 +73,7 @@ static bool read_sizes(ModelConfig *config, const Json *json, Error *error) {
   }
   shape->kv_heads = shape->heads;
   shape->head_size = shape->width / shape->heads;
-  shape->choosable = shape->vocabulary;
+  shape->sampleable = shape->vocabulary;
   config->hidden = 4 * shape->width;
   return json_get_int(&config->hidden, json, "n_inner", 1, MAX_HIDDEN, error);
 }

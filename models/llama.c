@@ -96,7 +96,7 @@ static bool read_sizes(ModelConfig *config, const Json *json, Error *error) {
       !json_get_int(&shape->head_size, json, "head_dim", 1, MAX_WIDTH, error)) {
     return false;
   }
-  shape->choosable = shape->vocabulary;
+  shape->sampleable = shape->vocabulary;
   if (!shape->kv_heads) shape->kv_heads = shape->heads;
   if (!shape->head_size) shape->head_size = shape->width / shape->heads;
   if (shape->heads % shape->kv_heads != 0) {

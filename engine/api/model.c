@@ -103,7 +103,7 @@ static bool report_load(void *context, uint64_t done, uint64_t total) {
 }
 
 // Back ends choose among the ids below a bound, which keeps out padding rows. Gaps below it are listed.
-static int count_choosable(minf_model *model, const minf_options *options) {
+static int count_sampleable(minf_model *model, const minf_options *options) {
   if (!model->tokenizer) return 0;
   const Tokenizer *tokenizer = model->tokenizer->inner;
   int bound = min_int(tokenizer_id_count(tokenizer), model->info.shape.vocabulary), gaps = 0;
@@ -137,7 +137,7 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
   LoadProgress progress = {options, model->name};
   const ModelLoadOptions load = {.dtype = model->dtype,
                                  .int8 = model->int8,
-                                 .choosable = count_choosable(model, options),
+                                 .sampleable = count_sampleable(model, options),
                                  .pool = model->pool,
                                  .progress = report_load,
                                  .progress_context = &progress};

@@ -15,7 +15,7 @@ struct minf_model {
   Model *checkpoint;
   ModelInfo info;
   minf_tokenizer *tokenizer;  // or NULL
-  int32_t holes[MAX_HOLES];   // choosable ids without a token, which every request bans
+  int32_t holes[MAX_HOLES];   // sampleable ids without a token, which every request bans
   int hole_count;             // 0 if there are too many
   char device[24];            // "cpu" or "cuda:N"
   DType dtype;

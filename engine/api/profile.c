@@ -67,7 +67,7 @@ void profile_submitted(Profile *profile, const Batch *batch) {
 static int64_t buffer_bytes(const Profile *profile, Stage stage, Buffer buffer, int rows, Attended attended) {
   if (buffer == BUFFER_SCORES) return attended.pairs * profile->plan->shape.heads * 4;
   const Plan alone = {.shape = profile->plan->shape, .stages = &stage, .count = 1};
-  const bool f32 = buffer == BUFFER_RESIDUAL || buffer == BUFFER_PRODUCT || buffer == BUFFER_LOGITS;
+  const bool f32 = buffer == BUFFER_RESIDUAL || buffer == BUFFER_GEMM || buffer == BUFFER_LOGITS;
   return rows * (int64_t)plan_row_elements(&alone, buffer, 0) * (f32 ? 4 : profile->compute_bytes);
 }
 
@@ -82,7 +82,7 @@ static int64_t stage_bytes(const Profile *profile, const Stage *stage, int rows,
                              (stage->output == BUFFER_QUERY ? 2 * key * rows : 0);
   switch (stage->kind) {
     case STAGE_EMBED: return rows * weight_row + out;
-    case STAGE_CHOOSE: return in;
+    case STAGE_SAMPLE: return in;
     case STAGE_LINEAR:
     case STAGE_MATMUL: return rows_moved + stage->weight.rows * weight_row;
     case STAGE_ATTENTION: return rows_moved + 2 * key * attended.tokens;

@@ -8,16 +8,16 @@ enum { MAX_USER_BIASES = 1024 };
 _Static_assert(MAX_USER_BIASES + MAX_HOLES <= MAX_BIASES, "a batch takes both kinds");
 
 // Settings that mean the same give the same bytes, so that a back end takes its greedy path for all of them.
-static void read_draw(Sampling *sampling, const minf_options *options, int choosable) {
+static void read_draw(Sampling *sampling, const minf_options *options, int sampleable) {
   const float temperature = option_float(options, OPTION_TEMPERATURE),
               top_p = option_float(options, OPTION_TOP_P);
   const int top_k = option_int(options, OPTION_TOP_K);
-  if (temperature < SAMPLING_MIN_TEMPERATURE || top_p * (float)choosable < 1) return;
+  if (temperature < SAMPLING_MIN_TEMPERATURE || top_p * (float)sampleable < 1) return;
   sampling->seed = option_uint64(options, OPTION_SEED);
   sampling->temperature = temperature;
   sampling->top_p = top_p;
   sampling->min_p = option_float(options, OPTION_MIN_P);
-  sampling->top_k = top_k < choosable ? top_k : 0;
+  sampling->top_k = top_k < sampleable ? top_k : 0;
 }
 
 // An id's last bias counts.
@@ -58,6 +58,6 @@ bool sampling_read(Sequence *sequence, const minf_model *model, const minf_optio
                          .presence_penalty = option_float(options, OPTION_PRESENCE_PENALTY),
                          .frequency_penalty = option_float(options, OPTION_FREQUENCY_PENALTY)};
   if (sampling_penalizes(sampling)) sampling->first_generated = sequence->prompt_count;
-  read_draw(sampling, options, model->plan.shape.choosable);
+  read_draw(sampling, options, model->plan.shape.sampleable);
   return read_biases(sequence, model, option_text(options, OPTION_LOGIT_BIAS), error);
 }

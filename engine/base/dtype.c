@@ -67,7 +67,7 @@ __attribute__((target("avx,f16c"))) static size_t narrow_f16c(char *halves, cons
 }
 #endif
 
-void dtype_widen(float *out, const void *values, DType type, size_t count) {
+void dtype_to_f32(float *out, const void *values, DType type, size_t count) {
   const char *bytes = values;
   size_t i = 0;
   if (type == DTYPE_F32) {
@@ -87,7 +87,7 @@ void dtype_widen(float *out, const void *values, DType type, size_t count) {
   }
 }
 
-void dtype_narrow(void *out, DType type, const float *values, size_t count) {
+void dtype_from_f32(void *out, DType type, const float *values, size_t count) {
   char *bytes = out;
   size_t i = 0;
   if (type == DTYPE_F32) {

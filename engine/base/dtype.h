@@ -11,8 +11,8 @@ static inline size_t dtype_bytes(DType type) { return type == DTYPE_F32 ? 4 : ty
 const char *dtype_name(DType type);
 
 // Exact. `values` needs no alignment, so it may point into a mapped file.
-void dtype_widen(float *out, const void *values, DType type, size_t count);
+void dtype_to_f32(float *out, const void *values, DType type, size_t count);
 
 // Rounds to nearest, ties to even. NaN stays NaN, and what is too large for f16 becomes infinite. For
 // DTYPE_I8 the values must lie within -127 to 127. `out` needs no alignment.
-void dtype_narrow(void *out, DType type, const float *values, size_t count);
+void dtype_from_f32(void *out, DType type, const float *values, size_t count);

@@ -69,7 +69,7 @@ struct Pass {
   const Batch *batch;
   Place *places;  // [batch's rows]
   float *turns;   // [batch's rows, 2, head_size]: what RoPE multiplies an element by, then its neighbour
-  Outcome *outcomes;
+  TokenResult *outcomes;
   TopToken *tops;
 
   const Stage *stage;

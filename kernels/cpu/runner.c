@@ -54,7 +54,7 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
     const Buffer used[] = {BUFFER_RESIDUAL, pass->stage->input, pass->stage->output};
     for (size_t j = 0; j < COUNT_OF(used); j++)
       pass->widths[used[j]] = plan_row_elements(&alone, used[j], pass->context);
-    pass->widths[BUFFER_PRODUCT] = pass->stage->weight.rows;
+    pass->widths[BUFFER_GEMM] = pass->stage->weight.rows;
     KernelLog *log = cpu->config.log;
     const int64_t start = log ? kernel_log_now() : 0;
     cpu->base.launches += cpu->kernels->run(pass);
@@ -100,7 +100,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   return true;
 }
 
-static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error) {
+static bool collect(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error) {
   (void)error;
   const CpuRunner *cpu = (CpuRunner *)runner;
   const size_t count = cpu->outcome_count;
@@ -140,12 +140,12 @@ static bool cross_page(const CpuRunner *cpu, int layer, int page, const float *i
     char *keys = cached_head(pass, layer, page, (int)(row / PAGE_TOKENS));
     char *value = keys + cache->key_bytes + row % PAGE_TOKENS * cache->value_stride * bytes;
     const size_t value_at = (heads * PAGE_TOKENS + row) * size;
-    if (in) dtype_narrow(memset(value, 0, cache->value_stride * bytes), cache->type, in + value_at, size);
-    if (out) dtype_widen(out + value_at, value, cache->type, size);
+    if (in) dtype_from_f32(memset(value, 0, cache->value_stride * bytes), cache->type, in + value_at, size);
+    if (out) dtype_to_f32(out + value_at, value, cache->type, size);
     for (size_t i = 0; i < size; i++) {
       char *key = keys + (i * PAGE_TOKENS + row % PAGE_TOKENS) * bytes;
-      if (in) dtype_narrow(key, cache->type, in + row * size + i, 1);
-      if (out) dtype_widen(out + row * size + i, key, cache->type, 1);
+      if (in) dtype_from_f32(key, cache->type, in + row * size + i, 1);
+      if (out) dtype_to_f32(out + row * size + i, key, cache->type, 1);
     }
   }
   return true;
@@ -214,7 +214,7 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   }
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
     size_t width = plan_row_elements(cpu->plan, buffer, config->context);
-    if (buffer == BUFFER_PRODUCT && width < products) width = products;
+    if (buffer == BUFFER_GEMM && width < products) width = products;
     cpu->buffer_floats[buffer] = size_product(buffer == BUFFER_LOGITS ? logit_rows : rows, width);
     pass->buffers[buffer] = take(&tally, cpu->buffer_floats[buffer], sizeof(float));
   }
@@ -229,7 +229,7 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   pass->chosen = take(&tally, config->max_sequences, sizeof(int32_t));
   pass->places = take(&tally, rows, sizeof(Place));
   pass->turns = take(&tally, cpu->frequencies ? rows : 0, 2 * sizeof(float) * pass->shape.head_size);
-  pass->outcomes = take(&tally, rows, sizeof(Outcome));
+  pass->outcomes = take(&tally, rows, sizeof(TokenResult));
   pass->tops = take(&tally, rows, MAX_TOP_TOKENS * sizeof(TopToken));
   cpu->all_rows = take(&tally, rows, sizeof(int));
   cpu->output_rows = take(&tally, rows, sizeof(int));

@@ -107,7 +107,7 @@ void attention_weighted_sum(Queue &queue, const Attention &op);
 struct Choose {
   float *logits;
   float *adjusted;  // [sequences, stride]: with penalties and biases, for those that have any
-  int stride, vocabulary, choosable;
+  int stride, vocabulary, sampleable;
   int first_output, outputs;
   Step step;
   int *chosen;
@@ -116,7 +116,7 @@ struct Choose {
   int width;
   Norm norm;
   const float *shift;
-  Outcome *outcomes;  // the host's rings
+  TokenResult *outcomes;  // the host's rings
   TopToken *tops;
   int max_rows;
   bool normalizes;                // leave log-probabilities in `logits`

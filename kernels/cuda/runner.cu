@@ -106,7 +106,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   return true;
 }
 
-static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error) {
+static bool collect(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error) {
   CudaRunner *self = enter(runner);
   const int turn = self->collected++ % MAX_STEPS_IN_FLIGHT;
   const Flight &flight = self->flights[turn];
@@ -140,11 +140,11 @@ static bool transfer(CudaRunner *self, void *memory, DType type, size_t count, c
   void *host = allocate(bytes, 1, error);
   if (!host) return false;
   Queue &queue = self->space.queue;
-  if (source) dtype_narrow(host, type, source, count);
+  if (source) dtype_from_f32(host, type, source, count);
   queue.note(cudaMemcpyAsync(source ? memory : host, source ? host : memory, bytes, cudaMemcpyDefault,
                              queue.stream));
   queue.note(cudaStreamSynchronize(queue.stream));
-  if (out) dtype_widen(out, host, type, count);
+  if (out) dtype_to_f32(out, host, type, count);
   free(host);
   return cuda_ok(queue.status, "copying a buffer", error);
 }
@@ -228,7 +228,7 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
     return transfer_page(runner, layer, page, nullptr, values, failure);
   };
   for (size_t i = 0; i < plan->count; i++) {
-    self->chooses |= plan->stages[i].kind == STAGE_CHOOSE;
+    self->chooses |= plan->stages[i].kind == STAGE_SAMPLE;
     self->attends_fused |= plan->stages[i].kind == STAGE_ATTENTION;
   }
   if (workspace_open(enter(self)->space, owner, plan, *config, error) && open_descriptions(self, error) &&

@@ -37,7 +37,7 @@ Linear stage_product(const Workspace &space, const Stage &stage) {
   Linear op = stage_linear(space, stage);
   if (stage.rotary.query_gain) {  // run_heads finishes it
     op.finish = Finish::STORE;
-    op.out = space.buffers[BUFFER_PRODUCT];
+    op.out = space.buffers[BUFFER_GEMM];
     op.stride = op.columns;
   }
   return op;
@@ -101,7 +101,7 @@ class StepLauncher {
   // After the last attention only the rows that produce logits matter. Returns the first stage that can leave
   // the others out: the skinny product reads and writes rows through a list.
   size_t narrowed_from() const {
-    if (plan.stages[plan.count - 1].kind != STAGE_CHOOSE || step.shape.outputs * 2 > step.shape.rows)
+    if (plan.stages[plan.count - 1].kind != STAGE_SAMPLE || step.shape.outputs * 2 > step.shape.rows)
       return plan.count;
     size_t first = plan.count;
     for (; first > 0; first--) {
@@ -136,7 +136,7 @@ class StepLauncher {
       case STAGE_LINEAR:
       case STAGE_MATMUL: return run_linear(index);
       case STAGE_ATTENTION: return run_attention(attention(stage));
-      case STAGE_CHOOSE: return run_choose(stage);
+      case STAGE_SAMPLE: return run_choose(stage);
       case STAGE_NORM: return run_norm(stage, nullptr);
       case STAGE_SCORES: return attention_scores(queue, attention(stage));
       case STAGE_SOFTMAX: return attention_softmax(queue, attention(stage));
@@ -148,7 +148,7 @@ class StepLauncher {
       case STAGE_ADD:
       case STAGE_APPEND:
         if (stage.kind == STAGE_ADD) prescaled_gain = nullptr;
-        return finish_products(queue, linear(stage), floats(BUFFER_PRODUCT), stage.weight.rows,
+        return finish_products(queue, linear(stage), floats(BUFFER_GEMM), stage.weight.rows,
                                stage.kind == STAGE_BIAS ? stage.bias : nullptr, threads_of(TUNED_FINISH));
     }
   }
@@ -175,7 +175,7 @@ class StepLauncher {
     Rotary rotary = stage.rotary;
     if (stage.kind == STAGE_HEAD_NORM) rotary.frequencies = nullptr;
     if (stage.kind == STAGE_ROTATE) rotary.query_gain = rotary.key_gain = nullptr;
-    finish_heads(queue, linear(stage), floats(BUFFER_PRODUCT), plan.shape, rotary);
+    finish_heads(queue, linear(stage), floats(BUFFER_GEMM), plan.shape, rotary);
   }
 
   Attention attention(const Stage &stage) const {
@@ -288,7 +288,7 @@ class StepLauncher {
       case LinearKernel::TILED: multiply_tiled(queue, op); break;
       case LinearKernel::CUBLAS: {
         const bool in_place = op.finish == Finish::STORE;
-        float *products = in_place ? static_cast<float *>(op.out) : floats(BUFFER_PRODUCT);
+        float *products = in_place ? static_cast<float *>(op.out) : floats(BUFFER_GEMM);
         const int stride = in_place ? op.stride : op.columns;
         if (queue.timer) timer_start(queue, nullptr);
         multiply_cublas(queue, space.cublas, op, products, stride);
@@ -305,7 +305,7 @@ class StepLauncher {
                        space.adjusted_logits,
                        plan_logits_stride(&shape),
                        shape.vocabulary,
-                       shape.choosable,
+                       shape.sampleable,
                        first_output,
                        outputs,
                        step,

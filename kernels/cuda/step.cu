@@ -16,7 +16,7 @@ StepShape step_shape(const Batch &batch, int tile_rows) {
     shape.tiles += blocks_of(batch.sequences[i].rows, tile_rows);
   }
   for (int i = 0; i < batch.output_count; i++) {
-    if (batch.outputs[i].target != TARGET_CHOOSE) continue;
+    if (batch.outputs[i].target != TARGET_SAMPLE) continue;
     const Sampling &sampling = batch.sequences[batch.outputs[i].sequence].sampling;
     shape.chooses = true;
     shape.samples |= sampling.temperature > 0;

@@ -10,7 +10,7 @@ struct alignas(16) StepRow {
 
 struct alignas(16) StepOutput {
   int row, sequence, target;
-  int result;  // where its Outcome goes in the host's ring
+  int result;  // where its TokenResult goes in the host's ring
 };
 
 // Consecutive rows of one sequence, which one block of tiled attention takes.
@@ -80,7 +80,7 @@ struct NextRow {
 
   __host__ __device__ NextRow(const Step &step, int index, int max_rows)
       : row(step.rows[index]), output(step.outputs[index]) {
-    row.token = TOKEN_CHOSEN;
+    row.token = TOKEN_SAMPLED;
     row.position++;
     output.result = (output.result + max_rows) % (MAX_STEPS_IN_FLIGHT * max_rows);  // the ring's next turn
     place = step.place_of(row);

@@ -101,7 +101,7 @@ static size_t row_elements(const Workspace &space, Buffer buffer) {
     if (buffer == BUFFER_NORMED && stage.norm.gain) elements = space.plan->shape.width;
     const bool two_passes =
         stage.rotary.query_gain || (space.config.gemm == GEMM_CUBLAS && stage.output != BUFFER_LOGITS);
-    if (buffer == BUFFER_PRODUCT && two_passes) elements = std::max<size_t>(elements, stage.weight.rows);
+    if (buffer == BUFFER_GEMM && two_passes) elements = std::max<size_t>(elements, stage.weight.rows);
   }
   return elements;
 }
@@ -147,7 +147,7 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
   add(space.chosen, config.max_sequences, sizeof(int));
   add(space.page_tokens, config.pages, PAGE_TOKENS * sizeof(int));
   add(space.sink, 1, sizeof(uint32_t));
-  add(space.outcomes, MAX_STEPS_IN_FLIGHT * rows, sizeof(Outcome), "results", true);
+  add(space.outcomes, MAX_STEPS_IN_FLIGHT * rows, sizeof(TokenResult), "results", true);
   add(space.tops, MAX_STEPS_IN_FLIGHT * rows, MAX_TOP_TOKENS * sizeof(TopToken), "results", true);
 }
 

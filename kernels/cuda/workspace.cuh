@@ -42,8 +42,8 @@ struct Workspace {
   float *adjusted_logits;
   int *chosen, *page_tokens;
   uint32_t *sink;
-  Outcome *outcomes;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]
-  TopToken *tops;     // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]
+  TokenResult *outcomes;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]
+  TopToken *tops;         // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]
   Cublas *cublas;
 
   StepTuning tunings[MAX_TUNED_STEPS];

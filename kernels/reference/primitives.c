@@ -87,7 +87,7 @@ static void embed(double *out, const Job *job, int row, RowPlace place) {
   const Stage *stage = job->stage;
   const size_t width = stage->weight.columns;
   int32_t token = job->batch->tokens[row];
-  if (token == TOKEN_CHOSEN) token = max_int(job->reference->chosen[place.sequence->slot], 0);
+  if (token == TOKEN_SAMPLED) token = max_int(job->reference->chosen[place.sequence->slot], 0);
   const int page = place.sequence->pages[place.position / PAGE_TOKENS];
   job->reference->page_tokens[page * PAGE_TOKENS + place.position % PAGE_TOKENS] = token;
   for (size_t i = 0; i < width; i++) {

@@ -52,9 +52,9 @@ double reference_angle(const Rotary *rotary, int position, int pair);
 // Runs STAGE_EMBED or a primitive.
 void reference_run(const Reference *reference, const Stage *stage, const Batch *batch);
 
-// STAGE_CHOOSE, in the steps of kernels/sampling.h, for one output whose logits are finite.
+// STAGE_SAMPLE, in the steps of kernels/sampling.h, for one output whose logits are finite.
 double reference_log_sum_exp(const double *logits, int count);
-// Writes the true logits after the penalty to out [choosable].
+// Writes the true logits after the penalty to out [sampleable].
 void reference_penalize(double *out, const Reference *reference, const Stage *stage, const Batch *batch,
                         int output);
 // The least logit that survives the cuts. `scratch` holds `count` values.
@@ -62,4 +62,4 @@ double reference_cut(const double *logits, int count, const Sampling *sampling, 
 // What a survivor competes with, give or take a constant.
 double reference_draw(const double *logits, int token, const Sampling *sampling, int position);
 // The winner among logits from `least` up, or -1 if there is none.
-int reference_choose(const double *logits, int count, double least, const Sampling *sampling, int position);
+int reference_sample(const double *logits, int count, double least, const Sampling *sampling, int position);

@@ -32,7 +32,7 @@ void reference_penalize(double *out, const Reference *reference, const Stage *st
   const double *logits = reference_row(reference, stage, BUFFER_LOGITS, output);
   const RowPlace place = reference_place(batch, batch->outputs[output].row);
   const Sampling *sampling = &place.sequence->sampling;
-  const int count = reference->shape.choosable;
+  const int count = reference->shape.sampleable;
   const double penalty = sampling->repetition_penalty;
   const double offset = penalty == 1 ? 0 : logit_offset(reference, stage, batch->outputs[output].row);
   for (int i = 0; i < count; i++) out[i] = logits[i] + offset;
@@ -80,7 +80,7 @@ double reference_draw(const double *logits, int token, const Sampling *sampling,
          sampling_noise(sampling_key(sampling->seed, position), token);
 }
 
-int reference_choose(const double *logits, int count, double least, const Sampling *sampling, int position) {
+int reference_sample(const double *logits, int count, double least, const Sampling *sampling, int position) {
   int winner = -1;
   double best = -INFINITY;
   for (int token = 0; token < count; token++) {

@@ -8,12 +8,12 @@
 
 #define AT(member) offsetof(LayerWeights, member)
 
-// BALANCED_MATRICES for any other weight.
-static Balanced matrix_at(size_t offset) {
-  static const size_t offsets[BALANCED_MATRICES] = {AT(qkv), AT(out), AT(up), AT(down)};
+// EQUALIZED_MATRICES for any other weight.
+static Equalized matrix_at(size_t offset) {
+  static const size_t offsets[EQUALIZED_MATRICES] = {AT(qkv), AT(out), AT(up), AT(down)};
   int index = 0;
-  while (index < BALANCED_MATRICES && offsets[index] != offset) index++;
-  return (Balanced)index;
+  while (index < EQUALIZED_MATRICES && offsets[index] != offset) index++;
+  return (Equalized)index;
 }
 
 // Rows are summed in this many parts, whatever the number of threads, and the parts are added in order.
@@ -65,10 +65,10 @@ static void limit_scales(float *scales, int columns) {
   for (int j = 0; j < columns; j++) scales[j] = fmaxf(scales[j] / most, 1.0F / 32);
 }
 
-static bool measure_matrix(Balance *balance, const Join *join, const PlanShape *shape, Pool *pool,
+static bool measure_matrix(Equalizer *balance, const Join *join, const PlanShape *shape, Pool *pool,
                            Error *error) {
-  const Balanced matrix = matrix_at(join->parts->spec->offset);
-  if (matrix == BALANCED_MATRICES) return true;
+  const Equalized matrix = matrix_at(join->parts->spec->offset);
+  if (matrix == EQUALIZED_MATRICES) return true;
   const size_t columns = (size_t)join->parts->columns, cells = PARTS * columns;
   float *scales = balance->columns[matrix] = allocate(columns, sizeof(float), error);
   float *sums = scales ? allocate(2 * cells, sizeof(float), error) : NULL;
@@ -77,12 +77,12 @@ static bool measure_matrix(Balance *balance, const Join *join, const PlanShape *
   for (size_t at = 0; at < cells; at += columns)
     for (size_t j = 0; j < columns; j++) scales[j] += sums[at + j];
   free(sums);
-  if (matrix == BALANCED_OUT) share_in_groups(scales, shape);
+  if (matrix == EQUALIZED_OUT) share_in_groups(scales, shape);
   limit_scales(scales, (int)columns);
   return true;
 }
 
-static bool scale_feeding_rows(Balance *balance, const ModelConfig *config, Error *error) {
+static bool scale_feeding_rows(Equalizer *balance, const ModelConfig *config, Error *error) {
   const PlanShape *shape = &config->shape;
   const int size = shape->head_size, group = shape->heads / shape->kv_heads;
   const int first_value = (shape->heads + shape->kv_heads) * size, values = shape->kv_heads * size;
@@ -91,15 +91,15 @@ static bool scale_feeding_rows(Balance *balance, const ModelConfig *config, Erro
   if (!balance->up_rows) return false;
   for (int i = 0; i < first_value; i++) balance->qkv_rows[i] = 1;
   for (int i = 0; i < values; i++)
-    balance->qkv_rows[first_value + i] = balance->columns[BALANCED_OUT][i / size * group * size + i % size];
+    balance->qkv_rows[first_value + i] = balance->columns[EQUALIZED_OUT][i / size * group * size + i % size];
   for (int i = 0; i < 2 * config->hidden; i++)
-    balance->up_rows[i] = i % 2 ? balance->columns[BALANCED_DOWN][i / 2] : 1;
+    balance->up_rows[i] = i % 2 ? balance->columns[EQUALIZED_DOWN][i / 2] : 1;
   return true;
 }
 
-bool balance_measure(Balance *balance, const Source *sources, size_t available, const ModelConfig *config,
-                     Pool *pool, Error *error) {
-  balance_free(balance);
+bool equalize_measure(Equalizer *balance, const Source *sources, size_t available, const ModelConfig *config,
+                      Pool *pool, Error *error) {
+  equalize_free(balance);
   for (size_t i = 0; i < available && sources[i].layer == sources->layer;) {
     const Join join = join_at(&sources[i], available - i, config->shape.head_size);
     if (!measure_matrix(balance, &join, &config->shape, pool, error)) return false;
@@ -108,28 +108,28 @@ bool balance_measure(Balance *balance, const Source *sources, size_t available, 
   return scale_feeding_rows(balance, config, error);
 }
 
-void balance_free(Balance *balance) {
-  for (int i = 0; i < BALANCED_MATRICES; i++) free(balance->columns[i]);
+void equalize_free(Equalizer *balance) {
+  for (int i = 0; i < EQUALIZED_MATRICES; i++) free(balance->columns[i]);
   free(balance->qkv_rows);
   free(balance->up_rows);
-  *balance = (Balance){0};
+  *balance = (Equalizer){0};
 }
 
-static const float *output_scales(const Balance *balance, size_t offset) {
-  if (offset == AT(attention_gain)) return balance->columns[BALANCED_QKV];
-  if (offset == AT(mlp_gain)) return balance->columns[BALANCED_UP];
+static const float *output_scales(const Equalizer *balance, size_t offset) {
+  if (offset == AT(attention_gain)) return balance->columns[EQUALIZED_QKV];
+  if (offset == AT(mlp_gain)) return balance->columns[EQUALIZED_UP];
   if (offset == AT(qkv) || offset == AT(qkv_bias)) return balance->qkv_rows;
   return offset == AT(up) || offset == AT(up_bias) ? balance->up_rows : NULL;
 }
 
-void balance_apply(const Balance *balance, const Join *join, int first, int count, float *values) {
+void equalize_apply(const Equalizer *balance, const Join *join, int first, int count, float *values) {
   const size_t offset = join->parts->spec->offset;
-  const Balanced matrix = matrix_at(offset);
+  const Equalized matrix = matrix_at(offset);
   const float *scales = output_scales(balance, offset);
   const int columns = join->parts->columns;
   for (int i = 0; i < count; i++) {
     const float scale = scales ? scales[first + i] : 1;
-    if (matrix == BALANCED_MATRICES) {
+    if (matrix == EQUALIZED_MATRICES) {
       values[i] *= scale;
     } else {
       float *row = values + (size_t)i * columns;

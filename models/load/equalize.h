@@ -6,18 +6,18 @@
 #include "engine/base/pool.h"
 #include "models/load/join.h"
 
-typedef enum { BALANCED_QKV, BALANCED_OUT, BALANCED_UP, BALANCED_DOWN, BALANCED_MATRICES } Balanced;
+typedef enum { EQUALIZED_QKV, EQUALIZED_OUT, EQUALIZED_UP, EQUALIZED_DOWN, EQUALIZED_MATRICES } Equalized;
 
 // Start from {0}.
 typedef struct {
-  float *columns[BALANCED_MATRICES];  // what each matrix's columns are divided by
-  float *qkv_rows, *up_rows;          // and what these two's rows and biases are multiplied by
-} Balance;
+  float *columns[EQUALIZED_MATRICES];  // what each matrix's columns are divided by
+  float *qkv_rows, *up_rows;           // and what these two's rows and biases are multiplied by
+} Equalizer;
 
 // Replaces `balance` with that of the layer whose sources start the list. The same bits for any pool.
-bool balance_measure(Balance *balance, const Source *sources, size_t available, const ModelConfig *config,
-                     Pool *pool, Error *error);
-void balance_free(Balance *balance);
+bool equalize_measure(Equalizer *balance, const Source *sources, size_t available, const ModelConfig *config,
+                      Pool *pool, Error *error);
+void equalize_free(Equalizer *balance);
 
 // Scales `count` outputs of one of that layer's weights, from `first`, in place.
-void balance_apply(const Balance *balance, const Join *join, int first, int count, float *values);
+void equalize_apply(const Equalizer *balance, const Join *join, int first, int count, float *values);

@@ -23,7 +23,7 @@ typedef struct {
   const char *family;  // config.json's model_type
   const char *folder;  // where the tokenizer's files should be; NULL for random weights
   bool is_random;
-  PlanShape shape;  // with every id choosable
+  PlanShape shape;  // with every id sampleable
   int context;
   int bos_token;  // or -1. It and the end-of-text ids are all below the vocabulary
   int eos_tokens[MODEL_MAX_EOS_TOKENS], eos_count;
@@ -54,9 +54,9 @@ const ModelInfo *model_info(const Model *model);
 typedef struct {
   DType dtype;  // of matrices, unless `int8`
   bool int8;
-  int choosable;  // ids below this have a token. 0, or more than the vocabulary, means all
-  Pool *pool;     // for levelling and balancing. With NULL the load opens its own, of `threads` threads
-  int threads;    // as for pool_open
+  int sampleable;  // ids below this have a token. 0, or more than the vocabulary, means all
+  Pool *pool;      // for levelling and balancing. With NULL the load opens its own, of `threads` threads
+  int threads;     // as for pool_open
   // Called on the loading thread between tensors, with parameters done and in all. Returning false cancels
   // the load with ERROR_CANCELLED. May be NULL.
   bool (*progress)(void *context, uint64_t done, uint64_t total);

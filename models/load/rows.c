@@ -61,7 +61,7 @@ static void read_tile(const Source *source, int row, int rows, int column, int c
       for (size_t b = 0; b <= rows * item_bytes; b += LINE_BYTES)
         __builtin_prefetch(from + TILE_COLUMNS * stride + b);
     }
-    dtype_widen(tile[j], from, tensor->type, (size_t)rows);
+    dtype_to_f32(tile[j], from, tensor->type, (size_t)rows);
   }
   for (int i = 0; i < rows; i++, out += source->columns) {
     if (columns == TILE_COLUMNS) {  // a constant bound lets the compiler use vector stores
@@ -89,7 +89,7 @@ static void read_stored(const Source *source, int first, int count, float *out) 
   const Tensor *tensor = source->tensor;
   const size_t row_bytes = (size_t)source->columns * dtype_bytes(tensor->type);
   const size_t begin = first * row_bytes, end = begin + count * row_bytes;
-  dtype_widen(out, tensor->data + begin, tensor->type, (size_t)count * source->columns);
+  dtype_to_f32(out, tensor->data + begin, tensor->type, (size_t)count * source->columns);
   if (begin / RELEASE_BYTES != end / RELEASE_BYTES) source_release(source);
 }
 
@@ -109,7 +109,7 @@ float source_element(const Source *source, int index) {
   if (source->seed) return draw(range_of(source), row_key(source, 0), index);
   float value = 0;
   const Tensor *tensor = source->tensor;
-  if (tensor) dtype_widen(&value, tensor->data + index * dtype_bytes(tensor->type), tensor->type, 1);
+  if (tensor) dtype_to_f32(&value, tensor->data + index * dtype_bytes(tensor->type), tensor->type, 1);
   return value;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
   Backend *backend;
   DType matrix_type;
   Levelling levelling;  // all NULL if the head is stored as it came
-  Balance balance;      // of the layer in hand; all NULL if layers are stored as they came
+  Equalizer balance;    // of the layer in hand; all NULL if layers are stored as they came
   Pool *pool;
   ModelWeights weights;
 } Load;
@@ -40,14 +40,14 @@ static bool blame(const Source *source, Error *error) {
 typedef struct {
   const Join *join;
   const Levelling *levelling;  // or NULL
-  const Balance *balance;      // or NULL
+  const Equalizer *balance;    // or NULL
 } RowReader;
 
 static void read_rows(const void *context, int first, int count, float *out) {
   const RowReader *reader = context;
   join_read_rows(reader->join, first, count, out);
   if (reader->levelling) level_rows(reader->levelling, out, count, reader->join->parts->columns);
-  if (reader->balance) balance_apply(reader->balance, reader->join, first, count, out);
+  if (reader->balance) equalize_apply(reader->balance, reader->join, first, count, out);
 }
 
 // A back end names a faulty matrix by all its tensors; this finds the one at fault.
@@ -98,7 +98,7 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
   float *values = allocate_aligned(count, sizeof *values, error);
   if (!values) return false;
   join_read_all(join, values);
-  if (load->balance.qkv_rows) balance_apply(&load->balance, join, 0, join->outputs, values);
+  if (load->balance.qkv_rows) equalize_apply(&load->balance, join, 0, join->outputs, values);
   const Role role = join->parts->spec->role;
   if (load->levelling.mean && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS)) {
     for (size_t i = 0; i < count; i++) values[i] *= load->levelling.scale[i];
@@ -134,8 +134,8 @@ static bool enter_layer(Load *load, size_t index, Error *error) {
   const Source *source = &load->inventory->sources[index];
   const bool balances = load->options->int8 && load->config->family->balances && source->tensor;
   if (!balances || source->layer < 0 || source[-1].layer == source->layer) return true;
-  return balance_measure(&load->balance, source, load->inventory->count - index, load->config, load->pool,
-                         error);
+  return equalize_measure(&load->balance, source, load->inventory->count - index, load->config, load->pool,
+                          error);
 }
 
 static bool load_sources(Load *load, Error *error) {
@@ -156,9 +156,9 @@ static bool load_sources(Load *load, Error *error) {
   return report(load, done, total, error);
 }
 
-static bool measure_head(Load *load, int choosable, Error *error) {
+static bool measure_head(Load *load, int sampleable, Error *error) {
   const Source *head = load->inventory->head;
-  return level_measure(&load->levelling, head, choosable, load->pool, error) || blame(head, error);
+  return level_measure(&load->levelling, head, sampleable, load->pool, error) || blame(head, error);
 }
 
 static bool load_levels(Load *load, Error *error) {
@@ -191,7 +191,7 @@ static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
   Backend *backend = load->backend;
   const bool levelled = level_is_needed(source_dtype(load->inventory->head), load->matrix_type);
   if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
-  if (levelled && (!measure_head(load, shape->choosable, error) || !load_levels(load, error))) return false;
+  if (levelled && (!measure_head(load, shape->sampleable, error) || !load_levels(load, error))) return false;
   load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);
   return load->weights.layers && load_frequencies(load, error) && load_sources(load, error);
 }
@@ -199,7 +199,8 @@ static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
 bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
                     const ModelLoadOptions *options, Error *error) {
   *plan = (Plan){.shape = config->shape};
-  if (options->choosable > 0) plan->shape.choosable = min_int(options->choosable, config->shape.vocabulary);
+  if (options->sampleable > 0)
+    plan->shape.sampleable = min_int(options->sampleable, config->shape.vocabulary);
   Load load = {.inventory = inventory,
                .config = config,
                .options = options,
@@ -213,7 +214,7 @@ bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *c
   if (!loaded) plan_free(plan);
   free(load.weights.layers);
   free(load.levelling.mean);
-  balance_free(&load.balance);
+  equalize_free(&load.balance);
   if (load.pool && !options->pool) pool_close(load.pool);
   return loaded;
 }

@@ -15,7 +15,7 @@ void mma(float *sums, const uint32_t (&operands)[6], bool bf16) {
   const Offer *offers = sync_warp(operands, sizeof operands);
   if (readers++ % 32 == 0) {
     float lanes[32][sizeof(Offer) / 2], a[16][16], b[16][8];
-    dtype_widen(&lanes[0][0], offers, bf16 ? DTYPE_BF16 : DTYPE_F16, 32 * sizeof(Offer) / 2);
+    dtype_to_f32(&lanes[0][0], offers, bf16 ? DTYPE_BF16 : DTYPE_F16, 32 * sizeof(Offer) / 2);
     for (int lane = 0; lane < 32; lane++) {
       const int g = lane / 4, t = lane % 4;
       for (int i = 0; i < 8; i++) a[g + i / 2 % 2 * 8][2 * t + i % 2 + i / 4 * 8] = lanes[lane][i];

@@ -22,7 +22,7 @@ typedef enum {
   SCALE_OFF,
   NO_SHIFT,
   OTHER_LAYER,
-  PADDING_CHOSEN,
+  PADDING_SAMPLED,
   TOP_K_OFF,
   TOP_P_OFF,
   MIN_P_OFF,
@@ -91,7 +91,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   return submitted;
 }
 
-static bool collect(Runner *runner, Outcome *outcomes, TopToken *tops, Error *error) {
+static bool collect(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error) {
   const bool collected = spy.runner.collect(runner, outcomes, tops, error);
   if (spy.batch->output_count == 0) return collected;
   if (spy.fault == RANK_OFF) outcomes[0].rank++;
@@ -135,7 +135,7 @@ static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfi
   assert_true(plan->count <= COUNT_OF(spy.stages));
   spy.plan = *plan;
   spy.plan.stages = spy.stages;
-  if (spy.fault == PADDING_CHOSEN) spy.plan.shape.choosable++;
+  if (spy.fault == PADDING_SAMPLED) spy.plan.shape.sampleable++;
   for (size_t i = 0; i < plan->count; i++) {
     Stage *stage = &spy.stages[i];
     *stage = plan->stages[i];
@@ -187,7 +187,7 @@ static void every_fault_is_caught(void **state) {
       [SCALE_OFF] = "attention: x20 /f16/fused",
       [NO_SHIFT] = "choose-penalty:",
       [OTHER_LAYER] = "qkv:w50 /f16/fused",
-      [PADDING_CHOSEN] = "choose: v203",
+      [PADDING_SAMPLED] = "choose: v203",
       [TOP_K_OFF] = "choose: v203",
       [TOP_P_OFF] = "choose: v203",
       [MIN_P_OFF] = "choose: v203",

@@ -21,7 +21,7 @@ typedef struct {
 } Model;
 
 static void model_open(Model *model, unsigned traits, DType type, DType weight_type, bool unfused, int rows) {
-  const OpCase spec = {.parts = 2 * PART_CHOOSE - 1,
+  const OpCase spec = {.parts = 2 * PART_SAMPLE - 1,
                        .layers = 1,
                        .width = WIDTH,
                        .hidden = WIDTH + 64,
@@ -226,10 +226,10 @@ static void test_a_step_takes_the_shapes_for_its_length(void **state) {
                          .sequences = &sequence,
                          .tokens = (int32_t[]){7},
                          .output_count = 1,
-                         .outputs = &(BatchOutput){.target = TARGET_CHOOSE}};
+                         .outputs = &(BatchOutput){.target = TARGET_SAMPLE}};
     const uint64_t before = model.runner->launches;
     assert_true(model.runner->submit(model.runner, &batch, &error) &&
-                model.runner->collect(model.runner, &(Outcome){0}, NULL, &error));
+                model.runner->collect(model.runner, &(TokenResult){0}, NULL, &error));
     assert_int_equal(model.runner->launches - before, 8 + (length >= 4 && length <= 6));
   }
   model_close(&model);

@@ -113,11 +113,11 @@ static void rotate_and_append(const Pass *pass, int index, int first, float *pro
   append_row(pass, index, first, products, count);
 }
 
-// A head may span groups, so one that is normed waits in BUFFER_PRODUCT for this third pass.
+// A head may span groups, so one that is normed waits in BUFFER_GEMM for this third pass.
 static void finish_heads(void *context, int index, int worker) {
   (void)worker;
   const Pass *pass = context;
-  float *products = pass_row(pass, BUFFER_PRODUCT, index);
+  float *products = pass_row(pass, BUFFER_GEMM, index);
   norm_heads(products, &pass->shape, &pass->stage->rotary);
   rotate_and_append(pass, index, 0, products, pass->stage->weight.rows);
 }
@@ -128,9 +128,9 @@ static void finish_row(const Pass *pass, int index, int first, float *products) 
   for (int i = 0; stage->weight.scales && i < GROUP; i += LANES)
     vec_store(products + i, vec_load(products + i) * vec_load(stage->weight.scales + first + i));
   if (stage->bias) add_row(products, stage->bias + first, count);
-  switch (stage->rotary.query_gain ? BUFFER_PRODUCT : stage->output) {
-    case BUFFER_PRODUCT:
-      memcpy(pass_row(pass, BUFFER_PRODUCT, index) + first, products, count * sizeof *products);
+  switch (stage->rotary.query_gain ? BUFFER_GEMM : stage->output) {
+    case BUFFER_GEMM:
+      memcpy(pass_row(pass, BUFFER_GEMM, index) + first, products, count * sizeof *products);
       break;
     case BUFFER_QUERY: rotate_and_append(pass, index, first, products, count); break;
     case BUFFER_RESIDUAL: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, products, count); break;

@@ -128,7 +128,7 @@ static void store_key(char *keys, DType type, int token, int first, const float 
     return;
   }
   uint16_t halves[GROUP];
-  dtype_narrow(halves, type, values, count);
+  dtype_from_f32(halves, type, values, count);
   for (size_t i = 0; i < (size_t)count; i++) memcpy(keys + (at + i * PAGE_TOKENS) * 2, halves + i, 2);
 }
 
@@ -150,7 +150,7 @@ static void append_row(const Pass *pass, int index, int first, const float *valu
       const size_t bytes = dtype_bytes(cache->type);
       char *value = cached_head(pass, pass->stage->layer, page, head - kv_heads) + cache->key_bytes +
                     token * bytes * cache->value_stride;
-      dtype_narrow(value + element * bytes, cache->type, values + done, piece);
+      dtype_from_f32(value + element * bytes, cache->type, values + done, piece);
       if (cache->value_stride > size) memset(value + size * bytes, 0, (cache->value_stride - size) * bytes);
     }
   }
@@ -183,8 +183,8 @@ static void unpack_row(float *out, const Matrix *matrix, int row) {
           panel_column(panel, i - i % DOT_DEPTH, DTYPE_I8)[lane * DOT_DEPTH + i % DOT_DEPTH];
       out[i] = (float)(int8_t)(stored - INT8_OFFSET) * matrix->scales[row];
     } else {
-      dtype_widen(out + i, panel_column(panel, i, matrix->type) + lane * dtype_bytes(matrix->type),
-                  matrix->type, 1);
+      dtype_to_f32(out + i, panel_column(panel, i, matrix->type) + lane * dtype_bytes(matrix->type),
+                   matrix->type, 1);
     }
   }
 }
@@ -194,7 +194,7 @@ static void embed_row(const Pass *pass, int index) {
   const Place place = pass_place(pass, index);
   const int width = stage->weight.columns;
   int32_t token = pass->batch->tokens[pass->rows[index]];
-  if (token == TOKEN_CHOSEN) token = max_int(pass->chosen[place.sequence->slot], 0);
+  if (token == TOKEN_SAMPLED) token = max_int(pass->chosen[place.sequence->slot], 0);
   *cached_token(pass, place.sequence, place.position) = token;
   float *out = pass_row(pass, BUFFER_RESIDUAL, index);
   unpack_row(out, &stage->weight, token);

@@ -1,4 +1,4 @@
-// STAGE_CHOOSE, as kernels/sampling.h defines it, without sorting: a cut is found by bisecting on the logit.
+// STAGE_SAMPLE, as kernels/sampling.h defines it, without sorting: a cut is found by bisecting on the logit.
 #pragma once
 
 #include "kernels/cpu/ops/rows.h"
@@ -162,7 +162,7 @@ static int choose_token(const Pass *pass, int index, const float *logits, float 
     }
     logits = adjusted;
   }
-  return sample(logits, scratch, pass->shape.choosable, sampling, place.position);
+  return sample(logits, scratch, pass->shape.sampleable, sampling, place.position);
 }
 
 // Leaves logits in place of log-probabilities.
@@ -181,7 +181,7 @@ static void score_output(const Pass *pass, size_t output, const float *logits) {
   const int count = pass->shape.vocabulary;
   const float largest = row_largest(logits, count),
               log_total = logf(row_exp(NULL, logits, count, largest, 1));
-  Outcome *outcome = &pass->outcomes[output];
+  TokenResult *outcome = &pass->outcomes[output];
   outcome->logprob = logits[outcome->token] - largest - log_total;
   outcome->rank = 1 + (int)weight_from(logits, NULL, count, nextafterf(logits[outcome->token], INFINITY));
   TopToken *tops = pass->tops + output * batch->top_count;
@@ -198,9 +198,9 @@ static void choose_output(void *context, int index, int worker) {
   const float *logits = pass_row(pass, BUFFER_LOGITS, index);
   const int32_t target = pass->batch->outputs[output].target;
   int32_t token = all_finite(logits, pass->shape.vocabulary) ? target : TOKEN_NOT_FINITE;
-  if (token == TARGET_CHOOSE)
+  if (token == TARGET_SAMPLE)
     token = choose_token(pass, index, logits, pass->scratch + worker * pass->scratch_floats);
-  if (target == TARGET_CHOOSE) pass->chosen[pass_place(pass, index).sequence->slot] = token;
-  pass->outcomes[output] = (Outcome){.token = token};
+  if (target == TARGET_SAMPLE) pass->chosen[pass_place(pass, index).sequence->slot] = token;
+  pass->outcomes[output] = (TokenResult){.token = token};
   if (token != TOKEN_NOT_FINITE && pass->batch->scored) score_output(pass, output, logits);
 }

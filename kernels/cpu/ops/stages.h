@@ -47,7 +47,7 @@ static int run_stage(const Pass *pass) {
     case STAGE_ATTENTION:
     case STAGE_SCORES:
     case STAGE_WEIGHTED_SUM: return end_stage(run_attention(pass));
-    case STAGE_CHOOSE: pool_run(pass->pool, pass->count, choose_output, (void *)pass); break;
+    case STAGE_SAMPLE: pool_run(pass->pool, pass->count, choose_output, (void *)pass); break;
     default: pool_run(pass->pool, ceil_div(pass->count, ROWS_PER_TASK), run_rows, (void *)pass);
   }
   return end_stage(1);

@@ -7,7 +7,7 @@ __global__ void embed_kernel(const Embed op) {
   wait_for_inputs();
   const int width = op.table.columns;
   const StepRow row = op.step.rows[blockIdx.x];
-  const int token = row.token == TOKEN_CHOSEN ? op.chosen[row.slot] : row.token;
+  const int token = row.token == TOKEN_SAMPLED ? op.chosen[row.slot] : row.token;
   const int place = op.step.places[blockIdx.x];
   const W *stored = static_cast<const W *>(op.table.data) + size_t(token) * width;
   const float scale = op.table.scales ? op.table.scales[token] : 1;

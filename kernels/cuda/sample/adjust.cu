@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_con
   const int position = op.step.rows[output.row].position, first = blockIdx.y * SLICE_TOKENS;
   for (int i = threadIdx.x; i < SLICE_TOKENS; i += LOGITS_THREADS) uses[i] = 0, biases[i] = 0;
   wait_for_inputs();
-  if (output.target != TARGET_CHOOSE || !sampling_adjusts(&sampling)) return;
+  if (output.target != TARGET_SAMPLE || !sampling_adjusts(&sampling)) return;
   __syncthreads();
 
   const int *pages = op.step.pages_of(output.sequence);

@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(SHARE_THREADS) draw_kernel(const __grid_consta
   const uint64_t key = sampling_key(sampling.seed, op.step.rows[output.row].position);
   const float *row = logits_to_choose_from(op, output);
   wait_for_inputs();
-  if (output.target != TARGET_CHOOSE || !draws_in_shares(op, sampling)) return;
+  if (output.target != TARGET_SAMPLE || !draws_in_shares(op, sampling)) return;
   const Share share(row, blockIdx.y * SHARE_TOKENS + threadIdx.x * 4, op.vocabulary);
   Best best, winner;
   FiniteCheck check;
@@ -26,14 +26,14 @@ __global__ void __launch_bounds__(SHARE_THREADS) draw_kernel(const __grid_consta
     if (threadIdx.x == 0) atomicMax(&op.best_keys[blockIdx.x], NOT_FINITE_KEY);
     return;
   }
-  if (static_cast<int>(blockIdx.y) * SHARE_TOKENS >= op.choosable) return;
+  if (static_cast<int>(blockIdx.y) * SHARE_TOKENS >= op.sampleable) return;
   best = best.of_block();
   const Draw draw = {sampling, key, best.value, 1 / sampling.temperature};
   const float to_beat = draw.weight_to_beat(best.token);
   UNROLL
   for (int i = 0; i < SHARE_EACH; i++) {
     const int token = share.token(i);
-    if (token < op.choosable && draw.mass(share.logits[i]) > to_beat * sampling_uniform(key, token))
+    if (token < op.sampleable && draw.mass(share.logits[i]) > to_beat * sampling_uniform(key, token))
       winner.offer_next(draw.score(share.logits[i], token), token);
   }
   winner = winner.of_block();

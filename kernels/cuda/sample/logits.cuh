@@ -93,7 +93,7 @@ struct Share {
   __device__ void inspect(Best &best, FiniteCheck &check, const Choose &op) const {
     UNROLL
     for (int i = 0; i < SHARE_EACH; i++) {
-      if (token(i) < op.choosable) best.offer_next(logits[i], token(i));
+      if (token(i) < op.sampleable) best.offer_next(logits[i], token(i));
       if (token(i) < op.vocabulary) check.see(logits[i]);
     }
   }

@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(SHARE_THREADS) greedy_kernel(const __grid_cons
   start_next_kernel();
   const Choice choice(op);
   wait_for_inputs();
-  if (choice.output.target != TARGET_CHOOSE) return;
+  if (choice.output.target != TARGET_SAMPLE) return;
   Best best;
   FiniteCheck check;
   for (int first = blockIdx.y * SHARE_TOKENS + threadIdx.x * 4; first < op.vocabulary;
@@ -225,7 +225,7 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
   const StepRow &row = choice.row;
   const Sampling sampling = op.step.sampling[output.sequence];
   wait_for_inputs();
-  if (output.target != TARGET_CHOOSE) return;
+  if (output.target != TARGET_SAMPLE) return;
   int drawn = -1;
   if (draws_in_shares(op, sampling)) {
     const unsigned long long key = op.best_keys[blockIdx.x];
@@ -236,21 +236,21 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
     if (sampling.top_p >= 1 && sampling.min_p == 0) return choice.report(drawn);
   }
 
-  const Row logits = {choice.logits, op.choosable};
+  const Row logits = {choice.logits, op.sampleable};
   Best mine;
   FiniteCheck check;
   float worst = INFINITY;
-  sweep_logits(logits.logits, op.choosable, [&](float logit, int token) {
+  sweep_logits(logits.logits, op.sampleable, [&](float logit, int token) {
     mine.offer_next(logit, token), check.see(logit);
     if (logit > SAMPLING_BANNED) worst = fminf(worst, logit);
   });
-  for (int token = op.choosable + threadIdx.x; token < op.vocabulary; token += LOGITS_THREADS)
+  for (int token = op.sampleable + threadIdx.x; token < op.vocabulary; token += LOGITS_THREADS)
     check.see(logits.logits[token]);
   const Best best = mine.of_block();
   int token = check.passed_in_block() ? best.token : TOKEN_NOT_FINITE;
   if (token != TOKEN_NOT_FINITE && sampling.temperature > 0) {
     Draw draw = {sampling, sampling_key(sampling.seed, row.position), best.value, 1 / sampling.temperature};
-    if (sampling.top_k >= op.choosable) draw.sampling.top_k = 0;
+    if (sampling.top_k >= op.sampleable) draw.sampling.top_k = 0;
     const Distance distance(best.value, best.value + reduce_block(-worst, -INFINITY, Max{}));
     const bool few = draw.sampling.top_k > 0 && draw.sampling.top_k <= MAX_CANDIDATES / 2;
     token = few ? draw_from_few(logits, draw, distance, mine.value) : -1;

@@ -7,7 +7,7 @@ __global__ void __launch_bounds__(LOGITS_THREADS) score_kernel(const Choose op) 
   wait_for_inputs();
   const StepOutput output = op.step.outputs[op.first_output + blockIdx.x];
   const int scored =
-      output.target == TARGET_CHOOSE ? op.chosen[op.step.rows[output.row].slot] : output.target;
+      output.target == TARGET_SAMPLE ? op.chosen[op.step.rows[output.row].slot] : output.target;
   float *logits = op.logits + size_t(blockIdx.x) * op.stride;
   const float scored_logit = logits[scored];
 

@@ -29,7 +29,7 @@ static float widen(DType type, uint16_t half) {
   _Alignas(16) char bytes[1 + 2 * (VECTOR + 1)];
   float values[VECTOR + 1];
   for (size_t i = 0; i <= VECTOR; i++) memcpy(bytes + 1 + 2 * i, &half, 2);
-  dtype_widen(values, bytes + 1, type, VECTOR + 1);
+  dtype_to_f32(values, bytes + 1, type, VECTOR + 1);
   assert_true(values[0] == values[VECTOR] || (isnan(values[0]) && isnan(values[VECTOR])));
   assert_int_equal(!signbit(values[0]), !signbit(values[VECTOR]));
   return values[0];
@@ -41,7 +41,7 @@ static void assert_narrows(DType type, float magnitude, int expected) {
     float values[VECTOR + 1];
     uint16_t halves[VECTOR + 1];
     for (int i = 0; i <= VECTOR; i++) values[i] = sign ? -magnitude : magnitude;
-    dtype_narrow(bytes + 1, type, values, VECTOR + 1);
+    dtype_from_f32(bytes + 1, type, values, VECTOR + 1);
     memcpy(halves, bytes + 1, sizeof halves);
     assert_int_equal(halves[0], sign | expected);
     assert_int_equal(halves[VECTOR], sign | expected);
@@ -86,7 +86,7 @@ static void nan_stays_nan_whatever_its_payload(void **state) {
       float values[VECTOR + 1];
       uint16_t halves[VECTOR + 1];
       for (int i = 0; i <= VECTOR; i++) memcpy(&values[i], &nans[n], sizeof(float));
-      dtype_narrow(halves, formats[format].type, values, VECTOR + 1);
+      dtype_from_f32(halves, formats[format].type, values, VECTOR + 1);
       for (int i = 0; i <= VECTOR; i++) assert_true((halves[i] & ~SIGN) > formats[format].infinity);
     }
   }
@@ -100,8 +100,8 @@ static void int8_rounds_to_nearest_and_ties_to_even(void **state) {
     const int expected[] = {low, low, low + (low & 1), low + 1, low + 1};
     int8_t integers[5];
     float widened[5];
-    dtype_narrow(integers, DTYPE_I8, values, 5);
-    dtype_widen(widened, integers, DTYPE_I8, 5);
+    dtype_from_f32(integers, DTYPE_I8, values, 5);
+    dtype_to_f32(widened, integers, DTYPE_I8, 5);
     for (int i = 0; i < 5; i++) assert_true(integers[i] == expected[i] && widened[i] == (float)expected[i]);
   }
 }

@@ -64,7 +64,7 @@ static void a_gated_rotary_layer_expands_in_order(void **state) {
   plan_gated_up(&plan, 0, norm, (Matrix){.rows = 40, .columns = 8}, NULL, ACTIVATION_SILU);
   Error error;
   assert_true(plan_expand(&out, &plan, true, true, &error));
-  assert_int_equal(plan_row_elements(&out, BUFFER_PRODUCT, 1), 40);
+  assert_int_equal(plan_row_elements(&out, BUFFER_GEMM, 1), 40);
   assert_int_equal(plan_row_elements(&out, BUFFER_HIDDEN, 1), 20);
   assert_names(out, "norm matmul bias head norm rotate append norm matmul activation");
   assert_names(plan, "norm+linear+rotate+append norm+linear+gate");
@@ -81,7 +81,7 @@ static void each_primitive_reads_what_the_last_one_wrote(void **state) {
     if (stage->kind == STAGE_MATMUL) assert_true(!stage->norm.gain && !stage->bias && !stage->activation);
     if (stage->kind == STAGE_ACTIVATION) assert_int_equal(stage->activation, ACTIVATION_RELU);
     if (stage->kind == STAGE_SCORES) assert_true(stage->score_scale == 0.5F);
-    if (stage->kind == STAGE_CHOOSE) assert_true(stage->level.shift && stage->norm.gain);
+    if (stage->kind == STAGE_SAMPLE) assert_true(stage->level.shift && stage->norm.gain);
   }
   plan_free(&plan);
 }

@@ -108,6 +108,6 @@ void recorder_close(Recorder *recorder) {
 float matrix_at(const Matrix *matrix, int row, int column) {
   const size_t index = (size_t)row * matrix->columns + column;
   float value = 0;
-  dtype_widen(&value, (const char *)matrix->data + index * dtype_bytes(matrix->type), matrix->type, 1);
+  dtype_to_f32(&value, (const char *)matrix->data + index * dtype_bytes(matrix->type), matrix->type, 1);
   return matrix->scales ? value * matrix->scales[row] : value;
 }

@@ -141,13 +141,13 @@ static double logit(const Plan *plan, int token) {
 
 static void levelling_keeps_logits_and_embeddings(void **state) {
   (void)state;
-  enum { CHOOSABLE = 5 };
+  enum { SAMPLEABLE = 5 };
   Model *model = opened(BASE_MODEL);
   Recorder first = recorder_open(), second = recorder_open();
-  Plan exact = loaded(model, &first, (ModelLoadOptions){.dtype = DTYPE_F32, .choosable = 1000});
-  Plan half = loaded(model, &second, (ModelLoadOptions){.dtype = DTYPE_F16, .choosable = CHOOSABLE});
+  Plan exact = loaded(model, &first, (ModelLoadOptions){.dtype = DTYPE_F32, .sampleable = 1000});
+  Plan half = loaded(model, &second, (ModelLoadOptions){.dtype = DTYPE_F16, .sampleable = SAMPLEABLE});
   model_close(model);
-  assert_true(exact.shape.choosable == 37 && half.shape.choosable == CHOOSABLE);
+  assert_true(exact.shape.sampleable == 37 && half.shape.sampleable == SAMPLEABLE);
   const Stage *embed = &half.stages[0];
   // Weights reach 1.8 and a column's mean 1; f16 keeps 11 bits of their difference, in each of 8 terms.
   for (int token = 0; token < 37; token++)
@@ -159,9 +159,9 @@ static void levelling_keeps_logits_and_embeddings(void **state) {
       const float restored =
           matrix_at(&embed->weight, token, j) * embed->level.scale[j] + embed->level.mean[j];
       assert_true(fabsf(restored - original) < 1.5e-3F);
-      if (token < CHOOSABLE) sum += original;
+      if (token < SAMPLEABLE) sum += original;
     }
-    assert_true(fabsf(embed->level.mean[j] - sum / CHOOSABLE) < 1e-6F);
+    assert_true(fabsf(embed->level.mean[j] - sum / SAMPLEABLE) < 1e-6F);
   }
   plan_free(&exact);
   plan_free(&half);

@@ -19,7 +19,7 @@ static void check_rows(DType type, bool transposed, int rows, int columns) {
   for (int i = 0; i < rows; i++) {
     for (int j = 0; j < columns; j++) values[transposed ? j * rows + i : i * columns + j] = pattern(i, j);
   }
-  dtype_narrow(bytes + 1, type, values, count);  // misaligned, as a file's may be
+  dtype_from_f32(bytes + 1, type, values, count);  // misaligned, as a file's may be
   const Tensor tensor = {.type = type, .data = bytes + 1};
   const Source source = {.rows = rows, .columns = columns, .tensor = &tensor, .transposed = transposed};
   for (int first = 0; first < rows; first += 37) {

@@ -77,9 +77,9 @@ static void check_batch(FakeRunner *runner, const Batch *batch) {
     for (; output < batch->output_count && batch->outputs[output].sequence == i; output++) {
       const BatchOutput *wanted = &batch->outputs[output];
       assert_in_range(wanted->row, lowest, row - 1);
-      assert_true(wanted->target == TARGET_CHOOSE ? wanted->row == row - 1 : batch->scored);
+      assert_true(wanted->target == TARGET_SAMPLE ? wanted->row == row - 1 : batch->scored);
       lowest = wanted->row + 1;
-      chooses = wanted->target == TARGET_CHOOSE;
+      chooses = wanted->target == TARGET_SAMPLE;
     }
     check_pages(runner, sequence, chooses);
   }
@@ -94,7 +94,7 @@ static void log_step(LoggedStep *logged, const Batch *batch) {
   logged->output_count = batch->output_count;
   memcpy(logged->sequences, batch->sequences, batch->sequence_count * sizeof(BatchSequence));
   logged->chosen_rows = 0;
-  for (int i = 0; i < batch->row_count; i++) logged->chosen_rows += batch->tokens[i] == TOKEN_CHOSEN;
+  for (int i = 0; i < batch->row_count; i++) logged->chosen_rows += batch->tokens[i] == TOKEN_SAMPLED;
 }
 
 static bool submit(Runner *base, const Batch *batch, Error *error) {
@@ -126,7 +126,7 @@ static int32_t *cell(FakeRunner *runner, const BatchSequence *sequence, int posi
   return &runner->pages[sequence->pages[position / PAGE_TOKENS]].tokens[position % PAGE_TOKENS];
 }
 
-static void answer(FakeRunner *runner, const QueuedStep *step, int output, int count, Outcome *outcomes,
+static void answer(FakeRunner *runner, const QueuedStep *step, int output, int count, TokenResult *outcomes,
                    TopToken *tops) {
   Fake *fake = runner->fake;
   const Batch *batch = &step->batch;
@@ -134,13 +134,13 @@ static void answer(FakeRunner *runner, const QueuedStep *step, int output, int c
   int32_t seen[FAKE_CONTEXT];
   for (int i = 0; i < count; i++) seen[i] = *cell(runner, sequence, i);
   int32_t token = step->outputs[output].target;
-  if (token == TARGET_CHOOSE) {
+  if (token == TARGET_SAMPLE) {
     token = fake->script_length ? *fake->script++ : fake_choice(seen, count);
     fake->script_length -= fake->script_length > 0;
     runner->chosen[sequence->slot] = max_int(token, 0);
   }
-  outcomes[output] = (Outcome){.token = token};
-  if (batch->scored) outcomes[output] = (Outcome){token, fake_logprob(seen, count, token), token + 1};
+  outcomes[output] = (TokenResult){.token = token};
+  if (batch->scored) outcomes[output] = (TokenResult){token, fake_logprob(seen, count, token), token + 1};
   for (int id = 0; id < batch->top_count; id++) {
     tops[output * batch->top_count + id] = (TopToken){id, fake_logprob(seen, count, id)};
   }
@@ -149,7 +149,7 @@ static void answer(FakeRunner *runner, const QueuedStep *step, int output, int c
   }
 }
 
-static bool collect(Runner *base, Outcome *outcomes, TopToken *tops, Error *error) {
+static bool collect(Runner *base, TokenResult *outcomes, TopToken *tops, Error *error) {
   FakeRunner *runner = (FakeRunner *)base;
   Fake *fake = runner->fake;
   assert_true(fake->collects < fake->submits);
@@ -161,7 +161,7 @@ static bool collect(Runner *base, Outcome *outcomes, TopToken *tops, Error *erro
     for (int position = sequence->position; position < sequence->position + sequence->rows;
          position++, row++) {
       const int32_t token = step->tokens[row];
-      *cell(runner, sequence, position) = token == TOKEN_CHOSEN ? runner->chosen[sequence->slot] : token;
+      *cell(runner, sequence, position) = token == TOKEN_SAMPLED ? runner->chosen[sequence->slot] : token;
       if (output < step->batch.output_count && step->outputs[output].row == row) {
         answer(runner, step, output++, position + 1, outcomes, tops);
       }

@@ -13,7 +13,7 @@ enum { FAKE_CONTEXT = 1024, FAKE_MAX_SEQUENCES = 64, FAKE_LOG_STEPS = 64 };
 typedef struct {
   int sequence_count, row_count, output_count;
   BatchSequence sequences[FAKE_MAX_SEQUENCES];  // their pages are not to be read
-  int chosen_rows;                              // that were TOKEN_CHOSEN
+  int chosen_rows;                              // that were TOKEN_SAMPLED
 } LoggedStep;
 
 typedef struct {

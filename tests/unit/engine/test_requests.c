@@ -96,7 +96,7 @@ static void bad_prompts_and_empty_requests_run_nothing(void **state) {
   minf_request *request = NULL;
   assert_fails(try_submit(&request, (int32_t[]){X, FAKE_VOCABULARY}, 2, ""), MINF_ERROR_INPUT,
                "token 10 at position 1");
-  assert_fails(try_submit(&request, (int32_t[]){TOKEN_CHOSEN}, 1, ""), MINF_ERROR_INPUT, "token -1");
+  assert_fails(try_submit(&request, (int32_t[]){TOKEN_SAMPLED}, 1, ""), MINF_ERROR_INPUT, "token -1");
   assert_fails(try_submit(&request, zeros, 3, "score-from=4"), MINF_ERROR_INPUT, "only 3 tokens");
   assert_fails(minf_submit_text(engine, NULL, "xy\xFF", 3, &request), MINF_ERROR_INPUT, "2");
   assert_fails(try_submit(&request, zeros, 3, "logit-bias=10:1"), MINF_ERROR_INPUT, "names token 10");

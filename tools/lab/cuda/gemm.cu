@@ -181,8 +181,9 @@ const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error) {
   }
   Scratch scratch = {self, error};
   if (gemm->form.bias != BIAS_NONE) {
-    plan.bias = scratch.take_filled(gemm->n, dtype_bytes(gemm->type),
-                                    [&](void *host) { dtype_narrow(host, gemm->type, gemm->bias, gemm->n); });
+    plan.bias = scratch.take_filled(gemm->n, dtype_bytes(gemm->type), [&](void *host) {
+      dtype_from_f32(host, gemm->type, gemm->bias, gemm->n);
+    });
   }
   const char *name = "a thread for each output";
   if (gemm->kernel == PRODUCT_CUBLASLT) {

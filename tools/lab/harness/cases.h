@@ -13,7 +13,7 @@ enum {
   PART_UP = 16,
   PART_DOWN = 32,
   PART_HEAD = 64,
-  PART_CHOOSE = 128,
+  PART_SAMPLE = 128,
 };
 
 // How a case's stages differ from GPT-2's.
@@ -35,7 +35,7 @@ typedef enum {
 
 // `scripts` holds independent runs between ";", each of steps between "|" that are in flight together. A step
 // lists sequences as ROWS[@POSITION][s|n][*COPIES], and the nth of each step is the same sequence. For ROWS,
-// "c" is one row of TOKEN_CHOSEN and 0 sits the step out. A sequence's last row chooses; with "s" its other
+// "c" is one row of TOKEN_SAMPLED and 0 sits the step out. A sequence's last row chooses; with "s" its other
 // rows are scored too, and with "n" it has no output. A step that opens with "!" asks for tops and
 // distributions.
 typedef struct {
@@ -101,7 +101,7 @@ typedef struct {
   BatchSequence sequences[MAX_SCRIPT_SEQUENCES];
   int32_t *tokens;
   BatchOutput *outputs;
-  Outcome *outcomes;  // where a back end's answers go
+  TokenResult *outcomes;  // where a back end's answers go
   TopToken *tops;
 } Step;
 
@@ -119,4 +119,4 @@ typedef struct {
 Script *script_next(const char **text, const OpCase *spec);
 void script_free(Script *script);
 
-static inline int case_choosable(const OpCase *spec) { return spec->vocabulary - 5; }
+static inline int case_sampleable(const OpCase *spec) { return spec->vocabulary - 5; }

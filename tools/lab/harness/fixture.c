@@ -65,7 +65,7 @@ static Matrix add_matrix(Fixture *fixture, int rows, int columns) {
     float scale = 1;
     Error error;
     must(matrix_encode_rows(encoded, &scale, fixture->weight_type, &source, i, 1, scratch, &error), &error);
-    dtype_widen(row, encoded, fixture->weight_type, columns);
+    dtype_to_f32(row, encoded, fixture->weight_type, columns);
     for (int j = 0; j < columns; j++) row[j] *= scale;
   }
   free(scratch);
@@ -130,7 +130,7 @@ static PlanShape shape_of(const OpCase *spec) {
                      .kv_heads = spec->heads ? spec->kv_heads : 1,
                      .head_size = spec->heads ? spec->head_size : 32,
                      .vocabulary = spec->vocabulary ? spec->vocabulary : 64,
-                     .choosable = spec->vocabulary ? case_choosable(spec) : 64};
+                     .sampleable = spec->vocabulary ? case_sampleable(spec) : 64};
 }
 
 void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int context) {
@@ -138,7 +138,7 @@ void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int c
   *fixture = (Fixture){.spec = spec, .weight_type = weight_type, .plan = {.shape = shape}};
   Matrix table = {0};
   Level level = {0};
-  if (spec->parts & (PART_EMBED | PART_HEAD | PART_CHOOSE)) {
+  if (spec->parts & (PART_EMBED | PART_HEAD | PART_SAMPLE)) {
     const float root = sqrtf((float)shape.width);
     table = add_matrix(fixture, shape.vocabulary, shape.width);
     level.mean = add_optional(fixture, shape.width, 0.1F, 0.5F);
@@ -152,7 +152,7 @@ void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int c
     plan_embed(&fixture->plan, table, level, positions);
   }
   for (int layer = spec->layers ? 0 : 1; layer < shape.layers; layer++) add_layer(fixture, layer);
-  if (spec->parts & (PART_HEAD | PART_CHOOSE)) plan_logits(&fixture->plan, add_norm(fixture), table, level);
+  if (spec->parts & (PART_HEAD | PART_SAMPLE)) plan_logits(&fixture->plan, add_norm(fixture), table, level);
 }
 
 void fixture_close(Fixture *fixture) {
@@ -192,7 +192,7 @@ void fixture_expand(Plan *out, const OpCase *spec, const Plan *plan, bool linear
   size_t kept = 0;
   for (size_t i = 0; i < out->count; i++) {
     const Stage stage = out->stages[i];
-    if (stage.on_outputs && !(spec->parts & (stage.kind == STAGE_CHOOSE ? PART_CHOOSE : PART_HEAD))) continue;
+    if (stage.on_outputs && !(spec->parts & (stage.kind == STAGE_SAMPLE ? PART_SAMPLE : PART_HEAD))) continue;
     if (!spec->alone || stage.kind == spec->alone) out->stages[kept++] = stage;
   }
   out->count = kept;

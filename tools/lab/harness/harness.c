@@ -51,7 +51,7 @@ static bool has_form(const Check *check, const OpCase *spec, const Form *form) {
   (void)snprintf(name, sizeof name, "%s%s", check->name, form->name);
   if (!matches(name, check->options->filter) || (spec->heavy && form != forms)) return false;
   if (form->linear != form->attention)
-    return spec->layers && (spec->parts & PART_CHOOSE) && spec->size == OP_SIZE_SMALL;
+    return spec->layers && (spec->parts & PART_SAMPLE) && spec->size == OP_SIZE_SMALL;
   return form->linear ? (spec->parts & (PRODUCTS | PART_ATTENTION)) != 0 : !spec->alone;
 }
 
@@ -74,7 +74,7 @@ static bool run_steps(Runner *runner, const Script *script, int vocabulary, Erro
     if (submitted < script->step_count && submitted - collected < runner->depth) {
       const Step *step = &script->steps[submitted++];
       const size_t outputs = step->batch.output_count;
-      memset(step->outcomes, 0xFF, outputs * sizeof(Outcome));  // NaN and -1
+      memset(step->outcomes, 0xFF, outputs * sizeof(TokenResult));  // NaN and -1
       memset(step->tops, 0xFF, outputs * MAX_TOP_TOKENS * sizeof(TopToken));
       if (step->batch.distributions)
         memset(step->batch.distributions, 0xFF, outputs * vocabulary * sizeof(float));
@@ -173,10 +173,10 @@ static bool run_trial(Verdict *verdict, const Oracle *shared, const Trial *trial
       !run_steps(trial->runner, script, oracle.plan.shape.vocabulary, &error))
     return WRONG(verdict, "%.200s", error.message);
   if (script->step_count > 1) oracle_rewind(&oracle, script);
-  const bool chooses = oracle.spec->parts & PART_CHOOSE;
+  const bool chooses = oracle.spec->parts & PART_SAMPLE;
   for (int i = 0; i < script->step_count; i++) {
     if (script->step_count > 1) oracle_run(&oracle, &script->steps[i].batch);
-    if (chooses && !check_outcomes(verdict, &oracle, &script->steps[i])) {
+    if (chooses && !check_token_results(verdict, &oracle, &script->steps[i])) {
       const Verdict cause = *verdict;
       return WRONG(verdict, "step %d, %.220s", i, cause.message);
     }
@@ -314,7 +314,7 @@ OpTally op_check(const OpTarget *targets, int target_count, const OpOptions *opt
   OpTally tally = {0};
   for (const OpCase *spec = op_cases; spec < op_cases + op_case_count; spec++) {
     if (spec->size > options->size) continue;
-    const bool logits_only = (spec->parts & PART_CHOOSE) && !(spec->parts & PART_HEAD);
+    const bool logits_only = (spec->parts & PART_SAMPLE) && !(spec->parts & PART_HEAD);
     const bool has_matrix = !logits_only && (has_product(spec) || (spec->parts & PART_EMBED));
     for (DType dtype = spec->heavy ? DTYPE_F16 : DTYPE_F32; dtype <= (logits_only ? DTYPE_F32 : DTYPE_BF16);
          dtype++) {

@@ -17,8 +17,8 @@ static void round_to(DType type, float *values, size_t count) {
   float narrow[64];
   for (size_t i = 0; i < count; i += COUNT_OF(narrow)) {
     const size_t chunk = count - i < COUNT_OF(narrow) ? count - i : COUNT_OF(narrow);
-    dtype_narrow(narrow, type, values + i, chunk);
-    dtype_widen(values + i, narrow, type, chunk);
+    dtype_from_f32(narrow, type, values + i, chunk);
+    dtype_to_f32(values + i, narrow, type, chunk);
   }
 }
 
@@ -35,9 +35,9 @@ static void fill_logits(float *row, const Oracle *oracle, int index, uint64_t *r
     row[i] = center + 3 * random_unit(random) + 2 * random_unit(random);
     if (oracle->spec->values == VALUES_TIED) row[i] = roundf(2 * row[i]) / 2;
   }
-  if (index % 4 == 0) row[shape->choosable] = center + 7;
+  if (index % 4 == 0) row[shape->sampleable] = center + 7;
   if (index % 7 == 5) row[0] = center + 18;  // the rest still count, each below f32's last place
-  if (index % 7 == 3) row[shape->choosable - 1] = center + 6;
+  if (index % 7 == 3) row[shape->sampleable - 1] = center + 6;
   if (oracle->spec->values == VALUES_NOT_FINITE && index % 2 == 0)
     row[index % 8 == 2 ? count - 1 : random_below(random, count)] = faults[index / 2 % 3];
   fill(row + count, plan_logits_stride(shape) - count, index % 2 ? NAN : GUARD);
@@ -64,7 +64,7 @@ static void fill_input(float *row, size_t width, const Oracle *oracle, Buffer bu
     case BUFFER_RESIDUAL: fill_residual(row, width, index, random); break;
     case BUFFER_LOGITS: fill_logits(row, oracle, index, random); break;
     case BUFFER_SCORES: fill_scores(row, oracle, reference_place(batch, index).position, random); break;
-    case BUFFER_PRODUCT: fill_random(row, width, index % 4 == 2 ? 200 : 5, random); break;
+    case BUFFER_GEMM: fill_random(row, width, index % 4 == 2 ? 200 : 5, random); break;
     default:
       fill_random(row, width, buffer == BUFFER_QUERY && index % 5 == 2 ? 40 : 3, random);
       for (size_t i = 0; oracle->spec->values == VALUES_INTEGERS && i < width; i++)
@@ -76,7 +76,7 @@ static void fill_input(float *row, size_t width, const Oracle *oracle, Buffer bu
 static bool reads(const Stage *stage, Buffer buffer) {
   if (stage->kind == STAGE_EMBED) return false;
   return stage->input == buffer ||
-         (buffer == BUFFER_RESIDUAL && (stage->kind == STAGE_ADD || stage->kind == STAGE_CHOOSE));
+         (buffer == BUFFER_RESIDUAL && (stage->kind == STAGE_ADD || stage->kind == STAGE_SAMPLE));
 }
 
 static void prepare_region(Oracle *oracle, Buffer buffer, const Batch *batch, uint64_t *random) {

@@ -268,7 +268,7 @@ static void sum_weight_squares(void *context, int task, int worker) {
 void oracle_run(const Oracle *oracle, const Batch *batch) {
   Pool *pool = oracle->values.pool;
   for (const Stage *stage = oracle->plan.stages; stage < oracle->plan.stages + oracle->plan.count; stage++) {
-    if (stage->kind == STAGE_CHOOSE) continue;
+    if (stage->kind == STAGE_SAMPLE) continue;
     const bool noise_first = stage->kind == STAGE_HEAD_NORM;
     if (!noise_first) reference_run(&oracle->values, stage, batch);
     Job job = {oracle, stage, batch, oracle->is_gpu ? oracle->values.config.dtype : DTYPE_F32,

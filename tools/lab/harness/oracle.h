@@ -31,7 +31,7 @@ void oracle_prepare(Oracle *oracle, const Script *script);
 void oracle_rewind(Oracle *oracle, const Script *script);
 void oracle_release(Oracle *oracle);
 
-// Runs every stage but STAGE_CHOOSE, for values and noise.
+// Runs every stage but STAGE_SAMPLE, for values and noise.
 void oracle_run(const Oracle *oracle, const Batch *batch);
 // The noise in what Level.shift adds to the logits of a batch's row.
 double oracle_offset_noise(const Oracle *oracle, const Stage *stage, int row);
@@ -53,4 +53,4 @@ static inline bool is_close(Verdict *verdict, double got, double wanted, double 
 }
 
 // Judges a step's outcomes after oracle_run, and has the reference go on from the back end's choices.
-bool check_outcomes(Verdict *verdict, const Oracle *oracle, const Step *step);
+bool check_token_results(Verdict *verdict, const Oracle *oracle, const Step *step);

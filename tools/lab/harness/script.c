@@ -82,14 +82,14 @@ static int read_items(Item *items, const char **text) {
 static void add_rows(Step *step, const OpCase *spec, Item item, uint64_t *random) {
   Batch *batch = &step->batch;
   const int vocabulary = max_int(spec->vocabulary, 1);
-  const bool has_outputs = (spec->parts & (PART_HEAD | PART_CHOOSE)) && !item.silent;
+  const bool has_outputs = (spec->parts & (PART_HEAD | PART_SAMPLE)) && !item.silent;
   batch->scored |= item.scored;
   for (int i = 0; i < item.rows; i++, batch->row_count++) {
     const bool last = i == item.rows - 1;
-    step->tokens[batch->row_count] = item.chosen ? TOKEN_CHOSEN : random_below(random, vocabulary);
+    step->tokens[batch->row_count] = item.chosen ? TOKEN_SAMPLED : random_below(random, vocabulary);
     if (!has_outputs || !(last || item.scored)) continue;
     step->outputs[batch->output_count++] = (BatchOutput){
-        batch->row_count, batch->sequence_count, last ? TARGET_CHOOSE : random_below(random, vocabulary)};
+        batch->row_count, batch->sequence_count, last ? TARGET_SAMPLE : random_below(random, vocabulary)};
   }
 }
 

@@ -1,4 +1,4 @@
-// Judges STAGE_CHOOSE. Where the logits are exact, so are tokens, ranks and the order of ties. Where they are
+// Judges STAGE_SAMPLE. Where the logits are exact, so are tokens, ranks and the order of ties. Where they are
 // not, an answer passes if some logits within the tolerance would give it.
 #include <stdlib.h>
 
@@ -21,12 +21,12 @@ static double nudged_cut(const Output *output, const double *logits, Sampling sa
   const PlanShape *shape = &output->oracle->plan.shape;
   if (sampling.top_p < 1) sampling.top_p *= 1 - direction * 1e-4F;
   if (sampling.min_p < 1) sampling.min_p *= 1 + direction * 1e-4F;
-  return reference_cut(logits, shape->choosable, &sampling, output->scratch + shape->vocabulary);
+  return reference_cut(logits, shape->sampleable, &sampling, output->scratch + shape->vocabulary);
 }
 
 static bool check_choice(Output *output, int token) {
   const Batch *batch = &output->step->batch;
-  const int count = output->oracle->plan.shape.choosable, row = batch->outputs[output->index].row;
+  const int count = output->oracle->plan.shape.sampleable, row = batch->outputs[output->index].row;
   const RowPlace place = reference_place(batch, row);
   const Sampling *sampling = &place.sequence->sampling;
   if (token < 0 || token >= count) return WRONG(&output->verdict, "token %d is not choosable", token);
@@ -45,7 +45,7 @@ static bool check_choice(Output *output, int token) {
     return WRONG(&output->verdict, "token %d has logit %.9g, below the cut at %.9g", token, logits[token],
                  least);
 
-  const int wanted = reference_choose(logits, count, nudged_cut(output, logits, *sampling, 1) + slack,
+  const int wanted = reference_sample(logits, count, nudged_cut(output, logits, *sampling, 1) + slack,
                                       sampling, place.position);
   if (wanted < 0 || token == wanted) return true;
   const double margin = sampling->temperature == 0 ? slack : slack / sampling->temperature + 1e-4;
@@ -80,7 +80,7 @@ static bool check_logprob(Output *output, const char *what, int token, float got
                tolerance);
 }
 
-static bool check_scores(Output *output, Outcome outcome) {
+static bool check_scores(Output *output, TokenResult outcome) {
   const Batch *batch = &output->step->batch;
   const int count = output->oracle->plan.shape.vocabulary;
   const double total = reference_log_sum_exp(output->logits, count);
@@ -103,7 +103,7 @@ static bool check_scores(Output *output, Outcome outcome) {
 }
 
 static bool check_output(Output *output) {
-  const Outcome outcome = output->step->outcomes[output->index];
+  const TokenResult outcome = output->step->outcomes[output->index];
   const int target = output->step->outputs[output->index].target;
   const double *noise = reference_row(&output->oracle->noise, output->stage, BUFFER_LOGITS, output->index);
   double most = 0;
@@ -114,9 +114,9 @@ static bool check_output(Output *output) {
     if (noise[i] > most) most = noise[i];
   }
   output->slack = tolerance_of(most);
-  if (target != TARGET_CHOOSE && outcome.token != target)
+  if (target != TARGET_SAMPLE && outcome.token != target)
     return WRONG(&output->verdict, "token %d, not the target %d", outcome.token, target);
-  if (target == TARGET_CHOOSE && !check_choice(output, outcome.token)) return false;
+  if (target == TARGET_SAMPLE && !check_choice(output, outcome.token)) return false;
   return !output->step->batch.scored || check_scores(output, outcome);
 }
 
@@ -128,7 +128,7 @@ static void judge(void *context, int index, int worker) {
   free(output->scratch);
 }
 
-bool check_outcomes(Verdict *verdict, const Oracle *oracle, const Step *step) {
+bool check_token_results(Verdict *verdict, const Oracle *oracle, const Step *step) {
   const Stage *stage = &oracle->plan.stages[oracle->plan.count - 1];
   const int count = step->batch.output_count;
   Output *outputs = must_allocate(count, sizeof *outputs);
@@ -140,7 +140,7 @@ bool check_outcomes(Verdict *verdict, const Oracle *oracle, const Step *step) {
   for (int i = 0; passed && i < count; i++) {
     passed = outputs[i].passed || WRONG(verdict, "output %d: %.200s", i, outputs[i].verdict.message);
     verdict->worst = fmax(verdict->worst, outputs[i].verdict.worst);
-    if (step->outputs[i].target == TARGET_CHOOSE)
+    if (step->outputs[i].target == TARGET_SAMPLE)
       oracle->values.chosen[step->sequences[step->outputs[i].sequence].slot] = step->outcomes[i].token;
   }
   free(outputs);

@@ -173,7 +173,7 @@ static const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error
   const size_t transposed_bytes = gemm->form.transpose_a ? sizeof(float) * gemm->m * gemm->k : 0;
   const MatrixSource source = {"B", gemm->n, gemm->k, read_b, gemm};
   const RunnerConfig config = {.max_rows = gemm->m, .max_sequences = 1, .context = gemm->m, .pages = 1};
-  Stage stage = {.kind = STAGE_MATMUL, .input = BUFFER_HIDDEN, .output = BUFFER_PRODUCT};
+  Stage stage = {.kind = STAGE_MATMUL, .input = BUFFER_HIDDEN, .output = BUFFER_GEMM};
   if (!backend->load_matrix(backend, &stage.weight, &source, DTYPE_F32, error)) return NULL;
   cpu->plan.shape = (PlanShape){1, 1, 1, 1, 1, 1, 1};
   plan_append(&cpu->plan, stage);
@@ -229,7 +229,7 @@ static bool multiply_as_the_engine(CpuKernels *cpu, Error *error) {
   const uint64_t before = runner->launches;
   const bool ran = runner->write_buffer(runner, BUFFER_HIDDEN, a, (size_t)gemm->m * gemm->k, error) &&
                    runner->submit(runner, &batch, error) && runner->collect(runner, NULL, NULL, error) &&
-                   runner->read_buffer(runner, BUFFER_PRODUCT, gemm->out, (size_t)gemm->m * gemm->n, error);
+                   runner->read_buffer(runner, BUFFER_GEMM, gemm->out, (size_t)gemm->m * gemm->n, error);
   cpu->base.launches += runner->launches - before;
   return ran;
 }

@@ -28,7 +28,7 @@ static Batch make_batch(Job *job, const StageOp *op) {
 }
 
 static DType buffer_type(const Job *job, Buffer buffer) {
-  const bool is_f32 = buffer == BUFFER_RESIDUAL || buffer == BUFFER_PRODUCT || buffer == BUFFER_SCORES;
+  const bool is_f32 = buffer == BUFFER_RESIDUAL || buffer == BUFFER_GEMM || buffer == BUFFER_SCORES;
   return is_f32 || !job->lab->backend->is_gpu ? DTYPE_F32 : job->trial->dtype;
 }
 

@@ -20,7 +20,7 @@ static const void *upload_matrix(Job *job, const float *values, size_t rows, siz
 static void expect_gemm(Job *job, const Gemm *host) {
   Stage stage = job->fixture.plan.stages[0];
   stage.kind = STAGE_MATMUL;
-  stage.output = BUFFER_PRODUCT;
+  stage.output = BUFFER_GEMM;
   const Plan plan = {job->fixture.plan.shape, &stage, .count = 1};
   const Expected *expected = job_consult_oracle(job, &(Primitives){&plan, .buffers[BUFFER_HIDDEN] = host->a},
                                                 host->m, (double)host->n * host->k);

@@ -56,8 +56,8 @@ static void fill_chunk(void *context, int chunk, int worker) {
   uint64_t random = sampling_mix(filling->seed + chunk);
   float *values = filling->values + first, rounded[CHUNK_VALUES];
   for (size_t i = 0; i < count; i++) values[i] = filling->radius * random_unit(&random);
-  dtype_narrow(rounded, filling->type, values, count);
-  dtype_widen(values, rounded, filling->type, count);
+  dtype_from_f32(rounded, filling->type, values, count);
+  dtype_to_f32(values, rounded, filling->type, count);
 }
 
 float *job_random(Job *job, size_t count, DType type, float radius) {
@@ -183,7 +183,7 @@ void *job_upload(Job *job, const float *values, size_t count, DType type) {
   job->out->memory_bytes += (double)bytes;
   if (memory && values) {
     void *rounded = must_allocate(bytes, 1);
-    dtype_narrow(rounded, type, values, count);
+    dtype_from_f32(rounded, type, values, count);
     job->failed = !kernels->copy(kernels, memory, rounded, bytes, job->error);
     free(rounded);
   }
@@ -201,7 +201,7 @@ bool job_finish(Job *job, Work work, const void *output, DType type) {
   void *stored = job_array(job, out->output_count, dtype_bytes(type));
   if (!kernels->copy(kernels, stored, output, out->output_count * dtype_bytes(type), job->error))
     return false;
-  dtype_widen(values, stored, type, out->output_count);
+  dtype_to_f32(values, stored, type, out->output_count);
   // The second copy reports a launch that failed while it was timed.
   return !job_judge(job) || (time_work(&out->timing, job->lab, work, &job->trial->timing, job->error) &&
                              kernels->copy(kernels, stored, output, dtype_bytes(type), job->error));

@@ -80,8 +80,8 @@ size_t product_values(const Product *product) {
 // Uniform in -1 to 1, and rounded as the GPU holds it. Zeros or constants would draw less power.
 static float input_at(size_t index, DType type) {
   float value = (float)(int32_t)sampling_mix(index % PERIOD + 1) * 0x1p-31F, stored = 0;
-  dtype_narrow(&stored, type, &value, 1);
-  dtype_widen(&value, &stored, type, 1);
+  dtype_from_f32(&stored, type, &value, 1);
+  dtype_to_f32(&value, &stored, type, 1);
   return value;
 }
 
@@ -96,7 +96,7 @@ static bool fill_inputs(Meter *meter, DType type, Error *error) {
   char *pattern = inputs ? allocate(PERIOD, item, error) : NULL;
   bool filled = pattern != NULL;
   for (size_t i = 0; filled && i < PERIOD; i++)
-    dtype_narrow(pattern + i * item, type, &(float){input_at(i, type)}, 1);
+    dtype_from_f32(pattern + i * item, type, &(float){input_at(i, type)}, 1);
   for (size_t at = 0; filled && at < count; at += PERIOD)
     filled = memory->copy(memory, inputs + at * item, pattern,
                           (count - at < PERIOD ? count - at : PERIOD) * item, error);
@@ -117,7 +117,7 @@ static bool check_value(const Meter *meter, LabKernels *kernels, const Sample *s
   float stored = 0, found = 0;
   if (!kernels->copy(kernels, &stored, (char *)meter->output + (row * n + column) * item, item, error))
     return false;
-  dtype_widen(&found, &stored, product->type, 1);
+  dtype_to_f32(&found, &stored, product->type, 1);
   return fabs(found - expected) <= fabs(expected) / 128 + 1e-3 * sqrt((double)k) ||
          FAIL(error, ERROR_NUMERIC, "%s gave %g for %g at row %zu, column %zu of %zu x %zu x %zu",
               launch_shape_text(&sample->tile).text, found, expected, row, column, m, n, k);

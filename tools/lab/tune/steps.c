@@ -25,7 +25,7 @@ struct Steps {
 
   BatchSequence *sequences;
   BatchOutput *outputs;
-  Outcome *outcomes;
+  TokenResult *outcomes;
   int32_t *tokens, *pages;
 
   // The defaults' results, for the last op and size that were checked.
@@ -44,11 +44,12 @@ static bool submit(Steps *steps, Runner *runner, StepSize size, int first_page, 
                                           .rows = rows_each,
                                           .pages = steps->pages + first_page + (size_t)i * pages_each,
                                           .sampling = {.top_p = 1, .repetition_penalty = 1}};
-    steps->outputs[i] = (BatchOutput){(i + 1) * rows_each - 1, i, TARGET_CHOOSE};
+    steps->outputs[i] = (BatchOutput){(i + 1) * rows_each - 1, i, TARGET_SAMPLE};
   }
   for (int i = 0; i < size.rows; i++) {
     const uint64_t random = sampling_mix((uint64_t)seed << 32 | (uint64_t)i);
-    steps->tokens[i] = seed ? (int32_t)(random % (uint64_t)steps->short_plan.shape.choosable) : TOKEN_CHOSEN;
+    steps->tokens[i] =
+        seed ? (int32_t)(random % (uint64_t)steps->short_plan.shape.sampleable) : TOKEN_SAMPLED;
   }
   const Batch batch = {.sequence_count = size.sequences,
                        .row_count = size.rows,
