@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,6 +87,58 @@ char *file_read(const char *path, size_t max_bytes, size_t *size, Error *error) 
   }
   close(file);
   return text;
+}
+
+bool file_write_all(int file, const void *bytes, size_t count) {
+  for (size_t done = 0; done < count;) {
+    const ssize_t written = write(file, (const char *)bytes + done, count - done);
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) done += (size_t)written;
+  }
+  return true;
+}
+
+bool file_make_parents(const char *path, Error *error) {
+  char *folder = path_parent(path, error);
+  if (!folder) return false;
+  bool made = path_is_folder(folder);
+  // The top of a path is its own parent.
+  if (!made && (strcmp(folder, path) == 0 || file_make_parents(folder, error))) {
+    made = mkdir(folder, 0777) == 0 || (errno == EEXIST && path_is_folder(folder)) ||
+           fail_with_errno(folder, "make the folder", error);
+  }
+  free(folder);
+  return made;
+}
+
+// The draft's name is this call's own: the process, a count, and O_EXCL against what a crash left behind.
+static int open_draft(char **draft, const char *path, Error *error) {
+  static atomic_uint drafts;
+  for (;;) {
+    *draft = format_text(error, "%s.%d-%u.draft", path, (int)getpid(), atomic_fetch_add(&drafts, 1));
+    if (!*draft) return -1;
+    const int file = open(*draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file >= 0) return file;
+    const bool taken = errno == EEXIST;
+    fail_with_errno(path, "write", error);
+    free(*draft);
+    if (!taken) return -1;
+  }
+}
+
+bool file_replace(const char *path, const char *head, const void *body, size_t body_bytes, Error *error) {
+  char *draft = NULL;
+  const int file = file_make_parents(path, error) ? open_draft(&draft, path, error) : -1;
+  if (file < 0) return false;
+  const bool written = file_write_all(file, head, strlen(head)) && file_write_all(file, body, body_bytes) &&
+                       fsync(file) == 0 && rename(draft, path) == 0;
+  if (!written) {
+    fail_with_errno(path, "write", error);
+    unlink(draft);
+  }
+  close(file);
+  free(draft);
+  return written;
 }
 
 bool file_map(Mapping *out, const char *path, Error *error) {

@@ -20,6 +20,16 @@ bool path_has_suffix(const char *path, const char *suffix);
 // unread.
 char *file_read(const char *path, size_t max_bytes, size_t *size, Error *error);
 
+// Writes every byte to a descriptor, through interruptions. After a failure errno has the reason.
+bool file_write_all(int file, const void *bytes, size_t count);
+
+// Makes the folders above `path`, as mkdir -p does. After a failure errno has the reason too.
+bool file_make_parents(const char *path, Error *error);
+
+// Replaces the file by `head` and then `body`, making its folders. Readers see the old file or the new one,
+// also after a crash, which may leave a PATH.*.draft behind.
+bool file_replace(const char *path, const char *head, const void *body, size_t body_bytes, Error *error);
+
 // A regular file, mapped read-only. The file must not shrink while it is mapped.
 typedef struct {
   const unsigned char *bytes;  // NULL for an empty file

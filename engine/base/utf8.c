@@ -73,6 +73,18 @@ size_t utf8_repair(char *out, const char *text, size_t length) {
   return written;
 }
 
+size_t utf8_next(const char *text, size_t length, int32_t *code) {
+  const Sequence sequence = read_sequence(text, length);
+  uint32_t code_point = UINT32_MAX;
+  const size_t used = sequence.found == sequence.needed ? utf8_decode(text, &code_point) : 1;
+  *code = (int32_t)code_point;
+  return used;
+}
+
+size_t utf8_bom_length(const char *text, size_t length) {
+  return length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+}
+
 size_t utf8_encode(char *out, uint32_t code_point) {
   if (code_point < 0x80) {
     out[0] = (char)code_point;

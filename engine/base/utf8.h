@@ -26,6 +26,13 @@ size_t utf8_incomplete_tail(const char *text, size_t length);
 // the bytes written, and adds no terminator.
 size_t utf8_repair(char *out, const char *text, size_t length);
 
+// Reads one character of any text that is not empty, and returns its length. A byte that starts no character
+// has the length 1 and the code -1.
+size_t utf8_next(const char *text, size_t length, int32_t *code);
+
+// The length of the byte order mark that some editors put at the start of a file, or 0.
+size_t utf8_bom_length(const char *text, size_t length);
+
 // Writes a code point that is no surrogate, in at most UTF8_MAX_BYTES, and returns its length.
 size_t utf8_encode(char *out, uint32_t code_point);
 

@@ -73,7 +73,7 @@ static bool normalize_quoted(Encoder *encoder, const char **quoted, size_t lengt
     const NfcEdit *edit = &encoder->nfc.edits[i];
     const size_t bytes = edit->normalized.end - edit->normalized.start;
     if (!buffer_append(out, (Text){*quoted + copied, edit->original.start - copied}, error) ||
-        !buffer_reserve(out, bytes, error)) {
+        (!buffer_reserve(out, bytes) && !buffer_check(out, error))) {
       return false;
     }
     bool any = false;

@@ -68,7 +68,8 @@ bool tables_lift(Tables *tables, Json *rest, const char *file, Text text, Error 
 static bool reader_open(Reader *reader, Vocabulary *vocabulary, Text table, Error *error) {
   *reader = (Reader){.vocabulary = vocabulary, .scanner = scanner_of(table)};
   reader->room = allocate_aligned(table.length, 1, error);
-  return reader->room && buffer_reserve(&reader->spelling, table.length, error);
+  return reader->room &&
+         (buffer_reserve(&reader->spelling, table.length) || buffer_check(&reader->spelling, error));
 }
 
 static void reader_close(Reader *reader) {

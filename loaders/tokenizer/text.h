@@ -3,17 +3,13 @@
 
 #include <string.h>
 
+#include "engine/base/buffer.h"
 #include "engine/base/memory.h"
 
 typedef struct {
   const char *bytes;
   size_t length;
 } Text;
-
-typedef struct {
-  char *bytes;
-  size_t length, capacity;
-} TextBuffer;
 
 static inline Text text_of(const char *string) { return (Text){string, strlen(string)}; }
 static inline Text text_slice(Text text, size_t start, size_t end) {
@@ -29,14 +25,7 @@ static inline bool text_starts_with(Text text, const char *prefix) {
   return text.length >= strlen(prefix) && memcmp(text.bytes, prefix, strlen(prefix)) == 0;
 }
 
-// Makes room for `more` bytes past the length. Afterwards `bytes` is never NULL.
-static inline bool buffer_reserve(TextBuffer *buffer, size_t more, Error *error) {
-  return grow_array(&buffer->bytes, &buffer->capacity, buffer->length + more + 1, 1, error);
-}
-
 static inline bool buffer_append(TextBuffer *buffer, Text text, Error *error) {
-  if (!buffer_reserve(buffer, text.length, error)) return false;
-  memcpy(buffer->bytes + buffer->length, text.bytes, text.length);
-  buffer->length += text.length;
-  return true;
+  buffer_add(buffer, text.bytes, text.length);
+  return buffer_check(buffer, error);
 }

@@ -1,4 +1,4 @@
-// What the tuning file and the cache of compiled kernels share: their folder, checksums and safe writing.
+// What the tuning file and the cache of compiled kernels share: their folder and checksums.
 #pragma once
 
 #include <stddef.h>
@@ -13,9 +13,3 @@ char *store_path(const char *name, Error *error);
 #define DIGEST_START 0xCBF29CE484222325ULL
 uint64_t digest_bytes(uint64_t digest, const void *bytes, size_t count);
 uint64_t digest_text(uint64_t digest, const char *text);  // with its NUL
-
-// Makes the folders above `path`.
-bool store_make_folders(const char *path, Error *error);
-
-// Replaces the file by `head` and then `body`. Readers see the old file or the new one, also after a crash.
-bool store_write(const char *path, const char *head, const void *body, size_t body_bytes, Error *error);

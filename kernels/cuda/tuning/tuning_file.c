@@ -176,7 +176,7 @@ static bool rewrite(Reader *reader, const char *path, const TuningKey *key, cons
       length += sprintf(body + length, "%.*s\n", (int)reader->length, reader->line);
   }
   if (step) length += sprintf(body + length, "%s\n", format_line(key, step).text);
-  const bool written = store_write(path, HEAD, body, length, error);
+  const bool written = file_replace(path, HEAD, body, length, error);
   free(body);
   return written;
 }
@@ -185,7 +185,7 @@ bool tuning_save(const char *path, bool overwrites, const TuningKey *key, const 
                  Error *error) {
   char *target = realpath(path, NULL);  // renaming over a link would cut it
   if (target) path = target;
-  char *folder = store_make_folders(path, error) ? path_parent(path, error) : NULL;
+  char *folder = file_make_parents(path, error) ? path_parent(path, error) : NULL;
   // The folder is the lock, since the file is replaced. Where locks do not work, a writer may lose its line.
   const int lock = folder ? open(folder, O_RDONLY | O_CLOEXEC) : -1;
   if (lock >= 0) flock(lock, LOCK_EX);

@@ -105,7 +105,7 @@ static void check_destination(Job *job) {
   require(job, job->path != NULL);
   if (!*job->path || strcmp(job->path, "shipped") == 0 || path_is_folder(job->path))
     fail_usage("--calibrate needs a file for --calibration, not \"%s\"", job->path);
-  char *folder = store_make_folders(job->path, &job->error) ? path_parent(job->path, &job->error) : NULL;
+  char *folder = file_make_parents(job->path, &job->error) ? path_parent(job->path, &job->error) : NULL;
   const bool writable =
       folder && (access(folder, W_OK) == 0 || FAIL(&job->error, ERROR_FILE, "%s: cannot write: %m", folder));
   free(folder);
@@ -118,7 +118,7 @@ static void calibrate(Job *job) {
   require(job, fit_calibration(&job->calibration, &job->samples, &job->error));
   Text saved = {0};
   calibration_emit(&saved, NULL, &job->calibration);
-  const bool written = store_write(job->path, saved.bytes, "\n", 1, &job->error);
+  const bool written = file_replace(job->path, saved.bytes, "\n", 1, &job->error);
   text_free(&saved);
   require(job, written);
   present_calibration(&job->out, &job->calibration, job->path, measured_on);

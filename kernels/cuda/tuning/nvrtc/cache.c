@@ -104,7 +104,7 @@ static bool compile_kernel(KernelCache *cache, Cubin *out, const char *path, con
   clock_gettime(CLOCK_MONOTONIC, &end);
   Error ignored;
   const bool saved =
-      store_write(path, head_of(cache, request, compiler, out).text, out->bytes, out->size, &ignored);
+      file_replace(path, head_of(cache, request, compiler, out).text, out->bytes, out->size, &ignored);
   const double seconds = (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
   add_tally(cache, (CacheTally){.compiled = 1, .unsaved = !saved, .compile_seconds = seconds});
   return true;
