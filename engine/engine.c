@@ -64,8 +64,9 @@ static bool open_engine(minf_engine *engine, const minf_options *options, Error 
   engine->runner = backend->open_runner(backend, &engine->plan, config, error);
   if (!engine->runner) return false;
   const Notices notices = options_notices(options);
-  if (engine->runner->stream && !cuda_load_tuning(engine->runner, option_text(options, OPTION_TUNING),
-                                                  minf_version(), &notices, engine->tuning, error))
+  if (engine->runner->load_tuning &&
+      !engine->runner->load_tuning(engine->runner, option_text(options, OPTION_TUNING), minf_version(),
+                                   &notices, engine->tuning, error))
     return false;
   engine->peak_bytes = backend->used_bytes(backend);
   return true;

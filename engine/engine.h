@@ -4,7 +4,6 @@
 #include "engine/api/profile.h"
 #include "engine/request.h"
 #include "engine/sizing.h"
-#include "kernels/cuda/tuning/tuning_backend.h"
 
 struct minf_engine {
   minf_model *model;

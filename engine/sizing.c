@@ -105,8 +105,9 @@ static bool check_buffers(const RunnerConfig *config, const Plan *plan, Error *e
 
 bool settings_resolve(Settings *settings, Plan *plan, const minf_model *model, const minf_options *options,
                       Error *error) {
-  *settings =
-      (Settings){.runner = {.dtype = model->dtype, .max_sequences = option_int(options, OPTION_SEQUENCES)}};
+  *settings = (Settings){.runner = {.dtype = model->dtype,
+                                    .kv_type = model->dtype,
+                                    .max_sequences = option_int(options, OPTION_SEQUENCES)}};
   RunnerConfig *config = &settings->runner;
   const int rows = option_int(options, OPTION_STEP_TOKENS), chunk = option_int(options, OPTION_CHUNK_TOKENS);
   if (rows) config->max_sequences = min_int(config->max_sequences, rows);  // each needs a row

@@ -1,5 +1,6 @@
-// The seam between the engine and a device. A Backend holds a model's weights; a Runner holds one plan's
-// KV pages and scratch, and runs batches. Several runners may share a back end, each used by one thread.
+// The back-end interface, between the engine and a device. A Backend holds a model's weights; a Runner holds
+// one plan's KV pages and scratch, and runs batches. Several runners may share a back end, each used by one
+// thread.
 #pragma once
 
 #include "kernels/batch.h"
@@ -7,16 +8,17 @@
 
 typedef enum { GEMM_AUTO, GEMM_TENSOR_CORE, GEMM_TILED, GEMM_CUBLAS } GemmChoice;
 
-enum { MAX_STEPS_IN_FLIGHT = 4 };
+enum { MAX_STEPS_IN_FLIGHT = 4, TUNING_SUMMARY_BYTES = 512 };
 
 typedef struct {
-  DType dtype;  // of the KV cache, and on a GPU of the inputs of products. Matrices have it, or DTYPE_I8
+  DType dtype;                  // on a GPU, of the inputs of GEMMs. Matrices have it, or are quantized
+  DType kv_type;                // of the KV cache. A GPU takes only `dtype`
   int max_rows, max_sequences;  // in one batch
   int context;                  // the most tokens in one sequence
   int pages;
   GemmChoice gemm;        // the CPU has one kernel and ignores it
   bool graphs;            // replay steps as CUDA graphs; the CPU ignores it
-  bool overlap;           // let a kernel start while its predecessor ends (programmatic dependent launch)
+  bool overlap;           // let a kernel start while its predecessor ends (PDL)
   struct KernelLog *log;  // of kernel_log.h, to time every kernel, with graphs and overlap off; or NULL
 } RunnerConfig;
 
@@ -34,10 +36,15 @@ struct Runner {
 
   // Queues one step and copies what it needs of `batch`. Steps run in order. It allocates no buffer.
   bool (*submit)(Runner *runner, const Batch *batch, Error *error);
-  // Waits for the oldest step. Fills outcomes [output_count] and tops [output_count, top_count].
-  bool (*collect)(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error);
+  // Waits for the oldest step. Fills results [output_count] and tops [output_count, top_count].
+  bool (*collect)(Runner *runner, TokenResult *results, TopToken *tops, Error *error);
   // The kernel that runs `stage` of the runner's plan on `rows` rows from `sequences` sequences.
   const char *(*kernel_name)(const Runner *runner, size_t stage, int rows, int sequences);
+  // Applies what `mini-infer tune` saved for this device, plan and `version` of the program. `setting` is
+  // "auto", "off" or a file. What cannot be used gives a notice and the defaults; only a named file that
+  // cannot be read is an error. `summary` takes a line for people. NULL where there is nothing to tune.
+  bool (*load_tuning)(Runner *runner, const char *setting, const char *version, const Notices *notices,
+                      char summary[TUNING_SUMMARY_BYTES], Error *error);
   // Waits for the steps in flight.
   void (*close)(Runner *runner);
 
@@ -63,7 +70,8 @@ struct Backend {
   // Announces the weights' total before they load, so that too little memory is an error up front. Optional.
   bool (*reserve)(Backend *backend, size_t bytes, Error *error);
   // Both results live until the back end closes.
-  bool (*load_matrix)(Backend *backend, Matrix *out, const MatrixSource *source, DType type, Error *error);
+  bool (*load_matrix)(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
+                      Error *error);
   bool (*load_vector)(Backend *backend, const float **out, const float *values, size_t count, Error *error);
 
   // Whether STAGE_ATTENTION runs at this head size. If not, the plan must hold its primitives.

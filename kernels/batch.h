@@ -11,8 +11,9 @@ enum {
   PAGE_TOKENS = 64,  // one tile of flash attention
   MAX_TOP_TOKENS = 20,
   MAX_BIASES = 1280,
-  TOKEN_SAMPLED = -1,  // in Batch.tokens: what was last chosen for this slot, which the host may not know yet
-  TARGET_SAMPLE = -1,  // in BatchOutput.target: choose a token by the sequence's Sampling
+  TOKEN_SAMPLED =
+      -1,  // in Batch.tokens: what was last sampled for this slot, which the host may not know yet
+  TARGET_SAMPLE = -1,  // in BatchOutput.target: sample a token by the sequence's Sampling
   TOKEN_NOT_FINITE =
       -2,  // in TokenResult.token: a logit was NaN or infinite. TOKEN_SAMPLED then stands for id 0
 };
@@ -27,7 +28,7 @@ typedef struct {
   const TokenBias *biases;  // [sampling.bias_count]: at most MAX_BIASES, for distinct ids of the vocabulary
 } BatchSequence;
 
-// A row whose logits are wanted. Outputs are sorted by row, and only a sequence's last row may choose.
+// A row whose logits are wanted. Outputs are sorted by row, and only a sequence's last row may sample.
 typedef struct {
   int32_t row, sequence;
   int32_t target;  // the token to score, or TARGET_SAMPLE
@@ -46,7 +47,7 @@ typedef struct {
 
 // Log-probabilities are the model's own: before penalty, temperature and cuts, over the whole vocabulary.
 typedef struct {
-  int32_t token;  // the chosen token, the target, or TOKEN_NOT_FINITE
+  int32_t token;  // the sampled token, the target, or TOKEN_NOT_FINITE
   float logprob;
   int32_t rank;  // 1 + the number of tokens with a larger logit
 } TokenResult;

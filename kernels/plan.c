@@ -31,7 +31,9 @@ void plan_embed(Plan *plan, Matrix table, Level level, const float *positions) {
 }
 
 void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Rotary rotary) {
-  const Stage stage = {.layer = layer, .norm = norm, .weight = weight, .bias = bias, .rotary = rotary};
+  Stage stage = {.layer = layer, .norm = norm, .weight = weight, .bias = bias, .rotary = rotary};
+  stage.epilogue = rotary.frequencies ? EPILOGUE_ROTATE : EPILOGUE_APPEND;
+  if (rotary.query_gain) stage.epilogue = EPILOGUE_HEAD_NORM;
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_QUERY);
 }
 
@@ -41,20 +43,20 @@ void plan_attention(Plan *plan, int layer, float score_scale) {
 }
 
 void plan_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Activation activation) {
-  const Stage stage = {
-      .layer = layer, .norm = norm, .weight = weight, .bias = bias, .activation = activation};
+  Stage stage = {.layer = layer, .norm = norm, .weight = weight, .bias = bias, .activation = activation};
+  stage.epilogue = EPILOGUE_ACTIVATE;
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_HIDDEN);
 }
 
 void plan_gated_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias,
                    Activation activation) {
-  const Stage stage = {
-      .layer = layer, .norm = norm, .weight = weight, .bias = bias, .activation = activation, .gated = true};
+  Stage stage = {.layer = layer, .norm = norm, .weight = weight, .bias = bias, .activation = activation};
+  stage.epilogue = EPILOGUE_GATE;
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_HIDDEN);
 }
 
 void plan_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *bias) {
-  const Stage stage = {.layer = layer, .weight = weight, .bias = bias};
+  const Stage stage = {.layer = layer, .weight = weight, .bias = bias, .epilogue = EPILOGUE_ADD};
   append_as(plan, stage, STAGE_LINEAR, input, BUFFER_RESIDUAL);
 }
 
@@ -64,20 +66,24 @@ void plan_logits(Plan *plan, Norm norm, Matrix head, Level level) {
   append_as(plan, stage, STAGE_SAMPLE, BUFFER_LOGITS, BUFFER_LOGITS);
 }
 
-static void expand_linear(Plan *out, Stage stage) {
-  if (stage.norm.gain) append_as(out, stage, STAGE_NORM, BUFFER_RESIDUAL, BUFFER_NORMED);
-  const bool head = stage.output == BUFFER_LOGITS;
-  const Stage product = {.layer = stage.layer, .on_outputs = stage.on_outputs, .weight = stage.weight};
-  append_as(out, product, STAGE_MATMUL, stage.norm.gain ? BUFFER_NORMED : stage.input,
-            head ? BUFFER_LOGITS : BUFFER_GEMM);
-  if (head) return;
-  if (stage.bias) append_as(out, stage, STAGE_BIAS, BUFFER_GEMM, BUFFER_GEMM);
-  if (stage.rotary.query_gain) append_as(out, stage, STAGE_HEAD_NORM, BUFFER_GEMM, BUFFER_GEMM);
-  if (stage.rotary.frequencies) append_as(out, stage, STAGE_ROTATE, BUFFER_GEMM, BUFFER_GEMM);
-  const StageKind last = stage.output == BUFFER_QUERY    ? STAGE_APPEND
-                         : stage.output == BUFFER_HIDDEN ? STAGE_ACTIVATION
-                                                         : STAGE_ADD;
-  append_as(out, stage, last, BUFFER_GEMM, stage.output);
+static void expand_linear(Plan *out, Stage fused) {
+  Stage part = fused;
+  part.epilogue = EPILOGUE_STORE;
+  if (fused.norm.gain) append_as(out, part, STAGE_NORM, BUFFER_RESIDUAL, BUFFER_NORMED);
+  const bool stores = fused.epilogue == EPILOGUE_STORE;
+  const Stage matmul = {.layer = fused.layer, .on_outputs = fused.on_outputs, .weight = fused.weight};
+  append_as(out, matmul, STAGE_MATMUL, fused.norm.gain ? BUFFER_NORMED : fused.input,
+            stores ? fused.output : BUFFER_GEMM);
+  if (stores) return;
+  if (fused.bias) append_as(out, part, STAGE_BIAS, BUFFER_GEMM, BUFFER_GEMM);
+  if (fused.rotary.query_gain) append_as(out, part, STAGE_HEAD_NORM, BUFFER_GEMM, BUFFER_GEMM);
+  if (fused.rotary.frequencies) append_as(out, part, STAGE_ROTATE, BUFFER_GEMM, BUFFER_GEMM);
+  static const StageKind last[] = {[EPILOGUE_ACTIVATE] = STAGE_ACTIVATION,
+                                   [EPILOGUE_GATE] = STAGE_ACTIVATION,
+                                   [EPILOGUE_ADD] = STAGE_ADD,
+                                   [EPILOGUE_APPEND] = STAGE_APPEND};
+  part.epilogue = stage_appends(&fused) ? EPILOGUE_APPEND : fused.epilogue;
+  append_as(out, part, last[part.epilogue], BUFFER_GEMM, fused.output);
 }
 
 static void expand_attention(Plan *out, Stage stage) {
@@ -101,6 +107,16 @@ bool plan_expand(Plan *out, const Plan *plan, bool linear, bool attention, Error
   if (!out->out_of_memory) return true;
   plan_free(out);
   return FAIL(error, ERROR_MEMORY, "out of memory while planning the forward pass");
+}
+
+PlanTail plan_tail(const Plan *plan) {
+  size_t end = 0;
+  while (end < plan->count && !plan->stages[end].on_outputs) end++;
+  PlanTail tail = {end, end};
+  for (size_t i = 0; end < plan->count && i < end; i++) {
+    if (stage_appends(&plan->stages[i])) tail.first_pruned = i + 1;
+  }
+  return tail;
 }
 
 static size_t row_elements(const PlanShape *shape, const Stage *stage, Buffer buffer, int context) {
@@ -134,11 +150,14 @@ const char *stage_name(const Stage *stage) {
       [STAGE_SCORES] = "scores", [STAGE_SOFTMAX] = "softmax",       [STAGE_WEIGHTED_SUM] = "weighted sum",
       [STAGE_ROTATE] = "rotate", [STAGE_HEAD_NORM] = "head norm",
   };
-  if (stage->kind != STAGE_LINEAR) return names[stage->kind];
-  switch (stage->output) {
-    case BUFFER_QUERY: return stage->rotary.frequencies ? "norm+linear+rotate+append" : "norm+linear+append";
-    case BUFFER_HIDDEN: return stage->gated ? "norm+linear+gate" : "norm+linear+activation";
-    case BUFFER_LOGITS: return "norm+head";
-    default: return "linear+add";
-  }
+  static const char *const linear_names[] = {
+      [EPILOGUE_STORE] = "norm+head",
+      [EPILOGUE_ACTIVATE] = "norm+linear+activation",
+      [EPILOGUE_GATE] = "norm+linear+gate",
+      [EPILOGUE_ADD] = "linear+add",
+      [EPILOGUE_APPEND] = "norm+linear+append",
+      [EPILOGUE_ROTATE] = "norm+linear+rotate+append",
+      [EPILOGUE_HEAD_NORM] = "norm+linear+rotate+append",
+  };
+  return stage->kind == STAGE_LINEAR ? linear_names[stage->epilogue] : names[stage->kind];
 }

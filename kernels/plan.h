@@ -12,7 +12,7 @@ typedef enum {
   BUFFER_QUERY,     // compute [rows, heads * head_size]
   BUFFER_ATTENDED,  // compute [rows, heads * head_size]
   BUFFER_HIDDEN,    // compute [rows, the MLP's width]
-  BUFFER_GEMM,      // f32 [rows, weight.rows]: a bare product between primitives
+  BUFFER_GEMM,      // f32 [rows, weight.rows]: bare sums between primitives
   BUFFER_SCORES,    // f32 [rows, heads, context]; entries past a row's position are unspecified
   BUFFER_LOGITS,    // f32 [outputs, plan_logits_stride]; entries past the vocabulary are unspecified
   BUFFER_COUNT
@@ -22,8 +22,7 @@ typedef enum {
   // RESIDUAL = weight[token] * level.scale + level.mean + positions[position]. Also notes each token in its
   // page, for the repetition penalty.
   STAGE_EMBED,
-  // [norm ->] product + bias, then by `output`: QUERY as [HEAD_NORM,] [ROTATE,] APPEND, HIDDEN as ACTIVATION,
-  // RESIDUAL as ADD, LOGITS as it is.
+  // [NORM,] MATMUL, [BIAS,] and then the primitives of its epilogue.
   STAGE_LINEAR,
   // QUERY -> ATTENDED: causal, over the layer's pages, without a matrix of scores.
   STAGE_ATTENTION,
@@ -31,17 +30,28 @@ typedef enum {
   STAGE_SAMPLE,
 
   STAGE_NORM,          // RESIDUAL -> NORMED
-  STAGE_MATMUL,        // input x weight -> PRODUCT, or LOGITS for the head
-  STAGE_BIAS,          // PRODUCT += bias
-  STAGE_ACTIVATION,    // PRODUCT -> HIDDEN; if gated, HIDDEN[i] = activation(PRODUCT[2i]) * PRODUCT[2i + 1]
-  STAGE_ADD,           // RESIDUAL += PRODUCT
-  STAGE_HEAD_NORM,     // RMSNorm of each head of PRODUCT's queries and keys, in place
-  STAGE_ROTATE,        // RoPE of PRODUCT's queries and keys, in place
-  STAGE_APPEND,        // PRODUCT, as [queries, keys, values] -> QUERY and the layer's pages
+  STAGE_MATMUL,        // input x weight -> GEMM, or LOGITS for the head
+  STAGE_BIAS,          // GEMM += bias
+  STAGE_ACTIVATION,    // GEMM -> HIDDEN; if gated, HIDDEN[i] = activation(GEMM[2i]) * GEMM[2i + 1]
+  STAGE_ADD,           // RESIDUAL += GEMM
+  STAGE_HEAD_NORM,     // RMSNorm of each head of GEMM's queries and keys, in place
+  STAGE_ROTATE,        // RoPE of GEMM's queries and keys, in place
+  STAGE_APPEND,        // GEMM, as [queries, keys, values] -> QUERY and the layer's pages
   STAGE_SCORES,        // QUERY . keys * score_scale -> SCORES
   STAGE_SOFTMAX,       // SCORES in place
   STAGE_WEIGHTED_SUM,  // SCORES . values -> ATTENDED
 } StageKind;
+
+// What becomes of a GEMM's sums, once they have their bias.
+typedef enum {
+  EPILOGUE_STORE,      // they stay as they are, in f32
+  EPILOGUE_ACTIVATE,   // ACTIVATION
+  EPILOGUE_GATE,       // ACTIVATION, gated: the weight's rows alternate gate and up
+  EPILOGUE_ADD,        // ADD
+  EPILOGUE_APPEND,     // APPEND
+  EPILOGUE_ROTATE,     // ROTATE, APPEND
+  EPILOGUE_HEAD_NORM,  // HEAD_NORM, [ROTATE,] APPEND
+} Epilogue;
 
 typedef enum {
   ACTIVATION_NONE,
@@ -71,10 +81,10 @@ typedef struct {
 // Undoes the levelling of the head's columns (docs/accuracy.md). All NULL for a matrix stored as it came.
 typedef struct {
   const float *mean, *scale;  // [width], for EMBED
-  const float *shift;         // [width], mean / scale, for CHOOSE: a true logit is LOGITS + norm(x) . shift
+  const float *shift;         // [width], mean / scale, for SAMPLE: a true logit is LOGITS + norm(x) . shift
 } Level;
 
-// A primitive keeps the fields of the stage that it came from, so weight.rows is the width of its PRODUCT.
+// A primitive keeps the fields of the stage that it came from, so weight.rows is the width of its GEMM.
 // STAGE_MATMUL alone has all but its weight cleared: it is a STAGE_LINEAR with nothing fused.
 typedef struct {
   StageKind kind;
@@ -84,8 +94,8 @@ typedef struct {
   Norm norm;        // with one, input is RESIDUAL
   Matrix weight;
   const float *bias;  // [weight.rows], or NULL
+  Epilogue epilogue;  // of a primitive, only what that one does
   Activation activation;
-  bool gated;  // the weight's rows alternate gate and up, and HIDDEN is half as wide
   Rotary rotary;
   float score_scale;
   const float *positions;  // [positions, width], or NULL
@@ -95,7 +105,7 @@ typedef struct {
 typedef struct {
   int layers, width, heads, kv_heads, head_size;
   int vocabulary;  // rows of the head, all of which count in a log-sum-exp
-  int sampleable;  // ids from here up have no token, and are never chosen
+  int sampleable;  // ids from here up have no token, and are never sampled
 } PlanShape;
 
 // Start from {.shape = ...}. Stages that run on outputs come last.
@@ -121,12 +131,27 @@ void plan_logits(Plan *plan, Norm norm, Matrix head, Level level);
 // Copies `plan` to `out`, with its linear stages, its attention stages, both or neither as primitives.
 bool plan_expand(Plan *out, const Plan *plan, bool linear, bool attention, Error *error);
 
+// Where a plan's stages stop needing every row. Both are plan->count if no stage runs on outputs.
+typedef struct {
+  size_t first_pruned;  // the last keys and values are stored, so only rows with an output still matter
+  size_t first_on_outputs;
+} PlanTail;
+
+PlanTail plan_tail(const Plan *plan);
+
 // The most elements that a stage of `plan` keeps in one row of `buffer`; 0 if none uses it.
 size_t plan_row_elements(const Plan *plan, Buffer buffer, int context);
 
+static inline bool stage_has_gemm(const Stage *stage) {
+  return stage->kind == STAGE_LINEAR || stage->kind == STAGE_MATMUL;
+}
+
+// Whether it writes QUERY and the layer's pages.
+static inline bool stage_appends(const Stage *stage) { return stage->epilogue >= EPILOGUE_APPEND; }
+
 // The width of what a linear stage, or an activation, writes to BUFFER_HIDDEN.
 static inline int stage_hidden_width(const Stage *stage) {
-  return stage->weight.rows / (stage->gated ? 2 : 1);
+  return stage->weight.rows / (stage->epilogue == EPILOGUE_GATE ? 2 : 1);
 }
 
 // Rounded up so that every row of logits is aligned for vector stores.

@@ -1,4 +1,4 @@
-// How a token is chosen from logits, the same on every back end. In order, over the sampleable ids:
+// How a token is sampled from logits, the same on every back end. In order, over the sampleable ids:
 //   1. repetition penalty, once for each distinct token of the sequence: a negative true logit is multiplied
 //      by it, any other divided. Then a generated token loses the presence penalty, and the frequency penalty
 //      for each time that it was generated. Then each listed token gains its bias;
@@ -41,7 +41,7 @@ typedef struct {
   float bias;
 } TokenBias;
 
-// The lowest float. As a bias it makes any logit that, and such a token is never chosen.
+// The lowest float. As a bias it makes any logit that, and such a token is never sampled.
 #define SAMPLING_BANNED (-0x1.FFFFFEp127F)
 
 SAMPLING_FUNCTION bool sampling_penalizes(const Sampling *sampling) {

@@ -19,9 +19,12 @@ static float largest_magnitude(const float *values, int count) {
   return magnitude;
 }
 
-bool matrix_encode_rows(void *data, float *scales, DType type, const MatrixSource *source, int first,
+bool matrix_encode_rows(void *data, float *scales, WeightFormat format, const MatrixSource *source, int first,
                         int count, float *scratch, Error *error) {
+  const DType type = format.type;
   const int columns = source->columns;
+  if (format.group != 0)
+    return FAIL(error, ERROR_UNSUPPORTED, "%s weights have no groups of %d", dtype_name(type), format.group);
   const float limit = type == DTYPE_F16 ? 65504.0F : type == DTYPE_BF16 ? 0x1.FEp127F : FLT_MAX;
   source->read_rows(source->context, first, count, scratch);
   for (int i = 0; i < count; i++) {
@@ -40,7 +43,7 @@ bool matrix_encode_rows(void *data, float *scales, DType type, const MatrixSourc
       const float inverse = 1 / scales[i];
       for (int j = 0; j < columns; j++) row[j] *= inverse;
     }
-    dtype_from_f32((char *)data + (size_t)i * columns * dtype_bytes(type), type, row, columns);
+    dtype_from_f32((char *)data + i * weight_row_bytes(format, columns), type, row, columns);
   }
   return true;
 }

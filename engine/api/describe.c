@@ -51,7 +51,7 @@ static Figures engine_figures(const minf_engine *engine) {
                     {"cache_tokens", (int64_t)config->pages * PAGE_TOKENS},
                     {"weight_bytes", (int64_t)engine->model->backend->weight_bytes},
                     {"kv_bytes", (int64_t)engine->runner->kv_bytes},
-                    {"kv_bytes_per_token", kv_values * (int64_t)dtype_bytes(config->dtype)},
+                    {"kv_bytes_per_token", kv_values * (int64_t)dtype_bytes(config->kv_type)},
                     {"scratch_bytes", (int64_t)engine->runner->scratch_bytes},
                     {"peak_bytes", (int64_t)engine->peak_bytes},
                     {"steps", engine->steps},

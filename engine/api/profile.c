@@ -39,7 +39,7 @@ Profile *profile_open(const Plan *plan, RunnerConfig *config, bool is_gpu, Error
   Profile *profile = allocate(1, sizeof *profile, error);
   if (!profile) return NULL;
   profile->plan = plan;
-  profile->cache_bytes = (int64_t)dtype_bytes(config->dtype);
+  profile->cache_bytes = (int64_t)dtype_bytes(config->kv_type);
   profile->compute_bytes = is_gpu ? profile->cache_bytes : 4;
   profile->opened_ns = kernel_log_now();
   config->log = &profile->log;
@@ -77,7 +77,7 @@ static int64_t stage_bytes(const Profile *profile, const Stage *stage, int rows,
   const int64_t in = buffer_bytes(profile, *stage, stage->input, rows, attended),
                 out = buffer_bytes(profile, *stage, stage->output, rows, attended);
   const int64_t key = profile->cache_bytes * shape->kv_heads * shape->head_size;
-  const int64_t weight_row = stage->weight.columns * (int64_t)dtype_bytes(stage->weight.type);
+  const int64_t weight_row = stage->weight.columns * (int64_t)dtype_bytes(stage->weight.format.type);
   const int64_t rows_moved = in + out + (stage->output == BUFFER_RESIDUAL ? out : 0) +
                              (stage->output == BUFFER_QUERY ? 2 * key * rows : 0);
   switch (stage->kind) {

@@ -103,13 +103,15 @@ static bool reserve(Backend *backend, size_t bytes, Error *error) {
       (double)bytes / 1e9, installed / 1e9);
 }
 
-static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, DType type, Error *error) {
+static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
+                        Error *error) {
+  const DType type = format.type;
   CpuBackend *cpu = (CpuBackend *)backend;
   const size_t groups = ceil_div(source->rows, GROUP);
   char *data = cut(cpu, size_product(groups, group_bytes(type, source->columns)), error);
   float *scales = data && type == DTYPE_I8 ? cut(cpu, groups * GROUP * sizeof(float), error) : NULL;
   if (!data || (type == DTYPE_I8 && !scales)) return false;
-  *out = (Matrix){type, source->rows, source->columns, data, scales};
+  *out = (Matrix){format, source->rows, source->columns, data, scales};
   return cpu_pack_matrix(out, source, cpu->kernels, cpu->pool, error);
 }
 

@@ -125,7 +125,7 @@ static inline size_t group_bytes(DType type, int columns) {
 // on into the next group's, so that decode reads unbroken streams: a core gets more from several than from
 // one.
 static inline size_t slice_bytes(const Matrix *matrix, int panel, int slices) {
-  return group_bytes(matrix->type, matrix->columns) / GROUP * panel / slices;
+  return group_bytes(matrix->format.type, matrix->columns) / GROUP * panel / slices;
 }
 
 static inline size_t stream_bytes(const Matrix *matrix, int panel, int slices) {

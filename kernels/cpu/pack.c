@@ -29,8 +29,9 @@ static inline __attribute__((always_inline)) void interleave(char *restrict out,
 static void store_panel(const Packing *job, int first, const char *rows, size_t row_bytes) {
   const Matrix *matrix = job->matrix;
   const int panel = job->kernels->panel, slices = job->kernels->slices;
-  const size_t unit = matrix->type == DTYPE_I8 ? (size_t)job->kernels->dot_depth : dtype_bytes(matrix->type);
-  const size_t share = dtype_bytes(matrix->type) * COLUMN_MULTIPLE / slices;
+  const size_t unit =
+      matrix->format.type == DTYPE_I8 ? (size_t)job->kernels->dot_depth : dtype_bytes(matrix->format.type);
+  const size_t share = dtype_bytes(matrix->format.type) * COLUMN_MULTIPLE / slices;
   for (int slice = 0; slice < slices; slice++) {
     char *out = (char *)matrix->data + panel_offset(matrix, panel, slices, first) +
                 slice * stream_bytes(matrix, panel, slices);
@@ -58,15 +59,15 @@ static void pack_group(void *context, int group, int worker) {
   const Matrix *matrix = job->matrix;
   const int columns = job->source->columns, first = group * GROUP,
             count = min_int(GROUP, job->source->rows - first);
-  const size_t bytes = group_bytes(matrix->type, columns), room = group_bytes(DTYPE_F32, columns);
+  const size_t bytes = group_bytes(matrix->format.type, columns), room = group_bytes(DTYPE_F32, columns);
   char *rows = job->scratch + 2 * room * worker;
   float *scales = matrix->scales ? memset((float *)matrix->scales + first, 0, GROUP * sizeof(float)) : NULL;
-  if (!matrix_encode_rows(rows, scales, matrix->type, job->source, first, count, (void *)(rows + room),
+  if (!matrix_encode_rows(rows, scales, matrix->format, job->source, first, count, (void *)(rows + room),
                           &job->errors[worker]))
     return;
-  pad_group(rows, count, columns * dtype_bytes(matrix->type), bytes / GROUP);
+  pad_group(rows, count, columns * dtype_bytes(matrix->format.type), bytes / GROUP);
 
-  const uint8_t offset = matrix->type == DTYPE_I8 ? job->kernels->int8_offset : 0;
+  const uint8_t offset = matrix->format.type == DTYPE_I8 ? job->kernels->int8_offset : 0;
   for (size_t i = 0; offset && i < bytes; i++) ((uint8_t *)rows)[i] += offset;
   for (int row = 0; row < GROUP; row += job->kernels->panel)
     store_panel(job, first + row, rows + row * (bytes / GROUP), bytes / GROUP);

@@ -39,7 +39,7 @@ static const char *kernel_name(const Runner *runner, size_t index, int rows, int
   const Stage *stage = &cpu->plan->stages[index];
   if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
   if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) return stage_name(stage);
-  return cpu->kernels->product_name(stage->weight.type, rows, needs_fine_inputs(cpu, stage));
+  return cpu->kernels->product_name(stage->weight.format.type, rows, needs_fine_inputs(cpu, stage));
 }
 
 static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows, int count) {
@@ -187,8 +187,8 @@ static void *take(Tally *tally, size_t count, size_t item_bytes) {
 static bool allocate_cache(CpuRunner *cpu, Error *error) {
   const PlanShape *shape = &cpu->plan->shape;
   Cache *cache = &cpu->pass.cache;
-  const size_t column_bytes = PAGE_TOKENS * dtype_bytes(cpu->config.dtype);
-  cache->type = cpu->config.dtype;
+  const size_t column_bytes = PAGE_TOKENS * dtype_bytes(cpu->config.kv_type);
+  cache->type = cpu->config.kv_type;
   cache->value_stride = round_up(shape->head_size, cpu->kernels->panel);
   cache->key_bytes = shape->head_size * column_bytes;
   cache->head_bytes = cache->key_bytes + cache->value_stride * column_bytes;

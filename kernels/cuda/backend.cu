@@ -100,7 +100,7 @@ static bool load_vector(Backend *backend, const float **out, const float *values
 // A run of a matrix's rows, encoded into the staging buffer by the pool.
 struct Encoding {
   const MatrixSource *source;
-  DType type;
+  WeightFormat format;
   int first, count;
   char *data;
   float *scales;   // [all rows]
@@ -111,14 +111,14 @@ struct Encoding {
     const Encoding &job = *static_cast<Encoding *>(context);
     const size_t columns = job.source->columns;
     const int row = index * ENCODE_ROWS;
-    matrix_encode_rows(job.data + row * columns * dtype_bytes(job.type), job.scales + job.first + row,
-                       job.type, job.source, job.first + row, min_int(ENCODE_ROWS, job.count - row),
+    matrix_encode_rows(job.data + row * weight_row_bytes(job.format, columns), job.scales + job.first + row,
+                       job.format, job.source, job.first + row, min_int(ENCODE_ROWS, job.count - row),
                        job.scratch + worker * columns * ENCODE_ROWS, &job.errors[worker]);
   }
 };
 
 static bool encode_and_upload(CudaBackend *self, char *destination, Encoding &job, Error *error) {
-  const size_t row_bytes = job.source->columns * dtype_bytes(job.type);
+  const size_t row_bytes = weight_row_bytes(job.format, job.source->columns);
   const int rows_at_once = static_cast<int>(STAGING_BYTES / row_bytes);
   if (rows_at_once == 0)
     return FAIL(error, ERROR_UNSUPPORTED, "tensor %s has rows of over 8 MB", job.source->name);
@@ -126,27 +126,29 @@ static bool encode_and_upload(CudaBackend *self, char *destination, Encoding &jo
     job.count = min_int(rows_at_once, job.source->rows - job.first);
     pool_run(self->pool, blocks_of(job.count, ENCODE_ROWS), Encoding::task, &job);
     for (int i = 0; i < pool_threads(self->pool); i++) {
-      if (job.errors[i].kind != ERROR_NONE) return *error = job.errors[i], false;
+      if (job.errors[i].kind != ERROR_NONE)
+        return FAIL(error, job.errors[i].kind, "%s", job.errors[i].message);
     }
     if (!upload(destination + job.first * row_bytes, job.data, job.count * row_bytes, error)) return false;
   }
   return true;
 }
 
-static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, DType type, Error *error) {
+static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
+                        Error *error) {
   CudaBackend *self = enter(backend);
   const size_t workers = pool_threads(self->pool), columns = source->columns;
-  char *data =
-      weight_memory(self, round_up(source->rows, WEIGHT_ROW_PADDING) * columns * dtype_bytes(type), error);
-  *out = {type, source->rows, source->columns, data, nullptr};
-  Encoding job = {source, type, 0, 0, self->staging, nullptr, nullptr, nullptr};
+  char *data = weight_memory(
+      self, round_up(source->rows, WEIGHT_ROW_PADDING) * weight_row_bytes(format, columns), error);
+  *out = {format, source->rows, source->columns, data, nullptr};
+  Encoding job = {source, format, 0, 0, self->staging, nullptr, nullptr, nullptr};
   const bool loaded =
       data && (job.scales = static_cast<float *>(allocate(source->rows, sizeof(float), error))) &&
       (job.scratch =
            static_cast<float *>(allocate_aligned(workers * ENCODE_ROWS * columns, sizeof(float), error))) &&
       (job.errors = static_cast<Error *>(allocate(workers, sizeof(Error), error))) &&
       encode_and_upload(self, data, job, error) &&
-      (type != DTYPE_I8 || load_vector(self, &out->scales, job.scales, source->rows, error));
+      (!weight_is_quantized(format) || load_vector(self, &out->scales, job.scales, source->rows, error));
   free(job.scales);
   free(job.scratch);
   free(job.errors);

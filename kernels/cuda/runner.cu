@@ -160,7 +160,7 @@ static bool transfer_page(Runner *runner, int layer, int page, const float *sour
                           Error *error) {
   CudaRunner *self = enter(runner);
   const Cache cache = self->space.layer_cache(layer);
-  const DType type = self->space.config.dtype;
+  const DType type = self->space.config.kv_type;
   char *memory = static_cast<char *>(cache.data) + page * cache.page_elements() * dtype_bytes(type);
   return transfer(self, memory, type, cache.page_elements(), source, out, error);
 }
@@ -206,6 +206,11 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
 
 Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
   const CudaBackend &owner = *static_cast<CudaBackend *>(backend);
+  if (config->kv_type != config->dtype) {
+    error_set(error, ERROR_UNSUPPORTED, "on a GPU the KV cache must be %s, like the activations, and not %s",
+              dtype_name(config->dtype), dtype_name(config->kv_type));
+    return nullptr;
+  }
   auto *self = static_cast<CudaRunner *>(allocate(1, sizeof(CudaRunner), error));
   if (!self) return nullptr;
   self->device = owner.device;
@@ -213,6 +218,7 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
   self->submit = submit;
   self->collect = collect;
   self->kernel_name = kernel_name;
+  self->load_tuning = cuda_load_tuning;
   self->replay = replay;
   self->close = close_runner;
   self->write_buffer = [](Runner *runner, Buffer buffer, const float *values, size_t count, Error *failure) {

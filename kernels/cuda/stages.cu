@@ -8,7 +8,7 @@ static Linear stage_linear(const Workspace &space, const Stage &stage) {
   const Plan &plan = *space.plan;
   Linear op = {};
   op.type = space.config.dtype;
-  op.weight_type = stage.weight.type;
+  op.weight_type = stage.weight.format.type;
   op.columns = op.stride = stage.weight.rows;
   op.depth = stage.weight.columns;
   op.input = space.buffers[stage.input];
@@ -20,7 +20,7 @@ static Linear stage_linear(const Workspace &space, const Stage &stage) {
   if (stage.output == BUFFER_LOGITS) op.stride = plan_logits_stride(&plan.shape);
   if (stage.output == BUFFER_RESIDUAL) op.finish = Finish::ADD;
   if (stage.output == BUFFER_HIDDEN) {
-    op.finish = stage.gated ? Finish::GATE : Finish::ACTIVATE;
+    op.finish = stage.epilogue == EPILOGUE_GATE ? Finish::GATE : Finish::ACTIVATE;
     op.stride = stage_hidden_width(&stage);
     op.activation = activation_form(stage.activation);
   }
@@ -221,7 +221,7 @@ class StepLauncher {
   }
 
   static bool needs_widening(const Stage &stage, LinearKernel kernel) {
-    return stage.weight.type == DTYPE_I8 &&
+    return stage.weight.format.type == DTYPE_I8 &&
            (kernel == LinearKernel::MMA || kernel == LinearKernel::HOPPER || kernel == LinearKernel::CUBLAS);
   }
 

@@ -12,7 +12,7 @@ DType Workspace::buffer_type(Buffer buffer) const {
 
 Cache Workspace::layer_cache(int layer) const {
   Cache view = {cache, plan->shape.kv_heads, plan->shape.head_size};
-  if (cache) view.data = cache + view.page_elements() * dtype_bytes(config.dtype) * config.pages * layer;
+  if (cache) view.data = cache + view.page_elements() * dtype_bytes(config.kv_type) * config.pages * layer;
   return view;
 }
 
@@ -45,7 +45,8 @@ LinearProblem Workspace::linear_problem(const Stage &stage, int rows) const {
   const int aligned = stage.output == BUFFER_LOGITS  ? 8
                       : stage.output == BUFFER_QUERY ? plan->shape.head_size
                                                      : weight.rows;
-  return {config.dtype,    weight.type, rows, weight.rows, weight.columns, stage.output == BUFFER_RESIDUAL,
+  return {config.dtype,    weight.format.type, rows,
+          weight.rows,     weight.columns,     stage.output == BUFFER_RESIDUAL,
           aligned % 8 == 0};
 }
 
@@ -112,7 +113,7 @@ static size_t widened_elements(const Plan &plan) {
   size_t most = 0;
   for (size_t i = 0; i < plan.count; i++) {
     const Stage &stage = plan.stages[i];
-    if (!multiplies(stage) || stage.weight.type != DTYPE_I8) continue;
+    if (!multiplies(stage) || stage.weight.format.type != DTYPE_I8) continue;
     const int rows =
         stage.output == BUFFER_LOGITS ? min_int(stage.weight.rows, HEAD_ROWS) : stage.weight.rows;
     most = std::max(most, size_t(round_up(rows, 64)) * stage.weight.columns);
@@ -124,8 +125,8 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
   const RunnerConfig &config = space.config;
   const PlanShape &shape = space.plan->shape;
   const size_t rows = config.max_rows, compute_bytes = dtype_bytes(config.dtype);
-  add(space.cache, size_t(shape.layers) * config.pages, space.layer_cache(0).page_elements() * compute_bytes,
-      "the KV cache");
+  add(space.cache, size_t(shape.layers) * config.pages,
+      space.layer_cache(0).page_elements() * dtype_bytes(config.kv_type), "the KV cache");
   space.kv_bytes = std::exchange(space.scratch_bytes, 0);
 
   for (int i = 0; i < BUFFER_COUNT; i++) {

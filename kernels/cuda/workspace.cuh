@@ -78,6 +78,8 @@ void workspace_close(Workspace &space);
 // A product's sizes and its way of finishing, without what a step adds.
 Linear stage_product(const Workspace &space, const Stage &stage);
 void unload_kernels(Workspace &space);
+bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, const Notices *notices,
+                      char summary[TUNING_SUMMARY_BYTES], Error *error);
 
 // A runner's graphs hold its launch shapes, so they go when those change.
 Workspace &cuda_runner_workspace(Runner *runner);

@@ -206,8 +206,8 @@ static void run_row(void *context, int row, int worker) {
       break;
     case STAGE_ACTIVATION:
       for (size_t i = 0; i < (size_t)stage_hidden_width(stage); i++)
-        out[i] = stage->gated ? activate(in[2 * i], stage->activation) * in[2 * i + 1]
-                              : activate(in[i], stage->activation);
+        out[i] = stage->epilogue == EPILOGUE_GATE ? activate(in[2 * i], stage->activation) * in[2 * i + 1]
+                                                  : activate(in[i], stage->activation);
       break;
     case STAGE_ADD:
       for (int i = 0; i < stage->weight.rows; i++) out[i] += in[i];

@@ -61,7 +61,9 @@ static bool blame_part(const Join *join, DType type, Error *error) {
     const Join alone = {part, 1, part->rows, join->head_size};
     const MatrixSource rows = {part->name, part->rows, columns, read_rows, &(RowReader){.join = &alone}};
     for (int row = 0; !culprit && row < part->rows; row++) {
-      if (!matrix_encode_rows(scratch + columns, &scale, type, &rows, row, 1, scratch, error)) culprit = part;
+      if (!matrix_encode_rows(scratch + columns, &scale, (WeightFormat){.type = type}, &rows, row, 1, scratch,
+                              error))
+        culprit = part;
     }
   }
   free(scratch);
@@ -77,7 +79,8 @@ static bool load_matrix(Load *load, const Join *join, Error *error) {
   for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
     at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
   const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &reader};
-  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->matrix_type, error))
+  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows,
+                                 (WeightFormat){.type = load->matrix_type}, error))
     return true;
   return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->matrix_type, error)
                                                          : blame(first, error);

@@ -103,13 +103,13 @@ static void test_each_part_of_the_key_counts_and_others_lines_stay(void **state)
 
 static void test_plans_that_differ_have_other_names(void **state) {
   (void)state;
-  Stage stage = {.kind = STAGE_LINEAR, .weight = {.type = DTYPE_F16, .rows = 64, .columns = 64}};
+  Stage stage = {.kind = STAGE_LINEAR, .weight = {.format.type = DTYPE_F16, .rows = 64, .columns = 64}};
   const Plan plan = {.stages = &stage, .count = 1};
   RunnerConfig config = {.dtype = DTYPE_F16};
   TuningKey keys[6];
   tuning_name_plan(&keys[0], &plan, &config);
   stage.weight.rows = 128, tuning_name_plan(&keys[1], &plan, &config);
-  stage.weight.type = DTYPE_I8, tuning_name_plan(&keys[2], &plan, &config);
+  stage.weight.format.type = DTYPE_I8, tuning_name_plan(&keys[2], &plan, &config);
   config.dtype = DTYPE_BF16, tuning_name_plan(&keys[3], &plan, &config);
   config.overlap = true, tuning_name_plan(&keys[4], &plan, &config);
   for (int i = 0; i < 4; i++) assert_string_not_equal(keys[i].plan, keys[i + 1].plan);

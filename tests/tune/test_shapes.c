@@ -32,6 +32,7 @@ static void model_open(Model *model, unsigned traits, DType type, DType weight_t
                        .traits = traits,
                        .activation = traits ? ACTIVATION_SILU : ACTIVATION_GELU_ERF};
   const RunnerConfig config = {.dtype = type,
+                               .kv_type = type,
                                .max_rows = ON_GPU ? 96 : rows,
                                .max_sequences = ON_GPU ? 20 : min_int(rows, 3),
                                .context = CONTEXT,
@@ -246,8 +247,8 @@ static void assert_loads(Model *model, const char *setting, const char *version,
   Error error;
   notices_seen[0] = '\0';
   assert_true(cuda_use_shapes(model->runner, NULL, 0, NULL, &error));
-  assert_true(
-      cuda_load_tuning(model->runner, setting, version, &(Notices){keep_notice, NULL}, found, &error));
+  assert_true(model->runner->load_tuning(model->runner, setting, version, &(Notices){keep_notice, NULL},
+                                         found, &error));
   assert_contains(found, summary);
   assert_contains(notices_seen, notice);
   assert_int_equal(!*notices_seen, !*notice);
@@ -261,7 +262,7 @@ static void test_saved_shapes_apply_to_their_steps_alone(void **state) {
   char summary[TUNING_SUMMARY_BYTES];
   Error error;
   assert_loads(&model, "auto", "1.0", "none", "");
-  assert_false(cuda_load_tuning(model.runner, path.text, "1.0", NULL, summary, &error));
+  assert_false(model->runner->load_tuning(model.runner, path.text, "1.0", NULL, summary, &error));
   assert_contains(error.message, "cannot open");
 
   TunedStep step = step_with((StepSize){4, 4, 1}, TUNED_UP, shape_from("gemv:threads=64"));

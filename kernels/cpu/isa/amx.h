@@ -55,7 +55,7 @@ INLINE int weight_parts(DType type) { return type == DTYPE_F16 ? 2 : 1; }
 static void amx_pack(void *context, int tile, int worker) {
   (void)worker;
   const Linear *job = context;
-  const int parts = input_parts(job->pass->stage->weight.type);
+  const int parts = input_parts(job->pass->stage->weight.format.type);
   for (int row = 0; row < AMX_ROWS; row++) {
     const int index = tile * AMX_ROWS + row;
     const Input input = index < job->pass->count ? input_of(job->pass, index) : (Input){0};
@@ -166,7 +166,7 @@ static void amx_multiply_block(void *context, int task, int worker) {
   configure_tiles();
   for (int at = 0; at < GROUP; at += PANEL) {
     const Panel panel = panel_of(weight, block.first + at);
-    switch (weight->type) {
+    switch (weight->format.type) {
       case DTYPE_F16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_F16); break;
       case DTYPE_BF16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_BF16); break;
       default: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_I8);
@@ -195,8 +195,8 @@ static const char *amx_product_name(DType type, int rows, bool fine) {
 static int amx_run_stage(const Pass *pass) {
   const Matrix *weight = &pass->stage->weight;
   const bool product = pass->stage->kind == STAGE_LINEAR || pass->stage->kind == STAGE_MATMUL;
-  if (!product || !amx_takes(weight->type, pass->count)) return run_stage(pass);
-  const size_t bytes = amx_tile_bytes(weight->columns, weight->type);
+  if (!product || !amx_takes(weight->format.type, pass->count)) return run_stage(pass);
+  const size_t bytes = amx_tile_bytes(weight->columns, weight->format.type);
   return end_stage(run_blocks(pass, AMX_ROWS, bytes,
                               min_int((int)(AMX_BLOCK_BYTES / bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS),
                               amx_pack, amx_multiply_block));

@@ -167,7 +167,7 @@ static void multiply_block(void *context, int task, int worker) {
   const Linear *job = context;
   const Block block = start_block(job, task);
   _Alignas(64) float products[MAX_BLOCK_ROWS * GROUP];
-  switch (job->pass->stage->weight.type) {
+  switch (job->pass->stage->weight.format.type) {
     case DTYPE_F32: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_F32); break;
     case DTYPE_F16: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_F16); break;
     case DTYPE_BF16: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_BF16); break;
@@ -205,7 +205,7 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
 
 static int run_linear(const Pass *pass) {
   const size_t bytes =
-      tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.type == DTYPE_I8, pass->fine);
+      tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.format.type == DTYPE_I8, pass->fine);
   return run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
                     pack_tile, multiply_block);
 }

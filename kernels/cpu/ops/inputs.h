@@ -108,7 +108,7 @@ static void pack_tile(void *context, int tile, int worker) {
   const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS), columns = job->columns;
   for (int row = 0; row < tile_rows_for(count); row++) {
     const Input input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (Input){0};
-    if (stage->weight.type == DTYPE_I8) {
+    if (stage->weight.format.type == DTYPE_I8) {
       quantize_row(packed, row, &input, columns, job->pass->fine);
     } else {
       for (unsigned at = 0; at < (unsigned)columns; at += LANES)

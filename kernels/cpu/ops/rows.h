@@ -87,7 +87,7 @@ static void gate_row(float *out, const float *pairs, int count, Activation activ
 
 // Sends `count` products, from product `first`, to their place in a row of the stage's output.
 static void activate_products(float *row, const Stage *stage, int first, const float *products, int count) {
-  if (stage->gated) {
+  if (stage->epilogue == EPILOGUE_GATE) {
     gate_row(row + first / 2, products, count / 2, stage->activation);
   } else {
     activate_row(row + first, products, count, stage->activation);
@@ -178,13 +178,14 @@ static void unpack_row(float *out, const Matrix *matrix, int row) {
   const Panel panel = panel_of(matrix, row);
   const size_t lane = row % PANEL;
   for (size_t i = 0; i < (size_t)matrix->columns; i++) {
-    if (matrix->type == DTYPE_I8) {
+    if (matrix->format.type == DTYPE_I8) {
       const uint8_t stored =
           panel_column(panel, i - i % DOT_DEPTH, DTYPE_I8)[lane * DOT_DEPTH + i % DOT_DEPTH];
       out[i] = (float)(int8_t)(stored - INT8_OFFSET) * matrix->scales[row];
     } else {
-      dtype_to_f32(out + i, panel_column(panel, i, matrix->type) + lane * dtype_bytes(matrix->type),
-                   matrix->type, 1);
+      dtype_to_f32(out + i,
+                   panel_column(panel, i, matrix->format.type) + lane * dtype_bytes(matrix->format.type),
+                   matrix->format.type, 1);
     }
   }
 }

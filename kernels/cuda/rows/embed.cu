@@ -36,7 +36,7 @@ void embed(Queue &queue, const Embed &op, int threads) {
   if (threads == 0) threads = embed_threads(op.table.columns, rows);
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
-    with_weight_type<T>(op.table.type, [&](auto weight) {
+    with_weight_type<T>(op.table.format.type, [&](auto weight) {
       launch(queue, embed_kernel<T, decltype(weight)>, {dim3(rows), threads}, op);
     });
   });

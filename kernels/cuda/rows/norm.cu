@@ -78,5 +78,5 @@ void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanSha
     launch(queue, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, FOLD_WARPS)), 32 * FOLD_WARPS},
            out, stage, shape, next_gain);
   };
-  weight.type == DTYPE_I8 ? fold(int8_t{}) : with_float_type(weight.type, fold);
+  weight.format.type == DTYPE_I8 ? fold(int8_t{}) : with_float_type(weight.format.type, fold);
 }

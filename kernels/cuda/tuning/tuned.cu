@@ -179,8 +179,8 @@ static void use_saved(Workspace &space, const Tuning &saved, const char *path, c
   kernel_cache_close(cache);
 }
 
-extern "C" bool cuda_load_tuning(Runner *runner, const char *setting, const char *version,
-                                 const Notices *notices, char summary[TUNING_SUMMARY_BYTES], Error *error) {
+bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, const Notices *notices,
+                      char summary[TUNING_SUMMARY_BYTES], Error *error) {
   const bool off = strcmp(setting, "off") == 0, named = !off && strcmp(setting, "auto") != 0;
   snprintf(summary, TUNING_SUMMARY_BYTES, "%s",
            off ? "off" : "none for this model; mini-infer tune makes one");

@@ -22,10 +22,3 @@ TuningKey cuda_tuning_key(Runner *runner, const char *version) {
   (void)runner, (void)version;
   return (TuningKey){0};
 }
-
-bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, const Notices *notices,
-                      char summary[TUNING_SUMMARY_BYTES], Error *error) {
-  (void)runner, (void)setting, (void)version, (void)notices;
-  summary[0] = '\0';
-  return cuda_device_count(error) > 0;
-}

@@ -20,11 +20,3 @@ KernelRequest cuda_kernel_request(Runner *runner, TunedOp op, const LaunchShape 
 
 // `version` is the program's.
 TuningKey cuda_tuning_key(Runner *runner, const char *version);
-
-// Applies to a new runner what `mini-infer tune` saved for this GPU, driver, `version` of the program and
-// plan. `setting` is "auto", "off" or a file. What cannot be used gives a notice and the defaults; only a
-// named file that cannot be read is an error. `summary` takes a line for people, such as "none for this
-// model".
-enum { TUNING_SUMMARY_BYTES = 512 };
-bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, const Notices *notices,
-                      char summary[TUNING_SUMMARY_BYTES], Error *error);

@@ -25,16 +25,16 @@ void tuning_name_plan(TuningKey *key, const Plan *plan, const RunnerConfig *conf
   for (const Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {
     const int form[] = {(int)stage->kind,
                         (int)stage->output,
-                        (int)stage->weight.type,
+                        (int)stage->weight.format.type,
                         stage->weight.rows,
                         stage->weight.columns,
                         (int)stage->activation,
-                        stage->gated,
+                        stage->epilogue == EPILOGUE_GATE,
                         stage->norm.rms,
                         stage->rotary.frequencies != NULL,
                         stage->rotary.query_gain != NULL};
     digest = digest_bytes(digest, form, sizeof form);
-    int8 |= stage->weight.type == DTYPE_I8;
+    int8 |= stage->weight.format.type == DTYPE_I8;
   }
   snprintf(key->plan, sizeof key->plan, "%s%s, %d layers, width %d, %d heads, stages %016" PRIx64,
            dtype_name(config->dtype), int8 ? "+int8" : "", shape->layers, shape->width, shape->heads, digest);

@@ -33,7 +33,9 @@ static int fill(void **state) {
 static bool encode(DType type, int first) {
   const MatrixSource source = {"h.0.weight", ROWS, COLUMNS, read_rows, matrix};
   float data[ROWS * COLUMNS], scratch[ROWS * COLUMNS];
-  if (!matrix_encode_rows(data, scales, type, &source, first, ROWS - first, scratch, &error)) return false;
+  if (!matrix_encode_rows(data, scales, (WeightFormat){.type = type}, &source, first, ROWS - first, scratch,
+                          &error))
+    return false;
   dtype_to_f32(decoded[0], data, type, (size_t)(ROWS - first) * COLUMNS);
   return true;
 }

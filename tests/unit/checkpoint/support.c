@@ -70,23 +70,24 @@ static bool reserve(Backend *backend, size_t bytes, Error *error) {
   return !recorder->capacity || bytes <= recorder->capacity || FAIL(error, ERROR_DEVICE, "no room");
 }
 
-static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, DType type, Error *error) {
+static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
+                        Error *error) {
   enum { STEP = 70, STEPS_PER_SAMPLE = 64 };  // a step that is no multiple of the loader's tiles
   Recorder *recorder = (Recorder *)backend;
-  const size_t row_bytes = source->columns * dtype_bytes(type);
+  const size_t row_bytes = weight_row_bytes(format, source->columns);
   char *data = keep(recorder, source->rows * row_bytes);
-  float *scales = type == DTYPE_I8 ? keep(recorder, source->rows * sizeof(float)) : NULL;
+  float *scales = weight_is_quantized(format) ? keep(recorder, source->rows * sizeof(float)) : NULL;
   float *scratch = malloc(sizeof(float) * STEP * source->columns);
   bool loaded = true;
   for (int first = 0; loaded && first < source->rows; first += STEP) {
-    loaded = matrix_encode_rows(data + first * row_bytes, scales ? scales + first : NULL, type, source, first,
-                                min_int(STEP, source->rows - first), scratch, error);
+    loaded = matrix_encode_rows(data + first * row_bytes, scales ? scales + first : NULL, format, source,
+                                first, min_int(STEP, source->rows - first), scratch, error);
     const size_t resident = first % (STEP * STEPS_PER_SAMPLE) == 0 ? process_bytes(2) : 0;
     if (resident > recorder->most_file_bytes) recorder->most_file_bytes = resident;
   }
   free(scratch);
   recorder->matrix_count++;
-  *out = (Matrix){type, source->rows, source->columns, data, scales};
+  *out = (Matrix){format, source->rows, source->columns, data, scales};
   return loaded;
 }
 
@@ -108,6 +109,7 @@ void recorder_close(Recorder *recorder) {
 float matrix_at(const Matrix *matrix, int row, int column) {
   const size_t index = (size_t)row * matrix->columns + column;
   float value = 0;
-  dtype_to_f32(&value, (const char *)matrix->data + index * dtype_bytes(matrix->type), matrix->type, 1);
+  dtype_to_f32(&value, (const char *)matrix->data + index * dtype_bytes(matrix->format.type),
+               matrix->format.type, 1);
   return matrix->scales ? value * matrix->scales[row] : value;
 }

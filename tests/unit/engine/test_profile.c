@@ -94,7 +94,7 @@ static void totals_go_on_once_the_list_of_calls_is_full(void **state) {
   (void)state;
   Plan plan = {.shape = {.heads = 4, .kv_heads = 2, .head_size = 8}};
   plan_attention(&plan, 0, 1);
-  RunnerConfig config = {.dtype = DTYPE_F16};
+  RunnerConfig config = {.dtype = DTYPE_F16, .kv_type = DTYPE_F16};
   Error error;
   Profile *profile = profile_open(&plan, &config, true, &error);
   const Batch batch = {.sequence_count = 1, .sequences = &(BatchSequence){.position = 9, .rows = 1}};

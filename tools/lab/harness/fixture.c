@@ -64,12 +64,14 @@ static Matrix add_matrix(Fixture *fixture, int rows, int columns) {
       row[j] = integers ? random_integer(&fixture->random, i, j) : radius * random_unit(&fixture->random);
     float scale = 1;
     Error error;
-    must(matrix_encode_rows(encoded, &scale, fixture->weight_type, &source, i, 1, scratch, &error), &error);
+    must(matrix_encode_rows(encoded, &scale, (WeightFormat){.type = fixture->weight_type}, &source, i, 1,
+                            scratch, &error),
+         &error);
     dtype_to_f32(row, encoded, fixture->weight_type, columns);
     for (int j = 0; j < columns; j++) row[j] *= scale;
   }
   free(scratch);
-  return (Matrix){.type = fixture->weight_type, .rows = rows, .columns = columns, .data = values};
+  return (Matrix){.format.type = fixture->weight_type, .rows = rows, .columns = columns, .data = values};
 }
 
 static Norm add_norm(Fixture *fixture) {
@@ -164,7 +166,7 @@ static bool upload_tensor(Plan *plan, const Tensor *tensor, DType type, Backend 
   const MatrixSource source = source_of(tensor);
   Matrix matrix = {0};
   const float *vector = NULL;
-  if (tensor->rows ? !backend->load_matrix(backend, &matrix, &source, type, error)
+  if (tensor->rows ? !backend->load_matrix(backend, &matrix, &source, (WeightFormat){.type = type}, error)
                    : !backend->load_vector(backend, &vector, tensor->values, tensor->columns, error))
     return false;
   for (Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {

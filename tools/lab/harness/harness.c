@@ -266,7 +266,7 @@ static void open_targets(Check *check, const Fixture *fixture, const OpTarget *t
 
 // Room for every script of the case, and for a few guard rows.
 static RunnerConfig config_for(const OpCase *spec, DType dtype) {
-  RunnerConfig config = {.dtype = dtype};
+  RunnerConfig config = {.dtype = dtype, .kv_type = dtype};
   const char *text = spec->scripts;
   for (Script *script = NULL; (script = script_next(&text, spec)); script_free(script)) {
     config.max_rows = max_int(config.max_rows, script->max_rows + 3);

@@ -116,7 +116,7 @@ static void prepare_pages(Oracle *oracle, const Script *script, uint64_t *random
         fill(page, elements, NAN);
         for (size_t at = 0; at < elements; at += PAGE_TOKENS * size)
           fill_random(page + at, tokens * size, 2, random);
-        round_to(oracle->values.config.dtype, page, elements);
+        round_to(oracle->values.config.kv_type, page, elements);
       }
     }
   }

@@ -115,13 +115,13 @@ static double cpu_input_noise(const double *x, const Job *job) {
 // Weights along a row are alike in size, so the inputs' mean noise stands for each input's.
 static void matmul_noise(Row out, Row in, const Job *job) {
   const Matrix *weight = &job->stage->weight;
-  const bool int8 = weight->type == DTYPE_I8;
+  const bool int8 = weight->format.type == DTYPE_I8;
   double sum = int8 && !job->oracle->is_gpu ? cpu_input_noise(in.value, job) : 0;
   for (int i = 0; i < weight->columns; i++) {
     sum += in.noise[i] + summing(job, weight->columns) * square(in.value[i]);
     if (int8) sum += rounding(job->compute, in.value[i]);  // a GPU may round a weight times its scale
     // AMX takes an input in two bf16 parts, and leaves out the smallest of the products with an f16 weight.
-    if (!job->oracle->is_gpu && dtype_bytes(weight->type) == 2) sum += square(0x1p-16 * in.value[i]);
+    if (!job->oracle->is_gpu && dtype_bytes(weight->format.type) == 2) sum += square(0x1p-16 * in.value[i]);
   }
   for (int i = 0; i < weight->rows; i++) {
     out.noise[i] = sum / weight->columns * job->weight_squares[i] +
@@ -133,9 +133,10 @@ static void matmul_noise(Row out, Row in, const Job *job) {
 // No activation is steeper than 1.13. Its gate is good to a few units of f32, or of a GPU's 16-bit tanh.
 static void activation_noise(Row out, Row in, const Job *job) {
   const double gate = job->compute == DTYPE_F32 ? 4 * F32_UNIT : 0x1p-12;
-  for (int i = 0; i < stage_hidden_width(job->stage); i++, in = skip(in, job->stage->gated ? 2 : 1)) {
+  for (int i = 0; i < stage_hidden_width(job->stage);
+       i++, in = skip(in, job->stage->epilogue == EPILOGUE_GATE ? 2 : 1)) {
     double noise = square(1.13) * in.noise[0] + square(gate * in.value[0]);
-    if (job->stage->gated) {
+    if (job->stage->epilogue == EPILOGUE_GATE) {
       const double up = in.value[1], activated = up == 0 ? in.value[0] : out.value[i] / up;
       noise = noise * (square(up) + in.noise[1]) + square(activated) * in.noise[1];
     }
@@ -152,7 +153,7 @@ static void append_noise(Row out, Row in, const Job *job, RowPlace place) {
     for (int head = 0; head < noise->shape.kv_heads; head++) {
       double *cached = reference_cached(noise, job->stage->layer, part, head, place);
       for (int i = 0; i < noise->shape.head_size; i++, at++)
-        cached[i] = in.noise[at] + rounding(noise->config.dtype, in.value[at]);
+        cached[i] = in.noise[at] + rounding(noise->config.kv_type, in.value[at]);
     }
   }
 }

@@ -174,7 +174,8 @@ static const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error
   const MatrixSource source = {"B", gemm->n, gemm->k, read_b, gemm};
   const RunnerConfig config = {.max_rows = gemm->m, .max_sequences = 1, .context = gemm->m, .pages = 1};
   Stage stage = {.kind = STAGE_MATMUL, .input = BUFFER_HIDDEN, .output = BUFFER_GEMM};
-  if (!backend->load_matrix(backend, &stage.weight, &source, DTYPE_F32, error)) return NULL;
+  if (!backend->load_matrix(backend, &stage.weight, &source, (WeightFormat){.type = DTYPE_F32}, error))
+    return NULL;
   cpu->plan.shape = (PlanShape){1, 1, 1, 1, 1, 1, 1};
   plan_append(&cpu->plan, stage);
   const bool planned = (!cpu->plan.out_of_memory || FAIL(error, ERROR_MEMORY, "out of memory")) &&

@@ -85,7 +85,7 @@ static void describe(Measurement *out, const Runner *runner, const Plan *plan, s
     (void)snprintf(out->kernel + used, sizeof out->kernel - used, "%s%s", used ? " + " : "",
                    runner->kernel_name(runner, i, config->max_rows, config->max_sequences));
     if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) continue;
-    const size_t bytes = dtype_bytes(stage->weight.type) * stage->weight.rows * stage->weight.columns;
+    const size_t bytes = dtype_bytes(stage->weight.format.type) * stage->weight.rows * stage->weight.columns;
     out->bytes += (double)bytes;
     out->memory_bytes += (double)bytes;
   }
@@ -104,7 +104,7 @@ static bool put_projection_first(Plan *plan, Job *job) {
   const MatrixSource zeros = {"zeros", plan->shape.width, PROJECTION_DEPTH, read_zeros, NULL};
   const Stage stage = plan->stages[0];
   Matrix weight;
-  if (!backend->load_matrix(backend, &weight, &zeros, stage.weight.type, job->error)) return false;
+  if (!backend->load_matrix(backend, &weight, &zeros, stage.weight.format, job->error)) return false;
   plan->count = 0;
   plan->shape.head_size = PROJECTION_DEPTH;
   plan_add(plan, 0, BUFFER_ATTENDED, weight, NULL);
@@ -160,6 +160,7 @@ static bool measure_stages(Job *job, StageOp *op, double values) {
   op->spec.layers = 1;
   fixture_open(&job->fixture, &op->spec, trial->int8 && trial->op->takes_int8 ? DTYPE_I8 : trial->dtype, 1);
   const RunnerConfig config = {.dtype = trial->dtype,
+                               .kv_type = trial->dtype,
                                .max_rows = op->sequences * op->rows_each,
                                .max_sequences = op->sequences,
                                .context = op->length,

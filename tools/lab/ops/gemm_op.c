@@ -21,6 +21,7 @@ static void expect_gemm(Job *job, const Gemm *host) {
   Stage stage = job->fixture.plan.stages[0];
   stage.kind = STAGE_MATMUL;
   stage.output = BUFFER_GEMM;
+  stage.epilogue = EPILOGUE_STORE;
   const Plan plan = {job->fixture.plan.shape, &stage, .count = 1};
   const Expected *expected = job_consult_oracle(job, &(Primitives){&plan, .buffers[BUFFER_HIDDEN] = host->a},
                                                 host->m, (double)host->n * host->k);

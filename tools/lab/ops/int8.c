@@ -29,7 +29,8 @@ static void read_nothing(const void *context, int first, int count, float *out) 
 static bool encode_run(Int8Cost *cost, const Encoding *job, size_t first, int count, Error *error) {
   const MatrixSource run = {job->matrix->name, 1, count, read_nothing, NULL};
   float scale = 0;
-  if (!matrix_encode_rows(job->integers + first, &scale, DTYPE_I8, &run, 0, 1, job->stored + first, error))
+  if (!matrix_encode_rows(job->integers + first, &scale, (WeightFormat){.type = DTYPE_I8}, &run, 0, 1,
+                          job->stored + first, error))
     return false;
   int column = (int)(first % job->matrix->columns);
   double squares = 0, largest = cost->largest_error;
@@ -117,9 +118,10 @@ typedef struct {
   const char *filter;
 } Surveyor;
 
-static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, DType type, Error *error) {
+static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
+                        Error *error) {
   const Surveyor *surveyor = (Surveyor *)backend;
-  *out = (Matrix){type, source->rows, source->columns, NULL, NULL};
+  *out = (Matrix){format, source->rows, source->columns, NULL, NULL};
   return !strstr(source->name, surveyor->filter) || survey_matrix(surveyor->survey, source, error);
 }
 

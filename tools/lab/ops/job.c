@@ -113,7 +113,7 @@ Expected *job_consult_oracle(Job *job, const Primitives *problem, int rows, doub
   const size_t width = plan_row_elements(plan, output, config.context);
   Expected *expected = job_sample(job, rows, (int)width, row_cost);
   const Batch batch = sampled_batch(job, problem->batch);
-  config.dtype = job->out->dtype;
+  config.dtype = config.kv_type = job->out->dtype;
   config.max_rows = expected->count;
   Oracle oracle = {.spec = job->fixture.spec, .plan = *plan, .is_gpu = job->lab->backend->is_gpu};
   must(reference_open(&oracle.values, plan, &config, job->lab->pool, job->error), job->error);
