@@ -1,5 +1,5 @@
 if(NOT MINF_GENCODE)
-  add_library(minf_lab_cuda STATIC absent.c)
+  add_library(minf_lab_cuda STATIC without_cuda.c)
   target_link_libraries(minf_lab_cuda PUBLIC minf_cuda)
   return()
 endif()

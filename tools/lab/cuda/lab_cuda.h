@@ -1,7 +1,7 @@
 // What the lab needs of a GPU beyond the engine's back end. A build without nvcc has these functions too.
 #pragma once
 
-#include "tools/lab/ops/kernels.h"
+#include "tools/lab/ops/lab_kernels.h"
 
 // `overlap` is as in RunnerConfig.
 LabKernels *lab_cuda_kernels(Backend *backend, bool overlap, Error *error);

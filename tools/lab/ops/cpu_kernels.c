@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "tools/lab/ops/kernels.h"
+#include "tools/lab/ops/lab_kernels.h"
 
 enum { MAX_ARRAYS = 12, TASK_VALUES = 1 << 14, LANES = 16, TRANSPOSE_TILE = 32 };
 

@@ -1,7 +1,7 @@
 // The ops that the engine has. Each is a case of the op tests at the user's size, and runs through the seam.
 #include <string.h>
 
-#include "tools/lab/ops/job.h"
+#include "tools/lab/ops/probe.h"
 
 enum { MOST_ROWS = 1 << 24, PROJECTION_DEPTH = 64 };
 

@@ -1,5 +1,5 @@
 // The general product: its operands in each layout, and its reference.
-#include "tools/lab/ops/job.h"
+#include "tools/lab/ops/probe.h"
 
 // values [rows, columns] on the device, transposed if asked, with room for `padded_rows`.
 static const void *upload_matrix(Job *job, const float *values, size_t rows, size_t columns, bool transposed,

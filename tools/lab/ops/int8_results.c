@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "tools/common/table.h"
-#include "tools/lab/ops/results.h"
+#include "tools/lab/ops/op_results.h"
 
 static const char *const scope_names[] = {"tensor", "row", "group"};
 

@@ -1,5 +1,5 @@
 // The ops that only the lab has: their inputs, their references in double, and the kernels of each variant.
-#include "tools/lab/ops/job.h"
+#include "tools/lab/ops/probe.h"
 
 enum { SEPARATE, FUSED };
 

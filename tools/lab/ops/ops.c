@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "tools/lab/ops/job.h"
+#include "tools/lab/ops/probe.h"
 
 // clang-format off
 static const Op ops[] = {

@@ -1,7 +1,7 @@
 // The table of ops, and checking and timing one variant of one op at one size.
 #pragma once
 
-#include "tools/lab/ops/kernels.h"
+#include "tools/lab/ops/lab_kernels.h"
 
 enum { MAX_SIZES = 5, MAX_VARIANTS = 4 };
 

@@ -4,7 +4,7 @@ file(READ h100.json bytes HEX)
 string(REGEX REPLACE ".." "0x\\0," bytes ${bytes})
 file(CONFIGURE OUTPUT shipped.c CONTENT "const char shipped_calibration[] = {${bytes}0};\n")
 
-target_sources(mini-infer PRIVATE calibration.c fit.c meter.c model.c predict.c present.c survey.c
+target_sources(mini-infer PRIVATE calibration.c cost_model.c fit.c meter.c predict.c present.c survey.c
                ${CMAKE_CURRENT_BINARY_DIR}/shipped.c)
 if(MINF_GENCODE)
   add_library(minf_predict_tiles STATIC tiles.cu)

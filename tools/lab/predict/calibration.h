@@ -3,7 +3,7 @@
 
 #include "loaders/json.h"
 #include "tools/common/text.h"
-#include "tools/lab/predict/model.h"
+#include "tools/lab/predict/cost_model.h"
 
 enum { CALIBRATION_VERSION = 1, CALIBRATION_MAX_BYTES = 64 << 20 };
 

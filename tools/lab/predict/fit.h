@@ -1,7 +1,7 @@
 // Fitting a calibration's terms to measurements, and judging it by others.
 #pragma once
 
-#include "tools/lab/predict/model.h"
+#include "tools/lab/predict/cost_model.h"
 
 // True for a fifth of all sizes, which fitting leaves out.
 bool is_held_out(const Product *product);

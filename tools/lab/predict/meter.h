@@ -2,8 +2,8 @@
 // to read. NVML's counter moves only every 20 to 100 ms, so power is taken between two of its ticks.
 #pragma once
 
-#include "tools/lab/ops/kernels.h"
-#include "tools/lab/predict/model.h"
+#include "tools/lab/ops/lab_kernels.h"
+#include "tools/lab/predict/cost_model.h"
 
 typedef struct {
   Lab lab;

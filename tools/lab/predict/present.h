@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/common/text.h"
-#include "tools/lab/predict/model.h"
+#include "tools/lab/predict/cost_model.h"
 
 typedef struct {
   Text json, text;

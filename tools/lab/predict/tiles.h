@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/lab/cuda/lab_cuda.h"
-#include "tools/lab/predict/model.h"
+#include "tools/lab/predict/cost_model.h"
 
 // Fills multiprocessors and l2_bytes.
 void tiles_describe_gpu(Calibration *calibration, const Backend *backend);

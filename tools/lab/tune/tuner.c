@@ -5,7 +5,7 @@
 #include "engine/base/memory.h"
 #include "engine/sizing.h"
 #include "tools/common/session.h"
-#include "tools/lab/tune/results.h"
+#include "tools/lab/tune/search_results.h"
 
 enum { FILL_ROWS = 1024 };  // of the prompts that fill the KV cache
 

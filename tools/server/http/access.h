@@ -4,7 +4,7 @@
 #include <event2/http.h>
 
 #include "tools/common/arguments.h"
-#include "tools/server/openai/problem.h"
+#include "tools/server/problem.h"
 
 typedef struct {
   Text key;  // empty if there is none

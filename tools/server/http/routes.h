@@ -4,7 +4,7 @@
 
 #include "tools/server/http/access.h"
 #include "tools/server/http/connections.h"
-#include "tools/server/worker/service.h"
+#include "tools/server/service.h"
 
 typedef struct {
   Service *service;

@@ -1,7 +1,7 @@
 // Writes a completion or chat completion, whole or as server-sent events, straight into the job's output.
 #pragma once
 
-#include "tools/server/worker/service.h"
+#include "tools/server/service.h"
 
 void answer_begin(Job *job, const Service *service);
 

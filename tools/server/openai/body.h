@@ -1,7 +1,7 @@
 // Reads a request's JSON where it lies. No tree is built, so a body takes no more memory than its length.
 #pragma once
 
-#include "tools/server/openai/problem.h"
+#include "tools/server/problem.h"
 
 // Checked JSON, from its first character to its last. `at` is NULL for null, and for a field that is absent.
 typedef struct {

@@ -1,7 +1,7 @@
 // Writes the "logprobs" of a choice's tokens from choice->written on, in the form of either route.
 #pragma once
 
-#include "tools/server/worker/service.h"
+#include "tools/server/service.h"
 
 void emit_completion_logprobs(Text *json, Choice *choice, bool echoes, const minf_tokenizer *tokenizer);
 void emit_chat_logprobs(Text *json, const Choice *choice, const minf_tokenizer *tokenizer);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "tools/common/session.h"
-#include "tools/server/openai/sampling.h"
+#include "tools/server/openai/parameters.h"
 
 enum { DEFAULT_MAX_TOKENS = 16, MAX_PROMPTS = 2048, MAX_MESSAGES = 4096 };
 

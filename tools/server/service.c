@@ -1,4 +1,4 @@
-#include "tools/server/worker/service.h"
+#include "tools/server/service.h"
 
 #include <errno.h>
 #include <stdlib.h>

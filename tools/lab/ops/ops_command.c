@@ -5,9 +5,9 @@
 
 #include "tools/common/session.h"
 #include "tools/common/terminal.h"
-#include "tools/lab/ops/job.h"
-#include "tools/lab/ops/request.h"
-#include "tools/lab/ops/results.h"
+#include "tools/lab/ops/comparisons.h"
+#include "tools/lab/ops/op_results.h"
+#include "tools/lab/ops/probe.h"
 #include "tools/lab/ops/roofline.h"
 #include "tools/report/report.h"
 

@@ -1,7 +1,7 @@
 // The fields that both kinds of completion share, as options of the library.
 #pragma once
 
-#include "tools/server/worker/service.h"
+#include "tools/server/service.h"
 
 // Also refuses what the server does not implement, and a model that it does not serve.
 bool read_sampling(Job *job, const Fields *fields, const Service *service);

@@ -1,4 +1,4 @@
-#include "tools/lab/ops/job.h"
+#include "tools/lab/ops/probe.h"
 
 #include <string.h>
 #include <sys/resource.h>

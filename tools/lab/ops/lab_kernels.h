@@ -1,7 +1,7 @@
 // The kernels that only the lab needs, on either device, and the memory that they work on.
 #pragma once
 
-#include "tools/lab/ops/lab.h"
+#include "tools/lab/ops/lab_device.h"
 
 #define LAB_NORM_EPSILON 1e-5F
 

@@ -1,4 +1,4 @@
-#include "tools/server/openai/problem.h"
+#include "tools/server/problem.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "tools/server/http/metrics.h"
+#include "tools/server/metrics.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -8,9 +8,9 @@
 
 #include <stdatomic.h>
 
-#include "tools/server/http/metrics.h"
+#include "tools/server/metrics.h"
 #include "tools/server/openai/body.h"
-#include "tools/server/worker/queue.h"
+#include "tools/server/queue.h"
 
 typedef struct {
   // Constant once the threads run.

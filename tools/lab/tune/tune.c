@@ -5,7 +5,7 @@
 #include "engine/base/memory.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tools/common/session.h"
-#include "tools/lab/tune/results.h"
+#include "tools/lab/tune/search_results.h"
 #include "tools/lab/tune/tuner.h"
 #include "tools/report/report.h"
 

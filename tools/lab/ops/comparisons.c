@@ -1,4 +1,4 @@
-#include "tools/lab/ops/request.h"
+#include "tools/lab/ops/comparisons.h"
 
 #include <ctype.h>
 #include <math.h>

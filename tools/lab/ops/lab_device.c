@@ -1,4 +1,4 @@
-#include "tools/lab/ops/lab.h"
+#include "tools/lab/ops/lab_device.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "tools/lab/tune/results.h"
+#include "tools/lab/tune/search_results.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "tools/lab/ops/results.h"
+#include "tools/lab/ops/op_results.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "tools/lab/predict/model.h"
+#include "tools/lab/predict/cost_model.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "tools/server/worker/queue.h"
+#include "tools/server/queue.h"
 
 static void join(Chain *chain, Chain more) {
   *(chain->first ? &chain->last->next : &chain->first) = more.first;

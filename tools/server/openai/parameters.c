@@ -1,4 +1,4 @@
-#include "tools/server/openai/sampling.h"
+#include "tools/server/openai/parameters.h"
 
 #include <errno.h>
 #include <stdlib.h>
