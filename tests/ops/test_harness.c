@@ -91,17 +91,17 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   return submitted;
 }
 
-static bool collect(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error) {
-  const bool collected = spy.runner.collect(runner, outcomes, tops, error);
+static bool collect(Runner *runner, TokenResult *results, TopToken *tops, Error *error) {
+  const bool collected = spy.runner.collect(runner, results, tops, error);
   if (spy.batch->output_count == 0) return collected;
-  if (spy.fault == RANK_OFF) outcomes[0].rank++;
-  if (spy.fault == LOGPROB_OFF) outcomes[0].logprob += 0.001F;
+  if (spy.fault == RANK_OFF) results[0].rank++;
+  if (spy.fault == LOGPROB_OFF) results[0].logprob += 0.001F;
   if (spy.fault == TOPS_SWAPPED && spy.batch->top_count > 2 && tops[1].logprob == tops[2].logprob) {
     const TopToken second = tops[1];
     tops[1] = tops[2];
     tops[2] = second;
   }
-  digest(outcomes, spy.batch->output_count * sizeof *outcomes);
+  digest(results, spy.batch->output_count * sizeof *results);
   return collected;
 }
 

@@ -60,9 +60,9 @@ static void launch_unless_faulty(LabKernels *kernels, const LabCall *call) {
   if (fault != FAULT_NEVER_RUNS) real_kernels.launch(kernels, call);
 }
 
-static void multiply_unless_faulty(LabKernels *kernels) {
+static void gemm_unless_faulty(LabKernels *kernels) {
   has_run = true;
-  if (fault != FAULT_NEVER_RUNS) real_kernels.multiply(kernels);
+  if (fault != FAULT_NEVER_RUNS) real_kernels.run_gemm(kernels);
 }
 
 LabKernels *__real_lab_cpu_kernels(const Lab *owner, Error *error);
@@ -73,7 +73,7 @@ LabKernels *__wrap_lab_cpu_kernels(const Lab *owner, Error *error) {
   has_run = false;
   kernels->copy = copy_spoilt;
   kernels->launch = launch_unless_faulty;
-  kernels->multiply = multiply_unless_faulty;
+  kernels->run_gemm = gemm_unless_faulty;
   return kernels;
 }
 

@@ -48,7 +48,7 @@ static bool time_step(void *context, const TunedStep *shapes, StepSize size, dou
 static Search prepared(Gpu *gpu) {
   Search search = {.size = {16, 16, 256}, .least_rows = 5, .most_tokens = 2048, .sweep_count = OPS};
   for (int i = 0; i < OPS; i++) {
-    search.sweeps[i] = (Sweep){ops[i], gpu->candidates[i], SHAPES};
+    search.sweeps[i] = (OpSweep){ops[i], gpu->candidates[i], SHAPES};
     for (int j = 0; j < SHAPES; j++) gpu->candidates[i][j].shape = (LaunchShape){LAUNCH_ROWS, .threads = j};
   }
   return search;
@@ -132,7 +132,7 @@ static void test_an_old_winner_that_loses_is_dropped(void **state) {
   assert_winners(&search, 0, 1);
 }
 
-static bool stop_at_third(void *context, const Sweep *sweep, size_t done) {
+static bool stop_at_third(void *context, const OpSweep *sweep, size_t done) {
   (void)context, (void)sweep;
   return done < 2;
 }

@@ -52,7 +52,7 @@ void job_release(Job *job, Service *service) {
 }
 
 static void read_job(Job *job, Service *service) {
-  Fields fields;
+  Members fields;
   const bool is_read = !job->abandoned && read_body(&fields, &job->body, &job->problem) &&
                        job->read(job, &fields, service) && job_check_output(job, service, job->output.length);
   text_free(&job->body);

@@ -46,7 +46,7 @@ typedef struct {
 typedef struct {
   size_t characters;
   int missing;  // bytes of the last character
-} Cursor;
+} CharacterCount;
 
 // One continuation of one prompt.
 typedef struct {
@@ -55,14 +55,14 @@ typedef struct {
   bool begun;
   size_t written;  // tokens, the prompt's included
   size_t counted;  // tokens, likewise, in the metrics
-  Cursor cursor;
+  CharacterCount cursor;
   Text json;  // unless streamed: the whole choice, kept until all are done
 } Choice;
 
 typedef struct Job Job;
 
 // Works on a reader's thread. It leaves `prompts` for the stepper, or an answer in `output`, or a problem.
-typedef bool JobReader(Job *job, const Fields *fields, Service *service);
+typedef bool JobReader(Job *job, const Members *fields, Service *service);
 JobReader read_completion, read_chat, read_tokenize, read_detokenize;
 
 struct Job {

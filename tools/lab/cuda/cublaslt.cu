@@ -13,7 +13,7 @@ struct CublasLt {
   cublasLtMatmulDescOpaque_t operation;
   cublasLtMatrixLayoutOpaque_t a, b, out;
   cublasLtMatmulHeuristicResult_t choice;
-  decltype(&cublasLtMatmul) multiply;
+  decltype(&cublasLtMatmul) matmul;
   cublasStatus_t status;  // the first failure
 
   template <typename Function, typename... Arguments>
@@ -51,7 +51,7 @@ static void describe(CublasLt *plan, const Gemm &gemm, const void *bias) {
 }
 
 // Partial sums stay in f32, as those of the other kernels do.
-static void choose_algorithm(CublasLt *plan) {
+static void select_algorithm(CublasLt *plan) {
   cublasLtMatmulPreferenceOpaque_t wishes;
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     CALL(cublasLtMatmulPreferenceSetAttribute, &wishes, attribute, &value, sizeof value);
@@ -67,8 +67,8 @@ static void choose_algorithm(CublasLt *plan) {
 
 CublasLt *cublaslt_plan(const Gemm &gemm, const void *bias, void *workspace, Error *error) {
   void *library = open_toolkit_library("cublasLt", CUBLAS_VER_MAJOR);
-  void *multiply = library ? dlsym(library, "cublasLtMatmul") : nullptr;
-  if (!multiply) {
+  void *matmul = library ? dlsym(library, "cublasLtMatmul") : nullptr;
+  if (!matmul) {
     error_set(error, ERROR_UNSUPPORTED, "cannot load libcublasLt.so.%d; put its folder on LD_LIBRARY_PATH",
               CUBLAS_VER_MAJOR);
     return nullptr;
@@ -77,21 +77,21 @@ CublasLt *cublaslt_plan(const Gemm &gemm, const void *bias, void *workspace, Err
   if (!plan) return nullptr;
   plan->library = library;
   plan->workspace = workspace;
-  plan->multiply = reinterpret_cast<decltype(plan->multiply)>(multiply);
+  plan->matmul = reinterpret_cast<decltype(plan->matmul)>(matmul);
   CALL(cublasLtCreate, &plan->handle);
   describe(plan, gemm, bias);
-  choose_algorithm(plan);
+  select_algorithm(plan);
   if (plan->status == CUBLAS_STATUS_SUCCESS) return plan;
   error_set(error, ERROR_UNSUPPORTED, "cuBLASLt has no plan for this product (status %d)", plan->status);
   cublaslt_close(plan);
   return nullptr;
 }
 
-void cublaslt_multiply(Queue &queue, CublasLt &plan, const Gemm &gemm) {
+void cublaslt_gemm(Queue &queue, CublasLt &plan, const Gemm &gemm) {
   const cublasStatus_t status =
-      plan.multiply(plan.handle, &plan.operation, &gemm.form.alpha, gemm.b, &plan.b, gemm.a, &plan.a,
-                    &gemm.form.beta, gemm.c ? gemm.c : gemm.out, &plan.out, gemm.out, &plan.out,
-                    &plan.choice.algo, plan.workspace, CUBLAS_WORKSPACE_BYTES, queue.stream);
+      plan.matmul(plan.handle, &plan.operation, &gemm.form.alpha, gemm.b, &plan.b, gemm.a, &plan.a,
+                  &gemm.form.beta, gemm.c ? gemm.c : gemm.out, &plan.out, gemm.out, &plan.out,
+                  &plan.choice.algo, plan.workspace, CUBLAS_WORKSPACE_BYTES, queue.stream);
   if (status != CUBLAS_STATUS_SUCCESS) queue.note(cudaErrorLaunchFailure);
   queue.follows_kernel = false;
   queue.launches++;

@@ -1,4 +1,4 @@
-// A general product, around the engine's kernels or without them. Alpha and a fused bias are the constants of
+// A general GEMM, around the engine's kernels or without them. Alpha and a fused bias are the constants of
 // the engine's epilogue. Another layout, a ragged depth or a beta costs a pass before or after it.
 #include <algorithm>
 #include <cstdlib>
@@ -98,7 +98,7 @@ static void combine(Queue &queue, const GemmPlan &plan, const float *products, c
   });
 }
 
-// Zeroed memory that counts as the product's own. After a failure it gives NULL.
+// Zeroed memory that counts as the GEMM's own. After a failure it gives NULL.
 struct Scratch {
   CudaKernels &kernels;
   Error *error;
@@ -124,10 +124,10 @@ struct Scratch {
   }
 };
 
-static void plan_engine_product(GemmPlan &plan, const Gpu &gpu, Scratch &scratch) {
+static void plan_engine_gemm(GemmPlan &plan, const Gpu &gpu, Scratch &scratch) {
   const Gemm &gemm = plan.gemm;
   const size_t bytes = dtype_bytes(gemm.type), m = gemm.m;
-  const bool tensor_cores = gemm.kernel == PRODUCT_TENSOR_CORE;
+  const bool tensor_cores = gemm.kernel == LAB_GEMM_TENSOR_CORE;
   Linear &op = plan.op;
   op.type = op.weight_type = gemm.type;
   op.rows = gemm.m;
@@ -174,7 +174,7 @@ const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error) {
   CudaKernels &self = *static_cast<CudaKernels *>(kernels);
   GemmPlan &plan = self.plan;
   plan.gemm = *gemm;
-  if (gemm->kernel == PRODUCT_TENSOR_CORE && (gemm->type == DTYPE_F32 || self.queue.gpu.capability < 80)) {
+  if (gemm->kernel == LAB_GEMM_TENSOR_CORE && (gemm->type == DTYPE_F32 || self.queue.gpu.capability < 80)) {
     error_set(error, ERROR_UNSUPPORTED,
               "the Tensor-Core kernels need f16 or bf16, and compute capability 8.0");
     return nullptr;
@@ -186,25 +186,25 @@ const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error) {
     });
   }
   const char *name = "a thread for each output";
-  if (gemm->kernel == PRODUCT_CUBLASLT) {
+  if (gemm->kernel == LAB_GEMM_CUBLASLT) {
     void *workspace = scratch.take(CUBLAS_WORKSPACE_BYTES, 1);
     plan.cublas = workspace ? cublaslt_plan(*gemm, fused_bias(plan), workspace, error) : nullptr;
     name = plan.cublas ? "cuBLASLt" : nullptr;
-  } else if (gemm->kernel != PRODUCT_NAIVE) {
-    plan_engine_product(plan, self.queue.gpu, scratch);
+  } else if (gemm->kernel != LAB_GEMM_NAIVE) {
+    plan_engine_gemm(plan, self.queue.gpu, scratch);
     name = linear_kernel_name(plan.choice.kernel);
   }
   return scratch.failed ? nullptr : name;
 }
 
-static void multiply_as_the_engine(Queue &queue, const GemmPlan &plan) {
+static void gemm_as_the_engine(Queue &queue, const GemmPlan &plan) {
   const Gemm &gemm = plan.gemm;
   const Linear &op = plan.op;
   if (plan.packed_a)
     repack(queue, op.type, {plan.packed_a, gemm.a, gemm.m, gemm.k, op.depth, gemm.form.transpose_a});
   if (plan.packed_b) {
     repack(queue, op.type, {plan.packed_b, gemm.b, gemm.n, gemm.k, op.depth, !gemm.form.transpose_b});
-    queue.follows_kernel = false;  // a product may read its weights before it waits
+    queue.follows_kernel = false;  // a GEMM may read its weights before it waits
   }
   switch (plan.choice.kernel) {
     case LinearKernel::SKINNY: multiply_skinny(queue, op, plan.choice); break;
@@ -216,19 +216,19 @@ static void multiply_as_the_engine(Queue &queue, const GemmPlan &plan) {
   if (plan.products) combine(queue, plan, plan.products, gemm.c, gemm.form.beta, nullptr);
 }
 
-void multiply_planned(CudaKernels &kernels) {
+void run_planned_gemm(CudaKernels &kernels) {
   const GemmPlan &plan = kernels.plan;
   const Gemm &gemm = plan.gemm;
-  if (gemm.kernel == PRODUCT_NAIVE) {
+  if (gemm.kernel == LAB_GEMM_NAIVE) {
     const Grid grid = {dim3(ceil_div(gemm.m, LAB_THREADS / 32) * ceil_div(gemm.n, 32)), LAB_THREADS};
     with_float_type(gemm.type, [&](auto value) {
       using T = decltype(value);
       launch(kernels.queue, naive_kernel<T>, grid, gemm, static_cast<const T *>(fused_bias(plan)));
     });
-  } else if (gemm.kernel == PRODUCT_CUBLASLT) {
-    cublaslt_multiply(kernels.queue, *plan.cublas, gemm);
+  } else if (gemm.kernel == LAB_GEMM_CUBLASLT) {
+    cublaslt_gemm(kernels.queue, *plan.cublas, gemm);
   } else {
-    multiply_as_the_engine(kernels.queue, plan);
+    gemm_as_the_engine(kernels.queue, plan);
   }
   if (gemm.form.bias == BIAS_SEPARATE) combine(kernels.queue, plan, nullptr, gemm.out, 1, plan.bias);
 }

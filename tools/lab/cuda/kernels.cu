@@ -37,8 +37,8 @@ static void launch_call(LabKernels *kernels, const LabCall *call) {
   kernels->launches = queue.launches;
 }
 
-static void multiply(LabKernels *kernels) {
-  multiply_planned(own(kernels));
+static void run_gemm(LabKernels *kernels) {
+  run_planned_gemm(own(kernels));
   kernels->launches = own(kernels).queue.launches;
 }
 
@@ -61,7 +61,7 @@ extern "C" LabKernels *lab_cuda_kernels(Backend *backend, bool overlap, Error *e
   queue.note(cudaDriverGetVersion(&driver));
   queue.overlap = overlap && queue.gpu.capability >= 90 && min_int(driver, CUDART_VERSION) >= 12030;
   *static_cast<LabKernels *>(self) = {queue.stream, 0,         0,        allocate_array, copy,
-                                      launch_call,  plan_gemm, multiply, close_kernels};
+                                      launch_call,  plan_gemm, run_gemm, close_kernels};
   if (cuda_ok(queue.status, "making a stream", error)) return self;
   close_kernels(self);
   return nullptr;

@@ -12,14 +12,14 @@ constexpr int LAB_THREADS = 256;
 
 struct CublasLt;
 
-// A planned product. The engine's kernels take A [m, depth] and B [n, depth], and write no beta * C.
+// A planned GEMM. The engine's kernels take A [m, depth] and B [n, depth], and write no beta * C.
 struct GemmPlan {
   Gemm gemm;
   Linear op;
   LinearChoice choice;
   void *packed_a, *packed_b;  // where an operand's layout or depth differs from that
   float *products;            // [m, op.stride], where they cannot write `out` themselves
-  void *bias;                 // [n], of the product's type
+  void *bias;                 // [n], of the GEMM's type
   CublasLt *cublas;
 };
 
@@ -45,9 +45,9 @@ struct Repacking {
 void repack(Queue &queue, DType type, const Repacking &op);
 
 const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error);
-void multiply_planned(CudaKernels &kernels);
+void run_planned_gemm(CudaKernels &kernels);
 
 // cuBLASLt, with the algorithm that its heuristic ranks first. `bias` is fused unless NULL.
 CublasLt *cublaslt_plan(const Gemm &gemm, const void *bias, void *workspace, Error *error);
-void cublaslt_multiply(Queue &queue, CublasLt &plan, const Gemm &gemm);
+void cublaslt_gemm(Queue &queue, CublasLt &plan, const Gemm &gemm);
 void cublaslt_close(CublasLt *plan);

@@ -35,8 +35,8 @@ typedef enum {
 
 // `scripts` holds independent runs between ";", each of steps between "|" that are in flight together. A step
 // lists sequences as ROWS[@POSITION][s|n][*COPIES], and the nth of each step is the same sequence. For ROWS,
-// "c" is one row of TOKEN_SAMPLED and 0 sits the step out. A sequence's last row chooses; with "s" its other
-// rows are scored too, and with "n" it has no output. A step that opens with "!" asks for tops and
+// "c" is one row of TOKEN_SAMPLED and 0 sits the step out. A sequence's last row is sampled; with "s" its
+// other rows are scored too, and with "n" it has no output. A step that opens with "!" asks for tops and
 // distributions.
 typedef struct {
   const char *name;
@@ -76,14 +76,14 @@ enum { MAX_TENSORS = 48, MAX_SCRIPT_STEPS = 8, MAX_SCRIPT_SEQUENCES = 160 };
 typedef struct {
   float *values;
   int rows, columns;  // a vector has no rows
-} Tensor;
+} CaseTensor;
 
 // A case's weights, already rounded, and its fused plan as the reference reads it.
 typedef struct {
   const OpCase *spec;
   DType weight_type;
   uint64_t random;
-  Tensor tensors[MAX_TENSORS];
+  CaseTensor tensors[MAX_TENSORS];
   int tensor_count;
   const float *frequencies;  // of every layer's RoPE, or NULL
   Plan plan;
@@ -101,15 +101,15 @@ typedef struct {
   BatchSequence sequences[MAX_SCRIPT_SEQUENCES];
   int32_t *tokens;
   BatchOutput *outputs;
-  TokenResult *outcomes;  // where a back end's answers go
+  TokenResult *results;  // where a back end's answers go
   TopToken *tops;
-} Step;
+} ScriptStep;
 
 typedef struct {
   const char *text;
   int text_length, step_count, sequence_count, max_rows, context;
   int pages;  // two more than the sequences use
-  Step steps[MAX_SCRIPT_STEPS];
+  ScriptStep steps[MAX_SCRIPT_STEPS];
   int starts[MAX_SCRIPT_SEQUENCES], ends[MAX_SCRIPT_SEQUENCES];  // positions
   int32_t *page_lists[MAX_SCRIPT_SEQUENCES];
   int32_t *page_order;

@@ -27,7 +27,7 @@ float random_integer(uint64_t *state, int row, int column) {
 static float *add_tensor(Fixture *fixture, int rows, int columns) {
   must(fixture->tensor_count < MAX_TENSORS, &(Error){.message = "a case has too many tensors"});
   float *values = must_allocate((size_t)max_int(rows, 1) * columns, sizeof *values);
-  fixture->tensors[fixture->tensor_count++] = (Tensor){values, rows, columns};
+  fixture->tensors[fixture->tensor_count++] = (CaseTensor){values, rows, columns};
   return values;
 }
 
@@ -42,12 +42,12 @@ static float *add_optional(Fixture *fixture, int count, float center, float radi
 }
 
 static void read_tensor(const void *context, int first, int count, float *out) {
-  const Tensor *tensor = context;
+  const CaseTensor *tensor = context;
   memcpy(out, tensor->values + (size_t)first * tensor->columns,
          (size_t)count * tensor->columns * sizeof *out);
 }
 
-static MatrixSource source_of(const Tensor *tensor) {
+static MatrixSource source_of(const CaseTensor *tensor) {
   return (MatrixSource){"test", tensor->rows, tensor->columns, read_tensor, tensor};
 }
 
@@ -162,7 +162,7 @@ void fixture_close(Fixture *fixture) {
   plan_free(&fixture->plan);
 }
 
-static bool upload_tensor(Plan *plan, const Tensor *tensor, DType type, Backend *backend, Error *error) {
+static bool upload_tensor(Plan *plan, const CaseTensor *tensor, DType type, Backend *backend, Error *error) {
   const MatrixSource source = source_of(tensor);
   Matrix matrix = {0};
   const float *vector = NULL;

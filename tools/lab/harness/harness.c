@@ -7,7 +7,7 @@
 #include "engine/base/memory.h"
 #include "tools/lab/harness/oracle.h"
 
-enum { NAME_BYTES = 128, PRODUCTS = PART_QKV | PART_PROJECT | PART_UP | PART_DOWN | PART_HEAD };
+enum { NAME_BYTES = 128, GEMM_PARTS = PART_QKV | PART_PROJECT | PART_UP | PART_DOWN | PART_HEAD };
 
 // Which stages of a plan are primitives.
 typedef struct {
@@ -26,15 +26,15 @@ typedef struct {
   char name[NAME_BYTES + 16];
   Plan plan;
   Runner *runner;
-} Trial;
+} FormRun;
 
 typedef struct {
   const OpOptions *options;
   OpTally *tally;
   char name[NAME_BYTES];
   Oracle oracle;
-  Trial *trials;
-  int trial_count;
+  FormRun *runs;
+  int run_count;
 } Check;
 
 static bool matches(const char *name, const char *filter) {
@@ -52,7 +52,7 @@ static bool has_form(const Check *check, const OpCase *spec, const Form *form) {
   if (!matches(name, check->options->filter) || (spec->heavy && form != forms)) return false;
   if (form->linear != form->attention)
     return spec->layers && (spec->parts & PART_SAMPLE) && spec->size == OP_SIZE_SMALL;
-  return form->linear ? (spec->parts & (PRODUCTS | PART_ATTENTION)) != 0 : !spec->alone;
+  return form->linear ? (spec->parts & (GEMM_PARTS | PART_ATTENTION)) != 0 : !spec->alone;
 }
 
 static bool load_inputs(const Oracle *oracle, Runner *runner, const Script *script, Error *error) {
@@ -72,16 +72,16 @@ static bool load_inputs(const Oracle *oracle, Runner *runner, const Script *scri
 static bool run_steps(Runner *runner, const Script *script, int vocabulary, Error *error) {
   for (int submitted = 0, collected = 0; collected < script->step_count;) {
     if (submitted < script->step_count && submitted - collected < runner->depth) {
-      const Step *step = &script->steps[submitted++];
+      const ScriptStep *step = &script->steps[submitted++];
       const size_t outputs = step->batch.output_count;
-      memset(step->outcomes, 0xFF, outputs * sizeof(TokenResult));  // NaN and -1
+      memset(step->results, 0xFF, outputs * sizeof(TokenResult));  // NaN and -1
       memset(step->tops, 0xFF, outputs * MAX_TOP_TOKENS * sizeof(TopToken));
       if (step->batch.distributions)
         memset(step->batch.distributions, 0xFF, outputs * vocabulary * sizeof(float));
       if (!runner->submit(runner, &step->batch, error)) return false;
     } else {
-      const Step *step = &script->steps[collected++];
-      if (!runner->collect(runner, step->outcomes, step->tops, error)) return false;
+      const ScriptStep *step = &script->steps[collected++];
+      if (!runner->collect(runner, step->results, step->tops, error)) return false;
     }
   }
   return true;
@@ -161,42 +161,42 @@ static bool check_pages(Verdict *verdict, const Oracle *oracle, Runner *runner, 
   return passed;
 }
 
-// The reference has already run a script of one step. A longer one depends on the tokens that the trial
-// chose. A plan that chooses is judged by outcomes and pages alone, so that it may skip rows which no output
+// The reference has already run a script of one step. A longer one depends on the tokens that the back end
+// sampled. A plan that samples is judged by results and pages alone, so that it may skip rows which no output
 // needs.
-static bool run_trial(Verdict *verdict, const Oracle *shared, const Trial *trial, const Script *script) {
+static bool run_form(Verdict *verdict, const Oracle *shared, const FormRun *run, const Script *script) {
   Oracle oracle = *shared;
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++)
-    if (plan_row_elements(&trial->plan, buffer, 1) == 0) oracle.regions[buffer].count = 0;
+    if (plan_row_elements(&run->plan, buffer, 1) == 0) oracle.regions[buffer].count = 0;
   Error error;
-  if (!load_inputs(&oracle, trial->runner, script, &error) ||
-      !run_steps(trial->runner, script, oracle.plan.shape.vocabulary, &error))
+  if (!load_inputs(&oracle, run->runner, script, &error) ||
+      !run_steps(run->runner, script, oracle.plan.shape.vocabulary, &error))
     return WRONG(verdict, "%.200s", error.message);
   if (script->step_count > 1) oracle_rewind(&oracle, script);
-  const bool chooses = oracle.spec->parts & PART_SAMPLE;
+  const bool samples = oracle.spec->parts & PART_SAMPLE;
   for (int i = 0; i < script->step_count; i++) {
     if (script->step_count > 1) oracle_run(&oracle, &script->steps[i].batch);
-    if (chooses && !check_token_results(verdict, &oracle, &script->steps[i])) {
+    if (samples && !check_token_results(verdict, &oracle, &script->steps[i])) {
       const Verdict cause = *verdict;
       return WRONG(verdict, "step %d, %.220s", i, cause.message);
     }
   }
-  return check_pages(verdict, &oracle, trial->runner, script) &&
-         (chooses || check_buffers(verdict, &oracle, trial->runner, &script->steps[0].batch));
+  return check_pages(verdict, &oracle, run->runner, script) &&
+         (samples || check_buffers(verdict, &oracle, run->runner, &script->steps[0].batch));
 }
 
-static void report(const Check *check, const Trial *trial, const Script *script, const char *message) {
+static void report(const Check *check, const FormRun *run, const Script *script, const char *message) {
   FILE *log = check->options->log;
   check->tally->failures++;
   if (!log) return;
-  (void)fprintf(log, "FAILED %s [%.*s] on %s\n  %s\n", trial->name, script ? script->text_length : 0,
-                script ? script->text : "", trial->target->label, message);
-  for (size_t i = 0; script && i < trial->plan.count && i < 8; i++) {
+  (void)fprintf(log, "FAILED %s [%.*s] on %s\n  %s\n", run->name, script ? script->text_length : 0,
+                script ? script->text : "", run->target->label, message);
+  for (size_t i = 0; script && i < run->plan.count && i < 8; i++) {
     const Batch *batch = &script->steps[0].batch;
-    const Stage *stage = &trial->plan.stages[i];
+    const Stage *stage = &run->plan.stages[i];
     const int rows = stage->on_outputs ? max_int(batch->output_count, 1) : batch->row_count;
     (void)fprintf(log, "    %s: %s\n", stage_name(stage),
-                  trial->runner->kernel_name(trial->runner, i, rows, batch->sequence_count));
+                  run->runner->kernel_name(run->runner, i, rows, batch->sequence_count));
   }
   (void)fflush(log);
 }
@@ -207,15 +207,15 @@ static void run_script(Check *check, const Script *script) {
     oracle_rewind(&check->oracle, script);
     oracle_run(&check->oracle, &script->steps[0].batch);
   }
-  for (const Trial *trial = check->trials; trial < check->trials + check->trial_count; trial++) {
-    if (!trial->runner) continue;
+  for (const FormRun *run = check->runs; run < check->runs + check->run_count; run++) {
+    if (!run->runner) continue;
     if (check->options->verbose && check->options->log) {
-      (void)fprintf(check->options->log, "%s [%.*s] on %s\n", trial->name, script->text_length, script->text,
-                    trial->target->label);
+      (void)fprintf(check->options->log, "%s [%.*s] on %s\n", run->name, script->text_length, script->text,
+                    run->target->label);
       (void)fflush(check->options->log);
     }
     Verdict verdict = {0};
-    if (!run_trial(&verdict, &check->oracle, trial, script)) report(check, trial, script, verdict.message);
+    if (!run_form(&verdict, &check->oracle, run, script)) report(check, run, script, verdict.message);
     check->tally->batches += script->step_count;
     check->tally->worst = fmax(check->tally->worst, verdict.worst);
   }
@@ -223,7 +223,7 @@ static void run_script(Check *check, const Script *script) {
 }
 
 // `loaded` is NULL if loading failed with `error`.
-static void open_trials(Check *check, const OpTarget *target, const Plan *loaded, Error *error) {
+static void open_forms(Check *check, const OpTarget *target, const Plan *loaded, Error *error) {
   const OpCase *spec = check->oracle.spec;
   Backend *backend = target->backend;
   RunnerConfig config = check->oracle.values.config;
@@ -233,23 +233,23 @@ static void open_trials(Check *check, const OpTarget *target, const Plan *loaded
   const bool fuses = backend->fuses_attention(backend, check->oracle.plan.shape.head_size);
   for (const Form *form = forms; form < forms + COUNT_OF(forms); form++) {
     if (!has_form(check, spec, form)) continue;
-    Trial *trial = &check->trials[check->trial_count++];
-    trial->target = target;
-    (void)snprintf(trial->name, sizeof trial->name, "%s%s", check->name, form->name);
+    FormRun *run = &check->runs[check->run_count++];
+    run->target = target;
+    (void)snprintf(run->name, sizeof run->name, "%s%s", check->name, form->name);
     if (loaded) {
-      fixture_expand(&trial->plan, spec, loaded, form->linear, form->attention || !fuses);
-      trial->runner = backend->open_runner(backend, &trial->plan, &config, error);
+      fixture_expand(&run->plan, spec, loaded, form->linear, form->attention || !fuses);
+      run->runner = backend->open_runner(backend, &run->plan, &config, error);
     }
-    if (!trial->runner) report(check, trial, NULL, error->message);
+    if (!run->runner) report(check, run, NULL, error->message);
   }
 }
 
-static bool has_product(const OpCase *spec) {
-  return spec->alone ? spec->alone == STAGE_MATMUL : (spec->parts & PRODUCTS) != 0;
+static bool has_gemm(const OpCase *spec) {
+  return spec->alone ? spec->alone == STAGE_MATMUL : (spec->parts & GEMM_PARTS) != 0;
 }
 
 static void open_targets(Check *check, const Fixture *fixture, const OpTarget *targets, int count) {
-  check->trials = must_allocate(count, COUNT_OF(forms) * sizeof(Trial));
+  check->runs = must_allocate(count, COUNT_OF(forms) * sizeof(FormRun));
   for (int first = 0, next = 0; first < count; first = next) {
     Plan loaded;
     Error error;
@@ -257,8 +257,8 @@ static void open_targets(Check *check, const Fixture *fixture, const OpTarget *t
     for (; next < count && targets[next].backend == targets[first].backend; next++) {
       const bool same =
           targets[next].graphs == targets[first].graphs && targets[next].overlap == targets[first].overlap;
-      if (next == first || !same || has_product(fixture->spec))
-        open_trials(check, &targets[next], is_loaded ? &loaded : NULL, &error);
+      if (next == first || !same || has_gemm(fixture->spec))
+        open_forms(check, &targets[next], is_loaded ? &loaded : NULL, &error);
     }
     plan_free(&loaded);
   }
@@ -299,11 +299,11 @@ static void check_case(Check *check, const OpCase *spec, DType dtype, bool int8,
   for (Script *script = NULL; (script = script_next(&text, spec)); script_free(script))
     run_script(check, script);
 
-  for (Trial *trial = check->trials; trial < check->trials + check->trial_count; trial++) {
-    if (trial->runner) trial->runner->close(trial->runner);
-    plan_free(&trial->plan);
+  for (FormRun *run = check->runs; run < check->runs + check->run_count; run++) {
+    if (run->runner) run->runner->close(run->runner);
+    plan_free(&run->plan);
   }
-  free(check->trials);
+  free(check->runs);
   reference_close(&oracle->values);
   reference_close(&oracle->noise);
   plan_free(&oracle->plan);
@@ -315,7 +315,7 @@ OpTally op_check(const OpTarget *targets, int target_count, const OpOptions *opt
   for (const OpCase *spec = op_cases; spec < op_cases + op_case_count; spec++) {
     if (spec->size > options->size) continue;
     const bool logits_only = (spec->parts & PART_SAMPLE) && !(spec->parts & PART_HEAD);
-    const bool has_matrix = !logits_only && (has_product(spec) || (spec->parts & PART_EMBED));
+    const bool has_matrix = !logits_only && (has_gemm(spec) || (spec->parts & PART_EMBED));
     for (DType dtype = spec->heavy ? DTYPE_F16 : DTYPE_F32; dtype <= (logits_only ? DTYPE_F32 : DTYPE_BF16);
          dtype++) {
       for (int int8 = 0; int8 <= has_matrix; int8++) {

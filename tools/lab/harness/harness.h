@@ -1,4 +1,4 @@
-// Checks every kind of stage on any back end against the reference, through the seam alone.
+// Checks every kind of stage on any back end against the reference, through the back-end interface alone.
 #pragma once
 
 #include <stdio.h>

@@ -13,14 +13,14 @@ typedef struct {
   const Batch *batch;
   DType compute;
   double *weight_squares;  // [weight.rows], summed along each row, for STAGE_MATMUL
-} Job;
+} StageNoise;
 
 // A row's values and their noise. The values are those after the stage, unless it overwrites what its noise
 // needs.
 typedef struct {
   const double *value;
   double *noise;
-} Row;
+} NoisyRow;
 
 static double square(double x) { return x * x; }
 
@@ -30,12 +30,12 @@ static double rounding(DType type, double x) {
 }
 
 // For each unit of the terms' summed squares. Tensor Cores truncate as they add, so their error is a drift.
-static double summing(const Job *job, int length) {
-  return square(F32_UNIT * (2 + 2 * sqrt(length) + (job->compute == DTYPE_F32 ? 0 : length / 4.0)));
+static double summing(const StageNoise *pass, int length) {
+  return square(F32_UNIT * (2 + 2 * sqrt(length) + (pass->compute == DTYPE_F32 ? 0 : length / 4.0)));
 }
 
-static void embed_noise(Row out, const Job *job, RowPlace place) {
-  const Stage *stage = job->stage;
+static void embed_noise(NoisyRow out, const StageNoise *pass, RowPlace place) {
+  const Stage *stage = pass->stage;
   const size_t width = stage->weight.columns;
   for (size_t i = 0; i < width; i++) {
     const double mean = stage->level.mean ? stage->level.mean[i] : 0;
@@ -45,7 +45,7 @@ static void embed_noise(Row out, const Job *job, RowPlace place) {
 }
 
 // A fused kernel may round x * gain and subtract the mean after its product, so that rounding counts too.
-static void norm_noise(double *out, Row in, const Norm *norm, int width, DType compute) {
+static void norm_noise(double *out, NoisyRow in, const Norm *norm, int width, DType compute) {
   const Moments moments = reference_norm_moments(norm, in.value, width);
   const double offset = fabs(moments.mean) * moments.inverse_deviation;
   double mean_noise = 0;
@@ -59,9 +59,9 @@ static void norm_noise(double *out, Row in, const Norm *norm, int width, DType c
   }
 }
 
-static Row skip(Row row, size_t count) { return (Row){row.value + count, row.noise + count}; }
+static NoisyRow skip(NoisyRow row, size_t count) { return (NoisyRow){row.value + count, row.noise + count}; }
 
-static void head_norm_noise(Row row, const PlanShape *shape, const Rotary *rotary) {
+static void head_norm_noise(NoisyRow row, const PlanShape *shape, const Rotary *rotary) {
   for (int head = 0; head < shape->heads + shape->kv_heads; head++, row = skip(row, shape->head_size)) {
     const Norm norm = reference_head_norm(shape, rotary, head);
     norm_noise(row.noise, row, &norm, shape->head_size, DTYPE_F32);
@@ -69,7 +69,7 @@ static void head_norm_noise(Row row, const PlanShape *shape, const Rotary *rotar
 }
 
 // A sine or cosine is good to 8 units of f32, as a GPU's are once the angle is reduced.
-static void rotate_noise(Row pair, const PlanShape *shape, const Rotary *rotary, int position) {
+static void rotate_noise(NoisyRow pair, const PlanShape *shape, const Rotary *rotary, int position) {
   const int pairs = shape->head_size / 2;
   for (int i = 0; i < (shape->heads + shape->kv_heads) * pairs; i++, pair = skip(pair, 2)) {
     const double kept = square(cos(reference_angle(rotary, position, i % pairs)));
@@ -83,8 +83,8 @@ static void rotate_noise(Row pair, const PlanShape *shape, const Rotary *rotary,
 double oracle_offset_noise(const Oracle *oracle, const Stage *stage, int row) {
   if (!stage->level.shift) return 0;
   const int width = oracle->plan.shape.width;
-  const Row in = {reference_row(&oracle->values, stage, BUFFER_RESIDUAL, row),
-                  reference_row(&oracle->noise, stage, BUFFER_RESIDUAL, row)};
+  const NoisyRow in = {reference_row(&oracle->values, stage, BUFFER_RESIDUAL, row),
+                       reference_row(&oracle->noise, stage, BUFFER_RESIDUAL, row)};
   double *normed = must_allocate(width, sizeof *normed), sum = 0;
   norm_noise(normed, in, &stage->norm, width, DTYPE_F32);
   for (int i = 0; i < width; i++)
@@ -105,81 +105,81 @@ static double quantizing(const double *x, int count, int block, double levels) {
 
 // The CPU may round the inputs of an INT8 matrix to 255 levels for each 32 values. The head after an RMSNorm
 // must keep 16 bits for each 256, unless it has enough rows for AMX, which rounds to bf16.
-static double cpu_input_noise(const double *x, const Job *job) {
-  const Stage *stage = job->stage;
-  const bool fine = stage->output == BUFFER_LOGITS && (job->oracle->spec->traits & TRAIT_RMS) &&
-                    job->batch->output_count <= 16;
+static double cpu_input_noise(const double *x, const StageNoise *pass) {
+  const Stage *stage = pass->stage;
+  const bool fine = stage->output == BUFFER_LOGITS && (pass->oracle->spec->traits & TRAIT_RMS) &&
+                    pass->batch->output_count <= 16;
   return quantizing(x, stage->weight.columns, fine ? 256 : 32, fine ? 254 * 254 : 254);
 }
 
 // Weights along a row are alike in size, so the inputs' mean noise stands for each input's.
-static void matmul_noise(Row out, Row in, const Job *job) {
-  const Matrix *weight = &job->stage->weight;
+static void matmul_noise(NoisyRow out, NoisyRow in, const StageNoise *pass) {
+  const Matrix *weight = &pass->stage->weight;
   const bool int8 = weight->format.type == DTYPE_I8;
-  double sum = int8 && !job->oracle->is_gpu ? cpu_input_noise(in.value, job) : 0;
+  double sum = int8 && !pass->oracle->is_gpu ? cpu_input_noise(in.value, pass) : 0;
   for (int i = 0; i < weight->columns; i++) {
-    sum += in.noise[i] + summing(job, weight->columns) * square(in.value[i]);
-    if (int8) sum += rounding(job->compute, in.value[i]);  // a GPU may round a weight times its scale
+    sum += in.noise[i] + summing(pass, weight->columns) * square(in.value[i]);
+    if (int8) sum += rounding(pass->compute, in.value[i]);  // a GPU may round a weight times its scale
     // AMX takes an input in two bf16 parts, and leaves out the smallest of the products with an f16 weight.
-    if (!job->oracle->is_gpu && dtype_bytes(weight->format.type) == 2) sum += square(0x1p-16 * in.value[i]);
+    if (!pass->oracle->is_gpu && dtype_bytes(weight->format.type) == 2) sum += square(0x1p-16 * in.value[i]);
   }
   for (int i = 0; i < weight->rows; i++) {
-    out.noise[i] = sum / weight->columns * job->weight_squares[i] +
-                   summing(job, weight->columns) * square(out.value[i]) / 4;
-    if (job->oracle->spec->values == VALUES_INTEGERS) out.noise[i] = 0;
+    out.noise[i] = sum / weight->columns * pass->weight_squares[i] +
+                   summing(pass, weight->columns) * square(out.value[i]) / 4;
+    if (pass->oracle->spec->values == VALUES_INTEGERS) out.noise[i] = 0;
   }
 }
 
 // No activation is steeper than 1.13. Its gate is good to a few units of f32, or of a GPU's 16-bit tanh.
-static void activation_noise(Row out, Row in, const Job *job) {
-  const double gate = job->compute == DTYPE_F32 ? 4 * F32_UNIT : 0x1p-12;
-  for (int i = 0; i < stage_hidden_width(job->stage);
-       i++, in = skip(in, job->stage->epilogue == EPILOGUE_GATE ? 2 : 1)) {
+static void activation_noise(NoisyRow out, NoisyRow in, const StageNoise *pass) {
+  const double gate = pass->compute == DTYPE_F32 ? 4 * F32_UNIT : 0x1p-12;
+  for (int i = 0; i < stage_hidden_width(pass->stage);
+       i++, in = skip(in, pass->stage->epilogue == EPILOGUE_GATE ? 2 : 1)) {
     double noise = square(1.13) * in.noise[0] + square(gate * in.value[0]);
-    if (job->stage->epilogue == EPILOGUE_GATE) {
+    if (pass->stage->epilogue == EPILOGUE_GATE) {
       const double up = in.value[1], activated = up == 0 ? in.value[0] : out.value[i] / up;
       noise = noise * (square(up) + in.noise[1]) + square(activated) * in.noise[1];
     }
-    out.noise[i] = noise + rounding(job->compute, out.value[i]);
+    out.noise[i] = noise + rounding(pass->compute, out.value[i]);
   }
 }
 
-static void append_noise(Row out, Row in, const Job *job, RowPlace place) {
-  const Reference *noise = &job->oracle->noise;
+static void append_noise(NoisyRow out, NoisyRow in, const StageNoise *pass, RowPlace place) {
+  const Reference *noise = &pass->oracle->noise;
   int at = 0;
   for (; at < noise->shape.heads * noise->shape.head_size; at++)
-    out.noise[at] = in.noise[at] + rounding(job->compute, in.value[at]);
+    out.noise[at] = in.noise[at] + rounding(pass->compute, in.value[at]);
   for (Cached part = CACHED_KEY; part <= CACHED_VALUE; part++) {
     for (int head = 0; head < noise->shape.kv_heads; head++) {
-      double *cached = reference_cached(noise, job->stage->layer, part, head, place);
+      double *cached = reference_cached(noise, pass->stage->layer, part, head, place);
       for (int i = 0; i < noise->shape.head_size; i++, at++)
         cached[i] = in.noise[at] + rounding(noise->config.kv_type, in.value[at]);
     }
   }
 }
 
-static Row cached_row(const Job *job, Cached part, int kv_head, RowPlace place) {
-  return (Row){reference_cached(&job->oracle->values, job->stage->layer, part, kv_head, place),
-               reference_cached(&job->oracle->noise, job->stage->layer, part, kv_head, place)};
+static NoisyRow cached_row(const StageNoise *pass, Cached part, int kv_head, RowPlace place) {
+  return (NoisyRow){reference_cached(&pass->oracle->values, pass->stage->layer, part, kv_head, place),
+                    reference_cached(&pass->oracle->noise, pass->stage->layer, part, kv_head, place)};
 }
 
-static void scores_noise(Row out, Row query, const Job *job, int kv_head, RowPlace place) {
-  const int size = job->oracle->plan.shape.head_size;
-  const double relative = summing(job, size);
+static void scores_noise(NoisyRow out, NoisyRow query, const StageNoise *pass, int kv_head, RowPlace place) {
+  const int size = pass->oracle->plan.shape.head_size;
+  const double relative = summing(pass, size);
   for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
-    const Row key = cached_row(job, CACHED_KEY, kv_head, at);
+    const NoisyRow key = cached_row(pass, CACHED_KEY, kv_head, at);
     double sum = 0;
     for (int i = 0; i < size; i++)
       sum += query.noise[i] * square(key.value[i]) +
              square(query.value[i]) * (key.noise[i] + relative * square(key.value[i]));
     out.noise[at.position] =
-        sum * square(job->stage->score_scale) + rounding(DTYPE_F32, 4 * out.value[at.position]);
+        sum * square(pass->stage->score_scale) + rounding(DTYPE_F32, 4 * out.value[at.position]);
   }
 }
 
 // A score's error is its weight's relative error. An exponential's grows with its argument, and ends in
 // underflow.
-static void softmax_noise(Row row, int count) {
+static void softmax_noise(NoisyRow row, int count) {
   double shared = square(F32_UNIT) * (16 + count);
   for (int i = 0; i < count; i++) shared += square(row.value[i]) * row.noise[i];
   for (int i = 0; i < count; i++) {
@@ -189,59 +189,60 @@ static void softmax_noise(Row row, int count) {
 }
 
 // Tensor Cores take the weights rounded.
-static void weighted_sum_noise(Row out, Row weights, const Job *job, int kv_head, RowPlace place) {
-  const int size = job->oracle->plan.shape.head_size;
-  const double relative = summing(job, place.position + 1);
+static void weighted_sum_noise(NoisyRow out, NoisyRow weights, const StageNoise *pass, int kv_head,
+                               RowPlace place) {
+  const int size = pass->oracle->plan.shape.head_size;
+  const double relative = summing(pass, place.position + 1);
   for (int i = 0; i < size; i++)
-    out.noise[i] = rounding(job->compute, out.value[i]) + relative * square(out.value[i]) / 4;
+    out.noise[i] = rounding(pass->compute, out.value[i]) + relative * square(out.value[i]) / 4;
   for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
-    const Row value = cached_row(job, CACHED_VALUE, kv_head, at);
+    const NoisyRow value = cached_row(pass, CACHED_VALUE, kv_head, at);
     const double weight = weights.value[at.position];
     const double noise =
-        weights.noise[at.position] + rounding(job->compute, weight) + relative * square(weight);
+        weights.noise[at.position] + rounding(pass->compute, weight) + relative * square(weight);
     for (int i = 0; i < size; i++)
       out.noise[i] += noise * square(value.value[i]) + square(weight) * value.noise[i];
   }
 }
 
-static void heads_noise(Row out, Row in, const Job *job, RowPlace place) {
-  const PlanShape *shape = &job->oracle->plan.shape;
-  const size_t context = job->oracle->values.config.context, size = shape->head_size;
+static void heads_noise(NoisyRow out, NoisyRow in, const StageNoise *pass, RowPlace place) {
+  const PlanShape *shape = &pass->oracle->plan.shape;
+  const size_t context = pass->oracle->values.config.context, size = shape->head_size;
   for (int head = 0; head < shape->heads; head++) {
     const int kv_head = head / (shape->heads / shape->kv_heads);
-    switch (job->stage->kind) {
+    switch (pass->stage->kind) {
       case STAGE_SCORES:
-        scores_noise(skip(out, head * context), skip(in, head * size), job, kv_head, place);
+        scores_noise(skip(out, head * context), skip(in, head * size), pass, kv_head, place);
         break;
       case STAGE_SOFTMAX: softmax_noise(skip(out, head * context), place.position + 1); break;
-      default: weighted_sum_noise(skip(out, head * size), skip(in, head * context), job, kv_head, place);
+      default: weighted_sum_noise(skip(out, head * size), skip(in, head * context), pass, kv_head, place);
     }
   }
 }
 
-static Row row_of(const Job *job, Buffer buffer, int row) {
-  return (Row){reference_row(&job->oracle->values, job->stage, buffer, row),
-               reference_row(&job->oracle->noise, job->stage, buffer, row)};
+static NoisyRow row_of(const StageNoise *pass, Buffer buffer, int row) {
+  return (NoisyRow){reference_row(&pass->oracle->values, pass->stage, buffer, row),
+                    reference_row(&pass->oracle->noise, pass->stage, buffer, row)};
 }
 
 static void row_noise(void *context, int row, int worker) {
   (void)worker;
-  const Job *job = context;
-  const Stage *stage = job->stage;
-  const int batch_row = stage->on_outputs ? job->batch->outputs[row].row : row;
-  const RowPlace place = reference_place(job->batch, batch_row);
-  const Row in = row_of(job, stage->input, stage->input == BUFFER_RESIDUAL ? batch_row : row),
-            out = row_of(job, stage->output, row);
+  const StageNoise *pass = context;
+  const Stage *stage = pass->stage;
+  const int batch_row = stage->on_outputs ? pass->batch->outputs[row].row : row;
+  const RowPlace place = reference_place(pass->batch, batch_row);
+  const NoisyRow in = row_of(pass, stage->input, stage->input == BUFFER_RESIDUAL ? batch_row : row),
+                 out = row_of(pass, stage->output, row);
   switch (stage->kind) {
-    case STAGE_EMBED: embed_noise(out, job, place); break;
+    case STAGE_EMBED: embed_noise(out, pass, place); break;
     case STAGE_NORM:
-      norm_noise(out.noise, in, &stage->norm, job->oracle->plan.shape.width, job->compute);
+      norm_noise(out.noise, in, &stage->norm, pass->oracle->plan.shape.width, pass->compute);
       break;
-    case STAGE_MATMUL: matmul_noise(out, in, job); break;
-    case STAGE_ACTIVATION: activation_noise(out, in, job); break;
-    case STAGE_HEAD_NORM: head_norm_noise(out, &job->oracle->plan.shape, &stage->rotary); break;
-    case STAGE_ROTATE: rotate_noise(out, &job->oracle->plan.shape, &stage->rotary, place.position); break;
-    case STAGE_APPEND: append_noise(out, in, job, place); break;
+    case STAGE_MATMUL: matmul_noise(out, in, pass); break;
+    case STAGE_ACTIVATION: activation_noise(out, in, pass); break;
+    case STAGE_HEAD_NORM: head_norm_noise(out, &pass->oracle->plan.shape, &stage->rotary); break;
+    case STAGE_ROTATE: rotate_noise(out, &pass->oracle->plan.shape, &stage->rotary, place.position); break;
+    case STAGE_APPEND: append_noise(out, in, pass, place); break;
     case STAGE_BIAS:
       for (int i = 0; i < stage->weight.rows; i++)
         out.noise[i] += rounding(DTYPE_F32, fabs(out.value[i]) + fabsf(stage->bias[i]));
@@ -250,19 +251,19 @@ static void row_noise(void *context, int row, int worker) {
       for (int i = 0; i < stage->weight.rows; i++)
         out.noise[i] += in.noise[i] + rounding(DTYPE_F32, fabs(out.value[i]) + fabs(in.value[i]));
       break;
-    default: heads_noise(out, in, job, place);
+    default: heads_noise(out, in, pass, place);
   }
 }
 
 static void sum_weight_squares(void *context, int task, int worker) {
   (void)worker;
-  const Job *job = context;
-  const Matrix *weight = &job->stage->weight;
+  const StageNoise *pass = context;
+  const Matrix *weight = &pass->stage->weight;
   for (int i = task * 64; i < min_int(task * 64 + 64, weight->rows); i++) {
     double sum = 0;
     for (int j = 0; j < weight->columns; j++)
       sum += square(((const float *)weight->data)[(size_t)i * weight->columns + j]);
-    job->weight_squares[i] = sum;
+    pass->weight_squares[i] = sum;
   }
 }
 
@@ -272,12 +273,12 @@ void oracle_run(const Oracle *oracle, const Batch *batch) {
     if (stage->kind == STAGE_SAMPLE) continue;
     const bool noise_first = stage->kind == STAGE_HEAD_NORM;
     if (!noise_first) reference_run(&oracle->values, stage, batch);
-    Job job = {oracle, stage, batch, oracle->is_gpu ? oracle->values.config.dtype : DTYPE_F32,
-               must_allocate(stage->weight.rows, sizeof(double))};
+    StageNoise pass = {oracle, stage, batch, oracle->is_gpu ? oracle->values.config.dtype : DTYPE_F32,
+                       must_allocate(stage->weight.rows, sizeof(double))};
     if (stage->kind == STAGE_MATMUL)
-      pool_run(pool, ceil_div(stage->weight.rows, 64), sum_weight_squares, &job);
-    pool_run(pool, stage->on_outputs ? batch->output_count : batch->row_count, row_noise, &job);
-    free(job.weight_squares);
+      pool_run(pool, ceil_div(stage->weight.rows, 64), sum_weight_squares, &pass);
+    pool_run(pool, stage->on_outputs ? batch->output_count : batch->row_count, row_noise, &pass);
+    free(pass.weight_squares);
     if (noise_first) reference_run(&oracle->values, stage, batch);
   }
 }

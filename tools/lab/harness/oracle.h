@@ -52,5 +52,5 @@ static inline bool is_close(Verdict *verdict, double got, double wanted, double 
   return true;
 }
 
-// Judges a step's outcomes after oracle_run, and has the reference go on from the back end's choices.
-bool check_token_results(Verdict *verdict, const Oracle *oracle, const Step *step);
+// Judges a step's results after oracle_run, and has the reference go on from the back end's tokens.
+bool check_token_results(Verdict *verdict, const Oracle *oracle, const ScriptStep *step);

@@ -7,7 +7,7 @@
 
 typedef struct {
   int rows, position;
-  bool chosen, scored, silent;
+  bool sampled, scored, silent;
 } Item;
 
 // The first few fit the smallest vocabulary, and the last ones lie at the edges of the GPU's slices.
@@ -65,8 +65,8 @@ static bool accept(const char **text, char wanted) {
 static int read_items(Item *items, const char **text) {
   int count = 0;
   while (!strchr("|;", (*text)[strspn(*text, " ")])) {
-    Item item = {.chosen = accept(text, 'c')};
-    item.rows = item.chosen ? 1 : read_number(text);
+    Item item = {.sampled = accept(text, 'c')};
+    item.rows = item.sampled ? 1 : read_number(text);
     if (accept(text, '@')) item.position = read_number(text);
     item.scored = accept(text, 's');
     item.silent = accept(text, 'n');
@@ -79,14 +79,14 @@ static int read_items(Item *items, const char **text) {
   return count;
 }
 
-static void add_rows(Step *step, const OpCase *spec, Item item, uint64_t *random) {
+static void add_rows(ScriptStep *step, const OpCase *spec, Item item, uint64_t *random) {
   Batch *batch = &step->batch;
   const int vocabulary = max_int(spec->vocabulary, 1);
   const bool has_outputs = (spec->parts & (PART_HEAD | PART_SAMPLE)) && !item.silent;
   batch->scored |= item.scored;
   for (int i = 0; i < item.rows; i++, batch->row_count++) {
     const bool last = i == item.rows - 1;
-    step->tokens[batch->row_count] = item.chosen ? TOKEN_SAMPLED : random_below(random, vocabulary);
+    step->tokens[batch->row_count] = item.sampled ? TOKEN_SAMPLED : random_below(random, vocabulary);
     if (!has_outputs || !(last || item.scored)) continue;
     step->outputs[batch->output_count++] = (BatchOutput){
         batch->row_count, batch->sequence_count, last ? TARGET_SAMPLE : random_below(random, vocabulary)};
@@ -96,7 +96,7 @@ static void add_rows(Step *step, const OpCase *spec, Item item, uint64_t *random
 // Until assign_pages, a sequence's slot is its place in the script.
 static void read_step(Script *script, const char **text, const OpCase *spec, uint64_t *random) {
   must(script->step_count < MAX_SCRIPT_STEPS, &(Error){.message = "a script has too many steps"});
-  Step *step = &script->steps[script->step_count++];
+  ScriptStep *step = &script->steps[script->step_count++];
   const bool detailed = accept(text, '!');
   Item items[MAX_SCRIPT_SEQUENCES];
   const int count = read_items(items, text);
@@ -104,7 +104,7 @@ static void read_step(Script *script, const char **text, const OpCase *spec, uin
   for (int i = 0; i < count; i++) rows += items[i].rows;
   step->tokens = must_allocate(rows, sizeof *step->tokens);
   step->outputs = must_allocate(rows, sizeof *step->outputs);
-  step->outcomes = must_allocate(rows, sizeof *step->outcomes);
+  step->results = must_allocate(rows, sizeof *step->results);
   step->tops = must_allocate(rows, MAX_TOP_TOKENS * sizeof *step->tops);
   Batch *batch = &step->batch;
   *batch = (Batch){
@@ -143,7 +143,7 @@ static void assign_pages(Script *script, uint64_t *random) {
     order += ceil_div(script->ends[i], PAGE_TOKENS);
     script->context = max_int(script->context, script->ends[i]);
   }
-  for (Step *step = script->steps; step < script->steps + script->step_count; step++) {
+  for (ScriptStep *step = script->steps; step < script->steps + script->step_count; step++) {
     for (int i = 0; i < step->batch.sequence_count; i++) {
       BatchSequence *sequence = &step->sequences[i];
       sequence->pages = script->page_lists[sequence->slot];
@@ -166,10 +166,10 @@ Script *script_next(const char **text, const OpCase *spec) {
 }
 
 void script_free(Script *script) {
-  for (Step *step = script->steps; step < script->steps + script->step_count; step++) {
+  for (ScriptStep *step = script->steps; step < script->steps + script->step_count; step++) {
     free(step->tokens);
     free(step->outputs);
-    free(step->outcomes);
+    free(step->results);
     free(step->tops);
     free(step->batch.distributions);
   }

@@ -7,24 +7,25 @@
 typedef struct {
   const Oracle *oracle;
   const Stage *stage;
-  const Step *step;
+  const ScriptStep *step;
   int index;
   const double *logits;  // [vocabulary]
   double slack;          // the most that any of them may be off
   double *scratch;       // [2, vocabulary]
   Verdict verdict;
   bool passed;
-} Output;
+} OutputCheck;
 
 // The cut with top-p and min-p moved by f32's error: `direction` 1 keeps fewer tokens, and -1 more.
-static double nudged_cut(const Output *output, const double *logits, Sampling sampling, float direction) {
+static double nudged_cut(const OutputCheck *output, const double *logits, Sampling sampling,
+                         float direction) {
   const PlanShape *shape = &output->oracle->plan.shape;
   if (sampling.top_p < 1) sampling.top_p *= 1 - direction * 1e-4F;
   if (sampling.min_p < 1) sampling.min_p *= 1 + direction * 1e-4F;
   return reference_cut(logits, shape->sampleable, &sampling, output->scratch + shape->vocabulary);
 }
 
-static bool check_choice(Output *output, int token) {
+static bool check_sampled(OutputCheck *output, int token) {
   const Batch *batch = &output->step->batch;
   const int count = output->oracle->plan.shape.sampleable, row = batch->outputs[output->index].row;
   const RowPlace place = reference_place(batch, row);
@@ -59,7 +60,7 @@ static bool check_choice(Output *output, int token) {
 }
 
 // Whether `token` can have `ahead` tokens before it. Lower ids among its equals count if `ordered`.
-static bool can_follow(const Output *output, int token, int ahead, bool ordered) {
+static bool can_follow(const OutputCheck *output, int token, int ahead, bool ordered) {
   int surely = 0, possibly = 0;
   for (int i = 0; i < output->oracle->plan.shape.vocabulary; i++) {
     const double lead = output->logits[i] - output->logits[token];
@@ -70,7 +71,7 @@ static bool can_follow(const Output *output, int token, int ahead, bool ordered)
   return surely <= ahead && ahead <= possibly;
 }
 
-static bool check_logprob(Output *output, const char *what, int token, float got, double total) {
+static bool check_logprob(OutputCheck *output, const char *what, int token, float got, double total) {
   const double wanted = output->logits[token] - total;
   // The CPU sums 32 terms at a time in f32.
   const double summing = output->oracle->is_gpu ? 4 * sqrt(output->oracle->plan.shape.vocabulary) : 32;
@@ -80,13 +81,13 @@ static bool check_logprob(Output *output, const char *what, int token, float got
                tolerance);
 }
 
-static bool check_scores(Output *output, TokenResult outcome) {
+static bool check_scores(OutputCheck *output, TokenResult result) {
   const Batch *batch = &output->step->batch;
   const int count = output->oracle->plan.shape.vocabulary;
   const double total = reference_log_sum_exp(output->logits, count);
-  if (!check_logprob(output, "logprob", outcome.token, outcome.logprob, total)) return false;
-  if (!can_follow(output, outcome.token, outcome.rank - 1, false))
-    return WRONG(&output->verdict, "token %d cannot have rank %d", outcome.token, outcome.rank);
+  if (!check_logprob(output, "logprob", result.token, result.logprob, total)) return false;
+  if (!can_follow(output, result.token, result.rank - 1, false))
+    return WRONG(&output->verdict, "token %d cannot have rank %d", result.token, result.rank);
   const TopToken *tops = output->step->tops + (size_t)output->index * batch->top_count;
   for (int i = 0; i < batch->top_count; i++) {
     const int token = tops[i].token;
@@ -102,46 +103,46 @@ static bool check_scores(Output *output, TokenResult outcome) {
   return true;
 }
 
-static bool check_output(Output *output) {
-  const TokenResult outcome = output->step->outcomes[output->index];
+static bool check_output(OutputCheck *output) {
+  const TokenResult result = output->step->results[output->index];
   const int target = output->step->outputs[output->index].target;
   const double *noise = reference_row(&output->oracle->noise, output->stage, BUFFER_LOGITS, output->index);
   double most = 0;
   for (int i = 0; i < output->oracle->plan.shape.vocabulary; i++) {
     if (!isfinite(output->logits[i]))
-      return outcome.token == TOKEN_NOT_FINITE ||
-             WRONG(&output->verdict, "token %d, though logit %d is %g", outcome.token, i, output->logits[i]);
+      return result.token == TOKEN_NOT_FINITE ||
+             WRONG(&output->verdict, "token %d, though logit %d is %g", result.token, i, output->logits[i]);
     if (noise[i] > most) most = noise[i];
   }
   output->slack = tolerance_of(most);
-  if (target != TARGET_SAMPLE && outcome.token != target)
-    return WRONG(&output->verdict, "token %d, not the target %d", outcome.token, target);
-  if (target == TARGET_SAMPLE && !check_choice(output, outcome.token)) return false;
-  return !output->step->batch.scored || check_scores(output, outcome);
+  if (target != TARGET_SAMPLE && result.token != target)
+    return WRONG(&output->verdict, "token %d, not the target %d", result.token, target);
+  if (target == TARGET_SAMPLE && !check_sampled(output, result.token)) return false;
+  return !output->step->batch.scored || check_scores(output, result);
 }
 
 static void judge(void *context, int index, int worker) {
   (void)worker;
-  Output *output = (Output *)context + index;
+  OutputCheck *output = (OutputCheck *)context + index;
   output->scratch = must_allocate(output->oracle->plan.shape.vocabulary, 2 * sizeof(double));
   output->passed = check_output(output);
   free(output->scratch);
 }
 
-bool check_token_results(Verdict *verdict, const Oracle *oracle, const Step *step) {
+bool check_token_results(Verdict *verdict, const Oracle *oracle, const ScriptStep *step) {
   const Stage *stage = &oracle->plan.stages[oracle->plan.count - 1];
   const int count = step->batch.output_count;
-  Output *outputs = must_allocate(count, sizeof *outputs);
+  OutputCheck *outputs = must_allocate(count, sizeof *outputs);
   for (int i = 0; i < count; i++)
-    outputs[i] =
-        (Output){oracle, stage, step, i, .logits = reference_row(&oracle->values, stage, BUFFER_LOGITS, i)};
+    outputs[i] = (OutputCheck){oracle, stage, step, i,
+                               .logits = reference_row(&oracle->values, stage, BUFFER_LOGITS, i)};
   pool_run(oracle->values.pool, count, judge, outputs);
   bool passed = true;
   for (int i = 0; passed && i < count; i++) {
     passed = outputs[i].passed || WRONG(verdict, "output %d: %.200s", i, outputs[i].verdict.message);
     verdict->worst = fmax(verdict->worst, outputs[i].verdict.worst);
     if (step->outputs[i].target == TARGET_SAMPLE)
-      oracle->values.chosen[step->sequences[step->outputs[i].sequence].slot] = step->outcomes[i].token;
+      oracle->values.chosen[step->sequences[step->outputs[i].sequence].slot] = step->results[i].token;
   }
   free(outputs);
   return passed;

@@ -66,12 +66,12 @@ static const char *read_size(int *sizes, const Op *op, const char *size) {
   return at;
 }
 
-static void add_comparison(OpsRequest *request, Comparison comparison) {
+static void add_comparison(Comparisons *asked, Comparison comparison) {
   Error error;
-  if (!grow_array(&request->items, &request->capacity, request->count + 1, sizeof comparison, &error))
+  if (!grow_array(&asked->items, &asked->capacity, asked->count + 1, sizeof comparison, &error))
     fail_out_of_memory();
-  request->items[request->count++] = comparison;
-  request->timed_count += comparison.trial.op != &int8_op;
+  asked->items[asked->count++] = comparison;
+  asked->timed_count += comparison.trial.op != &int8_op;
 }
 
 static float read_factor(const Arguments *arguments, const char *name, double fallback) {
@@ -81,19 +81,19 @@ static float read_factor(const Arguments *arguments, const char *name, double fa
   return (float)factor;
 }
 
-static void add_gemm_forms(OpsRequest *request, Comparison comparison, const Arguments *arguments) {
+static void add_gemm_forms(Comparisons *asked, Comparison comparison, const Arguments *arguments) {
   const unsigned layouts = read_words("--layout", argument_or(arguments, "layout", "nn,nt"), layout_names);
   const unsigned biases = read_words("--bias", argument_or(arguments, "bias", "none"), bias_names);
   const float alpha = read_factor(arguments, "alpha", 1), beta = read_factor(arguments, "beta", 0);
   for (int layout = 0; layout_names[layout]; layout++) {
     for (BiasForm bias = BIAS_NONE; bias_names[bias]; bias++) {
       comparison.trial.gemm = (GemmForm){layout / 2, layout % 2, alpha, beta, bias};
-      if ((layouts >> layout & 1) && (biases >> bias & 1)) add_comparison(request, comparison);
+      if ((layouts >> layout & 1) && (biases >> bias & 1)) add_comparison(asked, comparison);
     }
   }
 }
 
-static void add_op(OpsRequest *request, const Op *op, const Arguments *arguments) {
+static void add_op(Comparisons *asked, const Op *op, const Arguments *arguments) {
   const char *variants = argument(arguments, "variants");
   const int repeats = argument_integer(arguments, "repeats", DEFAULT_REPEATS);
   if (repeats > MOST_REPEATS) fail_usage("--repeats cannot be %d; it takes 0 to %d", repeats, MOST_REPEATS);
@@ -107,28 +107,28 @@ static void add_op(OpsRequest *request, const Op *op, const Arguments *arguments
   for (const char *at = argument_or(arguments, "size", op->small_sizes), *end = ","; *end; at = end + 1) {
     end = read_size(comparison.trial.sizes, op, at);
     if (op == op_named("gemm")) {
-      add_gemm_forms(request, comparison, arguments);
+      add_gemm_forms(asked, comparison, arguments);
     } else {
-      add_comparison(request, comparison);
+      add_comparison(asked, comparison);
     }
   }
 }
 
-static bool asks_for(const OpsRequest *request, const char *name) {
-  for (size_t i = 0; i < request->count; i++)
-    if (!strcmp(request->items[i].trial.op->name, name)) return true;
+static bool asks_for(const Comparisons *asked, const char *name) {
+  for (size_t i = 0; i < asked->count; i++)
+    if (!strcmp(asked->items[i].trial.op->name, name)) return true;
   return false;
 }
 
-static void refuse_idle_flags(const OpsRequest *request, const Arguments *arguments) {
+static void refuse_idle_flags(const Comparisons *asked, const Arguments *arguments) {
   static const char *const owners[][2] = {{"layout", "gemm"}, {"alpha", "gemm"}, {"beta", "gemm"},
                                           {"bias", "gemm"},   {"group", "int8"}, {"checkpoint", "int8"}};
   for (size_t i = 0; i < COUNT_OF(owners); i++) {
-    if (argument(arguments, owners[i][0]) && !asks_for(request, owners[i][1]))
+    if (argument(arguments, owners[i][0]) && !asks_for(asked, owners[i][1]))
       fail_usage("--%s applies only to the op %s", owners[i][0], owners[i][1]);
   }
   bool quantizes = false;
-  for (size_t i = 0; i < request->count; i++) quantizes |= request->items[i].trial.int8;
+  for (size_t i = 0; i < asked->count; i++) quantizes |= asked->items[i].trial.int8;
   if (!quantizes && !strcmp(argument_or(arguments, "quantize", ""), "int8"))
     fail_usage("--quantize int8 applies only to the ops norm-gemm-gelu and gemm-add");
   if (argument(arguments, "tensor") && !argument(arguments, "checkpoint"))
@@ -137,7 +137,7 @@ static void refuse_idle_flags(const OpsRequest *request, const Arguments *argume
     fail_usage("--size does not go with --checkpoint, whose tensors have their own");
 }
 
-OpsRequest read_request(const Arguments *arguments) {
+Comparisons read_comparisons(const Arguments *arguments) {
   const char *names[32] = {0};
   for (size_t i = 0; listed_op(i); i++) names[i] = listed_op(i)->name;
   unsigned chosen = arguments->operand_count ? 0 : ~0U;
@@ -145,9 +145,9 @@ OpsRequest read_request(const Arguments *arguments) {
     chosen |= read_words("an op", arguments->operands[i], names);
   if (!arguments->operand_count && (argument(arguments, "size") || argument(arguments, "variants")))
     fail_usage("--size and --variants need an op, as in: mini-infer ops gemm --size 1024x1024x1024");
-  OpsRequest request = {0};
+  Comparisons asked = {0};
   for (size_t i = 0; names[i]; i++)
-    if (chosen >> i & 1) add_op(&request, listed_op(i), arguments);
-  refuse_idle_flags(&request, arguments);
-  return request;
+    if (chosen >> i & 1) add_op(&asked, listed_op(i), arguments);
+  refuse_idle_flags(&asked, arguments);
+  return asked;
 }

@@ -14,10 +14,10 @@ typedef struct {
   Comparison *items;
   size_t count, capacity;
   size_t timed_count;  // of those that are not `int8_op`
-} OpsRequest;
+} Comparisons;
 
 // The comparison of INT8 schemes, which has sizes like an op but no kernel.
 extern const Op int8_op;
 
 // Ends the program on wrong usage. Free `items`.
-OpsRequest read_request(const Arguments *arguments);
+Comparisons read_comparisons(const Arguments *arguments);

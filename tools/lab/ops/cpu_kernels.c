@@ -1,4 +1,4 @@
-// LabKernels on the CPU: plain loops on the pool's threads, and the engine's product through a runner.
+// LabKernels on the CPU: plain loops on the pool's threads, and the engine's GEMM through a runner.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,12 +17,12 @@ typedef struct {
   float *transposed;  // A as [m, k], where it is stored otherwise
   Plan plan;
   Runner *runner;
-  int32_t *zeros;  // the step's tokens and pages, which a product never reads
+  int32_t *zeros;  // the step's tokens and pages, which a GEMM never reads
   Error failure;
-} CpuKernels;
+} LabCpu;
 
 static void *allocate_array(LabKernels *kernels, size_t bytes, Error *error) {
-  CpuKernels *cpu = (CpuKernels *)kernels;
+  LabCpu *cpu = (LabCpu *)kernels;
   if (cpu->array_count == MAX_ARRAYS) {
     error_set(error, ERROR_USAGE, "an op has over %d arrays", MAX_ARRAYS);
     return NULL;
@@ -32,7 +32,7 @@ static void *allocate_array(LabKernels *kernels, size_t bytes, Error *error) {
 }
 
 static bool copy(LabKernels *kernels, void *to, const void *from, size_t bytes, Error *error) {
-  *error = ((CpuKernels *)kernels)->failure;
+  *error = ((LabCpu *)kernels)->failure;
   memcpy(to, from, bytes);
   return error->kind == ERROR_NONE;
 }
@@ -141,7 +141,7 @@ static void run_part(void *context, int part, int worker) {
 }
 
 static void launch(LabKernels *kernels, const LabCall *call) {
-  Pool *pool = ((CpuKernels *)kernels)->lab->pool;
+  Pool *pool = ((LabCpu *)kernels)->lab->pool;
   const int parts = ceil_div(call->rows * call->width, part_length(call));
   if (call->kernel == LAB_ADD || call->kernel == LAB_SUM) {
     pool_run(pool, parts, run_part, (void *)call);
@@ -152,22 +152,21 @@ static void launch(LabKernels *kernels, const LabCall *call) {
   kernels->launches++;
 }
 
-static float b_at(const Gemm *gemm, size_t depth, size_t column) {
-  return (
-      (const float *)gemm->b)[gemm->form.transpose_b ? column * gemm->k + depth : depth * gemm->n + column];
+static float b_at(const Gemm *gemm, size_t k, size_t column) {
+  return ((const float *)gemm->b)[gemm->form.transpose_b ? column * gemm->k + k : k * gemm->n + column];
 }
 
 static void read_b(const void *context, int first, int count, float *out) {
   const Gemm *gemm = context;
   for (int column = first; column < first + count; column++)
-    for (int depth = 0; depth < gemm->k; depth++) *out++ = b_at(gemm, depth, column);
+    for (int k = 0; k < gemm->k; k++) *out++ = b_at(gemm, k, column);
 }
 
 // The engine packs a weight when it loads, so B is packed here.
 static const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error) {
-  CpuKernels *cpu = (CpuKernels *)kernels;
+  LabCpu *cpu = (LabCpu *)kernels;
   cpu->gemm = *gemm;
-  if (gemm->kernel == PRODUCT_NAIVE) return "three loops";
+  if (gemm->kernel == LAB_GEMM_NAIVE) return "three loops";
   Backend *backend = cpu->lab->backend;
   const size_t weights_before = backend->weight_bytes;
   const size_t transposed_bytes = gemm->form.transpose_a ? sizeof(float) * gemm->m * gemm->k : 0;
@@ -197,7 +196,7 @@ static void add_bias(void *context, int row, int worker) {
   for (int i = 0; i < gemm->n; i++) out[i] += gemm->bias[i];
 }
 
-static void finish_row(void *context, int row, int worker) {
+static void epilogue_row(void *context, int row, int worker) {
   const Gemm *gemm = context;
   const float *c = gemm->c ? (const float *)gemm->c + (size_t)row * gemm->n : NULL;
   float *out = out_row(gemm, row);
@@ -205,19 +204,19 @@ static void finish_row(void *context, int row, int worker) {
   if (gemm->form.bias == BIAS_FUSED) add_bias(context, row, worker);
 }
 
-static void multiply_row(void *context, int row, int worker) {
+static void gemm_row(void *context, int row, int worker) {
   const Gemm *gemm = context;
   const size_t step = gemm->form.transpose_a ? gemm->m : 1;
   const float *a = (const float *)gemm->a + (size_t)row * (gemm->form.transpose_a ? 1 : gemm->k);
   for (int column = 0; column < gemm->n; column++) {
     float sum = 0;
-    for (int depth = 0; depth < gemm->k; depth++) sum += a[depth * step] * b_at(gemm, depth, column);
+    for (int k = 0; k < gemm->k; k++) sum += a[k * step] * b_at(gemm, k, column);
     out_row(gemm, row)[column] = sum;
   }
-  finish_row(context, row, worker);
+  epilogue_row(context, row, worker);
 }
 
-static bool multiply_as_the_engine(CpuKernels *cpu, Error *error) {
+static bool gemm_as_the_engine(LabCpu *cpu, Error *error) {
   const Gemm *gemm = &cpu->gemm;
   Runner *runner = cpu->runner;
   const float *a = gemm->form.transpose_a ? cpu->transposed : gemm->a;
@@ -235,25 +234,25 @@ static bool multiply_as_the_engine(CpuKernels *cpu, Error *error) {
   return ran;
 }
 
-static void pass_over_rows(CpuKernels *cpu, PoolTask *task) {
+static void pass_over_rows(LabCpu *cpu, PoolTask *task) {
   pool_run(cpu->lab->pool, cpu->gemm.m, task, &cpu->gemm);
   cpu->base.launches++;
 }
 
-static void multiply(LabKernels *kernels) {
-  CpuKernels *cpu = (CpuKernels *)kernels;
+static void run_gemm(LabKernels *kernels) {
+  LabCpu *cpu = (LabCpu *)kernels;
   const GemmForm *form = &cpu->gemm.form;
   if (!cpu->runner) {
-    pass_over_rows(cpu, multiply_row);
-  } else if (multiply_as_the_engine(cpu, &cpu->failure) &&
+    pass_over_rows(cpu, gemm_row);
+  } else if (gemm_as_the_engine(cpu, &cpu->failure) &&
              (form->alpha != 1 || form->beta != 0 || form->bias == BIAS_FUSED)) {
-    pass_over_rows(cpu, finish_row);
+    pass_over_rows(cpu, epilogue_row);
   }
   if (form->bias == BIAS_SEPARATE) pass_over_rows(cpu, add_bias);
 }
 
 static void close_kernels(LabKernels *kernels) {
-  CpuKernels *cpu = (CpuKernels *)kernels;
+  LabCpu *cpu = (LabCpu *)kernels;
   if (cpu->runner) cpu->runner->close(cpu->runner);
   plan_free(&cpu->plan);
   for (int i = 0; i < cpu->array_count; i++) free(cpu->arrays[i]);
@@ -262,9 +261,9 @@ static void close_kernels(LabKernels *kernels) {
 }
 
 LabKernels *lab_cpu_kernels(const Lab *lab, Error *error) {
-  CpuKernels *cpu = allocate(1, sizeof *cpu, error);
+  LabCpu *cpu = allocate(1, sizeof *cpu, error);
   if (!cpu) return NULL;
   cpu->lab = lab;
-  cpu->base = (LabKernels){NULL, 0, 0, allocate_array, copy, launch, plan_gemm, multiply, close_kernels};
+  cpu->base = (LabKernels){NULL, 0, 0, allocate_array, copy, launch, plan_gemm, run_gemm, close_kernels};
   return &cpu->base;
 }

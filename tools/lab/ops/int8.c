@@ -17,7 +17,7 @@ typedef struct {
   int8_t *integers;
   const Levelling *levelling;  // or NULL
   const Int8Matrix *matrix;
-} Encoding;
+} Int8Encoding;
 
 // The values are already where matrix_encode_rows would read them to.
 // NOLINTNEXTLINE(readability-non-const-parameter): MatrixSource sets the types
@@ -26,37 +26,38 @@ static void read_nothing(const void *context, int first, int count, float *out) 
 }
 
 // Values that share a scale are encoded as the engine encodes a row.
-static bool encode_run(Int8Cost *cost, const Encoding *job, size_t first, int count, Error *error) {
-  const MatrixSource run = {job->matrix->name, 1, count, read_nothing, NULL};
+static bool encode_run(Int8Cost *cost, const Int8Encoding *encoding, size_t first, int count, Error *error) {
+  const MatrixSource run = {encoding->matrix->name, 1, count, read_nothing, NULL};
   float scale = 0;
-  if (!matrix_encode_rows(job->integers + first, &scale, (WeightFormat){.type = DTYPE_I8}, &run, 0, 1,
-                          job->stored + first, error))
+  if (!matrix_encode_rows(encoding->integers + first, &scale, (WeightFormat){.type = DTYPE_I8}, &run, 0, 1,
+                          encoding->stored + first, error))
     return false;
-  int column = (int)(first % job->matrix->columns);
+  int column = (int)(first % encoding->matrix->columns);
   double squares = 0, largest = cost->largest_error;
   for (size_t i = first; i < first + count; i++) {
-    double value = job->integers[i] * (double)scale;
-    if (job->levelling) value = value * job->levelling->scale[column] + job->levelling->mean[column];
-    const double miss = fabs(value - job->original[i]);
+    double value = encoding->integers[i] * (double)scale;
+    if (encoding->levelling)
+      value = value * encoding->levelling->scale[column] + encoding->levelling->mean[column];
+    const double miss = fabs(value - encoding->original[i]);
     squares += miss * miss;
     largest = miss > largest ? miss : largest;
-    if (++column == job->matrix->columns) column = 0;
+    if (++column == encoding->matrix->columns) column = 0;
   }
   *cost = (Int8Cost){cost->bytes + count + sizeof scale, cost->squared_errors + squares, largest};
   return true;
 }
 
-static bool encode(Int8Cost *cost, const Encoding *job, ScaleScope scope, int group, Error *error) {
-  const int rows = job->matrix->rows, columns = job->matrix->columns, count = rows * columns;
-  memcpy(job->stored, job->original, count * sizeof(float));
-  if (job->levelling) {
-    level_rows(job->levelling, job->stored, rows, columns);
+static bool encode(Int8Cost *cost, const Int8Encoding *encoding, ScaleScope scope, int group, Error *error) {
+  const int rows = encoding->matrix->rows, columns = encoding->matrix->columns, count = rows * columns;
+  memcpy(encoding->stored, encoding->original, count * sizeof(float));
+  if (encoding->levelling) {
+    level_rows(encoding->levelling, encoding->stored, rows, columns);
     cost->bytes = 2.0 * columns * sizeof(float);
   }
-  if (scope == SCALE_TENSOR) return encode_run(cost, job, 0, count, error);
+  if (scope == SCALE_TENSOR) return encode_run(cost, encoding, 0, count, error);
   for (int first = 0, length = 0; first < count; first += length) {
     length = min_int(scope == SCALE_ROW ? columns : group, columns - first % columns);
-    if (!encode_run(cost, job, first, length, error)) return false;
+    if (!encode_run(cost, encoding, first, length, error)) return false;
   }
   return true;
 }
@@ -80,9 +81,9 @@ static bool survey_matrix(Int8Survey *survey, const MatrixSource *source, Error 
   Levelling levelling = {0};
   bool surveyed = level_measure(&levelling, &whole, source->rows, survey->pool, error);
   for (int i = 0; surveyed && i < 2 * SCALE_COUNT; i++) {
-    const Encoding job = {values, values + count, (int8_t *)(values + 2 * count), i % 2 ? &levelling : NULL,
-                          matrix};
-    surveyed = encode(&matrix->costs[i / 2][i % 2], &job, i / 2, survey->group, error);
+    const Int8Encoding encoding = {values, values + count, (int8_t *)(values + 2 * count),
+                                   i % 2 ? &levelling : NULL, matrix};
+    surveyed = encode(&matrix->costs[i / 2][i % 2], &encoding, i / 2, survey->group, error);
   }
   survey->count += surveyed;
   free(levelling.mean);

@@ -87,28 +87,27 @@ typedef struct {
   const Batch *batch;
   Error *error;
   bool failed;
-} Stepper;
+} StepLoop;
 
-static bool step_once(const Stepper *stepper) {
-  Runner *runner = stepper->runner;
-  return runner->submit(runner, stepper->batch, stepper->error) &&
-         runner->collect(runner, NULL, NULL, stepper->error);
+static bool step_once(const StepLoop *loop) {
+  Runner *runner = loop->runner;
+  return runner->submit(runner, loop->batch, loop->error) && runner->collect(runner, NULL, NULL, loop->error);
 }
 
 static void repeat_step(void *context, int calls) {
-  Stepper *stepper = context;
-  if (stepper->runner->replay) {
-    stepper->runner->replay(stepper->runner, calls);
+  StepLoop *loop = context;
+  if (loop->runner->replay) {
+    loop->runner->replay(loop->runner, calls);
   } else {
-    for (int i = 0; i < calls && !stepper->failed; i++) stepper->failed = !step_once(stepper);
+    for (int i = 0; i < calls && !loop->failed; i++) loop->failed = !step_once(loop);
   }
 }
 
 // A replay that failed to launch shows in the step after it.
 bool time_step(Timing *timing, const Lab *lab, Runner *runner, const Batch *batch,
                const TimingOptions *options, Error *error) {
-  Stepper stepper = {runner, batch, error, false};
-  return step_once(&stepper) &&
-         time_work(timing, lab, (Work){repeat_step, &stepper, runner->stream}, options, error) &&
-         !stepper.failed && (!runner->replay || step_once(&stepper));
+  StepLoop loop = {runner, batch, error, false};
+  return step_once(&loop) &&
+         time_work(timing, lab, (Work){repeat_step, &loop, runner->stream}, options, error) && !loop.failed &&
+         (!runner->replay || step_once(&loop));
 }

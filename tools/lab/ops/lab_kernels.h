@@ -42,12 +42,12 @@ typedef struct {
   BiasForm bias;
 } GemmForm;
 
-typedef enum { PRODUCT_NAIVE, PRODUCT_TILED, PRODUCT_TENSOR_CORE, PRODUCT_CUBLASLT } ProductKernel;
+typedef enum { LAB_GEMM_NAIVE, LAB_GEMM_TILED, LAB_GEMM_TENSOR_CORE, LAB_GEMM_CUBLASLT } LabGemmKernel;
 
 enum { GEMM_B_PADDING = 32 };
 
 typedef struct {
-  ProductKernel kernel;
+  LabGemmKernel kernel;
   DType type;  // of out, a, b and c
   int m, n, k;
   GemmForm form;
@@ -68,9 +68,9 @@ struct LabKernels {
   // To or from the host, after all queued work, whose failure it reports.
   bool (*copy)(LabKernels *kernels, void *to, const void *from, size_t bytes, Error *error);
   void (*launch)(LabKernels *kernels, const LabCall *call);
-  // Does, once, all that is not part of a product's time. Returns the name of its kernel, or NULL.
+  // Does, once, all that is not part of a GEMM's time. Returns the name of its kernel, or NULL.
   const char *(*plan_gemm)(LabKernels *kernels, const Gemm *gemm, Error *error);
-  void (*multiply)(LabKernels *kernels);
+  void (*run_gemm)(LabKernels *kernels);
   void (*close)(LabKernels *kernels);
 };
 

@@ -16,8 +16,8 @@ static const Op ops[] = {
     {"gemm-add", {"m", "n", "k"}, "1x768x768,128x256x1024", {"cublas", "separate", "fused"},
      .measure = measure_gemm_add, .gpu_only = 1U << 0, .takes_int8 = true},
     {"gemm", {"m", "n", "k"}, "256x256x256", {"naive", "tiled", "tensor-core", "cublaslt"},
-     .measure = measure_gemm, .standard = PRODUCT_CUBLASLT,
-     .gpu_only = 1U << PRODUCT_TENSOR_CORE | 1U << PRODUCT_CUBLASLT},
+     .measure = measure_gemm, .standard = LAB_GEMM_CUBLASLT,
+     .gpu_only = 1U << LAB_GEMM_TENSOR_CORE | 1U << LAB_GEMM_CUBLASLT},
     {"norm", {"rows", "width"}, "512x768", {"engine"}, .measure = measure_norm},
     {"softmax", {"batch", "length", "heads"}, "1x512x4", {"engine"}, .measure = measure_softmax},
     {"gelu", {"rows", "width"}, "512x768", {"erf", "tanh", "sigmoid"}, .measure = measure_gelu},
@@ -49,9 +49,9 @@ bool op_measure(Measurement *out, const Lab *lab, const Trial *trial, Error *err
   *out = (Measurement){.dtype = trial->dtype};
   if ((trial->op->gpu_only >> trial->variant & 1) && !lab->backend->is_gpu)
     return FAIL(error, ERROR_UNSUPPORTED, "it needs a GPU");
-  Job job = {.lab = lab, .trial = trial, .out = out, .error = error};
-  const bool measured = trial->op->measure(&job);
-  job_close(&job);
+  Probe probe = {.lab = lab, .trial = trial, .out = out, .error = error};
+  const bool measured = trial->op->measure(&probe);
+  probe_close(&probe);
   if (measured) return true;
   free(out->output);
   *out = (Measurement){.dtype = out->dtype};

@@ -34,14 +34,14 @@ typedef struct {
   size_t output_count;
 } Measurement;
 
-typedef struct Job Job;
+typedef struct Probe Probe;
 
 struct Op {
   const char *name;
   const char *dimensions[MAX_SIZES + 1];   // ends with NULL, like `variants`
   const char *small_sizes;                 // such as "64x768,512x768"
   const char *variants[MAX_VARIANTS + 1];  // the plainest first
-  bool (*measure)(Job *job);
+  bool (*measure)(Probe *probe);
   int standard;       // the variant whose whole output the others are compared with
   unsigned gpu_only;  // a bit for each such variant
   bool takes_int8;

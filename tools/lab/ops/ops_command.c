@@ -22,12 +22,12 @@ typedef struct {
   OpResults results;
   Text int8_tables, int8_json;
   int status;
-} Run;
+} OpsRun;
 
 static Progress progress;
 
 // A failure costs none of the other results, so the program goes on and ends with `status`.
-static void complain(Run *run, const Trial *trial, const char *variant, const char *message, int status) {
+static void complain(OpsRun *run, const Trial *trial, const char *variant, const char *message, int status) {
   Text title = {0};
   add_trial_title(&title, trial);
   progress_clear(&progress);
@@ -42,7 +42,7 @@ static double largest_difference(const Measurement *a, const Measurement *b) {
   return largest;
 }
 
-static void run_variant(Run *run, OpResult *result) {
+static void run_variant(OpsRun *run, OpResult *result) {
   const Trial *trial = &result->trial;
   Error *error = &result->error;
   if (!op_measure(&result->measured, &run->lab, trial, error)) return;
@@ -56,7 +56,7 @@ static void run_variant(Run *run, OpResult *result) {
 }
 
 // The standard runs first, so that no more than two outputs are held at once.
-static void run_variants(Run *run, OpResult *results, int count) {
+static void run_variants(OpsRun *run, OpResult *results, int count) {
   const Op *op = results->trial.op;
   const OpResult *standard = NULL;
   int first = 0;
@@ -77,7 +77,7 @@ static void run_variants(Run *run, OpResult *results, int count) {
 }
 
 // A variant that this device lacks, or has no room for, is no failure while another one ran.
-static bool judge_variants(Run *run, OpResult *results, int count) {
+static bool judge_variants(OpsRun *run, OpResult *results, int count) {
   const char *const *names = results->trial.op->variants;
   const OpResult *baseline = NULL;
   bool any_ran = false;
@@ -100,7 +100,7 @@ static bool judge_variants(Run *run, OpResult *results, int count) {
   return any_ran;
 }
 
-static void compare(Run *run, const Comparison *comparison) {
+static void compare(OpsRun *run, const Comparison *comparison) {
   const Op *op = comparison->trial.op;
   const bool leaves_out_gpus = !run->lab.backend->is_gpu && !argument(run->arguments, "variants");
   const unsigned variants = comparison->variants & ~(leaves_out_gpus ? op->gpu_only : 0);
@@ -138,7 +138,7 @@ static Text locate_checkpoint(const Arguments *arguments) {
   return path;
 }
 
-static bool survey_checkpoint(Int8Survey *survey, const Run *run, Error *error) {
+static bool survey_checkpoint(Int8Survey *survey, const OpsRun *run, Error *error) {
   const char *filter = argument(run->arguments, "tensor");
   return int8_survey_model(survey, run->checkpoint.bytes, filter ? filter : "", error) &&
          (survey->count > 0 ||
@@ -146,7 +146,7 @@ static bool survey_checkpoint(Int8Survey *survey, const Run *run, Error *error) 
                filter));
 }
 
-static void compare_int8(Run *run, const Trial *trial) {
+static void compare_int8(OpsRun *run, const Trial *trial) {
   const char *checkpoint = argument(run->arguments, "checkpoint");
   const int rows = trial->sizes[0], columns = trial->sizes[1];
   Int8Survey survey = {argument_integer(run->arguments, "group", DEFAULT_GROUP), run->lab.pool,
@@ -175,7 +175,7 @@ static void show_notice(void *context, const char *message) {
   note("%s", message);
 }
 
-static void open_device(Run *run, bool runs_kernels) {
+static void open_device(OpsRun *run, bool runs_kernels) {
   const char *device = argument(run->arguments, "device"), *dtype = argument(run->arguments, "dtype");
   Error error;
   if (!lab_open(&run->lab,
@@ -189,7 +189,7 @@ static void open_device(Run *run, bool runs_kernels) {
     if (!strcmp(dtype, dtype_name(type))) run->dtype = type;
 }
 
-static void add_json(Text *json, const Run *run, const Trial *trial) {
+static void add_json(Text *json, const OpsRun *run, const Trial *trial) {
   emit_open(json, NULL, '{');
   emit_string(json, "version", minf_version());
   emit_string(json, "device", run->lab.device);
@@ -203,7 +203,7 @@ static void add_json(Text *json, const Run *run, const Trial *trial) {
   text_put(json, "]}\n");
 }
 
-static void add_heading(Text *out, const Run *run, const TimingOptions *timing) {
+static void add_heading(Text *out, const OpsRun *run, const TimingOptions *timing) {
   text_format(out, "%s; ", run->lab.backend->name);
   if (run->roofline.bytes_per_second == 0) {
     text_put(out, "checked, and not timed\n");
@@ -219,7 +219,7 @@ static void add_heading(Text *out, const Run *run, const TimingOptions *timing) 
   text_put(out, "\n");
 }
 
-static void print_results(const Run *run, const Trial *trial) {
+static void print_results(const OpsRun *run, const Trial *trial) {
   Text json = {0}, tables = {0};
   add_json(&json, run, trial);
   if (run->results.count) {
@@ -238,13 +238,13 @@ static void print_results(const Run *run, const Trial *trial) {
 }
 
 static int command_ops(const Arguments *arguments) {
-  const OpsRequest request = read_request(arguments);
-  Run run = {.arguments = arguments, .checkpoint = locate_checkpoint(arguments)};
-  open_device(&run, request.timed_count > 0);
-  run.results.items = new_items(request.count, MAX_VARIANTS * sizeof(OpResult));
-  for (size_t i = 0; i < request.count && !interrupted(); i++) {
-    const Comparison *comparison = &request.items[i];
-    progress_show(&progress, (double)i / (double)request.count, "%s", comparison->trial.op->name);
+  const Comparisons asked = read_comparisons(arguments);
+  OpsRun run = {.arguments = arguments, .checkpoint = locate_checkpoint(arguments)};
+  open_device(&run, asked.timed_count > 0);
+  run.results.items = new_items(asked.count, MAX_VARIANTS * sizeof(OpResult));
+  for (size_t i = 0; i < asked.count && !interrupted(); i++) {
+    const Comparison *comparison = &asked.items[i];
+    progress_show(&progress, (double)i / (double)asked.count, "%s", comparison->trial.op->name);
     if (comparison->trial.op == &int8_op) {
       compare_int8(&run, &comparison->trial);
     } else {
@@ -252,12 +252,12 @@ static int command_ops(const Arguments *arguments) {
     }
   }
   progress_clear(&progress);
-  if (run.results.count || run.int8_json.length) print_results(&run, &request.items->trial);
+  if (run.results.count || run.int8_json.length) print_results(&run, &asked.items->trial);
   text_free(&run.checkpoint);
   text_free(&run.int8_tables);
   text_free(&run.int8_json);
   free(run.results.items);
-  free(request.items);
+  free(asked.items);
   lab_close(&run.lab);
   exit_if_interrupted();
   return run.status;

@@ -13,10 +13,10 @@ static const double MOST_VALUES = 2e9;          // so that kernels may index in 
 static const double HOST_BYTES_A_VALUE = 20;    // its copies, rounded and not, and the reference's
 static const double REFERENCE_BUDGET = 0x1p25;  // multiply-adds for each thread
 
-void job_close(Job *job) {
-  if (job->kernels) job->kernels->close(job->kernels);
-  fixture_close(&job->fixture);
-  for (int i = 0; i < job->held_count; i++) free(job->held[i]);
+void probe_close(Probe *probe) {
+  if (probe->kernels) probe->kernels->close(probe->kernels);
+  fixture_close(&probe->fixture);
+  for (int i = 0; i < probe->held_count; i++) free(probe->held[i]);
 }
 
 double host_memory_bytes(void) {
@@ -35,9 +35,9 @@ bool values_fit(double values, Error *error) {
               values * HOST_BYTES_A_VALUE / 1e9, host_memory_bytes() / 1e9);
 }
 
-void *job_array(Job *job, size_t count, size_t item_bytes) {
-  must(job->held_count < MAX_HELD_ARRAYS, &(Error){.message = "an op has too many arrays"});
-  return job->held[job->held_count++] = must_allocate(count, item_bytes);
+void *probe_array(Probe *probe, size_t count, size_t item_bytes) {
+  must(probe->held_count < MAX_HELD_ARRAYS, &(Error){.message = "an op has too many arrays"});
+  return probe->held[probe->held_count++] = must_allocate(count, item_bytes);
 }
 
 typedef struct {
@@ -60,32 +60,32 @@ static void fill_chunk(void *context, int chunk, int worker) {
   dtype_to_f32(values, rounded, filling->type, count);
 }
 
-float *job_random(Job *job, size_t count, DType type, float radius) {
-  Filling filling = {job_array(job, count, sizeof(float)), count, type, radius, 0};
-  filling.seed = (uint64_t)job->held_count << 32;
-  pool_run(job->lab->pool, ceil_div((int)count, CHUNK_VALUES), fill_chunk, &filling);
+float *probe_random(Probe *probe, size_t count, DType type, float radius) {
+  Filling filling = {probe_array(probe, count, sizeof(float)), count, type, radius, 0};
+  filling.seed = (uint64_t)probe->held_count << 32;
+  pool_run(probe->lab->pool, ceil_div((int)count, CHUNK_VALUES), fill_chunk, &filling);
   return filling.values;
 }
 
 // One row at random from each of `count` equal runs.
-Expected *job_sample(Job *job, int rows, int width, double row_cost) {
-  const double affordable = REFERENCE_BUDGET * pool_threads(job->lab->pool) / row_cost;
+Expected *probe_sample(Probe *probe, int rows, int width, double row_cost) {
+  const double affordable = REFERENCE_BUDGET * pool_threads(probe->lab->pool) / row_cost;
   const int count = min_int(rows, (int)fmin(fmax(affordable, LEAST_SAMPLED_ROWS), MOST_SAMPLED_ROWS));
-  int *sampled = job_array(job, count, sizeof *sampled);
+  int *sampled = probe_array(probe, count, sizeof *sampled);
   uint64_t random = rows;
   for (int64_t i = 1; i < count; i++) {
     const int first = (int)(i * rows / count), end = (int)((i + 1) * rows / count);
     sampled[i] = end == rows ? rows - 1 : first + random_below(&random, end - first);
   }
-  double *values = job_array(job, (size_t)count * width, 2 * sizeof *values);
-  job->expected = (Expected){rows, width, count, sampled, values, values + (size_t)count * width};
-  return &job->expected;
+  double *values = probe_array(probe, (size_t)count * width, 2 * sizeof *values);
+  probe->expected = (Expected){rows, width, count, sampled, values, values + (size_t)count * width};
+  return &probe->expected;
 }
 
 // Each sampled row of attention becomes a sequence of its own, over the same pages.
-static Batch sampled_batch(Job *job, const Batch *whole) {
-  const Expected *expected = &job->expected;
-  BatchSequence *sequences = job_array(job, expected->count, sizeof *sequences);
+static Batch sampled_batch(Probe *probe, const Batch *whole) {
+  const Expected *expected = &probe->expected;
+  BatchSequence *sequences = probe_array(probe, expected->count, sizeof *sequences);
   sequences[0].rows = expected->count;
   for (int i = 0; whole && i < expected->count; i++) {
     const RowPlace place = reference_place(whole, expected->sampled[i]);
@@ -106,18 +106,18 @@ static void load_sample(const Oracle *oracle, const Primitives *problem, const E
   for (size_t i = 0; problem->pages && i < cached; i++) oracle->values.pages[i] = problem->pages[i];
 }
 
-Expected *job_consult_oracle(Job *job, const Primitives *problem, int rows, double row_cost) {
+Expected *probe_consult_oracle(Probe *probe, const Primitives *problem, int rows, double row_cost) {
   const Plan *plan = problem->plan;
   const Buffer output = plan->stages[plan->count - 1].output;
   RunnerConfig config = problem->config;
   const size_t width = plan_row_elements(plan, output, config.context);
-  Expected *expected = job_sample(job, rows, (int)width, row_cost);
-  const Batch batch = sampled_batch(job, problem->batch);
-  config.dtype = config.kv_type = job->out->dtype;
+  Expected *expected = probe_sample(probe, rows, (int)width, row_cost);
+  const Batch batch = sampled_batch(probe, problem->batch);
+  config.dtype = config.kv_type = probe->out->dtype;
   config.max_rows = expected->count;
-  Oracle oracle = {.spec = job->fixture.spec, .plan = *plan, .is_gpu = job->lab->backend->is_gpu};
-  must(reference_open(&oracle.values, plan, &config, job->lab->pool, job->error), job->error);
-  must(reference_open(&oracle.noise, plan, &config, job->lab->pool, job->error), job->error);
+  Oracle oracle = {.spec = probe->fixture.spec, .plan = *plan, .is_gpu = probe->lab->backend->is_gpu};
+  must(reference_open(&oracle.values, plan, &config, probe->lab->pool, probe->error), probe->error);
+  must(reference_open(&oracle.noise, plan, &config, probe->lab->pool, probe->error), probe->error);
   load_sample(&oracle, problem, expected);
   oracle_run(&oracle, &batch);
   memcpy(expected->wanted, oracle.values.buffers[output], expected->count * width * sizeof(double));
@@ -136,17 +136,17 @@ double rounding_noise(DType type, double value) {
   return error * error;
 }
 
-float *job_output(Job *job) {
-  Measurement *out = job->out;
-  out->output_count = (size_t)job->expected.rows * job->expected.width;
+float *probe_output(Probe *probe) {
+  Measurement *out = probe->out;
+  out->output_count = (size_t)probe->expected.rows * probe->expected.width;
   out->output = must_allocate(out->output_count, sizeof(float));
   return memset(out->output, 0xFF, out->output_count * sizeof(float));
 }
 
-bool job_judge(Job *job) {
-  const Expected *expected = &job->expected;
+bool probe_judge(Probe *probe) {
+  const Expected *expected = &probe->expected;
   const size_t width = expected->width, count = expected->count * width;
-  Measurement *out = job->out;
+  Measurement *out = probe->out;
   Verdict verdict = {0};
   for (size_t i = 0; i < count; i++) {
     const size_t row = expected->sampled[i / width], column = i % width;
@@ -164,45 +164,46 @@ bool job_judge(Job *job) {
       (void)snprintf(out->wrong, sizeof out->wrong, "row %zu, column %zu is not finite", i / width,
                      i % width);
   }
-  return !*out->wrong && job->trial->timing.samples > 0;
+  return !*out->wrong && probe->trial->timing.samples > 0;
 }
 
-bool job_open_kernels(Job *job) {
-  Backend *backend = job->lab->backend;
-  if (!backend->is_gpu) job->out->dtype = DTYPE_F32;
-  job->kernels = backend->is_gpu ? lab_cuda_kernels(backend, job->trial->overlap, job->error)
-                                 : lab_cpu_kernels(job->lab, job->error);
-  return job->kernels != NULL;
+bool probe_open_kernels(Probe *probe) {
+  Backend *backend = probe->lab->backend;
+  if (!backend->is_gpu) probe->out->dtype = DTYPE_F32;
+  probe->kernels = backend->is_gpu ? lab_cuda_kernels(backend, probe->trial->overlap, probe->error)
+                                   : lab_cpu_kernels(probe->lab, probe->error);
+  return probe->kernels != NULL;
 }
 
-void *job_upload(Job *job, const float *values, size_t count, DType type) {
-  LabKernels *kernels = job->kernels;
+void *probe_upload(Probe *probe, const float *values, size_t count, DType type) {
+  LabKernels *kernels = probe->kernels;
   const size_t bytes = count * dtype_bytes(type);
-  void *memory = job->failed ? NULL : kernels->allocate(kernels, bytes, job->error);
-  job->failed = !memory;
-  job->out->memory_bytes += (double)bytes;
+  void *memory = probe->failed ? NULL : kernels->allocate(kernels, bytes, probe->error);
+  probe->failed = !memory;
+  probe->out->memory_bytes += (double)bytes;
   if (memory && values) {
     void *rounded = must_allocate(bytes, 1);
     dtype_from_f32(rounded, type, values, count);
-    job->failed = !kernels->copy(kernels, memory, rounded, bytes, job->error);
+    probe->failed = !kernels->copy(kernels, memory, rounded, bytes, probe->error);
     free(rounded);
   }
   return memory;
 }
 
-bool job_finish(Job *job, Work work, const void *output, DType type) {
-  if (job->failed) return false;
-  LabKernels *kernels = job->kernels;
-  Measurement *out = job->out;
+bool probe_finish(Probe *probe, Work work, const void *output, DType type) {
+  if (probe->failed) return false;
+  LabKernels *kernels = probe->kernels;
+  Measurement *out = probe->out;
   work.stream = kernels->stream;
   work.run(work.context, 1);
   out->launches = (int)kernels->launches;
-  float *values = job_output(job);
-  void *stored = job_array(job, out->output_count, dtype_bytes(type));
-  if (!kernels->copy(kernels, stored, output, out->output_count * dtype_bytes(type), job->error))
+  float *values = probe_output(probe);
+  void *stored = probe_array(probe, out->output_count, dtype_bytes(type));
+  if (!kernels->copy(kernels, stored, output, out->output_count * dtype_bytes(type), probe->error))
     return false;
   dtype_to_f32(values, stored, type, out->output_count);
   // The second copy reports a launch that failed while it was timed.
-  return !job_judge(job) || (time_work(&out->timing, job->lab, work, &job->trial->timing, job->error) &&
-                             kernels->copy(kernels, stored, output, dtype_bytes(type), job->error));
+  return !probe_judge(probe) ||
+         (time_work(&out->timing, probe->lab, work, &probe->trial->timing, probe->error) &&
+          kernels->copy(kernels, stored, output, dtype_bytes(type), probe->error));
 }

@@ -21,7 +21,7 @@ enum {
   NORM_OR_GELU_FLOPS = 8,  // a value, by convention
 };
 
-struct Job {
+struct Probe {
   const Lab *lab;
   const Trial *trial;
   Measurement *out;
@@ -34,18 +34,18 @@ struct Job {
   int held_count;
 };
 
-void job_close(Job *job);
+void probe_close(Probe *probe);
 
 // Comes before any allocation. Refuses a problem whose inputs and output have too many `values` together.
 bool values_fit(double values, Error *error);
 double host_memory_bytes(void);
 
-// Host arrays that last as long as the job: zeroed, or uniform within +-radius and rounded to `type`.
-void *job_array(Job *job, size_t count, size_t item_bytes);
-float *job_random(Job *job, size_t count, DType type, float radius);
+// Host arrays that last as long as the probe: zeroed, or uniform within +-radius and rounded to `type`.
+void *probe_array(Probe *probe, size_t count, size_t item_bytes);
+float *probe_random(Probe *probe, size_t count, DType type, float radius);
 
 // Chooses as many rows as the reference can do quickly, at `row_cost` multiply-adds each.
-Expected *job_sample(Job *job, int rows, int width, double row_cost);
+Expected *probe_sample(Probe *probe, int rows, int width, double row_cost);
 
 // Primitives, and what they start from.
 typedef struct {
@@ -57,34 +57,34 @@ typedef struct {
 } Primitives;
 
 // Samples the last primitive's output with the op tests' oracle, which also gives the tolerances.
-Expected *job_consult_oracle(Job *job, const Primitives *problem, int rows, double row_cost);
+Expected *probe_consult_oracle(Probe *probe, const Primitives *problem, int rows, double row_cost);
 
 // The noise of rounding a value of this size.
 double rounding_noise(DType type, double value);
 
 // Gives out->output, all NaN.
-float *job_output(Job *job);
+float *probe_output(Probe *probe);
 // Compares out->output with the sample, and looks at every value for NaN unless some are unspecified. Returns
 // whether to time the kernel.
-bool job_judge(Job *job);
+bool probe_judge(Probe *probe);
 
 // For the lab's own kernels. Opening settles out->dtype.
-bool job_open_kernels(Job *job);
+bool probe_open_kernels(Probe *probe);
 // `count` values on the device, which count as memory: these, or NaN. After a failure it gives NULL.
-void *job_upload(Job *job, const float *values, size_t count, DType type);
+void *probe_upload(Probe *probe, const float *values, size_t count, DType type);
 // Runs `work` once, judges the `output` that it leaves on the device, and times it.
-bool job_finish(Job *job, Work work, const void *output, DType type);
+bool probe_finish(Probe *probe, Work work, const void *output, DType type);
 
 // The rows of the table.
-bool measure_attention(Job *job);
-bool measure_decode_attention(Job *job);
-bool measure_softmax(Job *job);
-bool measure_norm(Job *job);
-bool measure_gelu(Job *job);
-bool measure_norm_gemm_gelu(Job *job);
-bool measure_gemm_add(Job *job);
-bool measure_gemm(Job *job);
-bool measure_norm_gelu(Job *job);
-bool measure_sum(Job *job);
-bool measure_add(Job *job);
-bool measure_convolution(Job *job);
+bool measure_attention(Probe *probe);
+bool measure_decode_attention(Probe *probe);
+bool measure_softmax(Probe *probe);
+bool measure_norm(Probe *probe);
+bool measure_gelu(Probe *probe);
+bool measure_norm_gemm_gelu(Probe *probe);
+bool measure_gemm_add(Probe *probe);
+bool measure_gemm(Probe *probe);
+bool measure_norm_gelu(Probe *probe);
+bool measure_sum(Probe *probe);
+bool measure_add(Probe *probe);
+bool measure_convolution(Probe *probe);

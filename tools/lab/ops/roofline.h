@@ -1,4 +1,4 @@
-// The device's limits, measured when first needed: reading memory, and the fastest large product of a type.
+// The device's limits, measured when first needed: reading memory, and the fastest large GEMM of a type.
 #pragma once
 
 #include "tools/lab/ops/ops.h"

@@ -31,9 +31,9 @@ static const char *const gpu_terms[GPU_TERMS] = {[GPU_L2_SHARE] = "l2_share",
                                                  [GPU_CORE_COST] = "core_pj_per_flop",
                                                  [GPU_BF16_COST] = "bf16_factor"};
 
-bool type_parse(Product *product, const char *name) {
-  for (product->type = DTYPE_F32; product->type < DTYPE_BF16; product->type++)
-    if (strcmp(name, dtype_name(product->type)) == 0) return true;
+bool type_parse(GemmSpec *gemm, const char *name) {
+  for (gemm->type = DTYPE_F32; gemm->type < DTYPE_BF16; gemm->type++)
+    if (strcmp(name, dtype_name(gemm->type)) == 0) return true;
   return strcmp(name, dtype_name(DTYPE_BF16)) == 0;
 }
 
@@ -47,7 +47,7 @@ static bool read_number(double *out, const Json *json, const char *key, double l
 
 static bool read_count(int *out, const Json *json, const char *key, int least, Error *error) {
   return json_require(json, key, json_type_int, error) &&
-         json_get_int(out, json, key, least, MAX_PRODUCT_SIZE, error);
+         json_get_int(out, json, key, least, MAX_GEMM_SIZE, error);
 }
 
 static bool read_text(const char **out, const Json *json, const char *key, Error *error) {
@@ -69,7 +69,7 @@ static bool read_shape(LaunchShape *shape, const Json *json, Error *error) {
                               json_excerpt(text).text);
 }
 
-static bool read_tile(Tile *tile, const Json *json, Error *error) {
+static bool read_tile(TileModel *tile, const Json *json, Error *error) {
   return read_shape(&tile->shape, json, error) && json_get_bool(&tile->f32, json, "f32", error) &&
          read_count(&tile->min_m, json, "min_m", 1, error) &&
          read_count(&tile->max_m, json, "max_m", 1, error) &&
@@ -124,7 +124,7 @@ bool calibration_read(Calibration *calibration, const Json *json, Error *error) 
   return true;
 }
 
-void errors_emit(Text *json, const char *key, const Errors *errors) {
+void emit_errors(Text *json, const char *key, const Errors *errors) {
   emit_open(json, key, '{');
   emit_integer(json, "count", errors->count);
   emit_number(json, "median", errors->median);
@@ -132,7 +132,7 @@ void errors_emit(Text *json, const char *key, const Errors *errors) {
   emit_close(json, '}');
 }
 
-void calibration_emit(Text *json, const char *key, const Calibration *calibration) {
+void emit_calibration(Text *json, const char *key, const Calibration *calibration) {
   emit_open(json, key, '{');
   emit_string(json, "format", FORMAT);
   emit_integer(json, "version", CALIBRATION_VERSION);
@@ -143,11 +143,12 @@ void calibration_emit(Text *json, const char *key, const Calibration *calibratio
   emit_number(json, "peak_flops", calibration->peak_flops[0]);
   emit_number(json, "peak_f32_flops", calibration->peak_flops[1]);
   emit_bool(json, "has_energy", calibration->has_energy);
-  errors_emit(json, "time_error", &calibration->time_errors);
-  errors_emit(json, "energy_error", &calibration->energy_errors);
+  emit_errors(json, "time_error", &calibration->time_errors);
+  emit_errors(json, "energy_error", &calibration->energy_errors);
   for (int i = 0; i < GPU_TERMS; i++) emit_number(json, gpu_terms[i], calibration->terms[i]);
   emit_open(json, "tiles", '[');
-  for (const Tile *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count; tile++) {
+  for (const TileModel *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count;
+       tile++) {
     emit_open(json, NULL, '{');
     emit_string(json, "tile", launch_shape_text(&tile->shape).text);
     emit_bool(json, "f32", tile->f32);
@@ -162,15 +163,15 @@ void calibration_emit(Text *json, const char *key, const Calibration *calibratio
   emit_close(json, '}');
 }
 
-void product_emit(Text *json, const Product *product) {
-  emit_integer(json, "m", product->m);
-  emit_integer(json, "n", product->n);
-  emit_integer(json, "k", product->k);
-  emit_string(json, "dtype", dtype_name(product->type));
-  emit_string(json, "layout", layout_name(product));
+void emit_gemm(Text *json, const GemmSpec *gemm) {
+  emit_integer(json, "m", gemm->m);
+  emit_integer(json, "n", gemm->n);
+  emit_integer(json, "k", gemm->k);
+  emit_string(json, "dtype", dtype_name(gemm->type));
+  emit_string(json, "layout", layout_name(gemm));
 }
 
-void measured_emit(Text *json, const Sample *sample) {
+void emit_measured(Text *json, const Sample *sample) {
   emit_number(json, "measured_us", 1e6 * sample->seconds);
   if (isnan(sample->joules)) return;
   emit_number(json, "measured_watts", sample->watts);
@@ -179,18 +180,17 @@ void measured_emit(Text *json, const Sample *sample) {
 
 static bool read_sample(Sample *sample, const Json *json, Error *error) {
   *sample = (Sample){.watts = NAN, .joules = NAN};
-  Product *product = &sample->product;
+  GemmSpec *gemm = &sample->gemm;
   const char *type = "", *layout = "";
-  if (!read_count(&product->m, json, "m", 1, error) || !read_count(&product->n, json, "n", 1, error) ||
-      !read_count(&product->k, json, "k", 1, error) || !read_text(&type, json, "dtype", error) ||
+  if (!read_count(&gemm->m, json, "m", 1, error) || !read_count(&gemm->n, json, "n", 1, error) ||
+      !read_count(&gemm->k, json, "k", 1, error) || !read_text(&type, json, "dtype", error) ||
       !read_text(&layout, json, "layout", error) || !read_shape(&sample->tile, json, error) ||
       !read_number(&sample->seconds, json, "measured_us", 1e-3, error)) {
     return false;
   }
   sample->seconds /= 1e6;
-  if (!type_parse(product, type))
-    return JSON_FAIL(error, ERROR_FILE, json, "dtype", "must be f16, bf16 or f32");
-  if (!layout_parse(product, layout))
+  if (!type_parse(gemm, type)) return JSON_FAIL(error, ERROR_FILE, json, "dtype", "must be f16, bf16 or f32");
+  if (!layout_parse(gemm, layout))
     return JSON_FAIL(error, ERROR_FILE, json, "layout", "must be nn, nt, tn or tt");
   return !json_field(json, "measured_joules").value ||
          (read_number(&sample->joules, json, "measured_joules", 1e-12, error) &&

@@ -1,4 +1,4 @@
-// An analytic model of one matrix product on one GPU: launch, waves of tiles, and traffic through L2 and HBM.
+// An analytic model of one GEMM on one GPU: launch, waves of tiles, and traffic through L2 and HBM.
 #pragma once
 
 #include "kernels/cuda/tuning/tuning.h"
@@ -8,20 +8,20 @@ typedef struct {
   int m, n, k;
   DType type;                     // f32, f16 or bf16
   bool transpose_a, transpose_b;  // stored as [k, m], and as [n, k]
-} Product;
+} GemmSpec;
 
-enum { MAX_PRODUCT_SIZE = 1 << 20, MAX_TILES = 96 };
+enum { MAX_GEMM_SIZE = 1 << 20, MAX_TILES = 96 };
 
-const char *layout_name(const Product *product);  // "nn", "nt", "tn" or "tt"
-bool layout_parse(Product *product, const char *name);
-double product_flops(const Product *product);
-double product_bytes(const Product *product);  // each operand once
+const char *layout_name(const GemmSpec *gemm);  // "nn", "nt", "tn" or "tt"
+bool layout_parse(GemmSpec *gemm, const char *name);
+double gemm_flops(const GemmSpec *gemm);
+double gemm_bytes(const GemmSpec *gemm);  // each operand once
 
-// Times are in microseconds, and a step is 64 of the depth.
+// Times are in microseconds, and a step is 64 of k.
 typedef enum {
   TILE_LAUNCH,
   TILE_LATENCY,   // a step, paid once however many waves there are
-  TILE_WAVE,      // a wave, whatever the depth
+  TILE_WAVE,      // a wave, whatever k is
   TILE_STEP,      // a step of a wave
   TILE_ROW_STEP,  // and more for a tile whose rows are all in use
   TILE_L2,        // a megabyte that tiles load or store
@@ -34,7 +34,7 @@ typedef enum {
   GPU_OVERLAP,        // the p of the p-norm that joins waves, L2 and HBM
   GPU_RAGGED,         // how much slower GEMV is when it cannot load vectors
   GPU_PASS_LAUNCH,    // of a pass that transposes, pads or narrows
-  GPU_PASS_A_LAUNCH,  // of that on A, which the product may overlap
+  GPU_PASS_A_LAUNCH,  // of that on A, which the GEMM may overlap
   GPU_PASS_L2,        // microseconds a million values
   GPU_NARROWING,      // a value of the result, against one of an operand
   GPU_PASS_HBM,       // its time for what misses L2, as a multiple of that at the measured bandwidth
@@ -55,7 +55,7 @@ typedef struct {
   bool f32;  // or both 16-bit types
   int min_m, max_m, min_k, max_k;
   double terms[TILE_TERMS];
-} Tile;
+} TileModel;
 
 typedef struct {
   int count;
@@ -69,7 +69,7 @@ typedef struct {
   double peak_flops[2];        // the most that was measured, a second: at 16 bits, and in f32
   bool has_energy;
   double terms[GPU_TERMS];
-  Tile tiles[MAX_TILES];
+  TileModel tiles[MAX_TILES];
   int tile_count;
   Errors time_errors, energy_errors;  // on shapes that were not fitted
 } Calibration;
@@ -78,9 +78,9 @@ static inline bool on_tensor_cores(const LaunchShape *shape) {
   return shape->kernel != LAUNCH_GEMV && shape->kernel != LAUNCH_TILED;
 }
 
-bool tile_runs(const Tile *tile, const Product *product);
+bool tile_runs(const TileModel *tile, const GemmSpec *gemm);
 // NULL if the calibration has no such tile for the type.
-const Tile *find_tile(const Calibration *calibration, const LaunchShape *shape, DType type);
+const TileModel *find_tile(const Calibration *calibration, const LaunchShape *shape, DType type);
 
 typedef struct {
   double seconds;
@@ -90,11 +90,11 @@ typedef struct {
   double fill;  // the share of the waves' multiprocessors that have a block
 } Prediction;
 
-Prediction predict(const Calibration *calibration, const Tile *tile, const Product *product);
+Prediction predict(const Calibration *calibration, const TileModel *tile, const GemmSpec *gemm);
 
 // A measurement.
 typedef struct {
-  Product product;
+  GemmSpec gemm;
   LaunchShape tile;
   double seconds;
   double watts, joules;  // in a loop; NaN unless they were measured

@@ -21,13 +21,13 @@ enum {
 // back to its first guess.
 static const double NOISE = 0.03, PULL = 0.03, NUDGE = 1e-4;
 
-bool is_held_out(const Product *product) {
-  return sampling_mix(sampling_mix(sampling_mix(product->m) + product->n) + product->k) % 5 == 0;
+bool is_held_out(const GemmSpec *gemm) {
+  return sampling_mix(sampling_mix(sampling_mix(gemm->m) + gemm->n) + gemm->k) % 5 == 0;
 }
 
 typedef struct {
   const Sample *sample;
-  const Tile *tile;
+  const TileModel *tile;
 } Point;
 
 // Some of a calibration's terms, and the samples that depend on them.
@@ -39,14 +39,14 @@ typedef struct {
   double *terms;
   const double *guesses;
   int size;
-} Problem;
+} Fitting;
 
 static double residual(const Calibration *calibration, Point point, bool energy) {
-  const Prediction predicted = predict(calibration, point.tile, &point.sample->product);
+  const Prediction predicted = predict(calibration, point.tile, &point.sample->gemm);
   return log(energy ? predicted.joules / point.sample->joules : predicted.seconds / point.sample->seconds);
 }
 
-static double loss(const Problem *problem) {
+static double loss(const Fitting *problem) {
   double sum = 0;
   for (size_t i = 0; i < problem->count; i++)
     sum += hypot(residual(problem->calibration, problem->points[i], problem->energy), NOISE);
@@ -60,7 +60,7 @@ typedef struct {
   double at[MOST_TERMS][MOST_TERMS + 1];
 } System;
 
-static System linearize(const Problem *problem) {
+static System linearize(const Fitting *problem) {
   const int size = problem->size;
   System system = {0};
   for (size_t i = 0; i < problem->count; i++) {
@@ -85,7 +85,7 @@ static System linearize(const Problem *problem) {
 }
 
 // Moves the terms by the damped solution. The matrix is positive definite, so elimination needs no pivots.
-static void take_step(const Problem *problem, System system, double damping) {
+static void take_step(const Fitting *problem, System system, double damping) {
   const int size = problem->size;
   for (int j = 0; j < size; j++) system.at[j][j] += damping;
   for (int pivot = 0; pivot < size; pivot++) {
@@ -98,7 +98,7 @@ static void take_step(const Problem *problem, System system, double damping) {
     problem->terms[j] *= exp(fmax(fmin(system.at[j][size] / system.at[j][j], 1), -1));
 }
 
-static void improve(const Problem *problem) {
+static void improve(const Fitting *problem) {
   const System system = linearize(problem);
   const double before = loss(problem);
   double kept[MOST_TERMS];
@@ -111,12 +111,12 @@ static void improve(const Problem *problem) {
 }
 
 // Returns how many. `only` is a tile, or NULL for all.
-static size_t gather(Point *points, const Calibration *calibration, const Samples *samples, const Tile *only,
-                     bool energy) {
+static size_t gather(Point *points, const Calibration *calibration, const Samples *samples,
+                     const TileModel *only, bool energy) {
   size_t count = 0;
   for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
-    const Tile *tile = find_tile(calibration, &sample->tile, sample->product.type);
-    if (tile && (!only || tile == only) && !is_held_out(&sample->product) && (!energy || sample->joules > 0))
+    const TileModel *tile = find_tile(calibration, &sample->tile, sample->gemm.type);
+    if (tile && (!only || tile == only) && !is_held_out(&sample->gemm) && (!energy || sample->joules > 0))
       points[count++] = (Point){sample, tile};
   }
   return count;
@@ -149,11 +149,11 @@ static void fit_time(Calibration *calibration, const Samples *samples, Point *po
     for (int i = 0; i < calibration->tile_count; i++) {
       double guesses[TILE_TERMS];
       guess_terms(guesses, &calibration->tiles[i].shape);
-      improve(&(Problem){calibration, points + starts[i], starts[i + 1] - starts[i], false,
+      improve(&(Fitting){calibration, points + starts[i], starts[i + 1] - starts[i], false,
                          calibration->tiles[i].terms, guesses, TILE_TERMS});
     }
     if (round >= ROUNDS / 8)  // until then the tiles' errors would drag these terms anywhere
-      improve(&(Problem){calibration, points, starts[calibration->tile_count], false, calibration->terms,
+      improve(&(Fitting){calibration, points, starts[calibration->tile_count], false, calibration->terms,
                          GPU_GUESSES, GPU_IDLE_WATTS});
   }
 }
@@ -162,7 +162,7 @@ static void fit_energy(Calibration *calibration, const Samples *samples, Point *
   const size_t count = gather(points, calibration, samples, NULL, true);
   calibration->has_energy = count >= LEAST_SAMPLES;
   for (int round = 0; calibration->has_energy && round < ROUNDS; round++) {
-    improve(&(Problem){calibration, points, count, true, calibration->terms + GPU_IDLE_WATTS,
+    improve(&(Fitting){calibration, points, count, true, calibration->terms + GPU_IDLE_WATTS,
                        GPU_GUESSES + GPU_IDLE_WATTS, GPU_TERMS - GPU_IDLE_WATTS});
   }
 }
@@ -171,11 +171,11 @@ static void fit_energy(Calibration *calibration, const Samples *samples, Point *
 static size_t keep_used_tiles(Calibration *calibration, const Samples *samples, Point *points) {
   size_t total = 0;
   calibration->peak_flops[0] = calibration->peak_flops[1] = 0;
-  for (Tile *tile = calibration->tiles + calibration->tile_count; tile-- > calibration->tiles;) {
+  for (TileModel *tile = calibration->tiles + calibration->tile_count; tile-- > calibration->tiles;) {
     const size_t count = gather(points, calibration, samples, tile, false);
     double *peak = &calibration->peak_flops[tile->f32];
     for (size_t i = 0; i < count; i++)
-      *peak = fmax(*peak, product_flops(&points[i].sample->product) / points[i].sample->seconds);
+      *peak = fmax(*peak, gemm_flops(&points[i].sample->gemm) / points[i].sample->seconds);
     if (count == 0) *tile = calibration->tiles[--calibration->tile_count];
     total += count;
   }
@@ -202,8 +202,8 @@ bool judge_calibration(Errors *errors, const Calibration *calibration, const Sam
   if (!all) return false;
   int count = 0;
   for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
-    const Tile *tile = find_tile(calibration, &sample->tile, sample->product.type);
-    if (!tile || (only_held_out && !is_held_out(&sample->product))) continue;
+    const TileModel *tile = find_tile(calibration, &sample->tile, sample->gemm.type);
+    if (!tile || (only_held_out && !is_held_out(&sample->gemm))) continue;
     all[count] = fabs(expm1(residual(calibration, (Point){sample, tile}, energy)));
     count += !isnan(all[count]);
   }

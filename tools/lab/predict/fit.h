@@ -4,7 +4,7 @@
 #include "tools/lab/predict/cost_model.h"
 
 // True for a fifth of all sizes, which fitting leaves out.
-bool is_held_out(const Product *product);
+bool is_held_out(const GemmSpec *gemm);
 
 // Fills the terms, peaks and errors of a calibration that has its GPU's sizes and tiles, and drops the tiles
 // that no fitted sample used.

@@ -72,8 +72,8 @@ void meter_close(Meter *meter) {
   lab_close(&meter->lab);
 }
 
-size_t product_values(const Product *product) {
-  const double m = product->m, n = round_up(product->n, GEMM_B_PADDING), k = product->k;
+size_t gemm_values(const GemmSpec *gemm) {
+  const double m = gemm->m, n = round_up(gemm->n, GEMM_B_PADDING), k = gemm->k;
   return (size_t)fmax(fmax(m * k, n * k), m * n);
 }
 
@@ -106,29 +106,29 @@ static bool fill_inputs(Meter *meter, DType type, Error *error) {
 
 static bool check_value(const Meter *meter, LabKernels *kernels, const Sample *sample, size_t row,
                         size_t column, Error *error) {
-  const Product *product = &sample->product;
-  const size_t m = product->m, n = product->n, k = product->k, item = dtype_bytes(product->type);
+  const GemmSpec *gemm = &sample->gemm;
+  const size_t m = gemm->m, n = gemm->n, k = gemm->k, item = dtype_bytes(gemm->type);
   double expected = 0;
   for (size_t i = 0; i < k; i++) {
-    const size_t a = product->transpose_a ? i * m + row : row * k + i;
-    const size_t b = product->transpose_b ? column * k + i : i * n + column;
-    expected += (double)input_at(a, product->type) * input_at(second_operand(meter) + b, product->type);
+    const size_t a = gemm->transpose_a ? i * m + row : row * k + i;
+    const size_t b = gemm->transpose_b ? column * k + i : i * n + column;
+    expected += (double)input_at(a, gemm->type) * input_at(second_operand(meter) + b, gemm->type);
   }
   float stored = 0, found = 0;
   if (!kernels->copy(kernels, &stored, (char *)meter->output + (row * n + column) * item, item, error))
     return false;
-  dtype_to_f32(&found, &stored, product->type, 1);
+  dtype_to_f32(&found, &stored, gemm->type, 1);
   return fabs(found - expected) <= fabs(expected) / 128 + 1e-3 * sqrt((double)k) ||
          FAIL(error, ERROR_NUMERIC, "%s gave %g for %g at row %zu, column %zu of %zu x %zu x %zu",
               launch_shape_text(&sample->tile).text, found, expected, row, column, m, n, k);
 }
 
-// Along the diagonal, with both corners. They are spoiled first, since the last product may have left them
+// Along the diagonal, with both corners. They are spoiled first, since the last GEMM may have left them
 // right.
-static bool check_product(const Meter *meter, LabKernels *kernels, const Sample *sample, Error *error) {
-  const size_t m = sample->product.m, n = sample->product.n, item = dtype_bytes(sample->product.type);
+static bool check_gemm(const Meter *meter, LabKernels *kernels, const Sample *sample, Error *error) {
+  const size_t m = sample->gemm.m, n = sample->gemm.n, item = dtype_bytes(sample->gemm.type);
   for (int checks = 0; checks < 2; checks++) {
-    if (checks) kernels->multiply(kernels);
+    if (checks) kernels->run_gemm(kernels);
     for (size_t i = 0; i < CHECKED_VALUES; i++) {
       const size_t row = (m - 1) * i / (CHECKED_VALUES - 1), column = (n - 1) * i / (CHECKED_VALUES - 1);
       char *place = (char *)meter->output + (row * n + column) * item;
@@ -140,9 +140,9 @@ static bool check_product(const Meter *meter, LabKernels *kernels, const Sample 
   return true;
 }
 
-static void multiply(void *context, int calls) {
+static void run_gemm(void *context, int calls) {
   LabKernels *kernels = context;
-  for (int i = 0; i < calls; i++) kernels->multiply(kernels);
+  for (int i = 0; i < calls; i++) kernels->run_gemm(kernels);
 }
 
 // The timer rounds a sample down to whole graphs, so a loop may end before its second tick. Each attempt is
@@ -172,23 +172,23 @@ static bool measure_energy(const Meter *meter, Work work, Sample *sample, int at
 }
 
 bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error) {
-  const Product *product = &sample->product;
+  const GemmSpec *gemm = &sample->gemm;
   LabKernels *kernels =
-      fill_inputs(meter, product->type, error) ? lab_cuda_kernels(meter->lab.backend, true, error) : NULL;
+      fill_inputs(meter, gemm->type, error) ? lab_cuda_kernels(meter->lab.backend, true, error) : NULL;
   if (!kernels) return false;
-  const char *inputs = meter->inputs[product->type];
-  const Gemm gemm = {.type = product->type,
-                     .m = product->m,
-                     .n = product->n,
-                     .k = product->k,
-                     .form = {product->transpose_a, product->transpose_b, .alpha = 1},
-                     .out = meter->output,
-                     .a = inputs,
-                     .b = inputs + second_operand(meter) * dtype_bytes(product->type)};
-  const Work work = {multiply, kernels, kernels->stream};
+  const char *inputs = meter->inputs[gemm->type];
+  const Gemm operands = {.type = gemm->type,
+                         .m = gemm->m,
+                         .n = gemm->n,
+                         .k = gemm->k,
+                         .form = {gemm->transpose_a, gemm->transpose_b, .alpha = 1},
+                         .out = meter->output,
+                         .a = inputs,
+                         .b = inputs + second_operand(meter) * dtype_bytes(gemm->type)};
+  const Work work = {run_gemm, kernels, kernels->stream};
   Timing timing = {0};
-  bool measured = tiles_plan(kernels, gemm, &sample->tile, error) &&
-                  check_product(meter, kernels, sample, error) &&
+  bool measured = tiles_plan(kernels, operands, &sample->tile, error) &&
+                  check_gemm(meter, kernels, sample, error) &&
                   time_work(&timing, &meter->lab, work, &BURST, error);
   sample->seconds = timing.median;
   sample->watts = sample->joules = NAN;

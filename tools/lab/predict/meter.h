@@ -1,4 +1,4 @@
-// Measures products on a GPU: each is checked, timed warm, and if asked looped for as long as its power takes
+// Measures GEMMs on a GPU: each is checked, timed warm, and if asked looped for as long as its power takes
 // to read. NVML's counter moves only every 20 to 100 ms, so power is taken between two of its ticks.
 #pragma once
 
@@ -17,8 +17,8 @@ typedef struct {
 bool meter_open(Meter *meter, const char *device, size_t values, Error *error);
 void meter_close(Meter *meter);
 
-// The values in the product's largest operand.
-size_t product_values(const Product *product);
+// The values in the GEMM's largest operand.
+size_t gemm_values(const GemmSpec *gemm);
 
-// Fills the rest of a sample from its product and tile. A wrong result is an error.
+// Fills the rest of a sample from its GEMM and tile. A wrong result is an error.
 bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error);

@@ -1,4 +1,4 @@
-// `mini-infer predict`: a matrix product's time and energy from a calibrated model, and calibrating that
+// `mini-infer predict`: a GEMM's time and energy from a calibrated model, and calibrating that
 // model.
 #include <math.h>
 #include <stdlib.h>
@@ -24,134 +24,133 @@ typedef struct {
   char *stored_path;
   Meter meter;
   Samples samples;
-  Output out;
+  Presentation out;
   Error error;
-} Job;
+} Predictor;
 
-static void require(const Job *job, bool done) {
+static void require(const Predictor *run, bool done) {
   if (done) return;
-  if (job->error.kind == ERROR_USAGE) fail_usage("%s", job->error.message);
-  fail("%s", job->error.message);
+  if (run->error.kind == ERROR_USAGE) fail_usage("%s", run->error.message);
+  fail("%s", run->error.message);
 }
 
-static const char *given(const Job *job, const char *name, const char *fallback) {
-  const char *value = argument(job->arguments, name);
+static const char *given(const Predictor *run, const char *name, const char *fallback) {
+  const char *value = argument(run->arguments, name);
   return value ? value : fallback;
 }
 
-static void locate_calibration(Job *job) {
-  const char *named = argument(job->arguments, "calibration");
-  if (!named) job->stored_path = store_path("calibration.json", &job->error);
-  job->path = named ? named : job->stored_path;
+static void locate_calibration(Predictor *run) {
+  const char *named = argument(run->arguments, "calibration");
+  if (!named) run->stored_path = store_path("calibration.json", &run->error);
+  run->path = named ? named : run->stored_path;
 }
 
-static void load_calibration(Job *job) {
-  locate_calibration(job);
-  const char *named = argument(job->arguments, "calibration");
-  if (named ? strcmp(named, "shipped") == 0 : !job->path || !path_exists(job->path)) job->path = NULL;
+static void load_calibration(Predictor *run) {
+  locate_calibration(run);
+  const char *named = argument(run->arguments, "calibration");
+  if (named ? strcmp(named, "shipped") == 0 : !run->path || !path_exists(run->path)) run->path = NULL;
   Json json;
-  const bool parsed = job->path ? json_read_file(&json, job->path, CALIBRATION_MAX_BYTES, &job->error)
+  const bool parsed = run->path ? json_read_file(&json, run->path, CALIBRATION_MAX_BYTES, &run->error)
                                 : json_parse(&json, "h100.json", shipped_calibration,
-                                             strlen(shipped_calibration), &job->error);
-  const bool read = parsed && calibration_read(&job->calibration, &json, &job->error);
+                                             strlen(shipped_calibration), &run->error);
+  const bool read = parsed && calibration_read(&run->calibration, &json, &run->error);
   json_close(&json);
-  if (!read) fail("%s; make one with --calibrate, or give --calibration shipped", job->error.message);
+  if (!read) fail("%s; make one with --calibrate, or give --calibration shipped", run->error.message);
 }
 
-static const char *open_gpu(Job *job, size_t values) {
-  if (!meter_open(&job->meter, given(job, "device", "auto"), values, &job->error)) {
-    error_prefix(&job->error, "measuring needs a GPU");
-    require(job, false);
+static const char *open_gpu(Predictor *run, size_t values) {
+  if (!meter_open(&run->meter, given(run, "device", "auto"), values, &run->error)) {
+    error_prefix(&run->error, "measuring needs a GPU");
+    require(run, false);
   }
-  const char *name = job->meter.lab.backend->name;
-  if (job->meter.tick_seconds == 0)
+  const char *name = run->meter.lab.backend->name;
+  if (run->meter.tick_seconds == 0)
     note("NVML gives no energy counter for the %s, so only time is measured", name);
-  if (*job->calibration.gpu && strcmp(name, job->calibration.gpu) != 0)
+  if (*run->calibration.gpu && strcmp(name, run->calibration.gpu) != 0)
     note("the calibration is of another GPU; --calibrate makes one for the %s", name);
   return name;
 }
 
 // With `with_gpu` the file also starts the calibration.
-static void read_samples(Job *job, bool with_gpu) {
+static void read_samples(Predictor *run, bool with_gpu) {
   Json json;
-  require(job,
-          json_read_file(&json, argument(job->arguments, "samples"), CALIBRATION_MAX_BYTES, &job->error));
+  require(run,
+          json_read_file(&json, argument(run->arguments, "samples"), CALIBRATION_MAX_BYTES, &run->error));
   const Json results = json_field(&json, "results"), calibration = json_field(&json, "calibration");
-  const bool read = samples_read(&job->samples, &results, &job->error) &&
-                    (!with_gpu || calibration_read(&job->calibration, &calibration, &job->error));
+  const bool read = samples_read(&run->samples, &results, &run->error) &&
+                    (!with_gpu || calibration_read(&run->calibration, &calibration, &run->error));
   json_close(&json);
-  require(job, read);
+  require(run, read);
 }
 
-// The two uses of one seed draw different products.
-static const char *gather_samples(Job *job, bool calibrating) {
-  if (argument(job->arguments, "samples")) {
-    read_samples(job, calibrating);
+// The two uses of one seed draw different GEMMs.
+static const char *gather_samples(Predictor *run, bool calibrating) {
+  if (argument(run->arguments, "samples")) {
+    read_samples(run, calibrating);
     return NULL;
   }
-  const char *name = open_gpu(job, SURVEY_VALUES);
-  const uint64_t seed = 2 * strtoull(given(job, "seed", "0"), NULL, 10) + calibrating;
+  const char *name = open_gpu(run, SURVEY_VALUES);
+  const uint64_t seed = 2 * strtoull(given(run, "seed", "0"), NULL, 10) + calibrating;
   const int seconds =
-      argument_integer(job->arguments, "seconds", calibrating ? CALIBRATING_SECONDS : JUDGING_SECONDS);
-  require(job,
-          (!calibrating || survey_gpu(&job->calibration, &job->meter, &job->error)) &&
-              survey_products(&job->samples, &job->meter, &job->calibration, seed, seconds, &job->error));
+      argument_integer(run->arguments, "seconds", calibrating ? CALIBRATING_SECONDS : JUDGING_SECONDS);
+  require(run, (!calibrating || survey_gpu(&run->calibration, &run->meter, &run->error)) &&
+                   survey_gemms(&run->samples, &run->meter, &run->calibration, seed, seconds, &run->error));
   return name;
 }
 
 // Before the measuring, which would otherwise be lost.
-static void check_destination(Job *job) {
-  locate_calibration(job);
-  require(job, job->path != NULL);
-  if (!*job->path || strcmp(job->path, "shipped") == 0 || path_is_folder(job->path))
-    fail_usage("--calibrate needs a file for --calibration, not \"%s\"", job->path);
-  char *folder = file_make_parents(job->path, &job->error) ? path_parent(job->path, &job->error) : NULL;
+static void check_destination(Predictor *run) {
+  locate_calibration(run);
+  require(run, run->path != NULL);
+  if (!*run->path || strcmp(run->path, "shipped") == 0 || path_is_folder(run->path))
+    fail_usage("--calibrate needs a file for --calibration, not \"%s\"", run->path);
+  char *folder = file_make_parents(run->path, &run->error) ? path_parent(run->path, &run->error) : NULL;
   const bool writable =
-      folder && (access(folder, W_OK) == 0 || FAIL(&job->error, ERROR_FILE, "%s: cannot write: %m", folder));
+      folder && (access(folder, W_OK) == 0 || FAIL(&run->error, ERROR_FILE, "%s: cannot write: %m", folder));
   free(folder);
-  require(job, writable);
+  require(run, writable);
 }
 
-static void calibrate(Job *job) {
-  check_destination(job);
-  const char *measured_on = gather_samples(job, true);
-  require(job, fit_calibration(&job->calibration, &job->samples, &job->error));
+static void calibrate(Predictor *run) {
+  check_destination(run);
+  const char *measured_on = gather_samples(run, true);
+  require(run, fit_calibration(&run->calibration, &run->samples, &run->error));
   Text saved = {0};
-  calibration_emit(&saved, NULL, &job->calibration);
-  const bool written = file_replace(job->path, saved.bytes, "\n", 1, &job->error);
+  emit_calibration(&saved, NULL, &run->calibration);
+  const bool written = file_replace(run->path, saved.bytes, "\n", 1, &run->error);
   text_free(&saved);
-  require(job, written);
-  present_calibration(&job->out, &job->calibration, job->path, measured_on);
-  present_samples(&job->out, &job->calibration, &job->samples, true);
+  require(run, written);
+  present_calibration(&run->out, &run->calibration, run->path, measured_on);
+  present_samples(&run->out, &run->calibration, &run->samples, true);
 }
 
-static void judge(Job *job) {
-  load_calibration(job);
-  present_calibration(&job->out, &job->calibration, job->path, gather_samples(job, false));
-  present_samples(&job->out, &job->calibration, &job->samples, false);
+static void judge(Predictor *run) {
+  load_calibration(run);
+  present_calibration(&run->out, &run->calibration, run->path, gather_samples(run, false));
+  present_samples(&run->out, &run->calibration, &run->samples, false);
 }
 
 static int parse_size(const char *word) {
   const long size = strtol(word, NULL, 10);
-  if (word[strspn(word, "0123456789")] || size < 1 || size > MAX_PRODUCT_SIZE)
-    fail_usage("M, N and K are whole numbers from 1 to %d, not \"%s\"", MAX_PRODUCT_SIZE, word);
+  if (word[strspn(word, "0123456789")] || size < 1 || size > MAX_GEMM_SIZE)
+    fail_usage("M, N and K are whole numbers from 1 to %d, not \"%s\"", MAX_GEMM_SIZE, word);
   return (int)size;
 }
 
 static int compare_candidates(const void *left, const void *right) {
-  const double a = ((const Candidate *)left)->predicted.seconds,
-               b = ((const Candidate *)right)->predicted.seconds;
+  const double a = ((const TileCandidate *)left)->predicted.seconds,
+               b = ((const TileCandidate *)right)->predicted.seconds;
   return (a > b) - (a < b);
 }
 
 // "ROWSxCOLUMNS" stands for the fastest tile of that size.
-static Candidate *choose_tile(const char *wanted, Candidate *candidates, int count) {
+static TileCandidate *select_tile(const char *wanted, TileCandidate *candidates, int count) {
   if (!wanted) return candidates;
   LaunchShape shape;
   const bool is_shape = launch_shape_parse(&shape, wanted, &(Error){0});
   Text known = {0}, size = {0};
-  Candidate *found = NULL;
-  for (Candidate *candidate = candidates; !found && candidate < candidates + count; candidate++) {
+  TileCandidate *found = NULL;
+  for (TileCandidate *candidate = candidates; !found && candidate < candidates + count; candidate++) {
     const LaunchShape *own = &candidate->tile->shape;
     text_format(&known, "%s%s", known.length ? ", " : "", launch_shape_text(own).text);
     text_format(&size, "%dx%d", own->rows, own->columns);
@@ -165,38 +164,39 @@ static Candidate *choose_tile(const char *wanted, Candidate *candidates, int cou
   return found;
 }
 
-static void predict_product(Job *job) {
-  const char **sizes = job->arguments->operands;
-  Product product = {.m = parse_size(sizes[0]), .n = parse_size(sizes[1]), .k = parse_size(sizes[2])};
-  type_parse(&product, given(job, "dtype", "f16"));
-  layout_parse(&product, given(job, "layout", "nt"));
-  load_calibration(job);
-  const Calibration *calibration = &job->calibration;
-  Candidate candidates[MAX_TILES];
+static void predict_gemm(Predictor *run) {
+  const char **sizes = run->arguments->operands;
+  GemmSpec gemm = {.m = parse_size(sizes[0]), .n = parse_size(sizes[1]), .k = parse_size(sizes[2])};
+  type_parse(&gemm, given(run, "dtype", "f16"));
+  layout_parse(&gemm, given(run, "layout", "nt"));
+  load_calibration(run);
+  const Calibration *calibration = &run->calibration;
+  TileCandidate candidates[MAX_TILES];
   int count = 0;
-  for (const Tile *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count; tile++) {
-    if (tile_runs(tile, &product))
+  for (const TileModel *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count;
+       tile++) {
+    if (tile_runs(tile, &gemm))
       candidates[count++] =
-          (Candidate){tile, predict(calibration, tile, &product), {.product = product, .tile = tile->shape}};
+          (TileCandidate){tile, predict(calibration, tile, &gemm), {.gemm = gemm, .tile = tile->shape}};
   }
   if (count == 0) fail("the calibration has no tile for this product; calibrate again with more --seconds");
   qsort(candidates, count, sizeof *candidates, compare_candidates);
-  Candidate *chosen = choose_tile(argument(job->arguments, "tile"), candidates, count);
+  TileCandidate *chosen = select_tile(argument(run->arguments, "tile"), candidates, count);
 
-  const bool measures = argument_on(job->arguments, "measure");
-  if (measures && product_values(&product) > INT32_MAX / 2)
+  const bool measures = argument_on(run->arguments, "measure");
+  if (measures && gemm_values(&gemm) > INT32_MAX / 2)
     fail_usage("--measure takes matrices of fewer than 2^30 values");
-  const char *measured_on = measures ? open_gpu(job, product_values(&product)) : NULL;
+  const char *measured_on = measures ? open_gpu(run, gemm_values(&gemm)) : NULL;
   // Energy comes last, as its loop leaves the GPU's clock lowered.
   for (int i = 0; measures && i < count; i++) {
     if (&candidates[i] != chosen)
-      require(job, meter_measure(&job->meter, &candidates[i].measured, false, &job->error));
+      require(run, meter_measure(&run->meter, &candidates[i].measured, false, &run->error));
   }
-  if (measures) require(job, meter_measure(&job->meter, &chosen->measured, true, &job->error));
-  if (job->meter.tick_seconds > 0 && isnan(chosen->measured.watts))
+  if (measures) require(run, meter_measure(&run->meter, &chosen->measured, true, &run->error));
+  if (run->meter.tick_seconds > 0 && isnan(chosen->measured.watts))
     note("the energy counter did not move twice while the product looped, so its power is not measured");
-  present_calibration(&job->out, calibration, job->path, measured_on);
-  present_product(&job->out, calibration, &product, candidates, count, chosen);
+  present_calibration(&run->out, calibration, run->path, measured_on);
+  present_gemm(&run->out, calibration, &gemm, candidates, count, chosen);
 }
 
 static void refuse_flags(const Arguments *arguments, const char *const *names, const char *reason) {
@@ -205,32 +205,32 @@ static void refuse_flags(const Arguments *arguments, const char *const *names, c
 }
 
 static int command_predict(const Arguments *arguments) {
-  static const char *const for_product[] = {"dtype", "layout", "tile", NULL};
+  static const char *const for_gemm[] = {"dtype", "layout", "tile", NULL};
   static const char *const for_survey[] = {"calibrate", "samples", "seconds", "seed", NULL};
   const bool calibrates = argument_on(arguments, "calibrate");
   const bool surveys = calibrates || argument_on(arguments, "measure") || argument(arguments, "samples");
-  Job job = {.arguments = arguments};
+  Predictor run = {.arguments = arguments};
   if (arguments->operand_count == 3) {
     refuse_flags(arguments, for_survey, "is for random products, and takes no M N K");
-    predict_product(&job);
+    predict_gemm(&run);
   } else if (arguments->operand_count == 0 && surveys) {
-    refuse_flags(arguments, for_product, "needs M N K");
-    (calibrates ? calibrate : judge)(&job);
+    refuse_flags(arguments, for_gemm, "needs M N K");
+    (calibrates ? calibrate : judge)(&run);
   } else {
     fail_usage("predict takes three sizes, M N K, or none with --calibrate or --measure");
   }
-  text_put(&job.out.json, "}\n");
+  text_put(&run.out.json, "}\n");
   if (argument_on(arguments, "json")) {
-    text_cut(&job.out.text, 0);
-    text_put(&job.out.text, job.out.json.bytes);
+    text_cut(&run.out.text, 0);
+    text_put(&run.out.text, run.out.json.bytes);
   }
-  write_output(&job.out.text);
-  write_report(arguments, &job.out.json);
-  text_free(&job.out.json);
-  text_free(&job.out.text);
-  meter_close(&job.meter);
-  free(job.samples.items);
-  free(job.stored_path);
+  write_output(&run.out.text);
+  write_report(arguments, &run.out.json);
+  text_free(&run.out.json);
+  text_free(&run.out.text);
+  meter_close(&run.meter);
+  free(run.samples.items);
+  free(run.stored_path);
   return EXIT_SUCCESS;
 }
 

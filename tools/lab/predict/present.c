@@ -26,11 +26,11 @@ static void add_error_line(Text *text, const char *label, const Errors *time, co
   text_put(text, "\n");
 }
 
-void present_calibration(Output *out, const Calibration *calibration, const char *source,
+void present_calibration(Presentation *out, const Calibration *calibration, const char *source,
                          const char *measured_on) {
   emit_open(&out->json, NULL, '{');
   emit_string(&out->json, "calibration_source", source ? source : "shipped");
-  calibration_emit(&out->json, "calibration", calibration);
+  emit_calibration(&out->json, "calibration", calibration);
   if (measured_on) emit_string(&out->json, "measured_on", measured_on);
   Table table = {.layout = "ll"};
   table_cell(&table, "calibration");
@@ -43,17 +43,17 @@ void present_calibration(Output *out, const Calibration *calibration, const char
   add_error_line(&out->text, "held out", &calibration->time_errors, &calibration->energy_errors);
 }
 
-static void emit_predicted(Text *json, const Tile *tile, const Prediction *predicted) {
+static void emit_predicted(Text *json, const TileModel *tile, const Prediction *predicted) {
   emit_string(json, "tile", launch_shape_text(&tile->shape).text);
   emit_number(json, "predicted_us", 1e6 * predicted->seconds);
   emit_number(json, "predicted_watts", predicted->watts);
   emit_number(json, "predicted_joules", predicted->joules);
 }
 
-static void emit_candidate(Text *json, const Product *product, const Candidate *candidate) {
+static void emit_candidate(Text *json, const GemmSpec *gemm, const TileCandidate *candidate) {
   const Prediction *predicted = &candidate->predicted;
   emit_predicted(json, candidate->tile, predicted);
-  emit_number(json, "predicted_tflops", product_flops(product) / predicted->seconds / 1e12);
+  emit_number(json, "predicted_tflops", gemm_flops(gemm) / predicted->seconds / 1e12);
   emit_integer(json, "blocks", (int64_t)predicted->blocks);
   emit_integer(json, "waves", (int64_t)predicted->wave_count);
   emit_number(json, "wave_fill", predicted->fill);
@@ -65,8 +65,8 @@ static void emit_candidate(Text *json, const Product *product, const Candidate *
   emit_number(json, "passes", 1e6 * predicted->passes);
   emit_close(json, '}');
   if (candidate->measured.seconds == 0) return;
-  measured_emit(json, &candidate->measured);
-  emit_number(json, "measured_tflops", product_flops(product) / candidate->measured.seconds / 1e12);
+  emit_measured(json, &candidate->measured);
+  emit_number(json, "measured_tflops", gemm_flops(gemm) / candidate->measured.seconds / 1e12);
 }
 
 static void add_figure(Table *table, double value) {
@@ -77,10 +77,10 @@ static void add_figure(Table *table, double value) {
   }
 }
 
-static void add_figures(Text *text, const Product *product, const Candidate *candidate) {
+static void add_figures(Text *text, const GemmSpec *gemm, const TileCandidate *candidate) {
   const Prediction *predicted = &candidate->predicted;
   const Sample *measured = &candidate->measured;
-  const double teraflops = product_flops(product) / 1e12;
+  const double teraflops = gemm_flops(gemm) / 1e12;
   const struct {
     const char *name;
     double predicted, measured;
@@ -101,11 +101,11 @@ static void add_figures(Text *text, const Product *product, const Candidate *can
   table_finish(&table, text);
 }
 
-static void add_candidates(Text *text, const Candidate *candidates, int count) {
+static void add_candidates(Text *text, const TileCandidate *candidates, int count) {
   const bool measured = candidates->measured.seconds > 0;
   Table table = {.layout = measured ? "lrrrr" : "lrrr", .heading_rows = 1};
   table_cells(&table, measured ? "tile|waves|fill|predicted µs|measured µs" : "tile|waves|fill|predicted µs");
-  for (const Candidate *candidate = candidates; candidate < candidates + count; candidate++) {
+  for (const TileCandidate *candidate = candidates; candidate < candidates + count; candidate++) {
     table_cell(&table, "%s", launch_shape_text(&candidate->tile->shape).text);
     table_cell(&table, "%.0f", candidate->predicted.wave_count);
     table_cell(&table, "%.0f%%", 100 * candidate->predicted.fill);
@@ -115,32 +115,32 @@ static void add_candidates(Text *text, const Candidate *candidates, int count) {
   table_finish(&table, text);
 }
 
-void present_product(Output *out, const Calibration *calibration, const Product *product,
-                     const Candidate *candidates, int count, const Candidate *chosen) {
+void present_gemm(Presentation *out, const Calibration *calibration, const GemmSpec *gemm,
+                  const TileCandidate *candidates, int count, const TileCandidate *chosen) {
   const Prediction *predicted = &chosen->predicted;
-  const double intensity = product_flops(product) / product_bytes(product);
-  const double ridge = calibration->peak_flops[product->type == DTYPE_F32] / calibration->bandwidth;
+  const double intensity = gemm_flops(gemm) / gemm_bytes(gemm);
+  const double ridge = calibration->peak_flops[gemm->type == DTYPE_F32] / calibration->bandwidth;
   const double gain = predicted->seconds / candidates->predicted.seconds;
   const char *bound = intensity >= ridge ? "compute" : "memory";
   const LaunchText best = launch_shape_text(&candidates->tile->shape);
 
   Text *json = &out->json, *text = &out->text;
-  product_emit(json, product);
-  emit_candidate(json, product, chosen);
+  emit_gemm(json, gemm);
+  emit_candidate(json, gemm, chosen);
   emit_number(json, "flops_per_byte", intensity);
   emit_string(json, "bound", bound);
   if (gain >= LEAST_GAIN) emit_string(json, "better_tile", best.text);
   emit_open(json, "results", '[');
   for (int i = 0; i < count; i++) {
     emit_open(json, NULL, '{');
-    product_emit(json, product);
-    emit_candidate(json, product, &candidates[i]);
+    emit_gemm(json, gemm);
+    emit_candidate(json, gemm, &candidates[i]);
     emit_close(json, '}');
   }
   emit_close(json, ']');
 
-  text_format(text, "product      %d x %d x %d, %s, layout %s\n", product->m, product->n, product->k,
-              dtype_name(product->type), layout_name(product));
+  text_format(text, "product      %d x %d x %d, %s, layout %s\n", gemm->m, gemm->n, gemm->k,
+              dtype_name(gemm->type), layout_name(gemm));
   text_format(text, "intensity    %.1f FLOP/byte: %s bound, as the ridge is at %.1f\n", intensity, bound,
               ridge);
   text_format(text, "tile         %s: %.0f block%s in %.0f wave%s, %.0f%% full\n",
@@ -155,7 +155,7 @@ void present_product(Output *out, const Calibration *calibration, const Product 
   } else {
     text_put(text, "better tile  none\n\n");
   }
-  add_figures(text, product, chosen);
+  add_figures(text, gemm, chosen);
   text_put(text,
            "A burst is a loop's first quarter second. It can exceed the board's limit, such as an H100's 700 "
            "W.\n");
@@ -163,25 +163,25 @@ void present_product(Output *out, const Calibration *calibration, const Product 
   add_candidates(text, candidates, count);
 }
 
-void present_samples(Output *out, const Calibration *calibration, const Samples *samples, bool fitted) {
+void present_samples(Presentation *out, const Calibration *calibration, const Samples *samples, bool fitted) {
   Errors time, energy;
   Error error;
   if (!judge_calibration(&time, calibration, samples, false, fitted, &error) ||
       !judge_calibration(&energy, calibration, samples, true, fitted, &error))
     fail("%s", error.message);
   if (!fitted) add_error_line(&out->text, "here", &time, &energy);
-  errors_emit(&out->json, "time_error", &time);
-  errors_emit(&out->json, "energy_error", &energy);
+  emit_errors(&out->json, "time_error", &time);
+  emit_errors(&out->json, "energy_error", &energy);
   emit_open(&out->json, "results", '[');
   for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
-    const Tile *tile = find_tile(calibration, &sample->tile, sample->product.type);
+    const TileModel *tile = find_tile(calibration, &sample->tile, sample->gemm.type);
     if (!tile) continue;
-    const Prediction predicted = predict(calibration, tile, &sample->product);
+    const Prediction predicted = predict(calibration, tile, &sample->gemm);
     emit_open(&out->json, NULL, '{');
-    product_emit(&out->json, &sample->product);
+    emit_gemm(&out->json, &sample->gemm);
     emit_predicted(&out->json, tile, &predicted);
-    measured_emit(&out->json, sample);
-    emit_bool(&out->json, "fitted", fitted && !is_held_out(&sample->product));
+    emit_measured(&out->json, sample);
+    emit_bool(&out->json, "fitted", fitted && !is_held_out(&sample->gemm));
     emit_close(&out->json, '}');
   }
   emit_close(&out->json, ']');

@@ -6,22 +6,22 @@
 
 typedef struct {
   Text json, text;
-} Output;
+} Presentation;
 
 // Opens the object with the calibration. `source` is its file, or NULL for the shipped one; `measured_on` is
 // a GPU's name, or NULL.
-void present_calibration(Output *out, const Calibration *calibration, const char *source,
+void present_calibration(Presentation *out, const Calibration *calibration, const char *source,
                          const char *measured_on);
 
 typedef struct {
-  const Tile *tile;
+  const TileModel *tile;
   Prediction predicted;
   Sample measured;  // no seconds unless it was
-} Candidate;
+} TileCandidate;
 
 // `candidates` are sorted by time, and `chosen` is one of them.
-void present_product(Output *out, const Calibration *calibration, const Product *product,
-                     const Candidate *candidates, int count, const Candidate *chosen);
+void present_gemm(Presentation *out, const Calibration *calibration, const GemmSpec *gemm,
+                  const TileCandidate *candidates, int count, const TileCandidate *chosen);
 
 // `fitted` says that the calibration was made from these samples.
-void present_samples(Output *out, const Calibration *calibration, const Samples *samples, bool fitted);
+void present_samples(Presentation *out, const Calibration *calibration, const Samples *samples, bool fitted);

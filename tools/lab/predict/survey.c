@@ -10,17 +10,15 @@
 
 enum { LARGEST_SIZE = 16384, STEP = 64, PROBED_ROWS = 130 };
 
-static void note_tile(Calibration *calibration, const LaunchShape *shape, const Product *product) {
-  const int m = product->m == PROBED_ROWS ? MAX_PRODUCT_SIZE : product->m;
-  const int k = product->k > LARGEST_SIZE ? MAX_PRODUCT_SIZE : product->k;
-  const Tile *known = find_tile(calibration, shape, product->type);
+static void note_tile(Calibration *calibration, const LaunchShape *shape, const GemmSpec *gemm) {
+  const int m = gemm->m == PROBED_ROWS ? MAX_GEMM_SIZE : gemm->m;
+  const int k = gemm->k > LARGEST_SIZE ? MAX_GEMM_SIZE : gemm->k;
+  const TileModel *known = find_tile(calibration, shape, gemm->type);
   if (!known && calibration->tile_count == MAX_TILES) return;
-  Tile *tile = &calibration->tiles[known ? known - calibration->tiles : calibration->tile_count++];
+  TileModel *tile = &calibration->tiles[known ? known - calibration->tiles : calibration->tile_count++];
   if (!known)
-    *tile = (Tile){.shape = *shape,
-                   .f32 = product->type == DTYPE_F32,
-                   .min_m = product->m,
-                   .min_k = product->k - STEP + 1};
+    *tile = (TileModel){
+        .shape = *shape, .f32 = gemm->type == DTYPE_F32, .min_m = gemm->m, .min_k = gemm->k - STEP + 1};
   tile->max_m = max_int(tile->max_m, m);
   tile->max_k = max_int(tile->max_k, k);
 }
@@ -31,12 +29,12 @@ bool survey_gpu(Calibration *calibration, const Meter *meter, Error *error) {
   *calibration = (Calibration){0};
   snprintf(calibration->gpu, sizeof calibration->gpu, "%s", backend->name);
   tiles_describe_gpu(calibration, backend);
-  for (Product product = {.n = STEP, .type = DTYPE_F32}; product.type <= DTYPE_F16; product.type++) {
-    for (product.m = 1; product.m <= PROBED_ROWS; product.m++) {
-      for (product.k = STEP; product.k <= LARGEST_SIZE + STEP; product.k += STEP) {
+  for (GemmSpec gemm = {.n = STEP, .type = DTYPE_F32}; gemm.type <= DTYPE_F16; gemm.type++) {
+    for (gemm.m = 1; gemm.m <= PROBED_ROWS; gemm.m++) {
+      for (gemm.k = STEP; gemm.k <= LARGEST_SIZE + STEP; gemm.k += STEP) {
         LaunchShape shapes[MAX_TILES];
-        const int count = tiles_list(shapes, backend, &product);
-        for (int i = 0; i < count; i++) note_tile(calibration, &shapes[i], &product);
+        const int count = tiles_list(shapes, backend, &gemm);
+        for (int i = 0; i < count; i++) note_tile(calibration, &shapes[i], &gemm);
       }
     }
   }
@@ -56,27 +54,28 @@ static int draw_size(uint64_t *state, double least) {
 }
 
 // None takes more than a few milliseconds.
-static Product draw_product(uint64_t *state) {
+static GemmSpec draw_gemm(uint64_t *state) {
   const double type = uniform(state), layout = uniform(state);
-  Product product = {.type = type < 0.45  ? DTYPE_F16
-                             : type < 0.8 ? DTYPE_BF16
-                                          : DTYPE_F32,
-                     .transpose_a = layout > 0.7,
-                     .transpose_b = layout < 0.55 || layout > 0.85};
+  GemmSpec gemm = {.type = type < 0.45  ? DTYPE_F16
+                           : type < 0.8 ? DTYPE_BF16
+                                        : DTYPE_F32,
+                   .transpose_a = layout > 0.7,
+                   .transpose_b = layout < 0.55 || layout > 0.85};
   do {
-    product.m = draw_size(state, uniform(state) < 0.5 ? 1 : STEP);
-    product.n = draw_size(state, 2 * STEP);
-    product.k = draw_size(state, 2 * STEP);
-  } while (product_values(&product) > SURVEY_VALUES ||
-           product_flops(&product) > (product.type == DTYPE_F32 ? 1e11 : 1.2e12));
-  return product;
+    gemm.m = draw_size(state, uniform(state) < 0.5 ? 1 : STEP);
+    gemm.n = draw_size(state, 2 * STEP);
+    gemm.k = draw_size(state, 2 * STEP);
+  } while (gemm_values(&gemm) > SURVEY_VALUES ||
+           gemm_flops(&gemm) > (gemm.type == DTYPE_F32 ? 1e11 : 1.2e12));
+  return gemm;
 }
 
-static bool time_tiles(Samples *samples, Meter *meter, const Calibration *calibration, Product product,
+static bool time_tiles(Samples *samples, Meter *meter, const Calibration *calibration, GemmSpec gemm,
                        Error *error) {
-  for (const Tile *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count; tile++) {
-    if (!tile_runs(tile, &product)) continue;
-    Sample sample = {.product = product, .tile = tile->shape};
+  for (const TileModel *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count;
+       tile++) {
+    if (!tile_runs(tile, &gemm)) continue;
+    Sample sample = {.gemm = gemm, .tile = tile->shape};
     if (!meter_measure(meter, &sample, false, error) ||
         !grow_array(&samples->items, &samples->capacity, samples->count + 1, sizeof sample, error))
       return false;
@@ -85,8 +84,8 @@ static bool time_tiles(Samples *samples, Meter *meter, const Calibration *calibr
   return true;
 }
 
-bool survey_products(Samples *samples, Meter *meter, const Calibration *calibration, uint64_t seed,
-                     double seconds, Error *error) {
+bool survey_gemms(Samples *samples, Meter *meter, const Calibration *calibration, uint64_t seed,
+                  double seconds, Error *error) {
   const double start = seconds_now();
   uint64_t state = sampling_mix(seed);
   Progress progress = {0};
@@ -94,7 +93,7 @@ bool survey_products(Samples *samples, Meter *meter, const Calibration *calibrat
   for (int turn = 0; measured && seconds_now() - start < seconds; turn++) {
     progress_show(&progress, (seconds_now() - start) / seconds, "measuring product %d", turn + 1);
     const size_t first = samples->count;
-    measured = time_tiles(samples, meter, calibration, draw_product(&state), error);
+    measured = time_tiles(samples, meter, calibration, draw_gemm(&state), error);
     size_t chosen = first + (size_t)(uniform(&state) * (double)(samples->count - first));
     if (!measured || turn % 2 || samples->count == first) continue;
     for (size_t i = first; turn % 4 == 0 && i < samples->count; i++)

@@ -5,7 +5,7 @@ extern "C" {
 #include "tools/lab/predict/tiles.h"
 }
 
-// The lab's product pads the depth and the output for the Tensor Cores, so they take any 16-bit sizes.
+// The lab's GEMM pads k and the output for the Tensor Cores, so they take any 16-bit sizes.
 static int list_choices(LinearChoice *out, const Gpu &gpu, DType type, int m, int n, int k) {
   LinearProblem problem = {};
   problem.type = problem.weight_type = type;
@@ -24,11 +24,11 @@ extern "C" void tiles_describe_gpu(Calibration *calibration, const Backend *back
   calibration->multiprocessors = owner->gpu.multiprocessors;
 }
 
-extern "C" int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const Product *product) {
+extern "C" int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const GemmSpec *gemm) {
   static_assert(MAX_CHOICES <= MAX_TILES);
   LinearChoice choices[MAX_CHOICES];
-  const int count = list_choices(choices, static_cast<const CudaBackend *>(backend)->gpu, product->type,
-                                 product->m, product->n, product->k);
+  const int count = list_choices(choices, static_cast<const CudaBackend *>(backend)->gpu, gemm->type, gemm->m,
+                                 gemm->n, gemm->k);
   for (int i = 0; i < count; i++) out[i] = launch_shape_of(choices[i]);
   return count;
 }
@@ -40,7 +40,7 @@ extern "C" bool tiles_plan(LabKernels *kernels, Gemm gemm, const LaunchShape *ti
   for (int i = 0; i < count; i++) {
     const LaunchShape shape = launch_shape_of(choices[i]);
     if (!launch_shapes_equal(&shape, tile)) continue;
-    gemm.kernel = on_tensor_cores(tile) ? PRODUCT_TENSOR_CORE : PRODUCT_TILED;
+    gemm.kernel = on_tensor_cores(tile) ? LAB_GEMM_TENSOR_CORE : LAB_GEMM_TILED;
     if (!kernels->plan_gemm(kernels, &gemm, error)) return false;
     self.plan.choice = choices[i];
     return true;

@@ -1,4 +1,4 @@
-// What predict asks of the CUDA kernels: which tiles can run a product, and to run it with one of them.
+// What predict asks of the CUDA kernels: which tiles can run a GEMM, and to run it with one of them.
 #pragma once
 
 #include "tools/lab/cuda/lab_cuda.h"
@@ -8,7 +8,7 @@
 void tiles_describe_gpu(Calibration *calibration, const Backend *backend);
 
 // Returns how many there are.
-int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const Product *product);
+int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const GemmSpec *gemm);
 
 // As kernels->plan_gemm, with gemm.kernel taken from the tile.
 bool tiles_plan(LabKernels *kernels, Gemm gemm, const LaunchShape *tile, Error *error);

@@ -5,8 +5,8 @@ void tiles_describe_gpu(Calibration *calibration, const Backend *backend) {
   (void)calibration, (void)backend;
 }
 
-int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const Product *product) {
-  (void)out, (void)backend, (void)product;
+int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const GemmSpec *gemm) {
+  (void)out, (void)backend, (void)gemm;
   return 0;
 }
 

@@ -12,7 +12,7 @@ enum { FINALISTS = 4, QUICK_ROUNDS = 3, ROUNDS = 5, LAST_ROUNDS = 9 };
 // Attention's winners seldom hold at other lengths, and then narrow the range of all the others.
 static const double LEAST_GAIN = 0.003, LEAST_ATTENTION_GAIN = 0.02;
 
-static const Candidate *sweep_extreme(const Sweep *sweep, double sign) {
+static const Candidate *sweep_extreme(const OpSweep *sweep, double sign) {
   const Candidate *found = sweep->candidates;
   for (const Candidate *other = found; other < sweep->candidates + sweep->count; other++) {
     if (other->result == RESULT_RIGHT && sign * other->seconds < sign * found->seconds) found = other;
@@ -20,8 +20,8 @@ static const Candidate *sweep_extreme(const Sweep *sweep, double sign) {
   return found;
 }
 
-const Candidate *sweep_best(const Sweep *sweep) { return sweep_extreme(sweep, 1); }
-const Candidate *sweep_worst(const Sweep *sweep) { return sweep_extreme(sweep, -1); }
+const Candidate *sweep_best(const OpSweep *sweep) { return sweep_extreme(sweep, 1); }
+const Candidate *sweep_worst(const OpSweep *sweep) { return sweep_extreme(sweep, -1); }
 
 bool has_winners(const TunedStep *step) {
   for (TunedOp op = 0; op < TUNED_OPS; op++) {
@@ -52,13 +52,13 @@ static bool contest(Contest *out, const Judge *judge, const TunedStep *holder, c
 }
 
 // The default stays unnamed, so that it goes on following the size of the step.
-static TunedStep with_candidate(const Search *search, const Sweep *sweep, size_t index) {
+static TunedStep with_candidate(const Search *search, const OpSweep *sweep, size_t index) {
   TunedStep step = search->winners;
   step.shapes[sweep->op] = index ? sweep->candidates[index].shape : (LaunchShape){0};
   return step;
 }
 
-static bool sweep_all(Search *search, Sweep *sweep, const Judge *judge, Error *error) {
+static bool sweep_all(Search *search, OpSweep *sweep, const Judge *judge, Error *error) {
   for (size_t i = 0; i < sweep->count; i++) {
     if (search->proceed && !search->proceed(search->proceed_context, sweep, i))
       return FAIL(error, ERROR_CANCELLED, "tuning was cancelled");
@@ -79,7 +79,7 @@ static bool sweep_all(Search *search, Sweep *sweep, const Judge *judge, Error *e
   return true;
 }
 
-static bool is_finalist(const Sweep *sweep, size_t index) {
+static bool is_finalist(const OpSweep *sweep, size_t index) {
   int faster = 0;
   for (const Candidate *other = sweep->candidates; other < sweep->candidates + sweep->count; other++)
     faster += other->result == RESULT_RIGHT && other->seconds < sweep->candidates[index].seconds;
@@ -87,7 +87,7 @@ static bool is_finalist(const Sweep *sweep, size_t index) {
 }
 
 // Times the finalists beside today's other winners, and lets the fastest challenge the holder.
-static bool challenge(Search *search, const Sweep *sweep, const Judge *judge, Error *error) {
+static bool challenge(Search *search, const OpSweep *sweep, const Judge *judge, Error *error) {
   TunedStep fastest = search->winners;
   double least = INFINITY;
   for (size_t i = 0; i < sweep->count; i++) {
@@ -185,7 +185,7 @@ bool search_run(Search *search, const Judge *judge, Error *error) {
   search->winners.min_rows = search->winners.max_rows = search->size.rows;
   search->winners.tokens = search->size.longest;
   search->winners.min_tokens = search->winners.max_tokens = 0;
-  for (Sweep *sweep = search->sweeps; sweep < search->sweeps + search->sweep_count; sweep++) {
+  for (OpSweep *sweep = search->sweeps; sweep < search->sweeps + search->sweep_count; sweep++) {
     if (!sweep_all(search, sweep, judge, error) || !challenge(search, sweep, judge, error)) return false;
   }
   // Later winners may have changed what suits an earlier op.
@@ -194,7 +194,7 @@ bool search_run(Search *search, const Judge *judge, Error *error) {
   }
   if (!confirm(search, judge, error) || !widen_rows(search, judge, error)) return false;
   if (search->winners.decodes) return widen_tokens(search, judge, error);
-  // A prompt's products do not depend on what is cached before it, but its attention does.
+  // A prompt's GEMMs do not depend on what is cached before it, but its attention does.
   if (search->winners.shapes[TUNED_ATTENTION].kernel != LAUNCH_DEFAULT)
     search->winners.max_tokens = search->size.rows;
   return true;

@@ -33,20 +33,20 @@ typedef struct {
   TunedOp op;
   Candidate *candidates;
   size_t count;
-} Sweep;
+} OpSweep;
 
 // The fastest or slowest of those that are right.
-const Candidate *sweep_best(const Sweep *sweep);
-const Candidate *sweep_worst(const Sweep *sweep);
+const Candidate *sweep_best(const OpSweep *sweep);
+const Candidate *sweep_worst(const OpSweep *sweep);
 
 typedef struct {
   StepSize size;
   // Winners are tried on fewer rows, and in decoding on other lengths, for as long as they are not slower.
   int least_rows, most_tokens;
-  Sweep sweeps[TUNED_OPS];
+  OpSweep sweeps[TUNED_OPS];
   size_t sweep_count;
   // Before each candidate; false cancels. May be NULL.
-  bool (*proceed)(void *context, const Sweep *sweep, size_t done);
+  bool (*proceed)(void *context, const OpSweep *sweep, size_t done);
   void *proceed_context;
 
   TunedStep winners;  // where the search starts, and what it found

@@ -17,7 +17,7 @@ StepName step_name(StepSize size) {
   return name;
 }
 
-static const Candidate *kept(const Search *search, const Sweep *sweep) {
+static const Candidate *kept(const Search *search, const OpSweep *sweep) {
   for (size_t i = 1; i < sweep->count; i++) {
     if (launch_shapes_equal(&sweep->candidates[i].shape, &search->winners.shapes[sweep->op]))
       return &sweep->candidates[i];
@@ -25,7 +25,7 @@ static const Candidate *kept(const Search *search, const Sweep *sweep) {
   return sweep->candidates;
 }
 
-static void add_candidate(Table *table, const Search *search, const Sweep *sweep, const char *role,
+static void add_candidate(Table *table, const Search *search, const OpSweep *sweep, const char *role,
                           const Candidate *candidate) {
   table_cell(table, "%s", role);
   table_cell(table, "%s", launch_shape_text(&candidate->shape).text);
@@ -39,7 +39,7 @@ static void add_candidate(Table *table, const Search *search, const Sweep *sweep
   table_cell(table, "%s", candidate == kept(search, sweep) ? "kept" : "");
 }
 
-static void add_sweep(Table *table, const Search *search, const Sweep *sweep, const Plan *plan, bool all) {
+static void add_sweep(Table *table, const Search *search, const OpSweep *sweep, const Plan *plan, bool all) {
   const Matrix *weight = &tuned_stage(plan, sweep->op)->weight;
   const Candidate *best = sweep_best(sweep), *worst = sweep_worst(sweep);
   for (const Candidate *candidate = sweep->candidates; candidate < sweep->candidates + sweep->count;
@@ -102,7 +102,7 @@ static void emit_candidate(Text *json, const Candidate *candidate) {
   emit_close(json, '}');
 }
 
-static void emit_sweep(Text *json, const Search *search, const Sweep *sweep, const Plan *plan) {
+static void emit_sweep(Text *json, const Search *search, const OpSweep *sweep, const Plan *plan) {
   emit_open(json, NULL, '{');
   emit_string(json, "op", tuned_op_name(sweep->op));
   if (sweep->op <= TUNED_HEAD) {

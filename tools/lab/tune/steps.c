@@ -25,7 +25,7 @@ struct Steps {
 
   BatchSequence *sequences;
   BatchOutput *outputs;
-  TokenResult *outcomes;
+  TokenResult *results;
   int32_t *tokens, *pages;
 
   // The defaults' results, for the last op and size that were checked.
@@ -35,7 +35,7 @@ struct Steps {
 };
 
 // Each sequence ends at `longest` tokens, on pages of its own from `first_page`. A `seed` of 0 goes on from
-// the tokens last chosen.
+// the tokens last sampled.
 static bool submit(Steps *steps, Runner *runner, StepSize size, int first_page, int seed, Error *error) {
   const int rows_each = size.rows / size.sequences, pages_each = steps->config.pages / size.sequences;
   for (int i = 0; i < size.sequences; i++) {
@@ -61,7 +61,7 @@ static bool submit(Steps *steps, Runner *runner, StepSize size, int first_page, 
 }
 
 static bool collect(Steps *steps, Runner *runner, Error *error) {
-  return runner->collect(runner, steps->outcomes, NULL, error);
+  return runner->collect(runner, steps->results, NULL, error);
 }
 
 static bool use_shapes(const Steps *steps, Runner *runner, const TunedStep *shapes, Error *error) {
@@ -198,10 +198,10 @@ static bool open_runners(Steps *steps, Backend *backend, const Plan *plan, Error
   if (steps->short_plan.out_of_memory) return FAIL(error, ERROR_MEMORY, "out of memory");
   steps->sequences = allocate(config->max_sequences, sizeof *steps->sequences, error);
   steps->outputs = allocate(config->max_sequences, sizeof *steps->outputs, error);
-  steps->outcomes = allocate(config->max_sequences, sizeof *steps->outcomes, error);
+  steps->results = allocate(config->max_sequences, sizeof *steps->results, error);
   steps->tokens = allocate(config->max_rows, sizeof *steps->tokens, error);
   steps->pages = allocate(config->pages, sizeof *steps->pages, error);
-  if (!steps->sequences || !steps->outputs || !steps->outcomes || !steps->tokens || !steps->pages)
+  if (!steps->sequences || !steps->outputs || !steps->results || !steps->tokens || !steps->pages)
     return false;
   for (int i = 0; i < config->pages; i++) steps->pages[i] = i;
   steps->whole = backend->open_runner(backend, plan, config, error);
@@ -227,7 +227,7 @@ void steps_close(Steps *steps) {
   free_compared(steps);
   free(steps->sequences);
   free(steps->outputs);
-  free(steps->outcomes);
+  free(steps->results);
   free(steps->tokens);
   free(steps->pages);
   free(steps);

@@ -73,7 +73,7 @@ static TunedStep starting_step(const Tuner *tuner, StepSize size) {
   return empty;
 }
 
-static void add_shape(Sweep *sweep, const LaunchShape *shape) {
+static void add_shape(OpSweep *sweep, const LaunchShape *shape) {
   for (size_t i = 0; i < sweep->count; i++) {
     if (launch_shapes_equal(&sweep->candidates[i].shape, shape)) return;
   }
@@ -89,8 +89,8 @@ void tuner_list(Tuner *tuner, Search *search) {
     const size_t count =
         cuda_list_shapes(runner, op, search->size, tuner->compiler ? tuner->specialised : 0, shapes);
     if (count == 0) continue;
-    Sweep *sweep = &search->sweeps[search->sweep_count++];
-    *sweep = (Sweep){op, new_items(count + tuner->shape_count + 1, sizeof(Candidate)), 0};
+    OpSweep *sweep = &search->sweeps[search->sweep_count++];
+    *sweep = (OpSweep){op, new_items(count + tuner->shape_count + 1, sizeof(Candidate)), 0};
     for (size_t i = 0; i < (tuner->shape_count ? 1 : count); i++) add_shape(sweep, &shapes[i]);
     for (size_t i = 0; i < tuner->shape_count; i++) {
       TunedStep step = empty_step(tuner, search->size);
@@ -124,7 +124,7 @@ static void compile_candidates(Tuner *tuner, const Search *search) {
   for (size_t i = 0; i < search->sweep_count; i++) most += search->sweeps[i].count;
   Compilation job = {tuner, new_items(most, sizeof(KernelRequest))};
   int count = 0;
-  for (const Sweep *sweep = search->sweeps; sweep < search->sweeps + search->sweep_count; sweep++) {
+  for (const OpSweep *sweep = search->sweeps; sweep < search->sweeps + search->sweep_count; sweep++) {
     for (size_t i = 0; i < sweep->count; i++) {
       const LaunchShape *shape = &sweep->candidates[i].shape;
       if (shape->kernel == LAUNCH_SPECIALISED)
@@ -136,7 +136,7 @@ static void compile_candidates(Tuner *tuner, const Search *search) {
   free(job.requests);
 }
 
-static bool show_progress(void *context, const Sweep *sweep, size_t done) {
+static bool show_progress(void *context, const OpSweep *sweep, size_t done) {
   Tuner *tuner = context;
   progress_show(&tuner->progress, (double)done / (double)sweep->count, "%s: %s",
                 step_name(tuner->current->size).text, tuned_op_name(sweep->op));

@@ -15,7 +15,7 @@ typedef struct {
   unsigned ops;         // a bit for each TunedOp to sweep, or 0 for all
   LaunchShape *shapes;  // to try in place of the usual candidates
   size_t shape_count;
-  int specialised;  // candidates for each product
+  int specialised;  // candidates for each GEMM
 
   Plan plan;
   Steps *steps;

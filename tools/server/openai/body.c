@@ -6,7 +6,7 @@
 
 #include "tools/common/scanner.h"
 
-bool value_is(Value value, const char *json) {
+bool value_is(JsonSpan value, const char *json) {
   bool in_string = false;
   for (const char *at = value.at; at != value.end; at++) {
     if ((in_string || !isspace((unsigned char)*at)) && *at != *json++) return false;
@@ -15,7 +15,7 @@ bool value_is(Value value, const char *json) {
   return !*json;
 }
 
-bool next_item(Value *rest, Text *key, Value *item) {
+bool next_item(JsonSpan *rest, Text *key, JsonSpan *item) {
   if (!rest->at) return false;
   Scanner scanner = {rest->at + 1, rest->end, NULL};  // past the bracket or comma
   const int next = scanner_peek(&scanner);
@@ -28,23 +28,23 @@ bool next_item(Value *rest, Text *key, Value *item) {
   const bool is_null = scanner_peek(&scanner) == 'n';
   const char *start = scanner.at;
   scanner_value(&scanner, 0);
-  *item = is_null ? (Value){0} : (Value){start, scanner.at};
+  *item = is_null ? (JsonSpan){0} : (JsonSpan){start, scanner.at};
   scanner_peek(&scanner);
   rest->at = scanner.at;
   return true;
 }
 
-size_t count_items(Value array) {
+size_t count_items(JsonSpan array) {
   size_t count = 0;
-  for (Value item; next_item(&array, NULL, &item);) count++;
+  for (JsonSpan item; next_item(&array, NULL, &item);) count++;
   return count;
 }
 
-bool read_object(Fields *fields, Value value, const char *param, Problem *problem) {
+bool read_object(Members *fields, JsonSpan value, const char *param, Problem *problem) {
   fields->count = 0;
   if (value.at && *value.at != '{') return BAD_INPUT(problem, param, "%s: expected an object", param);
   Text key = {0};
-  Value item;
+  JsonSpan item;
   bool more = false;
   while ((more = next_item(&value, &key, &item)) && fields->count < MAX_FIELDS) {
     if (key.length >= MAX_NAME_BYTES || strlen(key.bytes) < key.length) continue;  // no name of ours
@@ -55,7 +55,7 @@ bool read_object(Fields *fields, Value value, const char *param, Problem *proble
   return !more || BAD_INPUT(problem, param, "an object may have at most %d fields", MAX_FIELDS);
 }
 
-bool read_body(Fields *fields, Text *body, Problem *problem) {
+bool read_body(Members *fields, Text *body, Problem *problem) {
   const size_t valid = valid_utf8(body->bytes, body->length);
   if (valid < body->length)
     return BAD_INPUT(problem, NULL, "the body is not UTF-8 at byte offset %zu", valid);
@@ -64,28 +64,28 @@ bool read_body(Fields *fields, Text *body, Problem *problem) {
   Scanner scanner = {body->bytes, body->bytes + body->length, "more follows the object"};
   if (!strncmp(scanner.at, "\xEF\xBB\xBF", 3)) scanner.at += 3;  // a file from Windows, sent as it is
   if (scanner_peek(&scanner) != '{') return BAD_INPUT(problem, NULL, "the body must be a JSON object");
-  const Value object = {scanner.at, scanner.end};
+  const JsonSpan object = {scanner.at, scanner.end};
   if (scanner_value(&scanner, 0) && scanner_peek(&scanner) < 0)
     return read_object(fields, object, NULL, problem);
   return BAD_INPUT(problem, NULL, "the body is not valid JSON at byte offset %td: %s",
                    scanner.at - body->bytes, scanner.at < scanner.end ? scanner.problem : "it ends too soon");
 }
 
-Value field_value(const Fields *fields, const char *name) {
+JsonSpan field_value(const Members *fields, const char *name) {
   for (size_t i = fields->count; i-- > 0;) {
     if (!strcmp(fields->members[i].name, name)) return fields->members[i].value;
   }
-  return (Value){0};
+  return (JsonSpan){0};
 }
 
-bool read_flag(bool *out, const Fields *fields, const char *param, Problem *problem) {
+bool read_flag(bool *out, const Members *fields, const char *param, Problem *problem) {
   const int kind = value_kind(field_value(fields, param));
   if (kind && kind != 't' && kind != 'f') return BAD_INPUT(problem, param, "%s must be true or false", param);
   if (kind) *out = kind == 't';
   return true;
 }
 
-static bool is_integer(int *out, Value value, int min, int max) {
+static bool is_integer(int *out, JsonSpan value, int min, int max) {
   char *end = NULL;
   const long long number = value.at ? strtoll(value.at, &end, 10) : 0;
   if (!value.at || end != value.end || number < min || number > max) return false;
@@ -93,13 +93,13 @@ static bool is_integer(int *out, Value value, int min, int max) {
   return true;
 }
 
-bool read_integer(int *out, const Fields *fields, const char *param, int min, int max, Problem *problem) {
-  const Value value = field_value(fields, param);
+bool read_integer(int *out, const Members *fields, const char *param, int min, int max, Problem *problem) {
+  const JsonSpan value = field_value(fields, param);
   return !value.at || is_integer(out, value, min, max) ||
          BAD_INPUT(problem, param, "%s must be a whole number from %d to %d", param, min, max);
 }
 
-bool read_string(Text *text, Value value, const char *param, Problem *problem) {
+bool read_string(Text *text, JsonSpan value, const char *param, Problem *problem) {
   if (value_kind(value) != '"') return BAD_INPUT(problem, param, "%s: expected a string", param);
   const size_t start = text->length;
   scanner_string(&(Scanner){value.at, value.end, NULL}, text);
@@ -107,12 +107,12 @@ bool read_string(Text *text, Value value, const char *param, Problem *problem) {
          BAD_INPUT(problem, param, "%s holds half a surrogate pair, which is no character", param);
 }
 
-bool read_ids(int32_t **ids, size_t *count, Value value, int vocabulary, const char *param,
+bool read_ids(int32_t **ids, size_t *count, JsonSpan value, int vocabulary, const char *param,
               Problem *problem) {
   if (value_kind(value) != '[') return BAD_INPUT(problem, param, "%s: expected a list of token ids", param);
   *ids = new_items(count_items(value), sizeof **ids);
   *count = 0;
-  for (Value item; next_item(&value, NULL, &item); ++*count) {
+  for (JsonSpan item; next_item(&value, NULL, &item); ++*count) {
     if (!is_integer(*ids + *count, item, 0, vocabulary - 1))
       return BAD_INPUT(problem, param, "%s: item %zu is not a token id from 0 to %d", param, *count,
                        vocabulary - 1);

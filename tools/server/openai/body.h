@@ -6,17 +6,17 @@
 // Checked JSON, from its first character to its last. `at` is NULL for null, and for a field that is absent.
 typedef struct {
   const char *at, *end;
-} Value;
+} JsonSpan;
 
 // The first character, which tells the type; 0 for null.
-static inline int value_kind(Value value) { return value.at ? *value.at : 0; }
+static inline int value_kind(JsonSpan value) { return value.at ? *value.at : 0; }
 
 // Whether it is written as `json`, which has no escapes, but for spacing.
-bool value_is(Value value, const char *json);
+bool value_is(JsonSpan value, const char *json);
 
 // Takes the next item off `rest`, which starts as an array. For an object, `key` gets the member's name.
-bool next_item(Value *rest, Text *key, Value *item);
-size_t count_items(Value array);
+bool next_item(JsonSpan *rest, Text *key, JsonSpan *item);
+size_t count_items(JsonSpan array);
 
 enum { MAX_FIELDS = 64, MAX_NAME_BYTES = 32 };
 
@@ -24,22 +24,23 @@ enum { MAX_FIELDS = 64, MAX_NAME_BYTES = 32 };
 typedef struct {
   struct {
     char name[MAX_NAME_BYTES];
-    Value value;
+    JsonSpan value;
   } members[MAX_FIELDS];
   size_t count;
-} Fields;
+} Members;
 
 // Checks a whole body, which must be an object. The fields point into it.
-bool read_body(Fields *fields, Text *body, Problem *problem);
-Value field_value(const Fields *fields, const char *name);
+bool read_body(Members *fields, Text *body, Problem *problem);
+JsonSpan field_value(const Members *fields, const char *name);
 
 // In these, `param` names the value for messages. Null is an empty object, and leaves *out as it is.
-bool read_object(Fields *fields, Value value, const char *param, Problem *problem);
-bool read_flag(bool *out, const Fields *fields, const char *param, Problem *problem);
-bool read_integer(int *out, const Fields *fields, const char *param, int min, int max, Problem *problem);
+bool read_object(Members *fields, JsonSpan value, const char *param, Problem *problem);
+bool read_flag(bool *out, const Members *fields, const char *param, Problem *problem);
+bool read_integer(int *out, const Members *fields, const char *param, int min, int max, Problem *problem);
 
 // Adds a string's characters to `text`.
-bool read_string(Text *text, Value value, const char *param, Problem *problem);
+bool read_string(Text *text, JsonSpan value, const char *param, Problem *problem);
 
 // Gives new ids [count], for the caller to free even after a failure.
-bool read_ids(int32_t **ids, size_t *count, Value value, int vocabulary, const char *param, Problem *problem);
+bool read_ids(int32_t **ids, size_t *count, JsonSpan value, int vocabulary, const char *param,
+              Problem *problem);

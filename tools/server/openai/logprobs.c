@@ -8,10 +8,10 @@ typedef struct {
   size_t prompt_count, first_scored;
   size_t first, end;  // the positions to write
   Text name;          // scratch
-} Tokens;
+} ScoredTokens;
 
-static Tokens tokens_of(const Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
-  Tokens tokens = {.request = choice->request, .tokenizer = tokenizer, .first = choice->written};
+static ScoredTokens tokens_of(const Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
+  ScoredTokens tokens = {.request = choice->request, .tokenizer = tokenizer, .first = choice->written};
   tokens.ids = minf_request_tokens(choice->request, &tokens.prompt_count, &tokens.end);
   tokens.logprobs = minf_request_logprobs(choice->request, NULL, NULL);
   tokens.first_scored = echoes ? 1 : tokens.prompt_count;
@@ -35,7 +35,7 @@ static void emit_name(Text *json, const char *key, const minf_tokenizer *tokeniz
   text_put(json, "\"");
 }
 
-static void emit_pair(Text *json, Tokens *tokens, int32_t id, float logprob) {
+static void emit_pair(Text *json, ScoredTokens *tokens, int32_t id, float logprob) {
   text_cut(&tokens->name, 0);
   emit_name(&tokens->name, NULL, tokens->tokenizer, id);
   text_cut(&tokens->name, tokens->name.length - 1);  // a key goes without its quotes
@@ -43,7 +43,7 @@ static void emit_pair(Text *json, Tokens *tokens, int32_t id, float logprob) {
 }
 
 // The token itself is always among them. Clients compare its number with token_logprobs', so it is that one.
-static void emit_top_pairs(Text *json, Tokens *tokens, size_t position) {
+static void emit_top_pairs(Text *json, ScoredTokens *tokens, size_t position) {
   const size_t index = position - tokens->first_scored;
   const int32_t own = tokens->ids[position], *ids = NULL;
   const float *logprobs = NULL;
@@ -59,7 +59,7 @@ static void emit_top_pairs(Text *json, Tokens *tokens, size_t position) {
 }
 
 // A byte that fits no character becomes one, U+FFFD, in the text.
-static void advance(Cursor *cursor, const char *bytes, size_t count) {
+static void advance(CharacterCount *cursor, const char *bytes, size_t count) {
   for (size_t i = 0; i < count; i++) {
     const unsigned char byte = bytes[i];
     if (cursor->missing && (byte & 0xC0) == 0x80) {
@@ -72,7 +72,8 @@ static void advance(Cursor *cursor, const char *bytes, size_t count) {
 }
 
 // A token's share of the text. A prompt's own text may differ from its tokens: it has no BOS, for one.
-static const char *bytes_at(const Tokens *tokens, const Prompt *prompt, size_t position, size_t *length) {
+static const char *bytes_at(const ScoredTokens *tokens, const Prompt *prompt, size_t position,
+                            size_t *length) {
   if (position >= tokens->prompt_count || (prompt->count && !prompt->spans))
     return minf_token_bytes(tokens->tokenizer, tokens->ids[position], length);
   const size_t start = position ? prompt->spans[2 * position] : 0;
@@ -82,7 +83,7 @@ static const char *bytes_at(const Tokens *tokens, const Prompt *prompt, size_t p
 }
 
 // In characters, from the start of the prompt. A token that starts within a character has that one's offset.
-static void emit_offsets(Text *json, const Tokens *tokens, Choice *choice) {
+static void emit_offsets(Text *json, const ScoredTokens *tokens, Choice *choice) {
   emit_open(json, "text_offset", '[');
   for (size_t position = choice->written; position < tokens->end; position++) {
     size_t length = 0;
@@ -95,7 +96,7 @@ static void emit_offsets(Text *json, const Tokens *tokens, Choice *choice) {
 }
 
 void emit_completion_logprobs(Text *json, Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
-  Tokens tokens = tokens_of(choice, echoes, tokenizer);
+  ScoredTokens tokens = tokens_of(choice, echoes, tokenizer);
   const bool from_start = tokens.first < tokens.first_scored;  // nothing predicts a text's first token
   emit_open(json, "logprobs", '{');
   emit_open(json, "tokens", '[');
@@ -123,7 +124,7 @@ static void open_chat_token(Text *json, const minf_tokenizer *tokenizer, int32_t
 }
 
 void emit_chat_logprobs(Text *json, const Choice *choice, const minf_tokenizer *tokenizer) {
-  const Tokens tokens = tokens_of(choice, false, tokenizer);
+  const ScoredTokens tokens = tokens_of(choice, false, tokenizer);
   emit_open(json, "logprobs", '{');
   emit_open(json, "content", '[');
   for (size_t position = tokens.first; position < tokens.end; position++) {

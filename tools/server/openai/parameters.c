@@ -37,10 +37,10 @@ static const struct {
     {"chat_template", {0}},
 };
 
-static bool check_supported(const Fields *fields, Problem *problem) {
+static bool check_supported(const Members *fields, Problem *problem) {
   for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
     const char *name = unsupported[i].name, *const *harmless = unsupported[i].harmless;
-    const Value value = field_value(fields, name);
+    const JsonSpan value = field_value(fields, name);
     if (!value.at || (harmless[0] && value_is(value, harmless[0])) ||
         (harmless[1] && value_is(value, harmless[1])))
       continue;
@@ -50,7 +50,7 @@ static bool check_supported(const Fields *fields, Problem *problem) {
   return true;
 }
 
-static bool check_model(Value value, const Service *service, Problem *problem) {
+static bool check_model(JsonSpan value, const Service *service, Problem *problem) {
   Text name = {0};
   if (value.at && read_string(&name, value, "model", problem) && service->checks_name &&
       (name.length != strlen(service->name) || strcmp(name.bytes, service->name) != 0)) {
@@ -61,7 +61,7 @@ static bool check_model(Value value, const Service *service, Problem *problem) {
 }
 
 // The library checks the number, as it was written. For a list, `item` comes before it with a colon.
-static bool set_number(Job *job, const char *option, const char *item, Value value, const char *param) {
+static bool set_number(Job *job, const char *option, const char *item, JsonSpan value, const char *param) {
   const int kind = value_kind(value);
   if (kind != '-' && (kind < '0' || kind > '9'))
     return BAD_INPUT(&job->problem, param, "%s: expected a number", param);
@@ -73,7 +73,7 @@ static bool set_number(Job *job, const char *option, const char *item, Value val
   return succeeded(&job->problem, param, status);
 }
 
-static bool read_numbers(Job *job, const Fields *fields, const Service *service) {
+static bool read_numbers(Job *job, const Members *fields, const Service *service) {
   static const char *const numbers[][2] = {
       {"temperature", "temperature"},
       {"top_p", "top-p"},
@@ -86,7 +86,7 @@ static bool read_numbers(Job *job, const Fields *fields, const Service *service)
   set_option(job->options, "temperature", "1");
   for (size_t i = 0; i < COUNT_OF(numbers); i++) {
     const char *param = numbers[i][0], *option = numbers[i][1];
-    const Value value = field_value(fields, param);
+    const JsonSpan value = field_value(fields, param);
     const char *preferred = job->is_chat ? minf_model_default(service->model, option) : NULL;
     if (!value.at && preferred &&
         !succeeded(&job->problem, param, minf_options_set(job->options, option, preferred)))
@@ -97,7 +97,7 @@ static bool read_numbers(Job *job, const Fields *fields, const Service *service)
   return true;
 }
 
-static bool read_seed(Job *job, Value value) {
+static bool read_seed(Job *job, JsonSpan value) {
   job->has_seed = value.at != NULL;
   if (!job->has_seed) {
     job->seed = random_bits();
@@ -110,7 +110,7 @@ static bool read_seed(Job *job, Value value) {
          BAD_INPUT(&job->problem, "seed", "seed must be a whole number of 64 bits");
 }
 
-static bool add_stop(Job *job, Value value) {
+static bool add_stop(Job *job, JsonSpan value) {
   Text stop = {0};
   if (read_string(&stop, value, "stop", &job->problem) && stop.length) {
     if (strlen(stop.bytes) < stop.length) {
@@ -123,19 +123,19 @@ static bool add_stop(Job *job, Value value) {
   return !job->problem.status;
 }
 
-static bool read_stops(Job *job, Value value) {
+static bool read_stops(Job *job, JsonSpan value) {
   if (value_kind(value) != '[') return !value.at || add_stop(job, value);
-  for (Value item; next_item(&value, NULL, &item);) {
+  for (JsonSpan item; next_item(&value, NULL, &item);) {
     if (!add_stop(job, item)) return false;
   }
   return true;
 }
 
-static bool read_biases(Job *job, Value value, int vocabulary) {
+static bool read_biases(Job *job, JsonSpan value, int vocabulary) {
   const char *const param = "logit_bias";
   if (value.at && *value.at != '{') return BAD_INPUT(&job->problem, param, "logit_bias: expected an object");
   Text id = {0};
-  for (Value item; !job->problem.status && next_item(&value, &id, &item);) {
+  for (JsonSpan item; !job->problem.status && next_item(&value, &id, &item);) {
     if (strspn(id.bytes, "0123456789") < id.length || strtoll(id.bytes, NULL, 10) >= vocabulary) {
       problem_set(&job->problem, 400, param, NULL, "the keys of logit_bias must be token ids from 0 to %d",
                   vocabulary - 1);
@@ -147,9 +147,9 @@ static bool read_biases(Job *job, Value value, int vocabulary) {
   return !job->problem.status;
 }
 
-bool read_sampling(Job *job, const Fields *fields, const Service *service) {
+bool read_parameters(Job *job, const Members *fields, const Service *service) {
   Problem *problem = &job->problem;
-  Fields stream_options;
+  Members stream_options;
   bool ignores_eos = false;
   job->options = copy_options(service->options);
   job->n = 1;
@@ -168,7 +168,7 @@ bool read_sampling(Job *job, const Fields *fields, const Service *service) {
   return is_read;
 }
 
-bool ask_for_logprobs(Job *job, const Fields *fields, const char *param) {
+bool ask_for_logprobs(Job *job, const Members *fields, const char *param) {
   int count = 0;
   if (!read_integer(&count, fields, param, 0, MAX_TOP_TOKENS, &job->problem)) return false;
   job->has_logprobs = true;

@@ -39,7 +39,7 @@ static void keep_ids(Prompt *prompt, int32_t *ids) {
   minf_free(ids);
 }
 
-static bool read_text_prompt(Job *job, Prompt *prompt, Value value, const Service *service) {
+static bool read_text_prompt(Job *job, Prompt *prompt, JsonSpan value, const Service *service) {
   if (!read_string(&prompt->text, value, "prompt", &job->problem)) return false;
   int32_t *ids = NULL;
   const minf_status status =
@@ -59,18 +59,18 @@ static bool add_detokenized(Text *text, const Prompt *prompt, const char *param,
   return succeeded(problem, param, status);
 }
 
-static bool read_id_prompt(Job *job, Prompt *prompt, Value value, const Service *service) {
+static bool read_id_prompt(Job *job, Prompt *prompt, JsonSpan value, const Service *service) {
   return read_ids(&prompt->ids, &prompt->count, value, service->vocabulary, "prompt", &job->problem) &&
          (prompt->count || BAD_INPUT(&job->problem, "prompt", "prompt holds an empty list")) &&
          check_length(job, prompt, "prompt", service) &&
          (!job->echoes || add_detokenized(&prompt->text, prompt, "prompt", service, &job->problem));
 }
 
-static bool read_prompts(Job *job, Value value, Service *service) {
+static bool read_prompts(Job *job, JsonSpan value, Service *service) {
   if (value_kind(value) != '"' && value_kind(value) != '[')
     return BAD_INPUT(&job->problem, "prompt",
                      "prompt must be a string, a list of token ids, or a list of either");
-  Value rest = value, item = {0};
+  JsonSpan rest = value, item = {0};
   if (*value.at == '[') next_item(&rest, NULL, &item);
   const bool is_list = value_kind(item) == '"' || value_kind(item) == '[';
   if (!make_prompts(job, service, is_list ? count_items(value) : 1)) return false;
@@ -83,12 +83,12 @@ static bool read_prompts(Job *job, Value value, Service *service) {
   return true;
 }
 
-bool read_completion(Job *job, const Fields *fields, Service *service) {
+bool read_completion(Job *job, const Members *fields, Service *service) {
   Problem *problem = &job->problem;
-  const Value suffix = field_value(fields, "suffix"), logprobs = field_value(fields, "logprobs");
+  const JsonSpan suffix = field_value(fields, "suffix"), logprobs = field_value(fields, "logprobs");
   if (suffix.at && !value_is(suffix, "\"\"")) return BAD_INPUT(problem, "suffix", "suffix is not supported");
   job->max_tokens = -DEFAULT_MAX_TOKENS;
-  if (!read_sampling(job, fields, service)) return false;
+  if (!read_parameters(job, fields, service)) return false;
   int best_of = job->n;
   return read_integer(&best_of, fields, "best_of", 1, INT32_MAX, problem) &&
          (best_of <= job->n || BAD_INPUT(problem, "best_of", "best_of above n is not supported")) &&
@@ -98,12 +98,12 @@ bool read_completion(Job *job, const Fields *fields, Service *service) {
 }
 
 // Parts are joined by line ends.
-static bool read_content(Text *text, Value content, Problem *problem) {
+static bool read_content(Text *text, JsonSpan content, Problem *problem) {
   text_put(text, "");
   if (value_kind(content) != '[') return read_string(text, content, "content", problem);
-  Value item;
+  JsonSpan item;
   for (size_t i = 0; next_item(&content, NULL, &item); i++) {
-    Fields part;
+    Members part;
     if (!read_object(&part, item, "content", problem)) return false;
     if (!value_is(field_value(&part, "type"), "\"text\""))
       return BAD_INPUT(problem, "content", "only parts of the type text are supported");
@@ -113,31 +113,31 @@ static bool read_content(Text *text, Value content, Problem *problem) {
   return true;
 }
 
-static bool read_message(const char **role, Text *text, Value value, Problem *problem) {
+static bool read_message(const char **role, Text *text, JsonSpan value, Problem *problem) {
   static const char *const roles[][2] = {{"\"system\"", "system"},
                                          {"\"developer\"", "system"},
                                          {"\"user\"", "user"},
                                          {"\"assistant\"", "assistant"}};
-  Fields message;
+  Members message;
   if (!read_object(&message, value, "messages", problem)) return false;
   for (size_t i = 0; i < COUNT_OF(roles); i++) {
     if (value_is(field_value(&message, "role"), roles[i][0])) *role = roles[i][1];
   }
   if (!*role) return BAD_INPUT(problem, "role", "a role must be system, developer, user or assistant");
-  const Value calls = field_value(&message, "tool_calls");
+  const JsonSpan calls = field_value(&message, "tool_calls");
   if ((calls.at && !value_is(calls, "[]")) || field_value(&message, "function_call").at)
     return BAD_INPUT(problem, "messages", "tool calls are not supported");
   return read_content(text, field_value(&message, "content"), problem);
 }
 
-static bool read_messages(Job *job, Value list, const Service *service) {
+static bool read_messages(Job *job, JsonSpan list, const Service *service) {
   const size_t count = value_kind(list) == '[' ? count_items(list) : 0;
   if (count == 0 || count > MAX_MESSAGES)
     return BAD_INPUT(&job->problem, "messages", "messages must be a list of 1 to %d messages", MAX_MESSAGES);
   const char **roles = (const char **)new_items(2 * count, sizeof *roles), **contents = roles + count;
   Text *texts = new_items(count, sizeof *texts);
   size_t *lengths = new_items(count, sizeof *lengths);
-  Value item;
+  JsonSpan item;
   for (size_t i = 0; next_item(&list, NULL, &item) && read_message(&roles[i], &texts[i], item, &job->problem);
        i++) {
     contents[i] = texts[i].bytes;
@@ -157,9 +157,9 @@ static bool read_messages(Job *job, Value list, const Service *service) {
   return !job->problem.status && check_length(job, job->prompts, "messages", service);
 }
 
-static bool read_thinking(Job *job, const Fields *fields) {
+static bool read_thinking(Job *job, const Members *fields) {
   const char *const param = "chat_template_kwargs";
-  Fields variables;
+  Members variables;
   bool thinks = false;
   if (!read_object(&variables, field_value(fields, param), param, &job->problem) ||
       !read_flag(&thinks, &variables, "enable_thinking", &job->problem)) {
@@ -170,14 +170,14 @@ static bool read_thinking(Job *job, const Fields *fields) {
   return variables.count == is_set || BAD_INPUT(&job->problem, param, "%s takes only enable_thinking", param);
 }
 
-bool read_chat(Job *job, const Fields *fields, Service *service) {
+bool read_chat(Job *job, const Members *fields, Service *service) {
   Problem *problem = &job->problem;
   bool logprobs = false;
   job->is_chat = true;
   job->max_tokens = -service->context;
-  if (!read_sampling(job, fields, service) || !read_flag(&logprobs, fields, "logprobs", problem))
+  if (!read_parameters(job, fields, service) || !read_flag(&logprobs, fields, "logprobs", problem))
     return false;
-  const Value top = field_value(fields, "top_logprobs");
+  const JsonSpan top = field_value(fields, "top_logprobs");
   if (!logprobs && top.at && !value_is(top, "0"))
     return BAD_INPUT(problem, "top_logprobs", "top_logprobs needs logprobs to be true");
   return (!logprobs || ask_for_logprobs(job, fields, "top_logprobs")) &&
@@ -186,7 +186,7 @@ bool read_chat(Job *job, const Fields *fields, Service *service) {
          read_messages(job, field_value(fields, "messages"), service);
 }
 
-bool read_tokenize(Job *job, const Fields *fields, Service *service) {
+bool read_tokenize(Job *job, const Members *fields, Service *service) {
   Text text = {0};
   bool adds_special = true;
   int32_t *ids = NULL;
@@ -217,7 +217,7 @@ static size_t text_size(const Prompt *prompt, const Service *service) {
   return total;
 }
 
-bool read_detokenize(Job *job, const Fields *fields, Service *service) {
+bool read_detokenize(Job *job, const Members *fields, Service *service) {
   Prompt prompt = {0};
   if (read_ids(&prompt.ids, &prompt.count, field_value(fields, "tokens"), service->vocabulary, "tokens",
                &job->problem) &&
