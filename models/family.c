@@ -17,6 +17,23 @@ static void add_name(NameList *list, const char *prefix, const char *name) {
   snprintf(list->text + used, sizeof list->text - used, "%s%s%s", used ? ", " : "", prefix, name);
 }
 
+int family_extent(const ModelConfig *config, Extent extent) {
+  const PlanShape *shape = &config->shape;
+  const int sizes[EXTENT_COUNT] = {
+      [EXTENT_ONE] = 1,
+      [EXTENT_WIDTH] = shape->width,
+      [EXTENT_QKV] = (shape->heads + 2 * shape->kv_heads) * shape->head_size,
+      [EXTENT_QUERIES] = shape->heads * shape->head_size,
+      [EXTENT_KEYS] = shape->kv_heads * shape->head_size,
+      [EXTENT_QUERIES_AND_KEYS] = (shape->heads + shape->kv_heads) * shape->head_size,
+      [EXTENT_HEAD] = shape->head_size,
+      [EXTENT_HIDDEN] = config->hidden,
+      [EXTENT_GATE_AND_UP] = 2 * config->hidden,
+      [EXTENT_VOCABULARY] = shape->vocabulary,
+      [EXTENT_CONTEXT] = config->context};
+  return sizes[extent];
+}
+
 bool family_read_activation(ModelConfig *config, const Json *json, const char *key, Error *error) {
   static const struct {
     const char *name;

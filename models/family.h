@@ -26,6 +26,7 @@ typedef enum { WITH_QKV_BIAS = 1, WITH_OUT_BIAS = 2, WITH_MLP_BIAS = 4, WITH_HEA
 typedef struct {
   double theta, factor, low, high;
   int trained_context;
+  int width;  // RoPE turns this many of each head's first elements: an even number, at most head_size
 } Rope;
 
 typedef struct {
@@ -72,24 +73,33 @@ typedef enum {
 } Role;
 
 typedef enum {
+  EXTENT_NONE,
   EXTENT_ONE,
   EXTENT_WIDTH,
   EXTENT_QKV,
   EXTENT_QUERIES,
   EXTENT_KEYS,
+  EXTENT_QUERIES_AND_KEYS,
   EXTENT_HEAD,
   EXTENT_HIDDEN,
+  EXTENT_GATE_AND_UP,
   EXTENT_VOCABULARY,
   EXTENT_CONTEXT,
   EXTENT_COUNT
 } Extent;
 
-// Where a tensor's outputs go in its weight.
-typedef enum {
-  ORDER_PLAIN,        // after those of the tensor before
-  ORDER_PAIRS,        // likewise, but within each head i and i + head_size / 2 become neighbours, for RoPE
-  ORDER_ALTERNATING,  // in turn with those of the weight's other tensor
-} Order;
+// How a tensor's outputs are reordered in its weight; {0} keeps their order. The fields apply from first to
+// last. A fused tensor is several slices, such as q, k and v, or gate and up.
+typedef struct {
+  // The tensor holds this many equal slices head by head: [heads, slices, head_size] becomes
+  // [slices, heads, head_size].
+  int per_head_slices;
+  // So many of its first outputs are heads that RoPE turns: in each, i and i + rope.width / 2 become
+  // neighbours, and elements from rope.width on stay.
+  Extent rotary;
+  // The whole weight, from one tensor or several, is this many equal slices, which take turns row by row.
+  int interleaved_slices;
+} RowMap;
 
 // Neighbours in a table that have the same offset are joined into one weight.
 typedef struct {
@@ -97,7 +107,7 @@ typedef struct {
   Role role;
   Extent rows, columns;  // [out, in]; a vector has EXTENT_ONE rows
   size_t offset;         // of its place in ModelWeights or LayerWeights
-  Order order;
+  RowMap map;
   unsigned needs;  // a Feature, or 0
 } TensorSpec;
 
@@ -125,11 +135,13 @@ struct Family {
   // Fills everything but `family`, which is set; `tokens` with their defaults.
   bool (*read_config)(ModelConfig *config, const Json *json, Error *error);
   void (*forward)(Plan *plan, const ModelConfig *config, const ModelWeights *weights);
-  // The angle by which RoPE turns a head's pair for each position. NULL without RoPE.
+  // The angle by which RoPE turns a pair below rope.width / 2 for each position. NULL without RoPE.
   float (*frequency)(const ModelConfig *config, int pair);
 };
 
 extern const Family gpt2_family, llama_family, qwen2_family, qwen3_family;
+
+int family_extent(const ModelConfig *config, Extent extent);
 
 // For read_config. Each leaves the config's default alone if `key` is absent.
 bool family_read_activation(ModelConfig *config, const Json *json, const char *key, Error *error);

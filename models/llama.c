@@ -28,7 +28,7 @@ static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *m
 // Every step rounds to f32 where transformers' does, since positions multiply any difference.
 static float frequency(const ModelConfig *config, int pair) {
   const Rope *rope = &config->rope;
-  const float exponent = (float)(2 * pair) / (float)config->shape.head_size, factor = (float)rope->factor;
+  const float exponent = (float)(2 * pair) / (float)rope->width, factor = (float)rope->factor;
   const float plain = 1 / (float)pow((double)(float)rope->theta, (double)exponent);
   const float wavelength = 1 / plain * 6.28318530717958648F;
   if (!rope->trained_context || wavelength > (float)(rope->trained_context / rope->low))
@@ -50,31 +50,34 @@ static const TensorSpec model_tensors[] = {
 };
 
 // clang-format off
-#define MATRIX(name, rows, columns, member, order) \
-  {name ".weight", ROLE_MATRIX, EXTENT_##rows, EXTENT_##columns, IN_LAYER(member), ORDER_##order, 0}
-#define BIAS(name, size, member, order, needs) \
-  {name ".bias", ROLE_BIAS, EXTENT_ONE, EXTENT_##size, IN_LAYER(member), ORDER_##order, needs}
-#define GAIN(name, size, member, order, needs) \
-  {name ".weight", ROLE_GAIN, EXTENT_ONE, EXTENT_##size, IN_LAYER(member), ORDER_##order, needs}
+#define PLAIN 0
+#define ROTARY(extent) .rotary = EXTENT_##extent
+#define GATE_UP .interleaved_slices = 2
+#define MATRIX(name, rows, columns, member, row_map) \
+  {name ".weight", ROLE_MATRIX, EXTENT_##rows, EXTENT_##columns, IN_LAYER(member), .map = {row_map}}
+#define BIAS(name, size, member, row_map, feature) \
+  {name ".bias", ROLE_BIAS, EXTENT_ONE, EXTENT_##size, IN_LAYER(member), .map = {row_map}, .needs = (feature)}
+#define GAIN(name, size, member, row_map, feature) \
+  {name ".weight", ROLE_GAIN, EXTENT_ONE, EXTENT_##size, IN_LAYER(member), .map = {row_map}, .needs = (feature)}
 
 static const TensorSpec layer_tensors[] = {
     GAIN("input_layernorm", WIDTH, attention_gain, PLAIN, 0),
-    MATRIX("self_attn.q_proj", QUERIES, WIDTH, qkv, PAIRS),
-    MATRIX("self_attn.k_proj", KEYS, WIDTH, qkv, PAIRS),
+    MATRIX("self_attn.q_proj", QUERIES, WIDTH, qkv, ROTARY(QUERIES)),
+    MATRIX("self_attn.k_proj", KEYS, WIDTH, qkv, ROTARY(KEYS)),
     MATRIX("self_attn.v_proj", KEYS, WIDTH, qkv, PLAIN),
-    BIAS("self_attn.q_proj", QUERIES, qkv_bias, PAIRS, WITH_QKV_BIAS),
-    BIAS("self_attn.k_proj", KEYS, qkv_bias, PAIRS, WITH_QKV_BIAS),
+    BIAS("self_attn.q_proj", QUERIES, qkv_bias, ROTARY(QUERIES), WITH_QKV_BIAS),
+    BIAS("self_attn.k_proj", KEYS, qkv_bias, ROTARY(KEYS), WITH_QKV_BIAS),
     BIAS("self_attn.v_proj", KEYS, qkv_bias, PLAIN, WITH_QKV_BIAS),
-    GAIN("self_attn.q_norm", HEAD, query_gain, PAIRS, WITH_HEAD_NORM),
-    GAIN("self_attn.k_norm", HEAD, key_gain, PAIRS, WITH_HEAD_NORM),
+    GAIN("self_attn.q_norm", HEAD, query_gain, ROTARY(HEAD), WITH_HEAD_NORM),
+    GAIN("self_attn.k_norm", HEAD, key_gain, ROTARY(HEAD), WITH_HEAD_NORM),
     MATRIX("self_attn.o_proj", WIDTH, QUERIES, out, PLAIN),
     BIAS("self_attn.o_proj", WIDTH, out_bias, PLAIN, WITH_OUT_BIAS),
 
     GAIN("post_attention_layernorm", WIDTH, mlp_gain, PLAIN, 0),
-    MATRIX("mlp.gate_proj", HIDDEN, WIDTH, up, ALTERNATING),
-    MATRIX("mlp.up_proj", HIDDEN, WIDTH, up, ALTERNATING),
-    BIAS("mlp.gate_proj", HIDDEN, up_bias, ALTERNATING, WITH_MLP_BIAS),
-    BIAS("mlp.up_proj", HIDDEN, up_bias, ALTERNATING, WITH_MLP_BIAS),
+    MATRIX("mlp.gate_proj", HIDDEN, WIDTH, up, GATE_UP),
+    MATRIX("mlp.up_proj", HIDDEN, WIDTH, up, GATE_UP),
+    BIAS("mlp.gate_proj", HIDDEN, up_bias, GATE_UP, WITH_MLP_BIAS),
+    BIAS("mlp.up_proj", HIDDEN, up_bias, GATE_UP, WITH_MLP_BIAS),
     MATRIX("mlp.down_proj", WIDTH, HIDDEN, down, PLAIN),
     BIAS("mlp.down_proj", WIDTH, down_bias, PLAIN, WITH_MLP_BIAS),
 
@@ -156,7 +159,7 @@ static bool read_rope(ModelConfig *config, const Json *json, Error *error) {
   const Json *fields = json_count(&scaling) ? &scaling : &parameters;
   const char *type = "default", *type_key = json_field(fields, "rope_type").value ? "rope_type" : "type";
   Rope *rope = &config->rope;
-  *rope = (Rope){.theta = 10000};
+  *rope = (Rope){.theta = 10000, .width = config->shape.head_size};
   if (!refuse_rope_variants(json, error) || !refuse_rope_variants(fields, error) ||
       !read_positive(&rope->theta, json, "rope_theta", error) ||
       !read_positive(&rope->theta, fields, "rope_theta", error) ||

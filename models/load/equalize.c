@@ -101,7 +101,7 @@ bool equalize_measure(Equalizer *balance, const Source *sources, size_t availabl
                       Pool *pool, Error *error) {
   equalize_free(balance);
   for (size_t i = 0; i < available && sources[i].layer == sources->layer;) {
-    const Join join = join_at(&sources[i], available - i, config->shape.head_size);
+    const Join join = join_at(&sources[i], available - i, config);
     if (!measure_matrix(balance, &join, &config->shape, pool, error)) return false;
     i += (size_t)join.count;
   }

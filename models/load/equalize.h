@@ -4,7 +4,7 @@
 #pragma once
 
 #include "engine/base/pool.h"
-#include "models/load/join.h"
+#include "models/load/rows.h"
 
 typedef enum { EQUALIZED_QKV, EQUALIZED_OUT, EQUALIZED_UP, EQUALIZED_DOWN, EQUALIZED_MATRICES } Equalized;
 

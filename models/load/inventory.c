@@ -8,21 +8,6 @@
 
 #include "engine/base/memory.h"
 #include "loaders/checkpoint/mistakes.h"
-#include "models/load/join.h"
-
-static int extent_size(const ModelConfig *config, Extent extent) {
-  const PlanShape *shape = &config->shape;
-  const int sizes[EXTENT_COUNT] = {[EXTENT_ONE] = 1,
-                                   [EXTENT_WIDTH] = shape->width,
-                                   [EXTENT_QKV] = (shape->heads + 2 * shape->kv_heads) * shape->head_size,
-                                   [EXTENT_QUERIES] = shape->heads * shape->head_size,
-                                   [EXTENT_KEYS] = shape->kv_heads * shape->head_size,
-                                   [EXTENT_HEAD] = shape->head_size,
-                                   [EXTENT_HIDDEN] = config->hidden,
-                                   [EXTENT_VOCABULARY] = shape->vocabulary,
-                                   [EXTENT_CONTEXT] = config->context};
-  return sizes[extent];
-}
 
 static size_t count_specs(const TensorSpec *specs) {
   size_t count = 0;
@@ -36,8 +21,8 @@ static void list_specs(Inventory *out, const ModelConfig *config, const TensorSp
     Source *source = &out->sources[out->count++];
     *source = (Source){.spec = spec,
                        .layer = layer,
-                       .rows = extent_size(config, spec->rows),
-                       .columns = extent_size(config, spec->columns)};
+                       .rows = family_extent(config, spec->rows),
+                       .columns = family_extent(config, spec->columns)};
     if (layer < 0) {
       snprintf(source->name, sizeof source->name, "%s", spec->name);
     } else {
@@ -164,7 +149,7 @@ static bool check_shape(const Source *source, const Family *family, Error *error
 }
 
 static bool check_size(const Source *source, size_t available, Error *error) {
-  const Join join = join_at(source, available, 0);
+  const Join join = join_at(source, available, NULL);
   return join_elements(&join) <= INT_MAX ||
          FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s%s has %zu elements, above the limit of %d",
               source->tensor->file, json_excerpt(source->tensor->name).text,

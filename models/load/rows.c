@@ -122,3 +122,61 @@ void source_report_not_finite(const Source *source, Error *error) {
   error_set(error, ERROR_NUMERIC, "tensor %s holds a NaN or an infinity; the checkpoint is damaged",
             source->name);
 }
+
+static bool is_vector(const Source *source) { return source->spec->rows == EXTENT_ONE; }
+static int outputs_of(const Source *source) { return is_vector(source) ? source->columns : source->rows; }
+
+Join join_at(const Source *sources, size_t available, const ModelConfig *config) {
+  Join join = {.parts = sources, .config = config};
+  for (const Source *part = sources; part < sources + available; part++, join.count++) {
+    if (part->layer != sources->layer || part->spec->offset != sources->spec->offset) break;
+    join.outputs += outputs_of(part);
+  }
+  return join;
+}
+
+size_t join_elements(const Join *join) {
+  return (size_t)join->outputs * (is_vector(join->parts) ? 1 : (size_t)join->parts->columns);
+}
+
+// Undoes the row map, from its last field to its first.
+Origin join_origin(const Join *join, int output) {
+  const Source *part = join->parts;
+  const int turns = part->spec->map.interleaved_slices;
+  if (turns) output = output % turns * (join->outputs / turns) + output / turns;
+  for (; output >= outputs_of(part); part++) output -= outputs_of(part);
+
+  const RowMap *map = &part->spec->map;
+  const int head_size = join->config->shape.head_size, rotary_width = join->config->rope.width;
+  int head = output / head_size, element = output % head_size;
+  if (element < rotary_width && output < family_extent(join->config, map->rotary))
+    element = element / 2 + element % 2 * (rotary_width / 2);
+  if (map->per_head_slices) {
+    const int heads = outputs_of(part) / head_size / map->per_head_slices;
+    head = head % heads * map->per_head_slices + head / heads;
+  }
+  return (Origin){part, head * head_size + element};
+}
+
+void join_read_rows(const Join *join, int first, int count, float *out) {
+  const RowMap *map = &join->parts->spec->map;
+  if (join->count == 1 && !map->per_head_slices && !map->rotary && !map->interleaved_slices) {
+    source_read(join->parts, first, count, out);
+    return;
+  }
+  for (int i = 0; i < count; i++) {
+    const Origin origin = join_origin(join, first + i);
+    source_read(origin.part, origin.index, 1, out + (size_t)i * origin.part->columns);
+  }
+}
+
+void join_read_all(const Join *join, float *out) {
+  if (!is_vector(join->parts)) {
+    join_read_rows(join, 0, join->outputs, out);
+    return;
+  }
+  for (int i = 0; i < join->outputs; i++) {
+    const Origin origin = join_origin(join, i);
+    out[i] = source_element(origin.part, origin.index);
+  }
+}

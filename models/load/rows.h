@@ -1,4 +1,5 @@
-// One of a model's weights before it is loaded: rows of floats, from a checkpoint or from a hash.
+// A model's weights before they are loaded, as rows of floats. A Source is one tensor, from a checkpoint or
+// from a hash. A Join is one weight of the forward pass: its sources, reordered by their row maps.
 #pragma once
 
 #include "loaders/checkpoint/safetensors.h"
@@ -31,3 +32,27 @@ void source_release(const Source *source);
 
 // Fills the error for a source that holds a NaN or an infinity.
 void source_report_not_finite(const Source *source, Error *error);
+
+// The joined weight never exists in memory as a whole.
+typedef struct {
+  const Source *parts;
+  int count;
+  int outputs;  // a matrix's rows or a vector's elements, of all parts
+  const ModelConfig *config;
+} Join;
+
+// The weight that starts at `sources`, a list with `available` entries. Only reading needs `config`.
+Join join_at(const Source *sources, size_t available, const ModelConfig *config);
+size_t join_elements(const Join *join);
+
+// The tensor that an output comes from, and which of its outputs that is.
+typedef struct {
+  const Source *part;
+  int index;
+} Origin;
+Origin join_origin(const Join *join, int output);
+
+// As source_read, for a matrix.
+void join_read_rows(const Join *join, int first, int count, float *out);
+// Writes join_elements values.
+void join_read_all(const Join *join, float *out);

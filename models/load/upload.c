@@ -50,6 +50,10 @@ static void read_rows(const void *context, int first, int count, float *out) {
   if (reader->balance) equalize_apply(reader->balance, reader->join, first, count, out);
 }
 
+static void read_source(const void *source, int first, int count, float *out) {
+  source_read(source, first, count, out);
+}
+
 // A back end names a faulty matrix by all its tensors; this finds the one at fault.
 static bool blame_part(const Join *join, DType type, Error *error) {
   const int columns = join->parts->columns;
@@ -58,8 +62,7 @@ static bool blame_part(const Join *join, DType type, Error *error) {
   const Source *culprit = NULL;
   for (int i = 0; scratch && !culprit && i < join->count; i++) {
     const Source *part = &join->parts[i];
-    const Join alone = {part, 1, part->rows, join->head_size};
-    const MatrixSource rows = {part->name, part->rows, columns, read_rows, &(RowReader){.join = &alone}};
+    const MatrixSource rows = {part->name, part->rows, columns, read_source, part};
     for (int row = 0; !culprit && row < part->rows; row++) {
       if (!matrix_encode_rows(scratch + columns, &scale, (WeightFormat){.type = type}, &rows, row, 1, scratch,
                               error))
@@ -119,7 +122,8 @@ static bool load_frequencies(Load *load, Error *error) {
   const int pairs = config->shape.head_size / 2;
   float *values = allocate((size_t)pairs, sizeof *values, error);
   if (!values) return false;
-  for (int i = 0; i < pairs; i++) values[i] = config->family->frequency(config, i);
+  // The other pairs keep a frequency of 0, which leaves them as they are.
+  for (int i = 0; i < config->rope.width / 2; i++) values[i] = config->family->frequency(config, i);
   const bool loaded =
       load->backend->load_vector(load->backend, &load->weights.frequencies, values, (size_t)pairs, error);
   free(values);
@@ -146,7 +150,7 @@ static bool load_sources(Load *load, Error *error) {
   uint64_t done = 0, total = 0;
   for (size_t i = 0; i < inventory->count; i++) total += source_elements(&inventory->sources[i]);
   for (size_t i = 0; i < inventory->count;) {
-    const Join join = join_at(&inventory->sources[i], inventory->count - i, load->config->shape.head_size);
+    const Join join = join_at(&inventory->sources[i], inventory->count - i, load->config);
     if (!report(load, done, total, error) || !enter_layer(load, i, error)) return false;
     const bool loaded =
         is_matrix(join.parts) ? load_matrix(load, &join, error) : load_vector(load, &join, error);
