@@ -121,11 +121,11 @@ minf_status minf_submit(minf_engine *engine, const minf_options *options, const 
 
 static bool check_tokenizer(const minf_model *model, Error *error) {
   if (model->tokenizer) return true;
-  if (model->info.is_random)
+  if (!model->inventory.checkpoint.folder)
     return FAIL(error, ERROR_USAGE, "a random model has no tokenizer; " REMEDY_NO_TOKENIZER);
   return FAIL(error, ERROR_FILE,
               "%s has no tokenizer (tokenizer.json, or vocab.json and merges.txt); " REMEDY_NO_TOKENIZER,
-              model->info.folder);
+              model->inventory.checkpoint.folder);
 }
 
 minf_status minf_submit_text(minf_engine *engine, const minf_options *options, const char *prompt,

@@ -14,9 +14,9 @@ typedef struct {
 
 static Remedy context_remedy(const minf_model *model, int context) {
   Remedy remedy = {""};
-  if (context < model->info.context)
+  if (context < model->config.context)
     snprintf(remedy.text, sizeof remedy.text, " or raise the context option, to at most %d",
-             model->info.context);
+             model->config.context);
   return remedy;
 }
 
@@ -27,12 +27,12 @@ static bool check_prompt(const minf_model *model, int context, const int32_t *pr
                 count, context, context_remedy(model, context).text);
   }
   for (size_t i = 0; i < count; i++) {
-    if (prompt[i] < 0 || prompt[i] >= model->info.shape.vocabulary) {
+    if (prompt[i] < 0 || prompt[i] >= model->config.shape.vocabulary) {
       return FAIL(
           error, ERROR_INPUT,
           "the prompt holds token %d at position %zu, but the model's embedding has only ids 0 to %d; "
           "leave that token out, or use the model's own tokenizer",
-          prompt[i], i, model->info.shape.vocabulary - 1);
+          prompt[i], i, model->config.shape.vocabulary - 1);
     }
   }
   return true;
@@ -61,7 +61,7 @@ static bool describe_sequence(Sequence *sequence, const minf_model *model, int c
   sequence->prompt_count = count;
   sequence->rows = count + count_new_tokens(options, context, count) - 1;
   sequence->first_result = score_from ? score_from : count;
-  sequence->top_count = min_int(option_int(options, OPTION_TOP_LOGPROBS), model->info.shape.vocabulary);
+  sequence->top_count = min_int(option_int(options, OPTION_TOP_LOGPROBS), model->config.shape.vocabulary);
   sequence->distributions = option_is(options, OPTION_DISTRIBUTIONS, "on");
   sequence->scored = score_from || sequence->top_count || sequence->distributions ||
                      option_is(options, OPTION_LOGPROBS, "on");
@@ -102,18 +102,18 @@ static bool allocate_results(minf_request *request, const minf_model *model, con
 
 minf_request *request_create(const minf_model *model, int context, const minf_options *options,
                              const int32_t *prompt, size_t count, Error *error) {
-  if (count == 0 && model->info.bos_token < 0) {
+  if (count == 0 && model->config.tokens.bos < 0) {
     error_set(error, ERROR_INPUT, "the prompt is empty, and the model names no BOS token to start from");
     return NULL;
   }
   if (count == 0) {
-    prompt = &model->info.bos_token;
+    prompt = &model->config.tokens.bos;
     count = 1;
   }
   minf_request *request =
       check_prompt(model, context, prompt, count, error) ? allocate(1, sizeof *request, error) : NULL;
   if (!request) return NULL;
-  request->vocabulary = model->info.shape.vocabulary;
+  request->vocabulary = model->config.shape.vocabulary;
   request->ignore_eos = option_is(options, OPTION_IGNORE_EOS, "on");
   if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
       !allocate_results(request, model, options, error)) {
@@ -157,8 +157,8 @@ static void keep_scores(minf_request *request, const TokenResult *outcome, const
 // Returns whether the token ends the text.
 static bool add_token(minf_request *request, const minf_model *model, int32_t token) {
   request->sequence.tokens[request->sequence.token_count++] = token;
-  for (int i = 0; !request->ignore_eos && i < model->info.eos_count; i++) {
-    if (token == model->info.eos_tokens[i]) return true;
+  for (int i = 0; !request->ignore_eos && i < model->config.tokens.eos_count; i++) {
+    if (token == model->config.tokens.eos[i]) return true;
   }
   size_t length = 0;
   const char *bytes = minf_token_bytes(model->tokenizer, token, &length);

@@ -27,7 +27,7 @@ static bool is_enabled(const minf_options *options, Option option, const char *o
 static void choose_kernels(Settings *settings, const minf_model *model, const minf_options *options) {
   const Backend *backend = model->backend;
   const Notices notices = options_notices(options);
-  const int head_size = model->info.shape.head_size;
+  const int head_size = model->config.shape.head_size;
   settings->fused = option_is(options, OPTION_KERNELS, "fused");
   settings->flash = is_enabled(options, OPTION_ATTENTION, "flash", settings->fused);
   if (settings->flash && !backend->fuses_attention(backend, head_size)) {
@@ -58,11 +58,11 @@ static void choose_kernels(Settings *settings, const minf_model *model, const mi
 static bool size_cache(RunnerConfig *config, const minf_model *model, const minf_options *options,
                        Error *error) {
   const int context = option_int(options, OPTION_CONTEXT), cache = option_int(options, OPTION_CACHE_TOKENS);
-  if (context > model->info.context) {
+  if (context > model->config.context) {
     return FAIL(error, ERROR_USAGE, "context is %d, but the model has only %d positions", context,
-                model->info.context);
+                model->config.context);
   }
-  config->context = context ? context : min_int(model->info.context, DEFAULT_CONTEXT);
+  config->context = context ? context : min_int(model->config.context, DEFAULT_CONTEXT);
   if (cache && cache < config->context) {
     return FAIL(error, ERROR_USAGE,
                 "cache-tokens is %d, less than one context of %d; raise it or lower context", cache,

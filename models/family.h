@@ -140,14 +140,10 @@ struct Family {
 };
 
 extern const Family gpt2_family, llama_family, qwen2_family, qwen3_family;
+extern const Family *const families[];  // all of them, then NULL
 
 int family_extent(const ModelConfig *config, Extent extent);
 
 // For read_config. Each leaves the config's default alone if `key` is absent.
 bool family_read_activation(ModelConfig *config, const Json *json, const char *key, Error *error);
 bool family_read_epsilon(ModelConfig *config, const Json *json, const char *key, Error *error);
-
-// Reads a parsed config.json of any family, and refuses other architectures by name.
-bool family_read_config(ModelConfig *config, const Json *json, const Notices *notices, Error *error);
-// The config of a preset such as "gpt2-medium".
-bool family_read_preset(ModelConfig *config, const char *name, Error *error);

@@ -26,19 +26,19 @@ static int64_t find_figure(const Figures *figures, const char *key) {
 }
 
 static Figures model_figures(const minf_model *model) {
-  const ModelInfo *info = &model->info;
-  return (Figures){{{"layers", info->shape.layers},
-                    {"width", info->shape.width},
-                    {"heads", info->shape.heads},
-                    {"kv_heads", info->shape.kv_heads},
-                    {"head_size", info->shape.head_size},
-                    {"context", info->context},
-                    {"vocabulary", info->shape.vocabulary},
-                    {"parameters", (int64_t)info->parameters},
+  const ModelConfig *config = &model->config;
+  return (Figures){{{"layers", config->shape.layers},
+                    {"width", config->shape.width},
+                    {"heads", config->shape.heads},
+                    {"kv_heads", config->shape.kv_heads},
+                    {"head_size", config->shape.head_size},
+                    {"context", config->context},
+                    {"vocabulary", config->shape.vocabulary},
+                    {"parameters", (int64_t)model->inventory.parameters},
                     {"weight_bytes", (int64_t)model->backend->weight_bytes},
                     {"gpu", model->backend->is_gpu},
-                    {"bos_token", info->bos_token},
-                    {"eos_token", info->eos_count ? info->eos_tokens[0] : -1}}};
+                    {"bos_token", config->tokens.bos},
+                    {"eos_token", config->tokens.eos_count ? config->tokens.eos[0] : -1}}};
 }
 
 static Figures engine_figures(const minf_engine *engine) {
@@ -94,16 +94,19 @@ static void put_figures(Writer *writer, Figures figures) {
     writer_integer(writer, figure->key, figure->value);
 }
 
-static void put_tensors(Writer *writer, const ModelInfo *info) {
+// Names and shapes as the checkpoint has them.
+static void put_tensors(Writer *writer, const Inventory *inventory) {
   writer_value(writer, "tensors", "[");
-  for (size_t i = 0; i < info->tensor_count; i++) {
-    const ModelTensor *tensor = &info->tensors[i];
+  for (const Source *source = inventory->sources; source < inventory->sources + inventory->count; source++) {
+    if (!source_exists(source)) continue;
     writer_value(writer, NULL, "{");
-    writer_string(writer, "name", tensor->name);
+    writer_string(writer, "name", source->tensor ? source->tensor->name : source->name);
     writer_value(writer, "shape", "[");
-    for (int axis = 0; axis < tensor->rank; axis++) writer_integer(writer, NULL, tensor->shape[axis]);
+    if (!source_is_vector(source))
+      writer_integer(writer, NULL, source->transposed ? source->columns : source->rows);
+    writer_integer(writer, NULL, source->transposed ? source->rows : source->columns);
     writer_raw(writer, "]");
-    writer_string(writer, "dtype", dtype_name(tensor->type));
+    writer_string(writer, "dtype", dtype_name(source_dtype(source)));
     writer_raw(writer, "}");
   }
   writer_raw(writer, "]");
@@ -116,19 +119,20 @@ minf_status minf_model_describe(const minf_model *model, char **json) {
   writer_raw(&writer, "{");
   writer_string(&writer, "name", model->name);
   writer_string(&writer, "path", model->path);
-  writer_string(&writer, "family", model->info.family);
-  writer_bool(&writer, "random", model->info.is_random);
+  writer_string(&writer, "family", model->config.family->name);
+  writer_bool(&writer, "random", !model->inventory.checkpoint.folder);
   writer_string(&writer, "device", model->device);
   writer_string(&writer, "device_name", model->backend->name);
   writer_string(&writer, "dtype", dtype_name(model->dtype));
   writer_string(&writer, "quantize", model->int8 ? "int8" : "none");
-  writer_bool(&writer, "tied", model->info.tied);
+  writer_bool(&writer, "tied", model->inventory.head == model->inventory.embedding);
   writer_bool(&writer, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);
   put_figures(&writer, model_figures(model));
   writer_value(&writer, "eos_tokens", "[");
-  for (int i = 0; i < model->info.eos_count; i++) writer_integer(&writer, NULL, model->info.eos_tokens[i]);
+  for (int i = 0; i < model->config.tokens.eos_count; i++)
+    writer_integer(&writer, NULL, model->config.tokens.eos[i]);
   writer_raw(&writer, "]");
-  put_tensors(&writer, &model->info);
+  put_tensors(&writer, &model->inventory);
   return writer_finish(&writer, json);
 }
 

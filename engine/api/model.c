@@ -9,6 +9,7 @@
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "models/load/upload.h"
 
 enum { MOST_PADDING_ROWS = 1024 };  // an embedding is rounded up by less
 
@@ -53,10 +54,10 @@ static bool check_defaults(minf_model *model, const Notices *notices, Error *err
   minf_options *trial = NULL;
   if (minf_options_create(&trial, NULL) != MINF_OK) return FAIL(error, ERROR_MEMORY, "out of memory");
   for (int i = 0; i < CONFIG_DEFAULTS; i++) {
-    GenerationDefault *item = &model->info.defaults[i];
+    GenerationDefault *item = &model->config.defaults[i];
     if (!*item->value || minf_options_set(trial, item->option, item->value) == MINF_OK) continue;
     notice(notices, "%s/generation_config.json: %s: ignoring a value that the option %s does not take",
-           model->info.folder, item->field, item->option);
+           model->inventory.checkpoint.folder, item->field, item->option);
     *item->value = '\0';
   }
   minf_options_free(trial);
@@ -67,27 +68,26 @@ static bool open_checkpoint(minf_model *model, const minf_options *options, Erro
   const Notices notices = options_notices(options);
   const HubFiles files = *option_text(options, OPTION_TOKENIZER) ? HUB_WEIGHTS : HUB_MODEL;
   model->path = source_locate(model->name, option_text(options, OPTION_REVISION), files, options, error);
-  model->checkpoint = model->path ? model_open(model->path, &notices, error) : NULL;
-  if (!model->checkpoint) return false;
+  if (!model->path || !inventory_open(&model->inventory, &model->config, model->path, &notices, error))
+    return false;
   const char *revision = option_text(options, OPTION_REVISION);
   if (strcmp(model->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
     notice(&notices, "revision %s is ignored, as %s is no hub model", revision, model->name);
-  model->info = *model_info(model->checkpoint);
   return check_defaults(model, &notices, error);
 }
 
 // A model without a tokenizer still takes ids.
 static bool open_tokenizer(minf_model *model, const minf_options *options, Error *error) {
-  ModelInfo *info = &model->info;
-  if (!*option_text(options, OPTION_TOKENIZER) && !(info->folder && tokenizer_present(info->folder)))
-    return true;
-  model->tokenizer = tokenize_open(info->folder, options, error);
+  const char *folder = model->inventory.checkpoint.folder;
+  SpecialTokens *tokens = &model->config.tokens;
+  if (!*option_text(options, OPTION_TOKENIZER) && !(folder && tokenizer_present(folder))) return true;
+  model->tokenizer = tokenize_open(folder, options, error);
   if (!model->tokenizer) return false;
   // The config's BOS wins, and the tokenizer's stands in where it names none.
-  if (info->bos_token >= 0) {
-    model->tokenizer->bos = info->bos_token;
-  } else if (model->tokenizer->bos < info->shape.vocabulary) {
-    info->bos_token = model->tokenizer->bos;
+  if (tokens->bos >= 0) {
+    model->tokenizer->bos = tokens->bos;
+  } else if (model->tokenizer->bos < model->config.shape.vocabulary) {
+    tokens->bos = model->tokenizer->bos;
   }
   return true;
 }
@@ -106,7 +106,7 @@ static bool report_load(void *context, uint64_t done, uint64_t total) {
 static int count_sampleable(minf_model *model, const minf_options *options) {
   if (!model->tokenizer) return 0;
   const Tokenizer *tokenizer = model->tokenizer->inner;
-  int bound = min_int(tokenizer_id_count(tokenizer), model->info.shape.vocabulary), gaps = 0;
+  int bound = min_int(tokenizer_id_count(tokenizer), model->config.shape.vocabulary), gaps = 0;
   size_t length = 0;
   while (bound > 0 && !tokenizer_token(tokenizer, bound - 1, &length)) bound--;
   for (int id = 0; id < bound; id++) {
@@ -116,9 +116,9 @@ static int count_sampleable(minf_model *model, const minf_options *options) {
   }
   model->hole_count = gaps <= MAX_HOLES ? gaps : 0;
   const Notices notices = options_notices(options);
-  if (model->info.shape.vocabulary - bound > MOST_PADDING_ROWS) {
+  if (model->config.shape.vocabulary - bound > MOST_PADDING_ROWS) {
     notice(&notices, "the tokenizer covers only %d of the model's %d ids; check that it is the model's own",
-           bound, model->info.shape.vocabulary);
+           bound, model->config.shape.vocabulary);
   } else if (gaps > MAX_HOLES) {
     notice(&notices,
            "the tokenizer has no token for %d of the ids 0 to %d, starting with %d; such an id can be "
@@ -129,7 +129,7 @@ static int count_sampleable(minf_model *model, const minf_options *options) {
 }
 
 static bool load_weights(minf_model *model, const minf_options *options, Error *error) {
-  model->dtype = model->info.default_dtype;
+  model->dtype = model->config.family->default_dtype;
   for (DType type = DTYPE_F32; type < DTYPE_I8; type++) {
     if (option_is(options, OPTION_DTYPE, dtype_name(type))) model->dtype = type;
   }
@@ -141,7 +141,7 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
                                  .pool = model->pool,
                                  .progress = report_load,
                                  .progress_context = &progress};
-  return model_load(&model->plan, model->checkpoint, model->backend, &load, error);
+  return model_load(&model->plan, &model->inventory, &model->config, model->backend, &load, error);
 }
 
 minf_status minf_model_open(minf_model **model, const char *name, const minf_options *options) {
@@ -167,7 +167,7 @@ void minf_model_close(minf_model *model) {
   plan_free(&model->plan);
   if (model->backend) model->backend->close(model->backend);
   if (model->pool) pool_close(model->pool);
-  if (model->checkpoint) model_close(model->checkpoint);
+  inventory_close(&model->inventory);
   minf_tokenizer_close(model->tokenizer);
   free(model->path);
   free(model->name);
@@ -180,7 +180,7 @@ const minf_tokenizer *minf_model_tokenizer(const minf_model *model) {
 
 const char *minf_model_default(const minf_model *model, const char *option) {
   for (int i = 0; model && option && i < CONFIG_DEFAULTS; i++) {
-    const GenerationDefault *item = &model->info.defaults[i];
+    const GenerationDefault *item = &model->config.defaults[i];
     if (*item->value && strcmp(item->option, option) == 0) return item->value;
   }
   return NULL;

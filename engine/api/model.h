@@ -4,7 +4,9 @@
 #include <stdatomic.h>
 
 #include "engine/api/tokenizer.h"
-#include "models/load/model.h"
+#include "engine/base/pool.h"
+#include "kernels/backend.h"
+#include "models/load/inventory.h"
 
 enum { MAX_HOLES = 256 };
 
@@ -12,8 +14,9 @@ enum { MAX_HOLES = 256 };
 struct minf_model {
   atomic_int users;  // its opener and its engines
   char *name, *path;
-  Model *checkpoint;
-  ModelInfo info;
+  ModelConfig
+      config;  // with the tokenizer's BOS where it named none, and only those defaults that options take
+  Inventory inventory;
   minf_tokenizer *tokenizer;  // or NULL
   int32_t holes[MAX_HOLES];   // sampleable ids without a token, which every request bans
   int hole_count;             // 0 if there are too many

@@ -40,9 +40,9 @@ static bool read_biases(Sequence *sequence, const minf_model *model, const char 
   for (const char *item = list; *item; item += strlen(item) + 1) {
     TokenBias wanted = {0};
     option_parse_bias(&wanted.token, &wanted.bias, item);
-    if (wanted.token >= model->info.shape.vocabulary) {
+    if (wanted.token >= model->config.shape.vocabulary) {
       return FAIL(error, ERROR_INPUT, "logit-bias names token %d, but the model has only ids 0 to %d",
-                  wanted.token, model->info.shape.vocabulary - 1);
+                  wanted.token, model->config.shape.vocabulary - 1);
     }
     set_bias(sequence, wanted);
   }

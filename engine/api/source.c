@@ -3,7 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
 #include "loaders/tokenizer/tokenizer.h"
-#include "models/load/model.h"
+#include "models/load/model_config.h"
 
 static bool report_download(void *options, const char *file, uint64_t done, uint64_t total) {
   return options_progress(options, "download", file, done, total);
@@ -28,7 +28,7 @@ char *source_locate(const char *name, const char *revision, HubFiles files, cons
                               .revision = revision,
                               .offline = option_is(options, OPTION_OFFLINE, "on"),
                               .files = files,
-                              .check_config = model_check_config,
+                              .check_config = model_config_check,
                               .check_tokenizer = files == HUB_MODEL ? check_tokenizer : NULL,
                               .progress = {report_download, (void *)options},
                               .notices = options_notices(options)};

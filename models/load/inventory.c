@@ -33,11 +33,11 @@ static void list_specs(Inventory *out, const ModelConfig *config, const TensorSp
   }
 }
 
-static bool list_sources(Inventory *out, const ModelConfig *config, Error *error) {
+bool inventory_list(Inventory *out, const ModelConfig *config, Error *error) {
   const Family *family = config->family;
   const size_t count =
       count_specs(family->model_tensors) + config->shape.layers * count_specs(family->layer_tensors);
-  *out = (Inventory){.sources = allocate(count, sizeof(Source), error)};
+  out->sources = allocate(count, sizeof(Source), error);
   if (!out->sources) return false;
   list_specs(out, config, family->model_tensors, -1);
   for (int layer = 0; layer < config->shape.layers; layer++)
@@ -107,8 +107,8 @@ static bool match_tensor(Inventory *inventory, const ModelConfig *config, const 
               tensor->file, json_excerpt(tensor->name).text, family->layers_field, config->shape.layers);
 }
 
-static bool match_tensors(Inventory *inventory, const ModelConfig *config, const Checkpoint *checkpoint,
-                          Error *error) {
+static bool match_tensors(Inventory *inventory, const ModelConfig *config, Error *error) {
+  const Checkpoint *checkpoint = &inventory->checkpoint;
   for (size_t i = 0; i < checkpoint->shard_count; i++) {
     const Safetensors *contents = &checkpoint->shards[i].contents;
     for (size_t j = 0; j < contents->count; j++) {
@@ -129,7 +129,7 @@ static bool check_type(const Tensor *tensor, Error *error) {
 static bool check_shape(const Source *source, const Family *family, Error *error) {
   const Tensor *tensor = source->tensor;
   const TensorSpec *spec = source->spec;
-  const size_t rank = spec->rows == EXTENT_ONE ? 1 : 2;
+  const size_t rank = source_is_vector(source) ? 1 : 2;
   if (tensor->rank != rank) {
     return FAIL(error, ERROR_FILE, "%s: tensor %s has %zu dimensions, not %zu", tensor->file,
                 json_excerpt(tensor->name).text, tensor->rank, rank);
@@ -177,8 +177,9 @@ static bool is_optional_bias(const Source *source) {
   return !source->spec->needs && (source->spec->role == ROLE_BIAS || source->spec->role == ROLE_FINAL_BIAS);
 }
 
-static bool check_complete(const Inventory *inventory, const ModelConfig *config, const char *path,
-                           const Notices *notices, Error *error) {
+static bool check_complete(const Inventory *inventory, const ModelConfig *config, const Notices *notices,
+                           Error *error) {
+  const char *path = inventory->checkpoint.path;
   int layers = 0;
   bool has_bias = false, lacks_bias = false;
   for (size_t i = 0; i < inventory->count; i++) {
@@ -252,17 +253,36 @@ static bool settle_head(Inventory *inventory, const ModelConfig *config, const N
   return true;
 }
 
-bool inventory_take(Inventory *out, const ModelConfig *config, const Checkpoint *checkpoint,
-                    const Notices *notices, Error *error) {
-  if (!list_sources(out, config, error)) return false;
-  if (!checkpoint) {
-    for (size_t i = 0; i < out->count; i++) {
-      out->sources[i].seed = (uint32_t)i + 1;
-      out->sources[i].random_type = config->family->preset_dtype;
-    }
-  } else if (!match_tensors(out, config, checkpoint, error) || !check_tensors(out, config->family, error) ||
-             !check_complete(out, config, checkpoint->path, notices, error)) {
-    return false;
+static bool take_preset(Inventory *out, ModelConfig *config, const char *source, Error *error) {
+  if (!model_config_preset(config, source, error) || !inventory_list(out, config, error)) return false;
+  for (size_t i = 0; i < out->count; i++) {
+    out->sources[i].seed = (uint32_t)i + 1;
+    out->sources[i].random_type = config->family->preset_dtype;
   }
-  return settle_head(out, config, notices, error);
+  return true;
+}
+
+static bool take_files(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
+                       Error *error) {
+  return checkpoint_open(&out->checkpoint, source, notices, error) &&
+         model_config_read(config, out->checkpoint.folder, notices, error) &&
+         inventory_list(out, config, error) && match_tensors(out, config, error) &&
+         check_tensors(out, config->family, error) && check_complete(out, config, notices, error);
+}
+
+bool inventory_open(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
+                    Error *error) {
+  *out = (Inventory){0};
+  const bool taken = model_is_preset(source) ? take_preset(out, config, source, error)
+                                             : take_files(out, config, source, notices, error);
+  if (!taken || !settle_head(out, config, notices, error)) return false;
+  for (size_t i = 0; i < out->count; i++) {
+    if (source_exists(&out->sources[i])) out->parameters += source_elements(&out->sources[i]);
+  }
+  return true;
+}
+
+void inventory_close(Inventory *inventory) {
+  free(inventory->sources);
+  checkpoint_close(&inventory->checkpoint);
 }

@@ -1,17 +1,26 @@
-// The weights that a config calls for, each matched with the checkpoint's tensor for it.
+// A model before it is loaded: the weights that its config calls for, each matched with the checkpoint's
+// tensor for it. Taking the inventory validates the checkpoint, and needs no device.
 #pragma once
 
 #include "loaders/checkpoint/checkpoint.h"
+#include "models/load/model_config.h"
 #include "models/load/rows.h"
 
 typedef struct {
-  Source *sources;  // the model's own, then layer by layer, in the order of the family's tables
+  Checkpoint checkpoint;  // all zero for random weights
+  Source *sources;        // the model's own, then layer by layer, in the order of the family's tables
   size_t count;
   Source *embedding, *head;  // when tied they are the same source, and there is no other for the head
+  uint64_t parameters;       // a tied table counts once, and a bias that the checkpoint lacks not at all
 } Inventory;
 
-// With a NULL `checkpoint` the weights are random. Otherwise it must outlive the inventory, and every one of
-// its tensors must be called for or on the family's list of skipped ones. Free `sources`, after a failure
-// too.
-bool inventory_take(Inventory *out, const ModelConfig *config, const Checkpoint *checkpoint,
-                    const Notices *notices, Error *error);
+// `source` is a folder, a .safetensors file beside its config.json, or a preset such as "random:gpt2". Every
+// tensor must be called for or on the family's list of skipped ones. `notices` may be NULL. Close the
+// inventory after a failure too.
+bool inventory_open(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
+                    Error *error);
+// Plans outlive it: their weights belong to the back end.
+void inventory_close(Inventory *inventory);
+
+// Fills `sources` with what the config calls for, with no tensors yet.
+bool inventory_list(Inventory *out, const ModelConfig *config, Error *error);

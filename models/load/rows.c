@@ -123,8 +123,9 @@ void source_report_not_finite(const Source *source, Error *error) {
             source->name);
 }
 
-static bool is_vector(const Source *source) { return source->spec->rows == EXTENT_ONE; }
-static int outputs_of(const Source *source) { return is_vector(source) ? source->columns : source->rows; }
+static int outputs_of(const Source *source) {
+  return source_is_vector(source) ? source->columns : source->rows;
+}
 
 Join join_at(const Source *sources, size_t available, const ModelConfig *config) {
   Join join = {.parts = sources, .config = config};
@@ -136,7 +137,7 @@ Join join_at(const Source *sources, size_t available, const ModelConfig *config)
 }
 
 size_t join_elements(const Join *join) {
-  return (size_t)join->outputs * (is_vector(join->parts) ? 1 : (size_t)join->parts->columns);
+  return (size_t)join->outputs * (source_is_vector(join->parts) ? 1 : (size_t)join->parts->columns);
 }
 
 // Undoes the row map, from its last field to its first.
@@ -171,7 +172,7 @@ void join_read_rows(const Join *join, int first, int count, float *out) {
 }
 
 void join_read_all(const Join *join, float *out) {
-  if (!is_vector(join->parts)) {
+  if (!source_is_vector(join->parts)) {
     join_read_rows(join, 0, join->outputs, out);
     return;
   }

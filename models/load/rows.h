@@ -16,6 +16,8 @@ typedef struct {
   DType random_type;     // f32 or bf16, which holds them exactly
 } Source;
 
+static inline bool source_exists(const Source *source) { return source->tensor || source->seed; }
+static inline bool source_is_vector(const Source *source) { return source->spec->rows == EXTENT_ONE; }
 static inline size_t source_elements(const Source *source) { return (size_t)source->rows * source->columns; }
 static inline DType source_dtype(const Source *source) {
   return source->tensor ? source->tensor->type : source->seed ? source->random_type : DTYPE_F32;

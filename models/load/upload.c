@@ -203,8 +203,8 @@ static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
   return load->weights.layers && load_frequencies(load, error) && load_sources(load, error);
 }
 
-bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
-                    const ModelLoadOptions *options, Error *error) {
+bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
+                const ModelLoadOptions *options, Error *error) {
   *plan = (Plan){.shape = config->shape};
   if (options->sampleable > 0)
     plan->shape.sampleable = min_int(options->sampleable, config->shape.vocabulary);

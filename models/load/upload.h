@@ -1,9 +1,23 @@
 // Moves an inventory's weights onto a back end, one tensor at a time, and plans the forward pass over them.
 #pragma once
 
+#include "engine/base/pool.h"
+#include "kernels/backend.h"
 #include "models/load/inventory.h"
-#include "models/load/model.h"
 
-// As model_load.
-bool load_inventory(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
-                    const ModelLoadOptions *options, Error *error);
+typedef struct {
+  DType dtype;  // of matrices, unless `int8`
+  bool int8;
+  int sampleable;  // ids below this have a token. 0, or more than the vocabulary, means all
+  Pool *pool;      // for levelling and balancing. With NULL the load opens its own, of `threads` threads
+  int threads;     // as for pool_open
+  // Called on the loading thread between tensors, with parameters done and in all. Returning false cancels
+  // the load with ERROR_CANCELLED. May be NULL.
+  bool (*progress)(void *context, uint64_t done, uint64_t total);
+  void *progress_context;
+} ModelLoadOptions;
+
+// Fills `plan` with the fused stages; release it with plan_free. On failure it is empty, and what had been
+// loaded stays with the back end until that closes. A model may be loaded any number of times.
+bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
+                const ModelLoadOptions *options, Error *error);

@@ -2,7 +2,7 @@
 // the limits that the kernels rely on.
 #include <math.h>
 
-#include "models/family.h"
+#include "models/load/model_config.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool within(int value, int min, int max) { return value >= min && value <= max; }
@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   ModelConfig config;
   Error error = {0};
   if (json_parse(&json, "config.json", (const char *)data, size, &error) &&
-      family_read_config(&config, &json, &notices, &error) &&
+      model_config_parse(&config, &json, &notices, &error) &&
       config_read_tokens(&config.tokens, &json, false, config.shape.vocabulary, &notices, &error)) {
     check_config(&config);
   } else {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/base/file.h"
-#include "models/load/model.h"
+#include "models/load/upload.h"
 #include "tests/unit/checkpoint/support.h"
 #include "tests/unit/faults.h"
 
@@ -41,14 +41,16 @@ static int fail_each(const char *source, FaultKind kind) {
     Plan plan = {0};
     Error error = {0};
     faults_arm(kind, n);
-    Model *model = model_open(source, NULL, &error);
-    const bool loaded = model && model_load(&plan, model, &recorder.backend, &options, &error);
+    ModelConfig config;
+    Inventory inventory;
+    const bool loaded = inventory_open(&inventory, &config, source, NULL, &error) &&
+                        model_load(&plan, &inventory, &config, &recorder.backend, &options, &error);
     const bool injected = faults_calls(kind) >= n;
     faults_arm(kind, 0);
     assert_int_equal(loaded, !injected);
     if (injected) expect_error(&error, error.kind, faults_message(kind));
     if (loaded) plan_free(&plan);
-    model_close(model);
+    inventory_close(&inventory);
     recorder_close(&recorder);
     assert_int_equal(faults_held(), held);
     if (!injected) return n - 1;

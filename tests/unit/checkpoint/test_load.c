@@ -6,39 +6,53 @@
 #include <unistd.h>
 
 #include "engine/base/memory.h"
-#include "models/load/inventory.h"
-#include "models/load/model.h"
+#include "models/load/upload.h"
 #include "tests/unit/checkpoint/support.h"
 
-static Model *opened(const char *source) {
+typedef struct {
+  ModelConfig config;
+  Inventory inventory;
+} Opened;
+
+static Opened opened(const char *source) {
+  Opened model;
   Error error;
-  Model *model = model_open(source, NULL, &error);
-  if (!model) fail_msg("%s", error.message);
+  if (!inventory_open(&model.inventory, &model.config, source, NULL, &error)) fail_msg("%s", error.message);
   return model;
 }
 
-static Plan loaded(const Model *model, Recorder *recorder, ModelLoadOptions options) {
+static void expect_refusal(const char *source, ErrorKind kind, const char *text) {
+  Opened model;
+  Error error;
+  assert_false(inventory_open(&model.inventory, &model.config, source, NULL, &error));
+  expect_error(&error, kind, text);
+  inventory_close(&model.inventory);
+}
+
+static Plan loaded(const Opened *model, Recorder *recorder, ModelLoadOptions options) {
   Plan plan;
   Error error;
-  if (!model_load(&plan, model, &recorder->backend, &options, &error)) fail_msg("%s", error.message);
+  if (!model_load(&plan, &model->inventory, &model->config, &recorder->backend, &options, &error))
+    fail_msg("%s", error.message);
   return plan;
 }
 
 static void describes_a_checkpoint(void **state) {
   (void)state;
-  Model *model = opened(BASE_MODEL "/model.safetensors");
-  const ModelInfo *info = model_info(model);
+  Opened model = opened(BASE_MODEL "/model.safetensors");
   const PlanShape shape = {2, 8, 2, 2, 4, 37, 37};
-  assert_memory_equal(&info->shape, &shape, sizeof shape);
-  assert_string_equal(info->folder, BASE_MODEL);
-  assert_true(info->context == 24 && info->tied && !info->is_random && info->stored_dtype == DTYPE_F32);
-  assert_true(info->bos_token == 36 && info->eos_count == 1 && info->eos_tokens[0] == 36);
-  assert_int_equal(info->parameters, (37 + 24 + 2) * 8 + 2 * (12 * 8 * 8 + 13 * 8));
-  assert_int_equal(info->tensor_count, 4 + 2 * 12);
-  const ModelTensor *qkv = &info->tensors[6];
-  assert_string_equal(qkv->name, "transformer.h.0.attn.c_attn.weight");
-  assert_true(qkv->rank == 2 && qkv->shape[0] == 8 && qkv->shape[1] == 24);
-  model_close(model);
+  assert_memory_equal(&model.config.shape, &shape, sizeof shape);
+  assert_string_equal(model.inventory.checkpoint.folder, BASE_MODEL);
+  assert_true(model.config.context == 24 && model.inventory.head == model.inventory.embedding &&
+              source_dtype(model.inventory.head) == DTYPE_F32);
+  assert_true(model.config.tokens.bos == 36 && model.config.tokens.eos_count == 1 &&
+              model.config.tokens.eos[0] == 36);
+  assert_int_equal(model.inventory.parameters, (37 + 24 + 2) * 8 + 2 * (12 * 8 * 8 + 13 * 8));
+  assert_int_equal(model.inventory.count, 4 + 2 * 12);
+  const Source *qkv = &model.inventory.sources[6];
+  assert_string_equal(qkv->tensor->name, "transformer.h.0.attn.c_attn.weight");
+  assert_true(qkv->transposed && qkv->columns == 8 && qkv->rows == 24);
+  inventory_close(&model.inventory);
 }
 
 static void presets_have_the_real_sizes(void **state) {
@@ -47,15 +61,14 @@ static void presets_have_the_real_sizes(void **state) {
                                       "random:gpt2-xl"};
   static const uint64_t parameters[] = {124439808, 354823168, 774030080, 1557611200};
   for (size_t i = 0; i < COUNT_OF(names); i++) {
-    Model *model = opened(names[i]);
-    const ModelInfo *info = model_info(model);
-    assert_int_equal(info->parameters, parameters[i]);
-    assert_true(info->is_random && !info->folder && info->shape.head_size == 64 && info->bos_token == 50256);
-    model_close(model);
+    Opened model = opened(names[i]);
+    assert_int_equal(model.inventory.parameters, parameters[i]);
+    assert_true(!model.inventory.checkpoint.folder && model.config.shape.head_size == 64 &&
+                model.config.tokens.bos == 50256);
+    inventory_close(&model.inventory);
   }
-  Error error;
-  assert_null(model_open("random:gpt3", NULL, &error));
-  expect_error(&error, ERROR_USAGE, "no preset random:gpt3; the presets are random:gpt2, random:gpt2-medium");
+  expect_refusal("random:gpt3", ERROR_USAGE,
+                 "no preset random:gpt3; the presets are random:gpt2, random:gpt2-medium");
 }
 
 static void llama_presets_have_the_real_sizes(void **state) {
@@ -64,11 +77,12 @@ static void llama_presets_have_the_real_sizes(void **state) {
                                       "random:llama-3.2-1b"};
   static const uint64_t parameters[] = {134515008, 494032768, 596049920, 1235814400};
   for (size_t i = 0; i < COUNT_OF(names); i++) {
-    Model *model = opened(names[i]);
-    const ModelInfo *info = model_info(model);
-    assert_int_equal(info->parameters, parameters[i]);
-    assert_true(info->tied && info->stored_dtype == DTYPE_BF16 && info->default_dtype == DTYPE_BF16);
-    model_close(model);
+    Opened model = opened(names[i]);
+    assert_int_equal(model.inventory.parameters, parameters[i]);
+    assert_true(model.inventory.head == model.inventory.embedding &&
+                source_dtype(model.inventory.head) == DTYPE_BF16 &&
+                model.config.family->default_dtype == DTYPE_BF16);
+    inventory_close(&model.inventory);
   }
 }
 
@@ -83,33 +97,33 @@ static void frequencies_are_those_of_transformers(void **state) {
                {17, 9.70828623e-05F}, {18, 1.94616387e-05F}, {31, 9.41830649e-08F}};
   ModelConfig config;
   Error error;
-  assert_true(family_read_preset(&config, "llama-3.2-1b", &error));
+  assert_true(model_config_preset(&config, "random:llama-3.2-1b", &error));
   for (size_t i = 0; i < COUNT_OF(known); i++)
     assert_true(config.family->frequency(&config, known[i].pair) == known[i].frequency);
 }
 
 static void reserves_what_a_llama_loads_and_joins_its_matrices(void **state) {
   (void)state;
-  Model *model = opened(LLAMA_MODEL);
+  Opened model = opened(LLAMA_MODEL);
   const ModelLoadOptions options[] = {{.dtype = DTYPE_BF16}, {.int8 = true}};
   for (size_t i = 0; i < COUNT_OF(options); i++) {
     Recorder recorder = recorder_open();
-    Plan plan = loaded(model, &recorder, options[i]);
+    Plan plan = loaded(&model, &recorder, options[i]);
     assert_int_equal(recorder.reserved, recorder.backend.weight_bytes);
     assert_int_equal(recorder.matrix_count, 1 + 4 * 2);
     plan_free(&plan);
     recorder_close(&recorder);
   }
-  model_close(model);
+  inventory_close(&model.inventory);
 }
 
 static void reserves_what_it_loads_and_a_tied_table_once(void **state) {
   (void)state;
-  Model *model = opened(BASE_MODEL);
+  Opened model = opened(BASE_MODEL);
   const ModelLoadOptions options[] = {{.dtype = DTYPE_F32}, {.dtype = DTYPE_BF16}, {.int8 = true}};
   for (size_t i = 0; i < COUNT_OF(options); i++) {
     Recorder recorder = recorder_open();
-    Plan plan = loaded(model, &recorder, options[i]);
+    Plan plan = loaded(&model, &recorder, options[i]);
     assert_int_equal(plan.count, 5 * 2 + 3);
     assert_int_equal(recorder.reserved, recorder.backend.weight_bytes);
     assert_int_equal(recorder.matrix_count, 1 + 4 * 2);
@@ -122,10 +136,10 @@ static void reserves_what_it_loads_and_a_tied_table_once(void **state) {
   small.capacity = 100;
   Plan plan;
   Error error;
-  assert_false(model_load(&plan, model, &small.backend, &options[0], &error));
+  assert_false(model_load(&plan, &model.inventory, &model.config, &small.backend, &options[0], &error));
   expect_error(&error, ERROR_DEVICE, "no room");
   assert_int_equal(small.backend.weight_bytes, 0);
-  model_close(model);
+  inventory_close(&model.inventory);
 }
 
 // A token's true logit, where the final norm's input has been normalised to cos(j).
@@ -142,11 +156,11 @@ static double logit(const Plan *plan, int token) {
 static void levelling_keeps_logits_and_embeddings(void **state) {
   (void)state;
   enum { SAMPLEABLE = 5 };
-  Model *model = opened(BASE_MODEL);
+  Opened model = opened(BASE_MODEL);
   Recorder first = recorder_open(), second = recorder_open();
-  Plan exact = loaded(model, &first, (ModelLoadOptions){.dtype = DTYPE_F32, .sampleable = 1000});
-  Plan half = loaded(model, &second, (ModelLoadOptions){.dtype = DTYPE_F16, .sampleable = SAMPLEABLE});
-  model_close(model);
+  Plan exact = loaded(&model, &first, (ModelLoadOptions){.dtype = DTYPE_F32, .sampleable = 1000});
+  Plan half = loaded(&model, &second, (ModelLoadOptions){.dtype = DTYPE_F16, .sampleable = SAMPLEABLE});
+  inventory_close(&model.inventory);
   assert_true(exact.shape.sampleable == 37 && half.shape.sampleable == SAMPLEABLE);
   const Stage *embed = &half.stages[0];
   // Weights reach 1.8 and a column's mean 1; f16 keeps 11 bits of their difference, in each of 8 terms.
@@ -184,8 +198,8 @@ static bool watch(void *context, uint64_t done, uint64_t total) {
 
 static void reports_progress_and_cancels_at_any_report(void **state) {
   (void)state;
-  Model *model = opened(BASE_MODEL);
-  const int reports = (int)model_info(model)->tensor_count + 1;
+  Opened model = opened(BASE_MODEL);
+  const int reports = (int)model.inventory.count + 1;
   for (int cancel_at = 0; cancel_at <= reports; cancel_at++) {
     Watcher watcher = {.cancel_at = cancel_at};
     const ModelLoadOptions options = {
@@ -193,9 +207,10 @@ static void reports_progress_and_cancels_at_any_report(void **state) {
     Recorder recorder = recorder_open();
     Plan plan;
     Error error;
-    assert_int_equal(model_load(&plan, model, &recorder.backend, &options, &error), cancel_at == reports);
+    assert_int_equal(model_load(&plan, &model.inventory, &model.config, &recorder.backend, &options, &error),
+                     cancel_at == reports);
     assert_int_equal(watcher.calls, min_int(cancel_at + 1, reports));
-    assert_int_equal(watcher.total, model_info(model)->parameters);
+    assert_int_equal(watcher.total, model.inventory.parameters);
     if (cancel_at == reports) {
       assert_int_equal(watcher.done, watcher.total);
     } else {
@@ -205,7 +220,7 @@ static void reports_progress_and_cancels_at_any_report(void **state) {
     plan_free(&plan);
     recorder_close(&recorder);
   }
-  model_close(model);
+  inventory_close(&model.inventory);
 }
 
 // A checkpoint of zeros that takes no room on disk.
@@ -216,14 +231,15 @@ static void write_sparse_model(const char *folder, int vocabulary, int width) {
   write_file(folder, "config.json", text, strlen(text));
   Json json;
   ModelConfig config;
-  Inventory inventory;
+  Inventory inventory = {0};
   Error error;
   assert_true(json_parse(&json, "config", text, strlen(text), &error));
-  assert_true(family_read_config(&config, &json, NULL, &error));
-  assert_true(inventory_take(&inventory, &config, NULL, NULL, &error));
+  assert_true(model_config_parse(&config, &json, NULL, &error));
+  assert_true(inventory_list(&inventory, &config, &error));
   size_t length = 0, bytes = 0;
   for (size_t i = 0; i < inventory.count; i++) {
     const Source *source = &inventory.sources[i];
+    if (source == inventory.head) continue;  // tied
     char rows[16] = "";
     if (source->rows > 1) sprintf(rows, "%d,", source->rows);
     const size_t end = bytes + 4 * source_elements(source);
@@ -242,25 +258,24 @@ static void write_sparse_model(const char *folder, int vocabulary, int width) {
 
 static void keeps_little_of_a_large_table_resident(void **state) {
   write_sparse_model(*state, 100000, 256);  // 102 MB
-  Model *model = opened(*state);
+  Opened model = opened(*state);
   Recorder recorder = recorder_open();
   const size_t before = process_bytes(2);
-  Plan plan = loaded(model, &recorder, (ModelLoadOptions){.int8 = true, .threads = 2});
+  Plan plan = loaded(&model, &recorder, (ModelLoadOptions){.int8 = true, .threads = 2});
   assert_in_range(recorder.most_file_bytes, before + (1 << 20), before + (24 << 20));
   assert_in_range(process_bytes(2), 0, before + (2 << 20));
   assert_true(matrix_at(&plan.stages[0].weight, 99999, 255) == 0);
   plan_free(&plan);
   recorder_close(&recorder);
-  model_close(model);
+  inventory_close(&model.inventory);
 }
 
 static void refuses_a_tensor_of_2_to_the_31_elements(void **state) {
   write_sparse_model(*state, (1 << 23) - 1, 256);
-  model_close(opened(*state));
+  Opened largest = opened(*state);
+  inventory_close(&largest.inventory);
   write_sparse_model(*state, 1 << 23, 256);
-  Error error;
-  assert_null(model_open(*state, NULL, &error));
-  expect_error(&error, ERROR_UNSUPPORTED, "tensor wte.weight has 2147483648 elements, above the limit");
+  expect_refusal(*state, ERROR_UNSUPPORTED, "tensor wte.weight has 2147483648 elements, above the limit");
 }
 
 int main(void) {

@@ -228,11 +228,8 @@ minf_model *fake_model_open(Fake *fake) {
   Error error;
   minf_model *model = allocate(1, sizeof *model, &error);
   *model = (minf_model){.users = 1, .device = "fake", .backend = &fake->backend, .plan = {.shape = shape}};
-  model->info = (ModelInfo){.shape = shape,
-                            .context = FAKE_CONTEXT,
-                            .bos_token = END_OF_TEXT,
-                            .eos_tokens = {END_OF_TEXT},
-                            .eos_count = 1};
+  model->config =
+      (ModelConfig){.shape = shape, .context = FAKE_CONTEXT, .tokens = {END_OF_TEXT, {END_OF_TEXT}, 1}};
   model->tokenizer = tokenize_open("tests/unit/engine/vocabulary", NULL, &error);
   if (!model->tokenizer) fail_msg("%s", error.message);
   plan_qkv(&model->plan, 0, (Norm){vector, vector, 0, false}, (Matrix){.rows = 2304, .columns = 768}, vector,

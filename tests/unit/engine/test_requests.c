@@ -73,7 +73,7 @@ static void an_empty_prompt_starts_from_bos(void **state) {
   assert_int_equal(minf_request_tokens(request, &prompt_count, NULL)[0], END_OF_TEXT);
   assert_int_equal(prompt_count, 1);
   assert_result(request, 2, "length", NULL);
-  model->info.bos_token = -1;
+  model->config.tokens.bos = -1;
   assert_fails(try_submit(&request, NULL, 0, ""), MINF_ERROR_INPUT, "no BOS");
 }
 
@@ -238,7 +238,7 @@ static void steps_and_caches_are_sized_by_device(void **state) {
 static void a_long_context_is_reserved_only_when_asked_for(void **state) {
   (void)state;
   static const int32_t long_prompt[8193];
-  model->info.context = 131072;
+  model->config.context = 131072;
   assert_sizes("sequences=64", 32768, 64, 128 + 63 * 16);
   assert_sizes("sequences=2,context=131072", 32768, 2, 2 * 2048);
   assert_sizes("", 8192, 1, 128);

@@ -8,7 +8,7 @@
 #include "engine/base/memory.h"
 #include "kernels/sampling.h"
 #include "models/load/level.h"
-#include "models/load/model.h"
+#include "models/load/upload.h"
 
 // A matrix [rows, columns] on its way through one scheme.
 typedef struct {
@@ -136,10 +136,12 @@ static bool load_vector(Backend *backend, const float **out, const float *values
 bool int8_survey_model(Int8Survey *survey, const char *source, const char *filter, Error *error) {
   Surveyor surveyor = {{.load_matrix = load_matrix, .load_vector = load_vector}, survey, filter};
   const ModelLoadOptions options = {.dtype = DTYPE_F32, .pool = survey->pool};
-  Model *model = model_open(source, NULL, error);
+  ModelConfig config;
+  Inventory inventory;
   Plan plan = {0};
-  const bool surveyed = model && model_load(&plan, model, &surveyor.base, &options, error);
+  const bool surveyed = inventory_open(&inventory, &config, source, NULL, error) &&
+                        model_load(&plan, &inventory, &config, &surveyor.base, &options, error);
   plan_free(&plan);
-  model_close(model);
+  inventory_close(&inventory);
   return surveyed;
 }

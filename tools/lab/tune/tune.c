@@ -140,7 +140,7 @@ static void add_heading(Text *out, Text *json, const Tuner *tuner) {
   add_model_line(out, model);
   text_put(out, "\n");
   emit_string(json, "model", field(model, "name"));
-  emit_bool(json, "random_weights", tuner->model->info.is_random);
+  emit_bool(json, "random_weights", !tuner->model->inventory.checkpoint.folder);
   static const char *const keys[] = {"device", "device_name", "dtype", "quantize"};
   for (size_t i = 0; i < COUNT_OF(keys); i++) emit_string(json, keys[i], field(model, keys[i]));
   json_object_put(model);
@@ -188,7 +188,7 @@ static void tune(Text *out, Text *json, KernelCache *cache, const Arguments *arg
   tuner.model = model;
   const double start = seconds_now();
   Search *searches = new_items(MAX_TUNED_STEPS, sizeof *searches);
-  const size_t count = plan_searches(searches, arguments, batches, model->info.context);
+  const size_t count = plan_searches(searches, arguments, batches, model->config.context);
   tuner_open(&tuner, options, searches, count);
   run_searches(out, json, &tuner, searches, count, arguments);
   emit_number(json, "seconds", seconds_now() - start);

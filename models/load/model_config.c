@@ -1,0 +1,110 @@
+#include "models/load/model_config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/file.h"
+
+static const char preset_prefix[] = "random:";
+
+bool model_is_preset(const char *source) {
+  return strncmp(source, preset_prefix, strlen(preset_prefix)) == 0;
+}
+
+typedef struct {
+  char text[256];
+} NameList;
+
+static void add_name(NameList *list, const char *prefix, const char *name) {
+  const size_t used = strlen(list->text);
+  snprintf(list->text + used, sizeof list->text - used, "%s%s%s", used ? ", " : "", prefix, name);
+}
+
+static const Family *find_family(const Json *json, Error *error) {
+  const Json architectures = json_field(json, "architectures"), first = json_item(&architectures, 0);
+  const char *type = NULL, *architecture = NULL;
+  if (!json_get_text(&type, NULL, json, "model_type", error)) return NULL;
+  if (!type && !json_get_text(&architecture, NULL, &first, NULL, error)) return NULL;
+  NameList supported = {{0}};
+  for (size_t i = 0; families[i]; i++) {
+    if (type && strcmp(type, families[i]->name) == 0) return families[i];
+    if (architecture && strcmp(architecture, families[i]->architecture) == 0) return families[i];
+    add_name(&supported, "", families[i]->name);
+  }
+  if (type || architecture) {
+    json_error(error, ERROR_UNSUPPORTED, json, type ? "model_type" : "architectures",
+               "\"%s\" is not supported; supported model types: %s",
+               json_excerpt(type ? type : architecture).text, supported.text);
+  } else {
+    json_error(error, ERROR_FILE, json, "model_type", "is missing; set it to one of: %s", supported.text);
+  }
+  return NULL;
+}
+
+static bool read_as(const Family *family, ModelConfig *config, const Json *json, const Notices *notices,
+                    Error *error) {
+  config->family = family;
+  return family->read_config(config, json, error) &&
+         config_read_tokens(&config->tokens, json, true, config->shape.vocabulary, notices, error);
+}
+
+bool model_config_parse(ModelConfig *config, const Json *json, const Notices *notices, Error *error) {
+  const Family *family = config_check(json, notices, error) ? find_family(json, error) : NULL;
+  return family && read_as(family, config, json, notices, error);
+}
+
+bool model_config_preset(ModelConfig *config, const char *source, Error *error) {
+  const char *name = source + strlen(preset_prefix);
+  NameList known = {{0}};
+  for (size_t i = 0; families[i]; i++) {
+    for (const Preset *preset = families[i]->presets; preset->name; preset++) {
+      add_name(&known, preset_prefix, preset->name);
+      if (strcmp(name, preset->name) != 0) continue;
+      Json json;
+      const bool read = json_parse(&json, name, preset->config, strlen(preset->config), error) &&
+                        read_as(families[i], config, &json, NULL, error);
+      json_close(&json);
+      return read;
+    }
+  }
+  return FAIL(error, ERROR_USAGE, "there is no preset random:%s; the presets are %s", json_excerpt(name).text,
+              known.text);
+}
+
+static bool read_config(ModelConfig *config, const char *folder, const Notices *notices, Error *error) {
+  if (!path_exists_in(folder, "config.json")) {
+    return FAIL(error, ERROR_FILE, "%s: has no config.json; put the model's beside its weights", folder);
+  }
+  char *path = path_join(folder, "config.json", error);
+  Json json = {0};
+  const bool read = path && json_read_file(&json, path, CONFIG_MAX_BYTES, error) &&
+                    model_config_parse(config, &json, notices, error);
+  json_close(&json);
+  free(path);
+  return read;
+}
+
+bool model_config_check(const char *folder, Error *error) {
+  ModelConfig config = {0};
+  return read_config(&config, folder, NULL, error);
+}
+
+static bool read_generation_config(ModelConfig *config, const char *folder, const Notices *notices,
+                                   Error *error) {
+  if (!path_exists_in(folder, "generation_config.json")) return true;
+  char *path = path_join(folder, "generation_config.json", error);
+  Json json = {0};
+  const bool read =
+      path && json_read_file(&json, path, CONFIG_MAX_BYTES, error) &&
+      config_read_tokens(&config->tokens, &json, false, config->shape.vocabulary, notices, error);
+  if (read) config_read_defaults(config->defaults, &json);
+  json_close(&json);
+  free(path);
+  return read;
+}
+
+bool model_config_read(ModelConfig *config, const char *folder, const Notices *notices, Error *error) {
+  return read_config(config, folder, notices, error) &&
+         read_generation_config(config, folder, notices, error);
+}

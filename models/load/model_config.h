@@ -1,0 +1,16 @@
+// Finding a model's family and reading its config, from a folder or from a preset.
+#pragma once
+
+#include "models/family.h"
+
+// Whether `source` starts with "random:", and so names no file or hub model.
+bool model_is_preset(const char *source);
+// The config of a preset such as "random:gpt2-medium".
+bool model_config_preset(ModelConfig *config, const char *source, Error *error);
+
+// Reads a parsed config.json of any family, and refuses other architectures by name. `notices` may be NULL.
+bool model_config_parse(ModelConfig *config, const Json *json, const Notices *notices, Error *error);
+// Reads the folder's config.json, and its generation_config.json if it has one.
+bool model_config_read(ModelConfig *config, const char *folder, const Notices *notices, Error *error);
+// Fails as model_config_read would for config.json alone.
+bool model_config_check(const char *folder, Error *error);
