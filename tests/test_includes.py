@@ -8,22 +8,28 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = {".c", ".h", ".cu", ".cuh", ".cpp", ".hpp"}
 BASE = r"engine/base/.*"
-SEAM = r"kernels/[^/]*"
+INTERFACE = r"kernels/[^/]*"  # the back-end interface
+BACK_END = r"kernels/(\w+)/\1_backend\.h"  # the one header through which the engine reaches each
 PUBLIC = r"engine/include/mini_infer\.h"
+FLOOR = [r"tools/common/.*", BASE, PUBLIC]
+LAB_ONLY = [r"(kernels|loaders|models)/.*", r"engine/(api/model|sizing)\.h"]
 
 # A file, and what it may include. The first row that matches counts.
 RULES = [
     (PUBLIC, []),
     (BASE, [BASE]),
-    (SEAM, [SEAM, BASE]),
-    (r"kernels/cuda/.*", [r"kernels/cuda/.*", SEAM, BASE]),
-    (r"kernels/reference/.*", [r"kernels/reference/.*", SEAM, BASE]),
-    (r"kernels/cpu/.*", [r"kernels/(cpu|reference)/.*", SEAM, BASE]),
+    (INTERFACE, [INTERFACE, BASE]),
+    (r"kernels/cuda/.*", [r"kernels/cuda/.*", INTERFACE, BASE]),
+    (r"kernels/reference/.*", [r"kernels/reference/.*", INTERFACE, BASE]),
+    (r"kernels/cpu/.*", [r"kernels/(cpu|reference)/.*", INTERFACE, BASE]),
     (r"loaders/.*", [r"loaders/.*", BASE]),
-    (r"models/.*", [r"(models|loaders)/.*", SEAM, BASE]),
-    (r"engine/.*", [r"(engine|models|loaders)/.*", SEAM, r"kernels/.*/\w+_backend\.h"]),
-    (r"tools/lab/.*", [r"(tools|kernels|loaders|models)/.*", r"engine/(api/model|sizing)\.h", BASE, PUBLIC]),
-    (r"tools/.*", [r"tools/.*", PUBLIC]),
+    (r"models/.*", [r"(models|loaders)/.*", INTERFACE, BASE]),
+    (r"engine/.*", [r"(engine|models|loaders)/.*", INTERFACE, BACK_END]),
+    (r"tools/common/.*", FLOOR),
+    (r"tools/report/.*", [r"tools/report/.*", *FLOOR]),
+    (r"tools/cli/.*", [r"tools/(cli|report)/.*", *FLOOR]),
+    (r"tools/server/.*", [r"tools/server/.*", *FLOOR]),
+    (r"tools/lab/.*", [r"tools/(lab|report)/.*", *LAB_ONLY, *FLOOR]),
 ]
 
 
@@ -51,7 +57,19 @@ def test_includes_run_one_way(part):
 @pytest.mark.parametrize(
     ("file", "line"),
     [
-        ("tools/cli/run.c", '#include "engine/base/error.h"'),
+        ("tools/cli/run.c", '#include "engine/engine.h"'),
+        ("tools/cli/main.c", '#include "tools/lab/ops/lab.h"'),
+        ("tools/common/help.c", '#include "tools/cli/generation.h"'),
+        ("tools/common/session.c", '#include "tools/report/page.h"'),
+        ("tools/common/input.c", '#include "loaders/json.h"'),
+        ("tools/report/page.c", '#include "tools/cli/bench/bench.h"'),
+        ("tools/server/serve.c", '#include "tools/cli/generation.h"'),
+        ("tools/server/serve.c", '#include "kernels/backend.h"'),
+        ("tools/lab/ops/job.c", '#include "tools/cli/generation.h"'),
+        ("tools/lab/ops/job.c", '#include "tools/server/http/routes.h"'),
+        ("engine/engine.c", '#include "kernels/cuda/tuning/tuning_backend.h"'),
+        ("engine/engine.c", '#include "kernels/cuda/cpu_backend.h"'),
+        ("engine/engine.c", '#include "tools/common/terminal.h"'),
         ("loaders/json.c", "# include <kernels/plan.h>"),
         ("loaders/json.c", '#include "loaders/../models/load/model.h"'),
         ("models/gpt2.c", '#include "kernels/cpu/cpu_backend.h"'),
@@ -61,3 +79,13 @@ def test_includes_run_one_way(part):
 )
 def test_a_wrong_way_is_caught(file, line):
     assert [allowed(file, header) for header in includes(line)] == [False]
+
+
+def test_the_floor_names_no_command():
+    files = list((ROOT / "tools/common").glob("*.[ch]"))
+    assert files
+    assert [
+        path.name
+        for path in files
+        if re.search(r"&\w+_command\b|extern const Command", path.read_text("utf-8"))
+    ] == []

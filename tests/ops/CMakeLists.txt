@@ -11,6 +11,10 @@ add_test(NAME test_ops_cpu COMMAND test_ops_cpu)
 minf_test(test_op_harness SOURCES test_harness.c LIBRARIES minf_op_harness minf_cpu)
 minf_test(test_pool SOURCES test_pool.c LIBRARIES minf_base)
 
+if(NOT MINF_LAB)
+  return()
+endif()
+
 add_executable(test_lab_kernels test_lab_kernels.c)
 target_link_libraries(test_lab_kernels PRIVATE minf_lab minf_lab_cuda)
 add_test(NAME test_lab_kernels_cpu COMMAND test_lab_kernels device=cpu)

@@ -1,7 +1,11 @@
 minf_test(test_tune_file SOURCES test_file.c LIBRARIES minf_tuning Threads::Threads)
-minf_test(test_tune_search SOURCES test_search.c LIBRARIES minf_tune)
 minf_test(test_tune_cache SOURCES test_cache.c LIBRARIES minf_nvrtc)
 
+if(NOT MINF_LAB)
+  return()
+endif()
+
+minf_test(test_tune_search SOURCES test_search.c LIBRARIES minf_tune)
 minf_test(test_tune_shapes_gpu SOURCES test_shapes.c LIBRARIES minf_tune minf_op_harness minf_cuda)
 target_compile_definitions(test_tune_shapes_gpu PRIVATE ON_GPU=1)
 if(TARGET minf_emulator)

@@ -1,3 +1,4 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c ../common/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(mini-infer ${sources})
-target_link_libraries(mini-infer PRIVATE minf_engine minf::json_c minf::utf8proc Threads::Threads m)
+target_link_libraries(mini-infer PRIVATE minf_report minf_common)
+set_source_files_properties(main.c PROPERTIES COMPILE_DEFINITIONS MINF_LAB=$<BOOL:${MINF_LAB}>)

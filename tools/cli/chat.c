@@ -246,14 +246,14 @@ static int command_chat(const Arguments *arguments) {
 }
 
 static const Flag flags[] = {
-    {"system", "string", "TEXT", "", "The system prompt, in place of any that the template has.", NULL},
-    {"prompt", "string", "TEXT", "", "Answer this one message, and end.", NULL},
-    {"file", "string", "FILE", "", "Answer this file as one message, and end; - is stdin.", NULL},
-    {"max-tokens", "integer", "1 or more", "the checkpoint's, or until the context is full",
-     "The most tokens in one reply.", NULL},
-    {"seed", "string", "N", "another for each reply", "The same seed draws the same tokens.", NULL},
-    {"prefix-reuse", "choice", "on, off", "on", "Keep the KV cache from one turn to the next.", NULL},
-    {"json", "flag", "", "", "Print one JSON object for each reply, on a line of its own.", NULL},
+    {"system", STRING("TEXT"), "", "The system prompt, in place of any that the template has."},
+    {"prompt", STRING("TEXT"), "", "Answer this one message, and end."},
+    {"file", STRING("FILE"), "", "Answer this file as one message, and end; - is stdin."},
+    {"max-tokens", AT_LEAST(1), "the checkpoint's, or until the context is full",
+     "The most tokens in one reply."},
+    {"seed", STRING("N"), "another for each reply", "The same seed draws the same tokens."},
+    {"prefix-reuse", ONE_OF("on, off"), "on", "Keep the KV cache from one turn to the next."},
+    {"json", SWITCH, "", "Print one JSON object for each reply, on a line of its own."},
     {0},
 };
 

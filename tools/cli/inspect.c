@@ -150,7 +150,7 @@ static int command_inspect(const Arguments *arguments) {
 }
 
 static const Flag flags[] = {
-    {"all-layers", "flag", "", "", "List the tensors and stages of every layer, not only the first.", NULL},
+    {"all-layers", SWITCH, "", "List the tensors and stages of every layer, not only the first."},
     JSON_FLAG,
     {0},
 };

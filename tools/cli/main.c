@@ -6,22 +6,27 @@
 #include "tools/common/output.h"
 #include "tools/common/terminal.h"
 
-static const Command *find_command(const char *name) {
-  for (size_t i = 0; command_at(i); i++) {
-    if (!strcmp(command_at(i)->name, name)) return command_at(i);
-  }
-  if (name[0] == '-') fail_usage("a command must come before %s; mini-infer --help lists them", name);
-  fail_unknown_command(name);
-}
+extern const Command run_command, chat_command, serve_command, bench_command, perplexity_command,
+    score_command, tokenize_command, inspect_command, ops_command, tune_command, predict_command;
 
-static void add_help(Text *out, const char *topic) {
-  if (!topic) {
-    add_overview(out);
-  } else if (!strcmp(topic, "options")) {
-    add_reference(out);
-  } else {
-    add_command_help(out, find_command(topic));
-  }
+static const Command *const commands[] = {&run_command,
+                                          &chat_command,
+                                          &serve_command,
+                                          &bench_command,
+                                          &perplexity_command,
+                                          &score_command,
+                                          &tokenize_command,
+                                          &inspect_command,
+#if MINF_LAB
+                                          &ops_command,
+                                          &tune_command,
+                                          &predict_command,
+#endif
+                                          NULL};
+
+static void refuse_absent_lab(const char *name) {
+  if (!MINF_LAB && name && (!strcmp(name, "ops") || !strcmp(name, "tune") || !strcmp(name, "predict")))
+    fail("this build lacks the lab, which has the %s command; build with -DMINF_LAB=ON", name);
 }
 
 int main(int count, char **words) {
@@ -32,11 +37,13 @@ int main(int count, char **words) {
   if (!strcmp(words[1], "--version")) {
     text_format(&out, "mini-infer %s\n", minf_version());
   } else if (!strcmp(words[1], "--help") || !strcmp(words[1], "-h") || !strcmp(words[1], "help")) {
-    add_help(&out, words[2]);
+    refuse_absent_lab(words[2]);
+    add_help(&out, commands, words[2]);
   } else {
-    Arguments arguments = arguments_parse(find_command(words[1]), words + 2);
+    refuse_absent_lab(words[1]);
+    Arguments arguments = arguments_parse(commands, words + 1);
     if (arguments.wants_help) {
-      add_command_help(&out, arguments.command);
+      add_help(&out, commands, words[1]);
     } else {
       check_output_files(&arguments);
       catch_interrupts();

@@ -4,7 +4,7 @@
 #include "tools/common/session.h"
 
 #define TRACE_FLAG \
-  { "trace", "string", "FILE", "", "Write every kernel call as Chrome trace-event JSON, for Perfetto.", NULL }
+  { "trace", STRING("FILE"), "", "Write every kernel call as Chrome trace-event JSON, for Perfetto." }
 
 static inline bool wants_profile(const Arguments *arguments) {
   return argument_on(arguments, "profile") || argument(arguments, "trace");

@@ -77,7 +77,7 @@ static int command_tokenize(const Arguments *arguments) {
 
 static const Flag flags[] = {
     TEXT_FLAGS,
-    {"per-token", "flag", "", "", "List each token with its text and byte offsets.", NULL},
+    {"per-token", SWITCH, "", "List each token with its text and byte offsets."},
     JSON_FLAG,
     {0},
 };

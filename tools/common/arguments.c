@@ -1,21 +1,11 @@
 #include "tools/common/arguments.h"
 
 #include <ctype.h>
-#include <limits.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/common/session.h"
 #include "tools/common/terminal.h"
-
-const Command *command_at(size_t index) {
-  static const Command *const commands[] = {&run_command,      &chat_command,       &serve_command,
-                                            &bench_command,    &perplexity_command, &score_command,
-                                            &tokenize_command, &inspect_command,    &ops_command,
-                                            &tune_command,     &predict_command};
-  return index < COUNT_OF(commands) ? commands[index] : NULL;
-}
 
 void add_usage(Text *out, const Command *command) {
   const char *operands = command->operands ? command->operands : "[MODEL]";
@@ -25,10 +15,26 @@ void add_usage(Text *out, const Command *command) {
 const char *default_model(const Command *command) { return command->model ? command->model : DEFAULT_MODEL; }
 
 bool library_flag(size_t index, Flag *flag) {
-  *flag = (Flag){minf_option_field(index, "name"),   minf_option_field(index, "type"),
-                 minf_option_field(index, "values"), minf_option_field(index, "default"),
-                 minf_option_field(index, "help"),   minf_option_field(index, "scope")};
-  return flag->name != NULL;
+  static const char *const types[] = {
+      [FLAG_SWITCH] = "flag",   [FLAG_INTEGER] = "integer", [FLAG_NUMBER] = "number",
+      [FLAG_CHOICE] = "choice", [FLAG_STRING] = "string",   [FLAG_LIST] = "list"};
+  *flag = (Flag){.name = minf_option_field(index, "name"),
+                 .scope = minf_option_field(index, "scope"),
+                 .values = minf_option_field(index, "values"),
+                 .fallback = minf_option_field(index, "default"),
+                 .help = minf_option_field(index, "help")};
+  if (!flag->name) return false;
+  while (flag->type < FLAG_LIST && strcmp(types[flag->type], minf_option_field(index, "type")) != 0)
+    flag->type++;
+  return true;
+}
+
+bool is_library_option(const char *name) {
+  Flag flag;
+  for (size_t i = 0; library_flag(i, &flag); i++) {
+    if (!strcmp(flag.name, name)) return true;
+  }
+  return false;
 }
 
 // Whether `list`, whose words spaces or commas separate, holds `word` after `prefix`.
@@ -118,19 +124,22 @@ static void consider(Guess *guess, const char *name) {
   }
 }
 
-void fail_unknown_command(const char *name) {
+const Command *find_command(Commands commands, const char *name) {
   Guess guess = {.typed = name};
-  for (size_t i = 0; command_at(i); i++) consider(&guess, command_at(i)->name);
+  for (; *commands; commands++) {
+    if (!strcmp((*commands)->name, name)) return *commands;
+    consider(&guess, (*commands)->name);
+  }
+  if (name[0] == '-') fail_usage("a command must come before %s; mini-infer --help lists them", name);
   if (guess.name) fail_usage("unknown command '%s'; did you mean '%s'?", name, guess.name);
   fail_usage("unknown command '%s'; mini-infer --help lists them", name);
 }
 
-static _Noreturn void fail_unknown_flag(const Command *command, const char *word) {
+static _Noreturn void fail_unknown_flag(Commands others, const Command *command, const char *word) {
   Flag flag;
-  for (size_t i = 0; command_at(i); i++) {
-    if (find_flag(command_at(i), word, &flag)) {
-      fail_usage("%s does not take %s, which is a flag of %s", command->name, word, command_at(i)->name);
-    }
+  for (; *others; others++) {
+    if (find_flag(*others, word, &flag))
+      fail_usage("%s does not take %s, which is a flag of %s", command->name, word, (*others)->name);
   }
   if (!command->operands && (!strcmp(word, "--model") || !strcmp(word, "-m"))) {
     fail_usage("unknown flag %s; name the model without one: mini-infer %s MODEL", word, command->name);
@@ -141,26 +150,23 @@ static _Noreturn void fail_unknown_flag(const Command *command, const char *word
   fail_usage("unknown flag %s; mini-infer %s --help lists them", word, command->name);
 }
 
+static bool flag_takes(const Flag *flag, const char *value) {
+  if (flag->type == FLAG_SWITCH) return has_word("on, off", "", value);
+  if (flag->type == FLAG_CHOICE) return has_word(flag->values, "", value);
+  if (flag->type == FLAG_STRING) return true;
+  char *end = NULL;
+  const double number = flag->type == FLAG_INTEGER ? (double)strtoll(value, &end, 10) : strtod(value, &end);
+  return *value && !*end && number >= flag->least && number <= flag->most;
+}
+
 static void check_value(const Flag *flag, const char *value) {
   if (is_library_option(flag->name)) {
     minf_options *options = copy_options(NULL);
     set_option(options, flag->name, value);
     minf_options_free(options);
   }
-  bool valid = true;
-  if (!flag->scope && !strcmp(flag->type, "integer")) {
-    char *end = NULL;
-    const long long number = strtoll(value, &end, 10);
-    valid = *value && !*end && number >= strtoll(flag->values, NULL, 10) && number <= INT_MAX;
-  } else if (!flag->scope && !strcmp(flag->type, "number")) {
-    char *end = NULL;
-    valid = isfinite(strtod(value, &end)) && *value && !*end;
-  } else if (!flag->scope && strcmp(flag->type, "string") != 0) {
-    valid = has_word(strcmp(flag->type, "flag") ? flag->values : "on, off", "", value);
-  }
-  if (!valid) {
+  if (!flag->scope && !flag_takes(flag, value))
     fail_usage("--%s cannot be '%s'; it takes %s", flag->name, value, *flag->values ? flag->values : "none");
-  }
 }
 
 static Setting make_setting(const Command *command, Flag flag, const char *value) {
@@ -180,15 +186,16 @@ static Setting make_setting(const Command *command, Flag flag, const char *value
 }
 
 // Returns how many words it used.
-static int parse_flag(Arguments *arguments, char **words) {
+static int parse_flag(Commands commands, Arguments *arguments, char **words) {
   const char *equals = strchrnul(words[0], '=');
   Text word = {0};
   text_add(&word, words[0], (size_t)(equals - words[0]));
   Flag flag;
-  if (!find_flag(arguments->command, word.bytes, &flag)) fail_unknown_flag(arguments->command, word.bytes);
+  if (!find_flag(arguments->command, word.bytes, &flag))
+    fail_unknown_flag(commands, arguments->command, word.bytes);
 
-  const bool may_stand_alone = !strcmp(flag.type, "choice") && has_word(flag.values, "", "on");
-  const bool alone = !strcmp(flag.type, "flag") || (may_stand_alone && (!words[1] || words[1][0] == '-'));
+  const bool may_stand_alone = flag.type == FLAG_CHOICE && has_word(flag.values, "", "on");
+  const bool alone = flag.type == FLAG_SWITCH || (may_stand_alone && (!words[1] || words[1][0] == '-'));
   const char *value = *equals ? equals + 1 : alone ? "on" : words[1];
   if (!value) fail_usage("%s needs a value", word.bytes);
   const bool takes_next = !*equals && !alone;
@@ -224,7 +231,8 @@ static void add_operand(Arguments *arguments, const char *word) {
   arguments->operands[arguments->operand_count++] = word;
 }
 
-Arguments arguments_parse(const Command *command, char **words) {
+Arguments arguments_parse(Commands commands, char **words) {
+  const Command *command = find_command(commands, *words++);
   size_t count = 0;
   while (words[count]) count++;
   Arguments arguments = {.command = command,
@@ -242,7 +250,7 @@ Arguments arguments_parse(const Command *command, char **words) {
       arguments.wants_help = true;
       break;
     } else {
-      words += parse_flag(&arguments, words);
+      words += parse_flag(commands, &arguments, words);
     }
   }
   if (!command->operands)

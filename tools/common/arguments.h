@@ -1,18 +1,32 @@
 // Commands and their flags. Most flags are rows of the library's option table; a command adds a few.
 #pragma once
 
+#include <limits.h>
+
 #include "engine/include/mini_infer.h"
 #include "tools/common/text.h"
 
 #define DEFAULT_MODEL "openai-community/gpt2"
 
-// The fields of minf_option_field. A command's own flag has no scope. If it has a library option's name, it
-// stands for that option with another default or help. Its `values` are a placeholder for a "string" (FILE
-// and DIR are never swept), start with the least value for an "integer", and list the words of a "choice". A
-// "number" is any finite one.
+typedef enum { FLAG_SWITCH, FLAG_INTEGER, FLAG_NUMBER, FLAG_CHOICE, FLAG_STRING, FLAG_LIST } FlagType;
+
+// A command's own flag is a row {name, one of the macros below, default, help}. If it has a library option's
+// name, it stands for that option with another default or help.
 typedef struct {
-  const char *name, *type, *values, *fallback, *help, *scope;
+  const char *name;
+  const char *scope;   // of a library option, which the library checks; NULL for a command's own flag
+  double least, most;  // of a command's own integer or number
+  FlagType type;
+  const char *values, *fallback, *help;
 } Flag;
+
+#define SWITCH .type = FLAG_SWITCH, .values = ""
+#define ONE_OF(words) .type = FLAG_CHOICE, .values = (words)
+#define STRING(placeholder) .type = FLAG_STRING, .values = (placeholder)  // FILE and DIR are never swept
+#define AT_LEAST(low) .least = (low), .most = INT_MAX, .type = FLAG_INTEGER, .values = #low " or more"
+#define INTEGER_IN(low, high) \
+  .least = (low), .most = (high), .type = FLAG_INTEGER, .values = #low " to " #high
+#define NUMBER_IN(low, high) .least = (low), .most = (high), .type = FLAG_NUMBER, .values = #low " to " #high
 
 typedef struct Arguments Arguments;
 
@@ -26,11 +40,8 @@ typedef struct {
   int (*run)(const Arguments *arguments);
 } Command;
 
-extern const Command run_command, chat_command, bench_command, perplexity_command, score_command,
-    tokenize_command, inspect_command, serve_command, ops_command, tune_command, predict_command;
-
-// NULL past the last.
-const Command *command_at(size_t index);
+// The program's commands, ending with NULL.
+typedef const Command *const *Commands;
 
 // "[MODEL] [FLAGS]": what follows the command's name.
 void add_usage(Text *out, const Command *command);
@@ -39,6 +50,7 @@ const char *default_model(const Command *command);
 // These fill `flag`, and return false past the last one.
 bool library_flag(size_t index, Flag *flag);
 bool command_flag(const Command *command, size_t index, Flag *flag);
+bool is_library_option(const char *name);
 
 // Such as 'n' for "max-tokens", or 0.
 char short_name(const char *name);
@@ -60,8 +72,9 @@ struct Arguments {
   bool wants_help;
 };
 
-// Checks every value, and ends the program on wrong usage. `words` follow the command's name.
-Arguments arguments_parse(const Command *command, char **words);
+// These end the program on wrong usage, suggesting what was meant. `words` start with the command's name.
+const Command *find_command(Commands commands, const char *name);
+Arguments arguments_parse(Commands commands, char **words);
 void arguments_free(Arguments *arguments);
 
 // The value given last, or NULL.
@@ -69,6 +82,3 @@ const char *argument(const Arguments *arguments, const char *name);
 bool argument_on(const Arguments *arguments, const char *name);
 int argument_integer(const Arguments *arguments, const char *name, int fallback);
 double argument_number(const Arguments *arguments, const char *name, double fallback);
-
-// Ends the program, suggesting the nearest command.
-_Noreturn void fail_unknown_command(const char *name);

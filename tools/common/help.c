@@ -19,14 +19,14 @@ static const struct {
 } sections[] = {
     {"model", "Model"}, {"engine", "Engine"}, {"text", "Text"}, {"chat", "Chat"}, {"request", "Request"}};
 
-void add_overview(Text *out) {
+static void add_overview(Text *out, Commands commands) {
   text_put(out,
            "mini-infer runs GPT-2, SmolLM2, Qwen and Llama models on an NVIDIA GPU or the CPU.\n\n"
            "Usage: mini-infer COMMAND [MODEL] [FLAGS]\n\n");
   Table table = {.layout = "ll"};
-  for (size_t i = 0; command_at(i); i++) {
-    table_cell(&table, "  %s", command_at(i)->name);
-    table_cell(&table, "%s", command_at(i)->summary);
+  for (size_t i = 0; commands[i]; i++) {
+    table_cell(&table, "  %s", commands[i]->name);
+    table_cell(&table, "%s", commands[i]->summary);
   }
   table_finish(&table, out);
   text_put(out, "\n");
@@ -38,25 +38,26 @@ void add_overview(Text *out) {
            "  mini-infer --version\n");
 }
 
+// Whether its `values` are a placeholder, such as FILE.
+static bool has_placeholder(const Flag *flag) { return !flag->scope && flag->type == FLAG_STRING; }
+
 static void add_names(Text *out, const Flag *flag) {
+  static const char *const placeholders[] = {[FLAG_INTEGER] = "N",
+                                             [FLAG_NUMBER] = "X",
+                                             [FLAG_CHOICE] = "VALUE",
+                                             [FLAG_STRING] = "VALUE",
+                                             [FLAG_LIST] = "TEXT"};
   if (short_name(flag->name)) text_format(out, "-%c, ", short_name(flag->name));
   text_format(out, "--%s", flag->name);
-  if (!strcmp(flag->type, "flag")) return;
-  const bool named = !flag->scope && !strcmp(flag->type, "string");
-  const char *placeholder = !strcmp(flag->type, "integer")  ? "N"
-                            : !strcmp(flag->type, "number") ? "X"
-                            : !strcmp(flag->type, "list")   ? "TEXT"
-                                                            : "VALUE";
-  text_format(out, " %s", named ? flag->values : placeholder);
+  if (flag->type != FLAG_SWITCH)
+    text_format(out, " %s", has_placeholder(flag) ? flag->values : placeholders[flag->type]);
 }
 
 static const char *shown_values(const Flag *flag) {
-  return !strcmp(flag->type, "flag") || (!flag->scope && !strcmp(flag->type, "string")) ? "" : flag->values;
+  return flag->type == FLAG_SWITCH || has_placeholder(flag) ? "" : flag->values;
 }
 
-static const char *shown_default(const Flag *flag) {
-  return strcmp(flag->type, "flag") ? flag->fallback : "";
-}
+static const char *shown_default(const Flag *flag) { return flag->type == FLAG_SWITCH ? "" : flag->fallback; }
 
 // Continues a line that has `column` characters.
 static void add_wrapped(Text *out, const char *words, size_t column) {
@@ -90,7 +91,7 @@ static void add_flag_help(Text *out, const Flag *flag) {
   text_free(&words);
 }
 
-void add_command_help(Text *out, const Command *command) {
+static void add_command_help(Text *out, const Command *command) {
   text_format(out, "Usage: mini-infer %s ", command->name);
   add_usage(out, command);
   text_format(out, "\n\n%s\n\n  %s\n", command->summary, command->example);
@@ -117,19 +118,19 @@ static void add_reference_row(Text *out, const Flag *flag) {
   text_format(out, "` | %s | %s | %s |", shown_values(flag), shown_default(flag), flag->help);
 }
 
-static void add_commands_taking(Text *out, const char *name) {
+static void add_commands_taking(Text *out, Commands commands, const char *name) {
   const size_t start = out->length;
-  for (size_t c = 0; command_at(c); c++) {
+  for (size_t c = 0; commands[c]; c++) {
     Flag flag;
-    for (size_t i = 0; command_flag(command_at(c), i, &flag); i++) {
+    for (size_t i = 0; command_flag(commands[c], i, &flag); i++) {
       if (strcmp(flag.name, name) != 0) continue;
-      text_format(out, "%s %s", out->length > start ? "," : "", command_at(c)->name);
+      text_format(out, "%s %s", out->length > start ? "," : "", commands[c]->name);
     }
   }
   text_put(out, out->length > start ? " |\n" : " none: C API only |\n");
 }
 
-void add_reference(Text *out) {
+static void add_reference(Text *out, Commands commands) {
   text_put(out,
            "# Options\n\n"
            "A library option has one name: `--NAME` on the [command line](command-line.md), and `NAME` for\n"
@@ -142,17 +143,27 @@ void add_reference(Text *out) {
     for (size_t i = 0; library_flag(i, &flag); i++) {
       if (strcmp(flag.scope, sections[section].scope) != 0) continue;
       add_reference_row(out, &flag);
-      add_commands_taking(out, flag.name);
+      add_commands_taking(out, commands, flag.name);
     }
   }
   text_put(out,
            "\n## Flags of single commands\n\nOne that has an option's name replaces that option's row.\n");
-  for (size_t i = 0; command_at(i); i++) {
+  for (size_t i = 0; commands[i]; i++) {
     text_format(out, "\n### %s\n\n| flag | values | default | meaning |\n|---|---|---|---|\n",
-                command_at(i)->name);
-    for (const Flag *own = command_at(i)->flags; own->name; own++) {
+                commands[i]->name);
+    for (const Flag *own = commands[i]->flags; own->name; own++) {
       add_reference_row(out, own);
       text_put(out, "\n");
     }
+  }
+}
+
+void add_help(Text *out, Commands commands, const char *topic) {
+  if (!topic) {
+    add_overview(out, commands);
+  } else if (!strcmp(topic, "options")) {
+    add_reference(out, commands);
+  } else {
+    add_command_help(out, find_command(commands, topic));
   }
 }

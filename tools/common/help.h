@@ -3,6 +3,5 @@
 
 #include "tools/common/arguments.h"
 
-void add_overview(Text *out);
-void add_command_help(Text *out, const Command *command);
-void add_reference(Text *out);  // docs/options.md
+// `topic` is a command's name, "options" for docs/options.md, or NULL for the overview.
+void add_help(Text *out, Commands commands, const char *topic);

@@ -14,14 +14,6 @@ void check(minf_status status) {
   fail("%s", minf_error_message());
 }
 
-bool is_library_option(const char *name) {
-  Flag flag;
-  for (size_t i = 0; library_flag(i, &flag); i++) {
-    if (!strcmp(flag.name, name)) return true;
-  }
-  return false;
-}
-
 minf_options *copy_options(const minf_options *from) {
   minf_options *options = NULL;
   check(minf_options_create(&options, from));

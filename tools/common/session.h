@@ -7,20 +7,17 @@
 enum { CACHE_PAGE_TOKENS = 64 };  // the KV cache is handed out in pages
 
 // Rows for a command's own flags.
-#define JSON_FLAG \
-  { "json", "flag", "", "", "Print one JSON object on stdout.", NULL }
-#define HTML_FLAG \
-  { "html", "string", "FILE", "", "Also write the results as one self-contained page with charts.", NULL }
-#define KEEP_CR_FLAG \
-  { "keep-cr", "flag", "", "", "Score a file's carriage returns too; otherwise CRLF is read as LF.", NULL }
-#define TEXT_FLAGS                                                                                          \
-  {"prompt", "string", "TEXT", "", "The text itself.", NULL}, {                                             \
-    "file", "string", "FILE", "", "A file of UTF-8, or of UTF-16 with a byte-order mark; - is stdin.", NULL \
-  }
+// clang-format off
+#define JSON_FLAG {"json", SWITCH, "", "Print one JSON object on stdout."}
+#define HTML_FLAG {"html", STRING("FILE"), "", "Also write the results as one self-contained page with charts."}
+#define KEEP_CR_FLAG {"keep-cr", SWITCH, "", "Score a file's carriage returns too; otherwise CRLF is read as LF."}
+#define TEXT_FLAGS \
+  {"prompt", STRING("TEXT"), "", "The text itself."}, \
+  {"file", STRING("FILE"), "", "A file of UTF-8, or of UTF-16 with a byte-order mark; - is stdin."}
+// clang-format on
 
 void check(minf_status status);
 
-bool is_library_option(const char *name);
 minf_options *copy_options(const minf_options *from);  // NULL gives the defaults
 void set_option(minf_options *options, const char *name, const char *value);
 void set_integer_option(minf_options *options, const char *name, int64_t value);

@@ -17,34 +17,25 @@ enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };
 enum { GPU_CACHE_MIB = 4096, CPU_CACHE_MIB = 512 };
 
 static const Flag flags[] = {
-    {"host", "string", "ADDRESS", "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them.", NULL},
-    {"port", "integer", "0 to 65535", "8000", "The port to listen on; 0 takes a free one.", NULL},
-    {"api-key", "string", "KEY", "",
-     "Require this bearer token; MINF_API_KEY keeps it out of the process list.", NULL},
-    {"api-key-file", "string", "FILE", "", "Read the API key from a file.", NULL},
-    {"model-name", "string", "NAME", "", "Serve the model under this name, and refuse requests for another.",
-     NULL},
-    {"max-queue", "integer", "0 or more", "1024", "The most sequences that wait; further requests get 429.",
-     NULL},
-    {"max-connections", "integer", "1 or more", "2048",
-     "The most open connections; others wait to be accepted.", NULL},
-    {"max-body-bytes", "integer", "1 or more", "8388608", "The size of the largest request body.", NULL},
-    {"max-output-bytes", "integer", "1 or more", "16777216",
-     "The most output held for one request or slow reader.", NULL},
-    {"timeout", "integer", "1 or more", "75",
-     "Seconds for a client to lie idle, send a request or take an answer.", NULL},
-    {"drain-timeout", "integer", "0 or more", "25",
-     "Seconds that requests get to finish after SIGTERM or Ctrl-C.", NULL},
-    {"access-log", "flag", "", "", "Print each request's status, path and time on stderr.", NULL},
-    {"sequences", "integer", "1 to 4096", "64", "The most sequences in one step; others wait.", NULL},
-    {"step-tokens", "integer", "0 or more", "0",
-     "The most tokens in one step; 0 is 8192 on a GPU and 256 on the CPU.", NULL},
-    {"cache-tokens", "integer", "0 or more", "0",
+    {"host", STRING("ADDRESS"), "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them."},
+    {"port", INTEGER_IN(0, 65535), "8000", "The port to listen on; 0 takes a free one."},
+    {"api-key", STRING("KEY"), "",
+     "Require this bearer token; MINF_API_KEY keeps it out of the process list."},
+    {"api-key-file", STRING("FILE"), "", "Read the API key from a file."},
+    {"model-name", STRING("NAME"), "", "Serve the model under this name, and refuse requests for another."},
+    {"max-queue", AT_LEAST(0), "1024", "The most sequences that wait; further requests get 429."},
+    {"max-connections", AT_LEAST(1), "2048", "The most open connections; others wait to be accepted."},
+    {"max-body-bytes", AT_LEAST(1), "8388608", "The size of the largest request body."},
+    {"max-output-bytes", AT_LEAST(1), "16777216", "The most output held for one request or slow reader."},
+    {"timeout", AT_LEAST(1), "75", "Seconds for a client to lie idle, send a request or take an answer."},
+    {"drain-timeout", AT_LEAST(0), "25", "Seconds that requests get to finish after SIGTERM or Ctrl-C."},
+    {"access-log", SWITCH, "", "Print each request's status, path and time on stderr."},
+    {"sequences", INTEGER_IN(1, 4096), "64", "The most sequences in one step; others wait."},
+    {"step-tokens", AT_LEAST(0), "0", "The most tokens in one step; 0 is 8192 on a GPU and 256 on the CPU."},
+    {"cache-tokens", AT_LEAST(0), "0",
      "The KV cache's capacity; 0 is a context for each sequence, within 4 GiB on a GPU and 512 MiB on the "
-     "CPU.",
-     NULL},
-    {"prefix-reuse", "choice", "on, off", "on", "Let a prompt skip what it shares with an earlier sequence.",
-     NULL},
+     "CPU."},
+    {"prefix-reuse", ONE_OF("on, off"), "on", "Let a prompt skip what it shares with an earlier sequence."},
     {0},
 };
 
@@ -200,8 +191,6 @@ static void run_server(Server *server) {
 }
 
 static int command_serve(const Arguments *arguments) {
-  if (number(arguments, "port") > UINT16_MAX)
-    fail_usage("--port cannot be %s; it takes 0 to 65535", setting(arguments, "port"));
   Server server = {.router = {.service = &server.service,
                               .access.key = read_api_key(arguments),
                               .logs = argument_on(arguments, "access-log"),

@@ -178,17 +178,16 @@ static int command_score(const Arguments *arguments) {
 }
 
 static const Flag flags[] = {
-    {"file", "string", "FILE", "",
-     "One record a line, in UTF-8 or in UTF-16 with a byte-order mark; - is stdin.", NULL},
-    {"format", "choice", "auto, text, jsonl", "auto",
-     "Plain lines, or JSON Lines with text, or with context and continuation; auto goes by the file's name.",
-     NULL},
-    {"per-token", "flag", "", "", "Add each token's id, text, byte offsets, log-probability and rank.", NULL},
-    {"top-logprobs", "integer", "0 to 20", "0",
-     "Add this many of the likeliest tokens to each token; implies --per-token.", NULL},
-    {"per-word", "flag", "", "", "Add the sum for each word.", NULL},
+    {"file", STRING("FILE"), "",
+     "One record a line, in UTF-8 or in UTF-16 with a byte-order mark; - is stdin."},
+    {"format", ONE_OF("auto, text, jsonl"), "auto",
+     "Plain lines, or JSON Lines with text, or with context and continuation; auto goes by the file's name."},
+    {"per-token", SWITCH, "", "Add each token's id, text, byte offsets, log-probability and rank."},
+    {"top-logprobs", INTEGER_IN(0, 20), "0",
+     "Add this many of the likeliest tokens to each token; implies --per-token."},
+    {"per-word", SWITCH, "", "Add the sum for each word."},
     SCORER_FLAGS,
-    {"json", "flag", "", "", "Changes nothing: the output is always JSON Lines.", NULL},
+    {"json", SWITCH, "", "Changes nothing: the output is always JSON Lines."},
     {0},
 };
 

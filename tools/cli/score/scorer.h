@@ -5,34 +5,16 @@
 #include "tools/common/session.h"
 
 // Rows for a command's own flags.
-#define SCORER_FLAGS                                                                                     \
-  {"window",                                                                                             \
-   "integer",                                                                                            \
-   "2 or more",                                                                                          \
-   "--context, or the model's up to 8192",                                                               \
-   "The most tokens that the model sees at once.",                                                       \
-   NULL},                                                                                                \
-      {"stride",                                                                                         \
-       "integer",                                                                                        \
-       "1 or more",                                                                                      \
-       "half the window",                                                                                \
-       "Tokens from one window's start to the next one's.",                                              \
-       NULL},                                                                                            \
-      {"add-bos",                                                                                        \
-       "choice",                                                                                         \
-       "off, on, auto",                                                                                  \
-       "off",                                                                                            \
-       "Put the BOS token first, so that the text's first token is scored too.",                         \
-       NULL},                                                                                            \
-      {"step-tokens",                                                                                    \
-       "integer",                                                                                        \
-       "0 or more",                                                                                      \
-       "16384 on a GPU, 1024 on the CPU",                                                                \
-       "The most tokens in one batch.",                                                                  \
-       NULL},                                                                                            \
-      {"sequences", "integer", "1 or more", "to fill a batch", "The most windows in progress.", NULL}, { \
-    "cache-tokens", "integer", "0 or more", "to fill a batch", "The KV cache's capacity.", NULL          \
-  }
+// clang-format off
+#define SCORER_FLAGS \
+  {"window", AT_LEAST(2), "--context, or the model's up to 8192", "The most tokens that the model sees at once."}, \
+  {"stride", AT_LEAST(1), "half the window", "Tokens from one window's start to the next one's."}, \
+  {"add-bos", ONE_OF("off, on, auto"), "off", \
+   "Put the BOS token first, so that the text's first token is scored too."}, \
+  {"step-tokens", AT_LEAST(0), "16384 on a GPU, 1024 on the CPU", "The most tokens in one batch."}, \
+  {"sequences", AT_LEAST(1), "to fill a batch", "The most windows in progress."}, \
+  {"cache-tokens", AT_LEAST(0), "to fill a batch", "The KV cache's capacity."}
+// clang-format on
 
 // The result for one window.
 typedef struct {

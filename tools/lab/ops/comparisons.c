@@ -8,7 +8,7 @@
 #include "engine/base/memory.h"
 #include "tools/common/terminal.h"
 
-enum { DEFAULT_REPEATS = 9, MOST_REPEATS = 10000, MOST_FACTOR = 1000, MOST_SIZE = 1 << 30 };
+enum { DEFAULT_REPEATS = 9, MOST_SIZE = 1 << 30 };
 
 static const double SAMPLE_SECONDS = 2e-3;
 
@@ -74,17 +74,11 @@ static void add_comparison(Comparisons *asked, Comparison comparison) {
   asked->timed_count += comparison.trial.op != &int8_op;
 }
 
-static float read_factor(const Arguments *arguments, const char *name, double fallback) {
-  const double factor = argument_number(arguments, name, fallback);
-  if (fabs(factor) > MOST_FACTOR)
-    fail_usage("--%s cannot be %g; it takes -%d to %d", name, factor, MOST_FACTOR, MOST_FACTOR);
-  return (float)factor;
-}
-
 static void add_gemm_forms(Comparisons *asked, Comparison comparison, const Arguments *arguments) {
   const unsigned layouts = read_words("--layout", argument_or(arguments, "layout", "nn,nt"), layout_names);
   const unsigned biases = read_words("--bias", argument_or(arguments, "bias", "none"), bias_names);
-  const float alpha = read_factor(arguments, "alpha", 1), beta = read_factor(arguments, "beta", 0);
+  const float alpha = (float)argument_number(arguments, "alpha", 1),
+              beta = (float)argument_number(arguments, "beta", 0);
   for (int layout = 0; layout_names[layout]; layout++) {
     for (BiasForm bias = BIAS_NONE; bias_names[bias]; bias++) {
       comparison.trial.gemm = (GemmForm){layout / 2, layout % 2, alpha, beta, bias};
@@ -96,7 +90,6 @@ static void add_gemm_forms(Comparisons *asked, Comparison comparison, const Argu
 static void add_op(Comparisons *asked, const Op *op, const Arguments *arguments) {
   const char *variants = argument(arguments, "variants");
   const int repeats = argument_integer(arguments, "repeats", DEFAULT_REPEATS);
-  if (repeats > MOST_REPEATS) fail_usage("--repeats cannot be %d; it takes 0 to %d", repeats, MOST_REPEATS);
   if (variants && op == &int8_op) fail_usage("int8 has no variants, so --variants does not apply to it");
   Comparison comparison = {
       {.op = op,

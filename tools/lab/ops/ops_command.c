@@ -265,23 +265,23 @@ static int command_ops(const Arguments *arguments) {
 
 // clang-format off
 static const Flag flags[] = {
-    {"size", "string", "SIZES", "", "A comma list of sizes; by default, small ones. "
+    {"size", STRING("SIZES"), "", "A comma list of sizes; by default, small ones. "
      "attention and decode-attention take BATCHxLENGTHxHEADSxHEAD_SIZE; softmax, BATCHxLENGTHxHEADS; "
      "gemm, gemm-add and norm-gemm-gelu, MxNxK; norm, gelu and norm-gelu, ROWSxWIDTH; sum and add, COUNT; "
-     "conv-norm-relu, BATCHxCHANNELSxHEIGHTxWIDTHxFILTER; and int8, ROWSxCOLUMNS.", NULL},
-    {"variants", "string", "NAMES", "", "A comma list of the op's variants to run; by default, all.", NULL},
-    {"dtype", "choice", "auto, f32, f16, bf16", "auto", "The kernels' number format: auto is f16 on a GPU, and f32 on the CPU.", NULL},
-    {"quantize", "choice", "none, int8", "none", "The weights of norm-gemm-gelu and gemm-add.", NULL},
-    {"cache", "choice", "warm, cold", "warm", "Time calls back to back, or single calls after emptying the caches.", NULL},
-    {"repeats", "integer", "0 to 10000", "9", "Timed samples, whose median is reported; 0 only checks.", NULL},
-    {"overlap", "choice", "on, off", "on", "Let a GPU kernel start while the one before it ends.", NULL},
-    {"layout", "string", "LAYOUTS", "nn,nt", "For gemm, a comma list of nn, nt, tn and tt; t stores A or B transposed.", NULL},
-    {"alpha", "number", "-1000 to 1000", "1", "For gemm, the factor of the product.", NULL},
-    {"beta", "number", "-1000 to 1000", "0", "For gemm, the factor of a matrix C that is added.", NULL},
-    {"bias", "string", "FORMS", "none", "For gemm, a comma list of none, fused and separate.", NULL},
-    {"group", "integer", "1 or more", "32", "For int8, how many neighbours share a scale.", NULL},
-    {"checkpoint", "string", "MODEL", "", "For int8, a model whose matrices stand in for random data.", NULL},
-    {"tensor", "string", "TEXT", "", "With --checkpoint, only the matrices whose names hold this.", NULL},
+     "conv-norm-relu, BATCHxCHANNELSxHEIGHTxWIDTHxFILTER; and int8, ROWSxCOLUMNS."},
+    {"variants", STRING("NAMES"), "", "A comma list of the op's variants to run; by default, all."},
+    {"dtype", ONE_OF("auto, f32, f16, bf16"), "auto", "The kernels' number format: auto is f16 on a GPU, and f32 on the CPU."},
+    {"quantize", ONE_OF("none, int8"), "none", "The weights of norm-gemm-gelu and gemm-add."},
+    {"cache", ONE_OF("warm, cold"), "warm", "Time calls back to back, or single calls after emptying the caches."},
+    {"repeats", INTEGER_IN(0, 10000), "9", "Timed samples, whose median is reported; 0 only checks."},
+    {"overlap", ONE_OF("on, off"), "on", "Let a GPU kernel start while the one before it ends."},
+    {"layout", STRING("LAYOUTS"), "nn,nt", "For gemm, a comma list of nn, nt, tn and tt; t stores A or B transposed."},
+    {"alpha", NUMBER_IN(-1000, 1000), "1", "For gemm, the factor of the product."},
+    {"beta", NUMBER_IN(-1000, 1000), "0", "For gemm, the factor of a matrix C that is added."},
+    {"bias", STRING("FORMS"), "none", "For gemm, a comma list of none, fused and separate."},
+    {"group", AT_LEAST(1), "32", "For int8, how many neighbours share a scale."},
+    {"checkpoint", STRING("MODEL"), "", "For int8, a model whose matrices stand in for random data."},
+    {"tensor", STRING("TEXT"), "", "With --checkpoint, only the matrices whose names hold this."},
     JSON_FLAG,
     HTML_FLAG,
     {0},
