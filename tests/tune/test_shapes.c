@@ -262,7 +262,7 @@ static void test_saved_shapes_apply_to_their_steps_alone(void **state) {
   char summary[TUNING_SUMMARY_BYTES];
   Error error;
   assert_loads(&model, "auto", "1.0", "none", "");
-  assert_false(model->runner->load_tuning(model.runner, path.text, "1.0", NULL, summary, &error));
+  assert_false(model.runner->load_tuning(model.runner, path.text, "1.0", NULL, summary, &error));
   assert_contains(error.message, "cannot open");
 
   TunedStep step = step_with((StepSize){4, 4, 1}, TUNED_UP, shape_from("gemv:threads=64"));
