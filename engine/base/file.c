@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,7 +93,9 @@ char *file_read(const char *path, size_t max_bytes, size_t *size, Error *error) 
 bool file_write_all(int file, const void *bytes, size_t count) {
   for (size_t done = 0; done < count;) {
     const ssize_t written = write(file, (const char *)bytes + done, count - done);
-    if (written < 0 && errno != EINTR) return false;
+    if (written < 0 && errno != EINTR && errno != EAGAIN) return false;
+    // Whoever made a pipe may have left it non-blocking.
+    if (written < 0 && errno == EAGAIN) poll(&(struct pollfd){.fd = file, .events = POLLOUT}, 1, -1);
     if (written > 0) done += (size_t)written;
   }
   return true;

@@ -5,10 +5,10 @@
 int main(int count, char **words) {
   json_object *results = count == 3 ? json_object_from_file(words[2]) : NULL;
   if (!results) fail_usage("usage: report_driver COMMAND RESULTS.json");
-  Text page = {0};
+  TextBuffer page = {0};
   add_page(&page, words[1], field(results, "version"), results);
   write_output(&page);
-  text_free(&page);
+  buffer_free(&page);
   json_object_put(results);
   return 0;
 }

@@ -15,26 +15,26 @@ typedef struct {
   const minf_tokenizer *tokenizer;
   minf_engine *engine;
   ChatSettings settings;
-  Text *messages;  // [count]: any system prompt, then the user's and the assistant's in turn
+  TextBuffer *messages;  // [count]: any system prompt, then the user's and the assistant's in turn
   size_t count, capacity;
   bool has_system, as_json, interactive;
   char place[32];  // of a piped message, for errors
 } Chat;
 
 // Takes over the text.
-static void add_message(Chat *chat, Text *text) {
+static void add_message(Chat *chat, TextBuffer *text) {
   if (chat->count == chat->capacity) {
     chat->capacity = 2 * chat->capacity + 8;
-    Text *larger = realloc(chat->messages, chat->capacity * sizeof *larger);
+    TextBuffer *larger = realloc(chat->messages, chat->capacity * sizeof *larger);
     if (!larger) fail_out_of_memory();
     chat->messages = larger;
   }
   chat->messages[chat->count++] = *text;
-  *text = (Text){0};
+  *text = (TextBuffer){0};
 }
 
 static void keep_messages(Chat *chat, size_t count) {
-  while (chat->count > count) text_free(&chat->messages[--chat->count]);
+  while (chat->count > count) buffer_free(&chat->messages[--chat->count]);
 }
 
 // New ids [count].
@@ -57,8 +57,8 @@ static minf_status render(const Chat *chat, int32_t **ids, size_t *count) {
 
 // So that a model that cannot chat says so before anything is typed.
 static void try_template(Chat *chat) {
-  Text greeting = {0};
-  text_put(&greeting, "Hello");
+  TextBuffer greeting = {0};
+  buffer_put(&greeting, "Hello");
   add_message(chat, &greeting);
   int32_t *ids = NULL;
   size_t count = 0;
@@ -69,23 +69,23 @@ static void try_template(Chat *chat) {
 
 static size_t context_of(const Chat *chat) { return (size_t)minf_engine_get(chat->engine, "context"); }
 
-static Text remedy_for_full_context(const Chat *chat) {
+static TextBuffer remedy_for_full_context(const Chat *chat) {
   const int64_t positions = minf_model_get(chat->settings.model, "context");
-  Text remedy = {0};
-  text_put(&remedy, chat->interactive ? "; /undo or /clear makes room" : "");
+  TextBuffer remedy = {0};
+  buffer_put(&remedy, chat->interactive ? "; /undo or /clear makes room" : "");
   if ((int64_t)context_of(chat) < positions)
-    text_format(&remedy, "; --context goes up to %s", figure_count(positions).text);
+    buffer_format(&remedy, "; --context goes up to %s", figure_count(positions).text);
   return remedy;
 }
 
 static void print_json(const Generation *reply) {
-  Text json = {0};
-  emit_open(&json, NULL, '{');
+  TextBuffer json = {0};
+  json_begin(&json, NULL, '{');
   emit_generation(&json, reply);
-  emit_integer(&json, "reused_tokens", minf_request_get(reply->request, "reused_tokens"));
-  text_put(&json, "}\n");
+  json_put_integer(&json, "reused_tokens", minf_request_get(reply->request, "reused_tokens"));
+  buffer_put(&json, "}\n");
   write_output(&json);
-  text_free(&json);
+  buffer_free(&json);
 }
 
 static void report_reply(const Chat *chat, const Generation *reply, bool fills_context) {
@@ -93,9 +93,9 @@ static void report_reply(const Chat *chat, const Generation *reply, bool fills_c
   if (!strcmp(reason, "cancelled")) note("the reply was interrupted");
   if (!strcmp(reason, "length") && !fills_context) note("the reply stopped at max-tokens");
   if (!strcmp(reason, "length") && fills_context) {
-    Text remedy = remedy_for_full_context(chat);
+    TextBuffer remedy = remedy_for_full_context(chat);
     note("the reply stopped because the context is full%s", remedy.bytes);
-    text_free(&remedy);
+    buffer_free(&remedy);
   }
   if (chat->as_json) {
     print_json(reply);
@@ -126,7 +126,7 @@ static minf_status add_reply(Chat *chat, const int32_t *ids, size_t count) {
 }
 
 // Takes over the text. A message that cannot be sent ends the program, unless someone is there to try again.
-static void send_message(Chat *chat, Text *text) {
+static void send_message(Chat *chat, TextBuffer *text) {
   add_message(chat, text);
   int32_t *ids = NULL;
   size_t count = 0;
@@ -140,12 +140,12 @@ static void send_message(Chat *chat, Text *text) {
     (chat->interactive ? note : fail)("not sent%s: %s", chat->place, minf_error_message());
     return;
   }
-  Text remedy = remedy_for_full_context(chat);
+  TextBuffer remedy = remedy_for_full_context(chat);
   (chat->interactive ? note : fail)(
       "not sent%s: it brings the conversation to %s tokens, and the context of %s has no room for a reply%s",
       chat->place, figure_count((int64_t)count).text, figure_count((int64_t)context_of(chat)).text,
       remedy.bytes);
-  text_free(&remedy);
+  buffer_free(&remedy);
 }
 
 // Spaces may follow it.
@@ -183,7 +183,7 @@ static void talk_at_terminal(Chat *chat) {
   while (read_typed_message(&keyboard) && !is_command(keyboard.message.bytes, "/exit")) {
     if (!obey(chat, keyboard.message.bytes)) send_message(chat, &keyboard.message);
   }
-  text_free(&keyboard.message);
+  buffer_free(&keyboard.message);
 }
 
 static void talk_through_pipe(Chat *chat) {
@@ -194,8 +194,8 @@ static void talk_through_pipe(Chat *chat) {
   for (size_t number = 1; !interrupted() && input_line(&input, true, &line, &length) == LINE_READ; number++) {
     snprintf(chat->place, sizeof chat->place, " (line %zu)", number);
     if (!length) continue;
-    Text message = {0};
-    text_add(&message, line, length);
+    TextBuffer message = {0};
+    buffer_add(&message, line, length);
     send_message(chat, &message);
   }
   input_close(&input);
@@ -203,17 +203,17 @@ static void talk_through_pipe(Chat *chat) {
 
 static void report_setup(const Chat *chat) {
   json_object *model = describe_model(chat->settings.model);
-  Text line = {0};
+  TextBuffer line = {0};
   add_model_line(&line, model);
   report("model    %s; context %s", line.bytes, figure_count((int64_t)context_of(chat)).text);
   chat_settings_show(&chat->settings);
-  text_free(&line);
+  buffer_free(&line);
   json_object_put(model);
 }
 
 static int command_chat(const Arguments *arguments) {
   const bool once = argument(arguments, "prompt") || argument(arguments, "file");
-  Text prompt = once ? read_prompt(arguments, false) : (Text){0};
+  TextBuffer prompt = once ? read_prompt(arguments, false) : (TextBuffer){0};
   minf_options *options = options_from(arguments);
   if (!argument(arguments, "prefix-reuse")) set_option(options, "prefix-reuse", "on");
   minf_model *model = open_model(arguments->model, options, true);
@@ -223,8 +223,8 @@ static int command_chat(const Arguments *arguments) {
                .as_json = argument_on(arguments, "json"),
                .interactive = !once && isatty(STDIN_FILENO)};
   if (chat.has_system) {
-    Text system = {0};
-    text_put(&system, argument(arguments, "system"));
+    TextBuffer system = {0};
+    buffer_put(&system, argument(arguments, "system"));
     add_message(&chat, &system);
   }
   try_template(&chat);

@@ -22,8 +22,8 @@ static minf_status choose(ChatSettings *settings, size_t index, const char *valu
   const minf_status status =
       minf_options_set(settings->options, name, value ? value : minf_model_default(settings->model, name));
   if (status != MINF_OK) return status;
-  text_cut(&settings->chosen[index], 0);
-  text_put(&settings->chosen[index], value ? value : "");
+  buffer_cut(&settings->chosen[index], 0);
+  buffer_put(&settings->chosen[index], value ? value : "");
   return MINF_OK;
 }
 
@@ -34,12 +34,12 @@ ChatSettings chat_settings_open(minf_options *options, const minf_model *model, 
 }
 
 void chat_settings_close(ChatSettings *settings) {
-  for (size_t i = 0; i < CHAT_SETTING_COUNT; i++) text_free(&settings->chosen[i]);
+  for (size_t i = 0; i < CHAT_SETTING_COUNT; i++) buffer_free(&settings->chosen[i]);
   minf_options_free(settings->options);
 }
 
 const char *chat_setting(const ChatSettings *settings, const char *name) {
-  const Text *chosen = &settings->chosen[index_of(name)];
+  const TextBuffer *chosen = &settings->chosen[index_of(name)];
   const char *value = chosen->length ? chosen->bytes : minf_model_default(settings->model, name);
   return value ? value : "";
 }
@@ -50,10 +50,10 @@ void chat_settings_change(ChatSettings *settings, char *words) {
   if (!name) return;
   const size_t index = index_of(name + strspn(name, "-"));
   if (index == CHAT_SETTING_COUNT) {
-    Text list = {0};
-    for (size_t i = 0; i < CHAT_SETTING_COUNT; i++) text_format(&list, "%s%s", i ? ", " : "", names[i]);
+    TextBuffer list = {0};
+    for (size_t i = 0; i < CHAT_SETTING_COUNT; i++) buffer_format(&list, "%s%s", i ? ", " : "", names[i]);
     note("'%s' is none of %s", name, list.bytes);
-    text_free(&list);
+    buffer_free(&list);
     return;
   }
   rest += strspn(rest, " =");
@@ -66,17 +66,17 @@ void chat_settings_change(ChatSettings *settings, char *words) {
 }
 
 void chat_settings_show(const ChatSettings *settings) {
-  Text line = {0};
-  text_put(&line, strtod(chat_setting(settings, "temperature"), NULL) > 0 ? "sampled" : "greedy");
+  TextBuffer line = {0};
+  buffer_put(&line, strtod(chat_setting(settings, "temperature"), NULL) > 0 ? "sampled" : "greedy");
   for (int chosen = 0; chosen < 2; chosen++) {
     const size_t start = line.length;
     for (size_t i = 0; i < CHAT_SETTING_COUNT; i++) {
       const char *value = chat_setting(settings, names[i]);
       if (!*value || (settings->chosen[i].length > 0) != chosen) continue;
       const char *source = chosen ? "; yours:" : "; from generation_config.json:";
-      text_format(&line, "%s %s %s", line.length > start ? "," : source, names[i], value);
+      buffer_format(&line, "%s %s %s", line.length > start ? "," : source, names[i], value);
     }
   }
   report("replies  %s", line.bytes);
-  text_free(&line);
+  buffer_free(&line);
 }

@@ -8,7 +8,7 @@ enum { CHAT_SETTING_COUNT = 10 };
 typedef struct {
   minf_options *options;
   const minf_model *model;
-  Text chosen[CHAT_SETTING_COUNT];  // empty where the user chose nothing
+  TextBuffer chosen[CHAT_SETTING_COUNT];  // empty where the user chose nothing
 } ChatSettings;
 
 // Takes over `options`, which hold the flags.

@@ -6,11 +6,11 @@
 #include "tools/common/terminal.h"
 
 // A model can write any character, and a terminal would obey an escape sequence.
-static void add_for_terminal(Text *out, const char *bytes, size_t count) {
+static void add_for_terminal(TextBuffer *out, const char *bytes, size_t count) {
   for (size_t start = 0, at = 0; at <= count; at++) {
     if (at < count && bytes[at] != '\n' && bytes[at] != '\t') continue;
-    text_add_visible(out, bytes + start, at - start);
-    if (at < count) text_add(out, bytes + at, 1);
+    add_visible(out, bytes + start, at - start);
+    if (at < count) buffer_add(out, bytes + at, 1);
     start = at + 1;
   }
 }
@@ -31,10 +31,10 @@ static void count_tokens(Generation *generation, size_t *early) {
   }
 }
 
-static void end_line(const Text *text, Streaming streaming, bool terminal, Text *out) {
+static void end_line(const TextBuffer *text, Streaming streaming, bool terminal, TextBuffer *out) {
   const bool is_open = text->length && text->bytes[text->length - 1] != '\n';
   if (streaming == STREAM_LINES || (is_open && terminal)) {
-    text_put(out, "\n");
+    buffer_put(out, "\n");
     write_output(out);
   } else if (is_open) {
     report("%s", "");
@@ -44,7 +44,7 @@ static void end_line(const Text *text, Streaming streaming, bool terminal, Text 
 minf_status generate(Generation *generation, Streaming streaming) {
   const bool terminal = isatty(STDOUT_FILENO), streams = streaming != STREAM_NOTHING;
   Progress progress = {.due = generation->start + 0.5};
-  Text out = {0};
+  TextBuffer out = {0};
   size_t early = 0;
   generation->first_token_seconds = generation->decode_rate = NAN;
   minf_status status = MINF_OK;
@@ -55,9 +55,9 @@ minf_status generate(Generation *generation, Streaming streaming) {
     status = minf_step(generation->engine);
     if (status == MINF_OK) status = minf_request_read(generation->request, &piece, &length);
     count_tokens(generation, &early);
-    text_add(&generation->text, piece, length);
+    buffer_add(&generation->text, piece, length);
     if (streams && length) {
-      (terminal ? add_for_terminal : text_add)(&out, piece, length);
+      (terminal ? add_for_terminal : buffer_add)(&out, piece, length);
       write_output(&out);
     }
     // Streamed text may reach the terminal through a pipe, and progress would overwrite it.
@@ -67,18 +67,18 @@ minf_status generate(Generation *generation, Streaming streaming) {
   } while (status == MINF_OK && !minf_request_finish_reason(generation->request));
   progress_clear(&progress);
   if (streams) end_line(&generation->text, streaming, terminal, &out);
-  text_free(&out);
+  buffer_free(&out);
   return status;
 }
 
-void emit_generation(Text *json, const Generation *generation) {
+void emit_generation(TextBuffer *json, const Generation *generation) {
   const int32_t *ids = minf_request_tokens(generation->request, NULL, NULL);
-  emit_bytes(json, "text", generation->text.bytes, generation->text.length);
-  emit_ids(json, "tokens", ids + generation->prompt_count, generation->new_count);
-  emit_ids(json, "prompt_tokens", ids, generation->prompt_count);
-  emit_string(json, "finish_reason", minf_request_finish_reason(generation->request));
-  emit_number(json, "first_token_seconds", generation->first_token_seconds);
-  emit_number(json, "decode_tokens_per_s", generation->decode_rate);
+  json_put_bytes(json, "text", generation->text.bytes, generation->text.length);
+  json_put_ids(json, "tokens", ids + generation->prompt_count, generation->new_count);
+  json_put_ids(json, "prompt_tokens", ids, generation->prompt_count);
+  json_put_string(json, "finish_reason", minf_request_finish_reason(generation->request));
+  json_put_number(json, "first_token_seconds", generation->first_token_seconds);
+  json_put_number(json, "decode_tokens_per_s", generation->decode_rate);
 }
 
 void note_idle_sampling(const Arguments *arguments) {

@@ -14,7 +14,7 @@ typedef struct {
   minf_engine *engine;
   minf_request *request;
   double start;  // of its submission
-  Text text;
+  TextBuffer text;
   size_t prompt_count, new_count;
   double first_token_seconds, decode_rate;  // NaN until measured
 } Generation;
@@ -22,7 +22,7 @@ typedef struct {
 minf_status generate(Generation *generation, Streaming streaming);
 
 // Its text, ids, finish reason, time to the first token and rate of decoding.
-void emit_generation(Text *json, const Generation *generation);
+void emit_generation(TextBuffer *json, const Generation *generation);
 
 // Says so if a flag for sampling was given although decoding is greedy.
 void note_idle_sampling(const Arguments *arguments);

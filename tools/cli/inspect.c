@@ -25,13 +25,13 @@ static void add_devices(Table *table, json_object *devices) {
   table_cell(table, "none: %s", field(devices, "cuda_error"));
 }
 
-static void add_summary(Text *out, json_object *model, json_object *engine, json_object *devices) {
+static void add_summary(TextBuffer *out, json_object *model, json_object *engine, json_object *devices) {
   Table table = {.layout = "ll"};
-  Text line = {0};
+  TextBuffer line = {0};
   add_model_line(&line, model);
   table_cell(&table, "model");
   table_cell(&table, "%s", line.bytes);
-  text_free(&line);
+  buffer_free(&line);
   if (*field(model, "path")) {
     table_cell(&table, "path");
     table_cell(&table, "%s", field(model, "path"));
@@ -73,28 +73,28 @@ static long layer_of(const char *name) {
   return -1;
 }
 
-static void add_tensors(Text *out, json_object *tensors, bool all) {
+static void add_tensors(TextBuffer *out, json_object *tensors, bool all) {
   Table table = {.layout = "lll", .heading_rows = 1};
   table_cells(&table, "tensor|shape|format");
   for (size_t i = 0; i < json_object_array_length(tensors); i++) {
     json_object *tensor = json_object_array_get_idx(tensors, i);
     if (!all && layer_of(field(tensor, "name")) > 0) continue;
     json_object *axes = field_object(tensor, "shape");
-    Text shape = {0};
-    text_put(&shape, "");
+    TextBuffer shape = {0};
+    buffer_put(&shape, "");
     for (size_t axis = 0; axis < json_object_array_length(axes); axis++) {
-      text_format(&shape, "%s%s", axis ? " x " : "",
-                  json_object_get_string(json_object_array_get_idx(axes, axis)));
+      buffer_format(&shape, "%s%s", axis ? " x " : "",
+                    json_object_get_string(json_object_array_get_idx(axes, axis)));
     }
     table_cell(&table, "%s", field(tensor, "name"));
     table_cell(&table, "%s", shape.bytes);
     table_cell(&table, "%s", field(tensor, "dtype"));
-    text_free(&shape);
+    buffer_free(&shape);
   }
   table_finish(&table, out);
 }
 
-static void add_plan(Text *out, json_object *plan, bool all) {
+static void add_plan(TextBuffer *out, json_object *plan, bool all) {
   Table table = {.layout = "rlll", .heading_rows = 1};
   table_cells(&table, "layer|stage|decode kernel|prefill kernel");
   for (size_t i = 0; i < json_object_array_length(plan); i++) {
@@ -108,16 +108,17 @@ static void add_plan(Text *out, json_object *plan, bool all) {
   table_finish(&table, out);
 }
 
-static void add_text(Text *out, json_object *model, json_object *engine, json_object *devices, bool all) {
+static void add_text(TextBuffer *out, json_object *model, json_object *engine, json_object *devices,
+                     bool all) {
   add_summary(out, model, engine, devices);
-  text_put(out, "\n");
+  buffer_put(out, "\n");
   add_tensors(out, field_object(model, "tensors"), all);
-  text_put(out, "\n");
+  buffer_put(out, "\n");
   add_plan(out, field_object(engine, "plan"), all);
-  text_format(out, "\n%zu tensors and %zu stages%s\n",
-              json_object_array_length(field_object(model, "tensors")),
-              json_object_array_length(field_object(engine, "plan")),
-              all ? "." : " in all; --all-layers lists those past layer 0.");
+  buffer_format(out, "\n%zu tensors and %zu stages%s\n",
+                json_object_array_length(field_object(model, "tensors")),
+                json_object_array_length(field_object(engine, "plan")),
+                all ? "." : " in all; --all-layers lists those past layer 0.");
 }
 
 static int command_inspect(const Arguments *arguments) {
@@ -131,18 +132,18 @@ static int command_inspect(const Arguments *arguments) {
   minf_options_free(options);
   json_object *devices = describe_devices();
 
-  Text out = {0};
+  TextBuffer out = {0};
   if (argument_on(arguments, "json")) {
-    emit_open(&out, NULL, '{');
+    json_begin(&out, NULL, '{');
     emit_copy(&out, "model", model);
     emit_copy(&out, "engine", engine);
     emit_copy(&out, "devices", devices);
-    text_put(&out, "}\n");
+    buffer_put(&out, "}\n");
   } else {
     add_text(&out, model, engine, devices, argument_on(arguments, "all-layers"));
   }
   write_output(&out);
-  text_free(&out);
+  buffer_free(&out);
   json_object_put(model);
   json_object_put(engine);
   json_object_put(devices);

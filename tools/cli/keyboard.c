@@ -20,15 +20,15 @@ static bool has_input(int milliseconds) {
 }
 
 // Returns how many bytes it added: 0 at the input's end.
-static size_t read_some(Text *text) {
-  const ssize_t count = read(STDIN_FILENO, text_reserve(text, LINE_BYTES), LINE_BYTES);
+static size_t read_some(TextBuffer *text) {
+  const ssize_t count = read(STDIN_FILENO, buffer_reserve(text, LINE_BYTES), LINE_BYTES);
   if (count < 0 && errno != EINTR && errno != EIO) fail("cannot read the terminal: %s", strerror(errno));
-  text_cut(text, text->length + (count > 0 ? (size_t)count : 0));
+  buffer_cut(text, text->length + (count > 0 ? (size_t)count : 0));
   return count > 0 ? (size_t)count : 0;
 }
 
 // Outside its line mode the terminal also hands over a last line that has no end yet.
-static void read_rest_of_paste(Text *message) {
+static void read_rest_of_paste(TextBuffer *message) {
   struct termios lines;
   if (tcgetattr(STDIN_FILENO, &lines) != 0) return;
   struct termios bytes = lines;
@@ -40,24 +40,24 @@ static void read_rest_of_paste(Text *message) {
   tcsetattr(STDIN_FILENO, TCSANOW, &lines);
 }
 
-static bool drop_ending(Text *text, const char *ending) {
+static bool drop_ending(TextBuffer *text, const char *ending) {
   const size_t length = strlen(ending);
   const bool found = text->length >= length && !memcmp(text->bytes + text->length - length, ending, length);
-  if (found) text_cut(text, text->length - length);
+  if (found) buffer_cut(text, text->length - length);
   return found;
 }
 
 typedef enum { TYPED_MESSAGE, TYPED_NOTHING, TYPED_END } Typed;
 
 static Typed read_lines(Keyboard *keyboard) {
-  Text *message = &keyboard->message;
+  TextBuffer *message = &keyboard->message;
   for (bool too_long = false;;) {
     while (!interrupted() && !has_input(PATIENCE_MS)) continue;
     const size_t count = interrupted() ? 0 : read_some(message);
     if (count) read_rest_of_paste(message);
     // That is how a Ctrl-D that was typed ahead arrives.
     keyboard->ended = count && message->bytes[message->length - 1] == '\0';
-    if (keyboard->ended) text_cut(message, message->length - 1);
+    if (keyboard->ended) buffer_cut(message, message->length - 1);
     too_long |= count == LINE_BYTES;
     if (!count) fputs("\n", stderr);
     if (interrupted()) {
@@ -66,7 +66,7 @@ static Typed read_lines(Keyboard *keyboard) {
     }
     if (!count && !message->length) return TYPED_END;
     if (!keyboard->ended && drop_ending(message, "\\\n")) {
-      text_put(message, "\n");
+      buffer_put(message, "\n");
       fputs("  ", stderr);
     } else if (drop_ending(message, "\n") || !count || keyboard->ended) {
       if (too_long)
@@ -81,7 +81,7 @@ bool read_typed_message(Keyboard *keyboard) {
   Typed typed = TYPED_NOTHING;
   while (typed == TYPED_NOTHING && !keyboard->ended) {
     catch_interrupts();
-    text_cut(&keyboard->message, 0);
+    buffer_cut(&keyboard->message, 0);
     fputs(has_color(STDERR_FILENO) ? "\033[1m>\033[0m " : "> ", stderr);
     typed = read_lines(keyboard);
   }

@@ -1,11 +1,11 @@
 // Messages typed at a terminal, which does the line editing.
 #pragma once
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 // Start from {0}.
 typedef struct {
-  Text message;
+  TextBuffer message;
   bool ended;
 } Keyboard;
 

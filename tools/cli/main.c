@@ -32,10 +32,11 @@ static void refuse_absent_lab(const char *name) {
 int main(int count, char **words) {
   if (count < 2)
     fail_usage("usage: mini-infer COMMAND [MODEL] [FLAGS]; mini-infer --help lists the commands");
-  Text out = {0};
+  buffer_on_failure = fail_out_of_memory;  // so no command checks its buffers; a server takes this back
+  TextBuffer out = {0};
   int status = EXIT_SUCCESS;
   if (!strcmp(words[1], "--version")) {
-    text_format(&out, "mini-infer %s\n", minf_version());
+    buffer_format(&out, "mini-infer %s\n", minf_version());
   } else if (!strcmp(words[1], "--help") || !strcmp(words[1], "-h") || !strcmp(words[1], "help")) {
     refuse_absent_lab(words[2]);
     add_help(&out, commands, words[2]);
@@ -52,6 +53,6 @@ int main(int count, char **words) {
     arguments_free(&arguments);
   }
   write_output(&out);
-  text_free(&out);
+  buffer_free(&out);
   return status;
 }

@@ -43,7 +43,7 @@ static KernelTime *kernel_times(json_object *profile, size_t *count) {
   return times;
 }
 
-void add_profile_table(Text *out, json_object *profile, bool bold) {
+void add_profile_table(TextBuffer *out, json_object *profile, bool bold) {
   size_t count = 0;
   KernelTime *times = kernel_times(profile, &count);
   Table table = {.layout = "llrrrrrrr", .heading_rows = bold};
@@ -61,57 +61,57 @@ void add_profile_table(Text *out, json_object *profile, bool bold) {
   free(times);
 }
 
-void emit_profile(Text *json, const char *key, json_object *profile) {
+void emit_profile(TextBuffer *json, const char *key, json_object *profile) {
   size_t count = 0;
   KernelTime *times = kernel_times(profile, &count);
-  emit_open(json, key, '{');
+  json_begin(json, key, '{');
   emit_copy(json, "steps", field_object(profile, "steps"));
-  emit_open(json, "kernels", '[');
+  json_begin(json, "kernels", '[');
   for (const KernelTime *time = times; time < times + count; time++) {
-    emit_open(json, NULL, '{');
-    emit_string(json, "stage", time->stage);
-    emit_string(json, "kernel", time->kernel);
-    emit_integer(json, "calls", time->calls);
-    emit_number(json, "total_seconds", time->total);
-    emit_number(json, "mean_seconds", time->mean);
-    emit_number(json, "min_seconds", time->least);
-    emit_number(json, "max_seconds", time->most);
-    emit_number(json, "share", time->share);
-    emit_number(json, "bytes_per_s", time->bytes_per_second);
-    emit_close(json, '}');
+    json_begin(json, NULL, '{');
+    json_put_string(json, "stage", time->stage);
+    json_put_string(json, "kernel", time->kernel);
+    json_put_integer(json, "calls", time->calls);
+    json_put_number(json, "total_seconds", time->total);
+    json_put_number(json, "mean_seconds", time->mean);
+    json_put_number(json, "min_seconds", time->least);
+    json_put_number(json, "max_seconds", time->most);
+    json_put_number(json, "share", time->share);
+    json_put_number(json, "bytes_per_s", time->bytes_per_second);
+    json_end(json, '}');
   }
-  text_put(json, "]}");
+  buffer_put(json, "]}");
   free(times);
 }
 
 static void open_event(Trace *trace, const char *name, const char *phase) {
-  text_put(&trace->events, trace->events.length ? ",\n{" : "{");
-  emit_string(&trace->events, "name", name);
-  emit_string(&trace->events, "ph", phase);
-  emit_integer(&trace->events, "pid", trace->tracks);
-  emit_integer(&trace->events, "tid", trace->tracks);
+  buffer_put(&trace->events, trace->events.length ? ",\n{" : "{");
+  json_put_string(&trace->events, "name", name);
+  json_put_string(&trace->events, "ph", phase);
+  json_put_integer(&trace->events, "pid", trace->tracks);
+  json_put_integer(&trace->events, "tid", trace->tracks);
 }
 
 void trace_add(Trace *trace, const char *title, json_object *profile) {
   static const char *const details[] = {"step", "layer", "rows", "bytes"};
-  Text *json = &trace->events;
+  TextBuffer *json = &trace->events;
   trace->tracks++;
   open_event(trace, "process_name", "M");
-  emit_open(json, "args", '{');
-  emit_string(json, "name", title);
-  text_put(json, "}}");
+  json_begin(json, "args", '{');
+  json_put_string(json, "name", title);
+  buffer_put(json, "}}");
   const size_t count = field_count(profile, "calls");
   for (size_t i = 0; i < count; i++) {
     json_object *call = field_item(profile, "calls", i);
     json_object *kernel = field_item(profile, "kernels", (size_t)field_number(call, "kernel"));
     open_event(trace, field(kernel, "stage"), "X");
-    text_format(json, ", \"ts\": %.3f, \"dur\": %.3f", field_number(call, "start_ns") / 1e3,
-                field_number(call, "duration_ns") / 1e3);
-    emit_open(json, "args", '{');
-    emit_string(json, "kernel", field(kernel, "kernel"));
+    buffer_format(json, ", \"ts\": %.3f, \"dur\": %.3f", field_number(call, "start_ns") / 1e3,
+                  field_number(call, "duration_ns") / 1e3);
+    json_begin(json, "args", '{');
+    json_put_string(json, "kernel", field(kernel, "kernel"));
     for (size_t j = 0; j < COUNT_OF(details); j++)
-      emit_integer(json, details[j], (int64_t)field_number(call, details[j]));
-    text_put(json, "}}");
+      json_put_integer(json, details[j], (int64_t)field_number(call, details[j]));
+    buffer_put(json, "}}");
   }
   if (field_number(profile, "dropped_calls") > 0) {
     note("the trace of %s holds its first %s calls, and leaves out %s", title,
@@ -123,15 +123,15 @@ void trace_add(Trace *trace, const char *title, json_object *profile) {
 void trace_finish(Trace *trace, const Arguments *arguments) {
   const char *path = argument(arguments, "trace");
   if (path) {
-    Text file = {0};
-    text_format(
+    TextBuffer file = {0};
+    buffer_format(
         &file,
         "{\"displayTimeUnit\": \"ns\", \"otherData\": {\"version\": \"mini-infer %s\"}, \"traceEvents\": [\n",
         minf_version());
-    text_add(&file, trace->events.bytes, trace->events.length);
-    text_put(&file, "\n]}\n");
+    buffer_add(&file, trace->events.bytes, trace->events.length);
+    buffer_put(&file, "\n]}\n");
     write_output_file(path, &file);
-    text_free(&file);
+    buffer_free(&file);
   }
-  text_free(&trace->events);
+  buffer_free(&trace->events);
 }

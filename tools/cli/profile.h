@@ -11,12 +11,12 @@ static inline bool wants_profile(const Arguments *arguments) {
 }
 
 // Slowest kernel first. `bold` is for a table that goes to stdout.
-void add_profile_table(Text *out, json_object *profile, bool bold);
-void emit_profile(Text *json, const char *key, json_object *profile);
+void add_profile_table(TextBuffer *out, json_object *profile, bool bold);
+void emit_profile(TextBuffer *json, const char *key, json_object *profile);
 
 // Start from {0}. Each profile becomes a track of its own.
 typedef struct {
-  Text events;
+  TextBuffer events;
   int tracks;
 } Trace;
 

@@ -23,7 +23,7 @@ static Figure memory(const Run *run, const char *key) {
 }
 
 static void report_run(const Run *run, json_object *model, json_object *engine) {
-  Text line = {0};
+  TextBuffer line = {0};
   add_model_line(&line, model);
   report("model    %s; %s kernels; loaded in %.2f s", line.bytes, field(engine, "kernels"),
          run->load_seconds);
@@ -32,62 +32,62 @@ static void report_run(const Run *run, json_object *model, json_object *engine) 
            figure_count((int64_t)run->out.prompt_count).text, plural(run->out.prompt_count),
            figure_rate(prefill_rate(run)).text, figure_rate(1e3 * run->out.first_token_seconds).text);
   }
-  text_cut(&line, 0);
+  buffer_cut(&line, 0);
   if (!isnan(run->out.decode_rate)) {
     const double read = run->out.decode_rate * (double)minf_engine_get(run->out.engine, "weight_bytes");
-    text_format(&line, " at %s tokens/s, %s GB/s of weights", figure_rate(run->out.decode_rate).text,
-                figure_rate(read / 1e9).text);
+    buffer_format(&line, " at %s tokens/s, %s GB/s of weights", figure_rate(run->out.decode_rate).text,
+                  figure_rate(read / 1e9).text);
   }
   report("decode   %s token%s%s; finish reason: %s", figure_count((int64_t)run->out.new_count).text,
          plural(run->out.new_count), line.bytes, minf_request_finish_reason(run->out.request));
   report("memory   weights %s, KV cache %s, scratch %s; measured peak %s", memory(run, "weight_bytes").text,
          memory(run, "kv_bytes").text, memory(run, "scratch_bytes").text, memory(run, "peak_bytes").text);
-  text_free(&line);
+  buffer_free(&line);
 }
 
 static void report_profile(const Run *run) {
-  Text table = {0};
+  TextBuffer table = {0};
   add_profile_table(&table, run->profile, false);
   report("%s", "");
   for (char *rest = table.bytes; *rest;) report("%s", strsep(&rest, "\n"));
-  text_free(&table);
+  buffer_free(&table);
 }
 
-static void emit_logprobs(Text *json, const Run *run, const int32_t *ids) {
+static void emit_logprobs(TextBuffer *json, const Run *run, const int32_t *ids) {
   const minf_tokenizer *tokenizer = minf_model_tokenizer(run->model);
   const int32_t *ranks = NULL;
   size_t count = 0;
   const float *logprobs = minf_request_logprobs(run->out.request, &ranks, &count);
-  emit_open(json, "logprobs", '[');
+  json_begin(json, "logprobs", '[');
   for (size_t i = 0; i < count; i++) {
-    emit_open(json, NULL, '{');
+    json_begin(json, NULL, '{');
     emit_token(json, tokenizer, ids[i]);
-    emit_number(json, "logprob", logprobs[i]);
-    emit_integer(json, "rank", ranks[i]);
+    json_put_number(json, "logprob", logprobs[i]);
+    json_put_integer(json, "rank", ranks[i]);
     emit_top_tokens(json, tokenizer, run->out.request, i);
-    emit_close(json, '}');
+    json_end(json, '}');
   }
-  emit_close(json, ']');
+  json_end(json, ']');
 }
 
 static void print_json(const Run *run, json_object *model, json_object *engine, bool with_logprobs,
                        bool with_profile) {
   static const char *const sizes[] = {"weight_bytes", "kv_bytes", "scratch_bytes", "peak_bytes"};
   const int32_t *ids = minf_request_tokens(run->out.request, NULL, NULL);
-  Text json = {0};
-  emit_open(&json, NULL, '{');
+  TextBuffer json = {0};
+  json_begin(&json, NULL, '{');
   emit_generation(&json, &run->out);
   if (with_logprobs) emit_logprobs(&json, run, ids + run->out.prompt_count);
   emit_setup(&json, model, engine);
-  emit_number(&json, "load_seconds", run->load_seconds);
-  emit_number(&json, "prefill_tokens_per_s", prefill_rate(run));
+  json_put_number(&json, "load_seconds", run->load_seconds);
+  json_put_number(&json, "prefill_tokens_per_s", prefill_rate(run));
   for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-    emit_integer(&json, sizes[i], minf_engine_get(run->out.engine, sizes[i]));
+    json_put_integer(&json, sizes[i], minf_engine_get(run->out.engine, sizes[i]));
   }
   if (with_profile) emit_profile(&json, "profile", run->profile);
-  text_put(&json, "}\n");
+  buffer_put(&json, "}\n");
   write_output(&json);
-  text_free(&json);
+  buffer_free(&json);
 }
 
 static int command_run(const Arguments *arguments) {
@@ -97,7 +97,7 @@ static int command_run(const Arguments *arguments) {
   if (with_logprobs && !as_json)
     fail_usage("--logprobs and --top-logprobs need --json, whose output holds them");
   note_idle_sampling(arguments);
-  Text prompt = read_prompt(arguments, false);
+  TextBuffer prompt = read_prompt(arguments, false);
   minf_options *options = options_from(arguments);
   if (with_logprobs) set_option(options, "logprobs", "on");
   if (wants_profile(arguments)) set_option(options, "profile", "on");
@@ -128,8 +128,8 @@ static int command_run(const Arguments *arguments) {
   minf_engine_close(run.out.engine);
   minf_model_close(run.model);
   minf_options_free(options);
-  text_free(&run.out.text);
-  text_free(&prompt);
+  buffer_free(&run.out.text);
+  buffer_free(&prompt);
   return EXIT_SUCCESS;
 }
 

@@ -12,62 +12,62 @@ typedef struct {
   size_t count;
 } Tokens;
 
-static void add_json(Text *json, const Tokens *tokens, bool per_token) {
-  emit_open(json, NULL, '{');
-  emit_ids(json, "tokens", tokens->ids, tokens->count);
-  emit_integer(json, "count", (int64_t)tokens->count);
+static void add_json(TextBuffer *json, const Tokens *tokens, bool per_token) {
+  json_begin(json, NULL, '{');
+  json_put_ids(json, "tokens", tokens->ids, tokens->count);
+  json_put_integer(json, "count", (int64_t)tokens->count);
   if (per_token) {
-    emit_open(json, "per_token", '[');
+    json_begin(json, "per_token", '[');
     for (size_t i = 0; i < tokens->count; i++) {
-      emit_open(json, NULL, '{');
+      json_begin(json, NULL, '{');
       emit_token(json, tokens->tokenizer, tokens->ids[i]);
-      emit_integer(json, "start", (int64_t)tokens->offsets[2 * i]);
-      emit_integer(json, "end", (int64_t)tokens->offsets[2 * i + 1]);
-      emit_close(json, '}');
+      json_put_integer(json, "start", (int64_t)tokens->offsets[2 * i]);
+      json_put_integer(json, "end", (int64_t)tokens->offsets[2 * i + 1]);
+      json_end(json, '}');
     }
-    emit_close(json, ']');
+    json_end(json, ']');
   }
-  text_put(json, "}\n");
+  buffer_put(json, "}\n");
 }
 
-static void add_table(Text *out, const Tokens *tokens) {
+static void add_table(TextBuffer *out, const Tokens *tokens) {
   Table table = {.layout = "rrrl", .heading_rows = 1};
   table_cells(&table, "id|start|end|text");
-  Text piece = {0};
+  TextBuffer piece = {0};
   for (size_t i = 0; i < tokens->count; i++) {
     size_t length = 0;
     const char *bytes = minf_token_bytes(tokens->tokenizer, tokens->ids[i], &length);
-    text_cut(&piece, 0);
-    text_add_visible(&piece, bytes, length);
+    buffer_cut(&piece, 0);
+    add_visible(&piece, bytes, length);
     table_cell(&table, "%d", tokens->ids[i]);
     table_cell(&table, "%zu", tokens->offsets[2 * i]);
     table_cell(&table, "%zu", tokens->offsets[2 * i + 1]);
     table_cell(&table, "\"%s\"", piece.bytes);
   }
-  text_free(&piece);
+  buffer_free(&piece);
   table_finish(&table, out);
 }
 
 static int command_tokenize(const Arguments *arguments) {
   const bool per_token = argument_on(arguments, "per-token");
-  Text text = read_prompt(arguments, false);
+  TextBuffer text = read_prompt(arguments, false);
   minf_options *options = options_from(arguments);
   Tokens tokens = {.tokenizer = open_tokenizer(arguments->model, options)};
   check(minf_tokenize(tokens.tokenizer, options, text.bytes, text.length, &tokens.ids,
                       per_token ? &tokens.offsets : NULL, &tokens.count));
   exit_if_interrupted();
-  Text out = {0};
+  TextBuffer out = {0};
   if (argument_on(arguments, "json")) {
     add_json(&out, &tokens, per_token);
   } else if (per_token) {
     add_table(&out, &tokens);
   } else {
-    for (size_t i = 0; i < tokens.count; i++) text_format(&out, "%s%d", i ? " " : "", tokens.ids[i]);
-    text_put(&out, "\n");
+    for (size_t i = 0; i < tokens.count; i++) buffer_format(&out, "%s%d", i ? " " : "", tokens.ids[i]);
+    buffer_put(&out, "\n");
   }
   write_output(&out);
-  text_free(&out);
-  text_free(&text);
+  buffer_free(&out);
+  buffer_free(&text);
   minf_free(tokens.ids);
   minf_free(tokens.offsets);
   minf_tokenizer_close(tokens.tokenizer);

@@ -7,9 +7,9 @@
 #include "tools/common/session.h"
 #include "tools/common/terminal.h"
 
-void add_usage(Text *out, const Command *command) {
+void add_usage(TextBuffer *out, const Command *command) {
   const char *operands = command->operands ? command->operands : "[MODEL]";
-  text_format(out, "%s%s%s", operands, *operands ? " " : "", command->usage);
+  buffer_format(out, "%s%s%s", operands, *operands ? " " : "", command->usage);
 }
 
 const char *default_model(const Command *command) { return command->model ? command->model : DEFAULT_MODEL; }
@@ -188,8 +188,8 @@ static Setting make_setting(const Command *command, Flag flag, const char *value
 // Returns how many words it used.
 static int parse_flag(Commands commands, Arguments *arguments, char **words) {
   const char *equals = strchrnul(words[0], '=');
-  Text word = {0};
-  text_add(&word, words[0], (size_t)(equals - words[0]));
+  TextBuffer word = {0};
+  buffer_add(&word, words[0], (size_t)(equals - words[0]));
   Flag flag;
   if (!find_flag(arguments->command, word.bytes, &flag))
     fail_unknown_flag(commands, arguments->command, word.bytes);
@@ -205,7 +205,7 @@ static int parse_flag(Commands commands, Arguments *arguments, char **words) {
                flag.values, word.bytes);
   }
   arguments->settings[arguments->count++] = make_setting(arguments->command, flag, value);
-  text_free(&word);
+  buffer_free(&word);
   return takes_next ? 2 : 1;
 }
 
@@ -221,10 +221,10 @@ static size_t most_operands(const Command *command) {
 static void add_operand(Arguments *arguments, const char *word) {
   const Command *command = arguments->command;
   if (arguments->operand_count == most_operands(command)) {
-    Text message = {0};
-    text_format(&message, "unexpected argument '%s'", word);
-    if (!command->operands) text_format(&message, " after the model '%s'", arguments->operands[0]);
-    text_format(&message, "; usage: mini-infer %s ", command->name);
+    TextBuffer message = {0};
+    buffer_format(&message, "unexpected argument '%s'", word);
+    if (!command->operands) buffer_format(&message, " after the model '%s'", arguments->operands[0]);
+    buffer_format(&message, "; usage: mini-infer %s ", command->name);
     add_usage(&message, command);
     fail_usage("%s", message.bytes);
   }

@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "engine/include/mini_infer.h"
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 #define DEFAULT_MODEL "openai-community/gpt2"
 
@@ -44,7 +44,7 @@ typedef struct {
 typedef const Command *const *Commands;
 
 // "[MODEL] [FLAGS]": what follows the command's name.
-void add_usage(Text *out, const Command *command);
+void add_usage(TextBuffer *out, const Command *command);
 const char *default_model(const Command *command);
 
 // These fill `flag`, and return false past the last one.

@@ -4,4 +4,4 @@
 #include "tools/common/arguments.h"
 
 // `topic` is a command's name, "options" for docs/options.md, or NULL for the overview.
-void add_help(Text *out, Commands commands, const char *topic);
+void add_help(TextBuffer *out, Commands commands, const char *topic);

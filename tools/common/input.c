@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
+#include "engine/base/utf8.h"
 #include "tools/common/terminal.h"
 
 enum { CHUNK_BYTES = 1 << 16, PATIENCE_MS = 20 };
@@ -23,14 +24,14 @@ Input input_open(const char *path) {
   }
   if (S_ISDIR(status.st_mode)) fail("%s is a folder; name a text file", input.name);
   if (S_ISREG(status.st_mode)) input.size = status.st_size;
-  text_put(&input.decoded, "");
+  buffer_put(&input.decoded, "");
   return input;
 }
 
 void input_close(Input *input) {
   if (input->descriptor != STDIN_FILENO) close(input->descriptor);
-  text_free(&input->raw);
-  text_free(&input->decoded);
+  buffer_free(&input->raw);
+  buffer_free(&input->decoded);
 }
 
 void refuse_own_output(const Input *input) {
@@ -41,18 +42,18 @@ void refuse_own_output(const Input *input) {
   }
 }
 
-static void drop_front(Text *text, size_t count) {
+static void drop_front(TextBuffer *text, size_t count) {
   if (!count) return;
   memmove(text->bytes, text->bytes + count, text->length - count);
-  text_cut(text, text->length - count);
+  buffer_cut(text, text->length - count);
 }
 
-static bool starts_with(const Text *text, const char *bytes, size_t count) {
+static bool starts_with(const TextBuffer *text, const char *bytes, size_t count) {
   return text->length >= count && !memcmp(text->bytes, bytes, count);
 }
 
 // Mostly Latin text in UTF-16 has a NUL in every other byte, and would pass for UTF-8.
-static bool looks_like_utf16(const Text *raw) {
+static bool looks_like_utf16(const TextBuffer *raw) {
   const size_t units = raw->length < 512 ? raw->length / 2 : 256;
   size_t zeros[2] = {0, 0};
   for (size_t i = 0; i < 2 * units; i++) zeros[i % 2] += !raw->bytes[i];
@@ -81,7 +82,7 @@ static void refuse_other_formats(const Input *input) {
 }
 
 static void detect_encoding(Input *input) {
-  Text *raw = &input->raw;
+  TextBuffer *raw = &input->raw;
   if (raw->length < 4 && !input->ended && !memchr(raw->bytes, '\n', raw->length)) return;
   refuse_other_formats(input);
   input->encoding = ENCODING_UTF8;
@@ -116,7 +117,7 @@ static size_t decode_utf16(Input *input) {
     }
     if (pair) code = 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF);
     uint8_t bytes[4];
-    text_add(&input->decoded, (const char *)bytes, (size_t)utf8proc_encode_char(code, bytes));
+    buffer_add(&input->decoded, (const char *)bytes, (size_t)utf8proc_encode_char(code, bytes));
     at += pair ? 4 : 2;
   }
   if (input->ended && at < count) fail("%s is UTF-16 that ends within a character", input->name);
@@ -131,18 +132,18 @@ static bool read_more(Input *input, bool wait) {
     const int ready = poll(&(struct pollfd){.fd = input->descriptor, .events = POLLIN}, 1, PATIENCE_MS);
     if (ready == 0 && !wait) return false;
     if (ready == 0) continue;
-    if (ready > 0) count = read(input->descriptor, text_reserve(&input->raw, CHUNK_BYTES), CHUNK_BYTES);
+    if (ready > 0) count = read(input->descriptor, buffer_reserve(&input->raw, CHUNK_BYTES), CHUNK_BYTES);
     if (count < 0 && errno != EINTR && errno != EAGAIN) {
       fail("cannot read %s: %s", input->name, strerror(errno));
     }
   }
   input->ended = count == 0;
   input->bytes_read += count;
-  text_cut(&input->raw, input->raw.length + (size_t)count);
+  buffer_cut(&input->raw, input->raw.length + (size_t)count);
   if (input->encoding == ENCODING_UNKNOWN) detect_encoding(input);
   if (input->encoding == ENCODING_UTF8) {
-    text_add(&input->decoded, input->raw.bytes, input->raw.length);
-    text_cut(&input->raw, 0);
+    buffer_add(&input->decoded, input->raw.bytes, input->raw.length);
+    buffer_cut(&input->raw, 0);
   } else if (input->encoding != ENCODING_UNKNOWN) {
     drop_front(&input->raw, decode_utf16(input));
   }
@@ -161,7 +162,7 @@ static void detect_line_end(Input *input) {
 }
 
 LineResult input_line(Input *input, bool wait, const char **line, size_t *length) {
-  Text *text = &input->decoded;
+  TextBuffer *text = &input->decoded;
   const char *end = NULL;
   while (!end) {
     if (!input->line_end) detect_line_end(input);
@@ -197,7 +198,7 @@ double input_fraction(const Input *input) {
 }
 
 // Returns how many line ends it changed.
-static size_t make_unix_lines(Text *text) {
+static size_t make_unix_lines(TextBuffer *text) {
   const bool only_returns = !memchr(text->bytes, '\n', text->length);
   size_t kept = 0;
   size_t changed = 0;
@@ -210,16 +211,16 @@ static size_t make_unix_lines(Text *text) {
     }
     text->bytes[kept++] = byte;
   }
-  text_cut(text, kept);
+  buffer_cut(text, kept);
   return changed;
 }
 
-Text read_text(const char *path, bool unix_lines) {
+TextBuffer read_text(const char *path, bool unix_lines) {
   Input input = input_open(path);
   while (!input.ended) read_more(&input, true);
-  Text text = input.decoded;
-  input.decoded = (Text){0};
-  const size_t valid = valid_utf8(text.bytes, text.length);
+  TextBuffer text = input.decoded;
+  input.decoded = (TextBuffer){0};
+  const size_t valid = utf8_valid_length(text.bytes, text.length);
   if (valid < text.length) {
     fail("%s is not valid UTF-8 at byte offset %zu (0x%02X); save it as UTF-8", input.name,
          input.mark_bytes + valid, (unsigned char)text.bytes[valid]);

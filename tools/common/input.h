@@ -1,7 +1,7 @@
 // Text files as people save them: UTF-8 with or without a byte-order mark, or UTF-16 with one.
 #pragma once
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 typedef enum { ENCODING_UNKNOWN, ENCODING_UTF8, ENCODING_UTF16_LITTLE, ENCODING_UTF16_BIG } Encoding;
 
@@ -13,10 +13,10 @@ typedef struct {
   size_t mark_bytes;  // of the byte-order mark
   char line_end;      // '\n', or '\r' in a file that has only those; 0 until known
   bool ended;
-  Text raw;        // read, and not yet decoded
-  Text decoded;    // UTF-8, not yet validated
-  size_t taken;    // of `decoded`, as lines
-  size_t scanned;  // of `decoded`, in the search for a line's end
+  TextBuffer raw;      // read, and not yet decoded
+  TextBuffer decoded;  // UTF-8, not yet validated
+  size_t taken;        // of `decoded`, as lines
+  size_t scanned;      // of `decoded`, in the search for a line's end
 } Input;
 
 // A path of "-" or NULL is standard input. Any failure, here or later, ends the program.
@@ -36,7 +36,7 @@ LineResult input_line(Input *input, bool wait, const char **line, size_t *length
 double input_fraction(const Input *input);
 
 // A whole file as valid UTF-8. With `unix_lines` its line ends become '\n'.
-Text read_text(const char *path, bool unix_lines);
+TextBuffer read_text(const char *path, bool unix_lines);
 
 // Whether `path`, which may be NULL, is named like JSON Lines.
 bool is_json_lines(const char *path);

@@ -30,11 +30,11 @@ static void check_output_file(const Arguments *arguments, const char *name) {
   if (path[strlen(path) - 1] == '/' || (exists && S_ISDIR(status.st_mode)))
     fail("%s is a folder; --%s names a file", path, name);
   if (!exists && errno != ENOENT) fail("cannot write %s: %s", path, strerror(errno));
-  Text copy = {0};
-  text_put(&copy, path);
+  TextBuffer copy = {0};
+  buffer_put(&copy, path);
   if (access(exists ? path : dirname(copy.bytes), W_OK) != 0)
     fail("cannot write %s: %s", path, strerror(errno));
-  text_free(&copy);
+  buffer_free(&copy);
 }
 
 void check_output_files(const Arguments *arguments) {
@@ -42,7 +42,8 @@ void check_output_files(const Arguments *arguments) {
   check_output_file(arguments, "trace");
 }
 
-void write_output_file(const char *path, const Text *text) {
+void write_output_file(const char *path, const TextBuffer *text) {
+  if (text->failed) fail_out_of_memory();
   FILE *file = fopen(path, "we");
   if (!file || fwrite(text->bytes, 1, text->length, file) < text->length || fclose(file) != 0) {
     fail("cannot write %s: %s", path, strerror(errno));

@@ -6,4 +6,4 @@
 // Ends the program, before any work is done, if one cannot be written or is also named by another flag.
 void check_output_files(const Arguments *arguments);
 
-void write_output_file(const char *path, const Text *text);
+void write_output_file(const char *path, const TextBuffer *text);

@@ -2,7 +2,8 @@
 
 #include <ctype.h>
 #include <string.h>
-#include <utf8proc.h>
+
+#include "engine/base/utf8.h"
 
 static bool refuse(Scanner *scanner, const char *problem) {
   scanner->problem = scanner->at < scanner->end ? problem : "the object does not end on its line";
@@ -60,20 +61,20 @@ static int32_t take_escape(Scanner *scanner) {
   return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
 }
 
-bool scanner_string(Scanner *scanner, Text *decoded) {
+bool scanner_string(Scanner *scanner, TextBuffer *decoded) {
   if (!scanner_mark(scanner, '"', "expected a string in double quotes")) return false;
   while (true) {
     const char *start = scanner->at, *at = start;
     while (at < scanner->end && (unsigned char)*at >= ' ' && *at != '"' && *at != '\\') at++;
-    if (decoded) text_add(decoded, start, (size_t)(at - start));
+    if (decoded) buffer_add(decoded, start, (size_t)(at - start));
     scanner->at = at;
     if (take(scanner, "\"")) return true;
     if (at == scanner->end || *at != '\\')
       return refuse(scanner, "a tab or other control character must be escaped");
     const int32_t code = take_escape(scanner);
     if (code < 0) return refuse(scanner, "an unknown escape; a backslash is written twice");
-    uint8_t bytes[4];
-    if (decoded) text_add(decoded, (const char *)bytes, (size_t)utf8proc_encode_char(code, bytes));
+    char bytes[UTF8_MAX_BYTES];
+    if (decoded) buffer_add(decoded, bytes, utf8_encode(bytes, (uint32_t)code));
   }
 }
 

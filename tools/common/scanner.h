@@ -3,7 +3,7 @@
 // As in Python, which writes them, NaN and Infinity are values.
 #pragma once
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 enum { MAX_JSON_DEPTH = 64 };
 
@@ -20,7 +20,7 @@ int scanner_peek(Scanner *scanner);
 bool scanner_mark(Scanner *scanner, char mark, const char *problem);
 
 // Adds the string's characters to `decoded`, unless that is NULL. Half a surrogate pair gives invalid UTF-8.
-bool scanner_string(Scanner *scanner, Text *decoded);
+bool scanner_string(Scanner *scanner, TextBuffer *decoded);
 
 // `depth` counts the objects and arrays around the value.
 bool scanner_value(Scanner *scanner, int depth);

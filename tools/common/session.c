@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/utf8.h"
 #include "tools/common/input.h"
 #include "tools/common/terminal.h"
 
@@ -96,7 +97,7 @@ const minf_tokenizer *tokenizer_of(const minf_model *model, const char *name) {
   return tokenizer;
 }
 
-Text read_prompt(const Arguments *arguments, bool unix_lines) {
+TextBuffer read_prompt(const Arguments *arguments, bool unix_lines) {
   const char *prompt = argument(arguments, "prompt");
   const char *file = argument(arguments, "file");
   if (prompt && file) fail_usage("give either --prompt or --file, not both");
@@ -104,9 +105,9 @@ Text read_prompt(const Arguments *arguments, bool unix_lines) {
     fail_usage("%s needs text: give -p TEXT or -f FILE, or pipe it in", arguments->command->name);
   }
   if (!prompt) return read_text(file, unix_lines);
-  Text text = {0};
-  text_put(&text, prompt);
-  const size_t valid = valid_utf8(text.bytes, text.length);
+  TextBuffer text = {0};
+  buffer_put(&text, prompt);
+  const size_t valid = utf8_valid_length(text.bytes, text.length);
   if (valid < text.length) fail("--prompt is not valid UTF-8 at byte offset %zu", valid);
   return text;
 }
@@ -142,59 +143,62 @@ json_object *take_profile(minf_engine *engine) {
   return parse_description(json);
 }
 
-void emit_copy(Text *json, const char *key, json_object *value) {
+void emit_copy(TextBuffer *json, const char *key, json_object *value) {
   if (json_object_is_type(value, json_type_string)) {
-    emit_string(json, key, json_object_get_string(value));
+    json_put_string(json, key, json_object_get_string(value));
     return;
   }
   const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
-  if (!text) fail_out_of_memory();
-  emit_raw(json, key, text, strlen(text));
+  if (text) json_put_raw(json, key, text, strlen(text));
+  json->failed |= !text;
 }
 
-void add_model_line(Text *line, json_object *model) { add_model_line_with(line, model, true, true); }
+void add_model_line(TextBuffer *line, json_object *model) { add_model_line_with(line, model, true, true); }
 
-void add_model_line_with(Text *line, json_object *model, bool dtype, bool quantize) {
-  Text raw = {0};
-  text_put(&raw, field(model, "name"));
-  if (!strcmp(field(model, "random"), "true")) text_put(&raw, " (random weights)");
-  if (dtype) text_format(&raw, ", %s", field(model, "dtype"));
+void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool quantize) {
+  TextBuffer raw = {0};
+  buffer_put(&raw, field(model, "name"));
+  if (!strcmp(field(model, "random"), "true")) buffer_put(&raw, " (random weights)");
+  if (dtype) buffer_format(&raw, ", %s", field(model, "dtype"));
   if (quantize && strcmp(field(model, "quantize"), "none") != 0)
-    text_format(&raw, " + %s", field(model, "quantize"));
-  text_format(&raw, ", on %s: %s", field(model, "device"), field(model, "device_name"));
-  text_add_visible(line, raw.bytes, raw.length);
-  text_free(&raw);
+    buffer_format(&raw, " + %s", field(model, "quantize"));
+  buffer_format(&raw, ", on %s: %s", field(model, "device"), field(model, "device_name"));
+  add_visible(line, raw.bytes, raw.length);
+  line->failed |= raw.failed;
+  buffer_free(&raw);
 }
 
-void emit_setup(Text *json, json_object *model, json_object *engine) {
+void emit_setup(TextBuffer *json, json_object *model, json_object *engine) {
   static const char *const of_model[] = {"device", "device_name", "dtype", "quantize"};
   static const char *const of_engine[] = {"kernels", "attention", "gemm", "graphs"};
-  emit_string(json, "model", field(model, "name"));
-  emit_bool(json, "random_weights", !strcmp(field(model, "random"), "true"));
-  for (size_t i = 0; i < COUNT_OF(of_model); i++) emit_string(json, of_model[i], field(model, of_model[i]));
+  json_put_string(json, "model", field(model, "name"));
+  json_put_bool(json, "random_weights", !strcmp(field(model, "random"), "true"));
+  for (size_t i = 0; i < COUNT_OF(of_model); i++)
+    json_put_string(json, of_model[i], field(model, of_model[i]));
   for (size_t i = 0; i < COUNT_OF(of_engine); i++) {
-    emit_string(json, of_engine[i], field(engine, of_engine[i]));
+    json_put_string(json, of_engine[i], field(engine, of_engine[i]));
   }
 }
 
-void emit_token(Text *json, const minf_tokenizer *tokenizer, int32_t id) {
+void emit_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id) {
   size_t length = 0;
   const char *bytes = minf_token_bytes(tokenizer, id, &length);
-  emit_integer(json, "id", id);
-  emit_bytes(json, "text", bytes ? bytes : "", length);
+  json_put_integer(json, "id", id);
+  json_put_bytes(json, "text", bytes ? bytes : "", length);
 }
 
-void emit_top_tokens(Text *json, const minf_tokenizer *tokenizer, const minf_request *request, size_t index) {
+void emit_top_tokens(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
+                     size_t index) {
   const int32_t *ids = NULL;
   const float *logprobs = NULL;
   const size_t count = minf_request_top(request, index, &ids, &logprobs);
   if (!count) return;
-  emit_open(json, "top_logprobs", '[');
+  json_begin(json, "top_logprobs", '[');
   for (size_t i = 0; i < count; i++) {
-    emit_open(json, NULL, '{');
+    json_begin(json, NULL, '{');
     emit_token(json, tokenizer, ids[i]);
-    emit_number(json, "logprob", logprobs[i]);
-    emit_close(json, '}');
+    json_put_number(json, "logprob", logprobs[i]);
+    json_end(json, '}');
   }
-  emit_close(json, ']');
+  json_end(json, ']');
 }

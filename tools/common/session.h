@@ -1,6 +1,7 @@
 // The library as commands use it: with notices and progress shown, and any failure ending the program.
 #pragma once
 
+#include "engine/base/json_writer.h"
 #include "tools/common/arguments.h"
 #include "tools/common/fields.h"
 
@@ -32,7 +33,7 @@ minf_engine *open_engine(minf_model *model, const minf_options *options);
 const minf_tokenizer *tokenizer_of(const minf_model *model, const char *name);
 
 // From --prompt, --file or standard input.
-Text read_prompt(const Arguments *arguments, bool unix_lines);
+TextBuffer read_prompt(const Arguments *arguments, bool unix_lines);
 
 // The library's descriptions, parsed. Release them with json_object_put.
 json_object *describe_model(const minf_model *model);
@@ -40,13 +41,14 @@ json_object *describe_engine(minf_engine *engine);
 json_object *describe_devices(void);
 json_object *take_profile(minf_engine *engine);  // what ran since the last call
 
-void emit_copy(Text *json, const char *key, json_object *value);
+void emit_copy(TextBuffer *json, const char *key, json_object *value);
 
 // What a result came from. For people: "NAME (random weights), f16 + int8, on DEVICE".
-void add_model_line(Text *line, json_object *model);
-void add_model_line_with(Text *line, json_object *model, bool dtype, bool quantize);
-void emit_setup(Text *json, json_object *model, json_object *engine);
+void add_model_line(TextBuffer *line, json_object *model);
+void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool quantize);
+void emit_setup(TextBuffer *json, json_object *model, json_object *engine);
 
 // "top_logprobs": the likeliest tokens in place of a request's scored token `index`.
-void emit_top_tokens(Text *json, const minf_tokenizer *tokenizer, const minf_request *request, size_t index);
-void emit_token(Text *json, const minf_tokenizer *tokenizer, int32_t id);  // "id" and "text"
+void emit_top_tokens(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
+                     size_t index);
+void emit_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id);  // "id" and "text"

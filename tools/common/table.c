@@ -15,8 +15,8 @@ void table_cell(Table *table, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(cell, sizeof cell, format, arguments);
   va_end(arguments);
-  text_add_visible(&table->cells, cell, strlen(cell));
-  text_add(&table->cells, "", 1);
+  add_visible(&table->cells, cell, strlen(cell));
+  buffer_add(&table->cells, "", 1);
 }
 
 void table_cells(Table *table, const char *row) {
@@ -33,20 +33,20 @@ static int characters_in(const char *cell) {
 }
 
 // Returns the cell after the row's last.
-static const char *add_row(Text *out, const Table *table, const char *cell, const int *widths) {
+static const char *add_row(TextBuffer *out, const Table *table, const char *cell, const int *widths) {
   const size_t start = out->length;
   for (size_t column = 0; table->layout[column]; column++, cell += strlen(cell) + 1) {
     const int letter = (unsigned char)table->layout[column];
     const int gap = column == 0 || widths[column] == 0 ? 0 : isupper(letter) ? 1 : 2;
     const int spare = widths[column] - characters_in(cell);
     const int before = tolower(letter) == 'r' ? spare : 0;
-    text_format(out, "%*s%s%*s", gap + before, "", cell, spare - before, "");
+    buffer_format(out, "%*s%s%*s", gap + before, "", cell, spare - before, "");
   }
-  while (out->length > start && out->bytes[out->length - 1] == ' ') text_cut(out, out->length - 1);
+  while (out->length > start && out->bytes[out->length - 1] == ' ') buffer_cut(out, out->length - 1);
   return cell;
 }
 
-void table_finish(Table *table, Text *out) {
+void table_finish(Table *table, TextBuffer *out) {
   const size_t columns = strlen(table->layout);
   int *widths = new_items(columns, sizeof *widths);
   size_t count = 0;
@@ -57,10 +57,10 @@ void table_finish(Table *table, Text *out) {
   const size_t bold_rows = has_color(STDOUT_FILENO) ? (size_t)table->heading_rows : 0;
   const char *cell = table->cells.bytes;
   for (size_t row = 0; row < count / columns; row++) {
-    if (row < bold_rows) text_put(out, "\033[1m");
+    if (row < bold_rows) buffer_put(out, "\033[1m");
     cell = add_row(out, table, cell, widths);
-    text_put(out, row < bold_rows ? "\033[0m\n" : "\n");
+    buffer_put(out, row < bold_rows ? "\033[0m\n" : "\n");
   }
   free(widths);
-  text_free(&table->cells);
+  buffer_free(&table->cells);
 }

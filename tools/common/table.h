@@ -1,13 +1,13 @@
 // Cells laid out in aligned columns.
 #pragma once
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 // Start from {.layout = ...}, and add the cells row by row.
 typedef struct {
   const char *layout;  // a letter for each column: 'l' or 'r' is its alignment, and a capital sets it closer
   int heading_rows;    // shown bold where there is colour
-  Text cells;          // each ends in a NUL
+  TextBuffer cells;    // each ends in a NUL
 } Table;
 
 // Control characters in a cell are made visible.
@@ -17,4 +17,4 @@ __attribute__((format(printf, 2, 3))) void table_cell(Table *table, const char *
 void table_cells(Table *table, const char *row);
 
 // Adds the table's lines to `out`, and frees the table.
-void table_finish(Table *table, Text *out);
+void table_finish(Table *table, TextBuffer *out);

@@ -1,37 +1,24 @@
 #include "tools/common/terminal.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "engine/base/file.h"
+#include "engine/base/utf8.h"
+
 #define ERASE_REST_OF_LINE "\033[K"
+#define OUT_OF_MEMORY "mini-infer: error: out of memory\n"
 
 // A signal handler has nowhere else to write.
 static volatile sig_atomic_t interrupt_seen;
 
-static bool write_all(int stream, const char *bytes, size_t count) {
-  while (count) {
-    const ssize_t written = write(stream, bytes, count);
-    if (written >= 0) {
-      bytes += written;
-      count -= (size_t)written;
-    } else if (errno == EAGAIN) {  // whoever made the pipe left it non-blocking
-      poll(&(struct pollfd){.fd = stream, .events = POLLOUT}, 1, -1);
-    } else if (errno != EINTR) {
-      return false;
-    }
-  }
-  return true;
-}
-
-static void write_stderr(const char *string) { write_all(STDERR_FILENO, string, strlen(string)); }
+static void write_stderr(const char *string) { file_write_all(STDERR_FILENO, string, strlen(string)); }
 
 static _Noreturn void die_by(int number) {
   signal(number, SIG_DFL);
@@ -39,12 +26,13 @@ static _Noreturn void die_by(int number) {
   _exit(128 + number);
 }
 
-void write_output(Text *text) {
-  if (!write_all(STDOUT_FILENO, text->bytes, text->length)) {
+void write_output(TextBuffer *text) {
+  if (text->failed) fail_out_of_memory();
+  if (!file_write_all(STDOUT_FILENO, text->bytes, text->length)) {
     if (errno == EPIPE) die_by(SIGPIPE);
     fail("cannot write to standard output: %s", strerror(errno));
   }
-  text_cut(text, 0);
+  buffer_cut(text, 0);
 }
 
 static bool takes_escapes(int stream) {
@@ -62,12 +50,12 @@ __attribute__((format(printf, 2, 0))) static void print_line(const char *prefix,
                                                              va_list arguments) {
   char message[4096];
   vsnprintf(message, sizeof message, format, arguments);
-  Text line = {0};
-  text_format(&line, "%s%s", takes_escapes(STDERR_FILENO) ? ERASE_REST_OF_LINE : "", prefix);
-  text_add_visible(&line, message, strlen(message));
-  text_put(&line, "\n");
-  write_stderr(line.bytes);
-  text_free(&line);
+  TextBuffer line = {0};
+  buffer_format(&line, "%s%s", takes_escapes(STDERR_FILENO) ? ERASE_REST_OF_LINE : "", prefix);
+  add_visible(&line, message, strlen(message));
+  buffer_put(&line, "\n");
+  write_stderr(line.failed ? OUT_OF_MEMORY : line.bytes);
+  buffer_free(&line);
 }
 
 #define PRINT_LINE(prefix, format)         \
@@ -97,8 +85,14 @@ void fail_usage(const char *format, ...) {
 }
 
 void fail_out_of_memory(void) {
-  write_stderr("mini-infer: error: out of memory\n");
+  write_stderr(OUT_OF_MEMORY);
   _exit(EXIT_FAILURE);
+}
+
+void *new_items(size_t count, size_t item_bytes) {
+  void *items = calloc(count ? count : 1, item_bytes);
+  if (!items) fail_out_of_memory();
+  return items;
 }
 
 static void on_interrupt(int number) {
@@ -133,18 +127,18 @@ void progress_show(Progress *progress, double fraction, const char *format, ...)
   vsnprintf(message, sizeof message, format, arguments);
   va_end(arguments);
 
-  Text line = {0};
+  TextBuffer line = {0};
   if (fraction >= 0) {
     const int percent = fraction < 1 ? (int)(100 * fraction) : 100;
-    text_format(&line, "[%-20.*s] %3d%%  ", percent / 5, "====================", percent);
+    buffer_format(&line, "[%-20.*s] %3d%%  ", percent / 5, "====================", percent);
   }
-  text_add_visible(&line, message, strlen(message));
+  add_visible(&line, message, strlen(message));
   struct winsize size = {0};  // a line that wraps cannot be redrawn
   const size_t room = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col - 1U : 79;
-  if (line.length > room) text_cut(&line, valid_utf8(line.bytes, room));
-  text_put(&line, ERASE_REST_OF_LINE "\r");
-  write_stderr(line.bytes);
-  text_free(&line);
+  if (line.length > room) buffer_cut(&line, utf8_valid_length(line.bytes, room));
+  buffer_put(&line, ERASE_REST_OF_LINE "\r");
+  if (!line.failed) write_stderr(line.bytes);
+  buffer_free(&line);
   progress->drawn = true;
 }
 

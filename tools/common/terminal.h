@@ -1,13 +1,13 @@
 // The program's dealings with its user: output, messages, progress, Ctrl-C and the ways in which it ends.
 #pragma once
 
-#include "tools/common/measure.h"
-#include "tools/common/text.h"
+#include "engine/base/clock.h"
+#include "tools/common/format.h"
 
 enum { EXIT_USAGE = 2 };
 
 // Writes `text` to stdout and empties it. A closed pipe ends the program quietly, any other error loudly.
-void write_output(Text *text);
+void write_output(TextBuffer *text);
 
 // One line on stderr, with control characters made visible. `note` puts the program's name before it.
 __attribute__((format(printf, 1, 2))) void report(const char *format, ...);
@@ -17,6 +17,9 @@ __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 __attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
 __attribute__((format(printf, 1, 2))) _Noreturn void fail_usage(const char *format, ...);
 _Noreturn void fail_out_of_memory(void);
+
+// `count` zeroed items, or the end of the program.
+void *new_items(size_t count, size_t item_bytes);
 
 // Whether `stream` is a terminal on which NO_COLOR and TERM allow colour.
 bool has_color(int stream);

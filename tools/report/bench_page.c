@@ -41,7 +41,7 @@ typedef struct {
 } Measure;
 
 // Left out if no row has the figure.
-static void add_measure(Text *out, json_object *bench, const Measure *measure) {
+static void add_measure(TextBuffer *out, json_object *bench, const Measure *measure) {
   const double most = field_most(bench, "results", measure->key);
   if (most <= 0) return;
   const double scale = fmax(most, field_most(bench, "results", measure->limit));
@@ -62,7 +62,7 @@ static double memory_parts(json_object *row, double parts[3]) {
   return parts[0] + parts[1] + parts[2];
 }
 
-static void add_memory(Text *out, json_object *bench) {
+static void add_memory(TextBuffer *out, json_object *bench) {
   static const char *const names[] = {"weights", "KV cache", "scratch"};
   double parts[COUNT_OF(names)], most = 0;
   const size_t count = field_count(bench, "results");
@@ -78,7 +78,7 @@ static void add_memory(Text *out, json_object *bench) {
   close_card(out);
 }
 
-static void add_kernels(Text *out, json_object *profile, const char *title, int series) {
+static void add_kernels(TextBuffer *out, json_object *profile, const char *title, int series) {
   if (!profile) return;
   open_card(out, title,
             "Share of the kernels' time, mean of a call, and memory traffic. Timed one by one, without "
@@ -97,7 +97,7 @@ static void add_kernels(Text *out, json_object *profile, const char *title, int 
 }
 
 // The last row first, since a ladder ends with what ships.
-static void add_profiles(Text *out, json_object *bench) {
+static void add_profiles(TextBuffer *out, json_object *bench) {
   const size_t count = field_count(bench, "results");
   for (size_t i = count; i-- > 0;) {
     json_object *row = field_item(bench, "results", i);
@@ -118,7 +118,7 @@ static const char *common(json_object *bench, const char *key) {
   return first;
 }
 
-void add_bench_page(Text *out, json_object *bench) {
+void add_bench_page(TextBuffer *out, json_object *bench) {
   add_element(out, "p", "%s%s · %s · %s · batch %s · median of %s", field(bench, "model"),
               field_number(bench, "random_weights") > 0 ? " (random weights)" : "", common(bench, "dtype"),
               common(bench, "device_name"), common(bench, "batch"), field(bench, "repeats"));

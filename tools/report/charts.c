@@ -2,42 +2,42 @@
 
 #include <math.h>
 
-static void add_parts(Text *out, const char *label, const char *figure, const double *parts, size_t count,
-                      double most, int first_series) {
-  text_put(out, "<div class=\"bar\">");
+static void add_parts(TextBuffer *out, const char *label, const char *figure, const double *parts,
+                      size_t count, double most, int first_series) {
+  buffer_put(out, "<div class=\"bar\">");
   add_element(out, "span", "%s", label);
   add_element(out, "b", "%s", figure);
-  text_put(out, "<svg aria-hidden=\"true\"><rect class=\"track\" width=\"100%\" height=\"12\"/>");
+  buffer_put(out, "<svg aria-hidden=\"true\"><rect class=\"track\" width=\"100%\" height=\"12\"/>");
   double start = 0;
   for (size_t i = 0; i < count; i++) {
     const double width = 100 * parts[i] / most;
     if (!(width > 0 && isfinite(width))) continue;
-    text_format(out, "<rect class=\"s%zu\" x=\"%.2f%%\" width=\"%.2f%%\" height=\"12\"/>", first_series + i,
-                start, width);
+    buffer_format(out, "<rect class=\"s%zu\" x=\"%.2f%%\" width=\"%.2f%%\" height=\"12\"/>", first_series + i,
+                  start, width);
     start += width;
   }
-  text_put(out, "</svg></div>\n");
+  buffer_put(out, "</svg></div>\n");
 }
 
-void add_bar(Text *out, const char *label, const char *figure, double value, double most, int series) {
+void add_bar(TextBuffer *out, const char *label, const char *figure, double value, double most, int series) {
   add_parts(out, label, figure, &value, 1, most, series);
 }
 
-void add_stacked_bar(Text *out, const char *label, const char *figure, const double *parts, size_t count,
-                     double most) {
+void add_stacked_bar(TextBuffer *out, const char *label, const char *figure, const double *parts,
+                     size_t count, double most) {
   add_parts(out, label, figure, parts, count, most, 0);
 }
 
-void add_legend(Text *out, const char *const *names, size_t count) {
-  text_put(out, "<p class=\"legend\">");
+void add_legend(TextBuffer *out, const char *const *names, size_t count) {
+  buffer_put(out, "<p class=\"legend\">");
   for (size_t i = 0; i < count; i++) {
-    text_format(out,
-                "<span><svg aria-hidden=\"true\"><rect class=\"s%zu\" width=\"10\" height=\"10\"/></svg>",
-                i % SERIES_COUNT);
+    buffer_format(out,
+                  "<span><svg aria-hidden=\"true\"><rect class=\"s%zu\" width=\"10\" height=\"10\"/></svg>",
+                  i % SERIES_COUNT);
     add_element(out, "small", "%s", names[i]);
-    text_put(out, "</span>");
+    buffer_put(out, "</span>");
   }
-  text_put(out, "</p>\n");
+  buffer_put(out, "</p>\n");
 }
 
 static bool is_drawable(double x, double y) { return x > 0 && y > 0 && isfinite(x) && isfinite(y); }
@@ -57,7 +57,7 @@ static double percent(Axis axis, double value) {
   return 100 * log(value / axis.least) / log(axis.most / axis.least);
 }
 
-static void add_grid(Text *out, Axis *axis, bool is_x) {
+static void add_grid(TextBuffer *out, Axis *axis, bool is_x) {
   const int first = (int)floor(log10(axis->least)), last = (int)floor(log10(axis->most)) + 1;
   *axis = (Axis){pow(10, first), pow(10, last)};
   const int stride = 1 + (last - first) / (is_x ? 6 : 12);  // so that labels stay apart on a phone
@@ -65,41 +65,42 @@ static void add_grid(Text *out, Axis *axis, bool is_x) {
     const double at = percent(*axis, pow(10, power));
     const Phrase label = power >= -3 && power <= 4 ? phrase("%g", pow(10, power)) : phrase("1e%d", power);
     if (is_x) {
-      text_format(out,
-                  "<line x1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"100%%\"/><text x=\"%.2f%%\" y=\"100%%\" "
-                  "dy=\"18\">%s</text>\n",
-                  at, at, at, label.text);
+      buffer_format(out,
+                    "<line x1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"100%%\"/><text x=\"%.2f%%\" y=\"100%%\" "
+                    "dy=\"18\">%s</text>\n",
+                    at, at, at, label.text);
     } else {
-      text_format(out,
-                  "<line y1=\"%.2f%%\" y2=\"%.2f%%\" x2=\"100%%\"/><text class=\"end\" x=\"-6\" y=\"%.2f%%\" "
-                  "dy=\"4\">%s</text>\n",
-                  100 - at, 100 - at, 100 - at, label.text);
+      buffer_format(
+          out,
+          "<line y1=\"%.2f%%\" y2=\"%.2f%%\" x2=\"100%%\"/><text class=\"end\" x=\"-6\" y=\"%.2f%%\" "
+          "dy=\"4\">%s</text>\n",
+          100 - at, 100 - at, 100 - at, label.text);
     }
   }
 }
 
-void plot_open(Text *out, Plot *plot, const char *x_name, const char *y_name) {
+void plot_open(TextBuffer *out, Plot *plot, const char *x_name, const char *y_name) {
   add_element(out, "h3", "%s", y_name);
-  text_put(out, "<div class=\"plot\"><svg role=\"img\">");
+  buffer_put(out, "<div class=\"plot\"><svg role=\"img\">");
   add_element(out, "title", "%s against %s", y_name, x_name);
   add_grid(out, &plot->x, true);
   add_grid(out, &plot->y, false);
   add_element(out, "text x=\"50%\" y=\"100%\" dy=\"38\"", "%s", x_name);
 }
 
-void plot_point(Text *out, const Plot *plot, double x, double y, int series, double radius,
+void plot_point(TextBuffer *out, const Plot *plot, double x, double y, int series, double radius,
                 const char *title) {
   if (!is_drawable(x, y)) return;
-  text_format(out, "<circle class=\"s%d\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"%g\">", series % SERIES_COUNT,
-              percent(plot->x, x), 100 - percent(plot->y, y), radius);
+  buffer_format(out, "<circle class=\"s%d\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"%g\">", series % SERIES_COUNT,
+                percent(plot->x, x), 100 - percent(plot->y, y), radius);
   add_element(out, "title", "%s", title);
-  text_put(out, "</circle>\n");
+  buffer_put(out, "</circle>\n");
 }
 
-void plot_line(Text *out, const Plot *plot, double x1, double y1, double x2, double y2) {
-  text_format(out, "<line class=\"rule\" x1=\"%.2f%%\" y1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"%.2f%%\"/>\n",
-              percent(plot->x, x1), 100 - percent(plot->y, y1), percent(plot->x, x2),
-              100 - percent(plot->y, y2));
+void plot_line(TextBuffer *out, const Plot *plot, double x1, double y1, double x2, double y2) {
+  buffer_format(out, "<line class=\"rule\" x1=\"%.2f%%\" y1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"%.2f%%\"/>\n",
+                percent(plot->x, x1), 100 - percent(plot->y, y1), percent(plot->x, x2),
+                100 - percent(plot->y, y2));
 }
 
-void plot_close(Text *out) { text_put(out, "</svg></div>\n"); }
+void plot_close(TextBuffer *out) { buffer_put(out, "</svg></div>\n"); }

@@ -6,11 +6,11 @@
 enum { SERIES_BLUE, SERIES_ORANGE, SERIES_GREEN, SERIES_VIOLET, SERIES_RED, SERIES_GREY, SERIES_COUNT = 12 };
 
 // A label and a figure above a bar, whose whole width stands for `most`. What is not a number is not drawn.
-void add_bar(Text *out, const char *label, const char *figure, double value, double most, int series);
+void add_bar(TextBuffer *out, const char *label, const char *figure, double value, double most, int series);
 // The parts follow each other, as series 0 and up.
-void add_stacked_bar(Text *out, const char *label, const char *figure, const double *parts, size_t count,
-                     double most);
-void add_legend(Text *out, const char *const *names, size_t count);
+void add_stacked_bar(TextBuffer *out, const char *label, const char *figure, const double *parts,
+                     size_t count, double most);
+void add_legend(TextBuffer *out, const char *const *names, size_t count);
 
 typedef struct {
   double least, most;
@@ -24,8 +24,8 @@ typedef struct {
 // False for a point that logarithmic axes cannot show, which plot_point leaves out too.
 bool plot_include(Plot *plot, double x, double y);
 // Widens the axes to whole decades.
-void plot_open(Text *out, Plot *plot, const char *x_name, const char *y_name);
-void plot_point(Text *out, const Plot *plot, double x, double y, int series, double radius,
+void plot_open(TextBuffer *out, Plot *plot, const char *x_name, const char *y_name);
+void plot_point(TextBuffer *out, const Plot *plot, double x, double y, int series, double radius,
                 const char *title);
-void plot_line(Text *out, const Plot *plot, double x1, double y1, double x2, double y2);
-void plot_close(Text *out);
+void plot_line(TextBuffer *out, const Plot *plot, double x1, double y1, double x2, double y2);
+void plot_close(TextBuffer *out);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/common/terminal.h"
 #include "tools/report/charts.h"
 
 static double intensity(json_object *result) {
@@ -22,7 +23,7 @@ static size_t first_alike(json_object *ops, size_t index, const char *key, const
 }
 
 // Bandwidth bounds it up to the ridge, and arithmetic from there on.
-static void add_roof(Text *out, const Plot *plot, json_object *result) {
+static void add_roof(TextBuffer *out, const Plot *plot, json_object *result) {
   const double slope = field_number(result, "roof_gb_per_s") / 1e3,
                top = field_number(result, "roof_tflop_per_s");
   if (!(slope > 0 && top > 0)) return;
@@ -31,7 +32,7 @@ static void add_roof(Text *out, const Plot *plot, json_object *result) {
   plot_line(out, plot, top / slope, top, plot->x.most, top);
 }
 
-static void add_roofline(Text *out, json_object *ops) {
+static void add_roofline(TextBuffer *out, json_object *ops) {
   const size_t count = field_count(ops, "results");
   Plot plot = {0};
   bool any = false;
@@ -66,7 +67,7 @@ static void add_roofline(Text *out, json_object *ops) {
   free((void *)names);
 }
 
-static void add_variant(Text *out, json_object *result, double slowest) {
+static void add_variant(TextBuffer *out, json_object *result, double slowest) {
   const double time = field_number(result, "us");
   const bool is_right = !strcmp(field(result, "status"), "right");
   const Phrase figure = is_right && time > 0 ? phrase("%s µs (%sx)", figure_rate(time).text,
@@ -83,7 +84,7 @@ static void add_variant(Text *out, json_object *result, double slowest) {
   }
 }
 
-static void add_comparison(Text *out, json_object *ops, size_t first) {
+static void add_comparison(TextBuffer *out, json_object *ops, size_t first) {
   const size_t count = field_count(ops, "results");
   double slowest = 0;
   for (size_t i = first; i < count; i++) {
@@ -100,7 +101,7 @@ static void add_comparison(Text *out, json_object *ops, size_t first) {
   close_card(out);
 }
 
-static void add_survey(Text *out, json_object *survey) {
+static void add_survey(TextBuffer *out, json_object *survey) {
   open_card(out, phrase("INT8: %s", field(survey, "source")).text,
             "Mean squared error, largest error and size.");
   const double most = field_most(survey, "schemes", "mean_squared_error");
@@ -116,7 +117,7 @@ static void add_survey(Text *out, json_object *survey) {
   close_card(out);
 }
 
-void add_ops_page(Text *out, json_object *ops) {
+void add_ops_page(TextBuffer *out, json_object *ops) {
   add_element(out, "p", "%s · %s cache · median of %s", field(ops, "device_name"), field(ops, "cache"),
               field(ops, "repeats"));
   open_section(out, NULL, true);

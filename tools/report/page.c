@@ -51,44 +51,44 @@ Phrase phrase(const char *format, ...) {
   return result;
 }
 
-void add_element(Text *out, const char *tag, const char *format, ...) {
+void add_element(TextBuffer *out, const char *tag, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   const Phrase content = phrase_from(format, arguments);
   va_end(arguments);
-  Text visible = {0};
-  text_add_visible(&visible, content.text, strlen(content.text));
-  text_format(out, "<%s>", tag);
+  TextBuffer visible = {0};
+  add_visible(&visible, content.text, strlen(content.text));
+  buffer_format(out, "<%s>", tag);
   for (const char *at = visible.bytes; *at; at++) {
     if (strchr("<>&\"'", *at)) {
-      text_format(out, "&#%d;", *at);
+      buffer_format(out, "&#%d;", *at);
     } else {
-      text_add(out, at, 1);
+      buffer_add(out, at, 1);
     }
   }
-  text_format(out, "</%.*s>", (int)strcspn(tag, " "), tag);
-  text_free(&visible);
+  buffer_format(out, "</%.*s>", (int)strcspn(tag, " "), tag);
+  buffer_free(&visible);
 }
 
-void open_section(Text *out, const char *title, bool unfolded) {
+void open_section(TextBuffer *out, const char *title, bool unfolded) {
   if (title) {
-    text_put(out, unfolded ? "<details open>" : "<details>");
+    buffer_put(out, unfolded ? "<details open>" : "<details>");
     add_element(out, "summary", "%s", title);
   }
-  text_put(out, "<section>\n");
+  buffer_put(out, "<section>\n");
 }
 
-void close_section(Text *out, bool titled) {
-  text_put(out, titled ? "</section></details>\n" : "</section>\n");
+void close_section(TextBuffer *out, bool titled) {
+  buffer_put(out, titled ? "</section></details>\n" : "</section>\n");
 }
 
-void open_card(Text *out, const char *title, const char *remark) {
-  text_put(out, "<article>");
+void open_card(TextBuffer *out, const char *title, const char *remark) {
+  buffer_put(out, "<article>");
   add_element(out, "h2", "%s", title);
   add_element(out, "p", "%s", remark);
 }
 
-void close_card(Text *out) { text_put(out, "</article>\n"); }
+void close_card(TextBuffer *out) { buffer_put(out, "</article>\n"); }
 
 Figure field_figure(json_object *object, const char *key, double scale) {
   return figure_rate(scale * field_number(object, key));
@@ -101,26 +101,26 @@ double field_most(json_object *object, const char *list, const char *key) {
   return most;
 }
 
-void add_page(Text *out, const char *command, const char *version, json_object *results) {
+void add_page(TextBuffer *out, const char *command, const char *version, json_object *results) {
   static const struct {
     const char *command;
-    void (*add)(Text *out, json_object *results);
+    void (*add)(TextBuffer *out, json_object *results);
   } pages[] = {{"bench", add_bench_page},
                {"ops", add_ops_page},
                {"tune", add_tune_page},
                {"predict", add_predict_page}};
-  text_put(out,
-           "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n"
-           "<meta name=\"viewport\" content=\"width=device-width,initial-scale=1\">\n"
-           "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
-           "'unsafe-inline'\">\n");
+  buffer_put(out,
+             "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n"
+             "<meta name=\"viewport\" content=\"width=device-width,initial-scale=1\">\n"
+             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
+             "'unsafe-inline'\">\n");
   add_element(out, "title", "mini-infer %s", command);
-  text_format(out, "\n<style>\n%s</style>\n", STYLE);
+  buffer_format(out, "\n<style>\n%s</style>\n", STYLE);
   add_element(out, "h1", "mini-infer %s", command);
   for (size_t i = 0; i < COUNT_OF(pages); i++) {
     if (!strcmp(command, pages[i].command)) pages[i].add(out, results);
   }
   add_element(out, "footer", "mini-infer %s. The same command with --json gives these figures in full.",
               version);
-  text_put(out, "\n</html>\n");
+  buffer_put(out, "\n</html>\n");
 }

@@ -12,7 +12,7 @@ typedef struct {
   const char *title, *unit, *predicted, *measured, *error;
 } Quantity;
 
-static void add_agreement(Text *out, json_object *predict, const Quantity *quantity) {
+static void add_agreement(TextBuffer *out, json_object *predict, const Quantity *quantity) {
   const size_t count = field_count(predict, "results");
   Plot plot = {0};
   bool any = false, any_fitted = false;
@@ -46,7 +46,7 @@ static void add_agreement(Text *out, json_object *predict, const Quantity *quant
   close_card(out);
 }
 
-static void add_tiles(Text *out, json_object *predict) {
+static void add_tiles(TextBuffer *out, json_object *predict) {
   const double most =
       fmax(field_most(predict, "results", "predicted_us"), field_most(predict, "results", "measured_us"));
   open_card(out, "Time by tile", "And how full its waves of blocks are.");
@@ -64,7 +64,7 @@ static void add_tiles(Text *out, json_object *predict) {
   close_card(out);
 }
 
-static void add_parts(Text *out, json_object *predict) {
+static void add_parts(TextBuffer *out, json_object *predict) {
   static const char *const keys[] = {"launch", "waves", "l2", "hbm", "passes"};
   static const char *const names[] = {"launch", "waves of blocks", "L2 traffic", "HBM traffic",
                                       "extra passes"};
@@ -84,7 +84,7 @@ static void add_parts(Text *out, json_object *predict) {
   close_card(out);
 }
 
-void add_predict_page(Text *out, json_object *predict) {
+void add_predict_page(TextBuffer *out, json_object *predict) {
   static const Quantity quantities[] = {
       {"Time", "µs", "predicted_us", "measured_us", "time_error"},
       {"Energy", "joules", "predicted_joules", "measured_joules", "energy_error"}};

@@ -4,14 +4,14 @@
 #include "tools/common/terminal.h"
 #include "tools/report/page.h"
 
-void write_report(const Arguments *arguments, const Text *json) {
+void write_report(const Arguments *arguments, const TextBuffer *json) {
   const char *path = argument(arguments, "html");
   if (!path) return;
   json_object *results = json_tokener_parse(json->bytes);
   if (!results) fail_out_of_memory();
-  Text page = {0};
+  TextBuffer page = {0};
   add_page(&page, arguments->command->name, minf_version(), results);
   write_output_file(path, &page);
-  text_free(&page);
+  buffer_free(&page);
   json_object_put(results);
 }

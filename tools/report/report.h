@@ -4,4 +4,4 @@
 #include "tools/common/arguments.h"
 
 // `json` is the object that the command prints with --json. Does nothing without --html.
-void write_report(const Arguments *arguments, const Text *json);
+void write_report(const Arguments *arguments, const TextBuffer *json);

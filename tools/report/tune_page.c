@@ -79,7 +79,7 @@ static json_object *cell_candidate(const HeatMap *map, size_t row, size_t column
   return best;
 }
 
-static void add_cell(Text *out, const HeatMap *map, size_t row, size_t column) {
+static void add_cell(TextBuffer *out, const HeatMap *map, size_t row, size_t column) {
   json_object *candidate = cell_candidate(map, row, column);
   const double width = 100.0 / (double)map->across.count, x = width * (double)column;
   const size_t y = HEADING_HEIGHT + row * CELL_HEIGHT;
@@ -89,25 +89,25 @@ static void add_cell(Text *out, const HeatMap *map, size_t row, size_t column) {
       100 *
       (field_number(candidate, "step_us") / field_number(candidate_named(map->op, "default"), "step_us") - 1);
   if (!candidate) {
-    text_format(out, "<rect class=\"track\" %s/>\n", place.text);
+    buffer_format(out, "<rect class=\"track\" %s/>\n", place.text);
     return;
   }
-  text_put(out, "<g>");
+  buffer_put(out, "<g>");
   add_element(out, "title", "%s: %s µs", field(candidate, "shape"),
               field_figure(candidate, "step_us", 1).text);
-  text_format(out, "<rect class=\"s%d\" %s opacity=\"%.2f\"/>",
-              isnan(change) ? SERIES_RED
-              : change <= 0 ? SERIES_BLUE
-                            : SERIES_ORANGE,
-              place.text, 0.08 + 0.55 * fmin(1, sqrt(fabs(change) / (change < 0 ? 10 : 50))));
+  buffer_format(out, "<rect class=\"s%d\" %s opacity=\"%.2f\"/>",
+                isnan(change) ? SERIES_RED
+                : change <= 0 ? SERIES_BLUE
+                              : SERIES_ORANGE,
+                place.text, 0.08 + 0.55 * fmin(1, sqrt(fabs(change) / (change < 0 ? 10 : 50))));
   if (is_in_cell(map, candidate_named(map->op, "kept"), row, column))
-    text_format(out, "<rect class=\"kept\" %s/>", place.text);
+    buffer_format(out, "<rect class=\"kept\" %s/>", place.text);
   const Phrase figure = isnan(change) ? phrase("wrong") : phrase("%+.*f", fabs(change) < 9.95, change);
-  text_format(out, "<text class=\"cell\" x=\"%.2f%%\" y=\"%zu\">%s</text></g>\n", x + width / 2, y + 17,
-              figure.text);
+  buffer_format(out, "<text class=\"cell\" x=\"%.2f%%\" y=\"%zu\">%s</text></g>\n", x + width / 2, y + 17,
+                figure.text);
 }
 
-static void add_heat_map(Text *out, json_object *op, const char *kernel) {
+static void add_heat_map(TextBuffer *out, json_object *op, const char *kernel) {
   HeatMap map = {op, kernel, {.name = ""}, {.name = ""}};
   choose_dimensions(&map);
   // A field that a kernel does not have is 0.
@@ -115,22 +115,22 @@ static void add_heat_map(Text *out, json_object *op, const char *kernel) {
              names_across = map.across.count > 1 || map.across.values[0] > 0;
   add_element(out, "h3", "%s%s%s", kernel, names_across ? phrase(" · %s →", map.across.name).text : "",
               names_down ? phrase(" · %s ↓", map.down.name).text : "");
-  text_format(out, "<div class=\"heat\"><svg role=\"img\" height=\"%zu\">",
-              HEADING_HEIGHT + map.down.count * CELL_HEIGHT);
+  buffer_format(out, "<div class=\"heat\"><svg role=\"img\" height=\"%zu\">",
+                HEADING_HEIGHT + map.down.count * CELL_HEIGHT);
   for (size_t column = 0; names_across && column < map.across.count; column++) {
-    text_format(out, "<text x=\"%.2f%%\" y=\"12\">%g</text>",
-                100 * ((double)column + 0.5) / (double)map.across.count, map.across.values[column]);
+    buffer_format(out, "<text x=\"%.2f%%\" y=\"12\">%g</text>",
+                  100 * ((double)column + 0.5) / (double)map.across.count, map.across.values[column]);
   }
   for (size_t row = 0; row < map.down.count; row++) {
     if (names_down)
-      text_format(out, "<text class=\"end\" x=\"-6\" y=\"%zu\">%g</text>",
-                  HEADING_HEIGHT + row * CELL_HEIGHT + 17, map.down.values[row]);
+      buffer_format(out, "<text class=\"end\" x=\"-6\" y=\"%zu\">%g</text>",
+                    HEADING_HEIGHT + row * CELL_HEIGHT + 17, map.down.values[row]);
     for (size_t column = 0; column < map.across.count; column++) add_cell(out, &map, row, column);
   }
-  text_put(out, "</svg></div>\n");
+  buffer_put(out, "</svg></div>\n");
 }
 
-static void add_op(Text *out, json_object *op) {
+static void add_op(TextBuffer *out, json_object *op) {
   const Phrase size = field_object(op, "depth")
                           ? phrase(", %s x %s", field(op, "columns"), field(op, "depth"))
                           : phrase("%s", "");
@@ -149,7 +149,7 @@ static void add_op(Text *out, json_object *op) {
   close_card(out);
 }
 
-static void add_gains(Text *out, json_object *tune) {
+static void add_gains(TextBuffer *out, json_object *tune) {
   open_card(out, "Steps", "Time with the default launch shapes, and with the tuned ones.");
   for (size_t i = 0; i < field_count(tune, "steps"); i++) {
     json_object *step = field_item(tune, "steps", i);
@@ -163,7 +163,7 @@ static void add_gains(Text *out, json_object *tune) {
   close_card(out);
 }
 
-void add_tune_page(Text *out, json_object *tune) {
+void add_tune_page(TextBuffer *out, json_object *tune) {
   if (!field_count(tune, "steps")) {
     add_element(out, "p", "Nothing was tuned.");
     return;

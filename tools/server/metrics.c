@@ -36,33 +36,33 @@ void copy_engine_figures(Metrics *metrics, minf_engine *engine, int64_t held_bac
         minf_engine_get(engine, figures[i].key) + (figures[i].with_held_back ? held_back : 0);
 }
 
-static void add_heading(Text *page, const char *name, const char *type, const char *help) {
-  text_format(page, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n", name, help, name, type);
+static void add_heading(TextBuffer *page, const char *name, const char *type, const char *help) {
+  buffer_format(page, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n", name, help, name, type);
 }
 
-static void add_figure(Text *page, const char *name, const char *help, int64_t value) {
+static void add_figure(TextBuffer *page, const char *name, const char *help, int64_t value) {
   add_heading(page, name, strstr(name, "_total") ? "counter" : "gauge", help);
-  text_format(page, PREFIX "%s %" PRId64 "\n", name, value);
+  buffer_format(page, PREFIX "%s %" PRId64 "\n", name, value);
 }
 
-static void add_histogram(Text *page, const char *name, const char *help, const Histogram *histogram) {
+static void add_histogram(TextBuffer *page, const char *name, const char *help, const Histogram *histogram) {
   add_heading(page, name, "histogram", help);
   int64_t count = 0;
   for (int i = 0; i < BUCKETS - 1; i++) {
     count += histogram->counts[i];
-    text_format(page, PREFIX "%s_bucket{le=\"%g\"} %" PRId64 "\n", name, bounds[i], count);
+    buffer_format(page, PREFIX "%s_bucket{le=\"%g\"} %" PRId64 "\n", name, bounds[i], count);
   }
   count += histogram->counts[BUCKETS - 1];
-  text_format(page, PREFIX "%s_bucket{le=\"+Inf\"} %" PRId64 "\n", name, count);
-  text_format(page, PREFIX "%s_sum %.6f\n", name, 1e-6 * (double)histogram->microseconds);
-  text_format(page, PREFIX "%s_count %" PRId64 "\n", name, count);
+  buffer_format(page, PREFIX "%s_bucket{le=\"+Inf\"} %" PRId64 "\n", name, count);
+  buffer_format(page, PREFIX "%s_sum %.6f\n", name, 1e-6 * (double)histogram->microseconds);
+  buffer_format(page, PREFIX "%s_count %" PRId64 "\n", name, count);
 }
 
-void add_metrics(Text *page, const Metrics *metrics, int64_t requests) {
+void add_metrics(TextBuffer *page, const Metrics *metrics, int64_t requests) {
   add_heading(page, "responses_total", "counter", "Requests by their HTTP status; 499 if the client left.");
   for (int status = 0; status < STATUSES; status++) {
     const int64_t count = metrics->responses[status];
-    if (count) text_format(page, PREFIX "responses_total{code=\"%d\"} %" PRId64 "\n", status, count);
+    if (count) buffer_format(page, PREFIX "responses_total{code=\"%d\"} %" PRId64 "\n", status, count);
   }
   add_figure(page, "connections", "Open connections.", metrics->connections);
   add_figure(page, "requests", "Requests that are being read, queued or computed.", requests);

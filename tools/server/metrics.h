@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/include/mini_infer.h"
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 enum { BUCKETS = 16, ENGINE_FIGURES = 6, STATUSES = 600 };
 
@@ -22,4 +22,4 @@ void observe(Histogram *histogram, double seconds);
 // On the engine's thread. `held_back` sequences wait to be submitted.
 void copy_engine_figures(Metrics *metrics, minf_engine *engine, int64_t held_back);
 
-void add_metrics(Text *page, const Metrics *metrics, int64_t requests);
+void add_metrics(TextBuffer *page, const Metrics *metrics, int64_t requests);

@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "engine/base/json_writer.h"
+
 void problem_set(Problem *problem, int status, const char *param, const char *code, const char *format, ...) {
   if (problem->status) return;
   *problem = (Problem){.status = status, .param = param, .code = code};
@@ -19,11 +21,11 @@ bool succeeded(Problem *problem, const char *param, minf_status status) {
   return BAD_INPUT(problem, param, "%s", minf_error_message());
 }
 
-void emit_optional(Text *json, const char *key, const char *string) {
+void emit_optional(TextBuffer *json, const char *key, const char *string) {
   if (string) {
-    emit_string(json, key, string);
+    json_put_string(json, key, string);
   } else {
-    emit_raw(json, key, "null", 4);
+    json_put_raw(json, key, "null", 4);
   }
 }
 
@@ -32,11 +34,11 @@ static const char *type_of(int status) {
   return status == 429 ? "rate_limit_error" : "invalid_request_error";
 }
 
-void add_problem(Text *json, const Problem *problem) {
-  text_put(json, "{\"error\": {");
-  emit_string(json, "message", problem->message);
-  emit_string(json, "type", type_of(problem->status));
+void add_problem(TextBuffer *json, const Problem *problem) {
+  buffer_put(json, "{\"error\": {");
+  json_put_string(json, "message", problem->message);
+  json_put_string(json, "type", type_of(problem->status));
   emit_optional(json, "param", problem->param);
   emit_optional(json, "code", problem->code);
-  text_put(json, "}}");
+  buffer_put(json, "}}");
 }

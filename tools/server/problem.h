@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/include/mini_infer.h"
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 // Start from {0}. The first problem counts, and later ones are dropped.
 typedef struct {
@@ -22,7 +22,7 @@ __attribute__((format(printf, 5, 6))) void problem_set(Problem *problem, int sta
 bool succeeded(Problem *problem, const char *param, minf_status status);
 
 // {"error": {...}}
-void add_problem(Text *json, const Problem *problem);
+void add_problem(TextBuffer *json, const Problem *problem);
 
 // A string, or null for NULL.
-void emit_optional(Text *json, const char *key, const char *string);
+void emit_optional(TextBuffer *json, const char *key, const char *string);

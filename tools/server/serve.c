@@ -145,7 +145,7 @@ static void on_wake(evutil_socket_t wake, short events, void *context) {
 
 static void announce(const Server *server) {
   json_object *model = describe_model(server->service.model);
-  Text line = {0};
+  TextBuffer line = {0};
   add_model_line(&line, model);
   note("serving %s; the KV cache holds %s tokens in %s", line.bytes,
        figure_count(minf_engine_get(server->engine, "cache_tokens")).text,
@@ -153,7 +153,7 @@ static void announce(const Server *server) {
   if (!server->router.access.on_loopback && !server->router.access.key.length)
     note("anyone who can reach this address can use the server; MINF_API_KEY sets a key");
   note("listening on http://%s", port_address(server->router.port));
-  text_free(&line);
+  buffer_free(&line);
   json_object_put(model);
 }
 
@@ -242,7 +242,7 @@ static int command_serve(const Arguments *arguments) {
   minf_engine_close(server.engine);
   minf_model_close(model);
   minf_options_free(options);
-  text_free(&server.router.access.key);
+  buffer_free(&server.router.access.key);
   return server.service.broken ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -27,7 +27,7 @@ bool job_check_output(Job *job, const Service *service, size_t bytes) {
 void job_pack(Job *job, bool is_last, Chain *parcels) {
   Parcel *parcel = new_items(1, sizeof *parcel);
   *parcel = (Parcel){.job = job, .bytes = job->output, .is_last = is_last};
-  job->output = (Text){0};
+  job->output = (TextBuffer){0};
   chain_add(parcels, &parcel->link);
 }
 
@@ -42,12 +42,12 @@ void job_release(Job *job, Service *service) {
   for (size_t i = 0; i < job->prompt_count; i++) {
     free(job->prompts[i].ids);
     minf_free(job->prompts[i].spans);
-    text_free(&job->prompts[i].text);
+    buffer_free(&job->prompts[i].text);
   }
   free(job->prompts);
   minf_options_free(job->options);
-  text_free(&job->body);
-  text_free(&job->head);
+  buffer_free(&job->body);
+  buffer_free(&job->head);
   free(job);
 }
 
@@ -55,7 +55,7 @@ static void read_job(Job *job, Service *service) {
   Members fields;
   const bool is_read = !job->abandoned && read_body(&fields, &job->body, &job->problem) &&
                        job->read(job, &fields, service) && job_check_output(job, service, job->output.length);
-  text_free(&job->body);
+  buffer_free(&job->body);
   if (is_read && job->prompts) {
     queue_add_one(&service->ready, &job->link);
     return;

@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
   int32_t *ids;
   size_t count;
-  Text text;      // if it came as text, or is echoed
+  TextBuffer text;  // if it came as text, or is echoed
   size_t *spans;  // [count, 2] as minf_tokenize gives them, if it came as text and log-probabilities are due
 } Prompt;
 
@@ -56,7 +56,7 @@ typedef struct {
   size_t written;  // tokens, the prompt's included
   size_t counted;  // tokens, likewise, in the metrics
   CharacterCount cursor;
-  Text json;  // unless streamed: the whole choice, kept until all are done
+  TextBuffer json;  // unless streamed: the whole choice, kept until all are done
 } Choice;
 
 typedef struct Job Job;
@@ -68,7 +68,7 @@ JobReader read_completion, read_chat, read_tokenize, read_detokenize;
 struct Job {
   Link link;
   JobReader *read;
-  Text body;
+  TextBuffer body;
   double arrived;
   int64_t places;
 
@@ -83,11 +83,11 @@ struct Job {
 
   Choice *choices;               // [prompt_count, n]
   size_t unfinished, held_back;  // choices; those held back are the last, and not yet submitted
-  Text head;                     // what the answer, or each of its events, starts with
+  TextBuffer head;               // what the answer, or each of its events, starts with
   double due;                    // of a stream's next parcel
   bool has_token;
   size_t held_bytes, prompt_tokens, reused_tokens, new_tokens;
-  Text output;
+  TextBuffer output;
   Problem problem;
 
   // Whoever has the job, only the loop touches the first two, and only the loop sets the third.
@@ -100,7 +100,7 @@ struct Job {
 typedef struct {
   Link link;
   Job *job;
-  Text bytes;
+  TextBuffer bytes;
   bool is_last;
 } Parcel;
 

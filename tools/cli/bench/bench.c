@@ -84,7 +84,7 @@ static int command_bench(const Arguments *arguments) {
     if (of_method && setting->count > 1) fail_usage("--%s takes one value, for all rows", setting->flag.name);
   }
   const char *quality = argument(arguments, "quality");
-  Text text = quality ? read_text(quality, !argument_on(arguments, "keep-cr")) : (Text){0};
+  TextBuffer text = quality ? read_text(quality, !argument_on(arguments, "keep-cr")) : (TextBuffer){0};
   int32_t *ids = NULL;
   size_t count = 0;
   Bench bench = {.arguments = arguments, .repeats = argument_integer(arguments, "repeats", 5)};
@@ -95,7 +95,7 @@ static int command_bench(const Arguments *arguments) {
     minf_model *model = open_model(arguments->model, row->options, first);
     if (first) offer_short_form(arguments, model);
     if (quality && first) ids = quality_tokens(&bench, model, &text, &count);
-    text_free(&text);
+    buffer_free(&text);
     if (minf_model_get(model, "gpu") != 1) drop_gpu_rows(&bench, row);
     time_model_rows(&bench, row, model);
     minf_model_close(model);
@@ -108,7 +108,7 @@ static int command_bench(const Arguments *arguments) {
   add_bench_json(&text, &bench);
   write_report(arguments, &text);
   trace_finish(&bench.trace, arguments);
-  text_free(&text);
+  buffer_free(&text);
   minf_free(ids);
   free_rows(&bench);
   return EXIT_SUCCESS;

@@ -14,8 +14,8 @@ typedef struct {
 } Quality;
 
 typedef struct {
-  Text label;
-  Text model_key;  // equal for rows that can share a loaded model
+  TextBuffer label;
+  TextBuffer model_key;  // equal for rows that can share a loaded model
   minf_options *options;
   bool gpu_only;                  // means nothing on the CPU
   bool uses_blas;                 // may load cuBLAS, whose memory the process then keeps
@@ -56,8 +56,8 @@ double device_bandwidth(const Bench *bench, const Row *member);  // 0 until some
 void time_row(Bench *bench, Row *row, minf_model *model);
 
 // New ids [count] for the start of `text`, on which judge_rows compares every row with f32.
-int32_t *quality_tokens(const Bench *bench, const minf_model *model, const Text *text, size_t *count);
+int32_t *quality_tokens(const Bench *bench, const minf_model *model, const TextBuffer *text, size_t *count);
 void judge_rows(Bench *bench, const int32_t *ids, size_t count);
 
-void add_bench_json(Text *out, const Bench *bench);
-void add_bench_tables(Text *out, const Bench *bench);
+void add_bench_json(TextBuffer *out, const Bench *bench);
+void add_bench_tables(TextBuffer *out, const Bench *bench);

@@ -104,7 +104,7 @@ static void judge_window(Bench *bench, minf_model *const *models, const minf_req
   }
 }
 
-int32_t *quality_tokens(const Bench *bench, const minf_model *model, const Text *text, size_t *count) {
+int32_t *quality_tokens(const Bench *bench, const minf_model *model, const TextBuffer *text, size_t *count) {
   minf_options *options = copy_options(NULL);
   set_option(options, "add-bos", "off");
   int32_t *ids = NULL;

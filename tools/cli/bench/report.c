@@ -29,67 +29,67 @@ static double perplexity_change(const Quality *quality) {
   return 100 * (quality->perplexity / quality->reference_perplexity - 1);
 }
 
-static void emit_rate(Text *json, const char *test, Spread rate, Spread baseline) {
+static void emit_rate(TextBuffer *json, const char *test, Spread rate, Spread baseline) {
   const char *const endings[] = {"tokens_per_s", "min_tokens_per_s", "max_tokens_per_s", "speedup"};
   const double values[] = {rate.median, rate.least, rate.most, rate.median / baseline.median};
   for (size_t i = 0; i < COUNT_OF(values); i++) {
-    Text key = {0};
-    text_format(&key, "%s_%s", test, endings[i]);
-    emit_number(json, key.bytes, values[i]);
-    text_free(&key);
+    TextBuffer key = {0};
+    buffer_format(&key, "%s_%s", test, endings[i]);
+    json_put_number(json, key.bytes, values[i]);
+    buffer_free(&key);
   }
 }
 
-static void emit_row(Text *json, const Bench *bench, const Row *row) {
+static void emit_row(TextBuffer *json, const Bench *bench, const Row *row) {
   static const char *const sizes[] = {"weight_bytes", "kv_bytes", "scratch_bytes"};
   const Row *baseline = baseline_of(bench, row);
-  emit_open(json, NULL, '{');
-  emit_string(json, "label", row->label.bytes);
+  json_begin(json, NULL, '{');
+  json_put_string(json, "label", row->label.bytes);
   emit_setup(json, row->model, row->engine);
-  emit_integer(json, "batch", row->batch);
-  emit_integer(json, "prefill_tokens", row->prefill_tokens);
-  emit_integer(json, "decode_prompt_tokens", row->decode_prompt_tokens);
-  emit_integer(json, "new_tokens", row->new_tokens);
+  json_put_integer(json, "batch", row->batch);
+  json_put_integer(json, "prefill_tokens", row->prefill_tokens);
+  json_put_integer(json, "decode_prompt_tokens", row->decode_prompt_tokens);
+  json_put_integer(json, "new_tokens", row->new_tokens);
   emit_rate(json, "prefill", row->prefill, baseline->prefill);
   emit_rate(json, "decode", row->decode, baseline->decode);
-  emit_number(json, "first_token_seconds", row->first_token_seconds);
-  emit_number(json, "launches_per_token", row->launches_per_token);
-  emit_number(json, "decode_bytes_per_s", row->bytes_per_second);
-  emit_number(json, "device_bytes_per_s", row->bandwidth);
-  emit_number(json, "decode_watts", row->watts);
-  emit_number(json, "decode_joules_per_token", row->joules_per_token);
-  for (size_t i = 0; i < COUNT_OF(sizes); i++) emit_integer(json, sizes[i], engine_number(row, sizes[i]));
-  emit_integer(json, "peak_bytes", row->peak_bytes);
+  json_put_number(json, "first_token_seconds", row->first_token_seconds);
+  json_put_number(json, "launches_per_token", row->launches_per_token);
+  json_put_number(json, "decode_bytes_per_s", row->bytes_per_second);
+  json_put_number(json, "device_bytes_per_s", row->bandwidth);
+  json_put_number(json, "decode_watts", row->watts);
+  json_put_number(json, "decode_joules_per_token", row->joules_per_token);
+  for (size_t i = 0; i < COUNT_OF(sizes); i++) json_put_integer(json, sizes[i], engine_number(row, sizes[i]));
+  json_put_integer(json, "peak_bytes", row->peak_bytes);
   if (bench->quality_window) {
-    emit_number(json, "perplexity", row->quality.perplexity);
-    emit_number(json, "perplexity_change_percent", perplexity_change(&row->quality));
-    emit_number(json, "mean_kl", row->quality.mean_kl);
-    emit_number(json, "top1_agreement", row->quality.top1_agreement);
+    json_put_number(json, "perplexity", row->quality.perplexity);
+    json_put_number(json, "perplexity_change_percent", perplexity_change(&row->quality));
+    json_put_number(json, "mean_kl", row->quality.mean_kl);
+    json_put_number(json, "top1_agreement", row->quality.top1_agreement);
   }
   if (argument_on(bench->arguments, "profile")) {
     emit_profile(json, "prefill_profile", row->prefill_profile);
     if (row->decode_profile) emit_profile(json, "decode_profile", row->decode_profile);
   }
-  emit_close(json, '}');
+  json_end(json, '}');
 }
 
-void add_bench_json(Text *out, const Bench *bench) {
+void add_bench_json(TextBuffer *out, const Bench *bench) {
   const Row *first = &bench->rows[0];
-  emit_open(out, NULL, '{');
-  emit_string(out, "model", field(first->model, "name"));
+  json_begin(out, NULL, '{');
+  json_put_string(out, "model", field(first->model, "name"));
   emit_copy(out, "random_weights", json_object_object_get(first->model, "random"));
-  emit_string(out, "version", minf_version());
-  emit_integer(out, "repeats", bench->repeats);
+  json_put_string(out, "version", minf_version());
+  json_put_integer(out, "repeats", bench->repeats);
   if (bench->quality_window) {
-    emit_open(out, "quality", '{');
-    emit_number(out, "f32_perplexity", first->quality.reference_perplexity);
-    emit_integer(out, "scored_tokens", (int64_t)first->quality.scored);
-    emit_integer(out, "window", bench->quality_window);
-    emit_close(out, '}');
+    json_begin(out, "quality", '{');
+    json_put_number(out, "f32_perplexity", first->quality.reference_perplexity);
+    json_put_integer(out, "scored_tokens", (int64_t)first->quality.scored);
+    json_put_integer(out, "window", bench->quality_window);
+    json_end(out, '}');
   }
-  emit_open(out, "results", '[');
+  json_begin(out, "results", '[');
   for (size_t i = 0; i < bench->count; i++) emit_row(out, bench, &bench->rows[i]);
-  text_put(out, "]}\n");
+  buffer_put(out, "]}\n");
 }
 
 static void add_rate_cells(Table *table, Spread rate, Spread baseline) {
@@ -117,7 +117,7 @@ static bool has_energy(const Bench *bench) {
   return any;
 }
 
-static void add_speed_table(Text *out, const Bench *bench) {
+static void add_speed_table(TextBuffer *out, const Bench *bench) {
   const bool energy = has_energy(bench);
   Table table = {.layout = energy ? "lrLRrLRrrrRrrrrr" : "lrLRrLRrrrRrrrr", .heading_rows = 2};
   table_cells(&table, "|prefill|||decode|||first|launches|read||weights|KV|scratch|peak");
@@ -146,16 +146,16 @@ static void add_speed_table(Text *out, const Bench *bench) {
   table_finish(&table, out);
 }
 
-static void add_profile(Text *out, const Row *row, const char *test, json_object *profile) {
+static void add_profile(TextBuffer *out, const Row *row, const char *test, json_object *profile) {
   if (!profile) return;
   const size_t steps = (size_t)field_number(profile, "steps");
-  text_add_visible(out, row->label.bytes, row->label.length);
-  text_format(out, ": %s, %zu step%s\n", test, steps, plural(steps));
+  add_visible(out, row->label.bytes, row->label.length);
+  buffer_format(out, ": %s, %zu step%s\n", test, steps, plural(steps));
   add_profile_table(out, profile, true);
-  text_put(out, "\n");
+  buffer_put(out, "\n");
 }
 
-static void add_quality_table(Text *out, const Bench *bench) {
+static void add_quality_table(TextBuffer *out, const Bench *bench) {
   Table table = {.layout = "lrrrr", .heading_rows = 1};
   table_cells(&table, "against f32|perplexity|change|mean KL|same top token");
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
@@ -182,46 +182,46 @@ static bool same_lengths(const Row *a, const Row *b) {
   return same_work(a, &one_batch);
 }
 
-static void add_method(Text *out, const Bench *bench) {
+static void add_method(TextBuffer *out, const Bench *bench) {
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
     if (!is_first(bench, row, same_lengths)) continue;
-    text_format(out, "Prefill: %s random tokens a sequence, up to the first new one.",
-                figure_count(row->prefill_tokens).text);
+    buffer_format(out, "Prefill: %s random tokens a sequence, up to the first new one.",
+                  figure_count(row->prefill_tokens).text);
     if (row->new_tokens > 1) {
-      text_format(out, " Decode: %s new tokens after %s, from first to last.",
-                  figure_count(row->new_tokens).text, figure_count(row->decode_prompt_tokens).text);
+      buffer_format(out, " Decode: %s new tokens after %s, from first to last.",
+                    figure_count(row->new_tokens).text, figure_count(row->decode_prompt_tokens).text);
     }
-    text_put(out, "\n");
+    buffer_put(out, "\n");
   }
-  text_format(out,
-              "Median of %d run%s after a warm-up, ± half their range, totalled over the batch. Gain: over "
-              "the baseline of equal work.\n"
-              "First: time to the first token. Read: weights and KV cache in decode, as a share of the "
-              "bandwidth. Peak: measured.\n",
-              bench->repeats, plural((size_t)bench->repeats));
+  buffer_format(out,
+                "Median of %d run%s after a warm-up, ± half their range, totalled over the batch. Gain: over "
+                "the baseline of equal work.\n"
+                "First: time to the first token. Read: weights and KV cache in decode, as a share of the "
+                "bandwidth. Peak: measured.\n",
+                bench->repeats, plural((size_t)bench->repeats));
   if (has_energy(bench))
-    text_put(out, "Energy: the whole GPU's in the decode test, prompts included, over its new tokens.\n");
+    buffer_put(out, "Energy: the whole GPU's in the decode test, prompts included, over its new tokens.\n");
   if (argument_on(bench->arguments, "profile"))
-    text_put(out, "Kernels: timed one by one in a run of their own, without graphs or overlap.\n");
+    buffer_put(out, "Kernels: timed one by one in a run of their own, without graphs or overlap.\n");
   if (!bench->quality_window) return;
-  text_format(
+  buffer_format(
       out, "Quality: %s scored tokens in windows of %s that do not overlap; the perplexity of f32 is %.4f.\n",
       figure_count((int64_t)bench->rows[0].quality.scored).text, figure_count(bench->quality_window).text,
       bench->rows[0].quality.reference_perplexity);
 }
 
 // The flags that hold for all rows, and that no other line shows.
-static void add_flags(Text *out, const Arguments *arguments) {
+static void add_flags(TextBuffer *out, const Arguments *arguments) {
   const size_t start = out->length;
   for (size_t i = 0; i < arguments->count; i++) {
     const Setting *setting = &arguments->settings[i];
     const char *scope = setting->flag.scope;
     const bool shown = scope ? !strcmp(scope, "model") : strcmp(setting->flag.name, "batch") != 0;
     if (shown || setting->count > 1) continue;
-    text_format(out, "%s %s %s", out->length > start ? "," : "Every row:", setting->flag.name,
-                setting->values[0]);
+    buffer_format(out, "%s %s %s", out->length > start ? "," : "Every row:", setting->flag.name,
+                  setting->values[0]);
   }
-  if (out->length > start) text_put(out, "\n");
+  if (out->length > start) buffer_put(out, "\n");
 }
 
 static bool is_swept(const Bench *bench, const char *name) {
@@ -233,21 +233,21 @@ static bool is_swept(const Bench *bench, const char *name) {
   return swept;
 }
 
-void add_bench_tables(Text *out, const Bench *bench) {
+void add_bench_tables(TextBuffer *out, const Bench *bench) {
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
     if (!is_first(bench, row, same_device)) continue;
     add_model_line_with(out, row->model, !is_swept(bench, "dtype"), !is_swept(bench, "quantize"));
     const double bandwidth = device_bandwidth(bench, row);
-    if (bandwidth > 0) text_format(out, "; measured bandwidth %s GB/s", figure_rate(bandwidth / 1e9).text);
-    text_put(out, "\n");
+    if (bandwidth > 0) buffer_format(out, "; measured bandwidth %s GB/s", figure_rate(bandwidth / 1e9).text);
+    buffer_put(out, "\n");
   }
   add_flags(out, bench->arguments);
-  text_put(out, "\n");
+  buffer_put(out, "\n");
   add_speed_table(out, bench);
-  text_put(out, "\n");
+  buffer_put(out, "\n");
   if (bench->quality_window) {
     add_quality_table(out, bench);
-    text_put(out, "\n");
+    buffer_put(out, "\n");
   }
   for (size_t i = 0; argument_on(bench->arguments, "profile") && i < bench->count; i++) {
     add_profile(out, &bench->rows[i], "prefill", bench->rows[i].prefill_profile);

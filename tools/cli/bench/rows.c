@@ -31,15 +31,15 @@ static void apply(Row *row, const char *name, const char *value) {
   row->uses_blas |= !strcmp(value, "unfused") || !strcmp(value, "cublas") || !strcmp(value, "naive");
 }
 
-static void add_to_label(Text *label, const char *name, const char *value) {
+static void add_to_label(TextBuffer *label, const char *name, const char *value) {
   if (!strcmp(name, "quantize") && !strcmp(value, "none")) {
-    text_format(label, "%sunquantized", label->length ? ", " : "");
+    buffer_format(label, "%sunquantized", label->length ? ", " : "");
     return;
   }
   const bool speaks_for_itself =
       !strcmp(name, "kernels") || !strcmp(name, "dtype") || !strcmp(name, "device") || !strcmp(value, "int8");
-  text_format(label, "%s%s%s%s", label->length ? ", " : "", speaks_for_itself ? "" : name,
-              speaks_for_itself ? "" : " ", value);
+  buffer_format(label, "%s%s%s%s", label->length ? ", " : "", speaks_for_itself ? "" : name,
+                speaks_for_itself ? "" : " ", value);
 }
 
 // `choice` counts through the `choices` combinations, in which the flag given last changes fastest.
@@ -52,16 +52,16 @@ static void apply_combination(Row *row, const Arguments *arguments, size_t choic
     apply(row, setting->flag.name, value);
     if (setting->count > 1) add_to_label(&row->label, setting->flag.name, value);
     if (setting->flag.scope && !strcmp(setting->flag.scope, "model")) {
-      text_format(&row->model_key, "%s\n", value);
+      buffer_format(&row->model_key, "%s\n", value);
     }
   }
-  if (!row->label.length) text_put(&row->label, argument(arguments, "kernels"));
+  if (!row->label.length) buffer_put(&row->label, argument(arguments, "kernels"));
 }
 
 static Row *add_row(Bench *bench) {
   Row *row = &bench->rows[bench->count++];
   *row = (Row){.options = options_from(bench->arguments), .batch = 1};
-  text_put(&row->model_key, "");
+  buffer_put(&row->model_key, "");
   return row;
 }
 
@@ -70,8 +70,8 @@ static void add_ladder(Bench *bench, size_t choice, size_t choices) {
   for (size_t i = 0; i < COUNT_OF(ladder); i++) {
     if (argument(bench->arguments, ladder[i].adds)) continue;
     Row *row = add_row(bench);
-    text_put(&row->label, ladder[i].label);
-    text_put(&row->model_key, ladder[i].quantize ? ladder[i].quantize : "");
+    buffer_put(&row->label, ladder[i].label);
+    buffer_put(&row->model_key, ladder[i].quantize ? ladder[i].quantize : "");
     row->gpu_only = !strcmp(ladder[i].adds, "graphs");
     apply(row, "kernels", ladder[i].kernels);
     apply(row, "graphs", ladder[i].graphs);
@@ -99,8 +99,8 @@ void make_rows(Bench *bench) {
 }
 
 void drop_row(Bench *bench, Row *row) {
-  text_free(&row->label);
-  text_free(&row->model_key);
+  buffer_free(&row->label);
+  buffer_free(&row->model_key);
   minf_options_free(row->options);
   json_object_put(row->model);
   json_object_put(row->engine);

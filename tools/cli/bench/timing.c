@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/base/clock.h"
 #include "tools/cli/bench/bench.h"
 #include "tools/cli/bench/power.h"
-#include "tools/common/measure.h"
 
 enum {
   PREFILL_TOKENS = 1024,
@@ -34,8 +34,6 @@ typedef struct {
   double decoded;         // tokens that came within decode_seconds
   double launches;
 } Trial;
-
-static int min_int(int a, int b) { return a < b ? a : b; }
 
 // The last new token needs no place in the context. Defaults shrink to fit; what was asked for never does.
 static void settle_lengths(Row *row, int context) {
@@ -220,10 +218,10 @@ static json_object *profile_test(Timer *timer, const char *test, int prompt_toke
   run_trial(timer, (size_t)prompt_tokens, new_tokens);
   json_object *profile = take_profile(timer->engine);
   if (argument(timer->bench->arguments, "trace")) {
-    Text title = {0};
-    text_format(&title, "%s: %s", timer->row->label.bytes, test);
+    TextBuffer title = {0};
+    buffer_format(&title, "%s: %s", timer->row->label.bytes, test);
     trace_add(&timer->bench->trace, title.bytes, profile);
-    text_free(&title);
+    buffer_free(&title);
   }
   json_object_object_del(profile, "calls");  // they would count toward the next row's peak on the CPU
   return profile;

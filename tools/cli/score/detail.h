@@ -5,7 +5,7 @@
 
 typedef struct {
   const minf_tokenizer *tokenizer;
-  const Text *text;
+  const TextBuffer *text;
   int32_t *ids;     // [count]
   size_t *offsets;  // [count, 2]
   float *logprobs;  // [count], from `first` on
@@ -16,8 +16,8 @@ typedef struct {
 
 // Adds one window's tokens to the open array of "tokens". Before the text's first window come the tokens that
 // are listed but not scored.
-void emit_window_tokens(Text *json, const Detail *detail, const Scored *scored);
+void emit_window_tokens(TextBuffer *json, const Detail *detail, const Scored *scored);
 
 // "words": runs of characters between white space. A token counts toward the word in which it starts, and
 // white space toward the word after it.
-void emit_words(Text *json, const Detail *detail);
+void emit_words(TextBuffer *json, const Detail *detail);

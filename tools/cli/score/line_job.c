@@ -4,12 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/common/terminal.h"
+
 static bool encode(Record *record, const JobRules *rules, size_t length, int32_t **ids, size_t **offsets,
                    size_t *count) {
   const minf_status status =
       minf_tokenize(rules->tokenizer, rules->options, record->text.bytes, length, ids, offsets, count);
   if (status != MINF_ERROR_INPUT) check(status);
-  if (status == MINF_ERROR_INPUT) text_put(&record->error, minf_error_message());
+  if (status == MINF_ERROR_INPUT) buffer_put(&record->error, minf_error_message());
   return status == MINF_OK;
 }
 
@@ -20,11 +22,11 @@ static void find_continuation(Record *record, Detail *detail, const JobRules *ru
   if (!encode(record, rules, record->context_bytes, &ids, NULL, &count)) return;
   minf_free(ids);
   if (count == 0) {
-    text_put(&record->error,
-             "the context is empty, so nothing predicts the first token; --add-bos gives it one");
+    buffer_put(&record->error,
+               "the context is empty, so nothing predicts the first token; --add-bos gives it one");
   } else if (count >= detail->count) {
-    text_put(&record->error,
-             "the continuation adds no token to the context's; is it empty, or its leading space missing?");
+    buffer_put(&record->error,
+               "the continuation adds no token to the context's; is it empty, or its leading space missing?");
   } else {
     detail->listed = detail->first = count;
   }
@@ -56,13 +58,13 @@ void job_prepare(Job *job, const JobRules *rules, const char *line) {
   if (record->is_pair) find_continuation(record, detail, rules);
   if (record->error.length) detail->count = 0;
   if (rules->per_word) detail->logprobs = new_items(detail->count, sizeof(float));
-  if (rules->per_token) emit_open(&job->tokens, NULL, '[');
+  if (rules->per_token) json_begin(&job->tokens, NULL, '[');
 }
 
 void job_take_window(Job *job, const JobRules *rules, const Scored *scored) {
   if (job->record.error.length) return;
   if (scored->failure) {
-    text_put(&job->record.error, scored->failure);
+    buffer_put(&job->record.error, scored->failure);
     return;
   }
   if (rules->per_token) emit_window_tokens(&job->tokens, &job->detail, scored);
@@ -78,29 +80,29 @@ void job_take_window(Job *job, const JobRules *rules, const Scored *scored) {
   job->scored += count;
 }
 
-void job_add_result(Text *out, Job *job, const JobRules *rules) {
+void job_add_result(TextBuffer *out, Job *job, const JobRules *rules) {
   if (job->record.error.length) record_drop_field(&job->record, "line");
-  text_add(out, job->record.json.bytes, job->record.json.length);
+  buffer_add(out, job->record.json.bytes, job->record.json.length);
   if (job->record.error.length) {
-    emit_string(out, "error", job->record.error.bytes);
-    emit_integer(out, "line", (int64_t)job->line);
+    json_put_string(out, "error", job->record.error.bytes);
+    json_put_integer(out, "line", (int64_t)job->line);
   } else {
-    emit_number(out, "logprob", job->logprob);
-    emit_integer(out, "scored_tokens", (int64_t)job->scored);
-    emit_number(out, "perplexity", job->scored ? exp(-job->logprob / (double)job->scored) : NAN);
-    if (job->record.is_pair) emit_bool(out, "greedy", job->greedy);
+    json_put_number(out, "logprob", job->logprob);
+    json_put_integer(out, "scored_tokens", (int64_t)job->scored);
+    json_put_number(out, "perplexity", job->scored ? exp(-job->logprob / (double)job->scored) : NAN);
+    if (job->record.is_pair) json_put_bool(out, "greedy", job->greedy);
     if (rules->per_token) {
-      emit_raw(out, "tokens", job->tokens.bytes, job->tokens.length);
-      emit_close(out, ']');
+      json_put_raw(out, "tokens", job->tokens.bytes, job->tokens.length);
+      json_end(out, ']');
     }
     if (rules->per_word) emit_words(out, &job->detail);
   }
-  text_add(out, "}\n", 2);
+  buffer_add(out, "}\n", 2);
 }
 
 void job_free(Job *job) {
   record_free(&job->record);
-  text_free(&job->tokens);
+  buffer_free(&job->tokens);
   minf_free(job->detail.ids);
   minf_free(job->detail.offsets);
   free(job->detail.logprobs);

@@ -15,8 +15,8 @@ typedef struct {
   size_t line, line_bytes;  // its number, from 1, and its length
   double fraction_read;     // of the input, with this line
   Record record;
-  Detail detail;  // with no tokens if the record has an error
-  Text tokens;    // the open array of "tokens"
+  Detail detail;      // with no tokens if the record has an error
+  TextBuffer tokens;  // the open array of "tokens"
   size_t scored;
   double logprob;
   bool greedy;
@@ -26,5 +26,5 @@ typedef struct {
 void job_prepare(Job *job, const JobRules *rules, const char *line);
 
 void job_take_window(Job *job, const JobRules *rules, const Scored *scored);
-void job_add_result(Text *out, Job *job, const JobRules *rules);
+void job_add_result(TextBuffer *out, Job *job, const JobRules *rules);
 void job_free(Job *job);

@@ -34,50 +34,50 @@ static void show_progress(void *context) {
                 figure_count((int64_t)tally->tokens).text, figure_rate(perplexity(tally)).text);
 }
 
-static void add_convention(Text *out, const Scorer *scorer) {
-  text_format(out, "window %zu, stride %zu, %s; line ends count as text; ", scorer->window, scorer->stride,
-              scorer->adds_bos ? "BOS before the text" : "no BOS added");
-  text_put(out, scorer->stride < scorer->window ? "each token after the first is scored once"
-                                                : "each token is scored once, but no window's first");
+static void add_convention(TextBuffer *out, const Scorer *scorer) {
+  buffer_format(out, "window %zu, stride %zu, %s; line ends count as text; ", scorer->window, scorer->stride,
+                scorer->adds_bos ? "BOS before the text" : "no BOS added");
+  buffer_put(out, scorer->stride < scorer->window ? "each token after the first is scored once"
+                                                  : "each token is scored once, but no window's first");
 }
 
-static void add_result(Text *out, const Scorer *scorer, const Tally *tally, bool as_json) {
+static void add_result(TextBuffer *out, const Scorer *scorer, const Tally *tally, bool as_json) {
   json_object *model = describe_model(scorer->model);
   json_object *engine = describe_engine(scorer->engine);
   const double rate = (double)tally->scored / tally->seconds;
-  Text convention = {0};
+  TextBuffer convention = {0};
   add_convention(&convention, scorer);
   if (as_json) {
-    emit_open(out, NULL, '{');
-    emit_number(out, "perplexity", perplexity(tally));
-    emit_number(out, "logprob", tally->logprob);
-    emit_integer(out, "scored_tokens", (int64_t)tally->scored);
-    emit_integer(out, "total_tokens", (int64_t)tally->tokens);
-    emit_integer(out, "windows", (int64_t)tally->windows);
-    emit_integer(out, "window", (int64_t)scorer->window);
-    emit_integer(out, "stride", (int64_t)scorer->stride);
-    emit_bool(out, "bos_added", scorer->adds_bos);
-    emit_string(out, "convention", convention.bytes);
+    json_begin(out, NULL, '{');
+    json_put_number(out, "perplexity", perplexity(tally));
+    json_put_number(out, "logprob", tally->logprob);
+    json_put_integer(out, "scored_tokens", (int64_t)tally->scored);
+    json_put_integer(out, "total_tokens", (int64_t)tally->tokens);
+    json_put_integer(out, "windows", (int64_t)tally->windows);
+    json_put_integer(out, "window", (int64_t)scorer->window);
+    json_put_integer(out, "stride", (int64_t)scorer->stride);
+    json_put_bool(out, "bos_added", scorer->adds_bos);
+    json_put_string(out, "convention", convention.bytes);
     emit_setup(out, model, engine);
-    emit_number(out, "seconds", tally->seconds);
-    emit_number(out, "tokens_per_s", rate);
-    text_put(out, "}\n");
+    json_put_number(out, "seconds", tally->seconds);
+    json_put_number(out, "tokens_per_s", rate);
+    buffer_put(out, "}\n");
   } else {
-    text_format(
+    buffer_format(
         out,
         "perplexity  %.4f\nscored      %s of %s tokens in %.2f s, %s tokens/s\nconvention  %s\nmodel       ",
         perplexity(tally), figure_count((int64_t)tally->scored).text,
         figure_count((int64_t)tally->tokens).text, tally->seconds, figure_rate(rate).text, convention.bytes);
     add_model_line(out, model);
-    text_put(out, "\n");
+    buffer_put(out, "\n");
   }
-  text_free(&convention);
+  buffer_free(&convention);
   json_object_put(model);
   json_object_put(engine);
 }
 
 static int command_perplexity(const Arguments *arguments) {
-  Text text = read_prompt(arguments, !argument_on(arguments, "keep-cr"));
+  TextBuffer text = read_prompt(arguments, !argument_on(arguments, "keep-cr"));
   if (is_json_lines(argument(arguments, "file"))) {
     note("perplexity reads %s as plain text, braces and all; score reads JSON Lines",
          argument(arguments, "file"));
@@ -87,7 +87,7 @@ static int command_perplexity(const Arguments *arguments) {
   tally.start = seconds_now();
   int32_t *ids = NULL;
   check(minf_tokenize(scorer.tokenizer, scorer.options, text.bytes, text.length, &ids, NULL, &tally.tokens));
-  text_free(&text);
+  buffer_free(&text);
   if (tally.tokens < 2) fail("perplexity needs at least 2 tokens, and the text has %zu", tally.tokens);
 
   scorer_add(&scorer, ids, tally.tokens, 1, NULL, 0);
@@ -96,7 +96,7 @@ static int command_perplexity(const Arguments *arguments) {
   progress_clear(&tally.progress);
   add_result(&text, &scorer, &tally, argument_on(arguments, "json"));
   write_output(&text);
-  text_free(&text);
+  buffer_free(&text);
   minf_free(ids);
   scorer_close(&scorer);
   return EXIT_SUCCESS;

@@ -2,22 +2,24 @@
 
 #include <string.h>
 
+#include "engine/base/json_writer.h"
+#include "engine/base/utf8.h"
 #include "tools/common/scanner.h"
 
 static bool check_utf8(Record *record, const char *line, size_t length) {
-  const size_t valid = valid_utf8(line, length);
+  const size_t valid = utf8_valid_length(line, length);
   if (valid == length) return true;
-  text_format(&record->error,
-              "not valid UTF-8 at byte offset %zu of the line (0x%02X); save the file as UTF-8", valid,
-              (unsigned char)line[valid]);
+  buffer_format(&record->error,
+                "not valid UTF-8 at byte offset %zu of the line (0x%02X); save the file as UTF-8", valid,
+                (unsigned char)line[valid]);
   return false;
 }
 
 void record_from_text(Record *record, const char *line, size_t length) {
-  emit_open(&record->json, NULL, '{');
+  json_begin(&record->json, NULL, '{');
   if (!check_utf8(record, line, length)) return;
-  text_add(&record->text, line, length);
-  emit_bytes(&record->json, "text", line, length);
+  buffer_add(&record->text, line, length);
+  json_put_bytes(&record->json, "text", line, length);
 }
 
 // Where the values start. Of two fields with one name the last counts.
@@ -25,13 +27,13 @@ typedef struct {
   const char *text, *context, *continuation;
 } Fields;
 
-static bool is_named(const Text *key, const char *name) {
+static bool is_named(const TextBuffer *key, const char *name) {
   return key->bytes[0] == name[0] && key->length == strlen(name) && !strcmp(key->bytes, name);
 }
 
 static bool read_field(Record *record, Scanner *scanner, Fields *fields, const char *const *replaced) {
-  Text *key = &record->text;  // not yet in use
-  text_cut(key, 0);
+  TextBuffer *key = &record->text;  // not yet in use
+  buffer_cut(key, 0);
   scanner_peek(scanner);
   const char *start = scanner->at;
   if (!scanner_string(scanner, key) || !scanner_mark(scanner, ':', "expected a colon")) return false;
@@ -43,7 +45,7 @@ static bool read_field(Record *record, Scanner *scanner, Fields *fields, const c
     if (is_named(key, *replaced)) return true;
   }
   const size_t count = (size_t)(scanner->at - start);
-  emit_raw(&record->json, NULL, start, count);
+  json_put_raw(&record->json, NULL, start, count);
   // A CR is only spacing here, but would split the line for some readers.
   char *const end = record->json.bytes + record->json.length;
   for (char *at = memchr(end - count, '\r', count); at; at = memchr(at, '\r', (size_t)(end - at))) *at = ' ';
@@ -54,8 +56,8 @@ static bool read_object(Record *record, Fields *fields, const char *line, size_t
                         const char *const *replaced) {
   Scanner scanner = {line, line + length, NULL};
   if (!scanner_mark(&scanner, '{', NULL)) {
-    text_put(&record->error,
-             "not a JSON object; JSON Lines has one on each line, and --format text scores plain lines");
+    buffer_put(&record->error,
+               "not a JSON object; JSON Lines has one on each line, and --format text scores plain lines");
     return false;
   }
   bool more = scanner_peek(&scanner) != '}';
@@ -64,23 +66,23 @@ static bool read_object(Record *record, Fields *fields, const char *line, size_t
     if (scanner_peek(&scanner) < 0) return true;
     scanner.problem = "more follows the object";
   }
-  text_format(&record->error, "not valid JSON at byte offset %td of the line: %s", scanner.at - line,
-              scanner.problem);
-  text_cut(&record->json, 1);
+  buffer_format(&record->error, "not valid JSON at byte offset %td of the line: %s", scanner.at - line,
+                scanner.problem);
+  buffer_cut(&record->json, 1);
   return false;
 }
 
 static bool add_field(Record *record, const char *name, const char *value, const char *end) {
-  Text *text = &record->text;
+  TextBuffer *text = &record->text;
   const size_t start = text->length;
   if (!value) {
-    text_format(&record->error, "no field \"%s\"; a record has \"text\", or \"context\" and \"continuation\"",
-                name);
+    buffer_format(&record->error,
+                  "no field \"%s\"; a record has \"text\", or \"context\" and \"continuation\"", name);
   } else if (!scanner_string(&(Scanner){value, end, NULL}, text)) {
-    text_format(&record->error, "\"%s\" must be a string", name);
-  } else if (start + valid_utf8(text->bytes + start, text->length - start) < text->length) {
-    text_format(&record->error, "\"%s\" has a \\u escape for half a surrogate pair, which is no character",
-                name);
+    buffer_format(&record->error, "\"%s\" must be a string", name);
+  } else if (start + utf8_valid_length(text->bytes + start, text->length - start) < text->length) {
+    buffer_format(&record->error, "\"%s\" has a \\u escape for half a surrogate pair, which is no character",
+                  name);
   }
   return !record->error.length;
 }
@@ -96,11 +98,11 @@ static size_t without_trailing_space(const char *bytes, size_t count) {
 }
 
 void record_from_json(Record *record, const char *line, size_t length, const char *const *replaced) {
-  text_reserve(&record->json, length);
-  emit_open(&record->json, NULL, '{');
+  buffer_reserve(&record->json, length);
+  json_begin(&record->json, NULL, '{');
   Fields fields = {0};
   if (!check_utf8(record, line, length) || !read_object(record, &fields, line, length, replaced)) return;
-  text_cut(&record->text, 0);
+  buffer_cut(&record->text, 0);
   record->is_pair = fields.continuation || (fields.context && !fields.text);
   if (!record->is_pair) {
     add_field(record, "text", fields.text, line + length);
@@ -112,16 +114,16 @@ void record_from_json(Record *record, const char *line, size_t length, const cha
 }
 
 void record_drop_field(Record *record, const char *name) {
-  Text object = record->json;
-  emit_close(&object, '}');
-  record->json = (Text){0};
-  emit_open(&record->json, NULL, '{');
+  TextBuffer object = record->json;
+  json_end(&object, '}');
+  record->json = (TextBuffer){0};
+  json_begin(&record->json, NULL, '{');
   read_object(record, &(Fields){0}, object.bytes, object.length, (const char *const[]){name, NULL});
-  text_free(&object);
+  buffer_free(&object);
 }
 
 void record_free(Record *record) {
-  text_free(&record->text);
-  text_free(&record->json);
-  text_free(&record->error);
+  buffer_free(&record->text);
+  buffer_free(&record->json);
+  buffer_free(&record->error);
 }

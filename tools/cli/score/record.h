@@ -1,14 +1,14 @@
 // One line of `score`'s input: plain text, or a JSON object whose other fields pass through byte for byte.
 #pragma once
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 typedef struct {
-  Text text;  // what is scored; for a pair, the context and then the continuation
+  TextBuffer text;  // what is scored; for a pair, the context and then the continuation
   bool is_pair;
   size_t context_bytes;  // of a pair, without the white space at the context's end
-  Text json;             // the output so far: an open object that holds the input's fields
-  Text error;            // why the line cannot be scored; empty if it can
+  TextBuffer json;       // the output so far: an open object that holds the input's fields
+  TextBuffer error;      // why the line cannot be scored; empty if it can
 } Record;
 
 void record_from_text(Record *record, const char *line, size_t length);

@@ -14,7 +14,7 @@ enum { BLOCK_LINES = 2048, BLOCK_BYTES = 1 << 17 };
 
 typedef struct {
   const JobRules *rules;
-  Text lines;  // end to end
+  TextBuffer lines;  // end to end
   Job *jobs[BLOCK_LINES];
   size_t count;
 } Block;
@@ -24,7 +24,7 @@ typedef struct {
   Scorer scorer;
   JobRules rules;
   bool warns_of_json, to_terminal;
-  Text out, first_failure;
+  TextBuffer out, first_failure;
   size_t lines_read, records, failures, scored;
   double start, fraction_done;
   Progress progress;
@@ -41,7 +41,7 @@ static void take_window(void *context, const Scored *scored) {
   if (!job->record.error.length) {
     scoring->scored += job->scored;
   } else if (scoring->failures++ == 0) {
-    text_format(&scoring->first_failure, "line %zu: %s", job->line, job->record.error.bytes);
+    buffer_format(&scoring->first_failure, "line %zu: %s", job->line, job->record.error.bytes);
   }
   job_free(job);
 }
@@ -82,7 +82,7 @@ static LineResult read_block(Scoring *scoring, Block *block, bool wait) {
     Job *job = block->jobs[block->count++] = new_items(1, sizeof(Job));
     *job = (Job){
         .line = scoring->lines_read, .line_bytes = length, .fraction_read = input_fraction(&scoring->input)};
-    text_add(&block->lines, line, length);
+    buffer_add(&block->lines, line, length);
   }
   return LINE_READ;
 }
@@ -92,7 +92,7 @@ static void *prepare_block(void *context) {
   const char *line = block->lines.bytes;
   for (size_t i = 0; i < block->count; line += block->jobs[i++]->line_bytes)
     job_prepare(block->jobs[i], block->rules, line);
-  text_free(&block->lines);
+  buffer_free(&block->lines);
   return NULL;
 }
 
@@ -123,14 +123,14 @@ static void score_lines(Scoring *scoring) {
 
 static void report_totals(const Scoring *scoring) {
   json_object *model = describe_model(scoring->scorer.model);
-  Text line = {0};
+  TextBuffer line = {0};
   add_model_line(&line, model);
   const size_t records = scoring->records - scoring->failures;
   report("scored %s token%s of %s record%s in %.2f s, %s tokens/s, %s; %s",
          figure_count((int64_t)scoring->scored).text, plural(scoring->scored),
          figure_count((int64_t)records).text, plural(records), seconds_now() - scoring->start,
          figure_rate(rate(scoring)).text, scoring->rules.adds_bos ? "BOS added" : "no BOS added", line.bytes);
-  text_free(&line);
+  buffer_free(&line);
   json_object_put(model);
   if (!scoring->records) note("%s is empty, or holds only blank lines", scoring->input.name);
   if (!scoring->failures) return;
@@ -170,8 +170,8 @@ static int command_score(const Arguments *arguments) {
   report_totals(&scoring);
 
   minf_options_free(scoring.rules.options);
-  text_free(&scoring.out);
-  text_free(&scoring.first_failure);
+  buffer_free(&scoring.out);
+  buffer_free(&scoring.first_failure);
   input_close(&scoring.input);
   scorer_close(&scoring.scorer);
   return scoring.failures ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -142,8 +142,8 @@ static void submit(Scorer *scorer, QueuedWindow *window, const int32_t *ids, siz
     check(status);
     return;
   }
-  Text refusal = {0};
-  text_put(&refusal, minf_error_message());
+  TextBuffer refusal = {0};
+  buffer_put(&refusal, minf_error_message());
   window->refusal = refusal.bytes;
 }
 

@@ -25,12 +25,12 @@ static unsigned read_words(const char *what, const char *list, const char *const
   for (const char *end = ","; *end; list = end + 1) {
     end = strchrnul(list, ',');
     const size_t length = (size_t)(end - list);
-    Text known = {0};
+    TextBuffer known = {0};
     int i = 0;
     for (; words[i] && (strlen(words[i]) != length || strncmp(words[i], list, length) != 0); i++)
-      text_format(&known, "%s%s", i ? ", " : "", words[i]);
+      buffer_format(&known, "%s%s", i ? ", " : "", words[i]);
     if (!words[i]) fail_usage("%s cannot be '%.*s'; it takes %s", what, (int)length, list, known.bytes);
-    text_free(&known);
+    buffer_free(&known);
     chosen |= 1U << i;
   }
   return chosen;
@@ -41,10 +41,10 @@ static const char *argument_or(const Arguments *arguments, const char *name, con
 }
 
 static _Noreturn void fail_size(const Op *op, const char *size) {
-  Text form = {0};
+  TextBuffer form = {0};
   for (int i = 0; op->dimensions[i]; i++) {
-    text_put(&form, i ? "x" : "");
-    for (const char *at = op->dimensions[i]; *at; at++) text_format(&form, "%c", toupper(*at));
+    buffer_put(&form, i ? "x" : "");
+    for (const char *at = op->dimensions[i]; *at; at++) buffer_format(&form, "%c", toupper(*at));
   }
   fail_usage("--size cannot be '%.*s'; %s takes %s in whole numbers from 1 to %d, such as %.*s",
              (int)strcspn(size, ","), size, op->name, form.bytes, MOST_SIZE,

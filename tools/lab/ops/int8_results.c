@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/json_writer.h"
 #include "tools/common/table.h"
 #include "tools/lab/ops/op_results.h"
 
@@ -28,13 +29,13 @@ static Int8Total total_of(const Int8Matrix *matrices, size_t count) {
   return total;
 }
 
-void add_int8_table(Text *out, const Int8Survey *survey, const char *source) {
+void add_int8_table(TextBuffer *out, const Int8Survey *survey, const char *source) {
   const Int8Total total = total_of(survey->matrices, survey->count);
-  text_put(out, "int8 of ");
-  text_add_visible(out, source, strlen(source));
-  text_format(out, ": %s values in %zu matri%s, with a mean square of %.3g\n",
-              figure_count((int64_t)total.values).text, survey->count, survey->count == 1 ? "x" : "ces",
-              total.squares / total.values);
+  buffer_put(out, "int8 of ");
+  add_visible(out, source, strlen(source));
+  buffer_format(out, ": %s values in %zu matri%s, with a mean square of %.3g\n",
+                figure_count((int64_t)total.values).text, survey->count, survey->count == 1 ? "x" : "ces",
+                total.squares / total.values);
   Table table = {.layout = "llrrrr", .heading_rows = 1};
   table_cells(&table, "a scale for each|levelled|bytes|bits a value|mean squared error|largest error");
   for (int i = 0; i < 2 * SCALE_COUNT; i++) {
@@ -49,38 +50,38 @@ void add_int8_table(Text *out, const Int8Survey *survey, const char *source) {
   table_finish(&table, out);
 }
 
-static void emit_schemes(Text *json, const Int8Matrix *matrices, size_t count) {
+static void emit_schemes(TextBuffer *json, const Int8Matrix *matrices, size_t count) {
   const Int8Total total = total_of(matrices, count);
-  emit_integer(json, "values", (int64_t)total.values);
-  emit_number(json, "mean_square", total.squares / total.values);
-  emit_open(json, "schemes", '[');
+  json_put_integer(json, "values", (int64_t)total.values);
+  json_put_number(json, "mean_square", total.squares / total.values);
+  json_begin(json, "schemes", '[');
   for (int i = 0; i < 2 * SCALE_COUNT; i++) {
-    emit_open(json, NULL, '{');
-    emit_string(json, "scale", scope_names[i / 2]);
-    emit_bool(json, "levelled", i % 2);
-    emit_integer(json, "bytes", (int64_t)total.costs[i].bytes);
-    emit_number(json, "mean_squared_error", total.costs[i].squared_errors / total.values);
-    emit_number(json, "max_error", total.costs[i].largest_error);
-    emit_close(json, '}');
+    json_begin(json, NULL, '{');
+    json_put_string(json, "scale", scope_names[i / 2]);
+    json_put_bool(json, "levelled", i % 2);
+    json_put_integer(json, "bytes", (int64_t)total.costs[i].bytes);
+    json_put_number(json, "mean_squared_error", total.costs[i].squared_errors / total.values);
+    json_put_number(json, "max_error", total.costs[i].largest_error);
+    json_end(json, '}');
   }
-  emit_close(json, ']');
+  json_end(json, ']');
 }
 
-void emit_int8(Text *json, const Int8Survey *survey, const char *source) {
-  emit_open(json, NULL, '{');
-  emit_string(json, "source", source);
-  emit_integer(json, "group", survey->group);
+void emit_int8(TextBuffer *json, const Int8Survey *survey, const char *source) {
+  json_begin(json, NULL, '{');
+  json_put_string(json, "source", source);
+  json_put_integer(json, "group", survey->group);
   emit_schemes(json, survey->matrices, survey->count);
-  emit_open(json, "tensors", '[');
+  json_begin(json, "tensors", '[');
   for (size_t i = 0; i < survey->count; i++) {
     const Int8Matrix *matrix = &survey->matrices[i];
-    emit_open(json, NULL, '{');
-    emit_string(json, "name", matrix->name);
-    emit_integer(json, "rows", matrix->rows);
-    emit_integer(json, "columns", matrix->columns);
+    json_begin(json, NULL, '{');
+    json_put_string(json, "name", matrix->name);
+    json_put_integer(json, "rows", matrix->rows);
+    json_put_integer(json, "columns", matrix->columns);
     emit_schemes(json, matrix, 1);
-    emit_close(json, '}');
+    json_end(json, '}');
   }
-  emit_close(json, ']');
-  emit_close(json, '}');
+  json_end(json, ']');
+  json_end(json, '}');
 }

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "tools/common/measure.h"
 #include "tools/lab/cuda/lab_cuda.h"
 
 bool lab_open(Lab *lab, const char *device, int threads, const Notices *notices, Error *error) {

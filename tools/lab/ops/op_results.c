@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/json_writer.h"
 #include "tools/common/table.h"
 
 static bool is_gemm(const Trial *trial) { return trial->op == op_named("gemm"); }
@@ -11,19 +12,19 @@ static const char *layout_name(const GemmForm *form) {
   return layout_names[2 * form->transpose_a + form->transpose_b];
 }
 
-static void add_sizes(Text *out, const Trial *trial) {
-  for (int i = 0; trial->op->dimensions[i]; i++) text_format(out, "%s%d", i ? "x" : "", trial->sizes[i]);
+static void add_sizes(TextBuffer *out, const Trial *trial) {
+  for (int i = 0; trial->op->dimensions[i]; i++) buffer_format(out, "%s%d", i ? "x" : "", trial->sizes[i]);
 }
 
-void add_trial_title(Text *out, const Trial *trial) {
+void add_trial_title(TextBuffer *out, const Trial *trial) {
   const GemmForm *form = &trial->gemm;
-  text_format(out, "%s ", trial->op->name);
+  buffer_format(out, "%s ", trial->op->name);
   add_sizes(out, trial);
   if (!is_gemm(trial)) return;
-  text_format(out, " %s", layout_name(form));
-  if (form->alpha != 1) text_format(out, ", alpha %g", form->alpha);
-  if (form->beta != 0) text_format(out, ", beta %g", form->beta);
-  if (form->bias != BIAS_NONE) text_format(out, ", %s bias", bias_names[form->bias]);
+  buffer_format(out, " %s", layout_name(form));
+  if (form->alpha != 1) buffer_format(out, ", alpha %g", form->alpha);
+  if (form->beta != 0) buffer_format(out, ", beta %g", form->beta);
+  if (form->bias != BIAS_NONE) buffer_format(out, ", %s bias", bias_names[form->bias]);
 }
 
 static const char *variant_name(const OpResult *result) {
@@ -83,88 +84,88 @@ static void add_result_cells(Table *table, const OpResult *result) {
   }
 }
 
-void add_results_table(Text *out, const OpResults *results) {
+void add_results_table(TextBuffer *out, const OpResults *results) {
   Table table = {.layout = "lllrRrrrrrrrl", .heading_rows = 1};
   table_cells(&table, "op|variant|type|µs||speed|GB/s|TFLOP/s|roof|extra|error|differs|kernel");
-  Text title = {0}, last = {0};
+  TextBuffer title = {0}, last = {0};
   for (size_t i = 0; i < results->count; i++) {
     add_trial_title(&title, &results->items[i].trial);
     table_cell(&table, "%s", i && !strcmp(title.bytes, last.bytes) ? "" : title.bytes);
     add_result_cells(&table, &results->items[i]);
-    text_free(&last);
+    buffer_free(&last);
     last = title;
-    title = (Text){0};
+    title = (TextBuffer){0};
   }
-  text_free(&last);
+  buffer_free(&last);
   table_finish(&table, out);
 }
 
-static void emit_trial(Text *json, const Trial *trial) {
-  Text text = {0};
-  emit_string(json, "op", trial->op->name);
-  emit_string(json, "variant", trial->op->variants[trial->variant]);
+static void emit_trial(TextBuffer *json, const Trial *trial) {
+  TextBuffer text = {0};
+  json_put_string(json, "op", trial->op->name);
+  json_put_string(json, "variant", trial->op->variants[trial->variant]);
   add_trial_title(&text, trial);
-  emit_string(json, "title", text.bytes);
-  text_free(&text);
-  emit_open(json, "size", '{');
+  json_put_string(json, "title", text.bytes);
+  buffer_free(&text);
+  json_begin(json, "size", '{');
   for (int i = 0; trial->op->dimensions[i]; i++)
-    emit_integer(json, trial->op->dimensions[i], trial->sizes[i]);
-  emit_close(json, '}');
-  emit_string(json, "quantize", trial->int8 ? "int8" : "none");
+    json_put_integer(json, trial->op->dimensions[i], trial->sizes[i]);
+  json_end(json, '}');
+  json_put_string(json, "quantize", trial->int8 ? "int8" : "none");
   if (!is_gemm(trial)) return;
-  emit_string(json, "layout", layout_name(&trial->gemm));
-  emit_number(json, "alpha", trial->gemm.alpha);
-  emit_number(json, "beta", trial->gemm.beta);
-  emit_string(json, "bias", bias_names[trial->gemm.bias]);
+  json_put_string(json, "layout", layout_name(&trial->gemm));
+  json_put_number(json, "alpha", trial->gemm.alpha);
+  json_put_number(json, "beta", trial->gemm.beta);
+  json_put_string(json, "bias", bias_names[trial->gemm.bias]);
 }
 
-static void emit_timing(Text *json, const OpResult *result) {
+static void emit_timing(TextBuffer *json, const OpResult *result) {
   const Measurement *measured = &result->measured;
   const Timing *timing = &measured->timing;
-  emit_number(json, "us", 1e6 * timing->median);
-  emit_number(json, "min_us", 1e6 * timing->least);
-  emit_number(json, "max_us", 1e6 * timing->most);
-  emit_integer(json, "calls_per_repeat", timing->calls);
-  emit_number(json, "gb_per_s", measured->bytes / timing->median / 1e9);
-  emit_number(json, "tflop_per_s", measured->flops / timing->median / 1e12);
-  emit_number(json, "roof_gb_per_s", result->roof_bytes_per_second / 1e9);
-  emit_number(json, "roof_tflop_per_s", result->roof_flops_per_second / 1e12);
-  emit_number(json, "roofline_share", roofline_share(result));
-  emit_string(json, "bound", bound_of(result));
-  emit_string(json, "baseline", result->baseline);
-  emit_number(json, "speedup", result->speedup);
+  json_put_number(json, "us", 1e6 * timing->median);
+  json_put_number(json, "min_us", 1e6 * timing->least);
+  json_put_number(json, "max_us", 1e6 * timing->most);
+  json_put_integer(json, "calls_per_repeat", timing->calls);
+  json_put_number(json, "gb_per_s", measured->bytes / timing->median / 1e9);
+  json_put_number(json, "tflop_per_s", measured->flops / timing->median / 1e12);
+  json_put_number(json, "roof_gb_per_s", result->roof_bytes_per_second / 1e9);
+  json_put_number(json, "roof_tflop_per_s", result->roof_flops_per_second / 1e12);
+  json_put_number(json, "roofline_share", roofline_share(result));
+  json_put_string(json, "bound", bound_of(result));
+  json_put_string(json, "baseline", result->baseline);
+  json_put_number(json, "speedup", result->speedup);
 }
 
-static void emit_measurement(Text *json, const OpResult *result) {
+static void emit_measurement(TextBuffer *json, const OpResult *result) {
   const Measurement *measured = &result->measured;
-  emit_string(json, "kernel", measured->kernel);
-  emit_integer(json, "launches", measured->launches);
-  emit_integer(json, "flops", (int64_t)measured->flops);
-  emit_integer(json, "bytes", (int64_t)measured->bytes);
-  emit_integer(json, "memory_bytes", (int64_t)measured->memory_bytes);
-  emit_integer(json, "extra_bytes", (int64_t)measured->extra_bytes);
-  emit_integer(json, "checked_values", (int64_t)measured->checked);
-  emit_number(json, "max_error", measured->error);
-  emit_number(json, "tolerance_share", measured->worst);
+  json_put_string(json, "kernel", measured->kernel);
+  json_put_integer(json, "launches", measured->launches);
+  json_put_integer(json, "flops", (int64_t)measured->flops);
+  json_put_integer(json, "bytes", (int64_t)measured->bytes);
+  json_put_integer(json, "memory_bytes", (int64_t)measured->memory_bytes);
+  json_put_integer(json, "extra_bytes", (int64_t)measured->extra_bytes);
+  json_put_integer(json, "checked_values", (int64_t)measured->checked);
+  json_put_number(json, "max_error", measured->error);
+  json_put_number(json, "tolerance_share", measured->worst);
   if (result->compared_with) {
-    emit_string(json, "compared_with", result->compared_with);
-    emit_number(json, "max_difference", result->difference);
+    json_put_string(json, "compared_with", result->compared_with);
+    json_put_number(json, "max_difference", result->difference);
   }
   if (is_timed(result)) emit_timing(json, result);
 }
 
-void emit_results(Text *json, const OpResults *results) {
-  emit_open(json, "results", '[');
+void emit_results(TextBuffer *json, const OpResults *results) {
+  json_begin(json, "results", '[');
   for (size_t i = 0; i < results->count; i++) {
     const OpResult *result = &results->items[i];
     const bool ran = result->error.kind == ERROR_NONE, wrong = *result->measured.wrong != '\0';
-    emit_open(json, NULL, '{');
+    json_begin(json, NULL, '{');
     emit_trial(json, &result->trial);
-    emit_string(json, "dtype", dtype_name(result->measured.dtype));
-    emit_string(json, "status", !ran ? "not run" : wrong ? "wrong" : "right");
-    if (!ran || wrong) emit_string(json, "reason", ran ? result->measured.wrong : result->error.message);
+    json_put_string(json, "dtype", dtype_name(result->measured.dtype));
+    json_put_string(json, "status", !ran ? "not run" : wrong ? "wrong" : "right");
+    if (!ran || wrong) json_put_string(json, "reason", ran ? result->measured.wrong : result->error.message);
     if (ran) emit_measurement(json, result);
-    emit_close(json, '}');
+    json_end(json, '}');
   }
-  emit_close(json, ']');
+  json_end(json, ']');
 }

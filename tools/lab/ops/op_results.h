@@ -1,7 +1,7 @@
 // What `mini-infer ops` found, as tables for people and as JSON.
 #pragma once
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 #include "tools/lab/ops/int8.h"
 #include "tools/lab/ops/ops.h"
 
@@ -22,11 +22,11 @@ typedef struct {
 } OpResults;
 
 // Such as "gemm 256x256x256 nt, fused bias".
-void add_trial_title(Text *out, const Trial *trial);
+void add_trial_title(TextBuffer *out, const Trial *trial);
 
-void add_results_table(Text *out, const OpResults *results);
-void emit_results(Text *json, const OpResults *results);
+void add_results_table(TextBuffer *out, const OpResults *results);
+void emit_results(TextBuffer *json, const OpResults *results);
 
 // Both sum over the survey's matrices; the JSON also lists each.
-void add_int8_table(Text *out, const Int8Survey *survey, const char *source);
-void emit_int8(Text *json, const Int8Survey *survey, const char *source);
+void add_int8_table(TextBuffer *out, const Int8Survey *survey, const char *source);
+void emit_int8(TextBuffer *json, const Int8Survey *survey, const char *source);

@@ -15,12 +15,12 @@ enum { DEFAULT_GROUP = 32 };
 
 typedef struct {
   const Arguments *arguments;
-  Text checkpoint;  // its path
+  TextBuffer checkpoint;  // its path
   Lab lab;
   DType dtype;
   Roofline roofline;
   OpResults results;
-  Text int8_tables, int8_json;
+  TextBuffer int8_tables, int8_json;
   int status;
 } OpsRun;
 
@@ -28,11 +28,11 @@ static Progress progress;
 
 // A failure costs none of the other results, so the program goes on and ends with `status`.
 static void complain(OpsRun *run, const Trial *trial, const char *variant, const char *message, int status) {
-  Text title = {0};
+  TextBuffer title = {0};
   add_trial_title(&title, trial);
   progress_clear(&progress);
   note("error: %s%s%s: %s", title.bytes, *variant ? ", " : "", variant, message);
-  text_free(&title);
+  buffer_free(&title);
   run->status = max_int(run->status, status);
 }
 
@@ -122,16 +122,16 @@ static bool show_matrix(const char *name) {
 }
 
 // The library finds a checkpoint, downloads it if need be, and refuses a damaged one before anything runs.
-static Text locate_checkpoint(const Arguments *arguments) {
+static TextBuffer locate_checkpoint(const Arguments *arguments) {
   const char *name = argument(arguments, "checkpoint");
-  Text path = {0};
+  TextBuffer path = {0};
   if (!name) return path;
   minf_options *options = options_from(arguments);
   set_option(options, "device", "cpu");
   set_option(options, "dtype", "auto");
   minf_model *model = open_model(name, options, true);
   json_object *description = describe_model(model);
-  text_put(&path, *field(description, "path") ? field(description, "path") : name);
+  buffer_put(&path, *field(description, "path") ? field(description, "path") : name);
   json_object_put(description);
   minf_model_close(model);
   minf_options_free(options);
@@ -151,14 +151,14 @@ static void compare_int8(OpsRun *run, const Trial *trial) {
   const int rows = trial->sizes[0], columns = trial->sizes[1];
   Int8Survey survey = {argument_integer(run->arguments, "group", DEFAULT_GROUP), run->lab.pool,
                        .goes_on = show_matrix};
-  Text source = {0};
-  text_format(&source, "random %dx%d", rows, columns);
+  TextBuffer source = {0};
+  buffer_format(&source, "random %dx%d", rows, columns);
   Error error;
   const bool surveyed = checkpoint ? survey_checkpoint(&survey, run, &error)
                                    : values_fit((double)rows * columns, &error) &&
                                          int8_survey_random(&survey, rows, columns, &error);
   if (surveyed) {
-    text_put(&run->int8_tables, run->results.count || run->int8_tables.length ? "\n" : "");
+    buffer_put(&run->int8_tables, run->results.count || run->int8_tables.length ? "\n" : "");
     add_int8_table(&run->int8_tables, &survey, checkpoint ? checkpoint : source.bytes);
     emit_int8(&run->int8_json, &survey, checkpoint ? checkpoint : source.bytes);
   } else if (error.kind != ERROR_CANCELLED) {
@@ -167,7 +167,7 @@ static void compare_int8(OpsRun *run, const Trial *trial) {
     run->status = max_int(run->status, error.kind == ERROR_USAGE ? EXIT_USAGE : EXIT_FAILURE);
   }
   free(survey.matrices);
-  text_free(&source);
+  buffer_free(&source);
 }
 
 static void show_notice(void *context, const char *message) {
@@ -189,52 +189,52 @@ static void open_device(OpsRun *run, bool runs_kernels) {
     if (!strcmp(dtype, dtype_name(type))) run->dtype = type;
 }
 
-static void add_json(Text *json, const OpsRun *run, const Trial *trial) {
-  emit_open(json, NULL, '{');
-  emit_string(json, "version", minf_version());
-  emit_string(json, "device", run->lab.device);
-  emit_string(json, "device_name", run->lab.backend->name);
-  emit_string(json, "cache", trial->timing.cold ? "cold" : "warm");
-  emit_integer(json, "repeats", trial->timing.samples);
-  emit_bool(json, "overlap", trial->overlap);
+static void add_json(TextBuffer *json, const OpsRun *run, const Trial *trial) {
+  json_begin(json, NULL, '{');
+  json_put_string(json, "version", minf_version());
+  json_put_string(json, "device", run->lab.device);
+  json_put_string(json, "device_name", run->lab.backend->name);
+  json_put_string(json, "cache", trial->timing.cold ? "cold" : "warm");
+  json_put_integer(json, "repeats", trial->timing.samples);
+  json_put_bool(json, "overlap", trial->overlap);
   emit_results(json, &run->results);
-  emit_open(json, "int8", '[');
-  text_add(json, run->int8_json.length ? run->int8_json.bytes : "", run->int8_json.length);
-  text_put(json, "]}\n");
+  json_begin(json, "int8", '[');
+  buffer_add(json, run->int8_json.length ? run->int8_json.bytes : "", run->int8_json.length);
+  buffer_put(json, "]}\n");
 }
 
-static void add_heading(Text *out, const OpsRun *run, const TimingOptions *timing) {
-  text_format(out, "%s; ", run->lab.backend->name);
+static void add_heading(TextBuffer *out, const OpsRun *run, const TimingOptions *timing) {
+  buffer_format(out, "%s; ", run->lab.backend->name);
   if (run->roofline.bytes_per_second == 0) {
-    text_put(out, "checked, and not timed\n");
+    buffer_put(out, "checked, and not timed\n");
     return;
   }
-  text_format(out, "median of %d with %s caches; roofline %s GB/s", timing->samples,
-              timing->cold ? "cold" : "warm", figure_rate(run->roofline.bytes_per_second / 1e9).text);
+  buffer_format(out, "median of %d with %s caches; roofline %s GB/s", timing->samples,
+                timing->cold ? "cold" : "warm", figure_rate(run->roofline.bytes_per_second / 1e9).text);
   for (int i = 0; i < 2 * DTYPE_I8; i++) {
     const double peak = run->roofline.flops_per_second[i / 2][i % 2];
     if (peak > 0)
-      text_format(out, ", %.3g TFLOP/s in %s%s", peak / 1e12, dtype_name(i / 2), i % 2 ? "+int8" : "");
+      buffer_format(out, ", %.3g TFLOP/s in %s%s", peak / 1e12, dtype_name(i / 2), i % 2 ? "+int8" : "");
   }
-  text_put(out, "\n");
+  buffer_put(out, "\n");
 }
 
 static void print_results(const OpsRun *run, const Trial *trial) {
-  Text json = {0}, tables = {0};
+  TextBuffer json = {0}, tables = {0};
   add_json(&json, run, trial);
   if (run->results.count) {
     add_heading(&tables, run, &trial->timing);
     add_results_table(&tables, &run->results);
   }
-  if (run->int8_tables.length) text_put(&tables, run->int8_tables.bytes);
+  if (run->int8_tables.length) buffer_put(&tables, run->int8_tables.bytes);
   if (argument_on(run->arguments, "json")) {
-    text_cut(&tables, 0);
-    text_put(&tables, json.bytes);
+    buffer_cut(&tables, 0);
+    buffer_put(&tables, json.bytes);
   }
   write_output(&tables);
   write_report(run->arguments, &json);
-  text_free(&json);
-  text_free(&tables);
+  buffer_free(&json);
+  buffer_free(&tables);
 }
 
 static int command_ops(const Arguments *arguments) {
@@ -253,9 +253,9 @@ static int command_ops(const Arguments *arguments) {
   }
   progress_clear(&progress);
   if (run.results.count || run.int8_json.length) print_results(&run, &asked.items->trial);
-  text_free(&run.checkpoint);
-  text_free(&run.int8_tables);
-  text_free(&run.int8_json);
+  buffer_free(&run.checkpoint);
+  buffer_free(&run.int8_tables);
+  buffer_free(&run.int8_json);
   free(run.results.items);
   free(asked.items);
   lab_close(&run.lab);

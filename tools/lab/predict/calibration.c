@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/json_writer.h"
 #include "engine/base/memory.h"
 
 static const char FORMAT[] = "mini-infer calibration";
@@ -124,58 +125,58 @@ bool calibration_read(Calibration *calibration, const Json *json, Error *error) 
   return true;
 }
 
-void emit_errors(Text *json, const char *key, const Errors *errors) {
-  emit_open(json, key, '{');
-  emit_integer(json, "count", errors->count);
-  emit_number(json, "median", errors->median);
-  emit_number(json, "ninetieth", errors->ninetieth);
-  emit_close(json, '}');
+void emit_errors(TextBuffer *json, const char *key, const Errors *errors) {
+  json_begin(json, key, '{');
+  json_put_integer(json, "count", errors->count);
+  json_put_number(json, "median", errors->median);
+  json_put_number(json, "ninetieth", errors->ninetieth);
+  json_end(json, '}');
 }
 
-void emit_calibration(Text *json, const char *key, const Calibration *calibration) {
-  emit_open(json, key, '{');
-  emit_string(json, "format", FORMAT);
-  emit_integer(json, "version", CALIBRATION_VERSION);
-  emit_string(json, "gpu", calibration->gpu);
-  emit_integer(json, "multiprocessors", calibration->multiprocessors);
-  emit_number(json, "l2_bytes", calibration->l2_bytes);
-  emit_number(json, "bytes_per_s", calibration->bandwidth);
-  emit_number(json, "peak_flops", calibration->peak_flops[0]);
-  emit_number(json, "peak_f32_flops", calibration->peak_flops[1]);
-  emit_bool(json, "has_energy", calibration->has_energy);
+void emit_calibration(TextBuffer *json, const char *key, const Calibration *calibration) {
+  json_begin(json, key, '{');
+  json_put_string(json, "format", FORMAT);
+  json_put_integer(json, "version", CALIBRATION_VERSION);
+  json_put_string(json, "gpu", calibration->gpu);
+  json_put_integer(json, "multiprocessors", calibration->multiprocessors);
+  json_put_number(json, "l2_bytes", calibration->l2_bytes);
+  json_put_number(json, "bytes_per_s", calibration->bandwidth);
+  json_put_number(json, "peak_flops", calibration->peak_flops[0]);
+  json_put_number(json, "peak_f32_flops", calibration->peak_flops[1]);
+  json_put_bool(json, "has_energy", calibration->has_energy);
   emit_errors(json, "time_error", &calibration->time_errors);
   emit_errors(json, "energy_error", &calibration->energy_errors);
-  for (int i = 0; i < GPU_TERMS; i++) emit_number(json, gpu_terms[i], calibration->terms[i]);
-  emit_open(json, "tiles", '[');
+  for (int i = 0; i < GPU_TERMS; i++) json_put_number(json, gpu_terms[i], calibration->terms[i]);
+  json_begin(json, "tiles", '[');
   for (const TileModel *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count;
        tile++) {
-    emit_open(json, NULL, '{');
-    emit_string(json, "tile", launch_shape_text(&tile->shape).text);
-    emit_bool(json, "f32", tile->f32);
-    emit_integer(json, "min_m", tile->min_m);
-    emit_integer(json, "max_m", tile->max_m);
-    emit_integer(json, "min_k", tile->min_k);
-    emit_integer(json, "max_k", tile->max_k);
-    for (int i = 0; i < TILE_TERMS; i++) emit_number(json, tile_terms[i], tile->terms[i]);
-    emit_close(json, '}');
+    json_begin(json, NULL, '{');
+    json_put_string(json, "tile", launch_shape_text(&tile->shape).text);
+    json_put_bool(json, "f32", tile->f32);
+    json_put_integer(json, "min_m", tile->min_m);
+    json_put_integer(json, "max_m", tile->max_m);
+    json_put_integer(json, "min_k", tile->min_k);
+    json_put_integer(json, "max_k", tile->max_k);
+    for (int i = 0; i < TILE_TERMS; i++) json_put_number(json, tile_terms[i], tile->terms[i]);
+    json_end(json, '}');
   }
-  emit_close(json, ']');
-  emit_close(json, '}');
+  json_end(json, ']');
+  json_end(json, '}');
 }
 
-void emit_gemm(Text *json, const GemmSpec *gemm) {
-  emit_integer(json, "m", gemm->m);
-  emit_integer(json, "n", gemm->n);
-  emit_integer(json, "k", gemm->k);
-  emit_string(json, "dtype", dtype_name(gemm->type));
-  emit_string(json, "layout", layout_name(gemm));
+void emit_gemm(TextBuffer *json, const GemmSpec *gemm) {
+  json_put_integer(json, "m", gemm->m);
+  json_put_integer(json, "n", gemm->n);
+  json_put_integer(json, "k", gemm->k);
+  json_put_string(json, "dtype", dtype_name(gemm->type));
+  json_put_string(json, "layout", layout_name(gemm));
 }
 
-void emit_measured(Text *json, const Sample *sample) {
-  emit_number(json, "measured_us", 1e6 * sample->seconds);
+void emit_measured(TextBuffer *json, const Sample *sample) {
+  json_put_number(json, "measured_us", 1e6 * sample->seconds);
   if (isnan(sample->joules)) return;
-  emit_number(json, "measured_watts", sample->watts);
-  emit_number(json, "measured_joules", sample->joules);
+  json_put_number(json, "measured_watts", sample->watts);
+  json_put_number(json, "measured_joules", sample->joules);
 }
 
 static bool read_sample(Sample *sample, const Json *json, Error *error) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "loaders/json.h"
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 #include "tools/lab/predict/cost_model.h"
 
 enum { CALIBRATION_VERSION = 1, CALIBRATION_MAX_BYTES = 64 << 20 };
@@ -11,13 +11,13 @@ enum { CALIBRATION_VERSION = 1, CALIBRATION_MAX_BYTES = 64 << 20 };
 extern const char shipped_calibration[];
 
 bool calibration_read(Calibration *calibration, const Json *json, Error *error);
-void emit_calibration(Text *json, const char *key, const Calibration *calibration);
-void emit_errors(Text *json, const char *key, const Errors *errors);
+void emit_calibration(TextBuffer *json, const char *key, const Calibration *calibration);
+void emit_errors(TextBuffer *json, const char *key, const Errors *errors);
 
 // Appends the list's items, each with the fields that these two write.
 bool samples_read(Samples *samples, const Json *list, Error *error);
-void emit_gemm(Text *json, const GemmSpec *gemm);
-void emit_measured(Text *json, const Sample *sample);
+void emit_gemm(TextBuffer *json, const GemmSpec *gemm);
+void emit_measured(TextBuffer *json, const Sample *sample);
 
 // False unless it is "f32", "f16" or "bf16".
 bool type_parse(GemmSpec *gemm, const char *name);

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/memory.h"
 #include "kernels/sampling.h"
-#include "tools/common/measure.h"
 
 enum {
   MOST_TERMS = (int)GPU_TERMS > (int)TILE_TERMS ? (int)GPU_TERMS : (int)TILE_TERMS,

@@ -115,10 +115,10 @@ static void calibrate(Predictor *run) {
   check_destination(run);
   const char *measured_on = gather_samples(run, true);
   require(run, fit_calibration(&run->calibration, &run->samples, &run->error));
-  Text saved = {0};
+  TextBuffer saved = {0};
   emit_calibration(&saved, NULL, &run->calibration);
   const bool written = file_replace(run->path, saved.bytes, "\n", 1, &run->error);
-  text_free(&saved);
+  buffer_free(&saved);
   require(run, written);
   present_calibration(&run->out, &run->calibration, run->path, measured_on);
   present_samples(&run->out, &run->calibration, &run->samples, true);
@@ -148,19 +148,19 @@ static TileCandidate *select_tile(const char *wanted, TileCandidate *candidates,
   if (!wanted) return candidates;
   LaunchShape shape;
   const bool is_shape = launch_shape_parse(&shape, wanted, &(Error){0});
-  Text known = {0}, size = {0};
+  TextBuffer known = {0}, size = {0};
   TileCandidate *found = NULL;
   for (TileCandidate *candidate = candidates; !found && candidate < candidates + count; candidate++) {
     const LaunchShape *own = &candidate->tile->shape;
-    text_format(&known, "%s%s", known.length ? ", " : "", launch_shape_text(own).text);
-    text_format(&size, "%dx%d", own->rows, own->columns);
+    buffer_format(&known, "%s%s", known.length ? ", " : "", launch_shape_text(own).text);
+    buffer_format(&size, "%dx%d", own->rows, own->columns);
     if (is_shape ? launch_shapes_equal(&shape, own) : own->rows && strcmp(wanted, size.bytes) == 0)
       found = candidate;
-    text_free(&size);
+    buffer_free(&size);
   }
   if (!found)
     fail_usage("no kernel runs this product with the tile %s; those that do are %s", wanted, known.bytes);
-  text_free(&known);
+  buffer_free(&known);
   return found;
 }
 
@@ -219,15 +219,15 @@ static int command_predict(const Arguments *arguments) {
   } else {
     fail_usage("predict takes three sizes, M N K, or none with --calibrate or --measure");
   }
-  text_put(&run.out.json, "}\n");
+  buffer_put(&run.out.json, "}\n");
   if (argument_on(arguments, "json")) {
-    text_cut(&run.out.text, 0);
-    text_put(&run.out.text, run.out.json.bytes);
+    buffer_cut(&run.out.text, 0);
+    buffer_put(&run.out.text, run.out.json.bytes);
   }
   write_output(&run.out.text);
   write_report(arguments, &run.out.json);
-  text_free(&run.out.json);
-  text_free(&run.out.text);
+  buffer_free(&run.out.json);
+  buffer_free(&run.out.text);
   meter_close(&run.meter);
   free(run.samples.items);
   free(run.stored_path);

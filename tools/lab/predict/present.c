@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/base/json_writer.h"
 #include "tools/common/table.h"
 #include "tools/common/terminal.h"
 #include "tools/lab/predict/calibration.h"
@@ -10,28 +11,28 @@
 // A smaller gain is within the model's own error.
 static const double LEAST_GAIN = 1.05;
 
-static void add_errors(Text *text, const char *name, const Errors *errors) {
+static void add_errors(TextBuffer *text, const char *name, const Errors *errors) {
   if (errors->count == 0) {
-    text_format(text, "%s not measured", name);
+    buffer_format(text, "%s not measured", name);
   } else {
-    text_format(text, "%s %.1f%% (90%% within %.1f%%, of %s)", name, 100 * errors->median,
-                100 * errors->ninetieth, figure_count(errors->count).text);
+    buffer_format(text, "%s %.1f%% (90%% within %.1f%%, of %s)", name, 100 * errors->median,
+                  100 * errors->ninetieth, figure_count(errors->count).text);
   }
 }
 
-static void add_error_line(Text *text, const char *label, const Errors *time, const Errors *energy) {
-  text_format(text, "%-13smedian error of ", label);
+static void add_error_line(TextBuffer *text, const char *label, const Errors *time, const Errors *energy) {
+  buffer_format(text, "%-13smedian error of ", label);
   add_errors(text, "time", time);
   add_errors(text, ", energy", energy);
-  text_put(text, "\n");
+  buffer_put(text, "\n");
 }
 
 void present_calibration(Presentation *out, const Calibration *calibration, const char *source,
                          const char *measured_on) {
-  emit_open(&out->json, NULL, '{');
-  emit_string(&out->json, "calibration_source", source ? source : "shipped");
+  json_begin(&out->json, NULL, '{');
+  json_put_string(&out->json, "calibration_source", source ? source : "shipped");
   emit_calibration(&out->json, "calibration", calibration);
-  if (measured_on) emit_string(&out->json, "measured_on", measured_on);
+  if (measured_on) json_put_string(&out->json, "measured_on", measured_on);
   Table table = {.layout = "ll"};
   table_cell(&table, "calibration");
   table_cell(&table, "%s, %s%s", calibration->gpu, source ? "in " : "as shipped", source ? source : "");
@@ -43,30 +44,30 @@ void present_calibration(Presentation *out, const Calibration *calibration, cons
   add_error_line(&out->text, "held out", &calibration->time_errors, &calibration->energy_errors);
 }
 
-static void emit_predicted(Text *json, const TileModel *tile, const Prediction *predicted) {
-  emit_string(json, "tile", launch_shape_text(&tile->shape).text);
-  emit_number(json, "predicted_us", 1e6 * predicted->seconds);
-  emit_number(json, "predicted_watts", predicted->watts);
-  emit_number(json, "predicted_joules", predicted->joules);
+static void emit_predicted(TextBuffer *json, const TileModel *tile, const Prediction *predicted) {
+  json_put_string(json, "tile", launch_shape_text(&tile->shape).text);
+  json_put_number(json, "predicted_us", 1e6 * predicted->seconds);
+  json_put_number(json, "predicted_watts", predicted->watts);
+  json_put_number(json, "predicted_joules", predicted->joules);
 }
 
-static void emit_candidate(Text *json, const GemmSpec *gemm, const TileCandidate *candidate) {
+static void emit_candidate(TextBuffer *json, const GemmSpec *gemm, const TileCandidate *candidate) {
   const Prediction *predicted = &candidate->predicted;
   emit_predicted(json, candidate->tile, predicted);
-  emit_number(json, "predicted_tflops", gemm_flops(gemm) / predicted->seconds / 1e12);
-  emit_integer(json, "blocks", (int64_t)predicted->blocks);
-  emit_integer(json, "waves", (int64_t)predicted->wave_count);
-  emit_number(json, "wave_fill", predicted->fill);
-  emit_open(json, "parts_us", '{');
-  emit_number(json, "launch", 1e6 * predicted->launch);
-  emit_number(json, "waves", 1e6 * predicted->waves);
-  emit_number(json, "l2", 1e6 * predicted->l2);
-  emit_number(json, "hbm", 1e6 * predicted->hbm);
-  emit_number(json, "passes", 1e6 * predicted->passes);
-  emit_close(json, '}');
+  json_put_number(json, "predicted_tflops", gemm_flops(gemm) / predicted->seconds / 1e12);
+  json_put_integer(json, "blocks", (int64_t)predicted->blocks);
+  json_put_integer(json, "waves", (int64_t)predicted->wave_count);
+  json_put_number(json, "wave_fill", predicted->fill);
+  json_begin(json, "parts_us", '{');
+  json_put_number(json, "launch", 1e6 * predicted->launch);
+  json_put_number(json, "waves", 1e6 * predicted->waves);
+  json_put_number(json, "l2", 1e6 * predicted->l2);
+  json_put_number(json, "hbm", 1e6 * predicted->hbm);
+  json_put_number(json, "passes", 1e6 * predicted->passes);
+  json_end(json, '}');
   if (candidate->measured.seconds == 0) return;
   emit_measured(json, &candidate->measured);
-  emit_number(json, "measured_tflops", gemm_flops(gemm) / candidate->measured.seconds / 1e12);
+  json_put_number(json, "measured_tflops", gemm_flops(gemm) / candidate->measured.seconds / 1e12);
 }
 
 static void add_figure(Table *table, double value) {
@@ -77,7 +78,7 @@ static void add_figure(Table *table, double value) {
   }
 }
 
-static void add_figures(Text *text, const GemmSpec *gemm, const TileCandidate *candidate) {
+static void add_figures(TextBuffer *text, const GemmSpec *gemm, const TileCandidate *candidate) {
   const Prediction *predicted = &candidate->predicted;
   const Sample *measured = &candidate->measured;
   const double teraflops = gemm_flops(gemm) / 1e12;
@@ -101,7 +102,7 @@ static void add_figures(Text *text, const GemmSpec *gemm, const TileCandidate *c
   table_finish(&table, text);
 }
 
-static void add_candidates(Text *text, const TileCandidate *candidates, int count) {
+static void add_candidates(TextBuffer *text, const TileCandidate *candidates, int count) {
   const bool measured = candidates->measured.seconds > 0;
   Table table = {.layout = measured ? "lrrrr" : "lrrr", .heading_rows = 1};
   table_cells(&table, measured ? "tile|waves|fill|predicted µs|measured µs" : "tile|waves|fill|predicted µs");
@@ -124,42 +125,44 @@ void present_gemm(Presentation *out, const Calibration *calibration, const GemmS
   const char *bound = intensity >= ridge ? "compute" : "memory";
   const LaunchText best = launch_shape_text(&candidates->tile->shape);
 
-  Text *json = &out->json, *text = &out->text;
+  TextBuffer *json = &out->json, *text = &out->text;
   emit_gemm(json, gemm);
   emit_candidate(json, gemm, chosen);
-  emit_number(json, "flops_per_byte", intensity);
-  emit_string(json, "bound", bound);
-  if (gain >= LEAST_GAIN) emit_string(json, "better_tile", best.text);
-  emit_open(json, "results", '[');
+  json_put_number(json, "flops_per_byte", intensity);
+  json_put_string(json, "bound", bound);
+  if (gain >= LEAST_GAIN) json_put_string(json, "better_tile", best.text);
+  json_begin(json, "results", '[');
   for (int i = 0; i < count; i++) {
-    emit_open(json, NULL, '{');
+    json_begin(json, NULL, '{');
     emit_gemm(json, gemm);
     emit_candidate(json, gemm, &candidates[i]);
-    emit_close(json, '}');
+    json_end(json, '}');
   }
-  emit_close(json, ']');
+  json_end(json, ']');
 
-  text_format(text, "product      %d x %d x %d, %s, layout %s\n", gemm->m, gemm->n, gemm->k,
-              dtype_name(gemm->type), layout_name(gemm));
-  text_format(text, "intensity    %.1f FLOP/byte: %s bound, as the ridge is at %.1f\n", intensity, bound,
-              ridge);
-  text_format(text, "tile         %s: %.0f block%s in %.0f wave%s, %.0f%% full\n",
-              launch_shape_text(&chosen->tile->shape).text, predicted->blocks,
-              plural((size_t)predicted->blocks), predicted->wave_count, plural((size_t)predicted->wave_count),
-              100 * predicted->fill);
-  text_format(text, "parts, µs    launch %.2f + passes %.2f + overlapping waves %.2f, L2 %.2f and HBM %.2f\n",
-              1e6 * predicted->launch, 1e6 * predicted->passes, 1e6 * predicted->waves, 1e6 * predicted->l2,
-              1e6 * predicted->hbm);
+  buffer_format(text, "product      %d x %d x %d, %s, layout %s\n", gemm->m, gemm->n, gemm->k,
+                dtype_name(gemm->type), layout_name(gemm));
+  buffer_format(text, "intensity    %.1f FLOP/byte: %s bound, as the ridge is at %.1f\n", intensity, bound,
+                ridge);
+  buffer_format(text, "tile         %s: %.0f block%s in %.0f wave%s, %.0f%% full\n",
+                launch_shape_text(&chosen->tile->shape).text, predicted->blocks,
+                plural((size_t)predicted->blocks), predicted->wave_count,
+                plural((size_t)predicted->wave_count), 100 * predicted->fill);
+  buffer_format(text,
+                "parts, µs    launch %.2f + passes %.2f + overlapping waves %.2f, L2 %.2f and HBM %.2f\n",
+                1e6 * predicted->launch, 1e6 * predicted->passes, 1e6 * predicted->waves, 1e6 * predicted->l2,
+                1e6 * predicted->hbm);
   if (gain >= LEAST_GAIN) {
-    text_format(text, "better tile  %s, predicted %.2fx as fast\n\n", best.text, gain);
+    buffer_format(text, "better tile  %s, predicted %.2fx as fast\n\n", best.text, gain);
   } else {
-    text_put(text, "better tile  none\n\n");
+    buffer_put(text, "better tile  none\n\n");
   }
   add_figures(text, gemm, chosen);
-  text_put(text,
-           "A burst is a loop's first quarter second. It can exceed the board's limit, such as an H100's 700 "
-           "W.\n");
-  text_put(text, "\n");
+  buffer_put(
+      text,
+      "A burst is a loop's first quarter second. It can exceed the board's limit, such as an H100's 700 "
+      "W.\n");
+  buffer_put(text, "\n");
   add_candidates(text, candidates, count);
 }
 
@@ -172,17 +175,17 @@ void present_samples(Presentation *out, const Calibration *calibration, const Sa
   if (!fitted) add_error_line(&out->text, "here", &time, &energy);
   emit_errors(&out->json, "time_error", &time);
   emit_errors(&out->json, "energy_error", &energy);
-  emit_open(&out->json, "results", '[');
+  json_begin(&out->json, "results", '[');
   for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
     const TileModel *tile = find_tile(calibration, &sample->tile, sample->gemm.type);
     if (!tile) continue;
     const Prediction predicted = predict(calibration, tile, &sample->gemm);
-    emit_open(&out->json, NULL, '{');
+    json_begin(&out->json, NULL, '{');
     emit_gemm(&out->json, &sample->gemm);
     emit_predicted(&out->json, tile, &predicted);
     emit_measured(&out->json, sample);
-    emit_bool(&out->json, "fitted", fitted && !is_held_out(&sample->gemm));
-    emit_close(&out->json, '}');
+    json_put_bool(&out->json, "fitted", fitted && !is_held_out(&sample->gemm));
+    json_end(&out->json, '}');
   }
-  emit_close(&out->json, ']');
+  json_end(&out->json, ']');
 }

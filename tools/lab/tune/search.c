@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/memory.h"
 #include "kernels/batch.h"
-#include "tools/common/measure.h"
 
 enum { FINALISTS = 4, QUICK_ROUNDS = 3, ROUNDS = 5, LAST_ROUNDS = 9 };
 

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "engine/base/json_writer.h"
 #include "tools/common/table.h"
 
 static const char *const result_names[] = {"right", "wrong", "unusable"};
@@ -64,75 +65,75 @@ static void add_sweep(Table *table, const Search *search, const OpSweep *sweep, 
   }
 }
 
-void add_search(Text *out, const Search *search, const Plan *plan, bool all) {
+void add_search(TextBuffer *out, const Search *search, const Plan *plan, bool all) {
   const TunedStep *winners = &search->winners;
-  text_format(out, "\n%s\n", step_name(search->size).text);
+  buffer_format(out, "\n%s\n", step_name(search->size).text);
   Table table = {.layout = "lrllrrl", .heading_rows = 1};
   table_cells(&table, "op|tried||launch shape|step, us|to default|");
   for (size_t i = 0; i < search->sweep_count; i++) add_sweep(&table, search, &search->sweeps[i], plan, all);
   table_finish(&table, out);
   if (!has_winners(winners)) {
-    text_format(out, "The defaults stay, at %.1f us: nothing was faster beyond the noise.\n",
-                1e6 * search->default_seconds);
+    buffer_format(out, "The defaults stay, at %.1f us: nothing was faster beyond the noise.\n",
+                  1e6 * search->default_seconds);
     return;
   }
-  text_format(out, "Together: %.1f us against the defaults' %.1f, %.3fx as fast. For steps of ",
-              1e6 * search->tuned_seconds, 1e6 * search->default_seconds,
-              search->default_seconds / search->tuned_seconds);
-  if (winners->min_rows < winners->max_rows) text_format(out, "%d to ", winners->min_rows);
-  text_format(out, "%d row%s", winners->max_rows, plural(winners->max_rows));
-  if (winners->min_tokens) text_format(out, ", from %d tokens", winners->min_tokens);
-  if (winners->max_tokens) text_format(out, ", up to %d tokens", winners->max_tokens);
-  text_put(out, ".\n");
+  buffer_format(out, "Together: %.1f us against the defaults' %.1f, %.3fx as fast. For steps of ",
+                1e6 * search->tuned_seconds, 1e6 * search->default_seconds,
+                search->default_seconds / search->tuned_seconds);
+  if (winners->min_rows < winners->max_rows) buffer_format(out, "%d to ", winners->min_rows);
+  buffer_format(out, "%d row%s", winners->max_rows, plural(winners->max_rows));
+  if (winners->min_tokens) buffer_format(out, ", from %d tokens", winners->min_tokens);
+  if (winners->max_tokens) buffer_format(out, ", up to %d tokens", winners->max_tokens);
+  buffer_put(out, ".\n");
 }
 
-static void emit_candidate(Text *json, const Candidate *candidate) {
+static void emit_candidate(TextBuffer *json, const Candidate *candidate) {
   const LaunchShape *shape = &candidate->shape;
-  emit_open(json, NULL, '{');
-  emit_string(json, "shape", launch_shape_text(shape).text);
-  emit_string(json, "kernel", launch_kernel_name(shape->kernel));
-  emit_integer(json, "rows", shape->rows);
-  emit_integer(json, "columns", shape->columns);
-  emit_integer(json, "threads", shape->threads);
-  emit_integer(json, "chunks", shape->chunks);
-  emit_integer(json, "splits", shape->splits);
-  emit_string(json, "result", result_names[candidate->result]);
-  if (candidate->result != RESULT_UNUSABLE) emit_number(json, "difference", candidate->difference);
-  if (candidate->result == RESULT_RIGHT) emit_number(json, "step_us", 1e6 * candidate->seconds);
-  emit_close(json, '}');
+  json_begin(json, NULL, '{');
+  json_put_string(json, "shape", launch_shape_text(shape).text);
+  json_put_string(json, "kernel", launch_kernel_name(shape->kernel));
+  json_put_integer(json, "rows", shape->rows);
+  json_put_integer(json, "columns", shape->columns);
+  json_put_integer(json, "threads", shape->threads);
+  json_put_integer(json, "chunks", shape->chunks);
+  json_put_integer(json, "splits", shape->splits);
+  json_put_string(json, "result", result_names[candidate->result]);
+  if (candidate->result != RESULT_UNUSABLE) json_put_number(json, "difference", candidate->difference);
+  if (candidate->result == RESULT_RIGHT) json_put_number(json, "step_us", 1e6 * candidate->seconds);
+  json_end(json, '}');
 }
 
-static void emit_sweep(Text *json, const Search *search, const OpSweep *sweep, const Plan *plan) {
-  emit_open(json, NULL, '{');
-  emit_string(json, "op", tuned_op_name(sweep->op));
+static void emit_sweep(TextBuffer *json, const Search *search, const OpSweep *sweep, const Plan *plan) {
+  json_begin(json, NULL, '{');
+  json_put_string(json, "op", tuned_op_name(sweep->op));
   if (sweep->op <= TUNED_HEAD) {
-    emit_integer(json, "columns", tuned_stage(plan, sweep->op)->weight.rows);
-    emit_integer(json, "depth", tuned_stage(plan, sweep->op)->weight.columns);
+    json_put_integer(json, "columns", tuned_stage(plan, sweep->op)->weight.rows);
+    json_put_integer(json, "depth", tuned_stage(plan, sweep->op)->weight.columns);
   }
-  emit_integer(json, "default", 0);
-  emit_integer(json, "best", sweep_best(sweep) - sweep->candidates);
-  emit_integer(json, "worst", sweep_worst(sweep) - sweep->candidates);
-  emit_integer(json, "kept", kept(search, sweep) - sweep->candidates);
-  emit_open(json, "candidates", '[');
+  json_put_integer(json, "default", 0);
+  json_put_integer(json, "best", sweep_best(sweep) - sweep->candidates);
+  json_put_integer(json, "worst", sweep_worst(sweep) - sweep->candidates);
+  json_put_integer(json, "kept", kept(search, sweep) - sweep->candidates);
+  json_begin(json, "candidates", '[');
   for (size_t i = 0; i < sweep->count; i++) emit_candidate(json, &sweep->candidates[i]);
-  emit_close(json, ']');
-  emit_close(json, '}');
+  json_end(json, ']');
+  json_end(json, '}');
 }
 
-void emit_search(Text *json, const Search *search, const Plan *plan) {
-  emit_open(json, NULL, '{');
-  emit_string(json, "name", step_name(search->size).text);
-  emit_string(json, "phase", search->winners.decodes ? "decode" : "prompt");
-  emit_integer(json, "rows", search->size.rows);
-  emit_integer(json, "min_rows", search->winners.min_rows);
-  emit_integer(json, "tokens", search->size.longest);
-  emit_integer(json, "min_tokens", search->winners.min_tokens);
-  emit_integer(json, "max_tokens", search->winners.max_tokens);
-  emit_bool(json, "tuned", has_winners(&search->winners));
-  emit_number(json, "default_us", 1e6 * search->default_seconds);
-  emit_number(json, "tuned_us", 1e6 * search->tuned_seconds);
-  emit_open(json, "ops", '[');
+void emit_search(TextBuffer *json, const Search *search, const Plan *plan) {
+  json_begin(json, NULL, '{');
+  json_put_string(json, "name", step_name(search->size).text);
+  json_put_string(json, "phase", search->winners.decodes ? "decode" : "prompt");
+  json_put_integer(json, "rows", search->size.rows);
+  json_put_integer(json, "min_rows", search->winners.min_rows);
+  json_put_integer(json, "tokens", search->size.longest);
+  json_put_integer(json, "min_tokens", search->winners.min_tokens);
+  json_put_integer(json, "max_tokens", search->winners.max_tokens);
+  json_put_bool(json, "tuned", has_winners(&search->winners));
+  json_put_number(json, "default_us", 1e6 * search->default_seconds);
+  json_put_number(json, "tuned_us", 1e6 * search->tuned_seconds);
+  json_begin(json, "ops", '[');
   for (size_t i = 0; i < search->sweep_count; i++) emit_sweep(json, search, &search->sweeps[i], plan);
-  emit_close(json, ']');
-  emit_close(json, '}');
+  json_end(json, ']');
+  json_end(json, '}');
 }

@@ -1,7 +1,7 @@
 // What a search found, for people and as JSON.
 #pragma once
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 #include "tools/lab/tune/search.h"
 
 // Such as "decode, 16 sequences of 256 tokens".
@@ -11,5 +11,5 @@ typedef struct {
 StepName step_name(StepSize size);
 
 // With `all`, every candidate has a row.
-void add_search(Text *out, const Search *search, const Plan *plan, bool all);
-void emit_search(Text *json, const Search *search, const Plan *plan);
+void add_search(TextBuffer *out, const Search *search, const Plan *plan, bool all);
+void emit_search(TextBuffer *json, const Search *search, const Plan *plan);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/memory.h"
-#include "tools/common/measure.h"
 
 enum { CHECKED_LAYERS = 2, COMPARED_BUFFERS = 2, MAX_TIMED_STEPS = 24 };
 enum { WARM_UP_STEPS = 3 };  // plain launches, a graph's capture, and its first run on an idle GPU

@@ -108,7 +108,7 @@ static minf_model *open_on_gpu(const Arguments *arguments, minf_options *options
 }
 
 // Adds the state of the cache to both forms of output.
-static void add_cache(Text *out, Text *json, KernelCache *cache, bool clears) {
+static void add_cache(TextBuffer *out, TextBuffer *json, KernelCache *cache, bool clears) {
   Error error;
   CacheSize size;
   require(kernel_cache_survey(cache, &size, clears, &error), &error);
@@ -116,40 +116,40 @@ static void add_cache(Text *out, Text *json, KernelCache *cache, bool clears) {
   const char *folder = kernel_cache_folder(cache);
   if (tally.unsaved) note("%d compiled kernels could not be saved in %s", tally.unsaved, folder);
   if (tally.hits + tally.compiled > 0) {
-    text_format(out, "Kernels: %d cache hits, %d compiled in %.1f s of all threads, %d found damaged.\n",
-                tally.hits, tally.compiled, tally.compile_seconds, tally.damaged);
+    buffer_format(out, "Kernels: %d cache hits, %d compiled in %.1f s of all threads, %d found damaged.\n",
+                  tally.hits, tally.compiled, tally.compile_seconds, tally.damaged);
   }
-  text_format(out, "%s %d compiled kernel%s, %s, in ", clears ? "Deleted" : "The cache has", size.files,
-              plural(size.files), figure_bytes((double)size.bytes).text);
-  text_add_visible(out, folder, strlen(folder));
-  text_put(out, "\n");
-  emit_open(json, "cache", '{');
-  emit_string(json, "folder", folder);
-  emit_integer(json, "kernels", clears ? 0 : size.files);
-  emit_integer(json, "bytes", clears ? 0 : (int64_t)size.bytes);
-  emit_integer(json, "deleted", clears ? size.files : 0);
-  emit_integer(json, "hits", tally.hits);
-  emit_integer(json, "compiled", tally.compiled);
-  emit_integer(json, "damaged", tally.damaged);
-  emit_number(json, "compile_seconds", tally.compile_seconds);
-  emit_close(json, '}');
+  buffer_format(out, "%s %d compiled kernel%s, %s, in ", clears ? "Deleted" : "The cache has", size.files,
+                plural(size.files), figure_bytes((double)size.bytes).text);
+  add_visible(out, folder, strlen(folder));
+  buffer_put(out, "\n");
+  json_begin(json, "cache", '{');
+  json_put_string(json, "folder", folder);
+  json_put_integer(json, "kernels", clears ? 0 : size.files);
+  json_put_integer(json, "bytes", clears ? 0 : (int64_t)size.bytes);
+  json_put_integer(json, "deleted", clears ? size.files : 0);
+  json_put_integer(json, "hits", tally.hits);
+  json_put_integer(json, "compiled", tally.compiled);
+  json_put_integer(json, "damaged", tally.damaged);
+  json_put_number(json, "compile_seconds", tally.compile_seconds);
+  json_end(json, '}');
 }
 
-static void add_heading(Text *out, Text *json, const Tuner *tuner) {
+static void add_heading(TextBuffer *out, TextBuffer *json, const Tuner *tuner) {
   json_object *model = describe_model(tuner->model);
   add_model_line(out, model);
-  text_put(out, "\n");
-  emit_string(json, "model", field(model, "name"));
-  emit_bool(json, "random_weights", !tuner->model->inventory.checkpoint.folder);
+  buffer_put(out, "\n");
+  json_put_string(json, "model", field(model, "name"));
+  json_put_bool(json, "random_weights", !tuner->model->inventory.checkpoint.folder);
   static const char *const keys[] = {"device", "device_name", "dtype", "quantize"};
-  for (size_t i = 0; i < COUNT_OF(keys); i++) emit_string(json, keys[i], field(model, keys[i]));
+  for (size_t i = 0; i < COUNT_OF(keys); i++) json_put_string(json, keys[i], field(model, keys[i]));
   json_object_put(model);
-  emit_string(json, "driver", tuner->key.driver);
-  emit_bool(json, "nvrtc", tuner->compiler != 0);
-  if (tuner->path) emit_string(json, "file", tuner->path);
+  json_put_string(json, "driver", tuner->key.driver);
+  json_put_bool(json, "nvrtc", tuner->compiler != 0);
+  if (tuner->path) json_put_string(json, "file", tuner->path);
 }
 
-static void run_searches(Text *out, Text *json, Tuner *tuner, Search *searches, size_t count,
+static void run_searches(TextBuffer *out, TextBuffer *json, Tuner *tuner, Search *searches, size_t count,
                          const Arguments *arguments) {
   size_t sweeps = 0;
   for (size_t i = 0; i < count; i++) {
@@ -158,7 +158,7 @@ static void run_searches(Text *out, Text *json, Tuner *tuner, Search *searches, 
   }
   if (sweeps == 0) fail_usage("these steps of this model have no launch shape to choose for that --op");
   add_heading(out, json, tuner);
-  emit_open(json, "steps", '[');
+  json_begin(json, "steps", '[');
   for (Search *search = searches; search < searches + count; search++) {
     if (search->sweep_count == 0) continue;
     tuner_run(tuner, search);
@@ -167,13 +167,13 @@ static void run_searches(Text *out, Text *json, Tuner *tuner, Search *searches, 
     emit_search(json, search, &tuner->plan);
     for (size_t i = 0; i < search->sweep_count; i++) free(search->sweeps[i].candidates);
   }
-  emit_close(json, ']');
-  text_put(out, tuner->path ? "\nSaved in " : "\nNothing was saved.");
-  if (tuner->path) text_add_visible(out, tuner->path, strlen(tuner->path));
-  text_put(out, "\n");
+  json_end(json, ']');
+  buffer_put(out, tuner->path ? "\nSaved in " : "\nNothing was saved.");
+  if (tuner->path) add_visible(out, tuner->path, strlen(tuner->path));
+  buffer_put(out, "\n");
 }
 
-static void tune(Text *out, Text *json, KernelCache *cache, const Arguments *arguments) {
+static void tune(TextBuffer *out, TextBuffer *json, KernelCache *cache, const Arguments *arguments) {
   const char *setting = argument(arguments, "tuning");
   Tuner tuner = {.cache = cache, .overwrites = !setting || !strcmp(setting, "auto")};
   read_candidates(&tuner, arguments);
@@ -191,7 +191,7 @@ static void tune(Text *out, Text *json, KernelCache *cache, const Arguments *arg
   const size_t count = plan_searches(searches, arguments, batches, model->config.context);
   tuner_open(&tuner, options, searches, count);
   run_searches(out, json, &tuner, searches, count, arguments);
-  emit_number(json, "seconds", seconds_now() - start);
+  json_put_number(json, "seconds", seconds_now() - start);
   tuner_close(&tuner);
   minf_model_close(model);
   minf_options_free(options);
@@ -206,19 +206,19 @@ static int command_tune(const Arguments *arguments) {
   KernelCache *cache = kernel_cache_open(&error);
   require(cache, &error);
   const bool clears = argument_on(arguments, "clear-cache");
-  Text out = {0}, json = {0};
-  emit_open(&json, NULL, '{');
+  TextBuffer out = {0}, json = {0};
+  json_begin(&json, NULL, '{');
   if (!clears && !argument_on(arguments, "show-cache")) tune(&out, &json, cache, arguments);
   add_cache(&out, &json, cache, clears);
-  text_put(&json, "}\n");
+  buffer_put(&json, "}\n");
   if (argument_on(arguments, "json")) {
-    text_cut(&out, 0);
-    text_add(&out, json.bytes, json.length);
+    buffer_cut(&out, 0);
+    buffer_add(&out, json.bytes, json.length);
   }
   write_output(&out);
   write_report(arguments, &json);
-  text_free(&out);
-  text_free(&json);
+  buffer_free(&out);
+  buffer_free(&json);
   kernel_cache_close(cache);
   return EXIT_SUCCESS;
 }

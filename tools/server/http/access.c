@@ -10,14 +10,14 @@
 #include "tools/common/input.h"
 #include "tools/common/terminal.h"
 
-Text read_api_key(const Arguments *arguments) {
+TextBuffer read_api_key(const Arguments *arguments) {
   const char *given = argument(arguments, "api-key"), *file = argument(arguments, "api-key-file");
   if (given && file) fail_usage("give either --api-key or --api-key-file, not both");
   if (!given && !file) given = getenv("MINF_API_KEY");
-  Text key = file ? read_text(file, true) : (Text){0};
+  TextBuffer key = file ? read_text(file, true) : (TextBuffer){0};
   if (!given && !file) return key;
-  text_put(&key, given ? given : "");
-  while (key.length && isspace((unsigned char)key.bytes[key.length - 1])) text_cut(&key, key.length - 1);
+  buffer_put(&key, given ? given : "");
+  while (key.length && isspace((unsigned char)key.bytes[key.length - 1])) buffer_cut(&key, key.length - 1);
   size_t visible = 0;
   while (key.bytes[visible] > ' ' && key.bytes[visible] <= '~') visible++;
   if (!key.length) fail_usage("the API key is empty; to serve without one, give none and unset MINF_API_KEY");
@@ -35,7 +35,7 @@ bool is_loopback(const char *host) {
 }
 
 // The time that this takes does not tell where the two differ.
-static bool is_key(const Text *key, const char *offered) {
+static bool is_key(const TextBuffer *key, const char *offered) {
   const size_t length = strlen(offered);
   volatile size_t difference = length ^ key->length;
   for (size_t i = 0; i < length; i++) difference |= (unsigned char)(offered[i] ^ key->bytes[i % key->length]);

@@ -21,7 +21,7 @@ struct Port {
   Connection **by_socket;                // [sockets]
   int sockets, connections;
   size_t arriving, unsent;  // bytes, over all connections
-  Text address;
+  TextBuffer address;
 };
 
 struct Connection {
@@ -202,7 +202,7 @@ Port *port_open(struct event_base *base, const PortSettings *settings) {
 void port_close(Port *port) {
   port->listener = NULL;
   evhttp_free(port->server);
-  text_free(&port->address);
+  buffer_free(&port->address);
   free((void *)port->by_socket);
   free(port);
 }
@@ -239,7 +239,7 @@ static void add_headers(const Connection *connection, const char *type) {
   if (!connection->port->listener) evhttp_add_header(headers, "Connection", "close");
 }
 
-static struct evbuffer *output_with(const Connection *connection, const Text *text) {
+static struct evbuffer *output_with(const Connection *connection, const TextBuffer *text) {
   struct evbuffer *output = evhttp_request_get_output_buffer(connection->request);
   if (text->length && evbuffer_add(output, text->bytes, text->length) != 0) fail_out_of_memory();
   return output;
@@ -251,14 +251,14 @@ static void stop_deferring(Connection *connection) {
   set_timer(connection, connection->port->settings.timeout);
 }
 
-void connection_reply(Connection *connection, int status, const char *type, const Text *body) {
+void connection_reply(Connection *connection, int status, const char *type, const TextBuffer *body) {
   stop_deferring(connection);
   add_headers(connection, type);
   if (evhttp_request_get_command(connection->request) != EVHTTP_REQ_HEAD) output_with(connection, body);
   evhttp_send_reply(connection->request, status, status == 429 ? "Too Many Requests" : NULL, NULL);
 }
 
-static void write_events(Connection *connection, const Text *events) {
+static void write_events(Connection *connection, const TextBuffer *events) {
   struct evhttp_request *request = connection->request;
   if (!connection->is_streaming) {
     connection->is_streaming = true;
@@ -271,13 +271,13 @@ static void write_events(Connection *connection, const Text *events) {
   evhttp_send_reply_chunk(request, output_with(connection, events));
 }
 
-void connection_send_events(Connection *connection, const Text *events) {
+void connection_send_events(Connection *connection, const TextBuffer *events) {
   write_events(connection, events);
   if (evbuffer_get_length(bufferevent_get_output(connection->stream)) > connection->port->settings.max_output)
     evhttp_connection_free(connection->inner);
 }
 
-void connection_end_events(Connection *connection, const Text *events) {
+void connection_end_events(Connection *connection, const TextBuffer *events) {
   stop_deferring(connection);
   write_events(connection, events);
   evhttp_send_reply_end(connection->request);

@@ -6,7 +6,7 @@
 #include <event2/event.h>
 #include <event2/http.h>
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 // Memory has limits over all clients too: so many of the largest bodies on their way in, as many again in
 // jobs, and so many of the largest answers on their way out. Short bodies pass the first two.
@@ -44,8 +44,8 @@ struct evhttp_request *connection_request(const Connection *connection);
 bool connection_is_streaming(const Connection *connection);
 
 // These end the request, and the connection is not to be used afterwards.
-void connection_reply(Connection *connection, int status, const char *type, const Text *body);
-void connection_end_events(Connection *connection, const Text *events);
+void connection_reply(Connection *connection, int status, const char *type, const TextBuffer *body);
+void connection_end_events(Connection *connection, const TextBuffer *events);
 
 // Drops a client that has fallen too far behind.
-void connection_send_events(Connection *connection, const Text *events);
+void connection_send_events(Connection *connection, const TextBuffer *events);

@@ -14,7 +14,7 @@ enum {
   MAX_DESCRIPTORS = 1 << 20,
 };
 
-struct evconnlistener *listen_on(struct event_base *base, const char *host, int port, Text *address) {
+struct evconnlistener *listen_on(struct event_base *base, const char *host, int port, TextBuffer *address) {
   char name[NI_MAXHOST], number[NI_MAXSERV];
   snprintf(number, sizeof number, "%d", port);
   struct addrinfo *found = NULL;
@@ -28,7 +28,7 @@ struct evconnlistener *listen_on(struct event_base *base, const char *host, int 
   getsockname(evconnlistener_get_fd(listener), found->ai_addr, &found->ai_addrlen);
   getnameinfo(found->ai_addr, found->ai_addrlen, name, sizeof name, number, sizeof number,
               NI_NUMERICHOST | NI_NUMERICSERV);
-  text_format(address, found->ai_family == AF_INET6 ? "[%s]:%s" : "%s:%s", name, number);
+  buffer_format(address, found->ai_family == AF_INET6 ? "[%s]:%s" : "%s:%s", name, number);
   freeaddrinfo(found);
   return listener;
 }

@@ -3,10 +3,10 @@
 
 #include <event2/listener.h>
 
-#include "tools/common/text.h"
+#include "tools/common/format.h"
 
 // Adds the address that it got, as a URL has it, to `address`.
-struct evconnlistener *listen_on(struct event_base *base, const char *host, int port, Text *address);
+struct evconnlistener *listen_on(struct event_base *base, const char *host, int port, TextBuffer *address);
 
 // Running out of descriptors would make the listener spin, so this raises their limit, or else lowers
 // `connections`. Returns how many there may be.

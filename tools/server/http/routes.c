@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/json_writer.h"
 #include "tools/common/terminal.h"
 
 enum { CLIENT_LEFT = 499 };
@@ -29,63 +30,63 @@ static void reply_problem(Connection *connection, const Problem *problem) {
   if (problem->status == 401) evhttp_add_header(headers, "WWW-Authenticate", "Bearer");
   if (problem->status == 429) evhttp_add_header(headers, "Retry-After", "1");
   const bool as_event = connection_is_streaming(connection);
-  Text json = {0};
-  if (as_event) text_put(&json, "data: ");
+  TextBuffer json = {0};
+  if (as_event) buffer_put(&json, "data: ");
   add_problem(&json, problem);
   if (as_event) {
-    text_put(&json, "\n\ndata: [DONE]\n\n");
+    buffer_put(&json, "\n\ndata: [DONE]\n\n");
     connection_end_events(connection, &json);
   } else {
     connection_reply(connection, problem->status, JSON_TYPE, &json);
   }
-  text_free(&json);
+  buffer_free(&json);
 }
 
 // A page writes its body and returns its type.
-typedef const char *Page(Text *body, const Router *router);
+typedef const char *Page(TextBuffer *body, const Router *router);
 
-static const char *health_page(Text *body, const Router *router) {
+static const char *health_page(TextBuffer *body, const Router *router) {
   (void)router;
-  text_put(body, "{\"status\": \"ok\"}");
+  buffer_put(body, "{\"status\": \"ok\"}");
   return JSON_TYPE;
 }
 
-static const char *metrics_page(Text *body, const Router *router) {
+static const char *metrics_page(TextBuffer *body, const Router *router) {
   router->service->metrics.connections = port_connections(router->port);
   add_metrics(body, &router->service->metrics, router->jobs);
   return "text/plain; version=0.0.4; charset=utf-8";
 }
 
-static const char *model_page(Text *body, const Router *router) {
-  emit_open(body, NULL, '{');
-  emit_string(body, "id", router->service->name);
-  emit_string(body, "object", "model");
-  emit_integer(body, "created", router->service->started);
-  emit_string(body, "owned_by", "mini-infer");
-  emit_integer(body, "max_model_len", router->service->context);
-  emit_close(body, '}');
+static const char *model_page(TextBuffer *body, const Router *router) {
+  json_begin(body, NULL, '{');
+  json_put_string(body, "id", router->service->name);
+  json_put_string(body, "object", "model");
+  json_put_integer(body, "created", router->service->started);
+  json_put_string(body, "owned_by", "mini-infer");
+  json_put_integer(body, "max_model_len", router->service->context);
+  json_end(body, '}');
   return JSON_TYPE;
 }
 
-static const char *models_page(Text *body, const Router *router) {
-  text_put(body, "{\"object\": \"list\", \"data\": [");
+static const char *models_page(TextBuffer *body, const Router *router) {
+  buffer_put(body, "{\"object\": \"list\", \"data\": [");
   model_page(body, router);
-  text_put(body, "]}");
+  buffer_put(body, "]}");
   return JSON_TYPE;
 }
 
-static const char *tokenizer_page(Text *body, const Router *router) {
+static const char *tokenizer_page(TextBuffer *body, const Router *router) {
   static const char *const keys[] = {"eos_token", "bos_token"};
   const Service *service = router->service;
-  emit_open(body, NULL, '{');
+  json_begin(body, NULL, '{');
   for (size_t i = 0; i < COUNT_OF(keys); i++) {
     size_t length = 0;
     const char *bytes =
         minf_token_bytes(service->tokenizer, (int32_t)minf_model_get(service->model, keys[i]), &length);
-    if (bytes) emit_bytes(body, keys[i], bytes, length);
+    if (bytes) json_put_bytes(body, keys[i], bytes, length);
     if (!bytes) emit_optional(body, keys[i], NULL);
   }
-  emit_close(body, '}');
+  json_end(body, '}');
   return JSON_TYPE;
 }
 
@@ -154,8 +155,8 @@ static void start_job(Router *router, Connection *connection, JobReader *read, P
   job->arrived = seconds_now();
   job->connection = connection;
   job->body_bytes = length;
-  evbuffer_remove(body, text_reserve(&job->body, length), length);
-  text_cut(&job->body, length);
+  evbuffer_remove(body, buffer_reserve(&job->body, length), length);
+  buffer_cut(&job->body, length);
   router->jobs++;
   router->body_bytes += length;
   connection_defer(connection, job);
@@ -171,11 +172,11 @@ void route_request(void *context, Connection *connection, struct evhttp_request 
     record(router, connection, problem.status, NULL);
     reply_problem(connection, &problem);
   } else if (route && route->page) {
-    Text body = {0};
+    TextBuffer body = {0};
     const char *type = route->page(&body, router);
     record(router, connection, HTTP_OK, NULL);
     connection_reply(connection, HTTP_OK, type, &body);
-    text_free(&body);
+    buffer_free(&body);
   }
 }
 
@@ -186,7 +187,7 @@ void route_leave(void *context, void *work) {
   job->abandoned = true;
 }
 
-static void finish_job(Router *router, Job *job, const Text *bytes) {
+static void finish_job(Router *router, Job *job, const TextBuffer *bytes) {
   Connection *connection = job->connection;
   if (connection) {
     record(router, connection, job->problem.status ? job->problem.status : HTTP_OK, job);
@@ -211,7 +212,7 @@ void deliver_parcels(Router *router) {
     } else if (parcel->job->connection) {
       connection_send_events(parcel->job->connection, &parcel->bytes);
     }
-    text_free(&parcel->bytes);
+    buffer_free(&parcel->bytes);
     free(parcel);
   }
 }

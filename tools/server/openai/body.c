@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/utf8.h"
 #include "tools/common/scanner.h"
+#include "tools/common/terminal.h"
 
 bool value_is(JsonSpan value, const char *json) {
   bool in_string = false;
@@ -15,13 +17,13 @@ bool value_is(JsonSpan value, const char *json) {
   return !*json;
 }
 
-bool next_item(JsonSpan *rest, Text *key, JsonSpan *item) {
+bool next_item(JsonSpan *rest, TextBuffer *key, JsonSpan *item) {
   if (!rest->at) return false;
   Scanner scanner = {rest->at + 1, rest->end, NULL};  // past the bracket or comma
   const int next = scanner_peek(&scanner);
   if (next < 0 || next == ']' || next == '}') return false;
   if (key) {
-    text_cut(key, 0);
+    buffer_cut(key, 0);
     scanner_string(&scanner, key);
     scanner_mark(&scanner, ':', NULL);
   }
@@ -43,7 +45,7 @@ size_t count_items(JsonSpan array) {
 bool read_object(Members *fields, JsonSpan value, const char *param, Problem *problem) {
   fields->count = 0;
   if (value.at && *value.at != '{') return BAD_INPUT(problem, param, "%s: expected an object", param);
-  Text key = {0};
+  TextBuffer key = {0};
   JsonSpan item;
   bool more = false;
   while ((more = next_item(&value, &key, &item)) && fields->count < MAX_FIELDS) {
@@ -51,12 +53,12 @@ bool read_object(Members *fields, JsonSpan value, const char *param, Problem *pr
     memcpy(fields->members[fields->count].name, key.bytes, key.length + 1);
     fields->members[fields->count++].value = item;
   }
-  text_free(&key);
+  buffer_free(&key);
   return !more || BAD_INPUT(problem, param, "an object may have at most %d fields", MAX_FIELDS);
 }
 
-bool read_body(Members *fields, Text *body, Problem *problem) {
-  const size_t valid = valid_utf8(body->bytes, body->length);
+bool read_body(Members *fields, TextBuffer *body, Problem *problem) {
+  const size_t valid = utf8_valid_length(body->bytes, body->length);
   if (valid < body->length)
     return BAD_INPUT(problem, NULL, "the body is not UTF-8 at byte offset %zu", valid);
   // The scanner is made for single lines. To JSON, CR and LF are alike: spacing, and not allowed in strings.
@@ -99,11 +101,11 @@ bool read_integer(int *out, const Members *fields, const char *param, int min, i
          BAD_INPUT(problem, param, "%s must be a whole number from %d to %d", param, min, max);
 }
 
-bool read_string(Text *text, JsonSpan value, const char *param, Problem *problem) {
+bool read_string(TextBuffer *text, JsonSpan value, const char *param, Problem *problem) {
   if (value_kind(value) != '"') return BAD_INPUT(problem, param, "%s: expected a string", param);
   const size_t start = text->length;
   scanner_string(&(Scanner){value.at, value.end, NULL}, text);
-  return start + valid_utf8(text->bytes + start, text->length - start) == text->length ||
+  return start + utf8_valid_length(text->bytes + start, text->length - start) == text->length ||
          BAD_INPUT(problem, param, "%s holds half a surrogate pair, which is no character", param);
 }
 

@@ -15,7 +15,7 @@ static inline int value_kind(JsonSpan value) { return value.at ? *value.at : 0; 
 bool value_is(JsonSpan value, const char *json);
 
 // Takes the next item off `rest`, which starts as an array. For an object, `key` gets the member's name.
-bool next_item(JsonSpan *rest, Text *key, JsonSpan *item);
+bool next_item(JsonSpan *rest, TextBuffer *key, JsonSpan *item);
 size_t count_items(JsonSpan array);
 
 enum { MAX_FIELDS = 64, MAX_NAME_BYTES = 32 };
@@ -30,7 +30,7 @@ typedef struct {
 } Members;
 
 // Checks a whole body, which must be an object. The fields point into it.
-bool read_body(Members *fields, Text *body, Problem *problem);
+bool read_body(Members *fields, TextBuffer *body, Problem *problem);
 JsonSpan field_value(const Members *fields, const char *name);
 
 // In these, `param` names the value for messages. Null is an empty object, and leaves *out as it is.
@@ -39,7 +39,7 @@ bool read_flag(bool *out, const Members *fields, const char *param, Problem *pro
 bool read_integer(int *out, const Members *fields, const char *param, int min, int max, Problem *problem);
 
 // Adds a string's characters to `text`.
-bool read_string(Text *text, JsonSpan value, const char *param, Problem *problem);
+bool read_string(TextBuffer *text, JsonSpan value, const char *param, Problem *problem);
 
 // Gives new ids [count], for the caller to free even after a failure.
 bool read_ids(int32_t **ids, size_t *count, JsonSpan value, int vocabulary, const char *param,

@@ -1,5 +1,8 @@
 #include "tools/server/openai/logprobs.h"
 
+#include "engine/base/json_writer.h"
+#include "engine/base/utf8.h"
+
 typedef struct {
   const minf_request *request;
   const minf_tokenizer *tokenizer;
@@ -7,7 +10,7 @@ typedef struct {
   const float *logprobs;  // of the positions from `first_scored` on
   size_t prompt_count, first_scored;
   size_t first, end;  // the positions to write
-  Text name;          // scratch
+  TextBuffer name;    // scratch
 } ScoredTokens;
 
 static ScoredTokens tokens_of(const Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
@@ -21,41 +24,41 @@ static ScoredTokens tokens_of(const Choice *choice, bool echoes, const minf_toke
 
 // Names are keys, so different tokens get different ones: parts of characters are spelled out, as OpenAI
 // does.
-static void emit_name(Text *json, const char *key, const minf_tokenizer *tokenizer, int32_t id) {
+static void emit_name(TextBuffer *json, const char *key, const minf_tokenizer *tokenizer, int32_t id) {
   size_t length = 0;
   const char *bytes = minf_token_bytes(tokenizer, id, &length);
-  if (bytes && valid_utf8(bytes, length) == length) {
-    emit_bytes(json, key, bytes, length);
+  if (bytes && utf8_valid_length(bytes, length) == length) {
+    json_put_bytes(json, key, bytes, length);
     return;
   }
-  emit_raw(json, key, "\"", 1);
-  if (!bytes) text_format(json, "token_id:%d", id);
+  json_put_raw(json, key, "\"", 1);
+  if (!bytes) buffer_format(json, "token_id:%d", id);
   for (size_t i = 0; bytes && i < length; i++)
-    text_format(json, "%s\\\\x%02x", i ? "" : "bytes:", (unsigned char)bytes[i]);
-  text_put(json, "\"");
+    buffer_format(json, "%s\\\\x%02x", i ? "" : "bytes:", (unsigned char)bytes[i]);
+  buffer_put(json, "\"");
 }
 
-static void emit_pair(Text *json, ScoredTokens *tokens, int32_t id, float logprob) {
-  text_cut(&tokens->name, 0);
+static void emit_pair(TextBuffer *json, ScoredTokens *tokens, int32_t id, float logprob) {
+  buffer_cut(&tokens->name, 0);
   emit_name(&tokens->name, NULL, tokens->tokenizer, id);
-  text_cut(&tokens->name, tokens->name.length - 1);  // a key goes without its quotes
-  emit_number(json, tokens->name.bytes + 1, logprob);
+  buffer_cut(&tokens->name, tokens->name.length - 1);  // a key goes without its quotes
+  json_put_number(json, tokens->name.bytes + 1, logprob);
 }
 
 // The token itself is always among them. Clients compare its number with token_logprobs', so it is that one.
-static void emit_top_pairs(Text *json, ScoredTokens *tokens, size_t position) {
+static void emit_top_pairs(TextBuffer *json, ScoredTokens *tokens, size_t position) {
   const size_t index = position - tokens->first_scored;
   const int32_t own = tokens->ids[position], *ids = NULL;
   const float *logprobs = NULL;
   const size_t count = minf_request_top(tokens->request, index, &ids, &logprobs);
   bool has_own = false;
-  emit_open(json, NULL, '{');
+  json_begin(json, NULL, '{');
   for (size_t i = 0; i < count; i++) {
     has_own |= ids[i] == own;
     emit_pair(json, tokens, ids[i], ids[i] == own ? tokens->logprobs[index] : logprobs[i]);
   }
   if (!has_own) emit_pair(json, tokens, own, tokens->logprobs[index]);
-  emit_close(json, '}');
+  json_end(json, '}');
 }
 
 // A byte that fits no character becomes one, U+FFFD, in the text.
@@ -83,62 +86,63 @@ static const char *bytes_at(const ScoredTokens *tokens, const Prompt *prompt, si
 }
 
 // In characters, from the start of the prompt. A token that starts within a character has that one's offset.
-static void emit_offsets(Text *json, const ScoredTokens *tokens, Choice *choice) {
-  emit_open(json, "text_offset", '[');
+static void emit_offsets(TextBuffer *json, const ScoredTokens *tokens, Choice *choice) {
+  json_begin(json, "text_offset", '[');
   for (size_t position = choice->written; position < tokens->end; position++) {
     size_t length = 0;
     const char *bytes = bytes_at(tokens, choice->prompt, position, &length);
     const bool within = choice->cursor.missing && length && (bytes[0] & 0xC0) == 0x80;
-    if (position >= tokens->first) emit_integer(json, NULL, (int64_t)choice->cursor.characters - within);
+    if (position >= tokens->first) json_put_integer(json, NULL, (int64_t)choice->cursor.characters - within);
     advance(&choice->cursor, bytes, length);
   }
-  emit_close(json, ']');
+  json_end(json, ']');
 }
 
-void emit_completion_logprobs(Text *json, Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
+void emit_completion_logprobs(TextBuffer *json, Choice *choice, bool echoes,
+                              const minf_tokenizer *tokenizer) {
   ScoredTokens tokens = tokens_of(choice, echoes, tokenizer);
   const bool from_start = tokens.first < tokens.first_scored;  // nothing predicts a text's first token
-  emit_open(json, "logprobs", '{');
-  emit_open(json, "tokens", '[');
+  json_begin(json, "logprobs", '{');
+  json_begin(json, "tokens", '[');
   for (size_t i = tokens.first; i < tokens.end; i++) emit_name(json, NULL, tokenizer, tokens.ids[i]);
-  text_put(json, from_start ? "], \"token_logprobs\": [null" : "], \"token_logprobs\": [");
+  buffer_put(json, from_start ? "], \"token_logprobs\": [null" : "], \"token_logprobs\": [");
   for (size_t i = tokens.first + from_start; i < tokens.end; i++)
-    emit_number(json, NULL, tokens.logprobs[i - tokens.first_scored]);
-  text_put(json, from_start ? "], \"top_logprobs\": [null" : "], \"top_logprobs\": [");
+    json_put_number(json, NULL, tokens.logprobs[i - tokens.first_scored]);
+  buffer_put(json, from_start ? "], \"top_logprobs\": [null" : "], \"top_logprobs\": [");
   for (size_t i = tokens.first + from_start; i < tokens.end; i++) emit_top_pairs(json, &tokens, i);
-  emit_close(json, ']');
+  json_end(json, ']');
   emit_offsets(json, &tokens, choice);
-  emit_close(json, '}');
-  text_free(&tokens.name);
+  json_end(json, '}');
+  buffer_free(&tokens.name);
 }
 
-static void open_chat_token(Text *json, const minf_tokenizer *tokenizer, int32_t id, float logprob) {
+static void open_chat_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id, float logprob) {
   size_t length = 0;
   const char *bytes = minf_token_bytes(tokenizer, id, &length);
-  emit_open(json, NULL, '{');
+  json_begin(json, NULL, '{');
   emit_name(json, "token", tokenizer, id);
-  emit_number(json, "logprob", logprob);
-  emit_open(json, "bytes", '[');
-  for (size_t i = 0; i < length; i++) emit_integer(json, NULL, (unsigned char)bytes[i]);
-  emit_close(json, ']');
+  json_put_number(json, "logprob", logprob);
+  json_begin(json, "bytes", '[');
+  for (size_t i = 0; i < length; i++) json_put_integer(json, NULL, (unsigned char)bytes[i]);
+  json_end(json, ']');
 }
 
-void emit_chat_logprobs(Text *json, const Choice *choice, const minf_tokenizer *tokenizer) {
+void emit_chat_logprobs(TextBuffer *json, const Choice *choice, const minf_tokenizer *tokenizer) {
   const ScoredTokens tokens = tokens_of(choice, false, tokenizer);
-  emit_open(json, "logprobs", '{');
-  emit_open(json, "content", '[');
+  json_begin(json, "logprobs", '{');
+  json_begin(json, "content", '[');
   for (size_t position = tokens.first; position < tokens.end; position++) {
     const size_t index = position - tokens.first_scored;
     const int32_t *ids = NULL;
     const float *logprobs = NULL;
     const size_t count = minf_request_top(tokens.request, index, &ids, &logprobs);
     open_chat_token(json, tokenizer, tokens.ids[position], tokens.logprobs[index]);
-    emit_open(json, "top_logprobs", '[');
+    json_begin(json, "top_logprobs", '[');
     for (size_t i = 0; i < count; i++) {
       open_chat_token(json, tokenizer, ids[i], logprobs[i]);
-      emit_close(json, '}');
+      json_end(json, '}');
     }
-    text_put(json, "]}");
+    buffer_put(json, "]}");
   }
-  text_put(json, "], \"refusal\": null}");
+  buffer_put(json, "], \"refusal\": null}");
 }

@@ -3,5 +3,5 @@
 
 #include "tools/server/service.h"
 
-void emit_completion_logprobs(Text *json, Choice *choice, bool echoes, const minf_tokenizer *tokenizer);
-void emit_chat_logprobs(Text *json, const Choice *choice, const minf_tokenizer *tokenizer);
+void emit_completion_logprobs(TextBuffer *json, Choice *choice, bool echoes, const minf_tokenizer *tokenizer);
+void emit_chat_logprobs(TextBuffer *json, const Choice *choice, const minf_tokenizer *tokenizer);

@@ -51,12 +51,12 @@ static bool check_supported(const Members *fields, Problem *problem) {
 }
 
 static bool check_model(JsonSpan value, const Service *service, Problem *problem) {
-  Text name = {0};
+  TextBuffer name = {0};
   if (value.at && read_string(&name, value, "model", problem) && service->checks_name &&
       (name.length != strlen(service->name) || strcmp(name.bytes, service->name) != 0)) {
     problem_set(problem, 404, "model", "model_not_found", "this server's model is %s", service->name);
   }
-  text_free(&name);
+  buffer_free(&name);
   return !problem->status;
 }
 
@@ -65,11 +65,11 @@ static bool set_number(Job *job, const char *option, const char *item, JsonSpan 
   const int kind = value_kind(value);
   if (kind != '-' && (kind < '0' || kind > '9'))
     return BAD_INPUT(&job->problem, param, "%s: expected a number", param);
-  Text text = {0};
-  if (item) text_format(&text, "%s:", item);
-  text_add(&text, value.at, (size_t)(value.end - value.at));
+  TextBuffer text = {0};
+  if (item) buffer_format(&text, "%s:", item);
+  buffer_add(&text, value.at, (size_t)(value.end - value.at));
   const minf_status status = minf_options_set(job->options, option, text.bytes);
-  text_free(&text);
+  buffer_free(&text);
   return succeeded(&job->problem, param, status);
 }
 
@@ -111,7 +111,7 @@ static bool read_seed(Job *job, JsonSpan value) {
 }
 
 static bool add_stop(Job *job, JsonSpan value) {
-  Text stop = {0};
+  TextBuffer stop = {0};
   if (read_string(&stop, value, "stop", &job->problem) && stop.length) {
     if (strlen(stop.bytes) < stop.length) {
       problem_set(&job->problem, 400, "stop", NULL, "stop cannot hold U+0000");
@@ -119,7 +119,7 @@ static bool add_stop(Job *job, JsonSpan value) {
       succeeded(&job->problem, "stop", minf_options_set(job->options, "stop", stop.bytes));
     }
   }
-  text_free(&stop);
+  buffer_free(&stop);
   return !job->problem.status;
 }
 
@@ -134,7 +134,7 @@ static bool read_stops(Job *job, JsonSpan value) {
 static bool read_biases(Job *job, JsonSpan value, int vocabulary) {
   const char *const param = "logit_bias";
   if (value.at && *value.at != '{') return BAD_INPUT(&job->problem, param, "logit_bias: expected an object");
-  Text id = {0};
+  TextBuffer id = {0};
   for (JsonSpan item; !job->problem.status && next_item(&value, &id, &item);) {
     if (strspn(id.bytes, "0123456789") < id.length || strtoll(id.bytes, NULL, 10) >= vocabulary) {
       problem_set(&job->problem, 400, param, NULL, "the keys of logit_bias must be token ids from 0 to %d",
@@ -143,7 +143,7 @@ static bool read_biases(Job *job, JsonSpan value, int vocabulary) {
       set_number(job, "logit-bias", id.bytes, item, param);
     }
   }
-  text_free(&id);
+  buffer_free(&id);
   return !job->problem.status;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/common/session.h"
+#include "tools/common/terminal.h"
 #include "tools/server/openai/parameters.h"
 
 enum { DEFAULT_MAX_TOKENS = 16, MAX_PROMPTS = 2048, MAX_MESSAGES = 4096 };
@@ -49,12 +50,12 @@ static bool read_text_prompt(Job *job, Prompt *prompt, JsonSpan value, const Ser
   return succeeded(&job->problem, "prompt", status) && check_length(job, prompt, "prompt", service);
 }
 
-static bool add_detokenized(Text *text, const Prompt *prompt, const char *param, const Service *service,
+static bool add_detokenized(TextBuffer *text, const Prompt *prompt, const char *param, const Service *service,
                             Problem *problem) {
   char *bytes = NULL;
   size_t length = 0;
   const minf_status status = minf_detokenize(service->tokenizer, prompt->ids, prompt->count, &bytes, &length);
-  text_add(text, bytes, length);
+  buffer_add(text, bytes, length);
   minf_free(bytes);
   return succeeded(problem, param, status);
 }
@@ -98,8 +99,8 @@ bool read_completion(Job *job, const Members *fields, Service *service) {
 }
 
 // Parts are joined by line ends.
-static bool read_content(Text *text, JsonSpan content, Problem *problem) {
-  text_put(text, "");
+static bool read_content(TextBuffer *text, JsonSpan content, Problem *problem) {
+  buffer_put(text, "");
   if (value_kind(content) != '[') return read_string(text, content, "content", problem);
   JsonSpan item;
   for (size_t i = 0; next_item(&content, NULL, &item); i++) {
@@ -107,13 +108,13 @@ static bool read_content(Text *text, JsonSpan content, Problem *problem) {
     if (!read_object(&part, item, "content", problem)) return false;
     if (!value_is(field_value(&part, "type"), "\"text\""))
       return BAD_INPUT(problem, "content", "only parts of the type text are supported");
-    if (i) text_put(text, "\n");
+    if (i) buffer_put(text, "\n");
     if (!read_string(text, field_value(&part, "text"), "text", problem)) return false;
   }
   return true;
 }
 
-static bool read_message(const char **role, Text *text, JsonSpan value, Problem *problem) {
+static bool read_message(const char **role, TextBuffer *text, JsonSpan value, Problem *problem) {
   static const char *const roles[][2] = {{"\"system\"", "system"},
                                          {"\"developer\"", "system"},
                                          {"\"user\"", "user"},
@@ -135,7 +136,7 @@ static bool read_messages(Job *job, JsonSpan list, const Service *service) {
   if (count == 0 || count > MAX_MESSAGES)
     return BAD_INPUT(&job->problem, "messages", "messages must be a list of 1 to %d messages", MAX_MESSAGES);
   const char **roles = (const char **)new_items(2 * count, sizeof *roles), **contents = roles + count;
-  Text *texts = new_items(count, sizeof *texts);
+  TextBuffer *texts = new_items(count, sizeof *texts);
   size_t *lengths = new_items(count, sizeof *lengths);
   JsonSpan item;
   for (size_t i = 0; next_item(&list, NULL, &item) && read_message(&roles[i], &texts[i], item, &job->problem);
@@ -150,7 +151,7 @@ static bool read_messages(Job *job, JsonSpan list, const Service *service) {
                                &job->prompts->count, NULL, NULL));
     keep_ids(job->prompts, ids);
   }
-  for (size_t i = 0; i < count; i++) text_free(&texts[i]);
+  for (size_t i = 0; i < count; i++) buffer_free(&texts[i]);
   free(texts);
   free(lengths);
   free((void *)roles);
@@ -187,7 +188,7 @@ bool read_chat(Job *job, const Members *fields, Service *service) {
 }
 
 bool read_tokenize(Job *job, const Members *fields, Service *service) {
-  Text text = {0};
+  TextBuffer text = {0};
   bool adds_special = true;
   int32_t *ids = NULL;
   size_t count = 0;
@@ -198,14 +199,14 @@ bool read_tokenize(Job *job, const Members *fields, Service *service) {
       succeeded(
           &job->problem, "prompt",
           minf_tokenize(service->tokenizer, job->options, text.bytes, text.length, &ids, NULL, &count))) {
-    emit_open(&job->output, NULL, '{');
-    emit_ids(&job->output, "tokens", ids, count);
-    emit_integer(&job->output, "count", (int64_t)count);
-    emit_integer(&job->output, "max_model_len", service->context);
-    emit_close(&job->output, '}');
+    json_begin(&job->output, NULL, '{');
+    json_put_ids(&job->output, "tokens", ids, count);
+    json_put_integer(&job->output, "count", (int64_t)count);
+    json_put_integer(&job->output, "max_model_len", service->context);
+    json_end(&job->output, '}');
   }
   minf_free(ids);
-  text_free(&text);
+  buffer_free(&text);
   return !job->problem.status;
 }
 
@@ -223,11 +224,11 @@ bool read_detokenize(Job *job, const Members *fields, Service *service) {
                &job->problem) &&
       job_check_output(job, service, text_size(&prompt, service)) &&
       add_detokenized(&prompt.text, &prompt, "tokens", service, &job->problem)) {
-    emit_open(&job->output, NULL, '{');
-    emit_bytes(&job->output, "prompt", prompt.text.bytes, prompt.text.length);
-    emit_close(&job->output, '}');
+    json_begin(&job->output, NULL, '{');
+    json_put_bytes(&job->output, "prompt", prompt.text.bytes, prompt.text.length);
+    json_end(&job->output, '}');
   }
   free(prompt.ids);
-  text_free(&prompt.text);
+  buffer_free(&prompt.text);
   return !job->problem.status;
 }

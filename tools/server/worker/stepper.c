@@ -92,14 +92,14 @@ static bool follow_job(Job *job, Service *service, double now, Chain *parcels) {
     return true;
   }
   if (job->problem.status) {
-    text_free(&job->output);
+    buffer_free(&job->output);
   } else if (!job->unfinished) {
     answer_end(job);
     observe(&service->metrics.duration, now - job->arrived);
   }
   for (size_t i = 0; i < choices; i++) {
     minf_request_free(job->choices[i].request);
-    text_free(&job->choices[i].json);
+    buffer_free(&job->choices[i].json);
   }
   free(job->choices);
   job_pack(job, true, parcels);

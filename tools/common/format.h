@@ -1,0 +1,23 @@
+// Text and numbers as people read them.
+#pragma once
+
+#include <stdint.h>
+
+#include "engine/base/buffer.h"
+#include "engine/base/memory.h"
+
+// Adds what is safe to show on a terminal: control characters and invalid UTF-8 become escapes.
+void add_visible(TextBuffer *text, const char *bytes, size_t count);
+
+// The length of the character at `bytes` if it is white space, else 0.
+size_t space_length(const char *bytes, size_t count);
+
+static inline const char *plural(size_t count) { return count == 1 ? "" : "s"; }
+
+// For people: "1,234,567", with a decimal or two below 100; "248.9 MB".
+typedef struct {
+  char text[40];
+} Figure;
+Figure figure_count(int64_t count);
+Figure figure_rate(double rate);
+Figure figure_bytes(double bytes);
