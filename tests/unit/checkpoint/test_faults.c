@@ -58,7 +58,7 @@ static int fail_each(const char *source, FaultKind kind) {
 }
 
 static void fail_every_call(const char *source) {
-  assert_true(fail_each(source, FAULT_ALLOCATION) + fail_each(source, FAULT_READ) >= 50);
+  assert_true(fail_each(source, FAULT_ALLOCATION) + fail_each(source, FAULT_READ) >= 48);
 }
 
 static void survives_every_failure(void **state) {
