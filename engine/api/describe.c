@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/api/status.h"
+#include "engine/base/json_writer.h"
 #include "engine/base/memory.h"
 #include "engine/engine.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -89,70 +90,82 @@ int64_t minf_request_get(const minf_request *request, const char *key) {
   return request && key && strcmp(key, "reused_tokens") == 0 ? request->sequence.reused : -1;
 }
 
-static void put_figures(Writer *writer, Figures figures) {
+// Closes the outermost object, and gives the text to the caller or frees it.
+static minf_status hand_over(TextBuffer *out, char **json) {
+  json_end(out, '}');
+  Error error;
+  if (!buffer_check(out, &error)) {
+    buffer_free(out);
+    return status_from(&error);
+  }
+  *json = out->bytes;
+  return MINF_OK;
+}
+
+static void put_figures(TextBuffer *out, Figures figures) {
   for (const Figure *figure = figures.items; figure->key; figure++)
-    writer_integer(writer, figure->key, figure->value);
+    json_put_integer(out, figure->key, figure->value);
 }
 
 // Names and shapes as the checkpoint has them.
-static void put_tensors(Writer *writer, const Inventory *inventory) {
-  writer_value(writer, "tensors", "[");
+static void put_tensors(TextBuffer *out, const Inventory *inventory) {
+  json_begin(out, "tensors", '[');
   for (const Source *source = inventory->sources; source < inventory->sources + inventory->count; source++) {
     if (!source_exists(source)) continue;
-    writer_value(writer, NULL, "{");
-    writer_string(writer, "name", source->tensor ? source->tensor->name : source->name);
-    writer_value(writer, "shape", "[");
+    json_begin(out, NULL, '{');
+    json_put_api_string(out, "name", source->tensor ? source->tensor->name : source->name);
+    json_begin(out, "shape", '[');
     if (!source_is_vector(source))
-      writer_integer(writer, NULL, source->transposed ? source->columns : source->rows);
-    writer_integer(writer, NULL, source->transposed ? source->rows : source->columns);
-    writer_raw(writer, "]");
-    writer_string(writer, "dtype", dtype_name(source_dtype(source)));
-    writer_raw(writer, "}");
+      json_put_integer(out, NULL, source->transposed ? source->columns : source->rows);
+    json_put_integer(out, NULL, source->transposed ? source->rows : source->columns);
+    json_end(out, ']');
+    json_put_api_string(out, "dtype", dtype_name(source_dtype(source)));
+    json_end(out, '}');
   }
-  writer_raw(writer, "]");
+  json_end(out, ']');
 }
 
 minf_status minf_model_describe(const minf_model *model, char **json) {
   if (json) *json = NULL;
   if (!model || !json) return status_null_argument(__func__);
-  Writer writer = {0};
-  writer_raw(&writer, "{");
-  writer_string(&writer, "name", model->name);
-  writer_string(&writer, "path", model->path);
-  writer_string(&writer, "family", model->config.family->name);
-  writer_bool(&writer, "random", !model->inventory.checkpoint.folder);
-  writer_string(&writer, "device", model->device);
-  writer_string(&writer, "device_name", model->backend->name);
-  writer_string(&writer, "dtype", dtype_name(model->dtype));
-  writer_string(&writer, "quantize", model->int8 ? "int8" : "none");
-  writer_bool(&writer, "tied", model->inventory.head == model->inventory.embedding);
-  writer_bool(&writer, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);
-  put_figures(&writer, model_figures(model));
-  writer_value(&writer, "eos_tokens", "[");
+  TextBuffer out = {0};
+  json_begin(&out, NULL, '{');
+  json_put_api_string(&out, "name", model->name);
+  json_put_api_string(&out, "path", model->path);
+  json_put_api_string(&out, "family", model->config.family->name);
+  json_put_bool(&out, "random", !model->inventory.checkpoint.folder);
+  json_put_api_string(&out, "device", model->device);
+  json_put_api_string(&out, "device_name", model->backend->name);
+  json_put_api_string(&out, "dtype", dtype_name(model->dtype));
+  json_put_api_string(&out, "quantize", weight_is_quantized(model->format) ? "int8" : "none");
+  json_put_bool(&out, "tied", model->inventory.head == model->inventory.embedding);
+  json_put_bool(&out, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);
+  put_figures(&out, model_figures(model));
+  json_begin(&out, "eos_tokens", '[');
   for (int i = 0; i < model->config.tokens.eos_count; i++)
-    writer_integer(&writer, NULL, model->config.tokens.eos[i]);
-  writer_raw(&writer, "]");
-  put_tensors(&writer, &model->inventory);
-  return writer_finish(&writer, json);
+    json_put_integer(&out, NULL, model->config.tokens.eos[i]);
+  json_end(&out, ']');
+  put_tensors(&out, &model->inventory);
+  return hand_over(&out, json);
 }
 
 // Names the kernels for a decode of every sequence, and for one whole prompt.
-static void put_plan(Writer *writer, const minf_engine *engine) {
+static void put_plan(TextBuffer *out, const minf_engine *engine) {
   const Runner *runner = engine->runner;
   const int sequences = engine->settings.runner.max_sequences;
   const int prompt = min_int(engine->settings.chunk_rows, engine->settings.runner.max_rows);
-  writer_value(writer, "plan", "[");
+  json_begin(out, "plan", '[');
   for (size_t i = 0; i < engine->plan.count; i++) {
     const Stage *stage = &engine->plan.stages[i];
-    writer_value(writer, NULL, "{");
-    writer_string(writer, "stage", stage_name(stage));
-    writer_integer(writer, "layer", stage_layer(stage));
-    writer_string(writer, "decode_kernel", runner->kernel_name(runner, i, sequences, sequences));
-    writer_string(writer, "prefill_kernel",
-                  runner->kernel_name(runner, i, stage->on_outputs ? 1 : prompt, 1));
-    writer_raw(writer, "}");
+    json_begin(out, NULL, '{');
+    json_put_api_string(out, "stage", stage_name(stage));
+    json_put_integer(out, "layer", stage_layer(stage));
+    json_put_api_string(out, "decode_kernel", runner->kernel_name(runner, i, sequences, sequences));
+    json_put_api_string(out, "prefill_kernel",
+                        runner->kernel_name(runner, i, stage->on_outputs ? 1 : prompt, 1));
+    json_end(out, '}');
   }
-  writer_raw(writer, "]");
+  json_end(out, ']');
 }
 
 minf_status minf_engine_describe(minf_engine *engine, char **json) {
@@ -160,43 +173,45 @@ minf_status minf_engine_describe(minf_engine *engine, char **json) {
   if (!engine || !json) return status_null_argument(__func__);
   const Settings *settings = &engine->settings;
   measure_peak(engine);
-  Writer writer = {0};
-  writer_raw(&writer, "{");
-  writer_string(&writer, "kernels", settings->fused ? "fused" : "unfused");
-  writer_string(&writer, "attention", settings->flash ? "flash" : "naive");
-  writer_string(&writer, "gemm", gemm_name(settings->runner.gemm));
-  writer_string(&writer, "graphs", settings->runner.graphs ? "on" : "off");
-  writer_string(&writer, "overlap", settings->runner.overlap ? "on" : "off");
-  writer_string(&writer, "tuning", *engine->tuning ? engine->tuning : "off");
-  writer_string(&writer, "prefix_reuse", settings->prefix_reuse ? "on" : "off");
-  put_figures(&writer, engine_figures(engine));
-  put_plan(&writer, engine);
-  return writer_finish(&writer, json);
+  TextBuffer out = {0};
+  json_begin(&out, NULL, '{');
+  json_put_api_string(&out, "kernels", settings->fused ? "fused" : "unfused");
+  json_put_api_string(&out, "attention", settings->flash ? "flash" : "naive");
+  json_put_api_string(&out, "gemm", gemm_name(settings->runner.gemm));
+  json_put_api_string(&out, "graphs", settings->runner.graphs ? "on" : "off");
+  json_put_api_string(&out, "overlap", settings->runner.overlap ? "on" : "off");
+  json_put_api_string(&out, "tuning", *engine->tuning ? engine->tuning : "off");
+  json_put_api_string(&out, "prefix_reuse", settings->prefix_reuse ? "on" : "off");
+  put_figures(&out, engine_figures(engine));
+  put_plan(&out, engine);
+  return hand_over(&out, json);
 }
 
 minf_status minf_engine_profile(minf_engine *engine, char **json) {
   if (json) *json = NULL;
   if (!engine || !json) return status_null_argument(__func__);
-  Writer writer = {0};
-  if (engine->profile) {
-    writer_raw(&writer, "{");
-    writer_string(&writer, "device", engine->model->device);
-    profile_write(engine->profile, &writer);
-  } else {
-    error_set(&writer.error, ERROR_USAGE, "the engine keeps no profile; open it with the profile option");
+  Error error;
+  if (!engine->profile) {
+    error_set(&error, ERROR_USAGE, "the engine keeps no profile; open it with the profile option");
+    return status_from(&error);
   }
-  return writer_finish(&writer, json);
+  TextBuffer out = {0};
+  json_begin(&out, NULL, '{');
+  json_put_api_string(&out, "device", engine->model->device);
+  if (profile_write(engine->profile, &out, &error)) return hand_over(&out, json);
+  buffer_free(&out);
+  return status_from(&error);
 }
 
-static void put_gpu(Writer *writer, int index) {
+static void put_gpu(TextBuffer *out, int index) {
   char device[24], name[256];
   snprintf(device, sizeof device, "cuda:%d", index);
   Error error;
   const bool named = cuda_device_name(name, sizeof name, index, &error);
-  writer_value(writer, NULL, "{");
-  writer_string(writer, "device", device);
-  writer_string(writer, named ? "name" : "error", named ? name : error.message);
-  writer_raw(writer, "}");
+  json_begin(out, NULL, '{');
+  json_put_api_string(out, "device", device);
+  json_put_api_string(out, named ? "name" : "error", named ? name : error.message);
+  json_end(out, '}');
 }
 
 minf_status minf_devices_describe(char **json) {
@@ -204,11 +219,11 @@ minf_status minf_devices_describe(char **json) {
   *json = NULL;
   Error no_gpu;
   const int count = cuda_device_count(&no_gpu);
-  Writer writer = {0};
-  writer_raw(&writer, "{");
-  writer_value(&writer, "cuda", "[");
-  for (int i = 0; i < count; i++) put_gpu(&writer, i);
-  writer_raw(&writer, "]");
-  if (count == 0) writer_string(&writer, "cuda_error", no_gpu.message);
-  return writer_finish(&writer, json);
+  TextBuffer out = {0};
+  json_begin(&out, NULL, '{');
+  json_begin(&out, "cuda", '[');
+  for (int i = 0; i < count; i++) put_gpu(&out, i);
+  json_end(&out, ']');
+  if (count == 0) json_put_api_string(&out, "cuda_error", no_gpu.message);
+  return hand_over(&out, json);
 }

@@ -133,10 +133,10 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
   for (DType type = DTYPE_F32; type < DTYPE_I8; type++) {
     if (option_is(options, OPTION_DTYPE, dtype_name(type))) model->dtype = type;
   }
-  model->int8 = option_is(options, OPTION_QUANTIZE, "int8");
+  model->format =
+      (WeightFormat){.type = option_is(options, OPTION_QUANTIZE, "int8") ? DTYPE_I8 : model->dtype};
   LoadProgress progress = {options, model->name};
-  const ModelLoadOptions load = {.dtype = model->dtype,
-                                 .int8 = model->int8,
+  const ModelLoadOptions load = {.format = model->format,
                                  .sampleable = count_sampleable(model, options),
                                  .pool = model->pool,
                                  .progress = report_load,

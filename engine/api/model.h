@@ -21,8 +21,8 @@ struct minf_model {
   int32_t holes[MAX_HOLES];   // sampleable ids without a token, which every request bans
   int hole_count;             // 0 if there are too many
   char device[24];            // "cpu" or "cuda:N"
-  DType dtype;
-  bool int8;
+  DType dtype;                // of activations on a GPU, and of the KV cache
+  WeightFormat format;        // of the matrices
   Pool *pool;
   Backend *backend;
   Plan plan;

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/clock.h"
+#include "engine/base/json_writer.h"
+
 // What a step's attention covers.
 typedef struct {
   int64_t tokens;  // in its sequences, with the step's own
@@ -40,8 +43,8 @@ Profile *profile_open(const Plan *plan, RunnerConfig *config, bool is_gpu, Error
   if (!profile) return NULL;
   profile->plan = plan;
   profile->cache_bytes = (int64_t)dtype_bytes(config->kv_type);
-  profile->compute_bytes = is_gpu ? profile->cache_bytes : 4;
-  profile->opened_ns = kernel_log_now();
+  profile->compute_bytes = is_gpu ? (int64_t)dtype_bytes(config->dtype) : 4;
+  profile->opened_ns = nanoseconds_now();
   config->log = &profile->log;
   return profile;
 }
@@ -77,9 +80,9 @@ static int64_t stage_bytes(const Profile *profile, const Stage *stage, int rows,
   const int64_t in = buffer_bytes(profile, *stage, stage->input, rows, attended),
                 out = buffer_bytes(profile, *stage, stage->output, rows, attended);
   const int64_t key = profile->cache_bytes * shape->kv_heads * shape->head_size;
-  const int64_t weight_row = stage->weight.columns * (int64_t)dtype_bytes(stage->weight.format.type);
-  const int64_t rows_moved = in + out + (stage->output == BUFFER_RESIDUAL ? out : 0) +
-                             (stage->output == BUFFER_QUERY ? 2 * key * rows : 0);
+  const int64_t weight_row = (int64_t)weight_row_bytes(stage->weight.format, stage->weight.columns);
+  const int64_t rows_moved =
+      in + out + (stage->output == BUFFER_RESIDUAL ? out : 0) + (stage_appends(stage) ? 2 * key * rows : 0);
   switch (stage->kind) {
     case STAGE_EMBED: return rows * weight_row + out;
     case STAGE_SAMPLE: return in;
@@ -151,42 +154,43 @@ void profile_collected(Profile *profile) {
   profile->steps++;
 }
 
-static void write_kernel(Writer *writer, const Kernel *kernel) {
-  writer_value(writer, NULL, "{");
-  writer_string(writer, "stage", kernel->stage);
-  writer_string(writer, "kernel", kernel->first.kernel);
-  writer_integer(writer, "calls", kernel->calls);
-  writer_integer(writer, "total_ns", kernel->total_ns);
-  writer_integer(writer, "min_ns", kernel->min_ns);
-  writer_integer(writer, "max_ns", kernel->max_ns);
-  writer_integer(writer, "bytes", kernel->bytes);
-  writer_raw(writer, "}");
+static void write_kernel(TextBuffer *out, const Kernel *kernel) {
+  json_begin(out, NULL, '{');
+  json_put_api_string(out, "stage", kernel->stage);
+  json_put_api_string(out, "kernel", kernel->first.kernel);
+  json_put_integer(out, "calls", kernel->calls);
+  json_put_integer(out, "total_ns", kernel->total_ns);
+  json_put_integer(out, "min_ns", kernel->min_ns);
+  json_put_integer(out, "max_ns", kernel->max_ns);
+  json_put_integer(out, "bytes", kernel->bytes);
+  json_end(out, '}');
 }
 
-static void write_call(Writer *writer, const Call *call) {
-  writer_value(writer, NULL, "{");
-  writer_integer(writer, "kernel", call->kernel);
-  writer_integer(writer, "step", call->step);
-  writer_integer(writer, "layer", call->layer);
-  writer_integer(writer, "rows", call->rows);
-  writer_integer(writer, "start_ns", call->start_ns);
-  writer_integer(writer, "duration_ns", call->duration_ns);
-  writer_integer(writer, "bytes", call->bytes);
-  writer_raw(writer, "}");
+static void write_call(TextBuffer *out, const Call *call) {
+  json_begin(out, NULL, '{');
+  json_put_integer(out, "kernel", call->kernel);
+  json_put_integer(out, "step", call->step);
+  json_put_integer(out, "layer", call->layer);
+  json_put_integer(out, "rows", call->rows);
+  json_put_integer(out, "start_ns", call->start_ns);
+  json_put_integer(out, "duration_ns", call->duration_ns);
+  json_put_integer(out, "bytes", call->bytes);
+  json_end(out, '}');
 }
 
-void profile_write(Profile *profile, Writer *writer) {
-  writer_integer(writer, "steps", profile->steps);
-  writer_integer(writer, "dropped_calls", profile->dropped_calls);
-  writer_value(writer, "kernels", "[");
-  for (size_t i = 0; i < profile->kernel_count; i++) write_kernel(writer, &profile->kernels[i]);
-  writer_raw(writer, "]");
-  writer_value(writer, "calls", "[");
-  for (size_t i = 0; i < profile->call_count; i++) write_call(writer, &profile->calls[i]);
-  writer_raw(writer, "]");
-  if (writer->error.kind) return;
-  writer->error = profile->log.error;  // a profile with gaps is of no use
+bool profile_write(Profile *profile, TextBuffer *out, Error *error) {
+  json_put_integer(out, "steps", profile->steps);
+  json_put_integer(out, "dropped_calls", profile->dropped_calls);
+  json_begin(out, "kernels", '[');
+  for (size_t i = 0; i < profile->kernel_count; i++) write_kernel(out, &profile->kernels[i]);
+  json_end(out, ']');
+  json_begin(out, "calls", '[');
+  for (size_t i = 0; i < profile->call_count; i++) write_call(out, &profile->calls[i]);
+  json_end(out, ']');
+  if (!buffer_check(out, error)) return false;
+  *error = profile->log.error;  // a profile with gaps is of no use
   profile->log.error = (Error){0};
   profile->steps = profile->dropped_calls = 0;
   profile->kernel_count = profile->call_count = 0;
+  return error->kind == ERROR_NONE;
 }

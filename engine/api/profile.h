@@ -1,7 +1,7 @@
 // An engine's kernel calls: totals for each kernel, and the first calls one by one.
 #pragma once
 
-#include "engine/api/writer.h"
+#include "engine/base/buffer.h"
 #include "kernels/backend.h"
 #include "kernels/kernel_log.h"
 
@@ -22,5 +22,5 @@ void profile_close(Profile *profile);
 void profile_submitted(Profile *profile, const Batch *batch);
 void profile_collected(Profile *profile);
 
-// Writes the members that docs/profile.md lists, and starts afresh unless the writer has failed.
-void profile_write(Profile *profile, Writer *writer);
+// Writes the members that docs/profile.md lists, and starts afresh unless `out` has failed.
+bool profile_write(Profile *profile, TextBuffer *out, Error *error);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -13,6 +12,7 @@
 #include <sys/auxv.h>
 #endif
 
+#include "engine/base/clock.h"
 #include "kernels/cpu/kernels.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20, SLAB_BYTES = 64 << 20 };
@@ -163,12 +163,6 @@ static void read_part(void *context, int task, int worker) {
   Sweep *sweep = context;
   sweep->sums[task] = sweep->kernels->sum(sweep->values + (size_t)task * SWEEP_TASK_FLOATS, SWEEP_TASK_FLOATS,
                                           sweep->streams);
-}
-
-static double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 // The fastest of a few sweeps over 512 MB. CPUs differ in how many streams a core reads best.

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/clock.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/kernel_log.h"
 
@@ -56,9 +57,9 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
       pass->widths[used[j]] = plan_row_elements(&alone, used[j], pass->context);
     pass->widths[BUFFER_GEMM] = pass->stage->weight.rows;
     KernelLog *log = cpu->config.log;
-    const int64_t start = log ? kernel_log_now() : 0;
+    const int64_t start = log ? nanoseconds_now() : 0;
     cpu->base.launches += cpu->kernels->run(pass);
-    if (log) kernel_log_add(log, kernel_name(&cpu->base, i, count, 1), i, count, start, kernel_log_now());
+    if (log) kernel_log_add(log, kernel_name(&cpu->base, i, count, 1), i, count, start, nanoseconds_now());
   }
 }
 

@@ -13,7 +13,6 @@ typedef struct {
   const ModelConfig *config;
   const ModelLoadOptions *options;
   Backend *backend;
-  DType matrix_type;
   Levelling levelling;  // all NULL if the head is stored as it came
   Equalizer balance;    // of the layer in hand; all NULL if layers are stored as they came
   Pool *pool;
@@ -55,7 +54,7 @@ static void read_source(const void *source, int first, int count, float *out) {
 }
 
 // A back end names a faulty matrix by all its tensors; this finds the one at fault.
-static bool blame_part(const Join *join, DType type, Error *error) {
+static bool blame_part(const Join *join, WeightFormat format, Error *error) {
   const int columns = join->parts->columns;
   Error ignored;
   float *scratch = allocate(2 * (size_t)columns, sizeof(float), &ignored), scale = 0;
@@ -64,8 +63,7 @@ static bool blame_part(const Join *join, DType type, Error *error) {
     const Source *part = &join->parts[i];
     const MatrixSource rows = {part->name, part->rows, columns, read_source, part};
     for (int row = 0; !culprit && row < part->rows; row++) {
-      if (!matrix_encode_rows(scratch + columns, &scale, (WeightFormat){.type = type}, &rows, row, 1, scratch,
-                              error))
+      if (!matrix_encode_rows(scratch + columns, &scale, format, &rows, row, 1, scratch, error))
         culprit = part;
     }
   }
@@ -82,10 +80,9 @@ static bool load_matrix(Load *load, const Join *join, Error *error) {
   for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
     at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
   const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &reader};
-  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows,
-                                 (WeightFormat){.type = load->matrix_type}, error))
+  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->options->format, error))
     return true;
-  return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->matrix_type, error)
+  return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->options->format, error)
                                                          : blame(first, error);
 }
 
@@ -139,7 +136,8 @@ static bool report(const Load *load, uint64_t done, uint64_t total, Error *error
 // Measures a layer's balance when `index` is its first source. Random columns are equal as they are.
 static bool enter_layer(Load *load, size_t index, Error *error) {
   const Source *source = &load->inventory->sources[index];
-  const bool balances = load->options->int8 && load->config->family->balances && source->tensor;
+  const bool balances =
+      weight_is_quantized(load->options->format) && load->config->family->balances && source->tensor;
   if (!balances || source->layer < 0 || source[-1].layer == source->layer) return true;
   return equalize_measure(&load->balance, source, load->inventory->count - index, load->config, load->pool,
                           error);
@@ -187,16 +185,16 @@ static size_t stored_bytes(const Load *load, bool levelled) {
   if (load->config->family->frequency) bytes += load->config->shape.head_size / 2 * sizeof(float);
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
-    const DType type = is_matrix(source) ? load->matrix_type : DTYPE_F32;
-    bytes +=
-        source_elements(source) * dtype_bytes(type) + (type == DTYPE_I8 ? source->rows * sizeof(float) : 0);
+    const WeightFormat format = is_matrix(source) ? load->options->format : (WeightFormat){.type = DTYPE_F32};
+    const size_t scale_bytes = weight_is_quantized(format) ? sizeof(float) : 0;
+    bytes += source->rows * (weight_row_bytes(format, source->columns) + scale_bytes);
   }
   return bytes;
 }
 
 static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
   Backend *backend = load->backend;
-  const bool levelled = level_is_needed(source_dtype(load->inventory->head), load->matrix_type);
+  const bool levelled = level_is_needed(source_dtype(load->inventory->head), load->options->format.type);
   if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
   if (levelled && (!measure_head(load, shape->sampleable, error) || !load_levels(load, error))) return false;
   load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);
@@ -208,11 +206,7 @@ bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *confi
   *plan = (Plan){.shape = config->shape};
   if (options->sampleable > 0)
     plan->shape.sampleable = min_int(options->sampleable, config->shape.vocabulary);
-  Load load = {.inventory = inventory,
-               .config = config,
-               .options = options,
-               .backend = backend,
-               .matrix_type = options->int8 ? DTYPE_I8 : options->dtype};
+  Load load = {.inventory = inventory, .config = config, .options = options, .backend = backend};
   load.pool = options->pool ? options->pool : pool_open(options->threads, error);
   bool loaded = load.pool && load_weights(&load, &plan->shape, error);
   if (loaded) config->family->forward(plan, config, &load.weights);

@@ -6,11 +6,10 @@
 #include "models/load/inventory.h"
 
 typedef struct {
-  DType dtype;  // of matrices, unless `int8`
-  bool int8;
-  int sampleable;  // ids below this have a token. 0, or more than the vocabulary, means all
-  Pool *pool;      // for levelling and balancing. With NULL the load opens its own, of `threads` threads
-  int threads;     // as for pool_open
+  WeightFormat format;  // of matrices
+  int sampleable;       // ids below this have a token. 0, or more than the vocabulary, means all
+  Pool *pool;           // for levelling and balancing. With NULL the load opens its own, of `threads` threads
+  int threads;          // as for pool_open
   // Called on the loading thread between tensors, with parameters done and in all. Returning false cancels
   // the load with ERROR_CANCELLED. May be NULL.
   bool (*progress)(void *context, uint64_t done, uint64_t total);

@@ -34,7 +34,7 @@ static void write_sharded_model(const char *folder) {
 
 // Returns how many calls of that kind there are.
 static int fail_each(const char *source, FaultKind kind) {
-  const ModelLoadOptions options = {.int8 = true, .threads = 1};
+  const ModelLoadOptions options = {.format.type = DTYPE_I8, .threads = 1};
   const int held = faults_held();
   for (int n = 1;; n++) {
     Recorder recorder = recorder_open();

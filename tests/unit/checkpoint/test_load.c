@@ -105,7 +105,7 @@ static void frequencies_are_those_of_transformers(void **state) {
 static void reserves_what_a_llama_loads_and_joins_its_matrices(void **state) {
   (void)state;
   Opened model = opened(LLAMA_MODEL);
-  const ModelLoadOptions options[] = {{.dtype = DTYPE_BF16}, {.int8 = true}};
+  const ModelLoadOptions options[] = {{.format.type = DTYPE_BF16}, {.format.type = DTYPE_I8}};
   for (size_t i = 0; i < COUNT_OF(options); i++) {
     Recorder recorder = recorder_open();
     Plan plan = loaded(&model, &recorder, options[i]);
@@ -120,7 +120,8 @@ static void reserves_what_a_llama_loads_and_joins_its_matrices(void **state) {
 static void reserves_what_it_loads_and_a_tied_table_once(void **state) {
   (void)state;
   Opened model = opened(BASE_MODEL);
-  const ModelLoadOptions options[] = {{.dtype = DTYPE_F32}, {.dtype = DTYPE_BF16}, {.int8 = true}};
+  const ModelLoadOptions options[] = {
+      {.format.type = DTYPE_F32}, {.format.type = DTYPE_BF16}, {.format.type = DTYPE_I8}};
   for (size_t i = 0; i < COUNT_OF(options); i++) {
     Recorder recorder = recorder_open();
     Plan plan = loaded(&model, &recorder, options[i]);
@@ -158,8 +159,8 @@ static void levelling_keeps_logits_and_embeddings(void **state) {
   enum { SAMPLEABLE = 5 };
   Opened model = opened(BASE_MODEL);
   Recorder first = recorder_open(), second = recorder_open();
-  Plan exact = loaded(&model, &first, (ModelLoadOptions){.dtype = DTYPE_F32, .sampleable = 1000});
-  Plan half = loaded(&model, &second, (ModelLoadOptions){.dtype = DTYPE_F16, .sampleable = SAMPLEABLE});
+  Plan exact = loaded(&model, &first, (ModelLoadOptions){.format.type = DTYPE_F32, .sampleable = 1000});
+  Plan half = loaded(&model, &second, (ModelLoadOptions){.format.type = DTYPE_F16, .sampleable = SAMPLEABLE});
   inventory_close(&model.inventory);
   assert_true(exact.shape.sampleable == 37 && half.shape.sampleable == SAMPLEABLE);
   const Stage *embed = &half.stages[0];
@@ -203,7 +204,7 @@ static void reports_progress_and_cancels_at_any_report(void **state) {
   for (int cancel_at = 0; cancel_at <= reports; cancel_at++) {
     Watcher watcher = {.cancel_at = cancel_at};
     const ModelLoadOptions options = {
-        .int8 = true, .threads = 1, .progress = watch, .progress_context = &watcher};
+        .format.type = DTYPE_I8, .threads = 1, .progress = watch, .progress_context = &watcher};
     Recorder recorder = recorder_open();
     Plan plan;
     Error error;
@@ -261,7 +262,7 @@ static void keeps_little_of_a_large_table_resident(void **state) {
   Opened model = opened(*state);
   Recorder recorder = recorder_open();
   const size_t before = process_bytes(2);
-  Plan plan = loaded(&model, &recorder, (ModelLoadOptions){.int8 = true, .threads = 2});
+  Plan plan = loaded(&model, &recorder, (ModelLoadOptions){.format.type = DTYPE_I8, .threads = 2});
   assert_in_range(recorder.most_file_bytes, before + (1 << 20), before + (24 << 20));
   assert_in_range(process_bytes(2), 0, before + (2 << 20));
   assert_true(matrix_at(&plan.stages[0].weight, 99999, 255) == 0);

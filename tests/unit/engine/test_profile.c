@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/api/profile.h"
+#include "engine/base/clock.h"
 #include "tests/unit/engine/support.h"
 
 static int64_t number(json_object *object, const char *key) {
@@ -57,14 +58,14 @@ static void check_device(const char *device) {
   minf_model *model = open_model(TINY, "device=%s,dtype=f32,threads=1", device);
   const int64_t layers = minf_model_get(model, "layers"), width = minf_model_get(model, "width");
   for (size_t k = 0; k < COUNT_OF(KERNELS); k++) {
-    const int64_t opened = kernel_log_now();
+    const int64_t opened = nanoseconds_now();
     minf_engine *engine = open_engine(model, "kernels=%s,profile", KERNELS[k]),
                 *plain = open_engine(model, "kernels=%s", KERNELS[k]);
     minf_request *timed = run_ids(engine, prompt, 5, "max-tokens=7,ignore-eos,logprobs"),
                  *untimed = run_ids(plain, prompt, 5, "max-tokens=7,ignore-eos,logprobs");
     assert_identical(timed, untimed);
     json_object *profile = take_profile(engine), *next = take_profile(engine);
-    check_calls(profile, kernel_log_now() - opened);
+    check_calls(profile, nanoseconds_now() - opened);
     assert_int_equal(number(profile, "steps"), 7);
     assert_int_equal(stage_total(profile, "embed", "calls"), 7);
     assert_int_equal(stage_total(profile, "embed", "bytes"), width * 11 * 8);
@@ -104,10 +105,9 @@ static void totals_go_on_once_the_list_of_calls_is_full(void **state) {
     kernel_log_add(config.log, "long", 0, 1, 1, 4);
     profile_collected(profile);
   }
-  Writer writer = {0};
-  char *json = NULL;
-  profile_write(profile, &writer);
-  assert_ok(writer_finish(&writer, &json));
+  TextBuffer written = {0};
+  assert_true(profile_write(profile, &written, &error));
+  char *json = written.bytes;
   json[1000] = '\0';
   assert_contains(json, "\"dropped_calls\": 10,");
   // A step moves a query and a result of 64 bytes, and 10 keys and values of 32: 768, shared 1 to 3.

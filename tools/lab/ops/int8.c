@@ -135,7 +135,7 @@ static bool load_vector(Backend *backend, const float **out, const float *values
 
 bool int8_survey_model(Int8Survey *survey, const char *source, const char *filter, Error *error) {
   Surveyor surveyor = {{.load_matrix = load_matrix, .load_vector = load_vector}, survey, filter};
-  const ModelLoadOptions options = {.dtype = DTYPE_F32, .pool = survey->pool};
+  const ModelLoadOptions options = {.format.type = DTYPE_F32, .pool = survey->pool};
   ModelConfig config;
   Inventory inventory;
   Plan plan = {0};
