@@ -61,21 +61,19 @@ bool cache_read_ref(Cache *cache, const char *revision, Error *error) {
   return true;
 }
 
-// Gives the partial file a name that nobody else is using. It lies among the blobs even for a ref, since
-// clients read all that is under refs/.
-static bool make_private(Blob *blob, const Cache *cache, Error *error) {
+// A name that nobody else is using. It lies among the blobs even for a ref or a link, since clients read all
+// that is under refs/ and snapshots/.
+static bool name_private_file(char out[PATH_MAX], const Cache *cache, Error *error) {
   uint64_t random = 0;
-  if (getentropy(&random, sizeof random) != 0) return cannot_write(blob->path, error);
-  blob->resumable = false;
-  return format_path(blob->partial_path, error, "%s/blobs/%016llx.incomplete", cache->folder,
-                     (unsigned long long)random);
+  if (getentropy(&random, sizeof random) != 0) return cannot_write(cache->folder, error);
+  return format_path(out, error, "%s/blobs/%016llx.incomplete", cache->folder, (unsigned long long)random);
 }
 
 bool cache_write_ref(const Cache *cache, const char *revision, Error *error) {
   if (strcmp(revision, cache->commit) == 0) return true;
   Blob ref = {.lock = -1, .partial = -1};
   const bool ok = format_path(ref.path, error, "%s/refs/%s", cache->folder, revision) &&
-                  make_parents(ref.path, error) && make_private(&ref, cache, error) &&
+                  make_parents(ref.path, error) && name_private_file(ref.partial_path, cache, error) &&
                   blob_begin(&ref, error) && blob_append(&ref, cache->commit, COMMIT_DIGITS, error) &&
                   blob_finish(&ref, error);
   blob_close(&ref);
@@ -113,7 +111,8 @@ bool blob_try_lock(Blob *blob, bool *locked, const Cache *cache, const char *eta
   }
   // Some cluster file systems have no locks. There each download gets a file of its own.
   *locked = errno != EWOULDBLOCK && errno != EINTR;
-  return !*locked || make_private(blob, cache, error);
+  blob->resumable = !*locked;
+  return !*locked || name_private_file(blob->partial_path, cache, error);
 }
 
 void blob_close(Blob *blob) {
@@ -168,14 +167,27 @@ bool blob_finish(Blob *blob, Error *error) {
 }
 
 bool blob_link(const Blob *blob, const Cache *cache, const char *file, Error *error) {
-  char path[PATH_MAX], target[PATH_MAX];
+  char path[PATH_MAX], target[PATH_MAX], fresh[PATH_MAX];
   if (!cache_path(path, cache, file, error) || !format_path(target, error, "../../blobs/%s", blob->etag) ||
       !make_parents(path, error))
     return false;
+  if (symlink(target, path) == 0) return true;
+  const int reason = errno;
+  // Without locks, another download may link the file at any moment, and read it the next. So whatever is
+  // there is never removed: it stays if it leads to a file, and is otherwise replaced in one step.
   if (path_exists(path)) return true;
-  unlink(path);  // a link that dangles
-  if (symlink(target, path) == 0 || errno == EEXIST) return true;
-  // On a file system without links, such as exFAT, the snapshot holds the file itself.
-  const bool no_links = errno == EPERM || errno == ENOTSUP || errno == ENOSYS;
-  return (no_links && rename(blob->path, path) == 0) || cannot_write(path, error);
+  if (reason == EEXIST) {
+    if (!name_private_file(fresh, cache, error)) return false;
+    if (symlink(target, fresh) == 0 && rename(fresh, path) == 0) return true;
+    cannot_write(path, error);
+    unlink(fresh);
+    return false;
+  }
+  // On a file system without links, such as exFAT, the snapshot holds the file itself. Another download may
+  // have just moved the blob there.
+  errno = reason;
+  const bool no_links = reason == EPERM || reason == ENOTSUP || reason == ENOSYS;
+  if (no_links && rename(blob->path, path) == 0) return true;
+  cannot_write(path, error);
+  return path_exists(path);
 }

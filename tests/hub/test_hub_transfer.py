@@ -102,10 +102,20 @@ def test_two_processes_download_once(client, storage):
     assert storage.gets(WEIGHTS) == [None]
 
 
-@pytest.mark.parametrize("options", [[], ["no-locks"]])
+@pytest.mark.parametrize("options", [[], ["no-locks"], ["no-locks", "no-links"]])
 def test_a_crowd_on_an_empty_cache(client, options):
     for process in [client.start(*options) for _ in range(4)]:
         assert contents(client.folder(process)) == FILES
+
+
+def test_a_link_is_never_removed_since_another_client_may_be_reading_it(client):
+    link = client.fetch("no-locks") / WEIGHTS
+    lines = client.lines
+    link.unlink()
+    link.symlink_to("../../blobs/gone")
+    assert contents(client.fetch("no-locks")) == FILES
+    assert not [line for line in lines + client.lines if line.startswith("unlink")]
+    assert not list(client.model.rglob("*.incomplete"))
 
 
 def test_the_wait_for_another_clients_lock_can_be_cancelled(client, storage):

@@ -3,7 +3,8 @@
 //   hub_driver NAME [revision=R] [offline] [tokenizer] [weights] [cancel-at=BYTES] [disk=BYTES] [fail=N]
 //              [no-locks] [no-links] [no-libcurl]
 //
-// Prints "progress FILE DONE TOTAL" and "notice TEXT" lines, then "folder PATH" or "error KIND MESSAGE".
+// Prints "progress FILE DONE TOTAL", "notice TEXT" and "unlink SNAPSHOT_FILE" lines, and last "folder PATH"
+// or "error KIND MESSAGE".
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
@@ -54,6 +55,10 @@ WRAP(int, flock, (int file, int operation)) {
 }
 WRAP(int, symlink, (const char *target, const char *path)) {
   return faults.no_links ? refuse(EPERM) : __real_symlink(target, path);
+}
+WRAP(int, unlink, (const char *path)) {
+  if (strstr(path, "/snapshots/")) printf("unlink %s\n", path);
+  return __real_unlink(path);
 }
 WRAP(void *, dlopen, (const char *name, int flags)) {
   return faults.no_libcurl ? NULL : __real_dlopen(name, flags);
