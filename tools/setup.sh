@@ -32,6 +32,7 @@ find_missing() {
   need libpcre2-dev pcre2-devel pcre2 pcre2-devel library libpcre2-8
   need libutf8proc-dev utf8proc-devel libutf8proc utf8proc-devel library libutf8proc
   need libcurl4-openssl-dev libcurl-devel curl libcurl-devel library libcurl
+  need libmd-dev libmd-devel libmd libmd-devel library libmd
   need libevent-dev libevent-devel libevent libevent-devel library libevent
   if [[ $tests == ON || $cuda == ON ]]; then
     need g++ gcc-c++ gcc gcc-c++ have "${CXX:-c++}"

@@ -23,15 +23,8 @@ static bool cannot_write(const char *path, Error *error) {
               full ? "free some space, or " : "");
 }
 
-// Makes the folders above `path`, which is changed meanwhile.
-static bool make_parents(char *path, Error *error) {
-  bool ok = true;
-  for (char *slash = strchr(path + 1, '/'); ok && slash; slash = strchr(slash + 1, '/')) {
-    *slash = '\0';
-    ok = path_is_folder(path) || mkdir(path, 0777) == 0 || errno == EEXIST || cannot_write(path, error);
-    *slash = '/';
-  }
-  return ok;
+static bool make_parents(const char *path, Error *error) {
+  return file_make_parents(path, error) || (error->kind != ERROR_MEMORY && cannot_write(path, error));
 }
 
 bool cache_locate(Cache *cache, const char *repository, const char *revision, Error *error) {
@@ -144,14 +137,8 @@ bool blob_check_room(const Blob *blob, uint64_t bytes, Error *error) {
 }
 
 bool blob_append(Blob *blob, const char *bytes, size_t count, Error *error) {
-  while (count > 0) {
-    const ssize_t written = write(blob->partial, bytes, count);
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) return cannot_write(blob->partial_path, error);
-    blob->size += (uint64_t)written;
-    bytes += written;
-    count -= (size_t)written;
-  }
+  if (!file_write_all(blob->partial, bytes, count)) return cannot_write(blob->partial_path, error);
+  blob->size += count;
   return true;
 }
 

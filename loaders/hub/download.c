@@ -1,18 +1,17 @@
 #include "loaders/hub/download.h"
 
 #include <errno.h>
+#include <sha2.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/base/memory.h"
 #include "loaders/hub/settings.h"
-#include "loaders/hub/sha256.h"
 #include "loaders/json.h"
 
-enum { MAX_FRUITLESS_TRIES = 4, PAUSE_MS = 100, HASH_CHUNK_BYTES = 1 << 16 };
+enum { MAX_FRUITLESS_TRIES = 4, PAUSE_MS = 100, HASH_CHUNK_BYTES = 1 << 14 };
 
 #define UNKNOWN_SIZE UINT64_MAX
 #define NEEDS_TOKEN "set HF_TOKEN to a token that may read it"
@@ -31,6 +30,8 @@ typedef struct {
 
   Blob blob;
   bool body_begun;
+  SHA2_CTX hash;  // of the partial file's first `hashed` bytes
+  off_t hashed;
   uint64_t furthest;  // the most bytes held so far: a try that gets further is not fruitless
 } Download;
 
@@ -103,7 +104,10 @@ static bool read_etag(Download *download, Error *error) {
   const char *sent = response->linked_etag[0] ? response->linked_etag : response->etag;
   const char *start = sent + (strncmp(sent, "W/", 2) == 0 ? 2 : 0);
   size_t length = strlen(start);
-  if (length >= 2 && start[0] == '"' && start[length - 1] == '"') start++, length -= 2;
+  if (length >= 2 && start[0] == '"' && start[length - 1] == '"') {
+    start++;
+    length -= 2;
+  }
   memcpy(download->etag, start, length);
   download->etag[length] = '\0';
   return name_is_etag(download->etag) ||
@@ -164,11 +168,31 @@ static bool begin_body(Download *download, Error *error) {
          reject(download, ERROR_NETWORK, "range", error);
 }
 
+// The etag of a large file is its SHA-256.
+static bool has_checksum(const Download *download) {
+  return name_is_hex(download->etag, SHA256_DIGEST_STRING_LENGTH - 1);
+}
+
+// Hashes while the next bytes are on their way. It reads back from the disk, to cover earlier runs' bytes
+// too.
+static bool hash_new_bytes(Download *download, Error *error) {
+  uint8_t chunk[HASH_CHUNK_BYTES];
+  for (ssize_t count = has_checksum(download); count != 0;) {
+    count = pread(download->blob.partial, chunk, sizeof chunk, download->hashed);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return FAIL(error, ERROR_FILE, "cannot read %s: %m", download->blob.partial_path);
+    SHA256Update(&download->hash, chunk, (size_t)count);
+    download->hashed += count;
+    if (count == sizeof chunk && !tick(download, error)) return false;
+  }
+  return true;
+}
+
 static bool receive(void *context, const char *bytes, size_t count, Error *error) {
   Download *download = context;
   if (!download->body_begun && !begin_body(download, error)) return false;
   if (count > download->size - download->blob.size) return reject(download, ERROR_NETWORK, "size", error);
-  return blob_append(&download->blob, bytes, count, error);
+  return blob_append(&download->blob, bytes, count, error) && hash_new_bytes(download, error);
 }
 
 static bool get_rest(Download *download, Error *error) {
@@ -184,38 +208,20 @@ static bool get_rest(Download *download, Error *error) {
   return !sized || blob->size == download->size || reject(download, ERROR_NETWORK, "size", error);
 }
 
-// Reads back what is on the disk, which covers the bytes of earlier runs too.
-static bool hash_partial(Download *download, char hex[SHA256_HEX_DIGITS + 1], Error *error) {
-  char *chunk = allocate(HASH_CHUNK_BYTES, 1, error);
-  Sha256 hash = sha256_start();
-  bool ok = chunk;
-  while (ok) {
-    const ssize_t count = pread(download->blob.partial, chunk, HASH_CHUNK_BYTES, (off_t)hash.length);
-    if (count == 0) break;
-    if (count > 0) sha256_add(&hash, chunk, (size_t)count);
-    ok = count > 0 || errno == EINTR
-             ? tick(download, error)
-             : FAIL(error, ERROR_FILE, "cannot read %s: %s", download->blob.partial_path, strerror(errno));
-  }
-  sha256_finish(&hash, hex);
-  free(chunk);
-  return ok;
-}
-
 static bool fill_blob(Download *download, Error *error) {
   Blob *blob = &download->blob;
   if (!blob_begin(blob, error)) return false;
   if ((download->size == UNKNOWN_SIZE || blob->size > download->size) && !blob_discard(blob, error))
     return false;
   const bool resumed = blob->size > 0;
-  if (blob->size < download->size && !get_rest(download, error)) return false;
-  if (name_is_hex(download->etag, SHA256_HEX_DIGITS)) {
-    char hex[SHA256_HEX_DIGITS + 1];
-    if (!hash_partial(download, hex, error)) return false;
-    // After a resume the old bytes may be at fault, which another try mends.
-    if (strcmp(hex, download->etag) != 0)
-      return reject(download, resumed ? ERROR_NETWORK : ERROR_FILE, "SHA-256 checksum", error);
-  }
+  SHA256Init(&download->hash);
+  download->hashed = 0;
+  if ((blob->size < download->size && !get_rest(download, error)) || !hash_new_bytes(download, error))
+    return false;
+  char hex[SHA256_DIGEST_STRING_LENGTH];
+  // After a resume the old bytes may be at fault, which another try mends.
+  if (has_checksum(download) && strcmp(SHA256End(&download->hash, hex), download->etag) != 0)
+    return reject(download, resumed ? ERROR_NETWORK : ERROR_FILE, "SHA-256 checksum", error);
   return blob_finish(blob, error);
 }
 

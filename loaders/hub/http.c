@@ -1,16 +1,32 @@
 #include "loaders/hub/http.h"
 
+#include <curl/curl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/dl.h"
 #include "engine/base/memory.h"
-#include "loaders/hub/libcurl.h"
 #include "loaders/hub/settings.h"
 #include "loaders/json.h"
 
 enum { MAX_REDIRECTS = 10, CONNECT_TIMEOUT_S = 10, ORIGIN_BYTES = 320, RECEIVE_BUFFER_BYTES = 1 << 18 };
+
+// libcurl, opened when a download needs it: loading it and the thirty libraries beneath it would add 6 ms to
+// every start, and a machine that downloads nothing need not have it.
+// clang-format off
+#define LIBCURL_FUNCTIONS(X) \
+  X(global_init) X(easy_init) X(easy_cleanup) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) \
+  X(url) X(url_cleanup) X(url_set) X(url_get) X(free)
+// clang-format on
+
+typedef struct {
+#define DECLARE(name) __typeof__(curl_##name) *(name);
+  LIBCURL_FUNCTIONS(DECLARE)
+#undef DECLARE
+} Libcurl;
 
 struct Http {
   Libcurl curl;
@@ -29,6 +45,27 @@ typedef struct {
   Error *error;
   bool stopped;  // by the listener, which has filled `error`
 } Exchange;
+
+static bool load_libcurl(Libcurl *curl, Error *error) {
+  void *library = dl_open("libcurl.so.4", NULL);
+  if (!library) library = dl_open("libcurl-gnutls.so.4", NULL);
+  if (!library)
+    return FAIL(error, ERROR_NETWORK,
+                "downloading needs libcurl.so.4, which did not load; install curl, or give a model's folder");
+#define SYMBOL(name) {"curl_" #name, (void *)&curl->name},
+  const DlSymbol symbols[] = {LIBCURL_FUNCTIONS(SYMBOL)};
+  const char *lacking = dl_bind(library, symbols, COUNT_OF(symbols));
+  if (lacking)
+    return FAIL(error, ERROR_NETWORK, "downloading needs libcurl 7.62 or later, and this one lacks %s",
+                lacking);
+
+  static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;  // libcurl has its own only since 7.84
+  pthread_mutex_lock(&starting);
+  const CURLcode code = curl->global_init(CURL_GLOBAL_DEFAULT);
+  pthread_mutex_unlock(&starting);
+  return code == CURLE_OK ||
+         FAIL(error, ERROR_NETWORK, "libcurl did not start: %s", curl->easy_strerror(code));
+}
 
 // Also fails for anything but HTTP and HTTPS, so that no redirect leads to a file or another protocol.
 static bool find_origin(char out[ORIGIN_BYTES], const Libcurl *curl, const char *url) {
@@ -87,7 +124,10 @@ static size_t on_body(const char *bytes, size_t one, size_t count, void *context
 }
 
 static int on_tick(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send, curl_off_t sent) {
-  (void)to_get, (void)got, (void)to_send, (void)sent;
+  (void)to_get;
+  (void)got;
+  (void)to_send;
+  (void)sent;
   Exchange *exchange = context;
   if (!exchange->stopped)
     exchange->stopped = !exchange->listener->tick(exchange->listener->context, exchange->error);
@@ -112,7 +152,7 @@ static bool configure(Http *http, Error *error) {
 
 Http *http_open(Error *error) {
   Http *http = allocate(1, sizeof *http, error);
-  if (http && settings_network(&http->settings, error) && libcurl_load(&http->curl, error) &&
+  if (http && settings_network(&http->settings, error) && load_libcurl(&http->curl, error) &&
       configure(http, error))
     return http;
   http_close(http);

@@ -83,7 +83,7 @@ def test_the_archive_leaves_every_other_name_to_its_user(libraries, sanitize, ge
     )
     assert sorted(names) == sorted(re.findall(r"\nMINF_API [^(]*?(\w+)\(", built.HEADER.read_text()))
 
-    ours = ["allocate", "pool_open", "json_object_put", "pcre2_compile_8", "utf8proc_version"]
+    ours = ["allocate", "pool_open", "json_object_put", "pcre2_compile_8", "utf8proc_version", "SHA256Init"]
     (tmp_path / "own.c").write_text("".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in ours))
     run("cc", "-c", "own.c", EXAMPLE / "generate.c", *pkg_config(libraries, "--cflags"), cwd=tmp_path)
     flags = ["-l:libmini_infer.a", "-Wl,--as-needed", *pkg_config(libraries, "--static", "--libs")]

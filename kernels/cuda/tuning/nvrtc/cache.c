@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
 #include "kernels/cuda/tuning/store.h"
@@ -98,14 +98,12 @@ static bool compile_kernel(KernelCache *cache, Cubin *out, const char *path, con
     return FAIL(error, ERROR_DEVICE, "a kernel from NVRTC %d.%d is not in the cache, and this is NVRTC %d.%d",
                 compiler / 1000, compiler % 1000 / 10, present / 1000, present % 1000 / 10);
   }
-  struct timespec start, end;
-  clock_gettime(CLOCK_MONOTONIC, &start);
+  const double start = seconds_now();
   if (!compiler_run(out, request, error)) return false;
-  clock_gettime(CLOCK_MONOTONIC, &end);
+  const double seconds = seconds_now() - start;
   Error ignored;
   const bool saved =
       file_replace(path, head_of(cache, request, compiler, out).text, out->bytes, out->size, &ignored);
-  const double seconds = (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
   add_tally(cache, (CacheTally){.compiled = 1, .unsaved = !saved, .compile_seconds = seconds});
   return true;
 }

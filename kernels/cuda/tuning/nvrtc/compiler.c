@@ -1,10 +1,10 @@
 #include "kernels/cuda/tuning/nvrtc/compiler.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/dl.h"
 #include "engine/base/memory.h"
 #include "kernels/cuda/tuning/store.h"
 
@@ -40,37 +40,29 @@ static void *open_library(Error *error) {
     error_set(error, ERROR_DEVICE, "MINF_NVRTC is off");
     return NULL;
   }
-  const char *const usual[] = {NVRTC_NAME, NVRTC_FOLDER "/" NVRTC_NAME, "/usr/local/cuda/lib64/" NVRTC_NAME};
-  void *library = named && *named ? dlopen(named, RTLD_NOW | RTLD_LOCAL) : NULL;
-  for (size_t i = 0; !(named && *named) && !library && i < COUNT_OF(usual); i++)
-    library = dlopen(usual[i], RTLD_NOW | RTLD_LOCAL);
+  const bool is_named = named && *named;
+  void *library = is_named ? dl_open(named, NULL) : dl_open(NVRTC_NAME, NVRTC_FOLDER);
+  if (!library && !is_named) library = dl_open("/usr/local/cuda/lib64/" NVRTC_NAME, NULL);
   if (!library) {
     error_set(error, ERROR_DEVICE,
               "cannot load %s; put NVRTC's folder on LD_LIBRARY_PATH, or its path in MINF_NVRTC",
-              named && *named ? named : NVRTC_NAME);
+              is_named ? named : NVRTC_NAME);
   }
   return library;
 }
 
-// The library stays loaded.
 static void load(void) {
-  const struct {
-    const char *name;
-    void *slot;
-  } symbols[] = {{"nvrtcVersion", &nvrtc.version},        {"nvrtcCreateProgram", &nvrtc.create},
-                 {"nvrtcCompileProgram", &nvrtc.compile}, {"nvrtcGetProgramLogSize", &nvrtc.log_size},
-                 {"nvrtcGetProgramLog", &nvrtc.log},      {"nvrtcGetCUBINSize", &nvrtc.cubin_size},
-                 {"nvrtcGetCUBIN", &nvrtc.cubin},         {"nvrtcDestroyProgram", &nvrtc.destroy}};
+  const DlSymbol symbols[] = {
+      {"nvrtcVersion", &nvrtc.version},        {"nvrtcCreateProgram", &nvrtc.create},
+      {"nvrtcCompileProgram", &nvrtc.compile}, {"nvrtcGetProgramLogSize", &nvrtc.log_size},
+      {"nvrtcGetProgramLog", &nvrtc.log},      {"nvrtcGetCUBINSize", &nvrtc.cubin_size},
+      {"nvrtcGetCUBIN", &nvrtc.cubin},         {"nvrtcDestroyProgram", &nvrtc.destroy}};
   void *library = open_library(&load_error);
   if (!library) return;
-  for (size_t i = 0; i < COUNT_OF(symbols); i++) {
-    void *function = dlsym(library, symbols[i].name);
-    if (!function) {
-      error_set(&load_error, ERROR_DEVICE, "the library taken for NVRTC has no %s; check MINF_NVRTC",
-                symbols[i].name);
-      return;
-    }
-    memcpy(symbols[i].slot, &function, sizeof function);
+  const char *lacking = dl_bind(library, symbols, COUNT_OF(symbols));
+  if (lacking) {
+    error_set(&load_error, ERROR_DEVICE, "the library taken for NVRTC has no %s; check MINF_NVRTC", lacking);
+    return;
   }
   int major = 0, minor = 0;
   nvrtc.version(&major, &minor);
