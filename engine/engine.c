@@ -45,31 +45,37 @@ static void finish_all(minf_engine *engine, Finish finish) {
   }
 }
 
-static bool open_engine(minf_engine *engine, const minf_options *options, Error *error) {
-  RunnerConfig *config = &engine->settings.runner;
+static bool open_runner(minf_engine *engine, const minf_options *options, Error *error) {
   Backend *backend = engine->model->backend;
-  if (!settings_resolve(&engine->settings, &engine->plan, engine->model, options, error) ||
-      !scheduler_open(&engine->scheduler, config, engine->settings.chunk_rows, engine->settings.prefix_reuse,
-                      error)) {
+  do {
+    engine->runner = backend->open_runner(backend, &engine->plan, &engine->settings.runner, error);
+  } while (!engine->runner && error->kind == ERROR_MEMORY && settings_shrink(&engine->settings));
+  Runner *runner = engine->runner;
+  const Notices notices = options_notices(options);
+  return runner &&
+         (!runner->load_tuning || runner->load_tuning(runner, option_text(options, OPTION_TUNING),
+                                                      minf_version(), &notices, engine->tuning, error));
+}
+
+// The runner comes first, since it settles the sizes.
+static bool open_engine(minf_engine *engine, const minf_options *options, Error *error) {
+  EngineSettings *settings = &engine->settings;
+  RunnerConfig *config = &settings->runner;
+  const Backend *backend = engine->model->backend;
+  if (!settings_resolve(settings, &engine->plan, engine->model, options, error)) return false;
+  if (option_is(options, OPTION_PROFILE, "on")) {
+    engine->profile = profile_open(&engine->plan, config, backend->is_gpu, error);
+    if (!engine->profile) return false;
+  }
+  if (!open_runner(engine, options, error) ||
+      !scheduler_open(&engine->scheduler, config, settings->chunk_rows, settings->prefix_reuse, error)) {
     return false;
   }
   engine->distribution_rows = min_int(config->max_rows, max_int(DISTRIBUTION_ROWS, config->max_sequences));
   engine->outcomes = allocate(config->max_rows, sizeof(TokenResult), error);
   engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
-  if (!engine->outcomes || !engine->tops) return false;
-  if (option_is(options, OPTION_PROFILE, "on")) {
-    engine->profile = profile_open(&engine->plan, config, backend->is_gpu, error);
-    if (!engine->profile) return false;
-  }
-  engine->runner = backend->open_runner(backend, &engine->plan, config, error);
-  if (!engine->runner) return false;
-  const Notices notices = options_notices(options);
-  if (engine->runner->load_tuning &&
-      !engine->runner->load_tuning(engine->runner, option_text(options, OPTION_TUNING), minf_version(),
-                                   &notices, engine->tuning, error))
-    return false;
   engine->peak_bytes = backend->used_bytes(backend);
-  return true;
+  return engine->outcomes && engine->tops;
 }
 
 minf_status minf_engine_open(minf_engine **engine, minf_model *model, const minf_options *options) {

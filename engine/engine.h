@@ -7,7 +7,7 @@
 
 struct minf_engine {
   minf_model *model;
-  Settings settings;
+  EngineSettings settings;
   Plan plan;
   Runner *runner;
   Scheduler scheduler;

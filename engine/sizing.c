@@ -3,10 +3,12 @@
 #include "engine/base/memory.h"
 
 enum {
-  GPU_STEP_ROWS = 32768,   // products gain nothing from more
+  GPU_STEP_ROWS = 32768,   // GEMMs gain nothing from more
   CPU_STEP_ROWS = 1024,    // also the least that scores may shrink a GPU's step to
   DEFAULT_CONTEXT = 8192,  // at most: a model's own limit can take many gigabytes of cache
   DEFAULT_SHARE = 1024,    // of the cache, for each sequence but one, unless the context is given
+  GPU_CACHE_MIB = 4096,  // at most, when sized by memory: with prefix reuse, even one client fills any cache
+  CPU_CACHE_MIB = 512,
   MAX_CACHE_TOKENS = 1 << 30,
   SCORE_ELEMENTS = 1 << 28,  // 1 GiB of materialised attention scores
 };
@@ -24,7 +26,7 @@ static bool is_enabled(const minf_options *options, Option option, const char *o
   return option_is(options, option, "default") ? fused : option_is(options, option, on);
 }
 
-static void choose_kernels(Settings *settings, const minf_model *model, const minf_options *options) {
+static void select_kernels(EngineSettings *settings, const minf_model *model, const minf_options *options) {
   const Backend *backend = model->backend;
   const Notices notices = options_notices(options);
   const int head_size = model->config.shape.head_size;
@@ -55,35 +57,11 @@ static void choose_kernels(Settings *settings, const minf_model *model, const mi
   }
 }
 
-static bool size_cache(RunnerConfig *config, const minf_model *model, const minf_options *options,
-                       Error *error) {
-  const int context = option_int(options, OPTION_CONTEXT), cache = option_int(options, OPTION_CACHE_TOKENS);
-  if (context > model->config.context) {
-    return FAIL(error, ERROR_USAGE, "context is %d, but the model has only %d positions", context,
-                model->config.context);
-  }
-  config->context = context ? context : min_int(model->config.context, DEFAULT_CONTEXT);
-  if (cache && cache < config->context) {
-    return FAIL(error, ERROR_USAGE,
-                "cache-tokens is %d, less than one context of %d; raise it or lower context", cache,
-                config->context);
-  }
-  const int share = context ? context : min_int(config->context, DEFAULT_SHARE);
-  const int64_t whole = ceil_div(config->context, PAGE_TOKENS) +
-                        (int64_t)(config->max_sequences - 1) * ceil_div(share, PAGE_TOKENS);
-  if (!cache && whole * PAGE_TOKENS > MAX_CACHE_TOKENS) {
-    return FAIL(error, ERROR_USAGE, "%d sequences of %d tokens need too large a KV cache; set cache-tokens",
-                config->max_sequences, config->context);
-  }
-  config->pages = cache ? ceil_div(cache, PAGE_TOKENS) : (int)whole;
-  return true;
-}
-
 static int default_rows(const RunnerConfig *config, const Plan *plan, bool is_gpu) {
   int rows = is_gpu ? GPU_STEP_ROWS : CPU_STEP_ROWS;
   const size_t scores = plan_row_elements(plan, BUFFER_SCORES, config->context);
   while (rows > CPU_STEP_ROWS && size_product(rows, scores) > SCORE_ELEMENTS) rows /= 2;
-  return max_int(rows, config->max_sequences);
+  return rows;
 }
 
 // Kernels may index a buffer with an int.
@@ -103,26 +81,79 @@ static bool check_buffers(const RunnerConfig *config, const Plan *plan, Error *e
   return true;
 }
 
-bool settings_resolve(Settings *settings, Plan *plan, const minf_model *model, const minf_options *options,
-                      Error *error) {
-  *settings = (Settings){.runner = {.dtype = model->dtype,
-                                    .kv_type = model->dtype,
-                                    .max_sequences = option_int(options, OPTION_SEQUENCES)}};
-  RunnerConfig *config = &settings->runner;
-  const int rows = option_int(options, OPTION_STEP_TOKENS), chunk = option_int(options, OPTION_CHUNK_TOKENS);
-  if (rows) config->max_sequences = min_int(config->max_sequences, rows);  // each needs a row
-  settings->prefix_reuse = option_is(options, OPTION_PREFIX_REUSE, "on");
-  choose_kernels(settings, model, options);
-  if (!plan_expand(plan, &model->plan, !settings->fused, !settings->flash, error) ||
-      !size_cache(config, model, options, error)) {
-    return false;
+static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// What a cache-tokens of 0 means, by the option cache-sizing.
+static int64_t default_cache_tokens(const EngineSettings *settings, const Plan *plan, bool is_gpu,
+                                    const minf_options *options) {
+  const RunnerConfig *config = &settings->runner;
+  const int sequences = option_int(options, OPTION_SEQUENCES), context = config->context;
+  const int64_t whole_context = round_up(context, PAGE_TOKENS);
+  if (option_is(options, OPTION_CACHE_SIZING, "memory")) {
+    const int64_t budget = (int64_t)(is_gpu ? GPU_CACHE_MIB : CPU_CACHE_MIB) << 20;
+    return smaller(budget / kv_bytes_per_token(&plan->shape, config), (int64_t)sequences * context);
   }
-  // Rows that no step could fill would only cost scratch.
+  if (option_is(options, OPTION_CACHE_SIZING, "step")) {
+    // A step may end one context and start another beside those that it holds whole.
+    const int64_t contexts = min_int(settings->step_rows / context + 2, sequences) * whole_context;
+    return contexts > (int64_t)sequences * PAGE_TOKENS ? contexts : (int64_t)sequences * PAGE_TOKENS;
+  }
+  const int share = option_int(options, OPTION_CONTEXT) ? context : min_int(context, DEFAULT_SHARE);
+  return whole_context + (int64_t)(config->max_sequences - 1) * round_up(share, PAGE_TOKENS);
+}
+
+// The cache holds at least one context. Sequences and rows that it could not hold would only cost scratch.
+static void set_cache(EngineSettings *settings, int tokens) {
+  RunnerConfig *config = &settings->runner;
+  settings->cache_tokens = max_int(tokens, config->context);
+  config->pages = ceil_div(settings->cache_tokens, PAGE_TOKENS);
   config->max_sequences = min_int(config->max_sequences, config->pages);
-  settings->chunk_rows = chunk ? min_int(chunk, config->context) : config->context;
   const int64_t fillable = (int64_t)config->max_sequences * settings->chunk_rows;
-  config->max_rows = rows ? rows : default_rows(config, plan, model->backend->is_gpu);
-  config->max_rows = min_int(config->max_rows, config->pages * PAGE_TOKENS);
-  if (fillable < config->max_rows) config->max_rows = (int)fillable;
+  const int rows = max_int(settings->step_rows, config->max_sequences);
+  config->max_rows = (int)smaller(min_int(rows, config->pages * PAGE_TOKENS), fillable);
+}
+
+static bool size_runner(EngineSettings *settings, const Plan *plan, const minf_model *model,
+                        const minf_options *options, Error *error) {
+  RunnerConfig *config = &settings->runner;
+  const int context = option_int(options, OPTION_CONTEXT), cache = option_int(options, OPTION_CACHE_TOKENS);
+  const int rows = option_int(options, OPTION_STEP_TOKENS), chunk = option_int(options, OPTION_CHUNK_TOKENS);
+  if (context > model->config.context) {
+    return FAIL(error, ERROR_USAGE, "context is %d, but the model has only %d positions", context,
+                model->config.context);
+  }
+  config->context = context ? context : min_int(model->config.context, DEFAULT_CONTEXT);
+  if (cache && cache < config->context) {
+    return FAIL(error, ERROR_USAGE,
+                "cache-tokens is %d, less than one context of %d; raise it or lower context", cache,
+                config->context);
+  }
+  settings->chunk_rows = chunk ? min_int(chunk, config->context) : config->context;
+  settings->step_rows = rows ? rows : default_rows(config, plan, model->backend->is_gpu);
+  const int sequences = option_int(options, OPTION_SEQUENCES);
+  config->max_sequences = rows ? min_int(sequences, rows) : sequences;  // each needs a row
+  const int64_t tokens =
+      cache ? cache : default_cache_tokens(settings, plan, model->backend->is_gpu, options);
+  if (tokens > MAX_CACHE_TOKENS) {
+    return FAIL(error, ERROR_USAGE, "%d sequences of %d tokens need too large a KV cache; set cache-tokens",
+                config->max_sequences, config->context);
+  }
+  settings->fits_memory = !cache && option_is(options, OPTION_CACHE_SIZING, "memory");
+  set_cache(settings, (int)tokens);
   return check_buffers(config, plan, error);
+}
+
+bool settings_resolve(EngineSettings *settings, Plan *plan, const minf_model *model,
+                      const minf_options *options, Error *error) {
+  *settings = (EngineSettings){.prefix_reuse = option_is(options, OPTION_PREFIX_REUSE, "on"),
+                               .runner = {.dtype = model->dtype, .kv_type = model->dtype}};
+  select_kernels(settings, model, options);
+  return plan_expand(plan, &model->plan, !settings->fused, !settings->flash, error) &&
+         size_runner(settings, plan, model, options, error);
+}
+
+bool settings_shrink(EngineSettings *settings) {
+  if (!settings->fits_memory || settings->cache_tokens == settings->runner.context) return false;
+  set_cache(settings, settings->cache_tokens / 2);
+  return true;
 }

@@ -44,15 +44,13 @@ static Figures model_figures(const minf_model *model) {
 
 static Figures engine_figures(const minf_engine *engine) {
   const RunnerConfig *config = &engine->settings.runner;
-  const PlanShape *shape = &engine->plan.shape;
-  const int64_t kv_values = (int64_t)2 * shape->layers * shape->kv_heads * shape->head_size;
   return (Figures){{{"context", config->context},
                     {"sequences", config->max_sequences},
                     {"step_tokens", config->max_rows},
                     {"cache_tokens", (int64_t)config->pages * PAGE_TOKENS},
                     {"weight_bytes", (int64_t)engine->model->backend->weight_bytes},
                     {"kv_bytes", (int64_t)engine->runner->kv_bytes},
-                    {"kv_bytes_per_token", kv_values * (int64_t)dtype_bytes(config->kv_type)},
+                    {"kv_bytes_per_token", kv_bytes_per_token(&engine->plan.shape, config)},
                     {"scratch_bytes", (int64_t)engine->runner->scratch_bytes},
                     {"peak_bytes", (int64_t)engine->peak_bytes},
                     {"steps", engine->steps},
@@ -171,7 +169,7 @@ static void put_plan(TextBuffer *out, const minf_engine *engine) {
 minf_status minf_engine_describe(minf_engine *engine, char **json) {
   if (json) *json = NULL;
   if (!engine || !json) return status_null_argument(__func__);
-  const Settings *settings = &engine->settings;
+  const EngineSettings *settings = &engine->settings;
   measure_peak(engine);
   TextBuffer out = {0};
   json_begin(&out, NULL, '{');

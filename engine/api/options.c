@@ -78,6 +78,9 @@ static const OptionRow table[OPTION_COUNT] = {
     "The most prompt tokens of one request in one step; 0 is no limit."},
   [OPTION_CACHE_TOKENS] = {"cache-tokens", "engine", INTEGER(0, 1073741824, 0),
     "The KV cache's capacity; 0 is a context for each sequence, or if context is 0, 1,024 tokens for all but one."},
+  [OPTION_CACHE_SIZING] = {"cache-sizing", "engine", CHOICE("default, memory, step", "default"),
+    "Other rules for a cache-tokens of 0: memory gives each sequence a context, within 4 GiB on a GPU and 512 MiB on the CPU, "
+    "and halves that until it fits; step holds a step's worth of contexts and two more, and a page for each sequence."},
   [OPTION_PREFIX_REUSE] = {"prefix-reuse", "engine", FLAG,
     "Keep the KV cache's pages, so that a prompt skips what it shares with an earlier sequence."},
   [OPTION_TUNING] = {"tuning", "engine", STRING("auto, off, or a file", "auto"),

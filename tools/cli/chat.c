@@ -265,7 +265,8 @@ const Command chat_command = {
     .model = "HuggingFaceTB/SmolLM2-135M-Instruct",
     .flags = flags,
     .options =
-        "model engine chat request -profile -sequences -cache-tokens -logprobs -top-logprobs -score-from "
+        "model engine chat request -profile -sequences -cache-tokens -cache-sizing -logprobs -top-logprobs "
+        "-score-from "
         "-distributions",
     .run = command_chat,
 };

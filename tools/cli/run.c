@@ -142,7 +142,8 @@ const Command run_command = {
     .example = "mini-infer run -p \"The capital of France is\" -n 40 --temperature 0.8",
     .flags = flags,
     .options =
-        "model engine text request -chat-template -prefix-reuse -sequences -cache-tokens -score-from "
+        "model engine text request -chat-template -prefix-reuse -sequences -cache-tokens -cache-sizing "
+        "-score-from "
         "-distributions",
     .run = command_run,
 };

@@ -14,7 +14,6 @@
 
 // A step's prompt tokens hold up every stream, so a server's steps are smaller than the library's.
 enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };
-enum { GPU_CACHE_MIB = 4096, CPU_CACHE_MIB = 512 };
 
 static const Flag flags[] = {
     {"host", STRING("ADDRESS"), "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them."},
@@ -49,37 +48,17 @@ static int number(const Arguments *arguments, const char *name) {
   return (int)strtol(setting(arguments, name), NULL, 10);
 }
 
-// A context for every sequence, within a budget: with prefix reuse, even one client comes to fill the cache.
-static minf_engine *open_with_fitting_cache(minf_model *model, minf_options *options, int64_t sequences) {
-  minf_options *smallest = copy_options(options);
-  minf_options_on_notice(smallest, NULL, NULL);
-  set_option(smallest, "step-tokens", "1");  // and so one sequence
-  minf_engine *engine = open_engine(model, smallest);
-  const int64_t context = minf_engine_get(engine, "context");
-  const int64_t budget = (int64_t)(minf_model_get(model, "gpu") ? GPU_CACHE_MIB : CPU_CACHE_MIB) << 20;
-  const int64_t affordable = budget / minf_engine_get(engine, "kv_bytes_per_token");
-  minf_engine_close(engine);
-  minf_options_free(smallest);
-  for (int64_t tokens = affordable < sequences * context ? affordable : sequences * context;; tokens /= 2) {
-    set_integer_option(options, "cache-tokens", tokens > context ? tokens : context);
-    const minf_status status = minf_engine_open(&engine, model, options);
-    if (status == MINF_ERROR_MEMORY && tokens > context) continue;
-    check(status);
-    return engine;
-  }
-}
-
 static minf_engine *open_serving_engine(minf_model *model, minf_options *options,
                                         const Arguments *arguments) {
   const int sequences = number(arguments, "sequences");
   set_integer_option(options, "sequences", sequences);
+  set_option(options, "cache-sizing", "memory");
   set_option(options, "prefix-reuse", setting(arguments, "prefix-reuse"));
   if (!number(arguments, "step-tokens")) {
     const int tokens = minf_model_get(model, "gpu") ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
     set_integer_option(options, "step-tokens", tokens > 2 * sequences ? tokens : 2 * sequences);
   }
-  return number(arguments, "cache-tokens") ? open_engine(model, options)
-                                           : open_with_fitting_cache(model, options, sequences);
+  return open_engine(model, options);
 }
 
 typedef struct {
@@ -252,6 +231,6 @@ const Command serve_command = {
     .summary = "Serve the OpenAI API over HTTP.",
     .example = "mini-infer serve --port 8000",
     .flags = flags,
-    .options = "model engine text chat -profile",
+    .options = "model engine text chat -profile -cache-sizing",
     .run = command_serve,
 };

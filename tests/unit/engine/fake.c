@@ -188,6 +188,11 @@ static void close_runner(Runner *base) {
 static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
   (void)plan;
   assert_in_range(config->max_sequences, 1, min_int(FAKE_MAX_SEQUENCES, config->max_rows));
+  const int most_pages = ((Fake *)backend)->most_pages;
+  if (most_pages && config->pages > most_pages) {
+    error_set(error, ERROR_MEMORY, "the fake device is full");
+    return NULL;
+  }
   FakeRunner *runner = allocate(1, sizeof *runner, error);
   runner->runner = (Runner){.depth = MAX_STEPS_IN_FLIGHT,
                             .submit = submit,

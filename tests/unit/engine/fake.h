@@ -23,6 +23,7 @@ typedef struct {
   size_t script_length;
   int failing_submit, failing_collect;  // counted from 1; 0 is none
   bool lacks_flash;
+  int most_pages;  // that its memory holds; 0 is any number
   // What it saw.
   RunnerConfig config;
   int submits, collects, most_in_flight, rows;

@@ -235,6 +235,29 @@ static void steps_and_caches_are_sized_by_device(void **state) {
   assert_fails(reopen("sequences=256,step-tokens=262144,attention=naive"), MINF_ERROR_USAGE, "2^31");
 }
 
+// A token takes 6,144 bytes here.
+static void a_cache_sized_by_memory_keeps_to_its_budget_and_halves_until_it_fits(void **state) {
+  (void)state;
+  assert_sizes("cache-sizing=memory,sequences=64", 32768, 64, 1024);
+  model->config.context = 131072;
+  assert_sizes("cache-sizing=memory,sequences=64,context=16384", 32768, 64, 10923);  // 4 GiB
+  fake.backend.is_gpu = false;
+  assert_sizes("cache-sizing=memory,sequences=64", 1024, 64, 1366);   // 512 MiB
+  assert_sizes("cache-sizing=memory,context=131072", 1024, 1, 2048);  // but always a context
+  fake.most_pages = 60;
+  assert_sizes("cache-sizing=memory,sequences=64,context=1024", 1024, 32, 32);
+  assert_fails(reopen("cache-sizing=memory,context=1024,cache-tokens=4096"), MINF_ERROR_MEMORY, "full");
+  assert_fails(reopen("sequences=64,context=1024"), MINF_ERROR_MEMORY, "full");
+  assert_fails(reopen("cache-sizing=memory,sequences=64"), MINF_ERROR_MEMORY, "full");
+}
+
+static void a_cache_sized_by_step_holds_its_contexts_and_a_page_for_each_sequence(void **state) {
+  (void)state;
+  assert_sizes("cache-sizing=step,step-tokens=16384,sequences=18", 16384, 18, 18 * 16);
+  assert_sizes("cache-sizing=step,step-tokens=1024,sequences=8", 1024, 8, 3 * 16);
+  assert_sizes("cache-sizing=step,step-tokens=1024,sequences=64", 1024, 64, 64);
+}
+
 static void a_long_context_is_reserved_only_when_asked_for(void **state) {
   (void)state;
   static const int32_t long_prompt[8193];
@@ -270,6 +293,8 @@ int main(void) {
       TEST(generate_streams_until_its_callback_stops_it),
       TEST(kernels_sets_the_defaults_of_the_other_switches),
       TEST(steps_and_caches_are_sized_by_device),
+      TEST(a_cache_sized_by_memory_keeps_to_its_budget_and_halves_until_it_fits),
+      TEST(a_cache_sized_by_step_holds_its_contexts_and_a_page_for_each_sequence),
       TEST(a_long_context_is_reserved_only_when_asked_for),
       TEST(the_peak_is_the_most_that_was_measured),
   };

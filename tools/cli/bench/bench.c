@@ -139,7 +139,7 @@ const Command bench_command = {
     .flags = flags,
     .options =
         "model engine request -chat-template -prefix-reuse "
-        "-sequences -cache-tokens -stop -top-logprobs -score-from -distributions",
+        "-sequences -cache-tokens -cache-sizing -stop -top-logprobs -score-from -distributions",
     .sweeps = true,
     .run = command_bench,
 };

@@ -197,6 +197,6 @@ const Command score_command = {
     .summary = "Give each line's log-probability, as JSON Lines.",
     .example = "mini-infer score -f sentences.txt --per-word > scores.jsonl",
     .flags = flags,
-    .options = "model engine -chat-template -prefix-reuse -profile",
+    .options = "model engine -chat-template -prefix-reuse -profile -cache-sizing",
     .run = command_score,
 };

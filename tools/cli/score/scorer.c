@@ -40,13 +40,9 @@ static void size_batches(Scorer *scorer, const Arguments *arguments, size_t step
   const size_t windows = step / scorer->window + 2;
   const size_t lines = short_texts ? step / (gpu ? GPU_LINE_TOKENS : CPU_LINE_TOKENS) : 0;
   const size_t sequences = min_size(max_size(windows, lines), MAX_SEQUENCES);
-  const size_t window_pages = (scorer->window + CACHE_PAGE_TOKENS - 1) / CACHE_PAGE_TOKENS;
-  const size_t pages = max_size(min_size(windows, sequences) * window_pages, sequences);
   set_integer_option(scorer->options, "step-tokens", (int64_t)step);
   if (!argument(arguments, "sequences")) set_integer_option(scorer->options, "sequences", (int64_t)sequences);
-  if (!argument(arguments, "cache-tokens")) {
-    set_integer_option(scorer->options, "cache-tokens", (int64_t)(pages * CACHE_PAGE_TOKENS));
-  }
+  if (!argument(arguments, "cache-tokens")) set_option(scorer->options, "cache-sizing", "step");
   scorer->budget = gpu ? GPU_STEPS_QUEUED * step : step;
 }
 

@@ -33,7 +33,7 @@ void tuner_open(Tuner *tuner, const minf_options *options, const Search *searche
   set_integer_option(sized, "context", context);
   set_integer_option(sized, "cache-tokens", pages * PAGE_TOKENS);
   Error error;
-  Settings settings;
+  EngineSettings settings;
   require(settings_resolve(&settings, &tuner->plan, tuner->model, sized, &error), &error);
   minf_options_free(sized);
   tuner->steps = steps_open(tuner->model->backend, &tuner->plan, &settings.runner, tuner->cache, &error);

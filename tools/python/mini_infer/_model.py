@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, overload
 
 from . import _scoring
-from ._errors import InputError, OutOfMemoryError, UsageError
+from ._errors import InputError, UsageError
 from ._inputs import Conversation, Prompt, as_batch, as_ids, as_utf8, convert_each, is_message
 from ._library import Handle, quick, read_json, slow
 from ._options import (
@@ -25,7 +25,6 @@ from ._options import (
     check_names,
     make_options,
     open_named,
-    set_option,
 )
 from ._results import Generation, Piece, Score
 from ._tokenizer import DEFAULT_MODEL, Tokenizer
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Stream = Generator[Piece, None, None]
-DEFAULT_CONTEXT = 8192  # the library's
 CHAT_TOKENS = 1024
 STEPS_QUEUED = 6  # of windows to score: more than a GPU has in flight
 
@@ -46,25 +44,14 @@ def devices() -> dict[str, Any]:
 
 
 def open_engine(model: Handle, about: Mapping[str, Any], given: Mapping[str, Any]) -> Handle:
-    """Unless they were given, sizes the batch for bulk work, and shrinks the KV cache until it fits."""
-    sequences, cache_bytes = (512, 4 << 30) if about["gpu"] else (64, 512 << 20)
-    sequences = given.get("sequences") or sequences
-    options = make_options({**given, "sequences": sequences})
-    context = int(given.get("context") or min(about["context"], DEFAULT_CONTEXT))
-    token_bytes = (
-        2 * about["layers"] * about["kv_heads"] * about["head_size"] * (4 if about["dtype"] == "f32" else 2)
+    """Unless they were given, sizes the batch for bulk work, and the KV cache by the device's memory."""
+    sequences = given.get("sequences") or (512 if about["gpu"] else 64)
+    options = make_options(
+        {**given, "sequences": sequences, "cache_sizing": given.get("cache_sizing") or "memory"}
     )
-    cache = min(cache_bytes // token_bytes, int(sequences) * context)
     engine = Handle(slow.minf_engine_close)
-    while True:
-        set_option(options, "cache_tokens", given.get("cache_tokens") or max(cache, context))
-        try:
-            slow.minf_engine_open(engine.output, model, options)
-            return engine
-        except OutOfMemoryError:
-            if given.get("cache_tokens") or cache <= context:
-                raise
-            cache //= 2
+    slow.minf_engine_open(engine.output, model, options)
+    return engine
 
 
 def finish(pieces: Stream, single: bool) -> object:

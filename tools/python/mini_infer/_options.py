@@ -43,6 +43,7 @@ class ModelOptions(TokenizerOptions, total=False):
     step_tokens: int | None
     chunk_tokens: int | None
     cache_tokens: int | None
+    cache_sizing: Literal["default", "memory", "step"] | None
     prefix_reuse: bool
     tuning: Path | None
     profile: bool
