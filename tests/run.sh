@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Sets up, builds and runs every test. The last line is "N passed, N failed, N skipped".
 #
-#   tests/run.sh [--strict] [BUILD_FOLDER] [CMAKE_ARGUMENT...]
+#   tests/run.sh [--strict] [--gpu] [BUILD_FOLDER] [CMAKE_ARGUMENT...]
 #
 # --strict counts a skipped test as failed, unless all it lacks is a GPU or PyTorch.
+# --gpu counts a test that lacks a GPU as failed.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-strict=()
-if [[ ${1:-} == --strict ]]; then strict=(--strict) && shift; fi
+demands=()
+while [[ ${1:-} == --strict || ${1:-} == --gpu ]]; do demands+=("$1") && shift; done
 build=$root/build
 if [[ ${1:--} != -* ]]; then build=$1 && shift; fi
 
@@ -23,5 +24,5 @@ status=0
 ctest --test-dir "$build" --parallel "${CTEST_PARALLEL_LEVEL:-$(nproc)}" --no-tests=error --output-on-failure \
   --output-junit "${reports[0]}" || status=1
 MINF_BUILD=$build "$python" -m pytest tests --quiet --junitxml "${reports[1]}" || status=1
-"$python" tests/summarize.py "${strict[@]}" "${reports[@]}" || status=1
+"$python" tests/summarize.py "${demands[@]}" "${reports[@]}" || status=1
 exit "$status"

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 
-def outcome(case: ElementTree.Element, strict: bool) -> tuple[str, str]:
+def outcome(case: ElementTree.Element, strict: bool, gpu: bool) -> tuple[str, str]:
     """Passed, failed or skipped, and the reason if there is one."""
     if case.find("failure") is not None or case.find("error") is not None:
         return "failed", ""
@@ -22,7 +22,12 @@ def outcome(case: ElementTree.Element, strict: bool) -> tuple[str, str]:
             return "failed", reason
         said = re.search(r"SKIPPED: (.*)", case.findtext("system-out", ""))
         reason = said[1] if said else "no reason given"
-    if strict and "gpu" not in case.get("name", "") and not re.search("no CUDA device|needs torch", reason):
+    # Some C tests give the CUDA runtime's own words for a missing GPU, so their names have to tell.
+    lacks_gpu = "no CUDA device" in reason or (
+        case.get("status") == "notrun" and "gpu" in case.get("name", "")
+    )
+    forbidden = gpu if lacks_gpu else strict and "needs torch" not in reason
+    if forbidden:
         return "failed", f"may not be skipped: {reason}"
     return "skipped", reason
 
@@ -31,12 +36,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reports", nargs="+", type=Path)
     parser.add_argument("--strict", action="store_true", help="tests may skip only for a GPU or PyTorch")
+    parser.add_argument("--gpu", action="store_true", help="tests may not skip for a GPU")
     arguments = parser.parse_args()
 
     results: list[tuple[str, str, str]] = []
     for report in arguments.reports:
         cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
-        results += [(*outcome(case, arguments.strict), case.get("name", "")) for case in cases]
+        results += [(*outcome(case, arguments.strict, arguments.gpu), case.get("name", "")) for case in cases]
         if not cases:
             results.append(("failed", "its runner reported no tests", report.name))
 

@@ -223,6 +223,25 @@ def test_the_test_runners_summary(machine, ctest, pytest_cases, strict, counts, 
     assert says in output
 
 
+@pytest.mark.parametrize(
+    ("flags", "counts"),
+    [
+        ([], (0, 0, 4)),
+        (["--gpu"], (0, 2, 2)),
+        (["--strict"], (0, 1, 3)),
+        (["--gpu", "--strict"], (0, 3, 1)),
+        (["--strict", "--gpu"], (0, 3, 1)),
+    ],
+)
+def test_the_runner_can_demand_a_gpu(machine, flags, counts):
+    skips = pytest_skip("no CUDA device") + pytest_skip("needs torch")
+    machine.runners_report(ctest_skip("ops_gpu") + ctest_skip("real"), skips)
+    output = machine.run("tests/run.sh", *flags, status=int(counts[1] > 0))
+    assert output.splitlines()[-1] == "{} passed, {} failed, {} skipped".format(*counts)
+    assert ("may not be skipped: no CUDA device" in output) == ("--gpu" in flags)
+    assert "--gpu" not in machine.calls("cmake")[0]
+
+
 def test_a_runners_own_status_counts_and_the_folder_is_the_callers(machine):
     machine.runners_report(PASSED, PASSED, status=1)
     (machine.bin / "out").mkdir()
