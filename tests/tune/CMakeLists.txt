@@ -14,7 +14,7 @@ if(TARGET minf_emulator)
   target_compile_definitions(test_tune_shapes_emulated PRIVATE ON_GPU=0)
 endif()
 
-# The whole program with the emulator for its GPU, which tests/cli/test_tune.py runs where it exists.
+# The whole program with the emulator for its GPU, which test_emulated.py and test_tune.py in tests/cli run.
 if(TARGET minf_emulator AND NOT MINF_GENCODE)
   add_executable(mini-infer-emulated $<TARGET_OBJECTS:mini-infer>)
   target_link_libraries(mini-infer-emulated PRIVATE minf_emulator $<TARGET_PROPERTY:mini-infer,LINK_LIBRARIES>)

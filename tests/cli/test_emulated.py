@@ -1,0 +1,49 @@
+"""A few of the other files' GPU cases on mini-infer-emulated, which runs the CUDA back end without a GPU."""
+
+import pytest
+import test_checkpoints_llama as llama
+import test_run as run
+import test_scoring as scoring
+from checkpoint_files import LLAMA_CASES, TOLERANCE, write_model
+
+
+@pytest.fixture
+def emulated(cli, tmp_path):
+    """In place of `cli`. The emulator has neither graphs nor cuBLAS, so it turns both off."""
+    path = cli.path.with_name("mini-infer-emulated")
+    if not path.is_file():
+        pytest.skip("this build has no emulated program")
+
+    class Emulated(type(cli)):
+        def start(self, *arguments, **options):
+            return super().start(*arguments, "--graphs", "off", "--gemm", "auto", **options)
+
+    return Emulated(path, tmp_path / "cache")
+
+
+@pytest.mark.parametrize("kernels", ["fused", "unfused"])
+def test_greedy_tokens(emulated, tiny, oracle, kernels):
+    flags = ("--device", "cuda", "--kernels", kernels, "--dtype", "f32", "-n", 6, "--ignore-eos")
+    result = emulated.json("run", tiny, "-p", run.PROMPT, *flags)
+    assert result["device"].startswith("cuda")
+    assert result["tokens"] == oracle.greedy(oracle.encode(run.PROMPT), 6)
+
+
+def test_drawn_tokens_and_their_logprobs(emulated, tiny, oracle):
+    run.test_logprobs(emulated, tiny, oracle, "cuda")
+
+
+def test_a_batch_of_scored_lines(emulated, tiny, oracle):
+    scoring.test_score_lines(emulated, tiny, oracle, "cuda")
+
+
+def test_llama_family_in_f32(emulated, tmp_path):
+    write_model(tmp_path, LLAMA_CASES["qwen3"])
+    assert llama.error_of(emulated, tmp_path, "qwen3", device="cuda").max() < TOLERANCE
+
+
+def test_llama_family_in_int8_on_tensor_cores(emulated, tmp_path):
+    name = "llama_heads_of_64"
+    write_model(tmp_path, LLAMA_CASES[name])
+    errors = llama.error_of(emulated, tmp_path, name, "--quantize", "int8", device="cuda", dtype="f16")
+    assert 0 < errors.mean() < 0.12  # the bound of test_smaller_formats_stay_close
