@@ -11,6 +11,13 @@ function(minf_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
+# The same for a program that calls device_under_test(): NAME runs it on the CPU, and NAME_gpu on a GPU.
+function(minf_device_test name)
+  minf_test(${ARGV})
+  add_test(NAME ${name}_gpu COMMAND ${name} device=cuda WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name}_gpu PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(file IN LISTS folders)
   cmake_path(GET file PARENT_PATH folder)

@@ -7,7 +7,7 @@ target_link_libraries(accuracy PRIVATE minf_accuracy)
 minf_test(test_model_defaults SOURCES test_defaults.c LIBRARIES minf_engine checkpoint_support)
 
 function(minf_real_model_test name model)
-  minf_test(test_${name} SOURCES test_real_model.c LIBRARIES minf_engine_support)
+  minf_device_test(test_${name} SOURCES test_real_model.c LIBRARIES minf_engine_support)
   target_compile_definitions(test_${name} PRIVATE MODEL="${model}" REFERENCE="tests/models/${name}_reference.json")
 endfunction()
 

@@ -1,4 +1,4 @@
-// A real model against references from transformers (make_reference.py), on every device present. The build
+// A real model against references from transformers (make_reference.py), on one device. The build
 // names it by MODEL and REFERENCE.
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,17 +17,17 @@ enum { CPU_PREFILL_TOKENS = 160, CPU_DECODE_TOKENS = 32 };
 #endif
 
 typedef struct {
-  const char *device;
   Json expected;
   minf_model *exact;  // in f32
   Text passage, prefilled, decoded;
 } Fixture;
 
-static int open_fixture(void **state, const char *device) {
+static const char *device;
+
+static int open_fixture(void **state) {
   Error error;
   Fixture *fixture = *state = allocate(1, sizeof *fixture, &error);
   assert_non_null(fixture);
-  fixture->device = device;
   fixture->exact = open_model(MODEL, "device=%s,dtype=f32", device);
   assert_true(json_read_file(&fixture->expected, REFERENCE, 1 << 20, &error));
   size_t size = 0, count = 0;
@@ -42,9 +42,6 @@ static int open_fixture(void **state, const char *device) {
   }
   return 0;
 }
-
-static int open_on_cpu(void **state) { return open_fixture(state, "cpu"); }
-static int open_on_gpu(void **state) { return open_fixture(state, "cuda"); }
 
 static int close_fixture(void **state) {
   Fixture *fixture = *state;
@@ -110,7 +107,7 @@ static void smaller_formats_stay_within_their_bounds(void **state) {
   Reference reference = measure_reference(fixture->exact, fixture->prefilled, "kernels=unfused");
   static const char *const formats[] = {"dtype=f16", "dtype=bf16", "quantize=int8"};
   for (size_t f = 0; f < COUNT_OF(formats); f++) {
-    minf_model *model = open_model(MODEL, "device=%s,%s", fixture->device, formats[f]);
+    minf_model *model = open_model(MODEL, "device=%s,%s", device, formats[f]);
     for (size_t k = 0; k < COUNT_OF(KERNELS); k++) {
       assert_within_bounds(&reference, model, fixture->prefilled, "%s,kernels=%s", formats[f], KERNELS[k]);
     }
@@ -127,7 +124,8 @@ static int stop_at_load(void *context, const char *task, const char *item, uint6
   return strcmp(task, "load") == 0;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  device = device_under_test(argc, argv);
   minf_options *options = make_options("device=cpu");
   minf_options_on_progress(options, stop_at_load, NULL);
   minf_model *model = NULL;
@@ -140,7 +138,5 @@ int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(f32_logprobs_match_transformers),
                                      cmocka_unit_test(f32_greedy_tokens_match_transformers),
                                      cmocka_unit_test(smaller_formats_stay_within_their_bounds)};
-  int failures = cmocka_run_group_tests_name("cpu", tests, open_on_cpu, close_fixture);
-  if (gpu_present()) failures += cmocka_run_group_tests_name("cuda", tests, open_on_gpu, close_fixture);
-  return failures != 0;
+  return cmocka_run_group_tests_name(device, tests, open_fixture, close_fixture);
 }

@@ -1,11 +1,16 @@
 add_library(minf_engine_support STATIC support.c fake.c)
 target_link_libraries(minf_engine_support PUBLIC minf_accuracy PkgConfig::CMOCKA)
 
-foreach(name api options paging profile properties requests sampler scheduler text_stream)
+foreach(name api options paging requests scheduler text_stream)
   minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
 endforeach()
 
-minf_test(test_faults SOURCES test_faults.c LIBRARIES minf_engine_support minf_faults)
+foreach(name profile properties sampler)
+  minf_device_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
+endforeach()
+
+minf_device_test(test_faults SOURCES test_faults.c LIBRARIES minf_engine_support minf_faults)
+minf_test(test_overlap_gpu SOURCES test_overlap.c LIBRARIES minf_engine_support)
 
 add_test(NAME exported_symbols
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:mini_infer>

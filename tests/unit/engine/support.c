@@ -9,6 +9,22 @@
 
 const char *const KERNELS[2] = {"fused", "unfused"};
 
+void require_gpu(void) {
+  if (gpu_present()) return;
+  puts("SKIPPED: no CUDA device");
+  exit(77);
+}
+
+const char *device_under_test(int argc, char **argv) {
+  if (argc == 1) return "cpu";
+  if (argc > 2 || strcmp(argv[1], "device=cuda") != 0) {
+    fprintf(stderr, "usage: %s [device=cuda]\n", argv[0]);
+    exit(2);
+  }
+  require_gpu();
+  return "cuda";
+}
+
 void assert_ok(minf_status status) {
   if (status != MINF_OK) fail_msg("status %d: %s", status, minf_error_message());
 }

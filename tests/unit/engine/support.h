@@ -16,6 +16,11 @@
 
 extern const char *const KERNELS[2];
 
+// Ends the program as skipped if there is no GPU.
+void require_gpu(void);
+// "cpu", or "cuda" if the program's argument is device=cuda, which requires a GPU.
+const char *device_under_test(int argc, char **argv);
+
 void assert_ok(minf_status status);
 void assert_fails(minf_status status, minf_status expected, const char *message_part);
 void assert_contains(const char *text, const char *part);

@@ -27,6 +27,8 @@ typedef struct {
   char *texts[3];
 } Session;
 
+static const char *device;
+
 #define TRY(call)                         \
   do {                                    \
     const minf_status status = (call);    \
@@ -80,7 +82,7 @@ static minf_status run_session(Results *results, const minf_options *base, const
   return status;
 }
 
-static void fail_each_call(FaultKind kind, const char *device, Scenario scenario) {
+static void fail_each_call(FaultKind kind, Scenario scenario) {
   Results expected, results;
   faults_arm(kind, 0);
   minf_options *base = make_options("device=%s,threads=2,context=16,%s", device, scenario.settings);
@@ -113,8 +115,9 @@ static void fail_each(FaultKind kind) {
       {"tests/fixtures/checkpoints/base/model.safetensors",
        "tokenizer=tests/unit/engine/vocabulary,quantize=int8"},
       {TINY, "dtype=f16,prefix-reuse,logit-bias=3:1"}};
-  for (size_t i = 0; i < COUNT_OF(scenarios); i++) fail_each_call(kind, "cpu", scenarios[i]);
-  if (gpu_present()) fail_each_call(kind, "cuda", scenarios[1]);
+  for (size_t i = 0; i < COUNT_OF(scenarios); i++) {
+    if (i == 1 || strcmp(device, "cpu") == 0) fail_each_call(kind, scenarios[i]);  // a GPU opens slowly
+  }
 }
 
 static void any_allocation_may_fail(void **state) {
@@ -127,7 +130,8 @@ static void any_read_may_fail(void **state) {
   fail_each(FAULT_READ);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  device = device_under_test(argc, argv);
   const struct CMUnitTest tests[] = {cmocka_unit_test(any_allocation_may_fail),
                                      cmocka_unit_test(any_read_may_fail)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,10 +1,12 @@
-// minf_engine_profile on every device present, and its bound on memory.
+// minf_engine_profile on one device, and its bound on memory.
 #include <json-c/json.h>
 #include <string.h>
 
 #include "engine/api/profile.h"
 #include "engine/base/clock.h"
 #include "tests/unit/engine/support.h"
+
+static const char *device;
 
 static int64_t number(json_object *object, const char *key) {
   json_object *value = NULL;
@@ -53,7 +55,8 @@ static void check_calls(json_object *profile, int64_t life_ns) {
   assert_int_equal(json_object_array_length(calls), stage_total(profile, NULL, "calls"));
 }
 
-static void check_device(const char *device) {
+static void every_call_is_timed_and_no_result_changes(void **state) {
+  (void)state;
   static const int32_t prompt[] = {5, 6, 7, 8, 9};
   minf_model *model = open_model(TINY, "device=%s,dtype=f32,threads=1", device);
   const int64_t layers = minf_model_get(model, "layers"), width = minf_model_get(model, "width");
@@ -85,12 +88,6 @@ static void check_device(const char *device) {
   minf_model_close(model);
 }
 
-static void every_call_is_timed_and_no_result_changes(void **state) {
-  (void)state;
-  check_device("cpu");
-  if (gpu_present()) check_device("cuda");
-}
-
 static void totals_go_on_once_the_list_of_calls_is_full(void **state) {
   (void)state;
   Plan plan = {.shape = {.heads = 4, .kv_heads = 2, .head_size = 8}};
@@ -119,7 +116,8 @@ static void totals_go_on_once_the_list_of_calls_is_full(void **state) {
   plan_free(&plan);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  device = device_under_test(argc, argv);
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_call_is_timed_and_no_result_changes),
                                      cmocka_unit_test(totals_go_on_once_the_list_of_calls_is_full)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-// Seeded properties of whole runs, for every format and kernel set on every device present. A GPU also runs
+// Seeded properties of whole runs, for every format and kernel set on one device. A GPU also runs
 // random weights of GPT-2's shapes, which reach its tuned kernels.
 #include <math.h>
 #include <stdio.h>
@@ -51,90 +51,162 @@ static void every_kernel_set_and_chunking_matches_one_prefill(void **state) {
   reference_free(&whole);
 }
 
-// Scores the request's tokens again, alone, and adds up how far its results are from those.
-static void add_distance(Accuracy *sums, minf_engine *lone, const minf_request *request, size_t vocabulary) {
-  size_t count = 0, scored = 0;
-  const int32_t *tokens = minf_request_tokens(request, NULL, &count);
+// What the requests of a batch ask for besides their tokens. Whole distributions allow the closest check, but
+// make the engine wait for each step. With the other two it queues steps ahead, as it does for most users.
+typedef enum { DISTRIBUTIONS, LOGPROBS, TOKENS_ALONE, DETAIL_COUNT } Detail;
+static const char *const DETAILS[DETAIL_COUNT] = {"distributions", "logprobs", "logprobs=off"};
+
+enum { MAX_REQUESTS = 9 };
+
+// How far the results of a batch are from those of its requests alone.
+typedef struct {
+  Accuracy accuracy;  // its mean_kl is still a sum
+  double squares;     // of the differences in a token's log-probability
+  double regret;      // the most by which a greedy token's log-probability falls short of the best
+} Distance;
+
+// Scores the request's tokens again, alone and in one prefill.
+static void add_distance(Distance *distance, const Subject *subject, minf_engine *lone,
+                         const minf_request *request, bool greedy) {
+  const size_t vocabulary = minf_model_get(subject->model, "vocabulary");
+  size_t prompt_count = 0, count = 0, scored = 0;
+  const int32_t *tokens = minf_request_tokens(request, &prompt_count, &count);
   const float *logprobs = minf_request_logprobs(request, NULL, &scored);
-  minf_request *alone =
-      run_ids(lone, tokens, count, "max-tokens=0,distributions,score-from=%zu", count - scored);
+  const size_t first = count - scored;
+  assert_true(first <= prompt_count);
+  minf_request *alone = run_ids(lone, tokens, count, "max-tokens=0,distributions,score-from=%zu", first);
   for (size_t i = 0; i < scored; i++) {
     const float *p = minf_request_distribution(alone, i), *q = minf_request_distribution(request, i);
-    for (size_t id = 0; id < vocabulary; id++)
-      sums->mean_kl += expf(p[id]) * (p[id] - q[id] - 1.0) + expf(q[id]);
-    const int32_t token = tokens[count - scored + i];
-    assert_near(logprobs[i], q[token], 1e-4);
-    sums->largest_difference = fmax(sums->largest_difference, fabsf(logprobs[i] - p[token]));
+    const int32_t token = tokens[first + i];
+    for (size_t id = 0; id < vocabulary; id++) {
+      if (q) distance->accuracy.mean_kl += expf(p[id]) * (p[id] - q[id] - 1.0) + expf(q[id]);
+      if (greedy && first + i >= prompt_count) distance->regret = fmax(distance->regret, p[id] - p[token]);
+    }
+    if (q) assert_near(logprobs[i], q[token], 1e-4);
+    const double difference = fabsf(logprobs[i] - p[token]);
+    distance->squares += difference * difference;
+    distance->accuracy.largest_difference = fmax(distance->accuracy.largest_difference, difference);
   }
-  sums->count += scored;
+  distance->accuracy.count += scored;
   minf_request_free(alone);
+}
+
+// A small KL divergence is half the variance of the differences in log-probability. So a format's bound on it
+// also bounds their root mean square, which needs no distributions. One token may be five times as far off.
+static void assert_close(Distance distance, const Subject *subject, Detail detail) {
+  Accuracy *accuracy = &distance.accuracy;
+  accuracy->mean_kl /= (double)accuracy->count;
+  const double rms = sqrt(distance.squares / (double)accuracy->count);
+  const double rms_bound = fmax(sqrt(2 * kl_bound(subject->model)), F32_LOGPROB_BOUND / 5);
+  if (!(within_bounds(accuracy, subject->model) && rms <= rms_bound &&
+        fmax(accuracy->largest_difference, distance.regret) <= 5 * rms_bound)) {
+    fail_msg("%s: mean KL %g, RMS difference %g (bound %g), largest %g, regret %g", DETAILS[detail],
+             accuracy->mean_kl, rms, rms_bound, accuracy->largest_difference, distance.regret);
+  }
+}
+
+static void assert_same_tokens(const minf_request *a, const minf_request *b) {
+  size_t a_count = 0, b_count = 0;
+  const int32_t *a_ids = new_tokens(a, &a_count), *b_ids = new_tokens(b, &b_count);
+  assert_int_equal(a_count, b_count);
+  assert_memory_equal(a_ids, b_ids, a_count * sizeof *a_ids);
+}
+
+// Drains the engine, and checks that a GPU did queue steps ahead.
+static void run_batch(minf_engine *engine, const Subject *subject, Detail detail) {
+  bool queued = false;
+  for (int step = 0; step < 4; step++) {
+    assert_ok(minf_step(engine));
+    queued |= minf_engine_get(engine, "steps_in_flight") > 0;
+  }
+  if (subject->gpu) assert_int_equal(queued, detail != DISTRIBUTIONS);
+  drain(engine);
+}
+
+// Runs without log-probabilities take the same steps as those with them, so they must give the same tokens.
+// Frees the requests too.
+static void assert_logprobs_change_no_token(minf_request *requests[DETAIL_COUNT][MAX_REQUESTS], int count) {
+  for (int i = 0; i < count; i++) {
+    assert_same_tokens(requests[TOKENS_ALONE][i], requests[LOGPROBS][i]);
+    for (Detail detail = 0; detail < DETAIL_COUNT; detail++) minf_request_free(requests[detail][i]);
+  }
 }
 
 // The cache is too small for all the requests, so later ones get used pages, out of order.
 static void a_ragged_batch_matches_each_request_alone(void **state) {
+  enum { REQUESTS = MAX_REQUESTS };
   const Subject *subject = *state;
   minf_engine *lone = open_engine(subject->model, "context=192");
   for (size_t k = 0; k < COUNT_OF(KERNELS); k++) {
-    uint64_t seed = k << 32;
-    minf_engine *engine = open_engine(
-        subject->model, "kernels=%s,context=192,sequences=5,step-tokens=90,cache-tokens=512", KERNELS[k]);
-    minf_request *requests[9];
-    for (size_t i = 0; i < COUNT_OF(requests); i++) {
-      const int count = 1 + random_below(&seed, i % 2 ? 20 : 140), start = random_below(&seed, 100);
-      requests[i] = submit_ids(engine, ids + start, count,
-                               "max-tokens=%d,score-from=%d,temperature=%d,seed=%zu,distributions,ignore-eos",
-                               3 + (int)(i * 7 % 16), i % 3 ? 0 : 1 + count / 2, (int)i % 2, i);
+    minf_request *requests[DETAIL_COUNT][MAX_REQUESTS];
+    for (Detail detail = 0; detail < DETAIL_COUNT; detail++) {
+      uint64_t seed = k << 32;
+      minf_engine *engine = open_engine(
+          subject->model, "kernels=%s,context=192,sequences=5,step-tokens=90,cache-tokens=512", KERNELS[k]);
+      for (int i = 0; i < REQUESTS; i++) {
+        const int count = 1 + random_below(&seed, i % 2 ? 20 : 140), start = random_below(&seed, 100);
+        requests[detail][i] = submit_ids(
+            engine, ids + start, count, "max-tokens=%d,score-from=%d,temperature=%d,seed=%d,%s,ignore-eos",
+            3 + i * 7 % 16, i % 3 ? 0 : 1 + count / 2, i % 2, i, DETAILS[detail]);
+      }
+      run_batch(engine, subject, detail);
+      for (int i = 0; i < REQUESTS; i++) finish(engine, requests[detail][i]);
+      minf_engine_close(engine);
+      if (detail == TOKENS_ALONE) continue;
+      Distance distance = {0};
+      for (int i = 0; i < REQUESTS; i++)
+        add_distance(&distance, subject, lone, requests[detail][i], i % 2 == 0);
+      assert_close(distance, subject, detail);
     }
-    drain(engine);
-    Accuracy sums = {0};
-    for (size_t i = 0; i < COUNT_OF(requests); i++) {
-      add_distance(&sums, lone, finish(engine, requests[i]), minf_model_get(subject->model, "vocabulary"));
-      minf_request_free(requests[i]);
-    }
-    sums.mean_kl /= (double)sums.count;
-    if (!within_bounds(&sums, subject->model)) {
-      fail_msg("%s: mean KL %g, largest difference %g", KERNELS[k], sums.mean_kl, sums.largest_difference);
-    }
-    minf_engine_close(engine);
+    assert_logprobs_change_no_token(requests, REQUESTS);
   }
   minf_engine_close(lone);
 }
 
-#define PENALISED "temperature=0.8,repetition-penalty=1.5,frequency-penalty=1,distributions,ignore-eos"
+#define PENALISED "temperature=0.8,repetition-penalty=1.5,frequency-penalty=1,ignore-eos"
 
-// Requests outgrow the cache, and a last one continues from the pages of one that was preempted. Their
+// Three requests outgrow the cache, and a fourth continues from the pages of one that was preempted. Their
 // penalties read the tokens noted in those pages.
+static void run_with_preemption(minf_request *requests[4], const Subject *subject, Detail detail) {
+  static const int lengths[] = {120, 60, 62};
+  minf_engine *engine = open_engine(subject->model, "context=192,sequences=3,cache-tokens=448,prefix-reuse");
+  for (int i = 0; i < 3; i++) {
+    requests[i] = submit_ids(engine, ids + i / 2, lengths[i], PENALISED ",%s,max-tokens=70,seed=%d",
+                             DETAILS[detail], i);
+  }
+  run_batch(engine, subject, detail);
+  for (int i = 0; i < 3; i++) finish(engine, requests[i]);
+  assert_true(minf_engine_get(engine, "preemptions") > 0);
+  requests[3] = run_ids(engine, minf_request_tokens(requests[2], NULL, NULL), 132,
+                        PENALISED ",%s,max-tokens=9", DETAILS[detail]);
+  assert_int_equal(minf_request_get(requests[3], "reused_tokens"), 128);
+  minf_engine_close(engine);
+}
+
 static void reuse_and_preemption_match_each_request_alone(void **state) {
+  enum { REQUESTS = 4 };
   const Subject *subject = *state;
   minf_engine *lone = open_engine(subject->model, "context=192");
-  minf_engine *engine = open_engine(subject->model, "context=192,sequences=3,cache-tokens=448,prefix-reuse");
-  minf_request *requests[3];
-  static const int lengths[] = {120, 60, 62};
-  for (int i = 0; i < 3; i++)
-    requests[i] = submit_ids(engine, ids + i / 2, lengths[i], PENALISED ",max-tokens=70,seed=%d", i);
-  drain(engine);
-  assert_true(minf_engine_get(engine, "preemptions") > 0);
-  minf_request *turn =
-      run_ids(engine, minf_request_tokens(requests[2], NULL, NULL), 132, PENALISED ",max-tokens=9");
-  assert_int_equal(minf_request_get(turn, "reused_tokens"), 128);
-  minf_request *all[] = {requests[0], requests[1], requests[2], turn};
-  Accuracy sums = {0};
-  for (size_t i = 0; i < COUNT_OF(all); i++) {
-    add_distance(&sums, lone, all[i], minf_model_get(subject->model, "vocabulary"));
-    size_t given = 0, count = 0;
-    const int32_t *tokens = minf_request_tokens(all[i], &given, &count);
-    if (strcmp(subject->format, "dtype=f32") == 0) {  // elsewhere rounding may turn a draw
-      minf_request *alone =
-          run_ids(lone, tokens, given, PENALISED ",max-tokens=%zu,seed=%zu", count - given, i % 3);
-      assert_memory_equal(minf_request_tokens(alone, NULL, NULL), tokens, count * sizeof *tokens);
-      minf_request_free(alone);
-    }
-    minf_request_free(all[i]);
+  minf_request *requests[DETAIL_COUNT][MAX_REQUESTS];
+  for (Detail detail = 0; detail < DETAIL_COUNT; detail++) {
+    run_with_preemption(requests[detail], subject, detail);
+    if (detail == TOKENS_ALONE) continue;
+    Distance distance = {0};
+    for (int i = 0; i < REQUESTS; i++) add_distance(&distance, subject, lone, requests[detail][i], false);
+    assert_close(distance, subject, detail);
   }
-  sums.mean_kl /= (double)sums.count;
-  if (!within_bounds(&sums, subject->model))
-    fail_msg("mean KL %g, largest difference %g", sums.mean_kl, sums.largest_difference);
-  minf_engine_close(engine);
+  const bool exact = strcmp(subject->format, "dtype=f32") == 0;  // elsewhere rounding may turn a draw
+  for (int i = 0; exact && i < REQUESTS; i++) {
+    size_t prompt_count = 0, count = 0;
+    const int32_t *tokens = minf_request_tokens(requests[LOGPROBS][i], &prompt_count, &count);
+    minf_request *alone =
+        run_ids(lone, tokens, prompt_count, PENALISED ",distributions,max-tokens=%zu,seed=%d",
+                count - prompt_count, i % 3);
+    assert_same_tokens(requests[DISTRIBUTIONS][i], alone);
+    assert_same_tokens(requests[LOGPROBS][i], alone);
+    minf_request_free(alone);
+  }
+  assert_logprobs_change_no_token(requests, REQUESTS);
   minf_engine_close(lone);
 }
 
@@ -287,7 +359,8 @@ static int run_subject(const char *name, const char *device, size_t format) {
                                  close_subject);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  const char *device = device_under_test(argc, argv);
   Error error;
   size_t size = 0;
   minf_tokenizer *tokenizer = NULL;
@@ -299,11 +372,10 @@ int main(void) {
   minf_tokenizer_close(tokenizer);
   free(text);
 
-  const bool gpu = gpu_present();
   int failures = 0;
   for (size_t format = 0; format < COUNT_OF(FORMATS); format++) {
-    failures += run_subject(TINY, "cpu", format);
-    if (gpu) failures += run_subject(TINY, "cuda", format) + run_subject("random:gpt2", "cuda", format);
+    failures += run_subject(TINY, device, format);
+    if (strcmp(device, "cuda") == 0) failures += run_subject("random:gpt2", device, format);
   }
   minf_free(ids);
   return failures != 0;

@@ -20,6 +20,8 @@ typedef struct {
   int id, draws;
 } Token;
 
+static const char *device;
+
 static int by_probability(const void *a, const void *b) {
   const double left = ((const Token *)a)->probability, right = ((const Token *)b)->probability;
   return (left < right) - (left > right);
@@ -82,7 +84,8 @@ static void assert_proportions(const Token *tokens, int kept) {
   assert_near(statistic, bins - 1, 5 * sqrt(2.0 * bins));
 }
 
-static void check_device(const char *device) {
+static void draws_follow_the_cut_distribution(void **state) {
+  (void)state;
   static const Cuts cases[] = {
       {1, 0, 1, 0}, {2, 7, 1, 0}, {1.2, 0, 0.4, 0}, {1, 0, 1, 0.2}, {0.7, 12, 0.8, 0.01}};
   static Token tokens[VOCABULARY];
@@ -101,14 +104,9 @@ static void check_device(const char *device) {
   minf_model_close(model);
 }
 
-static void draws_follow_the_cut_distribution(void **state) {
-  (void)state;
-  check_device("cpu");
-  if (gpu_present()) check_device("cuda");
-}
-
 // Replays each greedy choice from the distribution that was reported for it, which must be the model's own.
-static void check_adjustments(const char *device) {
+static void biases_and_penalties_follow_their_formula(void **state) {
+  (void)state;
   enum { GIVEN = 4, NEW = 90, FAVOURED = 300, HOLE = 301 };
   minf_model *model = open_model(TINY, "device=%s,dtype=f32,threads=1", device);
   model->holes[model->hole_count++] = HOLE;
@@ -138,13 +136,8 @@ static void check_adjustments(const char *device) {
   minf_model_close(model);
 }
 
-static void biases_and_penalties_follow_their_formula(void **state) {
-  (void)state;
-  check_adjustments("cpu");
-  if (gpu_present()) check_adjustments("cuda");
-}
-
-int main(void) {
+int main(int argc, char **argv) {
+  device = device_under_test(argc, argv);
   const struct CMUnitTest tests[] = {cmocka_unit_test(draws_follow_the_cut_distribution),
                                      cmocka_unit_test(biases_and_penalties_follow_their_formula)};
   return cmocka_run_group_tests(tests, NULL, NULL);
