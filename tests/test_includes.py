@@ -12,6 +12,7 @@ INTERFACE = r"kernels/[^/]*"  # the back-end interface
 BACK_END = r"kernels/(\w+)/\1_backend\.h"  # the one header through which the engine reaches each
 PUBLIC = r"engine/include/mini_infer\.h"
 FLOOR = [r"tools/common/.*", BASE, PUBLIC]
+SERVER_FLOOR = [r"tools/server/[^/]*", *FLOOR]
 LAB_ONLY = [r"(kernels|loaders|models)/.*", r"engine/(api/model|sizing)\.h"]
 
 # A file, and what it may include. The first row that matches counts.
@@ -28,7 +29,10 @@ RULES = [
     (r"tools/common/.*", FLOOR),
     (r"tools/report/.*", [r"tools/report/.*", *FLOOR]),
     (r"tools/cli/.*", [r"tools/(cli|report)/.*", *FLOOR]),
-    (r"tools/server/.*", [r"tools/server/.*", *FLOOR]),
+    (r"tools/server/serve\.c", [r"tools/server/.*", *FLOOR]),
+    (r"tools/server/http/.*", [r"tools/server/(http|openai)/.*", *SERVER_FLOOR]),
+    (r"tools/server/(openai|worker)/.*", [r"tools/server/openai/.*", *SERVER_FLOOR]),
+    (r"tools/server/.*", SERVER_FLOOR),
     (r"tools/lab/.*", [r"tools/(lab|report)/.*", *LAB_ONLY, *FLOOR]),
 ]
 
@@ -65,8 +69,10 @@ def test_includes_run_one_way(part):
         ("tools/report/page.c", '#include "tools/cli/bench/bench.h"'),
         ("tools/server/serve.c", '#include "tools/cli/generation.h"'),
         ("tools/server/serve.c", '#include "kernels/backend.h"'),
-        ("tools/lab/ops/job.c", '#include "tools/cli/generation.h"'),
-        ("tools/lab/ops/job.c", '#include "tools/server/http/routes.h"'),
+        ("tools/server/service.h", '#include "tools/server/openai/body.h"'),
+        ("tools/server/worker/stepper.c", '#include "tools/server/http/routes.h"'),
+        ("tools/lab/ops/probe.c", '#include "tools/cli/generation.h"'),
+        ("tools/lab/ops/probe.c", '#include "tools/server/http/routes.h"'),
         ("engine/engine.c", '#include "kernels/cuda/tuning/tuning_backend.h"'),
         ("engine/engine.c", '#include "kernels/cuda/cpu_backend.h"'),
         ("engine/engine.c", '#include "tools/common/terminal.h"'),

@@ -98,11 +98,11 @@ class Client:
 class Server(Client):
     """After its `with` it must stop for SIGTERM, with the status `expected` and no sanitizer's report."""
 
-    def __init__(self, *arguments, env=None, **options):
+    def __init__(self, *arguments, program=PROGRAM, env=None, **options):
         self.expected = 0
         self.folder = tempfile.TemporaryDirectory()
         with Path(self.folder.name, "log").open("wb") as log:
-            command = [PROGRAM, "serve", "--port", "0", *map(str, arguments)]
+            command = [program, "serve", "--port", "0", *map(str, arguments)]
             self.process = subprocess.Popen(
                 command, cwd=ROOT, env=environment(**env or {}), stderr=log, **options
             )

@@ -143,6 +143,16 @@ def test_echo_with_split_characters(create, form):
         assert 0 < sum(map(math.exp, top.values())) < 1.0001
 
 
+@pytest.mark.parametrize(
+    ("tokens", "text", "offsets"),
+    [("àĢa", "\ufffd\ufffda", [0, 1, 2]), ("àłÃ©a", "\ufffdéa", [0, 0, 1, 1, 2])],
+    ids=["E0 80 starts no character", "E0 A0 is left unfinished"],
+)
+def test_offsets_count_bad_bytes_as_the_text_does(create, tokens, text, offsets):
+    choice = create(list(map(TOKENIZER.token_to_id, tokens)), max_tokens=0, echo=True, logprobs=0).choices[0]
+    assert (choice.text, choice.logprobs.text_offset) == (text, offsets)
+
+
 def test_echo_scores_what_was_generated_as_greedy(create):
     first = create(max_tokens=8, logprobs=0).choices[0]
     assert first.logprobs.top_logprobs == [

@@ -1,8 +1,8 @@
 // The server's counters, which any thread may read, and their page in Prometheus' text format.
 #pragma once
 
+#include "engine/base/buffer.h"
 #include "engine/include/mini_infer.h"
-#include "tools/common/format.h"
 
 enum { BUCKETS = 16, ENGINE_FIGURES = 6, STATUSES = 600 };
 

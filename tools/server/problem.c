@@ -3,8 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "engine/base/json_writer.h"
-
 void problem_set(Problem *problem, int status, const char *param, const char *code, const char *format, ...) {
   if (problem->status) return;
   *problem = (Problem){.status = status, .param = param, .code = code};
@@ -19,6 +17,18 @@ bool succeeded(Problem *problem, const char *param, minf_status status) {
   if (status == MINF_ERROR_MEMORY || status == MINF_ERROR_DEVICE || status == MINF_ERROR_NUMERIC)
     return REFUSE(problem, 500, NULL, "%s", minf_error_message());
   return BAD_INPUT(problem, param, "%s", minf_error_message());
+}
+
+void *request_items(size_t count, size_t item_bytes, Problem *problem) {
+  Error error;
+  void *items = allocate(count, item_bytes, &error);
+  if (!items) problem_set(problem, 500, NULL, NULL, "%s", error.message);
+  return items;
+}
+
+bool is_whole(const TextBuffer *buffer, Problem *problem) {
+  Error error;
+  return buffer_check(buffer, &error) || REFUSE(problem, 500, NULL, "%s", error.message);
 }
 
 void emit_optional(TextBuffer *json, const char *key, const char *string) {

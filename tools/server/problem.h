@@ -1,8 +1,9 @@
 // Why a request fails, in the form of OpenAI's errors.
 #pragma once
 
+#include "engine/base/json_writer.h"
+#include "engine/base/memory.h"
 #include "engine/include/mini_infer.h"
-#include "tools/common/format.h"
 
 // Start from {0}. The first problem counts, and later ones are dropped.
 typedef struct {
@@ -20,6 +21,10 @@ __attribute__((format(printf, 5, 6))) void problem_set(Problem *problem, int sta
 
 // Whether a library call succeeded. If not, its message becomes the problem.
 bool succeeded(Problem *problem, const char *param, minf_status status);
+
+// These leave a 500 where memory has run out: for `count` zeroed items, and for a buffer that lacks bytes.
+void *request_items(size_t count, size_t item_bytes, Problem *problem);
+bool is_whole(const TextBuffer *buffer, Problem *problem);
 
 // {"error": {...}}
 void add_problem(TextBuffer *json, const Problem *problem);

@@ -11,6 +11,7 @@
 #include "tools/common/session.h"
 #include "tools/common/terminal.h"
 #include "tools/server/http/routes.h"
+#include "tools/server/startup.h"
 
 // A step's prompt tokens hold up every stream, so a server's steps are smaller than the library's.
 enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };
@@ -64,30 +65,12 @@ static minf_engine *open_serving_engine(minf_model *model, minf_options *options
 typedef struct {
   Service service;
   Router router;
-  minf_engine *engine;
+  TextBuffer address;  // such as "127.0.0.1:8000"
   struct event_base *base;
   struct event *deadline;  // of the drain
   int drain_seconds;
   bool drains;
 } Server;
-
-static void *read_short_bodies(void *context) {
-  Service *service = &((Server *)context)->service;
-  run_reader(service, &service->short_bodies);
-  return NULL;
-}
-
-static void *read_long_bodies(void *context) {
-  Service *service = &((Server *)context)->service;
-  run_reader(service, &service->long_bodies);
-  return NULL;
-}
-
-static void *step_engine(void *context) {
-  Server *server = context;
-  run_stepper(&server->service, server->engine);
-  return NULL;
-}
 
 // What still runs ends with an error, and clients get a moment to read that.
 static void on_deadline(evutil_socket_t unused, short events, void *context) {
@@ -127,11 +110,11 @@ static void announce(const Server *server) {
   TextBuffer line = {0};
   add_model_line(&line, model);
   note("serving %s; the KV cache holds %s tokens in %s", line.bytes,
-       figure_count(minf_engine_get(server->engine, "cache_tokens")).text,
-       figure_bytes((double)minf_engine_get(server->engine, "kv_bytes")).text);
+       figure_count(minf_engine_get(server->service.engine, "cache_tokens")).text,
+       figure_bytes((double)minf_engine_get(server->service.engine, "kv_bytes")).text);
   if (!server->router.access.on_loopback && !server->router.access.key.length)
     note("anyone who can reach this address can use the server; MINF_API_KEY sets a key");
-  note("listening on http://%s", port_address(server->router.port));
+  note("listening on http://%s", server->address.bytes);
   buffer_free(&line);
   json_object_put(model);
 }
@@ -146,15 +129,16 @@ static void run_server(Server *server) {
     if (!server->deadline || !events[i] || event_add(events[i], NULL) != 0) fail_out_of_memory();
   }
   announce(server);
+  buffer_on_failure = NULL;  // from here on, a lack of memory fails only the request that meets it
   struct {
     void *(*run)(void *);
     Queue *queue;
     pthread_t id;
   } threads[] = {{.run = read_short_bodies, .queue = &service->short_bodies},
                  {.run = read_long_bodies, .queue = &service->long_bodies},
-                 {.run = step_engine, .queue = &service->ready}};
+                 {.run = run_stepper, .queue = &service->ready}};
   for (size_t i = 0; i < COUNT_OF(threads); i++) {
-    const int error = pthread_create(&threads[i].id, NULL, threads[i].run, server);
+    const int error = pthread_create(&threads[i].id, NULL, threads[i].run, service);
     if (error) fail("cannot start a thread: %s", strerror(error));
   }
   event_base_dispatch(server->base);
@@ -178,7 +162,7 @@ static int command_serve(const Arguments *arguments) {
   minf_options *options = options_from(arguments);
   minf_model *model = open_model(arguments->model, options, true);
   const minf_tokenizer *tokenizer = tokenizer_of(model, arguments->model);
-  server.engine = open_serving_engine(model, options, arguments);
+  minf_engine *engine = open_serving_engine(model, options, arguments);
   exit_if_interrupted();
   minf_options_on_notice(options, NULL, NULL);  // requests must not fill the log
 
@@ -186,12 +170,14 @@ static int command_serve(const Arguments *arguments) {
   server.service =
       (Service){.model = model,
                 .tokenizer = tokenizer,
+                .engine = engine,
+                .log = report,
                 .options = options,
                 .name = name ? name : arguments->model,
                 .checks_name = name != NULL,
-                .context = (int)minf_engine_get(server.engine, "context"),
+                .context = (int)minf_engine_get(engine, "context"),
                 .vocabulary = (int)minf_model_get(model, "vocabulary"),
-                .capacity = minf_engine_get(server.engine, "sequences") + number(arguments, "max-queue"),
+                .capacity = minf_engine_get(engine, "sequences") + number(arguments, "max-queue"),
                 .max_output = number(arguments, "max-output-bytes"),
                 .started = time(NULL),
                 .wake = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
@@ -199,29 +185,32 @@ static int command_serve(const Arguments *arguments) {
                 .long_bodies = EMPTY_QUEUE,
                 .ready = EMPTY_QUEUE,
                 .parcels = EMPTY_QUEUE};
-  copy_engine_figures(&server.service.metrics, server.engine, 0);
+  copy_engine_figures(&server.service.metrics, engine, 0);
   server.base = event_base_new();
   if (server.service.wake < 0 || !server.base) fail("cannot start the event loop: %s", strerror(errno));
   signal(SIGPIPE, SIG_IGN);
-  server.router.port =
-      port_open(server.base, &(PortSettings){.host = setting(arguments, "host"),
-                                             .port = number(arguments, "port"),
-                                             .max_connections = number(arguments, "max-connections"),
-                                             .timeout = number(arguments, "timeout"),
-                                             .max_body = server.router.max_body,
-                                             .max_output = server.service.max_output,
-                                             .on_request = route_request,
-                                             .on_leave = route_leave,
-                                             .context = &server.router});
-  server.router.access.on_loopback = is_loopback(port_address(server.router.port));
+  PortSettings port = {.max_connections = number(arguments, "max-connections"),
+                       .timeout = number(arguments, "timeout"),
+                       .max_body = server.router.max_body,
+                       .max_output = server.service.max_output,
+                       .on_request = route_request,
+                       .on_leave = route_leave,
+                       .context = &server.router};
+  port.descriptors = reserve_descriptors(&port.max_connections);
+  port.listener =
+      listen_on(server.base, setting(arguments, "host"), number(arguments, "port"), &server.address);
+  server.router.port = port_open(server.base, &port);
+  if (!server.router.port) fail_out_of_memory();
+  server.router.access.on_loopback = is_loopback(server.address.bytes);
   run_server(&server);
 
   event_base_free(server.base);
   close(server.service.wake);
-  minf_engine_close(server.engine);
+  minf_engine_close(engine);
   minf_model_close(model);
   minf_options_free(options);
   buffer_free(&server.router.access.key);
+  buffer_free(&server.address);
   return server.service.broken ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

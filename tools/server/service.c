@@ -1,12 +1,9 @@
 #include "tools/server/service.h"
 
-#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
-#include <sys/random.h>
-
-#include "tools/common/terminal.h"
 
 bool job_reserve(Job *job, Service *service, int64_t places) {
   if (atomic_fetch_add(&service->places, places) + places <= service->capacity) {
@@ -18,15 +15,26 @@ bool job_reserve(Job *job, Service *service, int64_t places) {
 }
 
 bool job_check_output(Job *job, const Service *service, size_t bytes) {
-  return bytes <= service->max_output ||
-         REFUSE(&job->problem, 400, "output_too_large",
+  if (bytes <= service->max_output) return is_whole(&job->output, &job->problem);
+  return REFUSE(&job->problem, 400, "output_too_large",
                 "the answer exceeds this server's limit of %zu bytes; ask for less at once",
                 service->max_output);
 }
 
+bool job_set(Job *job, const char *option, const char *value, const char *param) {
+  return succeeded(&job->problem, param, minf_options_set(job->options, option, value));
+}
+
+bool job_set_integer(Job *job, const char *option, uint64_t value) {
+  char digits[24];
+  snprintf(digits, sizeof digits, "%" PRIu64, value);
+  return job_set(job, option, digits, NULL);
+}
+
 void job_pack(Job *job, bool is_last, Chain *parcels) {
-  Parcel *parcel = new_items(1, sizeof *parcel);
-  *parcel = (Parcel){.job = job, .bytes = job->output, .is_last = is_last};
+  Parcel *parcel = is_last ? &job->last : malloc(sizeof *parcel);
+  if (!parcel) return;
+  *parcel = (Parcel){.job = job, .bytes = job->output};
   job->output = (TextBuffer){0};
   chain_add(parcels, &parcel->link);
 }
@@ -40,41 +48,15 @@ void send_parcels(Service *service, Chain parcels) {
 void job_release(Job *job, Service *service) {
   service->places -= job->places;
   for (size_t i = 0; i < job->prompt_count; i++) {
-    free(job->prompts[i].ids);
+    (job->prompts[i].came_as_ids ? free : minf_free)(job->prompts[i].ids);
     minf_free(job->prompts[i].spans);
     buffer_free(&job->prompts[i].text);
   }
   free(job->prompts);
+  free(job->choices);
   minf_options_free(job->options);
   buffer_free(&job->body);
   buffer_free(&job->head);
+  buffer_free(&job->last.bytes);
   free(job);
-}
-
-static void read_job(Job *job, Service *service) {
-  Members fields;
-  const bool is_read = !job->abandoned && read_body(&fields, &job->body, &job->problem) &&
-                       job->read(job, &fields, service) && job_check_output(job, service, job->output.length);
-  buffer_free(&job->body);
-  if (is_read && job->prompts) {
-    queue_add_one(&service->ready, &job->link);
-    return;
-  }
-  Chain parcels = {0};
-  job_pack(job, true, &parcels);
-  send_parcels(service, parcels);
-}
-
-void run_reader(Service *service, Queue *queue) {
-  for (Chain jobs; (jobs = queue_take(queue, true)).first;) {
-    for (Job *job = NULL; (job = chain_take(&jobs));) read_job(job, service);
-  }
-}
-
-uint64_t random_bits(void) {
-  uint64_t bits = 0;
-  while (getrandom(&bits, sizeof bits, 0) != sizeof bits) {
-    if (errno != EINTR) fail("the system gives no random numbers: %s", strerror(errno));
-  }
-  return bits;
 }

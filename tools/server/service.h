@@ -2,20 +2,25 @@
 //
 //   event loop --job--> reader --job--> stepper --parcels--> event loop
 //
-// The event loop owns the sockets. A reader parses and tokenizes. The stepper owns the engine and writes the
-// answers. A job belongs to one of them at a time, and always returns to the loop with its last parcel.
+// The event loop (http/) owns the sockets. A reader (worker/) parses and tokenizes. The stepper (worker/)
+// owns the engine and writes the answers. What bodies and answers look like is in openai/. A job belongs to
+// one thread at a time, and always returns to the loop with its last parcel.
+//
+// Only serve.c and startup.c can end the program. Any other failure is the problem of one request.
 #pragma once
 
 #include <stdatomic.h>
 
+#include "engine/base/utf8.h"
 #include "tools/server/metrics.h"
-#include "tools/server/openai/body.h"
+#include "tools/server/problem.h"
 #include "tools/server/queue.h"
 
 typedef struct {
   // Constant once the threads run.
   const minf_model *model;
   const minf_tokenizer *tokenizer;
+  minf_engine *engine;          // the stepper's alone
   const minf_options *options;  // the command line's
   const char *name;             // the model's, in answers
   bool checks_name;             // whether a request for another model is refused
@@ -24,6 +29,7 @@ typedef struct {
   size_t max_output;  // bytes held for one request
   int64_t started;    // in Unix time
   int wake;           // an eventfd, written when parcels wait
+  __attribute__((format(printf, 1, 2))) void (*log)(const char *format, ...);  // one line
 
   Queue short_bodies, long_bodies;  // a reader each, so that a short request never waits behind a long one
   Queue ready;                      // jobs for the stepper
@@ -38,14 +44,16 @@ typedef struct {
 typedef struct {
   int32_t *ids;
   size_t count;
-  TextBuffer text;  // if it came as text, or is echoed
+  bool came_as_ids;  // if not, the library made them
+  TextBuffer text;   // if it came as text, or is echoed
   size_t *spans;  // [count, 2] as minf_tokenize gives them, if it came as text and log-probabilities are due
 } Prompt;
 
 // Counts characters in bytes that may split them.
 typedef struct {
   size_t characters;
-  int missing;  // bytes of the last character
+  char unfinished[UTF8_MAX_BYTES];  // [held]: the start of the last character
+  size_t held;
 } CharacterCount;
 
 // One continuation of one prompt.
@@ -61,9 +69,17 @@ typedef struct {
 
 typedef struct Job Job;
 
+typedef struct Members Members;
+
 // Works on a reader's thread. It leaves `prompts` for the stepper, or an answer in `output`, or a problem.
 typedef bool JobReader(Job *job, const Members *fields, Service *service);
-JobReader read_completion, read_chat, read_tokenize, read_detokenize;
+
+// Some of an answer.
+typedef struct {
+  Link link;
+  Job *job;
+  TextBuffer bytes;
+} Parcel;
 
 struct Job {
   Link link;
@@ -75,7 +91,7 @@ struct Job {
   bool is_chat, streams, reports_usage, echoes, has_logprobs;
   int n;           // choices a prompt
   int max_tokens;  // or if it is negative: that many, as far as the context has room
-  uint64_t seed;
+  uint64_t id, seed;
   bool has_seed;
   minf_options *options;
   Prompt *prompts;
@@ -89,6 +105,7 @@ struct Job {
   size_t held_bytes, prompt_tokens, reused_tokens, new_tokens;
   TextBuffer output;
   Problem problem;
+  Parcel last;  // part of the job, so that its return needs no memory
 
   // Whoever has the job, only the loop touches the first two, and only the loop sets the third.
   struct Connection *connection;  // NULL once the client has left
@@ -96,28 +113,23 @@ struct Job {
   atomic_bool abandoned;
 };
 
-// Some of an answer. With its last parcel, the job is the loop's again.
-typedef struct {
-  Link link;
-  Job *job;
-  TextBuffer bytes;
-  bool is_last;
-} Parcel;
-
 // Takes more places for the job, or leaves a 429.
 bool job_reserve(Job *job, Service *service, int64_t places);
 
-// Whether an answer of that size is allowed.
+// Whether the output so far is whole, and an answer of that size is allowed.
 bool job_check_output(Job *job, const Service *service, size_t bytes);
 
-// Moves the job's output into a parcel.
+// These set one of the job's options, or leave a problem that blames the field `param`.
+bool job_set(Job *job, const char *option, const char *value, const char *param);
+bool job_set_integer(Job *job, const char *option, uint64_t value);
+
+// Moves the job's output into a parcel. Without memory for one, it stays for the next, or for the last.
 void job_pack(Job *job, bool is_last, Chain *parcels);
 void send_parcels(Service *service, Chain parcels);
 void wake_loop(const Service *service);
 void job_release(Job *job, Service *service);
 
-// The threads' bodies, which return once their queue is closed and empty.
-void run_reader(Service *service, Queue *queue);
-void run_stepper(Service *service, minf_engine *engine);
-
-uint64_t random_bits(void);
+// The workers, for pthread_create. Each takes the Service, and returns once its queue is closed and empty.
+void *read_short_bodies(void *service);
+void *read_long_bodies(void *service);
+void *run_stepper(void *context);

@@ -1,29 +1,9 @@
 #include "tools/server/http/access.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-
-#include "tools/common/input.h"
-#include "tools/common/terminal.h"
-
-TextBuffer read_api_key(const Arguments *arguments) {
-  const char *given = argument(arguments, "api-key"), *file = argument(arguments, "api-key-file");
-  if (given && file) fail_usage("give either --api-key or --api-key-file, not both");
-  if (!given && !file) given = getenv("MINF_API_KEY");
-  TextBuffer key = file ? read_text(file, true) : (TextBuffer){0};
-  if (!given && !file) return key;
-  buffer_put(&key, given ? given : "");
-  while (key.length && isspace((unsigned char)key.bytes[key.length - 1])) buffer_cut(&key, key.length - 1);
-  size_t visible = 0;
-  while (key.bytes[visible] > ' ' && key.bytes[visible] <= '~') visible++;
-  if (!key.length) fail_usage("the API key is empty; to serve without one, give none and unset MINF_API_KEY");
-  if (visible < key.length) fail_usage("an API key must be one word of printable ASCII, to fit in a header");
-  return key;
-}
 
 bool is_loopback(const char *host) {
   char name[32];

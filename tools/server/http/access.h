@@ -3,16 +3,12 @@
 
 #include <event2/http.h>
 
-#include "tools/common/arguments.h"
 #include "tools/server/problem.h"
 
 typedef struct {
   TextBuffer key;  // empty if there is none
   bool on_loopback;
 } Access;
-
-// From --api-key, --api-key-file or MINF_API_KEY. One that is given but unusable ends the program.
-TextBuffer read_api_key(const Arguments *arguments);
 
 // `host` is a name or an address as a URL has it, with or without a port.
 bool is_loopback(const char *host);

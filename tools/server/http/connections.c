@@ -8,9 +8,6 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "tools/common/terminal.h"
-#include "tools/server/http/listener.h"
-
 enum { MAX_HEADER_BYTES = 16 << 10 };
 
 struct Port {
@@ -18,10 +15,9 @@ struct Port {
   struct event_base *base;
   struct evhttp *server;
   struct evhttp_bound_socket *listener;  // NULL once it drains
-  Connection **by_socket;                // [sockets]
-  int sockets, connections;
+  Connection **by_socket;                // [settings.descriptors]
+  int connections;
   size_t arriving, unsent;  // bytes, over all connections
-  TextBuffer address;
 };
 
 struct Connection {
@@ -35,11 +31,6 @@ struct Connection {
   struct event *timer;  // closes the connection; with `work`, looks whether the client is there
   struct event *watch;  // with `work`: libevent reads nothing until the answer is written
 };
-
-static void *made(void *object) {
-  if (!object) fail_out_of_memory();
-  return object;
-}
 
 static int socket_of(const Connection *connection) { return bufferevent_getfd(connection->stream); }
 
@@ -107,8 +98,8 @@ static void on_close(struct evhttp_connection *inner, void *context) {
   evbuffer_remove_cb(output, on_output, port);
   port->unsent -= evbuffer_get_length(output);
   port->by_socket[socket_of(connection)] = NULL;
-  event_free(connection->timer);
-  event_free(connection->watch);
+  if (connection->timer) event_free(connection->timer);
+  if (connection->watch) event_free(connection->watch);
   free(connection);
   count_connection(port, -1);
 }
@@ -134,17 +125,21 @@ static void adopt(evutil_socket_t unused, short events, void *context) {
   void *inner = NULL;
   bufferevent_getcb(stream, NULL, NULL, NULL, &inner);
   const int socket = socket_of(connection);
-  if (inner && socket < port->sockets) {
+  if (inner && socket < port->settings.descriptors) {
     port->by_socket[socket] = connection;
     connection->inner = inner;
-    connection->timer = made(evtimer_new(port->base, on_alarm, connection));
-    connection->watch = made(event_new(port->base, socket, EV_READ, on_alarm, connection));
+    connection->timer = evtimer_new(port->base, on_alarm, connection);
+    connection->watch = event_new(port->base, socket, EV_READ, on_alarm, connection);
     evhttp_connection_set_closecb(inner, on_close, connection);
-    made(evbuffer_add_cb(bufferevent_get_input(stream), on_input, connection));
-    made(evbuffer_add_cb(bufferevent_get_output(stream), on_output, port));
     bufferevent_set_max_single_write(stream, 1 << 20);
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    await_request(connection);
+    if (connection->timer && connection->watch &&
+        evbuffer_add_cb(bufferevent_get_input(stream), on_input, connection) &&
+        evbuffer_add_cb(bufferevent_get_output(stream), on_output, port)) {
+      await_request(connection);
+    } else {
+      evhttp_connection_free(inner);
+    }
   } else {
     if (inner) evhttp_connection_free(inner);
     free(connection);
@@ -153,14 +148,19 @@ static void adopt(evutil_socket_t unused, short events, void *context) {
   bufferevent_decref(stream);
 }
 
+// Given no stream, libevent makes its own, whose request then gets a 503.
 static struct bufferevent *on_accept(struct event_base *base, void *context) {
-  Connection *connection = new_items(1, sizeof *connection);
-  connection->port = context;
-  connection->stream = made(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
-  bufferevent_incref(connection->stream);
-  if (event_base_once(base, -1, EV_TIMEOUT, adopt, connection, NULL) != 0) fail_out_of_memory();
+  Connection *connection = malloc(sizeof *connection);
+  struct bufferevent *stream = connection ? bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE) : NULL;
+  if (!stream || event_base_once(base, -1, EV_TIMEOUT, adopt, connection, NULL) != 0) {
+    if (stream) bufferevent_free(stream);
+    free(connection);
+    return NULL;
+  }
+  *connection = (Connection){.port = context, .stream = stream};
+  bufferevent_incref(stream);
   count_connection(context, 1);
-  return connection->stream;
+  return stream;
 }
 
 static void on_answered(struct evhttp_request *request, void *context) {
@@ -174,7 +174,12 @@ static void on_answered(struct evhttp_request *request, void *context) {
 static void on_request(struct evhttp_request *request, void *context) {
   Port *port = context;
   struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
-  Connection *connection = port->by_socket[bufferevent_getfd(stream)];
+  const int socket = bufferevent_getfd(stream);
+  Connection *connection = socket < port->settings.descriptors ? port->by_socket[socket] : NULL;
+  if (!connection) {
+    evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+    return;
+  }
   connection->request = request;
   set_arriving(connection, 0);
   evhttp_request_set_on_complete_cb(request, on_answered, connection);
@@ -182,10 +187,16 @@ static void on_request(struct evhttp_request *request, void *context) {
 }
 
 Port *port_open(struct event_base *base, const PortSettings *settings) {
-  Port *port = new_items(1, sizeof *port);
-  *port = (Port){.settings = *settings, .base = base, .server = made(evhttp_new(base))};
-  port->sockets = reserve_descriptors(&port->settings.max_connections);
-  port->by_socket = (Connection **)new_items(port->sockets, sizeof(Connection *));
+  Port *port = malloc(sizeof *port);
+  if (!port) return NULL;
+  *port = (Port){.settings = *settings, .base = base, .server = evhttp_new(base)};
+  port->by_socket = (Connection **)calloc(settings->descriptors, sizeof(Connection *));
+  if (port->server && port->by_socket)
+    port->listener = evhttp_bind_listener(port->server, settings->listener);
+  if (!port->listener) {
+    port_close(port);
+    return NULL;
+  }
   evhttp_set_max_headers_size(port->server, MAX_HEADER_BYTES);
   evhttp_set_max_body_size(port->server, (ev_ssize_t)settings->max_body);
   evhttp_set_flags(port->server, EVHTTP_SERVER_LINGERING_CLOSE);  // so that the client gets to read its 413
@@ -194,20 +205,16 @@ Port *port_open(struct event_base *base, const PortSettings *settings) {
                                                EVHTTP_REQ_PATCH);
   evhttp_set_bevcb(port->server, on_accept, port);
   evhttp_set_gencb(port->server, on_request, port);
-  port->listener = made(
-      evhttp_bind_listener(port->server, listen_on(base, settings->host, settings->port, &port->address)));
   return port;
 }
 
 void port_close(Port *port) {
   port->listener = NULL;
-  evhttp_free(port->server);
-  buffer_free(&port->address);
+  if (port->server) evhttp_free(port->server);
   free((void *)port->by_socket);
   free(port);
 }
 
-const char *port_address(const Port *port) { return port->address.bytes; }
 int port_connections(const Port *port) { return port->connections; }
 size_t port_unsent_bytes(const Port *port) { return port->unsent; }
 struct evhttp_request *connection_request(const Connection *connection) {
@@ -218,7 +225,7 @@ bool connection_is_streaming(const Connection *connection) { return connection->
 void port_drain(Port *port) {
   evhttp_del_accept_socket(port->server, port->listener);
   port->listener = NULL;
-  for (int socket = 0; socket < port->sockets; socket++) {
+  for (int socket = 0; socket < port->settings.descriptors; socket++) {
     Connection *connection = port->by_socket[socket];
     if (connection && !connection->request && !connection->arriving) await_request(connection);
   }
@@ -239,10 +246,11 @@ static void add_headers(const Connection *connection, const char *type) {
   if (!connection->port->listener) evhttp_add_header(headers, "Connection", "close");
 }
 
+// NULL unless all of the text is there.
 static struct evbuffer *output_with(const Connection *connection, const TextBuffer *text) {
   struct evbuffer *output = evhttp_request_get_output_buffer(connection->request);
-  if (text->length && evbuffer_add(output, text->bytes, text->length) != 0) fail_out_of_memory();
-  return output;
+  return text->failed || (text->length && evbuffer_add(output, text->bytes, text->length) != 0) ? NULL
+                                                                                                : output;
 }
 
 static void stop_deferring(Connection *connection) {
@@ -254,11 +262,12 @@ static void stop_deferring(Connection *connection) {
 void connection_reply(Connection *connection, int status, const char *type, const TextBuffer *body) {
   stop_deferring(connection);
   add_headers(connection, type);
-  if (evhttp_request_get_command(connection->request) != EVHTTP_REQ_HEAD) output_with(connection, body);
+  if (evhttp_request_get_command(connection->request) != EVHTTP_REQ_HEAD && !output_with(connection, body))
+    status = HTTP_INTERNAL;
   evhttp_send_reply(connection->request, status, status == 429 ? "Too Many Requests" : NULL, NULL);
 }
 
-static void write_events(Connection *connection, const TextBuffer *events) {
+static bool write_events(Connection *connection, const TextBuffer *events) {
   struct evhttp_request *request = connection->request;
   if (!connection->is_streaming) {
     connection->is_streaming = true;
@@ -268,17 +277,22 @@ static void write_events(Connection *connection, const TextBuffer *events) {
     if (request->minor == 0) evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
     evhttp_send_reply_start(request, HTTP_OK, NULL);
   }
-  evhttp_send_reply_chunk(request, output_with(connection, events));
+  struct evbuffer *output = output_with(connection, events);
+  if (output) evhttp_send_reply_chunk(request, output);
+  return output != NULL;
 }
 
 void connection_send_events(Connection *connection, const TextBuffer *events) {
-  write_events(connection, events);
-  if (evbuffer_get_length(bufferevent_get_output(connection->stream)) > connection->port->settings.max_output)
+  if (!write_events(connection, events) ||
+      evbuffer_get_length(bufferevent_get_output(connection->stream)) > connection->port->settings.max_output)
     evhttp_connection_free(connection->inner);
 }
 
 void connection_end_events(Connection *connection, const TextBuffer *events) {
   stop_deferring(connection);
-  write_events(connection, events);
-  evhttp_send_reply_end(connection->request);
+  if (write_events(connection, events)) {
+    evhttp_send_reply_end(connection->request);
+  } else {
+    set_timer(connection, 0);
+  }
 }

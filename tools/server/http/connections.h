@@ -6,7 +6,8 @@
 #include <event2/event.h>
 #include <event2/http.h>
 
-#include "tools/common/format.h"
+#include <event2/listener.h>
+#include "engine/base/buffer.h"
 
 // Memory has limits over all clients too: so many of the largest bodies on their way in, as many again in
 // jobs, and so many of the largest answers on their way out. Short bodies pass the first two.
@@ -16,8 +17,8 @@ typedef struct Port Port;
 typedef struct Connection Connection;
 
 typedef struct {
-  const char *host;
-  int port, max_connections;
+  struct evconnlistener *listener;   // which becomes the port's
+  int max_connections, descriptors;  // every socket's number is below the second
   int timeout;  // seconds for each of: lying idle, sending a request, and taking the rest of an answer
   size_t max_body, max_output;
   void (*on_request)(void *context, Connection *connection, struct evhttp_request *request);
@@ -26,11 +27,10 @@ typedef struct {
   void *context;
 } PortSettings;
 
-// Listens, or ends the program.
+// NULL if memory ran out.
 Port *port_open(struct event_base *base, const PortSettings *settings);
 void port_close(Port *port);
 
-const char *port_address(const Port *port);  // such as "127.0.0.1:8000"
 int port_connections(const Port *port);
 size_t port_unsent_bytes(const Port *port);
 
@@ -43,9 +43,10 @@ void connection_defer(Connection *connection, void *work);
 struct evhttp_request *connection_request(const Connection *connection);
 bool connection_is_streaming(const Connection *connection);
 
-// These end the request, and the connection is not to be used afterwards.
+// These end the request, and the connection is not to be used afterwards. What lacks bytes is never sent: a
+// reply becomes a bare 500, and a stream is cut off.
 void connection_reply(Connection *connection, int status, const char *type, const TextBuffer *body);
 void connection_end_events(Connection *connection, const TextBuffer *events);
 
-// Drops a client that has fallen too far behind.
+// Also drops a client that has fallen too far behind.
 void connection_send_events(Connection *connection, const TextBuffer *events);

@@ -3,9 +3,8 @@
 #include <event2/buffer.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "engine/base/json_writer.h"
-#include "tools/common/terminal.h"
+#include "engine/base/clock.h"
+#include "tools/server/openai/openai.h"
 
 enum { CLIENT_LEFT = 499 };
 
@@ -21,8 +20,8 @@ static const char *path_of(const struct evhttp_request *request) {
 static void record(const Router *router, const Connection *connection, int status, const Job *job) {
   router->service->metrics.responses[status]++;
   if (!router->logs) return;
-  report("%d %.200s %.1f ms", status, path_of(connection_request(connection)),
-         job ? 1e3 * (seconds_now() - job->arrived) : 0);
+  router->service->log("%d %.200s %.1f ms", status, path_of(connection_request(connection)),
+                       job ? 1e3 * (seconds_now() - job->arrived) : 0);
 }
 
 static void reply_problem(Connection *connection, const Problem *problem) {
@@ -145,8 +144,10 @@ static void start_job(Router *router, Connection *connection, JobReader *read, P
                 "too many long requests or unread answers are waiting; try again shortly");
     return;
   }
-  Job *job = new_items(1, sizeof *job);
-  if (!job_reserve(job, service, 1)) {
+  Job *job = request_items(1, sizeof *job, problem);
+  if (!job) return;
+  char *bytes = job_reserve(job, service, 1) ? buffer_reserve(&job->body, length) : NULL;
+  if (!is_whole(&job->body, &job->problem) || !bytes) {
     *problem = job->problem;
     job_release(job, service);
     return;
@@ -155,7 +156,7 @@ static void start_job(Router *router, Connection *connection, JobReader *read, P
   job->arrived = seconds_now();
   job->connection = connection;
   job->body_bytes = length;
-  evbuffer_remove(body, buffer_reserve(&job->body, length), length);
+  evbuffer_remove(body, bytes, length);
   buffer_cut(&job->body, length);
   router->jobs++;
   router->body_bytes += length;
@@ -168,16 +169,16 @@ void route_request(void *context, Connection *connection, struct evhttp_request 
   Problem problem = {0};
   const Route *route = find_route(router, request, &problem);
   if (route && route->read) start_job(router, connection, route->read, &problem);
-  if (problem.status) {
+  TextBuffer body = {0};
+  const char *type = route && route->page ? route->page(&body, router) : NULL;
+  if (!is_whole(&body, &problem) || problem.status) {
     record(router, connection, problem.status, NULL);
     reply_problem(connection, &problem);
-  } else if (route && route->page) {
-    TextBuffer body = {0};
-    const char *type = route->page(&body, router);
+  } else if (type) {
     record(router, connection, HTTP_OK, NULL);
     connection_reply(connection, HTTP_OK, type, &body);
-    buffer_free(&body);
   }
+  buffer_free(&body);
 }
 
 void route_leave(void *context, void *work) {
@@ -207,11 +208,11 @@ static void finish_job(Router *router, Job *job, const TextBuffer *bytes) {
 void deliver_parcels(Router *router) {
   Chain parcels = queue_take(&router->service->parcels, false);
   for (Parcel *parcel = NULL; (parcel = chain_take(&parcels));) {
-    if (parcel->is_last) {
+    if (parcel == &parcel->job->last) {
       finish_job(router, parcel->job, &parcel->bytes);
-    } else if (parcel->job->connection) {
-      connection_send_events(parcel->job->connection, &parcel->bytes);
+      continue;
     }
+    if (parcel->job->connection) connection_send_events(parcel->job->connection, &parcel->bytes);
     buffer_free(&parcel->bytes);
     free(parcel);
   }

@@ -1,19 +1,18 @@
-#include "tools/server/openai/answer.h"
-
+// Completions and chat completions as JSON.
 #include <inttypes.h>
 #include <time.h>
 
-#include "engine/base/json_writer.h"
-#include "tools/server/openai/logprobs.h"
+#include "tools/server/openai/openai.h"
 
-void answer_begin(Job *job, const Service *service) {
+bool answer_begin(Job *job, const Service *service) {
   const char *chat_object = job->streams ? "chat.completion.chunk" : "chat.completion";
   buffer_format(&job->head, "%s{\"id\": \"%scmpl-%016" PRIx64 "\"", job->streams ? "data: " : "",
-                job->is_chat ? "chat" : "", random_bits());
+                job->is_chat ? "chat" : "", job->id);
   json_put_string(&job->head, "object", job->is_chat ? chat_object : "text_completion");
   json_put_integer(&job->head, "created", time(NULL));
   json_put_string(&job->head, "model", service->name);
   json_begin(&job->head, "choices", '[');
+  return is_whole(&job->head, &job->problem);
 }
 
 static TextBuffer *open_choice(Job *job, Choice *choice) {
@@ -39,6 +38,7 @@ static void add_completion(Job *job, Choice *choice, const char *text, size_t le
     buffer_add(&both, choice->prompt->text.bytes, choice->prompt->text.length);
     buffer_add(&both, text, length);
     json_put_bytes(json, "text", both.bytes, both.length);
+    json->failed |= both.failed;
     buffer_free(&both);
   } else {
     json_put_bytes(json, "text", text, length);
@@ -84,6 +84,7 @@ void answer_choice(Job *job, Choice *choice, const char *text, size_t length, co
   choice->begun = true;
   choice->written = count;
   job->held_bytes += choice->json.length;
+  is_whole(&choice->json, &job->problem);
 }
 
 void answer_end(Job *job) {
@@ -102,4 +103,5 @@ void answer_end(Job *job) {
     buffer_put(json, job->streams ? "}}}\n\n" : "}}}");
   }
   if (job->streams) buffer_put(json, "data: [DONE]\n\n");
+  is_whole(json, &job->problem);
 }

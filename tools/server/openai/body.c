@@ -6,7 +6,6 @@
 
 #include "engine/base/utf8.h"
 #include "tools/common/scanner.h"
-#include "tools/common/terminal.h"
 
 bool value_is(JsonSpan value, const char *json) {
   bool in_string = false;
@@ -48,7 +47,7 @@ bool read_object(Members *fields, JsonSpan value, const char *param, Problem *pr
   TextBuffer key = {0};
   JsonSpan item;
   bool more = false;
-  while ((more = next_item(&value, &key, &item)) && fields->count < MAX_FIELDS) {
+  while ((more = next_item(&value, &key, &item)) && is_whole(&key, problem) && fields->count < MAX_FIELDS) {
     if (key.length >= MAX_NAME_BYTES || strlen(key.bytes) < key.length) continue;  // no name of ours
     memcpy(fields->members[fields->count].name, key.bytes, key.length + 1);
     fields->members[fields->count++].value = item;
@@ -64,7 +63,7 @@ bool read_body(Members *fields, TextBuffer *body, Problem *problem) {
   // The scanner is made for single lines. To JSON, CR and LF are alike: spacing, and not allowed in strings.
   for (char *at = strchr(body->bytes, '\n'); at; at = strchr(at, '\n')) *at = '\r';
   Scanner scanner = {body->bytes, body->bytes + body->length, "more follows the object"};
-  if (!strncmp(scanner.at, "\xEF\xBB\xBF", 3)) scanner.at += 3;  // a file from Windows, sent as it is
+  scanner.at += utf8_bom_length(body->bytes, body->length);  // a file from Windows, sent as it is
   if (scanner_peek(&scanner) != '{') return BAD_INPUT(problem, NULL, "the body must be a JSON object");
   const JsonSpan object = {scanner.at, scanner.end};
   if (scanner_value(&scanner, 0) && scanner_peek(&scanner) < 0)
@@ -105,6 +104,7 @@ bool read_string(TextBuffer *text, JsonSpan value, const char *param, Problem *p
   if (value_kind(value) != '"') return BAD_INPUT(problem, param, "%s: expected a string", param);
   const size_t start = text->length;
   scanner_string(&(Scanner){value.at, value.end, NULL}, text);
+  if (!is_whole(text, problem)) return false;
   return start + utf8_valid_length(text->bytes + start, text->length - start) == text->length ||
          BAD_INPUT(problem, param, "%s holds half a surrogate pair, which is no character", param);
 }
@@ -112,7 +112,8 @@ bool read_string(TextBuffer *text, JsonSpan value, const char *param, Problem *p
 bool read_ids(int32_t **ids, size_t *count, JsonSpan value, int vocabulary, const char *param,
               Problem *problem) {
   if (value_kind(value) != '[') return BAD_INPUT(problem, param, "%s: expected a list of token ids", param);
-  *ids = new_items(count_items(value), sizeof **ids);
+  *ids = request_items(count_items(value), sizeof **ids, problem);
+  if (!*ids) return false;
   *count = 0;
   for (JsonSpan item; next_item(&value, NULL, &item); ++*count) {
     if (!is_integer(*ids + *count, item, 0, vocabulary - 1))

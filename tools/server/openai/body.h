@@ -21,7 +21,7 @@ size_t count_items(JsonSpan array);
 enum { MAX_FIELDS = 64, MAX_NAME_BYTES = 32 };
 
 // An object's members. Of two with one name the last counts.
-typedef struct {
+typedef struct Members {
   struct {
     char name[MAX_NAME_BYTES];
     JsonSpan value;

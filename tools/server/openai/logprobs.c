@@ -1,7 +1,5 @@
-#include "tools/server/openai/logprobs.h"
-
-#include "engine/base/json_writer.h"
-#include "engine/base/utf8.h"
+// Log-probabilities as JSON, with the names and offsets of their tokens.
+#include "tools/server/openai/openai.h"
 
 typedef struct {
   const minf_request *request;
@@ -41,6 +39,8 @@ static void emit_name(TextBuffer *json, const char *key, const minf_tokenizer *t
 static void emit_pair(TextBuffer *json, ScoredTokens *tokens, int32_t id, float logprob) {
   buffer_cut(&tokens->name, 0);
   emit_name(&tokens->name, NULL, tokens->tokenizer, id);
+  json->failed |= tokens->name.failed;
+  if (json->failed) return;
   buffer_cut(&tokens->name, tokens->name.length - 1);  // a key goes without its quotes
   json_put_number(json, tokens->name.bytes + 1, logprob);
 }
@@ -61,17 +61,16 @@ static void emit_top_pairs(TextBuffer *json, ScoredTokens *tokens, size_t positi
   json_end(json, '}');
 }
 
-// A byte that fits no character becomes one, U+FFFD, in the text.
-static void advance(CharacterCount *cursor, const char *bytes, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    const unsigned char byte = bytes[i];
-    if (cursor->missing && (byte & 0xC0) == 0x80) {
-      cursor->missing--;
-    } else {
-      cursor->characters++;
-      cursor->missing = byte > 0xF4 ? 0 : (byte >= 0xC2) + (byte >= 0xE0) + (byte >= 0xF0);
-    }
-  }
+// Returns whether the byte goes on with a character. As in the text, a byte that fits none counts as one.
+static bool count_byte(CharacterCount *count, char byte) {
+  const size_t length = count->held + 1;
+  count->unfinished[count->held] = byte;
+  count->held = utf8_incomplete_tail(count->unfinished, length);
+  const bool goes_on =
+      length > 1 && (count->held == length || utf8_valid_length(count->unfinished, length) == length);
+  if (!goes_on) count->unfinished[0] = byte;
+  count->characters += !goes_on;
+  return goes_on;
 }
 
 // A token's share of the text. A prompt's own text may differ from its tokens: it has no BOS, for one.
@@ -91,9 +90,10 @@ static void emit_offsets(TextBuffer *json, const ScoredTokens *tokens, Choice *c
   for (size_t position = choice->written; position < tokens->end; position++) {
     size_t length = 0;
     const char *bytes = bytes_at(tokens, choice->prompt, position, &length);
-    const bool within = choice->cursor.missing && length && (bytes[0] & 0xC0) == 0x80;
-    if (position >= tokens->first) json_put_integer(json, NULL, (int64_t)choice->cursor.characters - within);
-    advance(&choice->cursor, bytes, length);
+    const size_t before = choice->cursor.characters;
+    const bool within = length && count_byte(&choice->cursor, bytes[0]);
+    for (size_t i = 1; i < length; i++) count_byte(&choice->cursor, bytes[i]);
+    if (position >= tokens->first) json_put_integer(json, NULL, (int64_t)before - within);
   }
   json_end(json, ']');
 }

@@ -1,10 +1,10 @@
-#include "tools/server/openai/parameters.h"
-
+// Reads how a request wants its tokens sampled.
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/common/session.h"
+#include <sys/random.h>
+#include "tools/server/openai/openai.h"
 
 enum { MAX_N = 128, MAX_TOP_TOKENS = 20 };
 
@@ -68,9 +68,9 @@ static bool set_number(Job *job, const char *option, const char *item, JsonSpan 
   TextBuffer text = {0};
   if (item) buffer_format(&text, "%s:", item);
   buffer_add(&text, value.at, (size_t)(value.end - value.at));
-  const minf_status status = minf_options_set(job->options, option, text.bytes);
+  const bool is_set = is_whole(&text, &job->problem) && job_set(job, option, text.bytes, param);
   buffer_free(&text);
-  return succeeded(&job->problem, param, status);
+  return is_set;
 }
 
 static bool read_numbers(Job *job, const Members *fields, const Service *service) {
@@ -83,26 +83,26 @@ static bool read_numbers(Job *job, const Members *fields, const Service *service
       {"presence_penalty", "presence-penalty"},
       {"frequency_penalty", "frequency-penalty"},
   };
-  set_option(job->options, "temperature", "1");
+  if (!job_set(job, "temperature", "1", NULL)) return false;
   for (size_t i = 0; i < COUNT_OF(numbers); i++) {
     const char *param = numbers[i][0], *option = numbers[i][1];
     const JsonSpan value = field_value(fields, param);
     const char *preferred = job->is_chat ? minf_model_default(service->model, option) : NULL;
-    if (!value.at && preferred &&
-        !succeeded(&job->problem, param, minf_options_set(job->options, option, preferred)))
-      return false;
+    if (!value.at && preferred && !job_set(job, option, preferred, param)) return false;
     if (!value.at || (!strcmp(param, "top_k") && value_is(value, "-1"))) continue;  // vLLM's way to say "all"
     if (!set_number(job, option, NULL, value, param)) return false;
   }
   return true;
 }
 
+static bool draw_bits(uint64_t *bits, Problem *problem) {
+  return getentropy(bits, sizeof *bits) == 0 ||
+         REFUSE(problem, 500, NULL, "the system gives no random numbers");
+}
+
 static bool read_seed(Job *job, JsonSpan value) {
   job->has_seed = value.at != NULL;
-  if (!job->has_seed) {
-    job->seed = random_bits();
-    return true;
-  }
+  if (!job->has_seed) return draw_bits(&job->seed, &job->problem);
   char *end = NULL;
   errno = 0;
   job->seed = strtoull(value.at, &end, 10);  // a negative one wraps around
@@ -116,7 +116,7 @@ static bool add_stop(Job *job, JsonSpan value) {
     if (strlen(stop.bytes) < stop.length) {
       problem_set(&job->problem, 400, "stop", NULL, "stop cannot hold U+0000");
     } else {
-      succeeded(&job->problem, "stop", minf_options_set(job->options, "stop", stop.bytes));
+      job_set(job, "stop", stop.bytes, "stop");
     }
   }
   buffer_free(&stop);
@@ -135,7 +135,8 @@ static bool read_biases(Job *job, JsonSpan value, int vocabulary) {
   const char *const param = "logit_bias";
   if (value.at && *value.at != '{') return BAD_INPUT(&job->problem, param, "logit_bias: expected an object");
   TextBuffer id = {0};
-  for (JsonSpan item; !job->problem.status && next_item(&value, &id, &item);) {
+  for (JsonSpan item;
+       !job->problem.status && next_item(&value, &id, &item) && is_whole(&id, &job->problem);) {
     if (strspn(id.bytes, "0123456789") < id.length || strtoll(id.bytes, NULL, 10) >= vocabulary) {
       problem_set(&job->problem, 400, param, NULL, "the keys of logit_bias must be token ids from 0 to %d",
                   vocabulary - 1);
@@ -151,29 +152,24 @@ bool read_parameters(Job *job, const Members *fields, const Service *service) {
   Problem *problem = &job->problem;
   Members stream_options;
   bool ignores_eos = false;
-  job->options = copy_options(service->options);
   job->n = 1;
-  const bool is_read =
-      check_model(field_value(fields, "model"), service, problem) && check_supported(fields, problem) &&
-      read_numbers(job, fields, service) && read_seed(job, field_value(fields, "seed")) &&
-      read_stops(job, field_value(fields, "stop")) &&
-      read_biases(job, field_value(fields, "logit_bias"), service->vocabulary) &&
-      read_integer(&job->n, fields, "n", 1, MAX_N, problem) &&
-      read_integer(&job->max_tokens, fields, "max_tokens", 0, INT32_MAX, problem) &&
-      read_flag(&ignores_eos, fields, "ignore_eos", problem) &&
-      read_flag(&job->streams, fields, "stream", problem) &&
-      read_object(&stream_options, field_value(fields, "stream_options"), "stream_options", problem) &&
-      read_flag(&job->reports_usage, &stream_options, "include_usage", problem);
-  if (ignores_eos) set_option(job->options, "ignore-eos", "on");
-  return is_read;
+  return draw_bits(&job->id, problem) && check_model(field_value(fields, "model"), service, problem) &&
+         check_supported(fields, problem) && read_numbers(job, fields, service) &&
+         read_seed(job, field_value(fields, "seed")) && read_stops(job, field_value(fields, "stop")) &&
+         read_biases(job, field_value(fields, "logit_bias"), service->vocabulary) &&
+         read_integer(&job->n, fields, "n", 1, MAX_N, problem) &&
+         read_integer(&job->max_tokens, fields, "max_tokens", 0, INT32_MAX, problem) &&
+         read_flag(&ignores_eos, fields, "ignore_eos", problem) &&
+         read_flag(&job->streams, fields, "stream", problem) &&
+         read_object(&stream_options, field_value(fields, "stream_options"), "stream_options", problem) &&
+         read_flag(&job->reports_usage, &stream_options, "include_usage", problem) &&
+         (!ignores_eos || job_set(job, "ignore-eos", "on", NULL));
 }
 
 bool ask_for_logprobs(Job *job, const Members *fields, const char *param) {
   int count = 0;
-  if (!read_integer(&count, fields, param, 0, MAX_TOP_TOKENS, &job->problem)) return false;
   job->has_logprobs = true;
-  set_option(job->options, "logprobs", "on");
-  set_integer_option(job->options, "top-logprobs", count);
-  if (job->echoes) set_option(job->options, "score-from", "1");
-  return true;
+  return read_integer(&count, fields, param, 0, MAX_TOP_TOKENS, &job->problem) &&
+         job_set(job, "logprobs", "on", NULL) && job_set_integer(job, "top-logprobs", count) &&
+         (!job->echoes || job_set(job, "score-from", "1", NULL));
 }

@@ -1,10 +1,7 @@
 // Reads the bodies of the four routes that take one, as far as their texts and tokens.
 #include <stdlib.h>
-#include <string.h>
 
-#include "tools/common/session.h"
-#include "tools/common/terminal.h"
-#include "tools/server/openai/parameters.h"
+#include "tools/server/openai/openai.h"
 
 enum { DEFAULT_MAX_TOKENS = 16, MAX_PROMPTS = 2048, MAX_MESSAGES = 4096 };
 
@@ -17,9 +14,9 @@ static bool make_prompts(Job *job, Service *service, size_t count) {
                      (long long)choices, (long long)service->capacity);
   }
   if (!job_reserve(job, service, choices - job->places)) return false;
-  job->prompts = new_items(count, sizeof(Prompt));
-  job->prompt_count = count;
-  return true;
+  job->prompts = request_items(count, sizeof(Prompt), &job->problem);
+  if (job->prompts) job->prompt_count = count;
+  return job->prompts != NULL;
 }
 
 static bool check_length(Job *job, const Prompt *prompt, const char *param, const Service *service) {
@@ -33,20 +30,11 @@ static bool check_length(Job *job, const Prompt *prompt, const char *param, cons
   return false;
 }
 
-// Frees ids that the library made, and keeps a copy: a prompt's may also be our own.
-static void keep_ids(Prompt *prompt, int32_t *ids) {
-  prompt->ids = new_items(prompt->count, sizeof *ids);
-  if (ids) memcpy(prompt->ids, ids, prompt->count * sizeof *ids);
-  minf_free(ids);
-}
-
 static bool read_text_prompt(Job *job, Prompt *prompt, JsonSpan value, const Service *service) {
   if (!read_string(&prompt->text, value, "prompt", &job->problem)) return false;
-  int32_t *ids = NULL;
   const minf_status status =
-      minf_tokenize(service->tokenizer, job->options, prompt->text.bytes, prompt->text.length, &ids,
+      minf_tokenize(service->tokenizer, job->options, prompt->text.bytes, prompt->text.length, &prompt->ids,
                     job->has_logprobs ? &prompt->spans : NULL, &prompt->count);
-  keep_ids(prompt, ids);
   return succeeded(&job->problem, "prompt", status) && check_length(job, prompt, "prompt", service);
 }
 
@@ -57,10 +45,11 @@ static bool add_detokenized(TextBuffer *text, const Prompt *prompt, const char *
   const minf_status status = minf_detokenize(service->tokenizer, prompt->ids, prompt->count, &bytes, &length);
   buffer_add(text, bytes, length);
   minf_free(bytes);
-  return succeeded(problem, param, status);
+  return succeeded(problem, param, status) && is_whole(text, problem);
 }
 
 static bool read_id_prompt(Job *job, Prompt *prompt, JsonSpan value, const Service *service) {
+  prompt->came_as_ids = true;
   return read_ids(&prompt->ids, &prompt->count, value, service->vocabulary, "prompt", &job->problem) &&
          (prompt->count || BAD_INPUT(&job->problem, "prompt", "prompt holds an empty list")) &&
          check_length(job, prompt, "prompt", service) &&
@@ -111,7 +100,7 @@ static bool read_content(TextBuffer *text, JsonSpan content, Problem *problem) {
     if (i) buffer_put(text, "\n");
     if (!read_string(text, field_value(&part, "text"), "text", problem)) return false;
   }
-  return true;
+  return is_whole(text, problem);
 }
 
 static bool read_message(const char **role, TextBuffer *text, JsonSpan value, Problem *problem) {
@@ -135,23 +124,22 @@ static bool read_messages(Job *job, JsonSpan list, const Service *service) {
   const size_t count = value_kind(list) == '[' ? count_items(list) : 0;
   if (count == 0 || count > MAX_MESSAGES)
     return BAD_INPUT(&job->problem, "messages", "messages must be a list of 1 to %d messages", MAX_MESSAGES);
-  const char **roles = (const char **)new_items(2 * count, sizeof *roles), **contents = roles + count;
-  TextBuffer *texts = new_items(count, sizeof *texts);
-  size_t *lengths = new_items(count, sizeof *lengths);
-  JsonSpan item;
-  for (size_t i = 0; next_item(&list, NULL, &item) && read_message(&roles[i], &texts[i], item, &job->problem);
-       i++) {
-    contents[i] = texts[i].bytes;
-    lengths[i] = texts[i].length;
+  Problem *problem = &job->problem;
+  const char **roles = (const char **)request_items(2 * count, sizeof *roles, problem);  // then the contents
+  TextBuffer *texts = request_items(count, sizeof *texts, problem);
+  size_t *lengths = request_items(count, sizeof *lengths, problem), read = 0;
+  for (JsonSpan item; roles && texts && lengths && next_item(&list, NULL, &item) &&
+                      read_message(&roles[read], &texts[read], item, problem);
+       read++) {
+    roles[count + read] = texts[read].bytes;
+    lengths[read] = texts[read].length;
   }
-  if (!job->problem.status) {
-    int32_t *ids = NULL;
-    succeeded(&job->problem, "messages",
-              minf_chat_prompt(service->tokenizer, job->options, roles, contents, lengths, count, &ids,
-                               &job->prompts->count, NULL, NULL));
-    keep_ids(job->prompts, ids);
+  if (read == count) {
+    succeeded(problem, "messages",
+              minf_chat_prompt(service->tokenizer, job->options, roles, roles + count, lengths, count,
+                               &job->prompts->ids, &job->prompts->count, NULL, NULL));
   }
-  for (size_t i = 0; i < count; i++) buffer_free(&texts[i]);
+  for (size_t i = 0; texts && i < count; i++) buffer_free(&texts[i]);
   free(texts);
   free(lengths);
   free((void *)roles);
@@ -167,7 +155,7 @@ static bool read_thinking(Job *job, const Members *fields) {
     return false;
   }
   const bool is_set = field_value(&variables, "enable_thinking").at != NULL;
-  if (is_set) set_option(job->options, "thinking", thinks ? "on" : "off");
+  if (is_set && !job_set(job, "thinking", thinks ? "on" : "off", param)) return false;
   return variables.count == is_set || BAD_INPUT(&job->problem, param, "%s takes only enable_thinking", param);
 }
 
@@ -192,10 +180,9 @@ bool read_tokenize(Job *job, const Members *fields, Service *service) {
   bool adds_special = true;
   int32_t *ids = NULL;
   size_t count = 0;
-  job->options = copy_options(service->options);
-  read_flag(&adds_special, fields, "add_special_tokens", &job->problem);
-  if (!adds_special) set_option(job->options, "add-bos", "off");
-  if (read_string(&text, field_value(fields, "prompt"), "prompt", &job->problem) &&
+  if (read_flag(&adds_special, fields, "add_special_tokens", &job->problem) &&
+      (adds_special || job_set(job, "add-bos", "off", NULL)) &&
+      read_string(&text, field_value(fields, "prompt"), "prompt", &job->problem) &&
       succeeded(
           &job->problem, "prompt",
           minf_tokenize(service->tokenizer, job->options, text.bytes, text.length, &ids, NULL, &count))) {

@@ -1,29 +1,15 @@
 // The thread that owns the engine: it submits jobs, steps, and sends what each step gave as one batch.
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-#include "tools/common/session.h"
-#include "tools/common/terminal.h"
-#include "tools/server/openai/answer.h"
+#include "engine/base/clock.h"
+#include "tools/server/openai/openai.h"
 
 // A GPU makes tokens faster than most clients parse events, so those of this long share one.
 static const double EVENT_SECONDS = 0.002;
 
 // The first choice has the request's seed. With a seed, a prompt draws the same in a list as it does alone.
-static void set_seed(Job *job, size_t choice) {
-  char digits[24];
+static bool set_seed(Job *job, size_t choice) {
   const uint64_t draw = job->has_seed ? choice % job->n : choice;
-  snprintf(digits, sizeof digits, "%" PRIu64, job->seed + draw * UINT64_C(0x9E3779B97F4A7C15));
-  set_option(job->options, "seed", digits);
-}
-
-static void begin_job(Job *job, const Service *service) {
-  job->unfinished = job->held_back = job->prompt_count * job->n;
-  job->choices = new_items(job->unfinished, sizeof(Choice));
-  answer_begin(job, service);
-  set_integer_option(job->options, "max-tokens",
-                     abs(job->max_tokens));  // the engine ends at the context's end
+  return job_set_integer(job, "seed", job->seed + draw * UINT64_C(0x9E3779B97F4A7C15));
 }
 
 // The engine serves in order, so a job has only `share` choices in it at a time: later jobs then pass the
@@ -33,7 +19,7 @@ static void submit_choices(Job *job, minf_engine *engine, size_t share) {
     const size_t index = job->prompt_count * job->n - job->held_back--;
     Choice *choice = &job->choices[index];
     choice->prompt = &job->prompts[index / job->n];
-    set_seed(job, index);
+    if (!set_seed(job, index)) return;
     succeeded(
         &job->problem, NULL,
         minf_submit(engine, job->options, choice->prompt->ids, choice->prompt->count, &choice->request));
@@ -101,26 +87,24 @@ static bool follow_job(Job *job, Service *service, double now, Chain *parcels) {
     minf_request_free(job->choices[i].request);
     buffer_free(&job->choices[i].json);
   }
-  free(job->choices);
   job_pack(job, true, parcels);
   return false;
 }
 
-void run_stepper(Service *service, minf_engine *engine) {
+void *run_stepper(void *context) {
+  Service *service = context;
+  minf_engine *engine = service->engine;
   const size_t share = 2 * minf_engine_get(engine, "sequences");
   Chain running = {0};
   while (true) {
     // Steps in flight hold pages, also for requests that have ended.
     const bool is_idle = !running.first && minf_engine_get(engine, "steps_in_flight") == 0;
     Chain arrived = queue_take(&service->ready, is_idle);
-    if (is_idle && !arrived.first) return;
-    for (Job *job = NULL; (job = chain_take(&arrived));) {
-      begin_job(job, service);
-      chain_add(&running, &job->link);
-    }
+    if (is_idle && !arrived.first) return NULL;
+    for (Job *job = NULL; (job = chain_take(&arrived));) chain_add(&running, &job->link);
     for (Link *link = running.first; link; link = link->next) submit_choices((Job *)link, engine, share);
     if (minf_step(engine) != MINF_OK && !atomic_exchange(&service->broken, true)) {
-      note("stopping, as the device has failed: %s", minf_error_message());
+      service->log("mini-infer: stopping, as the device has failed: %s", minf_error_message());
       wake_loop(service);
     }
     const double now = seconds_now();

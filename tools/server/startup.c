@@ -1,4 +1,4 @@
-#include "tools/server/http/listener.h"
+#include "tools/server/startup.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -6,6 +6,9 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include <ctype.h>
+#include <stdlib.h>
+#include "tools/common/input.h"
 #include "tools/common/terminal.h"
 
 enum {
@@ -13,6 +16,21 @@ enum {
   SPARE_DESCRIPTORS = 256,  // for the GPU's driver, and for sockets that are about to close
   MAX_DESCRIPTORS = 1 << 20,
 };
+
+TextBuffer read_api_key(const Arguments *arguments) {
+  const char *given = argument(arguments, "api-key"), *file = argument(arguments, "api-key-file");
+  if (given && file) fail_usage("give either --api-key or --api-key-file, not both");
+  if (!given && !file) given = getenv("MINF_API_KEY");
+  TextBuffer key = file ? read_text(file, true) : (TextBuffer){0};
+  if (!given && !file) return key;
+  buffer_put(&key, given ? given : "");
+  while (key.length && isspace((unsigned char)key.bytes[key.length - 1])) buffer_cut(&key, key.length - 1);
+  size_t visible = 0;
+  while (key.bytes[visible] > ' ' && key.bytes[visible] <= '~') visible++;
+  if (!key.length) fail_usage("the API key is empty; to serve without one, give none and unset MINF_API_KEY");
+  if (visible < key.length) fail_usage("an API key must be one word of printable ASCII, to fit in a header");
+  return key;
+}
 
 struct evconnlistener *listen_on(struct event_base *base, const char *host, int port, TextBuffer *address) {
   char name[NI_MAXHOST], number[NI_MAXSERV];

@@ -1,9 +1,12 @@
-// What the server needs of the system: a listening socket, and descriptors. A failure ends the program.
+// What the server needs before it starts: its key, a socket and descriptors. A failure ends the program.
 #pragma once
 
 #include <event2/listener.h>
 
-#include "tools/common/format.h"
+#include "tools/common/arguments.h"
+
+// From --api-key, --api-key-file or MINF_API_KEY. It is empty if none is given.
+TextBuffer read_api_key(const Arguments *arguments);
 
 // Adds the address that it got, as a URL has it, to `address`.
 struct evconnlistener *listen_on(struct event_base *base, const char *host, int port, TextBuffer *address);

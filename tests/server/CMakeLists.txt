@@ -1,0 +1,5 @@
+add_executable(serve_with_faults serve_with_faults.c)
+target_link_libraries(serve_with_faults PRIVATE minf_server minf::event)
+foreach(function malloc calloc realloc vasprintf __vasprintf_chk)
+  target_link_options(serve_with_faults PRIVATE LINKER:--wrap=${function})
+endforeach()
