@@ -3,7 +3,7 @@
 
 #include "engine/api/status.h"
 #include "engine/api/tokenizer.h"
-#include "loaders/chat/chat.h"
+#include "loaders/chat/template.h"
 
 static bool is_complete(const Conversation *conversation) {
   if (conversation->count && (!conversation->roles || !conversation->contents || !conversation->lengths))

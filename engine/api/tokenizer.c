@@ -8,7 +8,7 @@
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
-#include "loaders/chat/chat.h"
+#include "loaders/chat/template.h"
 #include "models/load/model_config.h"
 
 _Static_assert(sizeof(TokenSpan) == 2 * sizeof(size_t), "spans are handed out as pairs of offsets");

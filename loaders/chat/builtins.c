@@ -12,86 +12,94 @@ typedef struct {
   size_t count;
   Value keywords;
   int variant;  // of the builtin's row
-} Call;
+} BuiltinCall;
 
-static String string_argument(const Call *call, size_t index) {
+static String string_argument(const BuiltinCall *call, size_t index) {
   if (call->at[index].kind == VALUE_STRING) return call->at[index].string;
   machine_reject(call->machine, "take for a string", call->at[index]);
   return string_of("");
 }
 
-static int64_t integer_argument(const Call *call, size_t index, int64_t fallback) {
+static int64_t integer_argument(const BuiltinCall *call, size_t index, int64_t fallback) {
   if (index >= call->count) return fallback;
   if (is_number(call->at[index])) return call->at[index].integer;
   machine_reject(call->machine, "take for an integer", call->at[index]);
   return fallback;
 }
 
-static Value call_strip(const Call *call) {
+static Value call_strip(const BuiltinCall *call) {
   const bool by_space = call->count < 2 || call->at[1].kind == VALUE_NONE;
   const String characters = by_space ? string_of("") : string_argument(call, 1);
   const String subject = string_from(call->machine, call->at[0]);
   return value_string(string_strip(call->machine, subject, call->variant, by_space ? NULL : &characters));
 }
 
-static Value call_split(const Call *call) {
+static Value call_split(const BuiltinCall *call) {
   return string_split(call->machine, call->at[0].string, string_argument(call, 1),
                       integer_argument(call, 2, -1));
 }
 
-static Value call_replace(const Call *call) {
+static Value call_replace(const BuiltinCall *call) {
   const Value parts = string_split(call->machine, string_from(call->machine, call->at[0]),
                                    string_argument(call, 1), integer_argument(call, 3, -1));
   return value_string(string_join(call->machine, parts, string_argument(call, 2)));
 }
 
-static Value call_has_end(const Call *call) {
+static Value call_has_end(const BuiltinCall *call) {
   const String whole = call->at[0].string, part = string_argument(call, 1);
   if (part.length > whole.length || !machine_step(call->machine, part.length)) return value_boolean(false);
   const size_t start = call->variant == SIDE_LEFT ? 0 : whole.length - part.length;
   return value_boolean(memcmp(whole.bytes + start, part.bytes, part.length) == 0);
 }
 
-static Value call_get(const Call *call) {
+static Value call_get(const BuiltinCall *call) {
   const Value *found = value_find(call->machine, call->at[0], call->at[1]);
   return found ? *found : call->count > 2 ? call->at[2] : NONE;
 }
 
-static Value call_length(const Call *call) { return value_integer(value_length(call->machine, call->at[0])); }
-static Value call_list(const Call *call) { return value_list(call->machine, call->at[0]); }
-static Value call_string(const Call *call) { return value_string(string_from(call->machine, call->at[0])); }
+static Value call_length(const BuiltinCall *call) {
+  return value_integer(value_length(call->machine, call->at[0]));
+}
+static Value call_list(const BuiltinCall *call) { return value_list(call->machine, call->at[0]); }
+static Value call_string(const BuiltinCall *call) {
+  return value_string(string_from(call->machine, call->at[0]));
+}
 
-static Value call_end_item(const Call *call) {
+static Value call_end_item(const BuiltinCall *call) {
   return value_item(call->machine, call_list(call), value_integer(call->variant));
 }
 
-static Value call_join(const Call *call) {
+static Value call_join(const BuiltinCall *call) {
   const String separator = call->count > 1 ? string_from(call->machine, call->at[1]) : string_of("");
   return value_string(string_join(call->machine, call_list(call), separator));
 }
 
-static Value call_default(const Call *call) {
+static Value call_default(const BuiltinCall *call) {
   const bool replaces_false = call->count > 2 && value_is_true(call->at[2]);
   const bool stays = replaces_false ? value_is_true(call->at[0]) : call->at[0].kind != VALUE_UNDEFINED;
   return stays ? call->at[0] : call->count > 1 ? call->at[1] : value_text("");
 }
 
-static Value call_tojson(const Call *call) {
+static Value call_tojson(const BuiltinCall *call) {
   const Value *indent = value_find(call->machine, call->keywords, value_text("indent"));
   if (indent && (!is_number(*indent) || indent->integer < 0))
     return machine_reject(call->machine, "indent by", *indent);
   return value_string(string_from_json(call->machine, call->at[0], indent ? indent->integer : -1));
 }
 
-static Value call_is_kind(const Call *call) { return value_boolean(call->variant >> call->at[0].kind & 1); }
+static Value call_is_kind(const BuiltinCall *call) {
+  return value_boolean(call->variant >> call->at[0].kind & 1);
+}
 
-static Value call_is_boolean(const Call *call) {
+static Value call_is_boolean(const BuiltinCall *call) {
   return value_boolean(call->at[0].kind == VALUE_BOOLEAN && call->at[0].integer == call->variant);
 }
 
-static Value call_namespace(const Call *call) { return (Value){VALUE_OBJECT, .items = call->keywords.items}; }
+static Value call_namespace(const BuiltinCall *call) {
+  return (Value){VALUE_OBJECT, .items = call->keywords.items};
+}
 
-static Value call_range(const Call *call) {
+static Value call_range(const BuiltinCall *call) {
   const int64_t stop = integer_argument(call, call->count > 1, 0), step = integer_argument(call, 2, 1);
   if (!step) return machine_fail(call->machine, ERROR_FILE, "a range's step cannot be 0");
   const Value list = value_new(call->machine, VALUE_LIST);
@@ -103,13 +111,13 @@ static Value call_range(const Call *call) {
   return list;
 }
 
-static Value call_raise(const Call *call) {
+static Value call_raise(const BuiltinCall *call) {
   return machine_fail(call->machine, ERROR_INPUT, "the chat template refuses this conversation: %s",
                       string_excerpt(string_from(call->machine, call->at[0])).text);
 }
 
 // Names are English whatever the process's locale, as they are in a Python that sets none.
-static Value call_strftime_now(const Call *call) {
+static Value call_strftime_now(const BuiltinCall *call) {
   Machine *machine = call->machine;
   const String format = string_argument(call, 0);
   const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -140,7 +148,7 @@ static Value call_strftime_now(const Call *call) {
 typedef struct {
   NodeKind kind;
   const char *name;
-  Value (*run)(const Call *call);
+  Value (*run)(const BuiltinCall *call);
   uint8_t least, most;  // arguments, with any subject
   int variant;
   const char *keyword;  // the one that it takes, "" for any, or NULL
@@ -199,7 +207,7 @@ Value builtin_call(Machine *machine, NodeKind kind, String name, Value arguments
   if (machine->failed) return UNDEFINED;
   const Builtin *builtin = find_builtin(kind, name);
   if (!builtin) return machine_refuse(machine, nouns[kind], name);
-  const Call call = {machine, arguments.items->at, arguments.items->count, keywords, builtin->variant};
+  const BuiltinCall call = {machine, arguments.items->at, arguments.items->count, keywords, builtin->variant};
   if (call.count < builtin->least || call.count > builtin->most) {
     return machine_refuse(machine, "that number of arguments to", name);
   }

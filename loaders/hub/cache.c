@@ -27,7 +27,7 @@ static bool make_parents(const char *path, Error *error) {
   return file_make_parents(path, error) || (error->kind != ERROR_MEMORY && cannot_write(path, error));
 }
 
-bool cache_locate(Cache *cache, const char *repository, const char *revision, Error *error) {
+bool cache_locate(HubCache *cache, const char *repository, const char *revision, Error *error) {
   snprintf(cache->commit, sizeof cache->commit, "%s", name_is_hex(revision, COMMIT_DIGITS) ? revision : "");
   const int owner = (int)strcspn(repository, "/");
   const bool owned = repository[owner] == '/';
@@ -39,7 +39,7 @@ bool cache_locate(Cache *cache, const char *repository, const char *revision, Er
          format_path(cache->locks, error, "%s/.locks/%s", root, name);
 }
 
-bool cache_read_ref(Cache *cache, const char *revision, Error *error) {
+bool cache_read_ref(HubCache *cache, const char *revision, Error *error) {
   if (cache->commit[0]) return true;
   char path[PATH_MAX];
   if (!format_path(path, error, "%s/refs/%s", cache->folder, revision)) return false;
@@ -56,13 +56,13 @@ bool cache_read_ref(Cache *cache, const char *revision, Error *error) {
 
 // A name that nobody else is using. It lies among the blobs even for a ref or a link, since clients read all
 // that is under refs/ and snapshots/.
-static bool name_private_file(char out[PATH_MAX], const Cache *cache, Error *error) {
+static bool name_private_file(char out[PATH_MAX], const HubCache *cache, Error *error) {
   uint64_t random = 0;
   if (getentropy(&random, sizeof random) != 0) return cannot_write(cache->folder, error);
   return format_path(out, error, "%s/blobs/%016llx.incomplete", cache->folder, (unsigned long long)random);
 }
 
-bool cache_write_ref(const Cache *cache, const char *revision, Error *error) {
+bool cache_write_ref(const HubCache *cache, const char *revision, Error *error) {
   if (strcmp(revision, cache->commit) == 0) return true;
   Blob ref = {.lock = -1, .partial = -1};
   const bool ok = format_path(ref.path, error, "%s/refs/%s", cache->folder, revision) &&
@@ -73,18 +73,18 @@ bool cache_write_ref(const Cache *cache, const char *revision, Error *error) {
   return ok;
 }
 
-bool cache_path(char out[PATH_MAX], const Cache *cache, const char *file, Error *error) {
+bool cache_path(char out[PATH_MAX], const HubCache *cache, const char *file, Error *error) {
   return format_path(out, error, "%s/snapshots/%s%s%s", cache->folder, cache->commit, file ? "/" : "",
                      file ? file : "");
 }
 
-bool cache_has(const Cache *cache, const char *file) {
+bool cache_has(const HubCache *cache, const char *file) {
   char path[PATH_MAX];
   Error too_long;
   return cache->commit[0] && cache_path(path, cache, file, &too_long) && path_exists(path);
 }
 
-bool blob_try_lock(Blob *blob, bool *locked, const Cache *cache, const char *etag, Error *error) {
+bool blob_try_lock(Blob *blob, bool *locked, const HubCache *cache, const char *etag, Error *error) {
   *blob = (Blob){.lock = -1, .partial = -1, .resumable = true};
   snprintf(blob->etag, sizeof blob->etag, "%s", etag);
   char path[PATH_MAX];
@@ -153,7 +153,7 @@ bool blob_finish(Blob *blob, Error *error) {
   return cannot_write(blob->path, error);
 }
 
-bool blob_link(const Blob *blob, const Cache *cache, const char *file, Error *error) {
+bool blob_link(const Blob *blob, const HubCache *cache, const char *file, Error *error) {
   char path[PATH_MAX], target[PATH_MAX], fresh[PATH_MAX];
   if (!cache_path(path, cache, file, error) || !format_path(target, error, "../../blobs/%s", blob->etag) ||
       !make_parents(path, error))

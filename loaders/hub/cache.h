@@ -15,18 +15,18 @@
 typedef struct {
   char folder[PATH_MAX], locks[PATH_MAX];
   char commit[COMMIT_DIGITS + 1];  // empty until it is known
-} Cache;
+} HubCache;
 
 // Touches no file. A revision that is itself a commit sets `commit`.
-bool cache_locate(Cache *cache, const char *repository, const char *revision, Error *error);
+bool cache_locate(HubCache *cache, const char *repository, const char *revision, Error *error);
 
 // Sets `commit` from the ref, if there is a sound one.
-bool cache_read_ref(Cache *cache, const char *revision, Error *error);
-bool cache_write_ref(const Cache *cache, const char *revision, Error *error);
+bool cache_read_ref(HubCache *cache, const char *revision, Error *error);
+bool cache_write_ref(const HubCache *cache, const char *revision, Error *error);
 
 // The path of a file in the commit's snapshot, or with NULL of the snapshot itself.
-bool cache_path(char out[PATH_MAX], const Cache *cache, const char *file, Error *error);
-bool cache_has(const Cache *cache, const char *file);
+bool cache_path(char out[PATH_MAX], const HubCache *cache, const char *file, Error *error);
+bool cache_has(const HubCache *cache, const char *file);
 
 // A blob on its way into the cache.
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
 } Blob;
 
 // Does not wait: *locked is false while another holds the lock. The blob must be closed in every case.
-bool blob_try_lock(Blob *blob, bool *locked, const Cache *cache, const char *etag, Error *error);
+bool blob_try_lock(Blob *blob, bool *locked, const HubCache *cache, const char *etag, Error *error);
 void blob_close(Blob *blob);
 
 // Opens the partial file, keeping what an earlier download left.
@@ -50,4 +50,4 @@ bool blob_discard(Blob *blob, Error *error);
 bool blob_finish(Blob *blob, Error *error);
 
 // Makes the finished blob the snapshot's `file`.
-bool blob_link(const Blob *blob, const Cache *cache, const char *file, Error *error);
+bool blob_link(const Blob *blob, const HubCache *cache, const char *file, Error *error);

@@ -18,7 +18,7 @@ enum { MAX_FRUITLESS_TRIES = 4, PAUSE_MS = 100, HASH_CHUNK_BYTES = 1 << 14 };
 
 typedef struct {
   Http *http;
-  Cache *cache;
+  HubCache *cache;
   const HubRequest *request;
   const char *file;
   HttpResponse response;
@@ -241,7 +241,7 @@ static bool try_once(Download *download, Error *error) {
   return size == 0 || report(download, size, size, error);
 }
 
-bool download_file(Http *http, Cache *cache, const HubRequest *request, const char *file, Error *error) {
+bool download_file(Http *http, HubCache *cache, const HubRequest *request, const char *file, Error *error) {
   Download download = {.http = http,
                        .cache = cache,
                        .request = request,

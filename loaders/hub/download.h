@@ -7,4 +7,4 @@
 
 // Succeeds without adding the file if the hub has none of that name. The first file found sets cache->commit,
 // and the rest come from that commit. The request's name and revision have been checked.
-bool download_file(Http *http, Cache *cache, const HubRequest *request, const char *file, Error *error);
+bool download_file(Http *http, HubCache *cache, const HubRequest *request, const char *file, Error *error);

@@ -19,7 +19,7 @@ static const char *const OLD_MODELS[] = {"openai-community/gpt2", "openai-commun
 
 typedef struct {
   const HubRequest *request;
-  Cache cache;
+  HubCache cache;
   Http *http;  // NULL for the cache alone
 } Walk;
 

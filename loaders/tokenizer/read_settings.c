@@ -77,7 +77,7 @@ static bool read_listed(Listed *listed, bool is_by_id, Error *error) {
   const Text key = text_of(listed->key);
   AddedToken *token = &listed->token;
   if (is_by_id) {
-    Scanner scanner = scanner_of(key);
+    JsonScanner scanner = scanner_of(key);
     if (!scan_integer(&scanner, INT32_MAX, &token->id) || !scan_end(&scanner)) {
       return JSON_FAIL(error, ERROR_FILE, &member, NULL, "the key must be an id");
     }

@@ -3,7 +3,7 @@
 #include "engine/base/utf8.h"
 
 // Reads the four digits after \u.
-static bool take_code_unit(Scanner *scanner, uint32_t *unit) {
+static bool take_code_unit(JsonScanner *scanner, uint32_t *unit) {
   if (scanner->end - scanner->at < 4) return false;
   *unit = 0;
   for (int i = 0; i < 4; i++) {
@@ -16,7 +16,7 @@ static bool take_code_unit(Scanner *scanner, uint32_t *unit) {
 }
 
 // Reads what follows a backslash. Half a surrogate pair is no character.
-static bool take_escape(Scanner *scanner, uint32_t *point) {
+static bool take_escape(JsonScanner *scanner, uint32_t *point) {
   static const char names[8] = "\"\\/bfnrt", values[8] = "\"\\/\b\f\n\r\t";
   if (scanner->at == scanner->end) return false;
   const char name = *scanner->at++;
@@ -35,7 +35,7 @@ static bool take_escape(Scanner *scanner, uint32_t *point) {
   return true;
 }
 
-bool scan_string(Scanner *scanner, TextBuffer *out) {
+bool scan_string(JsonScanner *scanner, TextBuffer *out) {
   if (!scan_mark(scanner, '"')) return false;
   for (;;) {
     const char *at = scanner->at, *end = scanner->end;
@@ -50,7 +50,7 @@ bool scan_string(Scanner *scanner, TextBuffer *out) {
   }
 }
 
-bool scan_integer(Scanner *scanner, int32_t max, int32_t *value) {
+bool scan_integer(JsonScanner *scanner, int32_t max, int32_t *value) {
   scan_end(scanner);
   const char *start = scanner->at, *at = start;
   int64_t sum = 0;

@@ -8,28 +8,30 @@
 
 typedef struct {
   const char *at, *end;
-} Scanner;
+} JsonScanner;
 
-static inline Scanner scanner_of(Text text) { return (Scanner){text.bytes, text.bytes + text.length}; }
+static inline JsonScanner scanner_of(Text text) {
+  return (JsonScanner){text.bytes, text.bytes + text.length};
+}
 
-static inline bool scan_end(Scanner *scanner) {
+static inline bool scan_end(JsonScanner *scanner) {
   const char *at = scanner->at;
   while (at < scanner->end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) at++;
   scanner->at = at;
   return at == scanner->end;
 }
 
-static inline bool scan_mark(Scanner *scanner, char mark) {
+static inline bool scan_mark(JsonScanner *scanner, char mark) {
   if (scan_end(scanner) || *scanner->at != mark) return false;
   scanner->at++;
   return true;
 }
 
 // Appends a string's value to a buffer that has room for the rest of the text.
-bool scan_string(Scanner *scanner, TextBuffer *out);
+bool scan_string(JsonScanner *scanner, TextBuffer *out);
 
 // Digits alone, up to `max`.
-bool scan_integer(Scanner *scanner, int32_t max, int32_t *value);
+bool scan_integer(JsonScanner *scanner, int32_t max, int32_t *value);
 
 // Finds root.PARENT.KEY for each key, where that is an object or a list, without checking the syntax.
 void scan_find_members(Text text, const char *parent, const char *const *keys, Text *values, size_t count);

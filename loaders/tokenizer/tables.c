@@ -7,11 +7,11 @@
 
 typedef struct {
   Vocabulary *vocabulary;
-  Scanner scanner;
+  JsonScanner scanner;
   TextBuffer spelling;  // the entry at hand
   char *room;           // for its bytes
   bool is_malformed;    // the failure may be one of JSON's syntax
-} Reader;
+} TableReader;
 
 static Excerpt excerpt_of(Text text) {
   char start[JSON_EXCERPT_BYTES] = {0};
@@ -65,27 +65,27 @@ bool tables_lift(Tables *tables, Json *rest, const char *file, Text text, Error 
 }
 
 // No entry is longer than its table, and pages that are never touched cost nothing.
-static bool reader_open(Reader *reader, Vocabulary *vocabulary, Text table, Error *error) {
-  *reader = (Reader){.vocabulary = vocabulary, .scanner = scanner_of(table)};
+static bool reader_open(TableReader *reader, Vocabulary *vocabulary, Text table, Error *error) {
+  *reader = (TableReader){.vocabulary = vocabulary, .scanner = scanner_of(table)};
   reader->room = allocate_aligned(table.length, 1, error);
   return reader->room &&
          (buffer_reserve(&reader->spelling, table.length) || buffer_check(&reader->spelling, error));
 }
 
-static void reader_close(Reader *reader) {
+static void reader_close(TableReader *reader) {
   free(reader->spelling.bytes);
   free(reader->room);
 }
 
-static bool expected(Reader *reader, const char *what, Error *error) {
+static bool expected(TableReader *reader, const char *what, Error *error) {
   reader->is_malformed = true;
   return FAIL(error, ERROR_FILE, "expected %s", what);
 }
 
 // Reads a whole object or list, with `read_entry` for what stands between the commas.
-static bool read_entries(Reader *reader, const char *brackets, bool (*read_entry)(Reader *, Error *),
-                         Error *error) {
-  Scanner *scanner = &reader->scanner;
+static bool read_entries(TableReader *reader, const char *brackets,
+                         bool (*read_entry)(TableReader *, Error *), Error *error) {
+  JsonScanner *scanner = &reader->scanner;
   if (!scan_mark(scanner, brackets[0]))
     return expected(reader, brackets[0] == '{' ? "an object" : "a list", error);
   if (!scan_mark(scanner, brackets[1])) {
@@ -98,8 +98,8 @@ static bool read_entries(Reader *reader, const char *brackets, bool (*read_entry
   return scan_end(scanner) || expected(reader, "nothing more", error);
 }
 
-static bool read_token(Reader *reader, Error *error) {
-  Scanner *scanner = &reader->scanner;
+static bool read_token(TableReader *reader, Error *error) {
+  JsonScanner *scanner = &reader->scanner;
   if (!scan_string(scanner, &reader->spelling) || !scan_mark(scanner, ':')) {
     return expected(reader, "a token of whole Unicode characters", error);
   }
@@ -123,7 +123,7 @@ bool tables_read_vocabulary(Vocabulary *vocabulary, const char *file, const char
                             Text table, Error *error) {
   size_t colons = 0;
   for (size_t i = 0; i < table.length; i++) colons += table.bytes[i] == ':';
-  Reader reader;
+  TableReader reader;
   const bool read = reader_open(&reader, vocabulary, table, error) &&
                     vocabulary_reserve(vocabulary, colons < MAX_TOKEN_ID ? colons : MAX_TOKEN_ID, error) &&
                     read_entries(&reader, "{}", read_token, error) &&
@@ -135,7 +135,7 @@ bool tables_read_vocabulary(Vocabulary *vocabulary, const char *file, const char
 }
 
 // The spelling at hand is the two tokens joined.
-static bool add_merge(Reader *reader, size_t left_length, Error *error) {
+static bool add_merge(TableReader *reader, size_t left_length, Error *error) {
   const Text joined = buffer_text(&reader->spelling);
   const Text parts[] = {text_slice(joined, 0, left_length), text_slice(joined, left_length, joined.length),
                         joined};
@@ -151,7 +151,7 @@ static bool add_merge(Reader *reader, size_t left_length, Error *error) {
 }
 
 // The spelling at hand is "LEFT RIGHT", or the header that `tokenizers` skips wherever it stands.
-static bool add_merge_line(Reader *reader, Error *error) {
+static bool add_merge_line(TableReader *reader, Error *error) {
   TextBuffer *line = &reader->spelling;
   if (text_starts_with(buffer_text(line), "#version")) return true;
   char *space = memchr(line->bytes, ' ', line->length);
@@ -164,9 +164,9 @@ static bool add_merge_line(Reader *reader, Error *error) {
   return add_merge(reader, left_length, error);
 }
 
-static bool read_merge(Reader *reader, Error *error) {
+static bool read_merge(TableReader *reader, Error *error) {
   static const char forms[] = "\"a b\" or [\"a\", \"b\"]";
-  Scanner *scanner = &reader->scanner;
+  JsonScanner *scanner = &reader->scanner;
   if (!scan_mark(scanner, '[')) {
     return scan_string(scanner, &reader->spelling) ? add_merge_line(reader, error)
                                                    : expected(reader, forms, error);
@@ -180,7 +180,7 @@ static bool read_merge(Reader *reader, Error *error) {
 }
 
 bool tables_read_merge_list(Vocabulary *vocabulary, const char *file, Text whole, Text table, Error *error) {
-  Reader reader;
+  TableReader reader;
   const bool read =
       reader_open(&reader, vocabulary, table, error) && read_entries(&reader, "[]", read_merge, error);
   reader_close(&reader);
@@ -193,7 +193,7 @@ bool tables_read_merge_lines(Vocabulary *vocabulary, const char *file, Text text
   if (text_starts_with(text, "version https://git-lfs")) {
     return FAIL(error, ERROR_FILE, "%s: is a Git LFS pointer; run `git lfs pull`", file);
   }
-  Reader reader;
+  TableReader reader;
   bool read = reader_open(&reader, vocabulary, text, error);
   size_t number = 0;
   for (size_t at = 0; read && at < text.length; number++) {

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "engine/base/pool.h"
-#include "kernels/cuda/tuning/nvrtc/cache.h"
+#include "kernels/cuda/tuning/nvrtc/kernel_cache.h"
 #include "tests/tune/support.h"
 
 static const char *program;

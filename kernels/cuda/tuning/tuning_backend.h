@@ -1,7 +1,7 @@
 // Listing and changing the launch shapes of a CUDA runner. No step may be in flight.
 #pragma once
 
-#include "kernels/cuda/tuning/nvrtc/cache.h"
+#include "kernels/cuda/tuning/nvrtc/kernel_cache.h"
 #include "kernels/cuda/tuning/tuning_file.h"
 
 enum { MAX_LAUNCH_SHAPES = 320, MAX_SPECIALISED_SHAPES = 256 };

@@ -3,7 +3,7 @@ file(GLOB headers CONFIGURE_DEPENDS *.cuh ../../*.cuh ../../*/*.cuh ../../../*.h
 add_custom_command(OUTPUT sources.c DEPENDS embed.cmake ${headers}
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DPROGRAM=kernels/cuda/tuning/nvrtc/specialised.cuh
           -DOUT=sources.c -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake)
-add_library(minf_nvrtc STATIC cache.c compiler.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
+add_library(minf_nvrtc STATIC kernel_cache.c compiler.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
 target_link_libraries(minf_nvrtc PUBLIC minf_tuning PRIVATE Threads::Threads)
 
 # Code from a later major version than the runtime's may need a later driver.

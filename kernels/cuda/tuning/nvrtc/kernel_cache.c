@@ -1,4 +1,4 @@
-#include "kernels/cuda/tuning/nvrtc/cache.h"
+#include "kernels/cuda/tuning/nvrtc/kernel_cache.h"
 
 #include <dirent.h>
 #include <errno.h>

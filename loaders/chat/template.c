@@ -1,4 +1,4 @@
-#include "loaders/chat/chat.h"
+#include "loaders/chat/template.h"
 
 #include <stdlib.h>
 
