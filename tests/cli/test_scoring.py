@@ -170,7 +170,7 @@ def test_other_fields_pass_through_as_written(cli, tiny):
 
 def test_escapes_are_decoded(cli, tiny, oracle):
     text = 'a"\\/\b\f\n\r\t\0é\U0001d800\U0002dc00\ufffd'
-    line = '{"t\\u0065xt":' + json.dumps(text).replace("/", "\\/") + ', "x": [NaN,\r-Infinity, 1E+2]}'
+    line = '{"t\\u0065xt":' + json.dumps(text).replace("/", "\\/") + ', "x": [NaN,\t-Infinity, 1E+2]}'
     (record,) = cli.records("score", tiny, "--format", "jsonl", "--per-token", stdin=line + "\n")
     assert [token["id"] for token in record["tokens"]] == oracle.encode(text)
     assert record["x"][1:] == [-math.inf, 100]

@@ -14,10 +14,13 @@ ENCODINGS = {
     "utf-8-bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.encode("utf-16-le"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-32-le": lambda text: codecs.BOM_UTF32_LE + text.encode("utf-32-le"),
+    "utf-32-be": lambda text: codecs.BOM_UTF32_BE + text.encode("utf-32-be"),
 }
 LINE_ENDS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
+    "mixed": lambda text: text.replace("\n", "\r", 1).replace("\n", "\r\n", 1).encode(),
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 LAYOUTS = {
@@ -71,18 +74,35 @@ def test_lines_survive_the_ends_of_reads(cli, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (TEXT.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
-        (TEXT.encode("utf-16-be"), "UTF-16 without a byte-order mark"),
-        (TEXT.encode("utf-32"), "UTF-32"),
-        (gzip.compress(TEXT.encode()), "gzip"),
         (b"\xff\xfea\0\x3d\xd8b\0", "byte offset 4"),
         (b"\xff\xfea\0b", "ends within a character"),
     ],
-    ids=["utf-16-le", "utf-16-be", "utf-32", "gzip", "surrogate", "cut"],
+    ids=["surrogate", "cut"],
 )
-def test_other_forms_are_named(cli, tiny, data, message):
+def test_broken_utf16_is_located(cli, tiny, data, message):
     for command in ("tokenize", "score"):
         assert message in cli.error(command, tiny, stdin=data)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [TEXT.encode("utf-16-le"), b"\0a\0\n" * 9, gzip.compress(TEXT.encode(), mtime=0)],
+    ids=["le", "be", "gzip"],
+)
+def test_nul_bytes_get_one_notice(cli, tiny, data):
+    for command in ("tokenize", "score"):
+        assert cli(command, tiny, stdin=data, status=None).stderr.count("has NUL bytes; if it is UTF-16") == 1
+
+
+def test_a_nul_stays_in_its_line(cli, tiny):
+    assert [record["text"] for record in cli.records("score", tiny, stdin=b"\0a\0\rb\0")] == ["\0a\0", "b\0"]
+
+
+def test_crlf_is_one_line_end_even_across_reads(cli, tiny, tmp_path):
+    (tmp_path / "in.txt").write_bytes(b" " * 65535 + b"\r\n\r\n\r\xff")
+    assert [record["line"] for record in cli.records("score", tiny, "-f", tmp_path / "in.txt", status=1)] == [
+        4
+    ]
 
 
 def test_invalid_utf8_is_located(cli, tiny):

@@ -187,7 +187,7 @@ static void talk_at_terminal(Chat *chat) {
 }
 
 static void talk_through_pipe(Chat *chat) {
-  Input input = input_open(NULL);
+  InputFile input = input_open(NULL);
   refuse_own_output(&input);
   const char *line = NULL;
   size_t length = 0;

@@ -44,11 +44,7 @@ static bool read_field(Record *record, Scanner *scanner, Fields *fields, const c
   for (; *replaced; replaced++) {
     if (is_named(key, *replaced)) return true;
   }
-  const size_t count = (size_t)(scanner->at - start);
-  json_put_raw(&record->json, NULL, start, count);
-  // A CR is only spacing here, but would split the line for some readers.
-  char *const end = record->json.bytes + record->json.length;
-  for (char *at = memchr(end - count, '\r', count); at; at = memchr(at, '\r', (size_t)(end - at))) *at = ' ';
+  json_put_raw(&record->json, NULL, start, (size_t)(scanner->at - start));
   return true;
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 } Block;
 
 typedef struct {
-  Input input;
+  InputFile input;
   Scorer scorer;
   JobRules rules;
   bool warns_of_json, to_terminal;
