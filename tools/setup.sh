@@ -34,6 +34,7 @@ find_missing() {
   need libcurl4-openssl-dev libcurl-devel curl libcurl-devel library libcurl
   need libmd-dev libmd-devel libmd libmd-devel library libmd
   need libevent-dev libevent-devel libevent libevent-devel library libevent
+  need libedit-dev libedit-devel libedit libedit-devel library libedit
   if [[ $tests == ON || $cuda == ON ]]; then
     need g++ gcc-c++ gcc gcc-c++ have "${CXX:-c++}"
   fi

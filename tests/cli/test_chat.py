@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import select
 import shutil
 import signal
 import termios
@@ -119,7 +120,8 @@ class Terminal:
         self.descriptor, self.process = descriptor, process
         self.last = ""
 
-    def type(self, keys, until=b"\x1b[0m "):
+    def type(self, keys, until=b"\n\x1b[1m>\x1b[0m "):
+        """By default, waits for the prompt on a new line: editing draws it again on its own."""
         os.write(self.descriptor, keys.encode())
         self.last = read_until(self.descriptor, until).decode()
         return self.last
@@ -130,7 +132,7 @@ class Terminal:
 
 
 @contextlib.contextmanager
-def chatting(cli, *words, **streams):
+def chatting(cli, *words, env=None, **streams):
     ours, theirs = os.openpty()
 
     def take_terminal():
@@ -138,7 +140,7 @@ def chatting(cli, *words, **streams):
         fcntl.ioctl(0, termios.TIOCSCTTY)
 
     streams = {"stdin": theirs, "stderr": theirs, **{k: v or theirs for k, v in streams.items()}}
-    with cli.start("chat", *words, preexec_fn=take_terminal, **streams) as process:
+    with cli.start("chat", *words, env=env, preexec_fn=take_terminal, **streams) as process:
         os.close(theirs)
         try:
             terminal = Terminal(ours, process)
@@ -162,11 +164,10 @@ def test_commands_at_a_terminal(cli, model, oracle):
         assert prompt("/no_think\n") == rendered("Hello", first, "/no_think", system="S")
         terminal.type("/undo\n")
         assert "context of 512 has no room for a reply; /undo" in terminal.type(f"{LONG * 12}\n")
-        assert "the terminal cuts a line" in terminal.type("a" * 5000 + "\n")
         assert "Ctrl-D" in terminal.type("dropped\x03")
         assert prompt("a\nb\n") == rendered("Hello", first, "a\nb", system="S")
         assert "afresh" in terminal.type("/clear \n")
-        terminal.type("one\\\n", until=b"\n  ")
+        terminal.type("one\\\n", until=b"\n")
         assert prompt("two\n") == rendered("one\ntwo", system="S")
         assert "yours: max-tokens 2" in terminal.type("/set max-tokens 2 \n")
         assert "1 or more" in terminal.type("/set max-tokens 0\n")
@@ -175,6 +176,21 @@ def test_commands_at_a_terminal(cli, model, oracle):
         assert len(terminal.reply("Go\n")["tokens"]) == 2
         assert "/undo" in terminal.type("/help\n")
         terminal.type("/exit \n", until=None)
+
+
+def test_lines_can_be_edited_and_recalled(cli, model, oracle):
+    left, up = "\x1b[D", "\x1b[A"
+    with chatting(cli, model, "--json", "-n", 1, env={"LC_ALL": "C"}) as terminal:
+
+        def sent(keys):
+            prompt = oracle.decode(terminal.reply(keys)["prompt_tokens"])
+            terminal.type("/clear\n")
+            return prompt
+
+        assert sent(f"caé 日本x\x7f{left * 4}f\n") == rendered("café 日本")
+        assert sent(f"{up * 2}\t😀\n") == rendered("café 日本\t😀")
+        assert "yours: top-k 7" in terminal.type("/set top-k" + " " * 5000 + "7\n")
+        terminal.type("\x04", until=None)
 
 
 def test_a_reply_streams_to_the_terminal_until_ctrl_d(cli, model):
@@ -217,5 +233,22 @@ def test_ctrl_c_ends_a_reply_and_not_the_chat(cli, model):
             assert "the reply was interrupted" in terminal.type("")
             assert 0 < len(os.read(ours, 4096)) < 100
         terminal.type("\x04", until=None)
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_long_line_typed_during_a_reply_gets_a_notice(cli, model):
+    ours, theirs = os.pipe()
+    filler = b"." * fcntl.fcntl(theirs, fcntl.F_SETPIPE_SZ, 4096)
+    os.write(theirs, filler)
+    with chatting(cli, model, "-n", 1, "--ignore-eos", stdout=theirs) as terminal:
+        terminal.type("Hello\n", until=b"\n")
+        wait_until_writing_to_stdout(terminal.process.pid)
+        os.write(terminal.descriptor, b"/exit" + b" " * 5000 + b"\n")
+        typed = os.open(f"/proc/{terminal.process.pid}/fd/0", os.O_RDONLY | os.O_NOCTTY)
+        assert select.select([typed], [], [], 60)[0]  # the whole line has arrived
+        os.close(typed)
+        os.read(ours, len(filler))
+        assert "cuts a line at 4095 bytes" in terminal.type("", until=None)
     os.close(ours)
     os.close(theirs)

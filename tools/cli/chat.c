@@ -177,13 +177,10 @@ static bool obey(Chat *chat, char *line) {
   return true;
 }
 
-static void talk_at_terminal(Chat *chat) {
-  report("Ctrl-C ends a reply and Ctrl-D the chat; /help lists the commands.");
-  Keyboard keyboard = {0};
-  while (read_typed_message(&keyboard) && !is_command(keyboard.message.bytes, "/exit")) {
-    if (!obey(chat, keyboard.message.bytes)) send_message(chat, &keyboard.message);
-  }
-  buffer_free(&keyboard.message);
+static bool take_typed(void *chat, TextBuffer *message) {
+  if (is_command(message->bytes, "/exit")) return false;
+  if (!obey(chat, message->bytes)) send_message(chat, message);
+  return true;
 }
 
 static void talk_through_pipe(Chat *chat) {
@@ -234,8 +231,11 @@ static int command_chat(const Arguments *arguments) {
 
   if (once) {
     send_message(&chat, &prompt);
+  } else if (chat.interactive) {
+    report("Ctrl-C ends a reply and Ctrl-D the chat; /help lists the commands.");
+    read_typed_messages(take_typed, &chat);
   } else {
-    (chat.interactive ? talk_at_terminal : talk_through_pipe)(&chat);
+    talk_through_pipe(&chat);
   }
   keep_messages(&chat, 0);
   free(chat.messages);

@@ -1,14 +1,8 @@
-// Messages typed at a terminal, which does the line editing.
+// Messages typed at a terminal, with libedit's line editing and history.
 #pragma once
 
-#include "tools/common/format.h"
+#include "engine/base/buffer.h"
 
-// Start from {0}.
-typedef struct {
-  TextBuffer message;
-  bool ended;
-} Keyboard;
-
-// Prompts for a message that is not empty. Lines that are pasted together are one message, and so are lines
-// that end in a backslash. Ctrl-C starts it afresh. False at Ctrl-D.
-bool read_typed_message(Keyboard *keyboard);
+// Hands each message that is not empty to `take`, until that returns false or Ctrl-D is typed. Lines that are
+// pasted together are one message, and so are lines that end in a backslash. Ctrl-C starts a message afresh.
+void read_typed_messages(bool (*take)(void *context, TextBuffer *message), void *context);
