@@ -64,7 +64,7 @@ def test_includes_run_one_way(part):
         ("tools/cli/run.c", '#include "engine/engine.h"'),
         ("tools/cli/main.c", '#include "tools/lab/ops/lab.h"'),
         ("tools/common/help.c", '#include "tools/cli/generation.h"'),
-        ("tools/common/session.c", '#include "tools/report/page.h"'),
+        ("tools/common/session.c", '#include "tools/report/html.h"'),
         ("tools/common/input.c", '#include "loaders/json.h"'),
         ("tools/report/page.c", '#include "tools/cli/bench/bench.h"'),
         ("tools/server/serve.c", '#include "tools/cli/generation.h"'),

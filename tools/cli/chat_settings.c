@@ -17,7 +17,7 @@ static size_t index_of(const char *name) {
 }
 
 // A NULL value goes back to the checkpoint's.
-static minf_status choose(ChatSettings *settings, size_t index, const char *value) {
+static minf_status set_choice(ChatSettings *settings, size_t index, const char *value) {
   const char *name = names[index];
   const minf_status status =
       minf_options_set(settings->options, name, value ? value : minf_model_default(settings->model, name));
@@ -29,7 +29,8 @@ static minf_status choose(ChatSettings *settings, size_t index, const char *valu
 
 ChatSettings chat_settings_open(minf_options *options, const minf_model *model, const Arguments *arguments) {
   ChatSettings settings = {.options = options, .model = model};
-  for (size_t i = 0; i < CHAT_SETTING_COUNT; i++) check(choose(&settings, i, argument(arguments, names[i])));
+  for (size_t i = 0; i < CHAT_SETTING_COUNT; i++)
+    check(set_choice(&settings, i, argument(arguments, names[i])));
   return settings;
 }
 
@@ -60,7 +61,7 @@ void chat_settings_change(ChatSettings *settings, char *words) {
   for (char *end = rest + strlen(rest); end > rest && isspace((unsigned char)end[-1]);) *--end = '\0';
   if (index == index_of("max-tokens") && *rest && strtoll(rest, NULL, 10) < 1) {
     note("max-tokens must be 1 or more");
-  } else if (choose(settings, index, *rest ? rest : NULL) != MINF_OK) {
+  } else if (set_choice(settings, index, *rest ? rest : NULL) != MINF_OK) {
     note("%s", minf_error_message());
   }
 }

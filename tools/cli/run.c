@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tools/cli/generation.h"
-#include "tools/cli/profile.h"
+#include "tools/cli/profile_output.h"
 #include "tools/common/terminal.h"
 
 typedef struct {
@@ -12,17 +12,17 @@ typedef struct {
   Generation out;
   json_object *profile;  // or NULL
   double load_seconds;
-} Run;
+} RunResult;
 
-static double prefill_rate(const Run *run) {
+static double prefill_rate(const RunResult *run) {
   return (double)run->out.prompt_count / run->out.first_token_seconds;
 }
 
-static Figure memory(const Run *run, const char *key) {
+static Figure memory(const RunResult *run, const char *key) {
   return figure_bytes((double)minf_engine_get(run->out.engine, key));
 }
 
-static void report_run(const Run *run, json_object *model, json_object *engine) {
+static void report_run(const RunResult *run, json_object *model, json_object *engine) {
   TextBuffer line = {0};
   add_model_line(&line, model);
   report("model    %s; %s kernels; loaded in %.2f s", line.bytes, field(engine, "kernels"),
@@ -45,7 +45,7 @@ static void report_run(const Run *run, json_object *model, json_object *engine) 
   buffer_free(&line);
 }
 
-static void report_profile(const Run *run) {
+static void report_profile(const RunResult *run) {
   TextBuffer table = {0};
   add_profile_table(&table, run->profile, false);
   report("%s", "");
@@ -53,7 +53,7 @@ static void report_profile(const Run *run) {
   buffer_free(&table);
 }
 
-static void emit_logprobs(TextBuffer *json, const Run *run, const int32_t *ids) {
+static void emit_logprobs(TextBuffer *json, const RunResult *run, const int32_t *ids) {
   const minf_tokenizer *tokenizer = minf_model_tokenizer(run->model);
   const int32_t *ranks = NULL;
   size_t count = 0;
@@ -70,7 +70,7 @@ static void emit_logprobs(TextBuffer *json, const Run *run, const int32_t *ids) 
   json_end(json, ']');
 }
 
-static void print_json(const Run *run, json_object *model, json_object *engine, bool with_logprobs,
+static void print_json(const RunResult *run, json_object *model, json_object *engine, bool with_logprobs,
                        bool with_profile) {
   static const char *const sizes[] = {"weight_bytes", "kv_bytes", "scratch_bytes", "peak_bytes"};
   const int32_t *ids = minf_request_tokens(run->out.request, NULL, NULL);
@@ -103,7 +103,7 @@ static int command_run(const Arguments *arguments) {
   if (wants_profile(arguments)) set_option(options, "profile", "on");
 
   const double launched = seconds_now();
-  Run run = {.model = open_model(arguments->model, options, true)};
+  RunResult run = {.model = open_model(arguments->model, options, true)};
   tokenizer_of(run.model, arguments->model);
   run.out.engine = open_engine(run.model, options);
   run.out.start = seconds_now();

@@ -1,7 +1,7 @@
 // Bars and log-log plots, as inline SVG. A series is a colour's number.
 #pragma once
 
-#include "tools/report/page.h"
+#include "tools/report/html.h"
 
 enum { SERIES_BLUE, SERIES_ORANGE, SERIES_GREEN, SERIES_VIOLET, SERIES_RED, SERIES_GREY, SERIES_COUNT = 12 };
 

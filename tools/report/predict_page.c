@@ -1,9 +1,9 @@
-// predict's page: for one product its tiles as bars, and for many, predicted against measured.
+// predict's page: for one GEMM its tiles as bars, and for many, predicted against measured.
 #include <math.h>
 
 #include "tools/report/charts.h"
 
-static Phrase product_name(json_object *result) {
+static Phrase gemm_name(json_object *result) {
   return phrase("%s x %s x %s, %s, %s", field(result, "m"), field(result, "n"), field(result, "k"),
                 field(result, "dtype"), field(result, "layout"));
 }
@@ -35,8 +35,8 @@ static void add_agreement(TextBuffer *out, json_object *predict, const Quantity 
     json_object *result = field_item(predict, "results", i);
     const bool fitted = field_number(result, "fitted") > 0;
     any_fitted |= fitted;
-    const Phrase title = phrase("%s: %s", product_name(field_object(result, "m") ? result : predict).text,
-                                field(result, "tile"));
+    const Phrase title =
+        phrase("%s: %s", gemm_name(field_object(result, "m") ? result : predict).text, field(result, "tile"));
     plot_point(out, &plot, field_number(result, quantity->measured),
                field_number(result, quantity->predicted), fitted, count > 100 ? 2 : 5, title.text);
   }
@@ -91,7 +91,7 @@ void add_predict_page(TextBuffer *out, json_object *predict) {
   const bool is_single = field_object(predict, "m") != NULL;
   const char *measured_on = field(predict, "measured_on");
   add_element(out, "p", "%s · predicted for %s (calibration: %s)%s%s",
-              is_single ? product_name(predict).text : "Matrix products",
+              is_single ? gemm_name(predict).text : "Matrix products",
               field(field_object(predict, "calibration"), "gpu"), field(predict, "calibration_source"),
               *measured_on ? " · measured on " : "", measured_on);
   open_section(out, NULL, true);

@@ -2,7 +2,7 @@
 
 #include "tools/common/output.h"
 #include "tools/common/terminal.h"
-#include "tools/report/page.h"
+#include "tools/report/html.h"
 
 void write_report(const Arguments *arguments, const TextBuffer *json) {
   const char *path = argument(arguments, "html");

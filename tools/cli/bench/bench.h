@@ -1,7 +1,7 @@
 // `mini-infer bench`: its rows, and the steps that make, time, judge and print them.
 #pragma once
 
-#include "tools/cli/profile.h"
+#include "tools/cli/profile_output.h"
 #include "tools/common/terminal.h"
 
 typedef struct {

@@ -33,7 +33,7 @@ typedef struct {
   double decode_seconds;  // from then to the last token
   double decoded;         // tokens that came within decode_seconds
   double launches;
-} Trial;
+} TimedRun;
 
 // The last new token needs no place in the context. Defaults shrink to fit; what was asked for never does.
 static void settle_lengths(Row *row, int context) {
@@ -117,7 +117,7 @@ static double step_until(Timer *timer, size_t wanted) {
   return (double)total;
 }
 
-static Trial run_trial(Timer *timer, size_t prompt_tokens, int new_tokens) {
+static TimedRun run_trial(Timer *timer, size_t prompt_tokens, int new_tokens) {
   const size_t batch = (size_t)timer->row->batch;
   const int64_t vocabulary = minf_model_get(timer->model, "vocabulary");
   for (size_t i = 0; i < batch * prompt_tokens; i++) timer->prompts[i] = random_token(timer, vocabulary);
@@ -136,8 +136,8 @@ static Trial run_trial(Timer *timer, size_t prompt_tokens, int new_tokens) {
   const double end = seconds_now();
 
   for (size_t i = 0; i < batch; i++) minf_request_free(timer->requests[i]);
-  return (Trial){first - start, end - first, all - early,
-                 (double)(minf_engine_get(timer->engine, "launches") - launches)};
+  return (TimedRun){first - start, end - first, all - early,
+                    (double)(minf_engine_get(timer->engine, "launches") - launches)};
 }
 
 static Spread spread_of(double *values, int count) {
@@ -166,7 +166,7 @@ static void time_prefill(Timer *timer, double *rates) {
   warm_up(timer, (size_t)row->prefill_tokens, 1);
   for (int run = 1; run <= timer->bench->repeats; run++) {
     show_progress(timer, "prefill", run);
-    const Trial trial = run_trial(timer, (size_t)row->prefill_tokens, 1);
+    const TimedRun trial = run_trial(timer, (size_t)row->prefill_tokens, 1);
     rates[run - 1] = (double)row->batch * row->prefill_tokens / trial.first_seconds;
   }
   row->prefill = spread_of(rates, timer->bench->repeats);
@@ -181,7 +181,7 @@ static void time_decode(Timer *timer, double *rates, double *waits) {
   warm_up(timer, prompt, row->new_tokens);
   for (int run = 1; run <= timer->bench->repeats; run++) {
     show_progress(timer, "decode", run);
-    const Trial trial = run_trial(timer, prompt, row->new_tokens);
+    const TimedRun trial = run_trial(timer, prompt, row->new_tokens);
     rates[run - 1] = trial.decoded / trial.decode_seconds;
     waits[run - 1] = trial.first_seconds;
     row->launches_per_token = (trial.launches - prompt_launches) / (row->new_tokens - 1);

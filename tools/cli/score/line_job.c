@@ -40,7 +40,7 @@ static void parse_json(Record *record, const JobRules *rules, const char *line, 
   record_from_json(record, line, length, results);
 }
 
-void job_prepare(Job *job, const JobRules *rules, const char *line) {
+void job_prepare(LineJob *job, const JobRules *rules, const char *line) {
   Record *record = &job->record;
   Detail *detail = &job->detail;
   *detail =
@@ -61,7 +61,7 @@ void job_prepare(Job *job, const JobRules *rules, const char *line) {
   if (rules->per_token) json_begin(&job->tokens, NULL, '[');
 }
 
-void job_take_window(Job *job, const JobRules *rules, const Scored *scored) {
+void job_take_window(LineJob *job, const JobRules *rules, const Scored *scored) {
   if (job->record.error.length) return;
   if (scored->failure) {
     buffer_put(&job->record.error, scored->failure);
@@ -80,7 +80,7 @@ void job_take_window(Job *job, const JobRules *rules, const Scored *scored) {
   job->scored += count;
 }
 
-void job_add_result(TextBuffer *out, Job *job, const JobRules *rules) {
+void job_add_result(TextBuffer *out, LineJob *job, const JobRules *rules) {
   if (job->record.error.length) record_drop_field(&job->record, "line");
   buffer_add(out, job->record.json.bytes, job->record.json.length);
   if (job->record.error.length) {
@@ -100,7 +100,7 @@ void job_add_result(TextBuffer *out, Job *job, const JobRules *rules) {
   buffer_add(out, "}\n", 2);
 }
 
-void job_free(Job *job) {
+void job_free(LineJob *job) {
   record_free(&job->record);
   buffer_free(&job->tokens);
   minf_free(job->detail.ids);

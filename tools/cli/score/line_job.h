@@ -20,11 +20,11 @@ typedef struct {
   size_t scored;
   double logprob;
   bool greedy;
-} Job;
+} LineJob;
 
 // The only user of the rules' options, and so free to run on another thread than the rest.
-void job_prepare(Job *job, const JobRules *rules, const char *line);
+void job_prepare(LineJob *job, const JobRules *rules, const char *line);
 
-void job_take_window(Job *job, const JobRules *rules, const Scored *scored);
-void job_add_result(TextBuffer *out, Job *job, const JobRules *rules);
-void job_free(Job *job);
+void job_take_window(LineJob *job, const JobRules *rules, const Scored *scored);
+void job_add_result(TextBuffer *out, LineJob *job, const JobRules *rules);
+void job_free(LineJob *job);

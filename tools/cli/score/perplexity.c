@@ -11,12 +11,12 @@ typedef struct {
   size_t reached;  // the position after the last one scored
   double logprob, start, seconds;
   Progress progress;
-} Tally;
+} TextScore;
 
-static double perplexity(const Tally *tally) { return exp(-tally->logprob / (double)tally->scored); }
+static double perplexity(const TextScore *tally) { return exp(-tally->logprob / (double)tally->scored); }
 
 static void take_window(void *context, const Scored *scored) {
-  Tally *tally = context;
+  TextScore *tally = context;
   if (scored->failure) fail("%s", scored->failure);
   if (!scored->request) return;
   size_t count = 0;
@@ -28,7 +28,7 @@ static void take_window(void *context, const Scored *scored) {
 }
 
 static void show_progress(void *context) {
-  Tally *tally = context;
+  TextScore *tally = context;
   progress_show(&tally->progress, (double)tally->reached / (double)tally->tokens,
                 "%s of %s tokens, perplexity so far %s", figure_count((int64_t)tally->reached).text,
                 figure_count((int64_t)tally->tokens).text, figure_rate(perplexity(tally)).text);
@@ -41,7 +41,7 @@ static void add_convention(TextBuffer *out, const Scorer *scorer) {
                                                   : "each token is scored once, but no window's first");
 }
 
-static void add_result(TextBuffer *out, const Scorer *scorer, const Tally *tally, bool as_json) {
+static void add_result(TextBuffer *out, const Scorer *scorer, const TextScore *tally, bool as_json) {
   json_object *model = describe_model(scorer->model);
   json_object *engine = describe_engine(scorer->engine);
   const double rate = (double)tally->scored / tally->seconds;
@@ -82,7 +82,7 @@ static int command_perplexity(const Arguments *arguments) {
     note("perplexity reads %s as plain text, braces and all; score reads JSON Lines",
          argument(arguments, "file"));
   }
-  Tally tally = {0};
+  TextScore tally = {0};
   Scorer scorer = scorer_open(arguments, false, (ScorerClient){take_window, show_progress, &tally});
   tally.start = seconds_now();
   int32_t *ids = NULL;

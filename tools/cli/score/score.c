@@ -15,9 +15,9 @@ enum { BLOCK_LINES = 2048, BLOCK_BYTES = 1 << 17 };
 typedef struct {
   const JobRules *rules;
   TextBuffer lines;  // end to end
-  Job *jobs[BLOCK_LINES];
+  LineJob *jobs[BLOCK_LINES];
   size_t count;
-} Block;
+} LineBlock;
 
 typedef struct {
   InputFile input;
@@ -32,7 +32,7 @@ typedef struct {
 
 static void take_window(void *context, const Scored *scored) {
   Scoring *scoring = context;
-  Job *job = scored->owner;
+  LineJob *job = scored->owner;
   job_take_window(job, &scoring->rules, scored);
   if (!scored->last) return;
   job_add_result(&scoring->out, job, &scoring->rules);
@@ -66,7 +66,7 @@ static bool is_blank(const char *line, size_t length) {
 }
 
 // Returns why the block ended. With `wait` it waits for its first line, and only for that.
-static LineResult read_block(Scoring *scoring, Block *block, bool wait) {
+static LineResult read_block(Scoring *scoring, LineBlock *block, bool wait) {
   while (block->count < BLOCK_LINES && block->lines.length < BLOCK_BYTES) {
     const char *line = NULL;
     size_t length = 0;
@@ -79,8 +79,8 @@ static LineResult read_block(Scoring *scoring, Block *block, bool wait) {
            scoring->input.name);
     }
     scoring->warns_of_json = false;
-    Job *job = block->jobs[block->count++] = new_items(1, sizeof(Job));
-    *job = (Job){
+    LineJob *job = block->jobs[block->count++] = new_items(1, sizeof(LineJob));
+    *job = (LineJob){
         .line = scoring->lines_read, .line_bytes = length, .fraction_read = input_fraction(&scoring->input)};
     buffer_add(&block->lines, line, length);
   }
@@ -88,7 +88,7 @@ static LineResult read_block(Scoring *scoring, Block *block, bool wait) {
 }
 
 static void *prepare_block(void *context) {
-  Block *block = context;
+  LineBlock *block = context;
   const char *line = block->lines.bytes;
   for (size_t i = 0; i < block->count; line += block->jobs[i++]->line_bytes)
     job_prepare(block->jobs[i], block->rules, line);
@@ -96,19 +96,19 @@ static void *prepare_block(void *context) {
   return NULL;
 }
 
-static void score_block(Scoring *scoring, Block *block) {
+static void score_block(Scoring *scoring, LineBlock *block) {
   for (size_t i = 0; i < block->count; i++) {
-    Job *job = block->jobs[i];
+    LineJob *job = block->jobs[i];
     scorer_add(&scoring->scorer, job->detail.ids, job->detail.count, job->detail.first, job, job->line_bytes);
   }
   block->count = 0;
 }
 
 static void score_lines(Scoring *scoring) {
-  Block blocks[2] = {{.rules = &scoring->rules}, {.rules = &scoring->rules}};
+  LineBlock blocks[2] = {{.rules = &scoring->rules}, {.rules = &scoring->rules}};
   LineResult result = LINE_READ;
   for (int turn = 0; result != LINE_NO_MORE; turn = !turn) {
-    Block *next = &blocks[turn];
+    LineBlock *next = &blocks[turn];
     result = read_block(scoring, next, result == LINE_NOT_YET);
     pthread_t thread;
     const bool threaded = pthread_create(&thread, NULL, prepare_block, next) == 0;

@@ -1,4 +1,4 @@
-#include "tools/cli/profile.h"
+#include "tools/cli/profile_output.h"
 
 #include <math.h>
 #include <stdlib.h>

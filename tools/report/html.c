@@ -1,4 +1,4 @@
-#include "tools/report/page.h"
+#include "tools/report/html.h"
 
 #include <math.h>
 #include <stdarg.h>
