@@ -93,7 +93,8 @@ static void expand_attention(Plan *out, Stage stage) {
 }
 
 bool plan_expand(Plan *out, const Plan *plan, bool linear, bool attention, Error *error) {
-  *out = (Plan){.shape = plan->shape, .out_of_memory = plan->out_of_memory};
+  *out = (Plan){
+      .shape = plan->shape, .sensitive_head = plan->sensitive_head, .out_of_memory = plan->out_of_memory};
   for (size_t i = 0; i < plan->count; i++) {
     const Stage stage = plan->stages[i];
     if (linear && stage.kind == STAGE_LINEAR) {

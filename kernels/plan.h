@@ -113,7 +113,8 @@ typedef struct {
   PlanShape shape;
   Stage *stages;
   size_t count, capacity;
-  bool out_of_memory;  // an append failed; plan_expand reports it, so that a forward pass needs no checks
+  bool sensitive_head;  // rounding the head's inputs to 8 bits would cost this model too much accuracy
+  bool out_of_memory;   // an append failed; plan_expand reports it, so that a forward pass needs no checks
 } Plan;
 
 void plan_append(Plan *plan, Stage stage);

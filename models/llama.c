@@ -23,6 +23,8 @@ static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *m
     plan_add(plan, i, BUFFER_HIDDEN, layer->down, layer->down_bias);
   }
   plan_logits(plan, (Norm){model->final_gain, NULL, epsilon, true}, model->head, model->head_level);
+  // These models lose too much with 8-bit inputs everywhere, and the head wins back the most.
+  plan->sensitive_head = true;
 }
 
 // Every step rounds to f32 where transformers' does, since positions multiply any difference.

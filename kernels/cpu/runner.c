@@ -14,22 +14,19 @@ typedef struct {
   Pass pass;
   size_t buffer_floats[BUFFER_COUNT];
   int *all_rows, *output_rows;  // [max_rows]
-  size_t first_pruned;          // from this stage on, only rows with an output can affect anything
-  size_t first_on_outputs;
-  bool has_rms_norm;
+  PlanTail tail;
   const float *frequencies;      // of the plan's RoPE, or NULL
   int outcome_count, top_count;  // of the step to collect
 } CpuRunner;
 
-// The Llama family loses too much with 8 bits everywhere, and its head wins back the most.
 static bool needs_fine_inputs(const CpuRunner *cpu, const Stage *stage) {
-  return cpu->has_rms_norm && stage->output == BUFFER_LOGITS;
+  return cpu->plan->sensitive_head && stage->output == BUFFER_LOGITS;
 }
 
 static const Matrix *weight_after(const Plan *plan, size_t index) {
   for (size_t i = 1; i < plan->count; i++) {
     const Stage *stage = &plan->stages[(index + i) % plan->count];
-    if (stage->kind == STAGE_LINEAR || stage->kind == STAGE_MATMUL) return &stage->weight;
+    if (stage_has_gemm(stage)) return &stage->weight;
   }
   return NULL;
 }
@@ -39,7 +36,7 @@ static const char *kernel_name(const Runner *runner, size_t index, int rows, int
   const CpuRunner *cpu = (const CpuRunner *)runner;
   const Stage *stage = &cpu->plan->stages[index];
   if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
-  if (stage->kind != STAGE_LINEAR && stage->kind != STAGE_MATMUL) return stage_name(stage);
+  if (!stage_has_gemm(stage)) return stage_name(stage);
   return cpu->kernels->product_name(stage->weight.format.type, rows, needs_fine_inputs(cpu, stage));
 }
 
@@ -88,12 +85,12 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   for (int i = 0; i < batch->output_count; i++) cpu->output_rows[i] = batch->outputs[i].row;
   if (cpu->frequencies) pool_run(pass->pool, batch->row_count, find_turns, cpu);
 
-  run_stages(cpu, 0, cpu->first_pruned, cpu->all_rows, batch->row_count);
-  run_stages(cpu, cpu->first_pruned, cpu->first_on_outputs, cpu->output_rows, batch->output_count);
+  run_stages(cpu, 0, cpu->tail.first_pruned, cpu->all_rows, batch->row_count);
+  run_stages(cpu, cpu->tail.first_pruned, cpu->tail.first_on_outputs, cpu->output_rows, batch->output_count);
   const int tile = runner_logit_rows(&cpu->config);
   for (int first = 0; first < batch->output_count; first += tile) {
     pass->first_output = first;
-    run_stages(cpu, cpu->first_on_outputs, cpu->plan->count, cpu->output_rows + first,
+    run_stages(cpu, cpu->tail.first_on_outputs, cpu->plan->count, cpu->output_rows + first,
                min_int(tile, batch->output_count - first));
   }
   cpu->outcome_count = batch->output_count;
@@ -209,8 +206,7 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   size_t products = 0;  // a head's norm needs all of the head, so even a fused stage keeps them in a buffer
   for (const Stage *stage = cpu->plan->stages; stage < cpu->plan->stages + cpu->plan->count; stage++) {
     columns = max_int(columns, stage->weight.columns);
-    cpu->has_rms_norm |= stage->norm.rms;
-    if (stage->rotary.query_gain) products = stage->weight.rows;
+    if (stage->epilogue == EPILOGUE_HEAD_NORM) products = stage->weight.rows;
     if (stage->rotary.frequencies) cpu->frequencies = stage->rotary.frequencies;
   }
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
@@ -241,16 +237,6 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   return true;
 }
 
-// Once the last keys and values are in their pages, a row without an output has nothing more to give.
-static void divide_plan(CpuRunner *cpu) {
-  const Stage *stages = cpu->plan->stages;
-  size_t end = 0;
-  while (end < cpu->plan->count && !stages[end].on_outputs) end++;
-  cpu->first_pruned = cpu->first_on_outputs = end;
-  for (size_t i = 0; end < cpu->plan->count && i < end; i++)
-    if (stages[i].output == BUFFER_QUERY) cpu->first_pruned = i + 1;
-}
-
 Runner *cpu_runner_open(const CpuKernels *kernels, Pool *pool, const Plan *plan, const RunnerConfig *config,
                         Error *error) {
   CpuRunner *cpu = allocate(1, sizeof *cpu, error);
@@ -268,7 +254,7 @@ Runner *cpu_runner_open(const CpuKernels *kernels, Pool *pool, const Plan *plan,
   cpu->plan = plan;
   cpu->config = *config;
   cpu->pass = (Pass){.pool = pool, .shape = plan->shape, .context = config->context};
-  divide_plan(cpu);
+  cpu->tail = plan_tail(plan);
   if (allocate_cache(cpu, error) && allocate_scratch(cpu, error)) return &cpu->base;
   close_runner(&cpu->base);
   return NULL;

@@ -194,8 +194,7 @@ static const char *amx_product_name(DType type, int rows, bool fine) {
 
 static int amx_run_stage(const Pass *pass) {
   const Matrix *weight = &pass->stage->weight;
-  const bool product = pass->stage->kind == STAGE_LINEAR || pass->stage->kind == STAGE_MATMUL;
-  if (!product || !amx_takes(weight->format.type, pass->count)) return run_stage(pass);
+  if (!stage_has_gemm(pass->stage) || !amx_takes(weight->format.type, pass->count)) return run_stage(pass);
   const size_t bytes = amx_tile_bytes(weight->columns, weight->format.type);
   return end_stage(run_blocks(pass, AMX_ROWS, bytes,
                               min_int((int)(AMX_BLOCK_BYTES / bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS),

@@ -128,13 +128,17 @@ static void finish_row(const Pass *pass, int index, int first, float *products) 
   for (int i = 0; stage->weight.scales && i < GROUP; i += LANES)
     vec_store(products + i, vec_load(products + i) * vec_load(stage->weight.scales + first + i));
   if (stage->bias) add_row(products, stage->bias + first, count);
-  switch (stage->rotary.query_gain ? BUFFER_GEMM : stage->output) {
-    case BUFFER_GEMM:
-      memcpy(pass_row(pass, BUFFER_GEMM, index) + first, products, count * sizeof *products);
+  const size_t bytes = count * sizeof *products;
+  switch (stage->epilogue) {
+    case EPILOGUE_STORE: memcpy(pass_row(pass, stage->output, index) + first, products, bytes); break;
+    case EPILOGUE_HEAD_NORM: memcpy(pass_row(pass, BUFFER_GEMM, index) + first, products, bytes); break;
+    case EPILOGUE_ADD: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, products, count); break;
+    case EPILOGUE_ACTIVATE:
+    case EPILOGUE_GATE:
+      activate_products(pass_row(pass, BUFFER_HIDDEN, index), stage, first, products, count);
       break;
-    case BUFFER_QUERY: rotate_and_append(pass, index, first, products, count); break;
-    case BUFFER_RESIDUAL: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, products, count); break;
-    default: activate_products(pass_row(pass, stage->output, index), stage, first, products, count);
+    case EPILOGUE_APPEND:
+    case EPILOGUE_ROTATE: rotate_and_append(pass, index, first, products, count); break;
   }
 }
 
@@ -198,7 +202,7 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
   pool_run(pass->pool, tiles, pack, &job);
   if (tiles == 1 && pass->next_weight) expect_weight(pass->pool, pass->next_weight);
   pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, multiply, &job);
-  if (!pass->stage->rotary.query_gain) return 2;
+  if (pass->stage->epilogue != EPILOGUE_HEAD_NORM) return 2;
   pool_run(pass->pool, pass->count, finish_heads, (void *)pass);
   return 3;
 }

@@ -77,6 +77,7 @@ static Matrix add_matrix(Fixture *fixture, int rows, int columns) {
 static Norm add_norm(Fixture *fixture) {
   const float *gain = add_vector(fixture, fixture->plan.shape.width, 1, 0.5F);
   const bool rms = fixture->spec->traits & TRAIT_RMS;
+  fixture->plan.sensitive_head = rms;  // as in the Llama family
   return (Norm){gain, rms ? NULL : add_vector(fixture, fixture->plan.shape.width, 0, 0.5F), 1e-5F, rms};
 }
 
