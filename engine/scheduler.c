@@ -37,8 +37,11 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
   sequence->previous = scheduler->queue.previous;
   sequence->next = &scheduler->queue;
   sequence->previous->next = sequence->next->previous = sequence;
+  sequence->state = SEQUENCE_WAITING;
   scheduler->waiting++;
 }
+
+static bool is_running(const Sequence *sequence) { return sequence->state == SEQUENCE_RUNNING; }
 
 static const int32_t *page_tokens(const Sequence *sequence, int index) {
   return sequence->tokens + (size_t)index * PAGE_TOKENS;
@@ -46,7 +49,8 @@ static const int32_t *page_tokens(const Sequence *sequence, int index) {
 
 // Steps run in order, so a page can serve later steps once its last row is planned and its tokens are known.
 static void index_full_pages(Scheduler *scheduler, Sequence *sequence) {
-  const int full = scheduler->reuses ? min_int(sequence->planned, sequence->token_count) / PAGE_TOKENS : 0;
+  const int full =
+      scheduler->reuses ? min_int(sequence->scheduled_tokens, sequence->token_count) / PAGE_TOKENS : 0;
   for (; sequence->indexed < full; sequence->indexed++) {
     sequence->prefix = pages_index(&scheduler->pool, sequence->pages[sequence->indexed], sequence->prefix,
                                    page_tokens(sequence, sequence->indexed), scheduler->plans);
@@ -56,8 +60,8 @@ static void index_full_pages(Scheduler *scheduler, Sequence *sequence) {
 // The last page goes first, and so is evicted first: it is of no use without the others.
 static void release_pages(Scheduler *scheduler, Sequence *sequence) {
   index_full_pages(scheduler, sequence);
-  while (sequence->held) pages_release(&scheduler->pool, sequence->pages[--sequence->held]);
-  sequence->planned = sequence->indexed = 0;
+  while (sequence->page_count) pages_release(&scheduler->pool, sequence->pages[--sequence->page_count]);
+  sequence->scheduled_tokens = sequence->indexed = 0;
   sequence->prefix = EMPTY_PREFIX;
 }
 
@@ -66,37 +70,38 @@ static void release_pages(Scheduler *scheduler, Sequence *sequence) {
 static bool reuse_pages(Scheduler *scheduler, Sequence *sequence) {
   PagePool *pool = &scheduler->pool;
   const int most = scheduler->reuses ? (sequence->next_result - 1) / PAGE_TOKENS : 0;
-  while (sequence->held < most) {
-    const int32_t page = pages_find(pool, sequence->prefix, page_tokens(sequence, sequence->held));
+  while (sequence->page_count < most) {
+    const int32_t page = pages_find(pool, sequence->prefix, page_tokens(sequence, sequence->page_count));
     if (page == NO_PAGE) break;
     if (pool->pages[page].indexed_at == scheduler->plans) return false;
     pages_hold(pool, page);
-    sequence->pages[sequence->held++] = page;
-    sequence->indexed = sequence->held;
+    sequence->pages[sequence->page_count++] = page;
+    sequence->indexed = sequence->page_count;
     sequence->prefix = pool->pages[page].prefix;
   }
   return true;
 }
 
-// `growing` counts admitted sequences that may need more pages. One page stays free for each, this one
+// `growing` counts running sequences that may need more pages. One page stays free for each, this one
 // included, as otherwise a full cache would admit a sequence only to preempt it.
 static bool admit(Scheduler *scheduler, Sequence *sequence, int *growing) {
   if (scheduler->free_slot_count == 0) return false;
   const int pages = ceil_div(min_int(sequence->token_count, sequence->rows), PAGE_TOKENS);
   const int headroom = *growing + (pages < sequence_pages(sequence));
-  if (!reuse_pages(scheduler, sequence) || scheduler->pool.free < pages - sequence->held + headroom) {
+  if (!reuse_pages(scheduler, sequence) || scheduler->pool.free < pages - sequence->page_count + headroom) {
     release_pages(scheduler, sequence);
     return false;
   }
   *growing = headroom;
-  sequence->given = sequence->token_count;
-  sequence->planned = sequence->held * PAGE_TOKENS;
-  if (!sequence->preempted) {
-    sequence->reused = sequence->planned;
+  sequence->known_tokens = sequence->token_count;
+  sequence->scheduled_tokens = sequence->page_count * PAGE_TOKENS;
+  if (sequence->state == SEQUENCE_WAITING) {
+    sequence->reused = sequence->scheduled_tokens;
     scheduler->reused_tokens += sequence->reused;
   }
-  while (sequence->held < pages) sequence->pages[sequence->held++] = pages_take(&scheduler->pool);
+  while (sequence->page_count < pages) sequence->pages[sequence->page_count++] = pages_take(&scheduler->pool);
   sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
+  sequence->state = SEQUENCE_RUNNING;
   scheduler->waiting--;
   return true;
 }
@@ -109,22 +114,22 @@ static void free_slot(Scheduler *scheduler, const Sequence *sequence) {
 // It keeps its place in the queue, which makes it the first of those that wait.
 static void preempt_newest(Scheduler *scheduler) {
   Sequence *newest = scheduler->queue.next;
-  while (newest->next->held) newest = newest->next;
+  while (is_running(newest->next)) newest = newest->next;
   release_pages(scheduler, newest);
   free_slot(scheduler, newest);
-  newest->preempted = true;
+  newest->state = SEQUENCE_PREEMPTED;
   scheduler->waiting++;
   scheduler->preemptions++;
 }
 
-// Gives every admitted sequence a page for its next row. False if steps must retire first: they may free
+// Gives every running sequence a page for its next row. False if steps must retire first: they may free
 // pages, and they hold tokens that a preempted sequence needs.
 static bool grow_sequences(Scheduler *scheduler) {
-  for (Sequence *sequence = scheduler->queue.next; sequence->held; sequence = sequence->next) {
-    if (sequence->planned / PAGE_TOKENS < sequence->held) continue;
+  for (Sequence *sequence = scheduler->queue.next; is_running(sequence); sequence = sequence->next) {
+    if (sequence->scheduled_tokens / PAGE_TOKENS < sequence->page_count) continue;
     if (scheduler->pool.free == 0 && scheduler->steps_in_flight) return false;
-    while (scheduler->pool.free == 0 && sequence->held) preempt_newest(scheduler);
-    if (sequence->held) sequence->pages[sequence->held++] = pages_take(&scheduler->pool);
+    while (scheduler->pool.free == 0 && is_running(sequence)) preempt_newest(scheduler);
+    if (is_running(sequence)) sequence->pages[sequence->page_count++] = pages_take(&scheduler->pool);
   }
   return true;
 }
@@ -133,43 +138,50 @@ static bool grow_sequences(Scheduler *scheduler) {
 // for each short text in every step in flight would otherwise keep steps small.
 static void release_pages_if_done(Scheduler *scheduler, Sequence *sequence) {
   const bool only_scores = sequence->rows < sequence->prompt_count;
-  if (!sequence->next && (only_scores || !sequence->steps_in_flight)) release_pages(scheduler, sequence);
+  if (sequence->state == SEQUENCE_STOPPED && (only_scores || !sequence->steps_in_flight))
+    release_pages(scheduler, sequence);
 }
 
 void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
-  if (!sequence->next) return;
+  if (sequence->state == SEQUENCE_STOPPED) return;
   sequence->previous->next = sequence->next;
   sequence->next->previous = sequence->previous;
-  sequence->previous = sequence->next = NULL;
-  scheduler->waiting -= !sequence->held;
-  if (sequence->held) free_slot(scheduler, sequence);
+  if (is_running(sequence)) {
+    free_slot(scheduler, sequence);
+  } else {
+    scheduler->waiting--;
+  }
+  sequence->state = SEQUENCE_STOPPED;
   release_pages_if_done(scheduler, sequence);
 }
 
-static bool is_decoding(const Sequence *sequence) { return sequence->planned >= sequence->given; }
+static bool is_decoding(const Sequence *sequence) {
+  return sequence->scheduled_tokens >= sequence->known_tokens;
+}
 
 static void add_rows(Scheduler *scheduler, Step *step, Batch *batch, Sequence *sequence, int rows) {
   const int index = batch->sequence_count++, first_output = batch->output_count;
   scheduler->batch_sequences[index] = (BatchSequence){.slot = sequence->slot,
-                                                      .position = sequence->planned,
+                                                      .position = sequence->scheduled_tokens,
                                                       .rows = rows,
                                                       .pages = sequence->pages,
                                                       .sampling = sequence->sampling,
                                                       .biases = sequence->biases};
-  for (int position = sequence->planned; position < sequence->planned + rows; position++) {
+  for (int position = sequence->scheduled_tokens; position < sequence->scheduled_tokens + rows; position++) {
     const int row = batch->row_count++, next = position + 1;
-    scheduler->batch_tokens[row] = position < sequence->given ? sequence->tokens[position] : TOKEN_SAMPLED;
+    scheduler->batch_tokens[row] =
+        position < sequence->known_tokens ? sequence->tokens[position] : TOKEN_SAMPLED;
     if (next < sequence->next_result) continue;
     sequence->next_result++;
     const int32_t target = next < sequence->prompt_count ? sequence->tokens[next] : TARGET_SAMPLE;
     scheduler->batch_outputs[batch->output_count++] = (BatchOutput){row, index, target};
   }
-  sequence->planned += rows;
+  sequence->scheduled_tokens += rows;
   sequence->steps_in_flight++;
   index_full_pages(scheduler, sequence);
   step->members[step->member_count++] = (StepMember){sequence, batch->output_count - first_output};
   if (batch->output_count == first_output) return;
-  step->first_token |= sequence->planned == sequence->prompt_count;
+  step->first_token |= sequence->scheduled_tokens == sequence->prompt_count;
   batch->scored |= sequence->scored;
   step->distributions |= sequence->distributions;
   batch->top_count = step->top_count = max_int(step->top_count, sequence->top_count);
@@ -187,16 +199,16 @@ const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
 
   // Every decode gets its row, and prompts share the rest in order of arrival.
   int spare = rows, growing = 0;
-  for (const Sequence *sequence = head->next; sequence->held; sequence = sequence->next) {
+  for (const Sequence *sequence = head->next; is_running(sequence); sequence = sequence->next) {
     spare -= is_decoding(sequence);
-    growing += sequence->held < sequence_pages(sequence);
+    growing += sequence->page_count < sequence_pages(sequence);
   }
   for (Sequence *sequence = head->next; sequence != head; sequence = sequence->next) {
-    if (!sequence->held && (spare == 0 || !admit(scheduler, sequence, &growing))) break;
+    if (!is_running(sequence) && (spare == 0 || !admit(scheduler, sequence, &growing))) break;
     if (is_decoding(sequence)) {
       add_rows(scheduler, step, batch, sequence, 1);
     } else if (spare > 0) {
-      const int left = min_int(sequence->given, sequence->rows) - sequence->planned;
+      const int left = min_int(sequence->known_tokens, sequence->rows) - sequence->scheduled_tokens;
       const int chunk = min_int(left, min_int(spare, scheduler->chunk_rows));
       add_rows(scheduler, step, batch, sequence, chunk);
       spare -= chunk;
@@ -206,7 +218,7 @@ const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
 
   for (int i = 0; i < step->member_count; i++) {
     Sequence *sequence = step->members[i].sequence;
-    if (sequence->planned == sequence->rows) scheduler_stop(scheduler, sequence);
+    if (sequence->scheduled_tokens == sequence->rows) scheduler_stop(scheduler, sequence);
   }
   scheduler->steps_in_flight++;
   return step;

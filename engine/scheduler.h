@@ -8,6 +8,14 @@
 
 #include "engine/pages.h"
 
+typedef enum {
+  SEQUENCE_STOPPED,  // outside the queue: not yet added, or with no more rows to schedule. So is the queue's
+                     // head
+  SEQUENCE_WAITING,  // for its first slot and pages
+  SEQUENCE_RUNNING,  // with a slot and at least one page
+  SEQUENCE_PREEMPTED,  // waiting again, to be computed anew
+} SequenceState;
+
 typedef struct Sequence Sequence;
 struct Sequence {
   // Set by the owner. Row p reads the token at position p and predicts the one at p + 1.
@@ -22,24 +30,24 @@ struct Sequence {
   int32_t *pages;  // room for sequence_pages()
 
   // The scheduler's, from zero.
-  int given;            // token_count when it was last admitted
-  int planned;          // rows, reused ones included
-  int next_result;      // the first position whose outcome no step has been asked for
-  int steps_in_flight;  // that hold a row of it
+  SequenceState state;
+  int known_tokens;      // token_count when it was last admitted
+  int scheduled_tokens;  // rows that steps were given, reused ones included
+  int next_result;       // the first position whose outcome no step has been asked for
+  int steps_in_flight;   // that hold a row of it
   int slot;
-  int held;       // pages; none while it waits
-  int indexed;    // of those, the first ones that the index has, or has equals of
-  Prefix prefix;  // that they form
-  int reused;     // tokens that its first admission found in the cache
-  bool preempted;
-  Sequence *previous, *next;  // in the queue, while it has rows to plan
+  int page_count;
+  int indexed;                // of its pages, the first ones that the index has, or has equals of
+  Prefix prefix;              // that they form
+  int reused;                 // tokens that its first admission found in the cache
+  Sequence *previous, *next;  // in the queue
 };
 
 static inline int sequence_pages(const Sequence *sequence) { return (sequence->rows - 1) / PAGE_TOKENS + 1; }
 
 // Whether the scheduler has let go of it and of its pages.
 static inline bool sequence_is_retired(const Sequence *sequence) {
-  return !sequence->next && sequence->steps_in_flight == 0;
+  return sequence->state == SEQUENCE_STOPPED && sequence->steps_in_flight == 0;
 }
 
 typedef struct {
@@ -60,7 +68,7 @@ typedef struct {
 typedef struct {
   int chunk_rows;  // the most rows of one sequence in one step
   bool reuses;     // pages of common prefixes
-  Sequence queue;  // the head of a ring: admitted sequences in order, then waiting ones
+  Sequence queue;  // the head of a ring: running sequences in order, then waiting ones
   PagePool pool;
   int32_t *free_slots;
   int free_slot_count;
