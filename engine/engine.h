@@ -1,7 +1,7 @@
 // The public engine: a scheduler that feeds a runner, and hands each step's outcomes to its requests.
 #pragma once
 
-#include "engine/api/profile.h"
+#include "engine/api/profiler.h"
 #include "engine/request.h"
 #include "engine/sizing.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "engine/api/tokenizer.h"
+#include "engine/api/minf_tokenizer.h"
 #include "engine/base/pool.h"
 #include "kernels/backend.h"
 #include "models/load/inventory.h"

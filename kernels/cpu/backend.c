@@ -13,7 +13,7 @@
 #endif
 
 #include "engine/base/clock.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pass.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20, SLAB_BYTES = 64 << 20 };
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pass.h"
 
 typedef struct {
   const CpuKernels *kernels;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pass.h"
 #include "kernels/kernel_log.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // A tile of queries, and the steps that take it through one page: scores, softmax and weighted sum.
 #pragma once
 
-#include "kernels/cpu/ops/page.h"
+#include "kernels/cpu/ops/page_gemm.h"
 
 typedef struct {
   int index, head, position;  // the index is in Pass.rows

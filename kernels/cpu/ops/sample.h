@@ -1,7 +1,7 @@
 // STAGE_SAMPLE, as kernels/sampling.h defines it, without sorting: a cut is found by bisecting on the logit.
 #pragma once
 
-#include "kernels/cpu/ops/rows.h"
+#include "kernels/cpu/ops/row_ops.h"
 
 static bool all_finite(const float *values, int count) {
   Ints most = {0};

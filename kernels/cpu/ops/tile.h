@@ -2,7 +2,7 @@
 // An output sums its terms in order whatever the tile's shape, so neither threads nor batching change a bit.
 #pragma once
 
-#include "kernels/cpu/ops/rows.h"
+#include "kernels/cpu/ops/row_ops.h"
 
 enum { GROUP_VECTORS = GROUP / LANES, MAX_SUMS = 24 };
 _Static_assert(TILE_ROWS *PANEL_VECTORS <= MAX_SUMS && GROUP_VECTORS <= MAX_SUMS && 2 * PANEL <= GROUP,

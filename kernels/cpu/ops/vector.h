@@ -16,7 +16,7 @@
 #include <float.h>
 #include <string.h>
 
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pass.h"
 
 // Loops over registers must be unrolled, and the functions that hold them specialised for their constants.
 #define INLINE static inline __attribute__((always_inline))

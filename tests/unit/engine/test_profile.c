@@ -2,7 +2,7 @@
 #include <json-c/json.h>
 #include <string.h>
 
-#include "engine/api/profile.h"
+#include "engine/api/profiler.h"
 #include "engine/base/clock.h"
 #include "tests/unit/engine/support.h"
 

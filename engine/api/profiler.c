@@ -1,4 +1,4 @@
-#include "engine/api/profile.h"
+#include "engine/api/profiler.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "engine/api/tokenizer.h"
+#include "engine/api/minf_tokenizer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -82,7 +82,7 @@ static bool prepend_bos(Encoding *encoding, int32_t bos, bool spans, Error *erro
   return true;
 }
 
-void notice_dropped_bytes(const Encoding *encoding, const minf_options *options) {
+static void notice_dropped_bytes(const Encoding *encoding, const minf_options *options) {
   if (!encoding->dropped_bytes) return;
   const Notices notices = options_notices(options);
   notice(&notices, "%zu bytes of the text were dropped: the vocabulary has no token for them",
@@ -98,7 +98,7 @@ bool tokenize_text(Encoding *encoding, const minf_tokenizer *tokenizer, const mi
   return !option_is(options, OPTION_ADD_BOS, "on") || prepend_bos(encoding, tokenizer->bos, spans, error);
 }
 
-minf_status status_no_tokenizer(void) {
+static minf_status status_no_tokenizer(void) {
   Error error;
   error_set(&error, ERROR_USAGE, "the model has no tokenizer; " REMEDY_NO_TOKENIZER);
   return status_from(&error);
@@ -166,4 +166,50 @@ const char *minf_token_bytes(const minf_tokenizer *tokenizer, int32_t id, size_t
   const char *token = tokenizer ? tokenizer_token(tokenizer->inner, id, &bytes) : NULL;
   if (length) *length = token ? bytes : 0;
   return token;
+}
+
+static bool is_complete(const Conversation *conversation) {
+  if (conversation->count && (!conversation->roles || !conversation->contents || !conversation->lengths))
+    return false;
+  for (size_t i = 0; i < conversation->count; i++) {
+    if (!conversation->roles[i] || (!conversation->contents[i] && conversation->lengths[i])) return false;
+  }
+  return true;
+}
+
+minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options *options,
+                             const char *const *roles, const char *const *contents, const size_t *lengths,
+                             size_t messages, int32_t **ids, size_t *count, char **text, size_t *length) {
+  if (ids) *ids = NULL;
+  if (count) *count = 0;
+  if (text) *text = NULL;
+  if (length) *length = 0;
+  const Thinking thinking = option_is(options, OPTION_THINKING, "on")    ? THINKING_ON
+                            : option_is(options, OPTION_THINKING, "off") ? THINKING_OFF
+                                                                         : THINKING_DEFAULT;
+  const Conversation conversation = {roles, contents, lengths, messages, thinking};
+  if (!ids || !count || !is_complete(&conversation)) return status_null_argument(__func__);
+  if (!tokenizer) return status_no_tokenizer();
+
+  Error error;
+  ChatPrompt prompt;
+  Encoding encoding = {0};
+  // The template writes any BOS itself.
+  if (!chat_render(tokenizer->chat, &conversation, &prompt, &error) ||
+      !tokenizer_encode_quoted(tokenizer->inner, prompt.bytes, prompt.quoted, prompt.length, 0, &encoding,
+                               &error)) {
+    encoding_free(&encoding);
+    free(prompt.bytes);
+    return status_from(&error);
+  }
+  notice_dropped_bytes(&encoding, options);
+  *ids = encoding.ids;
+  *count = encoding.count;
+  if (length) *length = prompt.length;
+  if (text) {
+    *text = prompt.bytes;
+  } else {
+    free(prompt.bytes);
+  }
+  return MINF_OK;
 }

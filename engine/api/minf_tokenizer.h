@@ -19,6 +19,3 @@ minf_tokenizer *tokenize_open(const char *name, const minf_options *options, Err
 // As tokenizer_encode, by the options of scope "text". Release `encoding` after a failure too.
 bool tokenize_text(Encoding *encoding, const minf_tokenizer *tokenizer, const minf_options *options,
                    const char *text, size_t length, bool spans, Error *error);
-void notice_dropped_bytes(const Encoding *encoding, const minf_options *options);
-
-minf_status status_no_tokenizer(void);
