@@ -72,10 +72,10 @@ static bool open_engine(minf_engine *engine, const minf_options *options, Error 
     return false;
   }
   engine->distribution_rows = min_int(config->max_rows, max_int(DISTRIBUTION_ROWS, config->max_sequences));
-  engine->outcomes = allocate(config->max_rows, sizeof(TokenResult), error);
+  engine->results = allocate(config->max_rows, sizeof(TokenResult), error);
   engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
   engine->peak_bytes = backend->used_bytes(backend);
-  return engine->outcomes && engine->tops;
+  return engine->results && engine->tops;
 }
 
 minf_status minf_engine_open(minf_engine **engine, minf_model *model, const minf_options *options) {
@@ -102,7 +102,7 @@ void minf_engine_close(minf_engine *engine) {
   profile_close(engine->profile);
   plan_free(&engine->plan);
   minf_model_close(engine->model);
-  free(engine->outcomes);
+  free(engine->results);
   free(engine->tops);
   free(engine->distributions);
   free(engine);
@@ -186,7 +186,7 @@ static bool queue_steps(minf_engine *engine, Error *error) {
   const int depth = engine->distribution_requests ? 1 : engine->runner->depth;
   while (scheduler->steps_in_flight < depth) {
     Batch batch;
-    const Step *step = scheduler_plan(scheduler, rows, &batch);
+    const ScheduledStep *step = scheduler_plan(scheduler, rows, &batch);
     if (!step) break;
     if (step->distributions) batch.distributions = engine->distributions;
     if (!engine->runner->submit(engine->runner, &batch, error)) return false;
@@ -200,9 +200,9 @@ static bool queue_steps(minf_engine *engine, Error *error) {
 
 static bool collect_step(minf_engine *engine, Error *error) {
   if (engine->scheduler.steps_in_flight == 0) return true;
-  if (!engine->runner->collect(engine->runner, engine->outcomes, engine->tops, error)) return false;
+  if (!engine->runner->collect(engine->runner, engine->results, engine->tops, error)) return false;
   if (engine->profile) profile_collected(engine->profile);
-  const Step *step = scheduler_retire(&engine->scheduler);
+  const ScheduledStep *step = scheduler_retire(&engine->scheduler);
   size_t first = 0;
   for (int i = 0; i < step->member_count; i++) {
     minf_request *request = (minf_request *)step->members[i].sequence;
@@ -210,7 +210,7 @@ static bool collect_step(minf_engine *engine, Error *error) {
     for (size_t output = first; output < end && !request->finish; output++) {
       const float *distribution =
           step->distributions ? engine->distributions + output * engine->plan.shape.vocabulary : NULL;
-      const Finish finish = request_accept(request, engine->model, &engine->outcomes[output],
+      const Finish finish = request_accept(request, engine->model, &engine->results[output],
                                            engine->tops + output * step->top_count, distribution);
       if (finish) finish_request(engine, request, finish);
     }

@@ -1,4 +1,4 @@
-// The public engine: a scheduler that feeds a runner, and hands each step's outcomes to its requests.
+// The public engine: a scheduler that feeds a runner, and hands each step's results to its requests.
 #pragma once
 
 #include "engine/api/profiler.h"
@@ -20,7 +20,7 @@ struct minf_engine {
   Error failure;             // once the runner has failed
 
   // Where a step's results land.
-  TokenResult *outcomes;
+  TokenResult *results;
   TopToken *tops;
   float *distributions;  // [distribution_rows, vocabulary], from the first request that wants them
   int distribution_rows;

@@ -197,17 +197,17 @@ void request_destroy(minf_request *request) {
   free(request);
 }
 
-static void keep_scores(minf_request *request, const TokenResult *outcome, const TopToken *tops,
+static void keep_scores(minf_request *request, const TokenResult *result, const TopToken *tops,
                         const float *distribution) {
-  const size_t result = request->result_count, top_count = request->sequence.top_count;
-  request->logprobs[result] = outcome->logprob;
-  request->ranks[result] = outcome->rank;
+  const size_t index = request->result_count, top_count = request->sequence.top_count;
+  request->logprobs[index] = result->logprob;
+  request->ranks[index] = result->rank;
   for (size_t i = 0; i < top_count; i++) {
-    request->top_ids[result * top_count + i] = tops[i].token;
-    request->top_logprobs[result * top_count + i] = tops[i].logprob;
+    request->top_ids[index * top_count + i] = tops[i].token;
+    request->top_logprobs[index * top_count + i] = tops[i].logprob;
   }
   if (request->distributions) {
-    memcpy(request->distributions + result * request->vocabulary, distribution,
+    memcpy(request->distributions + index * request->vocabulary, distribution,
            request->vocabulary * sizeof *distribution);
   }
 }
@@ -223,20 +223,20 @@ static bool add_token(minf_request *request, const minf_model *model, int32_t to
   return bytes && text_stream_add(&request->stream, bytes, length);
 }
 
-Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *outcome,
+Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,
                       const TopToken *tops, const float *distribution) {
   const Sequence *sequence = &request->sequence;
   const int position = sequence->first_result + request->result_count;
-  if (outcome->token == TOKEN_NOT_FINITE) {
+  if (result->token == TOKEN_NOT_FINITE) {
     error_set(&request->error, ERROR_NUMERIC, "the logits for position %d hold a NaN or an infinity; %s",
               position,
               model->dtype == DTYPE_F16 ? "the model may overflow f16, so try dtype bf16 or f32"
                                         : "the checkpoint may be damaged");
     return FINISH_ERROR;
   }
-  if (sequence->scored) keep_scores(request, outcome, tops, distribution);
+  if (sequence->scored) keep_scores(request, result, tops, distribution);
   request->result_count++;
-  if (position >= sequence->prompt_count && add_token(request, model, outcome->token)) return FINISH_STOP;
+  if (position >= sequence->prompt_count && add_token(request, model, result->token)) return FINISH_STOP;
   return position == sequence->rows ? FINISH_LENGTH : FINISH_NONE;
 }
 

@@ -9,7 +9,7 @@ typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH
 
 struct minf_request {
   Sequence sequence;  // first, so that a Sequence is its request
-  int result_count;   // positions from sequence.first_result on that have been scored or chosen
+  int result_count;   // positions from sequence.first_result on that have been scored or sampled
   int vocabulary;
   bool ignore_eos;
 
@@ -36,8 +36,8 @@ minf_request *request_create(const minf_model *model, int context, const minf_op
                              const int32_t *prompt, size_t count, Error *error);
 void request_destroy(minf_request *request);
 
-// Takes the outcome for its next position, with that position's top tokens and distribution where it wants
+// Takes the result for its next position, with that position's top tokens and distribution where it wants
 // them. Returns why that finishes it, if it does.
-Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *outcome,
+Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,
                       const TopToken *tops, const float *distribution);
 void request_finish(minf_request *request, Finish finish);

@@ -106,7 +106,7 @@ static bool admit(Scheduler *scheduler, Sequence *sequence, int *growing) {
   return true;
 }
 
-// A slot holds only the last chosen token, and steps run in order, so it never waits for a step to retire.
+// A slot holds only the last sampled token, and steps run in order, so it never waits for a step to retire.
 static void free_slot(Scheduler *scheduler, const Sequence *sequence) {
   scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
 }
@@ -134,7 +134,7 @@ static bool grow_sequences(Scheduler *scheduler) {
   return true;
 }
 
-// Steps run in order, so a sequence that chooses no token can pass its pages to the very next step. A page
+// Steps run in order, so a sequence that samples no token can pass its pages to the very next step. A page
 // for each short text in every step in flight would otherwise keep steps small.
 static void release_pages_if_done(Scheduler *scheduler, Sequence *sequence) {
   const bool only_scores = sequence->rows < sequence->prompt_count;
@@ -159,7 +159,7 @@ static bool is_decoding(const Sequence *sequence) {
   return sequence->scheduled_tokens >= sequence->known_tokens;
 }
 
-static void add_rows(Scheduler *scheduler, Step *step, Batch *batch, Sequence *sequence, int rows) {
+static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Sequence *sequence, int rows) {
   const int index = batch->sequence_count++, first_output = batch->output_count;
   scheduler->batch_sequences[index] = (BatchSequence){.slot = sequence->slot,
                                                       .position = sequence->scheduled_tokens,
@@ -187,12 +187,13 @@ static void add_rows(Scheduler *scheduler, Step *step, Batch *batch, Sequence *s
   batch->top_count = step->top_count = max_int(step->top_count, sequence->top_count);
 }
 
-const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
+const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
   if (!grow_sequences(scheduler)) return NULL;
   scheduler->plans++;
   Sequence *const head = &scheduler->queue;
-  Step *step = &scheduler->steps[(scheduler->oldest_step + scheduler->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
-  *step = (Step){.members = step->members};
+  ScheduledStep *step =
+      &scheduler->steps[(scheduler->oldest_step + scheduler->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
+  *step = (ScheduledStep){.members = step->members};
   *batch = (Batch){.sequences = scheduler->batch_sequences,
                    .tokens = scheduler->batch_tokens,
                    .outputs = scheduler->batch_outputs};
@@ -224,8 +225,8 @@ const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
   return step;
 }
 
-const Step *scheduler_retire(Scheduler *scheduler) {
-  const Step *step = &scheduler->steps[scheduler->oldest_step];
+const ScheduledStep *scheduler_retire(Scheduler *scheduler) {
+  const ScheduledStep *step = &scheduler->steps[scheduler->oldest_step];
   scheduler->oldest_step = (scheduler->oldest_step + 1) % MAX_STEPS_IN_FLIGHT;
   scheduler->steps_in_flight--;
   for (int i = 0; i < step->member_count; i++) {

@@ -3,7 +3,7 @@
 // Sequences are admitted in order of arrival, with pages for the tokens that they have, and take more as they
 // grow. When there are none, the newest gives up its pages and waits to be computed again. The oldest thus
 // always advances. Steps are planned ahead of their results: a row past the known tokens is TOKEN_SAMPLED,
-// and a sequence that stops early leaves rows in flight, whose outcomes its owner drops.
+// and a sequence that stops early leaves rows in flight, whose results its owner drops.
 #pragma once
 
 #include "engine/pages.h"
@@ -22,7 +22,7 @@ struct Sequence {
   int32_t *tokens;  // the prompt's, then the new ones, which the owner adds as their steps retire
   int prompt_count, token_count;
   int rows;          // prompt_count + new tokens - 1, and at least 1
-  int first_result;  // the first position that is scored or chosen: 1 to prompt_count
+  int first_result;  // the first position that is scored or sampled: 1 to prompt_count
   Sampling sampling;
   TokenBias *biases;
   bool scored, distributions;
@@ -33,7 +33,7 @@ struct Sequence {
   SequenceState state;
   int known_tokens;      // token_count when it was last admitted
   int scheduled_tokens;  // rows that steps were given, reused ones included
-  int next_result;       // the first position whose outcome no step has been asked for
+  int next_result;       // the first position whose result no step has been asked for
   int steps_in_flight;   // that hold a row of it
   int slot;
   int page_count;
@@ -55,14 +55,14 @@ typedef struct {
   int outputs;
 } StepMember;
 
-// A step in flight. Its outcomes belong to its members in order.
+// A step in flight. Its results belong to its members in order.
 typedef struct {
   StepMember *members;
   int member_count;
   int top_count;
   bool distributions;
-  bool first_token;  // it chooses some sequence's first new token
-} Step;
+  bool first_token;  // it samples some sequence's first new token
+} ScheduledStep;
 
 // Holds pointers to itself, so it cannot be moved.
 typedef struct {
@@ -72,8 +72,8 @@ typedef struct {
   PagePool pool;
   int32_t *free_slots;
   int free_slot_count;
-  uint64_t plans;                   // begun so far: the pool's clock
-  Step steps[MAX_STEPS_IN_FLIGHT];  // a ring
+  uint64_t plans;                            // begun so far: the pool's clock
+  ScheduledStep steps[MAX_STEPS_IN_FLIGHT];  // a ring
   int oldest_step, steps_in_flight;
   BatchSequence *batch_sequences;
   int32_t *batch_tokens;
@@ -95,7 +95,7 @@ void scheduler_stop(Scheduler *scheduler, Sequence *sequence);
 // Fills `batch`, valid until the next call, and puts it in flight. NULL if there is nothing to run, or a step
 // must retire first. `rows` is from max_sequences to max_rows, and fewer than MAX_STEPS_IN_FLIGHT steps are
 // in flight.
-const Step *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch);
+const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch);
 
 // Takes the oldest step out of flight. It stays readable until the next plan.
-const Step *scheduler_retire(Scheduler *scheduler);
+const ScheduledStep *scheduler_retire(Scheduler *scheduler);

@@ -129,7 +129,7 @@ struct Family {
   const char *layer_prefix;     // then this, the layer's number and a dot
   const TensorSpec *model_tensors, *layer_tensors;
   bool either_layout;  // matrices may be [in, out] too: a layer's first, with more outputs than inputs, tells
-  bool balances;       // its layers are gated, have no norm biases, and are balanced for INT8
+  bool equalizes;      // its layers are gated, have no norm biases, and are equalized for INT8
   const char *layers_field, *extent_fields[EXTENT_COUNT];  // the config's words for sizes, for messages
 
   // Fills everything but `family`, which is set; `tokens` with their defaults.

@@ -273,7 +273,7 @@ static const char *const prefixes[] = {"_orig_mod.", "module.", "model.", NULL};
   {                                                                                                        \
     .name = (type), .architecture = (class_name), .default_dtype = DTYPE_BF16, .preset_dtype = DTYPE_BF16, \
     .presets = (its_presets), .prefixes = prefixes, .layer_prefix = "layers.",                             \
-    .model_tensors = model_tensors, .layer_tensors = layer_tensors, .balances = true,                      \
+    .model_tensors = model_tensors, .layer_tensors = layer_tensors, .equalizes = true,                     \
     .layers_field = "num_hidden_layers",                                                                   \
     .extent_fields = {[EXTENT_WIDTH] = "hidden_size",                                                      \
                       [EXTENT_QUERIES] = "num_attention_heads x head_dim",                                 \

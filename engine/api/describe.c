@@ -13,54 +13,54 @@ enum { MAX_FIGURES = 20 };
 typedef struct {
   const char *key;  // NULL past the last
   int64_t value;
-} Figure;
+} KeyedNumber;
 
 typedef struct {
-  Figure items[MAX_FIGURES];
-} Figures;
+  KeyedNumber items[MAX_FIGURES];
+} KeyedNumbers;
 
-static int64_t find_figure(const Figures *figures, const char *key) {
-  for (const Figure *figure = figures->items; figure->key; figure++) {
+static int64_t find_figure(const KeyedNumbers *figures, const char *key) {
+  for (const KeyedNumber *figure = figures->items; figure->key; figure++) {
     if (strcmp(figure->key, key) == 0) return figure->value;
   }
   return -1;
 }
 
-static Figures model_figures(const minf_model *model) {
+static KeyedNumbers model_figures(const minf_model *model) {
   const ModelConfig *config = &model->config;
-  return (Figures){{{"layers", config->shape.layers},
-                    {"width", config->shape.width},
-                    {"heads", config->shape.heads},
-                    {"kv_heads", config->shape.kv_heads},
-                    {"head_size", config->shape.head_size},
-                    {"context", config->context},
-                    {"vocabulary", config->shape.vocabulary},
-                    {"parameters", (int64_t)model->inventory.parameters},
-                    {"weight_bytes", (int64_t)model->backend->weight_bytes},
-                    {"gpu", model->backend->is_gpu},
-                    {"bos_token", config->tokens.bos},
-                    {"eos_token", config->tokens.eos_count ? config->tokens.eos[0] : -1}}};
+  return (KeyedNumbers){{{"layers", config->shape.layers},
+                         {"width", config->shape.width},
+                         {"heads", config->shape.heads},
+                         {"kv_heads", config->shape.kv_heads},
+                         {"head_size", config->shape.head_size},
+                         {"context", config->context},
+                         {"vocabulary", config->shape.vocabulary},
+                         {"parameters", (int64_t)model->inventory.parameters},
+                         {"weight_bytes", (int64_t)model->backend->weight_bytes},
+                         {"gpu", model->backend->is_gpu},
+                         {"bos_token", config->tokens.bos},
+                         {"eos_token", config->tokens.eos_count ? config->tokens.eos[0] : -1}}};
 }
 
-static Figures engine_figures(const minf_engine *engine) {
+static KeyedNumbers engine_figures(const minf_engine *engine) {
   const RunnerConfig *config = &engine->settings.runner;
-  return (Figures){{{"context", config->context},
-                    {"sequences", config->max_sequences},
-                    {"step_tokens", config->max_rows},
-                    {"cache_tokens", (int64_t)config->pages * PAGE_TOKENS},
-                    {"weight_bytes", (int64_t)engine->model->backend->weight_bytes},
-                    {"kv_bytes", (int64_t)engine->runner->kv_bytes},
-                    {"kv_bytes_per_token", kv_bytes_per_token(&engine->plan.shape, config)},
-                    {"scratch_bytes", (int64_t)engine->runner->scratch_bytes},
-                    {"peak_bytes", (int64_t)engine->peak_bytes},
-                    {"steps", engine->steps},
-                    {"launches", (int64_t)engine->runner->launches},
-                    {"preemptions", engine->scheduler.preemptions},
-                    {"reused_tokens", engine->scheduler.reused_tokens},
-                    {"requests", engine->unfinished},
-                    {"waiting", engine->scheduler.waiting},
-                    {"steps_in_flight", engine->scheduler.steps_in_flight},
-                    {"free_cache_tokens", (int64_t)engine->scheduler.pool.free * PAGE_TOKENS}}};
+  return (KeyedNumbers){{{"context", config->context},
+                         {"sequences", config->max_sequences},
+                         {"step_tokens", config->max_rows},
+                         {"cache_tokens", (int64_t)config->pages * PAGE_TOKENS},
+                         {"weight_bytes", (int64_t)engine->model->backend->weight_bytes},
+                         {"kv_bytes", (int64_t)engine->runner->kv_bytes},
+                         {"kv_bytes_per_token", kv_bytes_per_token(&engine->plan.shape, config)},
+                         {"scratch_bytes", (int64_t)engine->runner->scratch_bytes},
+                         {"peak_bytes", (int64_t)engine->peak_bytes},
+                         {"steps", engine->steps},
+                         {"launches", (int64_t)engine->runner->launches},
+                         {"preemptions", engine->scheduler.preemptions},
+                         {"reused_tokens", engine->scheduler.reused_tokens},
+                         {"requests", engine->unfinished},
+                         {"waiting", engine->scheduler.waiting},
+                         {"steps_in_flight", engine->scheduler.steps_in_flight},
+                         {"free_cache_tokens", (int64_t)engine->scheduler.pool.free * PAGE_TOKENS}}};
 }
 
 static void measure_peak(minf_engine *engine) {
@@ -73,14 +73,14 @@ int64_t minf_model_get(const minf_model *model, const char *key) {
   const Backend *backend = model->backend;
   if (strcmp(key, "energy_millijoules") == 0)
     return backend->energy_millijoules ? backend->energy_millijoules(backend) : -1;
-  const Figures figures = model_figures(model);
+  const KeyedNumbers figures = model_figures(model);
   return find_figure(&figures, key);
 }
 
 int64_t minf_engine_get(minf_engine *engine, const char *key) {
   if (!engine || !key) return -1;
   if (strcmp(key, "peak_bytes") == 0) measure_peak(engine);
-  const Figures figures = engine_figures(engine);
+  const KeyedNumbers figures = engine_figures(engine);
   return find_figure(&figures, key);
 }
 
@@ -100,8 +100,8 @@ static minf_status hand_over(TextBuffer *out, char **json) {
   return MINF_OK;
 }
 
-static void put_figures(TextBuffer *out, Figures figures) {
-  for (const Figure *figure = figures.items; figure->key; figure++)
+static void put_figures(TextBuffer *out, KeyedNumbers figures) {
+  for (const KeyedNumber *figure = figures.items; figure->key; figure++)
     json_put_integer(out, figure->key, figure->value);
 }
 

@@ -102,7 +102,7 @@ static bool report_load(void *context, uint64_t done, uint64_t total) {
   return options_progress(progress->options, "load", progress->name, done, total);
 }
 
-// Back ends choose among the ids below a bound, which keeps out padding rows. Gaps below it are listed.
+// Back ends sample among the ids below a bound, which keeps out padding rows. Gaps below it are listed.
 static int count_sampleable(minf_model *model, const minf_options *options) {
   if (!model->tokenizer) return 0;
   const Tokenizer *tokenizer = model->tokenizer->inner;

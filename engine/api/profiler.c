@@ -16,12 +16,12 @@ typedef struct {
   const char *stage;
   KernelCall first;  // for its name
   int64_t calls, total_ns, min_ns, max_ns, bytes;
-} Kernel;
+} KernelTotals;
 
 typedef struct {
   int kernel, step, layer, rows;
   int64_t start_ns, duration_ns, bytes;
-} Call;
+} ProfiledCall;
 
 struct Profile {
   const Plan *plan;
@@ -33,8 +33,8 @@ struct Profile {
 
   // Since it was last written.
   int64_t steps, dropped_calls;
-  Kernel *kernels;
-  Call *calls;
+  KernelTotals *kernels;
+  ProfiledCall *calls;
   size_t kernel_count, kernel_capacity, call_count, call_capacity;
 };
 
@@ -96,21 +96,22 @@ static int64_t stage_bytes(const Profile *profile, const Stage *stage, int rows,
 }
 
 // NULL without memory for a new one.
-static Kernel *find_kernel(Profile *profile, const char *stage, const KernelCall *call) {
+static KernelTotals *find_kernel(Profile *profile, const char *stage, const KernelCall *call) {
   for (size_t i = 0; i < profile->kernel_count; i++) {
-    Kernel *kernel = &profile->kernels[i];
+    KernelTotals *kernel = &profile->kernels[i];
     if (strcmp(kernel->stage, stage) == 0 && strcmp(kernel->first.kernel, call->kernel) == 0) return kernel;
   }
-  if (!grow_array(&profile->kernels, &profile->kernel_capacity, profile->kernel_count + 1, sizeof(Kernel),
-                  &profile->log.error))
+  if (!grow_array(&profile->kernels, &profile->kernel_capacity, profile->kernel_count + 1,
+                  sizeof(KernelTotals), &profile->log.error))
     return NULL;
-  profile->kernels[profile->kernel_count] = (Kernel){.stage = stage, .first = *call, .min_ns = INT64_MAX};
+  profile->kernels[profile->kernel_count] =
+      (KernelTotals){.stage = stage, .first = *call, .min_ns = INT64_MAX};
   return &profile->kernels[profile->kernel_count++];
 }
 
 static void add_call(Profile *profile, const KernelCall *call, int64_t bytes) {
   const Stage *stage = &profile->plan->stages[call->stage];
-  Kernel *kernel = find_kernel(profile, stage_name(stage), call);
+  KernelTotals *kernel = find_kernel(profile, stage_name(stage), call);
   if (!kernel) return;
   kernel->calls++;
   kernel->total_ns += call->duration_ns;
@@ -119,15 +120,15 @@ static void add_call(Profile *profile, const KernelCall *call, int64_t bytes) {
   if (call->duration_ns > kernel->max_ns) kernel->max_ns = call->duration_ns;
   if (profile->call_count == MAX_PROFILE_CALLS) {
     profile->dropped_calls++;
-  } else if (grow_array(&profile->calls, &profile->call_capacity, profile->call_count + 1, sizeof(Call),
-                        &profile->log.error)) {
-    profile->calls[profile->call_count++] = (Call){.kernel = (int)(kernel - profile->kernels),
-                                                   .step = (int)profile->steps,
-                                                   .layer = stage_layer(stage),
-                                                   .rows = call->rows,
-                                                   .start_ns = call->start_ns - profile->opened_ns,
-                                                   .duration_ns = call->duration_ns,
-                                                   .bytes = bytes};
+  } else if (grow_array(&profile->calls, &profile->call_capacity, profile->call_count + 1,
+                        sizeof(ProfiledCall), &profile->log.error)) {
+    profile->calls[profile->call_count++] = (ProfiledCall){.kernel = (int)(kernel - profile->kernels),
+                                                           .step = (int)profile->steps,
+                                                           .layer = stage_layer(stage),
+                                                           .rows = call->rows,
+                                                           .start_ns = call->start_ns - profile->opened_ns,
+                                                           .duration_ns = call->duration_ns,
+                                                           .bytes = bytes};
   }
 }
 
@@ -154,7 +155,7 @@ void profile_collected(Profile *profile) {
   profile->steps++;
 }
 
-static void write_kernel(TextBuffer *out, const Kernel *kernel) {
+static void write_kernel(TextBuffer *out, const KernelTotals *kernel) {
   json_begin(out, NULL, '{');
   json_put_api_string(out, "stage", kernel->stage);
   json_put_api_string(out, "kernel", kernel->first.kernel);
@@ -166,7 +167,7 @@ static void write_kernel(TextBuffer *out, const Kernel *kernel) {
   json_end(out, '}');
 }
 
-static void write_call(TextBuffer *out, const Call *call) {
+static void write_call(TextBuffer *out, const ProfiledCall *call) {
   json_begin(out, NULL, '{');
   json_put_integer(out, "kernel", call->kernel);
   json_put_integer(out, "step", call->step);

@@ -150,17 +150,17 @@ typedef struct {
   float *values;
   int streams;
   float sums[SWEEP_TASKS];
-} Sweep;
+} ReadSweep;
 
 static void fill_part(void *context, int task, int worker) {
   (void)worker;
-  float *values = ((Sweep *)context)->values + (size_t)task * SWEEP_TASK_FLOATS;
+  float *values = ((ReadSweep *)context)->values + (size_t)task * SWEEP_TASK_FLOATS;
   for (int i = 0; i < SWEEP_TASK_FLOATS; i++) values[i] = (float)(task + i);
 }
 
 static void read_part(void *context, int task, int worker) {
   (void)worker;
-  Sweep *sweep = context;
+  ReadSweep *sweep = context;
   sweep->sums[task] = sweep->kernels->sum(sweep->values + (size_t)task * SWEEP_TASK_FLOATS, SWEEP_TASK_FLOATS,
                                           sweep->streams);
 }
@@ -169,7 +169,7 @@ static void read_part(void *context, int task, int worker) {
 static bool measure_bandwidth(Backend *backend, double *bytes_per_second, Error *error) {
   const CpuBackend *cpu = (CpuBackend *)backend;
   const size_t bytes = sizeof(float) * SWEEP_TASKS * SWEEP_TASK_FLOATS;
-  Sweep sweep = {.kernels = cpu->kernels, .values = cpu_allocate(bytes, 1, error)};
+  ReadSweep sweep = {.kernels = cpu->kernels, .values = cpu_allocate(bytes, 1, error)};
   if (!sweep.values) return false;
   pool_run(cpu->pool, SWEEP_TASKS, fill_part, &sweep);
   *bytes_per_second = 0;

@@ -16,8 +16,8 @@ enum {
 typedef struct Pass Pass;
 
 typedef struct {
-  const char *(*product_name)(DType type, int rows, bool fine);
-  size_t (*packed_bytes)(int rows, int columns);  // room for the inputs of a product
+  const char *(*gemm_name)(DType type, int rows, bool fine);
+  size_t (*packed_bytes)(int rows, int columns);  // room for the inputs of a GEMM
   int (*run)(const Pass *pass);                   // returns the number of passes over data that it made
   // Of a multiple of 1,024 values, read as 4 or 8 streams, as fast as memory allows.
   float (*sum)(const float *values, size_t count, int streams);
@@ -33,14 +33,14 @@ extern const CpuKernels cpu_kernels_portable, cpu_kernels_neon, cpu_kernels_avx2
     cpu_kernels_amx;
 
 // One head of a page is keys [head_size, PAGE_TOKENS], then values [PAGE_TOKENS, value_stride]: both are then
-// the right-hand side of a product as they lie.
+// the right-hand side of a GEMM as they lie.
 typedef struct {
   DType type;
   int value_stride;  // head_size in whole panels
   size_t key_bytes, head_bytes;
   char *heads;      // [pages, layers, kv_heads, head_bytes], so that unused pages are never touched
   int32_t *tokens;  // [pages, PAGE_TOKENS]
-} Cache;
+} CpuCache;
 
 typedef struct {
   const BatchSequence *sequence;
@@ -50,31 +50,31 @@ typedef struct {
 // Consecutive entries of Pass.rows from one sequence.
 typedef struct {
   int first, count;
-} Run;
+} RowRun;
 
 struct Pass {
   // Fixed while the runner is open.
   Pool *pool;
   PlanShape shape;
   int context;
-  Cache cache;
+  CpuCache cache;
   float *buffers[BUFFER_COUNT];
   char *packed;
   float *scratch;  // [threads, scratch_floats]
   size_t scratch_floats;
-  float *gathered;  // [SHARED_ROWS, heads, the context's spans, gathered_floats]
-  Run *runs;        // [max_rows]
-  int32_t *chosen;  // [max_sequences]
+  float *gathered;   // [SHARED_ROWS, heads, the context's spans, gathered_floats]
+  RowRun *runs;      // [max_rows]
+  int32_t *sampled;  // [max_sequences]
 
   const Batch *batch;
-  Place *places;  // [batch's rows]
-  float *turns;   // [batch's rows, 2, head_size]: what RoPE multiplies an element by, then its neighbour
-  TokenResult *outcomes;
+  Place *places;   // [batch's rows]
+  float *cos_sin;  // [batch's rows, 2, head_size]: what RoPE multiplies an element by, then its neighbour
+  TokenResult *results;
   TopToken *tops;
 
   const Stage *stage;
-  bool fine;                    // its product needs more than 8 bits of the inputs
-  const Matrix *next_weight;    // that a product reads after this stage, in this step or the next; or NULL
+  bool fine;                    // its GEMM needs more than 8 bits of the inputs
+  const Matrix *next_weight;    // that a GEMM reads after this stage, in this step or the next; or NULL
   size_t widths[BUFFER_COUNT];  // of a row, in the buffers that the stage uses
   const int *rows;              // [count]: the batch's rows that the stage runs on, ascending
   int count;
@@ -88,8 +88,8 @@ static inline float *pass_row(const Pass *pass, Buffer buffer, int index) {
 
 static inline Place pass_place(const Pass *pass, int index) { return pass->places[pass->rows[index]]; }
 
-static inline float *pass_turns(const Pass *pass, int row) {
-  return pass->turns + (size_t)row * 2 * pass->shape.head_size;
+static inline float *pass_cos_sin(const Pass *pass, int row) {
+  return pass->cos_sin + (size_t)row * 2 * pass->shape.head_size;
 }
 
 static inline char *cached_head(const Pass *pass, int layer, int page, int kv_head) {
@@ -107,11 +107,11 @@ static inline size_t gathered_floats(const PlanShape *shape) {
   return 32 + (size_t)round_up(shape->head_size, GROUP);
 }
 
-// What a worker needs for attention (a tile's queries, sums and spans) or for choosing (two rows of logits).
+// What a worker needs for attention (a tile's queries, sums and spans) or for sampling (two rows of logits).
 static inline size_t scratch_floats_for(const PlanShape *shape, const CpuKernels *kernels) {
   const size_t attention = (3 * (size_t)kernels->tile_rows + 1) * gathered_floats(shape);
-  const size_t choosing = (size_t)2 * plan_logits_stride(shape);
-  return attention > choosing ? attention : choosing;
+  const size_t sampling = (size_t)2 * plan_logits_stride(shape);
+  return attention > sampling ? attention : sampling;
 }
 
 // Like allocate_aligned, and asks for huge pages: they fault faster and stream faster.

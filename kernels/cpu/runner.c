@@ -15,8 +15,8 @@ typedef struct {
   size_t buffer_floats[BUFFER_COUNT];
   int *all_rows, *output_rows;  // [max_rows]
   PlanTail tail;
-  const float *frequencies;      // of the plan's RoPE, or NULL
-  int outcome_count, top_count;  // of the step to collect
+  const float *frequencies;     // of the plan's RoPE, or NULL
+  int result_count, top_count;  // of the step to collect
 } CpuRunner;
 
 static bool needs_fine_inputs(const CpuRunner *cpu, const Stage *stage) {
@@ -37,7 +37,7 @@ static const char *kernel_name(const Runner *runner, size_t index, int rows, int
   const Stage *stage = &cpu->plan->stages[index];
   if (stage->kind == STAGE_ATTENTION) return "tiled attention, online softmax";
   if (!stage_has_gemm(stage)) return stage_name(stage);
-  return cpu->kernels->product_name(stage->weight.format.type, rows, needs_fine_inputs(cpu, stage));
+  return cpu->kernels->gemm_name(stage->weight.format.type, rows, needs_fine_inputs(cpu, stage));
 }
 
 static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows, int count) {
@@ -61,11 +61,11 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
 }
 
 // Once for all layers and heads.
-static void find_turns(void *context, int row, int worker) {
+static void fill_cos_sin(void *context, int row, int worker) {
   (void)worker;
   const CpuRunner *cpu = context;
   const int size = cpu->pass.shape.head_size;
-  float *cosines = pass_turns(&cpu->pass, row), *sines = cosines + size;
+  float *cosines = pass_cos_sin(&cpu->pass, row), *sines = cosines + size;
   for (int i = 0; i < size; i += 2) {
     const float angle = (float)cpu->pass.places[row].position * cpu->frequencies[i / 2];
     cosines[i] = cosines[i + 1] = cosf(angle);
@@ -83,7 +83,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   for (const BatchSequence *sequence = batch->sequences; row < batch->row_count; sequence++)
     for (int i = 0; i < sequence->rows; i++) pass->places[row++] = (Place){sequence, sequence->position + i};
   for (int i = 0; i < batch->output_count; i++) cpu->output_rows[i] = batch->outputs[i].row;
-  if (cpu->frequencies) pool_run(pass->pool, batch->row_count, find_turns, cpu);
+  if (cpu->frequencies) pool_run(pass->pool, batch->row_count, fill_cos_sin, cpu);
 
   run_stages(cpu, 0, cpu->tail.first_pruned, cpu->all_rows, batch->row_count);
   run_stages(cpu, cpu->tail.first_pruned, cpu->tail.first_on_outputs, cpu->output_rows, batch->output_count);
@@ -93,16 +93,16 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
     run_stages(cpu, cpu->tail.first_on_outputs, cpu->plan->count, cpu->output_rows + first,
                min_int(tile, batch->output_count - first));
   }
-  cpu->outcome_count = batch->output_count;
+  cpu->result_count = batch->output_count;
   cpu->top_count = batch->top_count;
   return true;
 }
 
-static bool collect(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error) {
+static bool collect(Runner *runner, TokenResult *results, TopToken *tops, Error *error) {
   (void)error;
   const CpuRunner *cpu = (CpuRunner *)runner;
-  const size_t count = cpu->outcome_count;
-  if (count > 0) memcpy(outcomes, cpu->pass.outcomes, count * sizeof *outcomes);
+  const size_t count = cpu->result_count;
+  if (count > 0) memcpy(results, cpu->pass.results, count * sizeof *results);
   if (count > 0 && cpu->top_count > 0) memcpy(tops, cpu->pass.tops, count * cpu->top_count * sizeof *tops);
   return true;
 }
@@ -132,7 +132,7 @@ static bool cross_page(const CpuRunner *cpu, int layer, int page, const float *i
   const Pass *pass = &cpu->pass;
   if (layer < 0 || layer >= pass->shape.layers || page < 0 || page >= cpu->config.pages)
     return FAIL(error, ERROR_USAGE, "the cache has no page %d in layer %d", page, layer);
-  const Cache *cache = &pass->cache;
+  const CpuCache *cache = &pass->cache;
   const size_t size = pass->shape.head_size, bytes = dtype_bytes(cache->type), heads = pass->shape.kv_heads;
   for (size_t row = 0; row < heads * PAGE_TOKENS; row++) {
     char *keys = cached_head(pass, layer, page, (int)(row / PAGE_TOKENS));
@@ -160,9 +160,9 @@ static bool read_page(Runner *runner, int layer, int page, float *values, Error 
 static void close_runner(Runner *runner) {
   CpuRunner *cpu = (CpuRunner *)runner;
   const Pass *pass = &cpu->pass;
-  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,   pass->scratch, pass->runs,
-                         pass->chosen,      pass->places,       pass->outcomes, pass->tops,    cpu->all_rows,
-                         cpu->output_rows,  pass->turns,        pass->gathered};
+  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,  pass->scratch, pass->runs,
+                         pass->sampled,     pass->places,       pass->results, pass->tops,    cpu->all_rows,
+                         cpu->output_rows,  pass->cos_sin,      pass->gathered};
   for (size_t i = 0; i < COUNT_OF(owned); i++) free(owned[i]);
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) free(pass->buffers[buffer]);
   free(cpu);
@@ -173,67 +173,69 @@ typedef struct {
   size_t bytes;
   bool failed;
   Error *error;
-} Tally;
+} CpuAllocator;
 
-static void *take(Tally *tally, size_t count, size_t item_bytes) {
-  void *memory = tally->failed ? NULL : cpu_allocate(count, item_bytes, tally->error);
-  tally->failed = !memory;
-  tally->bytes += size_product(count, item_bytes);
+static void *take(CpuAllocator *allocator, size_t count, size_t item_bytes) {
+  void *memory = allocator->failed ? NULL : cpu_allocate(count, item_bytes, allocator->error);
+  allocator->failed = !memory;
+  allocator->bytes += size_product(count, item_bytes);
   return memory;
 }
 
 static bool allocate_cache(CpuRunner *cpu, Error *error) {
   const PlanShape *shape = &cpu->plan->shape;
-  Cache *cache = &cpu->pass.cache;
+  CpuCache *cache = &cpu->pass.cache;
   const size_t column_bytes = PAGE_TOKENS * dtype_bytes(cpu->config.kv_type);
   cache->type = cpu->config.kv_type;
   cache->value_stride = round_up(shape->head_size, cpu->kernels->panel);
   cache->key_bytes = shape->head_size * column_bytes;
   cache->head_bytes = cache->key_bytes + cache->value_stride * column_bytes;
-  Tally tally = {.error = error};
-  cache->heads = take(&tally, cpu->config.pages,
+  CpuAllocator allocator = {.error = error};
+  cache->heads = take(&allocator, cpu->config.pages,
                       size_product((size_t)shape->layers * shape->kv_heads, cache->head_bytes));
-  cpu->base.kv_bytes = tally.bytes;
-  return !tally.failed;
+  cpu->base.kv_bytes = allocator.bytes;
+  return !allocator.failed;
 }
 
 static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   Pass *pass = &cpu->pass;
   const RunnerConfig *config = &cpu->config;
   const int rows = config->max_rows, logit_rows = runner_logit_rows(config);
-  Tally tally = {.error = error};
+  CpuAllocator allocator = {.error = error};
   int columns = 0;
-  size_t products = 0;  // a head's norm needs all of the head, so even a fused stage keeps them in a buffer
+  size_t head_norm_width =
+      0;  // a head's norm needs all of the head, so even a fused stage keeps them in a buffer
   for (const Stage *stage = cpu->plan->stages; stage < cpu->plan->stages + cpu->plan->count; stage++) {
     columns = max_int(columns, stage->weight.columns);
-    if (stage->epilogue == EPILOGUE_HEAD_NORM) products = stage->weight.rows;
+    if (stage->epilogue == EPILOGUE_HEAD_NORM) head_norm_width = stage->weight.rows;
     if (stage->rotary.frequencies) cpu->frequencies = stage->rotary.frequencies;
   }
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
     size_t width = plan_row_elements(cpu->plan, buffer, config->context);
-    if (buffer == BUFFER_GEMM && width < products) width = products;
+    if (buffer == BUFFER_GEMM && width < head_norm_width) width = head_norm_width;
     cpu->buffer_floats[buffer] = size_product(buffer == BUFFER_LOGITS ? logit_rows : rows, width);
-    pass->buffers[buffer] = take(&tally, cpu->buffer_floats[buffer], sizeof(float));
+    pass->buffers[buffer] = take(&allocator, cpu->buffer_floats[buffer], sizeof(float));
   }
-  pass->packed = take(&tally, cpu->kernels->packed_bytes(rows, columns), 1);
+  pass->packed = take(&allocator, cpu->kernels->packed_bytes(rows, columns), 1);
   pass->scratch_floats = scratch_floats_for(&pass->shape, cpu->kernels);
-  pass->scratch = take(&tally, pool_threads(pass->pool), pass->scratch_floats * sizeof(float));
-  pass->cache.tokens = take(&tally, config->pages, PAGE_TOKENS * sizeof(int32_t));
-  pass->gathered = take(
-      &tally, (size_t)min_int(rows, SHARED_ROWS) * pass->shape.heads * ceil_div(config->context, SPAN_TOKENS),
-      gathered_floats(&pass->shape) * sizeof(float));
-  pass->runs = take(&tally, rows, sizeof(Run));
-  pass->chosen = take(&tally, config->max_sequences, sizeof(int32_t));
-  pass->places = take(&tally, rows, sizeof(Place));
-  pass->turns = take(&tally, cpu->frequencies ? rows : 0, 2 * sizeof(float) * pass->shape.head_size);
-  pass->outcomes = take(&tally, rows, sizeof(TokenResult));
-  pass->tops = take(&tally, rows, MAX_TOP_TOKENS * sizeof(TopToken));
-  cpu->all_rows = take(&tally, rows, sizeof(int));
-  cpu->output_rows = take(&tally, rows, sizeof(int));
-  cpu->base.scratch_bytes = tally.bytes;
-  if (tally.failed) return false;
+  pass->scratch = take(&allocator, pool_threads(pass->pool), pass->scratch_floats * sizeof(float));
+  pass->cache.tokens = take(&allocator, config->pages, PAGE_TOKENS * sizeof(int32_t));
+  pass->gathered =
+      take(&allocator,
+           (size_t)min_int(rows, SHARED_ROWS) * pass->shape.heads * ceil_div(config->context, SPAN_TOKENS),
+           gathered_floats(&pass->shape) * sizeof(float));
+  pass->runs = take(&allocator, rows, sizeof(RowRun));
+  pass->sampled = take(&allocator, config->max_sequences, sizeof(int32_t));
+  pass->places = take(&allocator, rows, sizeof(Place));
+  pass->cos_sin = take(&allocator, cpu->frequencies ? rows : 0, 2 * sizeof(float) * pass->shape.head_size);
+  pass->results = take(&allocator, rows, sizeof(TokenResult));
+  pass->tops = take(&allocator, rows, MAX_TOP_TOKENS * sizeof(TopToken));
+  cpu->all_rows = take(&allocator, rows, sizeof(int));
+  cpu->output_rows = take(&allocator, rows, sizeof(int));
+  cpu->base.scratch_bytes = allocator.bytes;
+  if (allocator.failed) return false;
   for (int i = 0; i < rows; i++) cpu->all_rows[i] = i;
-  memset(pass->chosen, 0, config->max_sequences * sizeof(int32_t));
+  memset(pass->sampled, 0, config->max_sequences * sizeof(int32_t));
   return true;
 }
 

@@ -19,15 +19,15 @@ bool reference_open(Reference *reference, const Plan *plan, const RunnerConfig *
   const size_t page_bytes = reference_page_elements(&plan->shape) * sizeof(double);
   reference->pages = allocate((size_t)plan->shape.layers * config->pages, page_bytes, error);
   reference->page_tokens = allocate(config->pages, PAGE_TOKENS * sizeof(int32_t), error);
-  reference->chosen = allocate(config->max_sequences, sizeof(int32_t), error);
-  return reference->pages && reference->page_tokens && reference->chosen;
+  reference->sampled = allocate(config->max_sequences, sizeof(int32_t), error);
+  return reference->pages && reference->page_tokens && reference->sampled;
 }
 
 void reference_close(Reference *reference) {
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) free(reference->buffers[buffer]);
   free(reference->pages);
   free(reference->page_tokens);
-  free(reference->chosen);
+  free(reference->sampled);
 }
 
 RowPlace reference_place(const Batch *batch, int row) {
@@ -81,13 +81,13 @@ typedef struct {
   const Reference *reference;
   const Stage *stage;
   const Batch *batch;
-} Job;
+} RowJob;
 
-static void embed(double *out, const Job *job, int row, RowPlace place) {
+static void embed(double *out, const RowJob *job, int row, RowPlace place) {
   const Stage *stage = job->stage;
   const size_t width = stage->weight.columns;
   int32_t token = job->batch->tokens[row];
-  if (token == TOKEN_SAMPLED) token = max_int(job->reference->chosen[place.sequence->slot], 0);
+  if (token == TOKEN_SAMPLED) token = max_int(job->reference->sampled[place.sequence->slot], 0);
   const int page = place.sequence->pages[place.position / PAGE_TOKENS];
   job->reference->page_tokens[page * PAGE_TOKENS + place.position % PAGE_TOKENS] = token;
   for (size_t i = 0; i < width; i++) {
@@ -118,7 +118,7 @@ static void rotate(double *pair, const PlanShape *shape, const Rotary *rotary, i
   }
 }
 
-static void multiply(double *out, const double *in, const Matrix *weight) {
+static void gemm(double *out, const double *in, const Matrix *weight) {
   for (int i = 0; i < weight->rows; i++) {
     const float *row = (const float *)weight->data + (size_t)i * weight->columns;
     double sum = 0;
@@ -138,7 +138,7 @@ static double activate(double x, Activation activation) {
   }
 }
 
-static void append(double *query, const double *in, const Job *job, RowPlace place) {
+static void append(double *query, const double *in, const RowJob *job, RowPlace place) {
   const PlanShape *shape = &job->reference->shape;
   for (int i = 0; i < shape->heads * shape->head_size; i++) query[i] = *in++;
   for (Cached part = CACHED_KEY; part <= CACHED_VALUE; part++) {
@@ -149,7 +149,7 @@ static void append(double *query, const double *in, const Job *job, RowPlace pla
   }
 }
 
-static void score(double *scores, const double *query, const Job *job, int kv_head, RowPlace place) {
+static void score(double *scores, const double *query, const RowJob *job, int kv_head, RowPlace place) {
   for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
     const double *key = reference_cached(job->reference, job->stage->layer, CACHED_KEY, kv_head, at);
     double sum = 0;
@@ -163,7 +163,7 @@ static void softmax(double *scores, int count) {
   for (int i = 0; i < count; i++) scores[i] = exp(scores[i] - total);
 }
 
-static void weigh(double *out, const double *weights, const Job *job, int kv_head, RowPlace place) {
+static void weigh(double *out, const double *weights, const RowJob *job, int kv_head, RowPlace place) {
   const int size = job->reference->shape.head_size;
   for (int i = 0; i < size; i++) out[i] = 0;
   for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
@@ -172,7 +172,7 @@ static void weigh(double *out, const double *weights, const Job *job, int kv_hea
   }
 }
 
-static void run_heads(double *out, const double *in, const Job *job, RowPlace place) {
+static void run_heads(double *out, const double *in, const RowJob *job, RowPlace place) {
   const PlanShape *shape = &job->reference->shape;
   const size_t context = job->reference->config.context, size = shape->head_size;
   for (int head = 0; head < shape->heads; head++) {
@@ -187,7 +187,7 @@ static void run_heads(double *out, const double *in, const Job *job, RowPlace pl
 
 static void run_row(void *context, int row, int worker) {
   (void)worker;
-  const Job *job = context;
+  const RowJob *job = context;
   const Stage *stage = job->stage;
   const int batch_row = stage->on_outputs ? job->batch->outputs[row].row : row;
   const RowPlace place = reference_place(job->batch, batch_row);
@@ -197,7 +197,7 @@ static void run_row(void *context, int row, int worker) {
   switch (stage->kind) {
     case STAGE_EMBED: embed(out, job, row, place); break;
     case STAGE_NORM: normalize(out, in, &stage->norm, job->reference->shape.width); break;
-    case STAGE_MATMUL: multiply(out, in, &stage->weight); break;
+    case STAGE_MATMUL: gemm(out, in, &stage->weight); break;
     case STAGE_HEAD_NORM: normalize_heads(out, &job->reference->shape, &stage->rotary); break;
     case STAGE_ROTATE: rotate(out, &job->reference->shape, &stage->rotary, place.position); break;
     case STAGE_APPEND: append(out, in, job, place); break;
@@ -217,6 +217,6 @@ static void run_row(void *context, int row, int worker) {
 }
 
 void reference_run(const Reference *reference, const Stage *stage, const Batch *batch) {
-  Job job = {reference, stage, batch};
+  RowJob job = {reference, stage, batch};
   pool_run(reference->pool, stage->on_outputs ? batch->output_count : batch->row_count, run_row, &job);
 }

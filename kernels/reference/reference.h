@@ -14,7 +14,7 @@ typedef struct {
   double *buffers[BUFFER_COUNT];  // max_rows rows each, LOGITS too
   double *pages;                  // [layers, pages, keys then values, kv_heads, PAGE_TOKENS, head_size]
   int32_t *page_tokens;           // [pages, PAGE_TOKENS]
-  int32_t *chosen;                // [max_sequences], which the caller sets from each choice
+  int32_t *sampled;               // [max_sequences], which the caller sets from each sample
 } Reference;
 
 typedef struct {

@@ -1,4 +1,4 @@
-// Choosing a token the obvious way: by sorting.
+// Sampling a token the obvious way: by sorting.
 #include <stdlib.h>
 #include <string.h>
 

@@ -14,7 +14,7 @@ typedef struct {
   double *sums, *squares;  // [PARTS, columns], over the counted rows
   float *lows, *highs;     // [PARTS, columns], over all rows
   float *rows;             // [PARTS, columns], scratch
-} Survey;
+} HeadSurvey;
 
 bool level_is_needed(DType from, DType to) {
   static const int mantissa_bits[] = {[DTYPE_F32] = 23, [DTYPE_F16] = 10, [DTYPE_BF16] = 7, [DTYPE_I8] = 6};
@@ -28,7 +28,7 @@ static void add_row(double *sums, double *squares, const float *row, int columns
   }
 }
 
-static void widen_range(float *lows, float *highs, const float *row, int columns) {
+static void extend_range(float *lows, float *highs, const float *row, int columns) {
   for (int j = 0; j < columns; j++) {
     lows[j] = row[j] < lows[j] ? row[j] : lows[j];
     highs[j] = row[j] > highs[j] ? row[j] : highs[j];
@@ -37,7 +37,7 @@ static void widen_range(float *lows, float *highs, const float *row, int columns
 
 static void survey_part(void *context, int part, int worker) {
   (void)worker;
-  const Survey *survey = context;
+  const HeadSurvey *survey = context;
   const int columns = survey->head->columns, share = ceil_div(survey->head->rows, PARTS);
   const size_t at = (size_t)part * columns;
   for (int j = 0; j < columns; j++) {
@@ -46,14 +46,14 @@ static void survey_part(void *context, int part, int worker) {
   }
   for (int i = part * share; i < min_int((part + 1) * share, survey->head->rows); i++) {
     source_read(survey->head, i, 1, survey->rows + at);
-    widen_range(survey->lows + at, survey->highs + at, survey->rows + at, columns);
+    extend_range(survey->lows + at, survey->highs + at, survey->rows + at, columns);
     if (i < survey->counted_rows)
       add_row(survey->sums + at, survey->squares + at, survey->rows + at, columns);
   }
 }
 
 // False if the column is not finite.
-static bool level_column(const Levelling *out, const Survey *survey, int column) {
+static bool level_column(const Levelling *out, const HeadSurvey *survey, int column) {
   double sum = 0, squares = 0, low = INFINITY, high = -INFINITY;
   for (size_t part = 0; part < PARTS; part++) {
     const size_t at = part * survey->head->columns + column;
@@ -76,7 +76,7 @@ static bool level_column(const Levelling *out, const Survey *survey, int column)
   return true;
 }
 
-static bool run_survey(const Levelling *out, Survey *survey, Pool *pool, Error *error) {
+static bool run_survey(const Levelling *out, HeadSurvey *survey, Pool *pool, Error *error) {
   pool_run(pool, PARTS, survey_part, survey);
   source_release(survey->head);
   for (int j = 0; j < survey->head->columns; j++) {
@@ -95,7 +95,7 @@ bool level_measure(Levelling *out, const Source *head, int rows, Pool *pool, Err
   bool measured = false;
   if (values) {
     *out = (Levelling){vectors, vectors + columns, vectors + 2 * columns, vectors + 3 * columns};
-    Survey survey = {head, rows, totals, totals + cells, values, values + cells, values + 2 * cells};
+    HeadSurvey survey = {head, rows, totals, totals + cells, values, values + cells, values + 2 * cells};
     measured = run_survey(out, &survey, pool, error);
   }
   free(values);

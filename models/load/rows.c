@@ -13,7 +13,7 @@ static uint32_t mix(uint32_t x) {
 }
 
 // Random values are uniform, and depend only on seed, row and column. A matrix's shrink with its inputs, so
-// that every product of a normed row stays near 1 at any width.
+// that every GEMM of a normed row stays near 1 at any width.
 typedef struct {
   float centre, step;
   uint32_t kept_bits;
@@ -143,8 +143,8 @@ size_t join_elements(const Join *join) {
 // Undoes the row map, from its last field to its first.
 Origin join_origin(const Join *join, int output) {
   const Source *part = join->parts;
-  const int turns = part->spec->map.interleaved_slices;
-  if (turns) output = output % turns * (join->outputs / turns) + output / turns;
+  const int slices = part->spec->map.interleaved_slices;
+  if (slices) output = output % slices * (join->outputs / slices) + output / slices;
   for (; output >= outputs_of(part); part++) output -= outputs_of(part);
 
   const RowMap *map = &part->spec->map;

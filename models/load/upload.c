@@ -14,7 +14,7 @@ typedef struct {
   const ModelLoadOptions *options;
   Backend *backend;
   Levelling levelling;  // all NULL if the head is stored as it came
-  Equalizer balance;    // of the layer in hand; all NULL if layers are stored as they came
+  Equalizer equalizer;  // of the layer in hand; all NULL if layers are stored as they came
   Pool *pool;
   ModelWeights weights;
 } Load;
@@ -39,14 +39,14 @@ static bool blame(const Source *source, Error *error) {
 typedef struct {
   const Join *join;
   const Levelling *levelling;  // or NULL
-  const Equalizer *balance;    // or NULL
+  const Equalizer *equalizer;  // or NULL
 } RowReader;
 
 static void read_rows(const void *context, int first, int count, float *out) {
   const RowReader *reader = context;
   join_read_rows(reader->join, first, count, out);
   if (reader->levelling) level_rows(reader->levelling, out, count, reader->join->parts->columns);
-  if (reader->balance) equalize_apply(reader->balance, reader->join, first, count, out);
+  if (reader->equalizer) equalize_apply(reader->equalizer, reader->join, first, count, out);
 }
 
 static void read_source(const void *source, int first, int count, float *out) {
@@ -75,7 +75,7 @@ static bool load_matrix(Load *load, const Join *join, Error *error) {
   const Source *first = join->parts;
   const bool levelled = first == load->inventory->head && load->levelling.mean;
   const RowReader reader = {join, levelled ? &load->levelling : NULL,
-                            load->balance.qkv_rows ? &load->balance : NULL};
+                            load->equalizer.qkv_rows ? &load->equalizer : NULL};
   char name[4 * sizeof first->name];
   for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
     at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
@@ -101,7 +101,7 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
   float *values = allocate_aligned(count, sizeof *values, error);
   if (!values) return false;
   join_read_all(join, values);
-  if (load->balance.qkv_rows) equalize_apply(&load->balance, join, 0, join->outputs, values);
+  if (load->equalizer.qkv_rows) equalize_apply(&load->equalizer, join, 0, join->outputs, values);
   const Role role = join->parts->spec->role;
   if (load->levelling.mean && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS)) {
     for (size_t i = 0; i < count; i++) values[i] *= load->levelling.scale[i];
@@ -133,13 +133,13 @@ static bool report(const Load *load, uint64_t done, uint64_t total, Error *error
          FAIL(error, ERROR_CANCELLED, "loading the model was cancelled");
 }
 
-// Measures a layer's balance when `index` is its first source. Random columns are equal as they are.
+// Measures a layer's scales when `index` is its first source. Random columns are equal as they are.
 static bool enter_layer(Load *load, size_t index, Error *error) {
   const Source *source = &load->inventory->sources[index];
-  const bool balances =
-      weight_is_quantized(load->options->format) && load->config->family->balances && source->tensor;
-  if (!balances || source->layer < 0 || source[-1].layer == source->layer) return true;
-  return equalize_measure(&load->balance, source, load->inventory->count - index, load->config, load->pool,
+  const bool equalizes =
+      weight_is_quantized(load->options->format) && load->config->family->equalizes && source->tensor;
+  if (!equalizes || source->layer < 0 || source[-1].layer == source->layer) return true;
+  return equalize_measure(&load->equalizer, source, load->inventory->count - index, load->config, load->pool,
                           error);
 }
 
@@ -215,7 +215,7 @@ bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *confi
   if (!loaded) plan_free(plan);
   free(load.weights.layers);
   free(load.levelling.mean);
-  equalize_free(&load.balance);
+  equalize_free(&load.equalizer);
   if (load.pool && !options->pool) pool_close(load.pool);
   return loaded;
 }

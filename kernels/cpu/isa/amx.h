@@ -1,18 +1,18 @@
-// Products of many rows on AMX's bf16 tiles, over the AVX-512 kernels' matrices. A task widens a stretch of a
-// panel to bf16 in the first-level cache, and runs all its rows past it.
+// GEMMs of many rows on AMX's bf16 tiles, over the AVX-512 kernels' matrices. A task dequantizes a stretch of
+// a panel to bf16 in the first-level cache, and runs all its rows past it.
 //
-// INT8 and bf16 weights widen exactly, and an f16 weight is exactly the sum of two bf16 parts. For 16-bit
+// INT8 and bf16 weights convert exactly, and an f16 weight is exactly the sum of two bf16 parts. For 16-bit
 // matrices the inputs are split too, which keeps 16 bits of them. For INT8 they are rounded to one part.
 #pragma once
 
 #include "kernels/cpu/ops/stages.h"
 
 enum {
-  AMX_MIN_ROWS = 17,  // fewer do not repay the widening
+  AMX_MIN_ROWS = 17,  // fewer do not repay the conversion
   AMX_ROWS = 32,      // two tiles of inputs meet two of weights, which are one panel
   AMX_MAX_BLOCK_ROWS = 192,
   AMX_BLOCK_BYTES = 1 << 20,  // of packed inputs in a task
-  STRETCH_PAIRS = 12,         // of widened weights
+  STRETCH_PAIRS = 12,         // of dequantized weights
 };
 
 // Two tiles for COLUMN_MULTIPLE columns. Inputs are [rows, columns] and weights [2, columns / 2, LANES, 2].
@@ -54,13 +54,13 @@ INLINE int weight_parts(DType type) { return type == DTYPE_F16 ? 2 : 1; }
 
 static void amx_pack(void *context, int tile, int worker) {
   (void)worker;
-  const Linear *job = context;
+  const GemmJob *job = context;
   const int parts = input_parts(job->pass->stage->weight.format.type);
   for (int row = 0; row < AMX_ROWS; row++) {
     const int index = tile * AMX_ROWS + row;
-    const Input input = index < job->pass->count ? input_of(job->pass, index) : (Input){0};
+    const GemmInput input = index < job->pass->count ? input_of(job->pass, index) : (GemmInput){0};
     TilePair *out = (void *)(job->pass->packed + tile * job->tile_bytes);
-    for (int at = 0; at < job->columns; at += COLUMN_MULTIPLE, out += parts) {
+    for (int at = 0; at < job->k; at += COLUMN_MULTIPLE, out += parts) {
       const Vec first = input_at(&input, at), second = input_at(&input, at + LANES);
       if (parts == 1) {
         out[0].lines[row] = round_to_bf16(first, second);
@@ -81,7 +81,7 @@ INLINE Vec weights_at(Panel panel, size_t column, size_t half, DType type) {
          (ROUNDER + INT8_OFFSET);
 }
 
-INLINE void widen_chunk(TilePair *out, Panel panel, DType type) {
+INLINE void dequantize_chunk(TilePair *out, Panel panel, DType type) {
   UNROLL
   for (size_t i = 0; i < COLUMN_MULTIPLE; i++) {
     const size_t column = i / 2 * 2, half = i % 2, line = half * 16 + i / 2;
@@ -96,7 +96,7 @@ INLINE void widen_chunk(TilePair *out, Panel panel, DType type) {
 }
 
 // Tiles 0 to 3 hold sums, 4 and 5 inputs, 6 and 7 weights. NULL keeps what is loaded.
-INLINE void multiply_pairs(const TilePair *inputs, const TilePair *weights) {
+INLINE void gemm_pairs(const TilePair *inputs, const TilePair *weights) {
   if (inputs) TILE_STREAM(4, inputs->lines);
   if (weights) TILE_LOAD(6, weights->lines, sizeof(Bits));
   TILE_MULTIPLY(0, 4, 6);
@@ -127,53 +127,53 @@ INLINE void store_tiles(void *out) {
   TILE_STORE(3, sums + (size_t)16 * GROUP + LANES, GROUP * sizeof *sums);
 }
 
-INLINE void amx_multiply_panel(float *out, const Linear *job, const char *packed, int tiles, Panel panel,
-                               DType type) {
+INLINE void amx_gemm_panel(float *out, const GemmJob *job, const char *packed, int tiles, Panel panel,
+                           DType type) {
   const size_t chunk_bytes = dtype_bytes(type) * SLICE_COLUMNS * PANEL;  // in each slice
   const size_t share =
       ceil_div((int)chunk_bytes / 64 * SLICES, tiles);  // lines of the next stretch, to prefetch in a step
-  const int chunks = job->columns / COLUMN_MULTIPLE, most = STRETCH_PAIRS / weight_parts(type);
-  TilePair widened[STRETCH_PAIRS];
+  const int chunks = job->k / COLUMN_MULTIPLE, most = STRETCH_PAIRS / weight_parts(type);
+  TilePair dequantized[STRETCH_PAIRS];
   for (int first = 0; first < chunks; first += most) {
     const size_t count = min_int(most, chunks - first);
     for (size_t i = 0; i < count; i++, panel.data += chunk_bytes)
-      widen_chunk(widened + i * weight_parts(type), panel, type);
+      dequantize_chunk(dequantized + i * weight_parts(type), panel, type);
     size_t line = 0;
     for (size_t tile = 0; tile < (size_t)tiles; tile++) {
       const TilePair *inputs =
           (const TilePair *)(packed + tile * job->tile_bytes) + (size_t)first * input_parts(type);
       load_sums(out + tile * AMX_ROWS * GROUP, first == 0);
       for (size_t i = 0; i < count; i++, inputs += input_parts(type)) {
-        const TilePair *weights = widened + i * weight_parts(type);
+        const TilePair *weights = dequantized + i * weight_parts(type);
         for (const size_t end = line + share; line < end; line++)
           __builtin_prefetch(panel.data + line % SLICES * panel.stride + line / SLICES * 64, 0, 2);
-        multiply_pairs(inputs + input_parts(type) - 1, weights);
-        if (input_parts(type) == 2) multiply_pairs(inputs, NULL);
-        if (weight_parts(type) == 2) multiply_pairs(NULL, weights + 1);
+        gemm_pairs(inputs + input_parts(type) - 1, weights);
+        if (input_parts(type) == 2) gemm_pairs(inputs, NULL);
+        if (weight_parts(type) == 2) gemm_pairs(NULL, weights + 1);
       }
       store_tiles(out + tile * AMX_ROWS * GROUP);
     }
   }
 }
 
-static void amx_multiply_block(void *context, int task, int worker) {
+static void amx_gemm_block(void *context, int task, int worker) {
   (void)worker;
-  const Linear *job = context;
+  const GemmJob *job = context;
   const Matrix *weight = &job->pass->stage->weight;
-  const Block block = start_block(job, task);
+  const GemmBlock block = start_block(job, task);
   const int tiles = ceil_div(block.rows, AMX_ROWS);
-  _Alignas(64) float products[AMX_MAX_BLOCK_ROWS * GROUP];
+  _Alignas(64) float sums[AMX_MAX_BLOCK_ROWS * GROUP];
   configure_tiles();
   for (int at = 0; at < GROUP; at += PANEL) {
     const Panel panel = panel_of(weight, block.first + at);
     switch (weight->format.type) {
-      case DTYPE_F16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_F16); break;
-      case DTYPE_BF16: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_BF16); break;
-      default: amx_multiply_panel(products + at, job, block.packed, tiles, panel, DTYPE_I8);
+      case DTYPE_F16: amx_gemm_panel(sums + at, job, block.packed, tiles, panel, DTYPE_F16); break;
+      case DTYPE_BF16: amx_gemm_panel(sums + at, job, block.packed, tiles, panel, DTYPE_BF16); break;
+      default: amx_gemm_panel(sums + at, job, block.packed, tiles, panel, DTYPE_I8);
     }
   }
   __asm__ volatile("tilerelease" ::);
-  finish_block(job->pass, block, products);
+  epilogue_block(job->pass, block, sums);
 }
 
 static bool amx_takes(DType type, int rows) { return type != DTYPE_F32 && rows >= AMX_MIN_ROWS; }
@@ -187,8 +187,8 @@ static size_t amx_packed_bytes(int rows, int columns) {
   return tiles > packed_bytes(rows, columns) ? tiles : packed_bytes(rows, columns);
 }
 
-static const char *amx_product_name(DType type, int rows, bool fine) {
-  if (!amx_takes(type, rows)) return product_name(type, rows, fine);
+static const char *amx_gemm_name(DType type, int rows, bool fine) {
+  if (!amx_takes(type, rows)) return gemm_name(type, rows, fine);
   return type == DTYPE_I8 ? "amx product, bf16 activations" : "amx product, activations in two bf16 parts";
 }
 
@@ -198,5 +198,5 @@ static int amx_run_stage(const Pass *pass) {
   const size_t bytes = amx_tile_bytes(weight->columns, weight->format.type);
   return end_stage(run_blocks(pass, AMX_ROWS, bytes,
                               min_int((int)(AMX_BLOCK_BYTES / bytes), AMX_MAX_BLOCK_ROWS / AMX_ROWS),
-                              amx_pack, amx_multiply_block));
+                              amx_pack, amx_gemm_block));
 }

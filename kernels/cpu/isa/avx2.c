@@ -49,4 +49,4 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
 
 #include "kernels/cpu/ops/stages.h"
 
-const CpuKernels cpu_kernels_avx2 = {product_name, packed_bytes, run_stage, VECTOR_KERNELS};
+const CpuKernels cpu_kernels_avx2 = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};

@@ -30,5 +30,5 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
 
 #include "kernels/cpu/isa/amx.h"
 
-const CpuKernels cpu_kernels_avx512 = {product_name, packed_bytes, run_stage, VECTOR_KERNELS};
-const CpuKernels cpu_kernels_amx = {amx_product_name, amx_packed_bytes, amx_run_stage, VECTOR_KERNELS};
+const CpuKernels cpu_kernels_avx512 = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};
+const CpuKernels cpu_kernels_amx = {amx_gemm_name, amx_packed_bytes, amx_run_stage, VECTOR_KERNELS};

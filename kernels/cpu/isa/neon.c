@@ -28,5 +28,5 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
 
 #include "kernels/cpu/ops/stages.h"
 
-const CpuKernels cpu_kernels_neon = {product_name, packed_bytes, run_stage, VECTOR_KERNELS};
+const CpuKernels cpu_kernels_neon = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};
 #endif

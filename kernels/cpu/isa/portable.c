@@ -57,4 +57,4 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
 
 #include "kernels/cpu/ops/stages.h"
 
-const CpuKernels cpu_kernels_portable = {product_name, packed_bytes, run_stage, VECTOR_KERNELS};
+const CpuKernels cpu_kernels_portable = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};

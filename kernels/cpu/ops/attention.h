@@ -1,5 +1,5 @@
 // Causal attention, a tile of queries against a page at a time. STAGE_ATTENTION folds each page into a
-// running softmax. STAGE_SCORES and STAGE_WEIGHTED_SUM make the same products, but through BUFFER_SCORES.
+// running softmax. STAGE_SCORES and STAGE_WEIGHTED_SUM make the same GEMMs, but through BUFFER_SCORES.
 //
 // The softmax starts afresh in each span of SPAN_TOKENS, and the spans are joined in order. So a long decode
 // can give its spans to different threads, and get the same bits as one thread does.
@@ -11,7 +11,7 @@ typedef struct {
   const Pass *pass;
   int run_count;
   int spans;  // tasks for each run of a KV head: 1, or one for each span of the longest sequence
-} Attention;
+} AttentionJob;
 
 // What a query has gathered from one or more spans. It takes gathered_floats().
 typedef struct {
@@ -24,7 +24,7 @@ static Gathered *gathered_at(float *list, const Pass *pass, size_t index) {
   return (Gathered *)(list + index * gathered_floats(&pass->shape));
 }
 
-static Gathered *shared_span(const Attention *job, Query query, int span) {
+static Gathered *shared_span(const AttentionJob *job, Query query, int span) {
   const Pass *pass = job->pass;
   return gathered_at(pass->gathered, pass,
                      ((size_t)query.index * pass->shape.heads + query.head) * job->spans + span);
@@ -85,14 +85,14 @@ static void attend_tile(QueryTile *tile, int end, float *scratch) {
     store_gathered(pass, tile->members[row], gathered_at(scratch, pass, row));
 }
 
-static void attend_shared_span(QueryTile *tile, int end, const Attention *job, int span) {
+static void attend_shared_span(QueryTile *tile, int end, const AttentionJob *job, int span) {
   attend_span(tile, span * SPAN_TOKENS, end);
   for (int row = 0; row < tile->count; row++) keep_row(shared_span(job, tile->members[row], span), tile, row);
 }
 
 static void join_shared_spans(void *context, int task, int worker) {
   (void)worker;
-  const Attention *job = context;
+  const AttentionJob *job = context;
   const Pass *pass = job->pass;
   const int index = task / pass->shape.heads;
   const Query query = {index, task % pass->shape.heads, pass_place(pass, index).position};
@@ -126,9 +126,9 @@ static void weigh_tile(QueryTile *tile, int end) {
 
 // A head's tasks are neighbours, so that its pages stay in the cache, and its longest come first.
 static void attend_run(void *context, int task, int worker) {
-  const Attention *job = context;
+  const AttentionJob *job = context;
   const Pass *pass = job->pass;
-  const Run run = pass->runs[job->run_count - 1 - task / job->spans % job->run_count];
+  const RowRun run = pass->runs[job->run_count - 1 - task / job->spans % job->run_count];
   QueryTile tile;
   tile.pass = pass;
   const int group = pass->shape.heads / pass->shape.kv_heads, queries = run.count * group;
@@ -159,13 +159,13 @@ static void attend_run(void *context, int task, int worker) {
 
 // Returns the number of passes.
 static int run_attention(const Pass *pass) {
-  Attention job = {.pass = pass, .spans = 1};
+  AttentionJob job = {.pass = pass, .spans = 1};
   const int most = TILE_ROWS * max_int(1, RUN_TILES * pass->shape.kv_heads / pass->shape.heads);
   int spans = 1;
   for (int i = 0; i < pass->count; i++) {
     if (i == 0 || pass_place(pass, i).sequence != pass_place(pass, i - 1).sequence ||
         pass->runs[job.run_count - 1].count == most)
-      pass->runs[job.run_count++] = (Run){i, 0};
+      pass->runs[job.run_count++] = (RowRun){i, 0};
     pass->runs[job.run_count - 1].count++;
     spans = max_int(spans, pass_place(pass, i).position / SPAN_TOKENS + 1);
   }

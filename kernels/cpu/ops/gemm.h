@@ -1,5 +1,6 @@
-// STAGE_LINEAR and STAGE_MATMUL. Once the inputs are packed, each task multiplies a block of rows by a group
-// of the matrix, and finishes the products while they are in the first-level cache.
+// STAGE_LINEAR and STAGE_MATMUL: the GEMM of inputs [m, k] and a matrix [n, k]. Once the inputs are packed,
+// each task multiplies a block of the m rows by a group of the n, and runs the epilogue while the sums are in
+// the first-level cache.
 #pragma once
 
 #include "kernels/cpu/ops/inputs.h"
@@ -25,7 +26,7 @@ INLINE Right slice_of(Right right, size_t slice) {
   return right;
 }
 
-INLINE void multiply_floats(float *out, Tile tile, const FloatChunk *chunk, Right right, int columns) {
+INLINE void gemm_floats(float *out, Tile tile, const FloatChunk *chunk, Right right, int columns) {
   Vec sums[MAX_SUMS];
   tile_clear(sums, tile);
   for (int first = 0; first < columns; first += COLUMN_MULTIPLE, chunk++) {
@@ -46,8 +47,8 @@ INLINE void multiply_floats(float *out, Tile tile, const FloatChunk *chunk, Righ
 }
 
 // The integer sums take all the registers, so the float ones are kept in `out`.
-INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Right right, int columns,
-                            int parts) {
+INLINE void gemm_quanta(float *out, Tile tile, const QuantumChunk *chunk, Right right, int columns,
+                        int parts) {
   for (int r = 0; r < tile.rows; r++) memset(out + (size_t)r * GROUP, 0, tile.vectors * sizeof(Vec));
   const char *start = right.data;
   for (int index = 0; index < ceil_div(columns, QUANTUM_BLOCK) * parts; index++, chunk++) {
@@ -79,66 +80,63 @@ INLINE void multiply_quanta(float *out, Tile tile, const QuantumChunk *chunk, Ri
   }
 }
 
-INLINE void multiply_tile(float *out, Tile tile, const Linear *job, const void *packed, int first) {
+INLINE void gemm_tile(float *out, Tile tile, const GemmJob *job, const void *packed, int first) {
   const Panel panel = panel_of(&job->pass->stage->weight, first);
   const Right right = {panel.data, SLICES * panel.stride,
                        PANEL * (tile.type == DTYPE_I8 ? DOT_DEPTH : dtype_bytes(tile.type))};
   if (tile.type == DTYPE_I8) {
-    multiply_quanta(out + first % GROUP, tile, packed, right, job->columns, quantum_parts(job->pass->fine));
+    gemm_quanta(out + first % GROUP, tile, packed, right, job->k, quantum_parts(job->pass->fine));
   } else {
-    multiply_floats(out + first % GROUP, tile, packed, right, job->columns);
+    gemm_floats(out + first % GROUP, tile, packed, right, job->k);
   }
 }
 
 // out [rows, GROUP]. Fewer rows take more panels at once, which keeps enough sums and streams of memory
 // going.
-INLINE void multiply_group(float *out, const Linear *job, const char *packed, int rows, int first,
-                           DType type) {
+INLINE void gemm_group(float *out, const GemmJob *job, const char *packed, int rows, int first, DType type) {
   const size_t last = (rows - 1) / TILE_ROWS;
   const int last_rows = tile_rows_for((rows - 1) % TILE_ROWS + 1);
   for (int at = first; at < first + GROUP; at += PANEL) {
     for (size_t tile = 0; tile < last + (last_rows == TILE_ROWS); tile++)
-      multiply_tile(out + tile * TILE_ROWS * GROUP, (Tile){TILE_ROWS, PANEL_VECTORS, type}, job,
-                    packed + tile * job->tile_bytes, at);
+      gemm_tile(out + tile * TILE_ROWS * GROUP, (Tile){TILE_ROWS, PANEL_VECTORS, type}, job,
+                packed + tile * job->tile_bytes, at);
   }
   out += last * TILE_ROWS * GROUP;
   packed += last * job->tile_bytes;
   for (int at = first; last_rows == HALF_ROWS && at < first + GROUP; at += 2 * PANEL)
-    multiply_tile(out, (Tile){HALF_ROWS, 2 * PANEL_VECTORS, type}, job, packed, at);
-  if (last_rows == 1) multiply_tile(out, (Tile){1, GROUP_VECTORS, type}, job, packed, first);
+    gemm_tile(out, (Tile){HALF_ROWS, 2 * PANEL_VECTORS, type}, job, packed, at);
+  if (last_rows == 1) gemm_tile(out, (Tile){1, GROUP_VECTORS, type}, job, packed, first);
 }
 
-static void rotate_and_append(const Pass *pass, int index, int first, float *products, int count) {
-  if (pass->stage->rotary.frequencies) rotate_row(pass, index, first, products, count);
-  append_row(pass, index, first, products, count);
+static void rotate_and_append(const Pass *pass, int index, int first, float *sums, int count) {
+  if (pass->stage->rotary.frequencies) rotate_row(pass, index, first, sums, count);
+  append_row(pass, index, first, sums, count);
 }
 
 // A head may span groups, so one that is normed waits in BUFFER_GEMM for this third pass.
-static void finish_heads(void *context, int index, int worker) {
+static void epilogue_heads(void *context, int index, int worker) {
   (void)worker;
   const Pass *pass = context;
-  float *products = pass_row(pass, BUFFER_GEMM, index);
-  norm_heads(products, &pass->shape, &pass->stage->rotary);
-  rotate_and_append(pass, index, 0, products, pass->stage->weight.rows);
+  float *sums = pass_row(pass, BUFFER_GEMM, index);
+  norm_heads(sums, &pass->shape, &pass->stage->rotary);
+  rotate_and_append(pass, index, 0, sums, pass->stage->weight.rows);
 }
 
-static void finish_row(const Pass *pass, int index, int first, float *products) {
+static void epilogue_row(const Pass *pass, int index, int first, float *sums) {
   const Stage *stage = pass->stage;
   const int count = min_int(GROUP, stage->weight.rows - first);
   for (int i = 0; stage->weight.scales && i < GROUP; i += LANES)
-    vec_store(products + i, vec_load(products + i) * vec_load(stage->weight.scales + first + i));
-  if (stage->bias) add_row(products, stage->bias + first, count);
-  const size_t bytes = count * sizeof *products;
+    vec_store(sums + i, vec_load(sums + i) * vec_load(stage->weight.scales + first + i));
+  if (stage->bias) add_row(sums, stage->bias + first, count);
+  const size_t bytes = count * sizeof *sums;
   switch (stage->epilogue) {
-    case EPILOGUE_STORE: memcpy(pass_row(pass, stage->output, index) + first, products, bytes); break;
-    case EPILOGUE_HEAD_NORM: memcpy(pass_row(pass, BUFFER_GEMM, index) + first, products, bytes); break;
-    case EPILOGUE_ADD: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, products, count); break;
+    case EPILOGUE_STORE: memcpy(pass_row(pass, stage->output, index) + first, sums, bytes); break;
+    case EPILOGUE_HEAD_NORM: memcpy(pass_row(pass, BUFFER_GEMM, index) + first, sums, bytes); break;
+    case EPILOGUE_ADD: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, sums, count); break;
     case EPILOGUE_ACTIVATE:
-    case EPILOGUE_GATE:
-      activate_products(pass_row(pass, BUFFER_HIDDEN, index), stage, first, products, count);
-      break;
+    case EPILOGUE_GATE: activate_sums(pass_row(pass, BUFFER_HIDDEN, index), stage, first, sums, count); break;
     case EPILOGUE_APPEND:
-    case EPILOGUE_ROTATE: rotate_and_append(pass, index, first, products, count); break;
+    case EPILOGUE_ROTATE: rotate_and_append(pass, index, first, sums, count); break;
   }
 }
 
@@ -147,37 +145,37 @@ typedef struct {
   int first_row, rows;
   int first;  // of the matrix's rows
   const char *packed;
-} Block;
+} GemmBlock;
 
-// Also asks for what finish_row will need, which in decode it would otherwise wait for.
-INLINE Block start_block(const Linear *job, int task) {
+// Also asks for what epilogue_row will need, which in decode it would otherwise wait for.
+INLINE GemmBlock start_block(const GemmJob *job, int task) {
   const Stage *stage = job->pass->stage;
   const int first_row = task / job->groups * job->block_rows, first = task % job->groups * GROUP;
   for (int i = first; i < first + GROUP; i += 16) {
     if (stage->bias) __builtin_prefetch(stage->bias + i);
     if (stage->weight.scales) __builtin_prefetch(stage->weight.scales + i);
   }
-  return (Block){first_row, min_int(job->block_rows, job->pass->count - first_row), first,
-                 job->pass->packed + first_row / job->tile_rows * job->tile_bytes};
+  return (GemmBlock){first_row, min_int(job->block_rows, job->pass->count - first_row), first,
+                     job->pass->packed + first_row / job->tile_rows * job->tile_bytes};
 }
 
-static void finish_block(const Pass *pass, Block block, float *products) {
+static void epilogue_block(const Pass *pass, GemmBlock block, float *sums) {
   for (int i = 0; i < block.rows; i++)
-    finish_row(pass, block.first_row + i, block.first, products + (size_t)i * GROUP);
+    epilogue_row(pass, block.first_row + i, block.first, sums + (size_t)i * GROUP);
 }
 
-static void multiply_block(void *context, int task, int worker) {
+static void gemm_block(void *context, int task, int worker) {
   (void)worker;
-  const Linear *job = context;
-  const Block block = start_block(job, task);
-  _Alignas(64) float products[MAX_BLOCK_ROWS * GROUP];
+  const GemmJob *job = context;
+  const GemmBlock block = start_block(job, task);
+  _Alignas(64) float sums[MAX_BLOCK_ROWS * GROUP];
   switch (job->pass->stage->weight.format.type) {
-    case DTYPE_F32: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_F32); break;
-    case DTYPE_F16: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_F16); break;
-    case DTYPE_BF16: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_BF16); break;
-    default: multiply_group(products, job, block.packed, block.rows, block.first, DTYPE_I8);
+    case DTYPE_F32: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_F32); break;
+    case DTYPE_F16: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_F16); break;
+    case DTYPE_BF16: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_BF16); break;
+    default: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_I8);
   }
-  finish_block(job->pass, block, products);
+  epilogue_block(job->pass, block, sums);
 }
 
 static void expect_weight(Pool *pool, const Matrix *weight) {
@@ -190,26 +188,26 @@ static void expect_weight(Pool *pool, const Matrix *weight) {
 
 // Divides the rows into equal blocks of at most `most_tiles`, or two, and runs the passes. Returns how many.
 static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int most_tiles, PoolTask *pack,
-                      PoolTask *multiply) {
+                      PoolTask *gemm) {
   const int tiles = ceil_div(pass->count, tile_rows),
             block_tiles = ceil_div(tiles, ceil_div(tiles, max_int(most_tiles, 2)));
-  Linear job = {.pass = pass,
-                .columns = round_up(pass->stage->weight.columns, COLUMN_MULTIPLE),
-                .tile_bytes = tile_bytes,
-                .tile_rows = tile_rows,
-                .block_rows = block_tiles * tile_rows,
-                .groups = ceil_div(pass->stage->weight.rows, GROUP)};
+  GemmJob job = {.pass = pass,
+                 .k = round_up(pass->stage->weight.columns, COLUMN_MULTIPLE),
+                 .tile_bytes = tile_bytes,
+                 .tile_rows = tile_rows,
+                 .block_rows = block_tiles * tile_rows,
+                 .groups = ceil_div(pass->stage->weight.rows, GROUP)};
   pool_run(pass->pool, tiles, pack, &job);
   if (tiles == 1 && pass->next_weight) expect_weight(pass->pool, pass->next_weight);
-  pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, multiply, &job);
+  pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, gemm, &job);
   if (pass->stage->epilogue != EPILOGUE_HEAD_NORM) return 2;
-  pool_run(pass->pool, pass->count, finish_heads, (void *)pass);
+  pool_run(pass->pool, pass->count, epilogue_heads, (void *)pass);
   return 3;
 }
 
-static int run_linear(const Pass *pass) {
+static int run_gemm(const Pass *pass) {
   const size_t bytes =
       tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.format.type == DTYPE_I8, pass->fine);
   return run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
-                    pack_tile, multiply_block);
+                    pack_tile, gemm_block);
 }

@@ -1,4 +1,4 @@
-// The first pass of a product: it norms the inputs and lays them out tile by tile, as integers for an INT8
+// The first pass of a GEMM: it norms the inputs and lays them out tile by tile, as integers for an INT8
 // matrix.
 #pragma once
 
@@ -24,10 +24,10 @@ _Static_assert(SLICES == 1 || (int)QUANTUM_BLOCK == COLUMN_MULTIPLE,
 
 typedef struct {
   const Pass *pass;
-  int columns;  // padded
+  int k;  // the matrix's columns, padded
   size_t tile_bytes;
   int tile_rows, block_rows, groups;
-} Linear;
+} GemmJob;
 
 // Where 8 bits are too few, a block of inputs takes a second chunk, for what the first one's rounding left.
 INLINE int quantum_parts(bool fine) { return fine && sizeof(Quantum) == 1 ? 2 : 1; }
@@ -45,17 +45,17 @@ static size_t packed_bytes(int rows, int columns) {
 // The rows of the tile that takes `count` of them.
 static int tile_rows_for(int count) { return count == 1 ? 1 : count <= HALF_ROWS ? HALF_ROWS : TILE_ROWS; }
 
-// A row on its way into a product. Past `width` it is zeros.
+// A row on its way into a GEMM. Past `width` it is zeros.
 typedef struct {
   const float *values;
   int width;
   const Norm *norm;  // or NULL
-  Moments moments;
-} Input;
+  RowMoments moments;
+} GemmInput;
 
-INLINE Input input_of(const Pass *pass, int index) {
+INLINE GemmInput input_of(const Pass *pass, int index) {
   const Stage *stage = pass->stage;
-  Input input = {.values = pass_row(pass, stage->input, index), .width = stage->weight.columns};
+  GemmInput input = {.values = pass_row(pass, stage->input, index), .width = stage->weight.columns};
   if (stage->norm.gain) {
     input.norm = &stage->norm;
     input.moments = norm_moments(input.values, input.width, input.norm);
@@ -63,7 +63,7 @@ INLINE Input input_of(const Pass *pass, int index) {
   return input;
 }
 
-INLINE Vec input_at(const Input *input, int at) {
+INLINE Vec input_at(const GemmInput *input, int at) {
   if (at >= input->width) return vec_all(0);
   return input->norm ? normed_at(input->values, at, input->width, input->norm, input->moments)
                      : vec_load_some(input->values + at, input->width - at, 0);
@@ -76,7 +76,7 @@ INLINE int block_columns(int first, int columns) {
 // Leaves in `values` what the quanta miss.
 INLINE void quantize_part(QuantumChunk *chunk, int row, Vec *values, int count) {
   Vec total = {0};
-  Ints most = {0};  // as integers, so that a NaN wins, and reaches the products through the scale
+  Ints most = {0};  // as integers, so that a NaN wins, and reaches the sums through the scale
   for (int i = 0; i < count / LANES; i++) most = ints_max(most, (Ints)vec_abs(values[i]));
   const float largest = vec_largest(vec_select(most > (Ints)vec_all(FLT_MAX), vec_all(INFINITY), (Vec)most));
   const float scale = largest / QUANTUM_LIMIT + FLT_MIN, inverse = 1 / scale;
@@ -90,7 +90,7 @@ INLINE void quantize_part(QuantumChunk *chunk, int row, Vec *values, int count) 
   chunk->starts[row] = INT8_OFFSET && !isinf(largest) ? -INT8_OFFSET * (int32_t)vec_sum(total) : 0;
 }
 
-INLINE void quantize_row(QuantumChunk *chunk, int row, const Input *input, int columns, bool fine) {
+INLINE void quantize_row(QuantumChunk *chunk, int row, const GemmInput *input, int columns, bool fine) {
   for (int first = 0; first < columns; first += QUANTUM_BLOCK) {
     const int count = block_columns(first, columns);
     Vec values[QUANTUM_BLOCK / LANES];
@@ -102,12 +102,12 @@ INLINE void quantize_row(QuantumChunk *chunk, int row, const Input *input, int c
 
 static void pack_tile(void *context, int tile, int worker) {
   (void)worker;
-  const Linear *job = context;
+  const GemmJob *job = context;
   const Stage *stage = job->pass->stage;
   void *packed = job->pass->packed + tile * job->tile_bytes;
-  const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS), columns = job->columns;
+  const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS), columns = job->k;
   for (int row = 0; row < tile_rows_for(count); row++) {
-    const Input input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (Input){0};
+    const GemmInput input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (GemmInput){0};
     if (stage->weight.format.type == DTYPE_I8) {
       quantize_row(packed, row, &input, columns, job->pass->fine);
     } else {

@@ -11,7 +11,7 @@ typedef struct {
 typedef struct {
   const Pass *pass;
   int kv_head, count;
-  int rows;  // that the products compute: 1, FEW_ROWS or TILE_ROWS, the spare ones from zeros
+  int rows;  // that the GEMMs compute: 1, FEW_ROWS or TILE_ROWS, the spare ones from zeros
   Query members[TILE_ROWS];
   float *queries;  // [head_size, TILE_ROWS], scaled
   float *sums;     // [rows, value_stride]
@@ -58,32 +58,32 @@ static void load_queries(QueryTile *tile) {
 
 // Scores of tokens that a row may not see are whatever the page's stale keys give.
 static void score_page(QueryTile *tile, int start) {
-  const Cache *cache = &tile->pass->cache;
+  const CpuCache *cache = &tile->pass->cache;
   const char *next = page_after(tile, start);
-  multiply_page((PageProduct){.out = tile->scores,
-                              .rows = tile->rows,
-                              .width = PAGE_TOKENS,
-                              .depth = tile->pass->shape.head_size,
-                              .left = {tile->queries, 1, TILE_ROWS},
-                              .matrix = page_of(tile, start),
-                              .next_keys = next,
-                              .next_values = next + cache->key_bytes},
-                cache->type);
+  gemm_page((PageGemm){.out = tile->scores,
+                       .m = tile->rows,
+                       .n = PAGE_TOKENS,
+                       .k = tile->pass->shape.head_size,
+                       .left = {tile->queries, 1, TILE_ROWS},
+                       .matrix = page_of(tile, start),
+                       .next_keys = next,
+                       .next_values = next + cache->key_bytes},
+            cache->type);
 }
 
 static void weigh_page(QueryTile *tile, int start) {
-  const Cache *cache = &tile->pass->cache;
+  const CpuCache *cache = &tile->pass->cache;
   const char *next = page_after(tile, start) + cache->key_bytes / 2;
-  multiply_page((PageProduct){.out = tile->sums,
-                              .rows = tile->rows,
-                              .width = cache->value_stride,
-                              .depth = visible(tile, tile->count - 1, start),
-                              .add = true,
-                              .left = {tile->scores, PAGE_TOKENS, 1},
-                              .matrix = page_of(tile, start) + cache->key_bytes,
-                              .next_keys = next,
-                              .next_values = next + cache->key_bytes},
-                cache->type);
+  gemm_page((PageGemm){.out = tile->sums,
+                       .m = tile->rows,
+                       .n = cache->value_stride,
+                       .k = visible(tile, tile->count - 1, start),
+                       .add = true,
+                       .left = {tile->scores, PAGE_TOKENS, 1},
+                       .matrix = page_of(tile, start) + cache->key_bytes,
+                       .next_keys = next,
+                       .next_values = next + cache->key_bytes},
+            cache->type);
 }
 
 // Turns a row's scores into weights relative to its largest score so far, and rescales what came before.

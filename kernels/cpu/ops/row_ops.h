@@ -7,10 +7,10 @@ enum { PANEL = PANEL_VECTORS * LANES, SLICE_COLUMNS = COLUMN_MULTIPLE / SLICES }
 
 typedef struct {
   float mean, inverse_deviation;
-} Moments;
+} RowMoments;
 
 // Two passes, since a mean of squares less a squared mean cancels.
-static Moments norm_moments(const float *x, int width, const Norm *norm) {
+static RowMoments norm_moments(const float *x, int width, const Norm *norm) {
   Vec sum = {0}, squares = {0};
   for (int i = 0; !norm->rms && i < width; i += LANES) sum += vec_load_some(x + i, width - i, 0);
   const float mean = vec_sum(sum) / (float)width;
@@ -18,18 +18,18 @@ static Moments norm_moments(const float *x, int width, const Norm *norm) {
     const Vec centered = vec_load_some(x + i, width - i, mean) - mean;
     squares = vec_fma(centered, centered, squares);
   }
-  return (Moments){mean, 1 / sqrtf(vec_sum(squares) / (float)width + norm->epsilon)};
+  return (RowMoments){mean, 1 / sqrtf(vec_sum(squares) / (float)width + norm->epsilon)};
 }
 
 // The normed values from `at`, and zeros past the row's end.
-INLINE Vec normed_at(const float *x, int at, int width, const Norm *norm, Moments moments) {
+INLINE Vec normed_at(const float *x, int at, int width, const Norm *norm, RowMoments moments) {
   const Vec standard = (vec_load_some(x + at, width - at, 0) - moments.mean) * moments.inverse_deviation;
   return vec_fma(standard, vec_load_some(norm->gain + at, width - at, 0),
                  norm->bias ? vec_load_some(norm->bias + at, width - at, 0) : vec_all(0));
 }
 
 static void norm_row(float *out, const float *x, int width, const Norm *norm) {
-  const Moments moments = norm_moments(x, width, norm);
+  const RowMoments moments = norm_moments(x, width, norm);
   for (int i = 0; i < width; i += LANES)
     vec_store_some(out + i, width - i, normed_at(x, i, width, norm, moments));
 }
@@ -85,12 +85,12 @@ static void gate_row(float *out, const float *pairs, int count, Activation activ
   }
 }
 
-// Sends `count` products, from product `first`, to their place in a row of the stage's output.
-static void activate_products(float *row, const Stage *stage, int first, const float *products, int count) {
+// Sends `count` of a GEMM's sums, from sum `first`, to their place in a row of the stage's output.
+static void activate_sums(float *row, const Stage *stage, int first, const float *sums, int count) {
   if (stage->epilogue == EPILOGUE_GATE) {
-    gate_row(row + first / 2, products, count / 2, stage->activation);
+    gate_row(row + first / 2, sums, count / 2, stage->activation);
   } else {
-    activate_row(row + first, products, count, stage->activation);
+    activate_row(row + first, sums, count, stage->activation);
   }
 }
 
@@ -110,7 +110,7 @@ static void rotate_row(const Pass *pass, int index, int first, float *values, in
   count = min_int(count, (pass->shape.heads + pass->shape.kv_heads) * size - first);
   for (int done = 0, piece = 0; done < count; done += piece) {
     const int element = (first + done) % size;
-    const float *cosines = pass_turns(pass, pass->rows[index]) + element;
+    const float *cosines = pass_cos_sin(pass, pass->rows[index]) + element;
     piece = min_int(min_int(count - done, size - element), LANES);
     const Vec x = vec_load_some(values + done, piece, 0),
               swapped = (Vec)((Neighbours)x << 32 | (Neighbours)x >> 32);
@@ -134,7 +134,7 @@ static void store_key(char *keys, DType type, int token, int first, const float 
 
 // Sends `count` elements of a row of [queries, keys, values], from element `first`, to QUERY and the pages.
 static void append_row(const Pass *pass, int index, int first, const float *values, int count) {
-  const Cache *cache = &pass->cache;
+  const CpuCache *cache = &pass->cache;
   const Place place = pass_place(pass, index);
   const int size = pass->shape.head_size, kv_heads = pass->shape.kv_heads;
   const int page = place.sequence->pages[place.position / PAGE_TOKENS], token = place.position % PAGE_TOKENS;
@@ -195,7 +195,7 @@ static void embed_row(const Pass *pass, int index) {
   const Place place = pass_place(pass, index);
   const int width = stage->weight.columns;
   int32_t token = pass->batch->tokens[pass->rows[index]];
-  if (token == TOKEN_SAMPLED) token = max_int(pass->chosen[place.sequence->slot], 0);
+  if (token == TOKEN_SAMPLED) token = max_int(pass->sampled[place.sequence->slot], 0);
   *cached_token(pass, place.sequence, place.position) = token;
   float *out = pass_row(pass, BUFFER_RESIDUAL, index);
   unpack_row(out, &stage->weight, token);

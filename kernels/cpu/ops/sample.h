@@ -126,7 +126,7 @@ static float logit_offset(const Pass *pass, int index) {
   if (!stage->level.shift) return 0;
   const float *x = pass_row(pass, BUFFER_RESIDUAL, index);
   const int width = pass->shape.width;
-  const Moments moments = norm_moments(x, width, &stage->norm);
+  const RowMoments moments = norm_moments(x, width, &stage->norm);
   Vec sum = {0};
   for (int i = 0; i < width; i += LANES)
     sum = vec_fma(normed_at(x, i, width, &stage->norm, moments),
@@ -149,7 +149,7 @@ static void penalize(float *out, const float *logits, float *times, const Pass *
   }
 }
 
-static int choose_token(const Pass *pass, int index, const float *logits, float *scratch) {
+static int sample_token(const Pass *pass, int index, const float *logits, float *scratch) {
   const Place place = pass_place(pass, index);
   const Sampling *sampling = &place.sequence->sampling;
   if (sampling_adjusts(sampling)) {
@@ -181,9 +181,9 @@ static void score_output(const Pass *pass, size_t output, const float *logits) {
   const int count = pass->shape.vocabulary;
   const float largest = row_largest(logits, count),
               log_total = logf(row_exp(NULL, logits, count, largest, 1));
-  TokenResult *outcome = &pass->outcomes[output];
-  outcome->logprob = logits[outcome->token] - largest - log_total;
-  outcome->rank = 1 + (int)weight_from(logits, NULL, count, nextafterf(logits[outcome->token], INFINITY));
+  TokenResult *result = &pass->results[output];
+  result->logprob = logits[result->token] - largest - log_total;
+  result->rank = 1 + (int)weight_from(logits, NULL, count, nextafterf(logits[result->token], INFINITY));
   TopToken *tops = pass->tops + output * batch->top_count;
   list_tops(tops, batch->top_count, logits, count);
   for (int i = 0; i < batch->top_count; i++) tops[i].logprob = tops[i].logprob - largest - log_total;
@@ -192,15 +192,15 @@ static void score_output(const Pass *pass, size_t output, const float *logits) {
                    vec_load_some(logits + i, count - i, 0) - largest - log_total);
 }
 
-static void choose_output(void *context, int index, int worker) {
+static void sample_output(void *context, int index, int worker) {
   const Pass *pass = context;
   const size_t output = (size_t)pass->first_output + index;
   const float *logits = pass_row(pass, BUFFER_LOGITS, index);
   const int32_t target = pass->batch->outputs[output].target;
   int32_t token = all_finite(logits, pass->shape.vocabulary) ? target : TOKEN_NOT_FINITE;
   if (token == TARGET_SAMPLE)
-    token = choose_token(pass, index, logits, pass->scratch + worker * pass->scratch_floats);
-  if (target == TARGET_SAMPLE) pass->chosen[pass_place(pass, index).sequence->slot] = token;
-  pass->outcomes[output] = (TokenResult){.token = token};
+    token = sample_token(pass, index, logits, pass->scratch + worker * pass->scratch_floats);
+  if (target == TARGET_SAMPLE) pass->sampled[pass_place(pass, index).sequence->slot] = token;
+  pass->results[output] = (TokenResult){.token = token};
   if (token != TOKEN_NOT_FINITE && pass->batch->scored) score_output(pass, output, logits);
 }

@@ -15,7 +15,7 @@ static void run_row(const Pass *pass, int index) {
     case STAGE_EMBED: embed_row(pass, index); break;
     case STAGE_NORM: norm_row(out, in, pass->shape.width, &stage->norm); break;
     case STAGE_BIAS: add_row(out, stage->bias, stage->weight.rows); break;
-    case STAGE_ACTIVATION: activate_products(out, stage, 0, in, stage->weight.rows); break;
+    case STAGE_ACTIVATION: activate_sums(out, stage, 0, in, stage->weight.rows); break;
     case STAGE_ADD: add_row(out, in, stage->weight.rows); break;
     case STAGE_HEAD_NORM: norm_heads(out, &pass->shape, &stage->rotary); break;
     case STAGE_ROTATE: rotate_row(pass, index, 0, out, stage->weight.rows); break;
@@ -43,11 +43,11 @@ static int end_stage(int passes) {
 static int run_stage(const Pass *pass) {
   switch (pass->stage->kind) {
     case STAGE_LINEAR:
-    case STAGE_MATMUL: return end_stage(run_linear(pass));
+    case STAGE_MATMUL: return end_stage(run_gemm(pass));
     case STAGE_ATTENTION:
     case STAGE_SCORES:
     case STAGE_WEIGHTED_SUM: return end_stage(run_attention(pass));
-    case STAGE_SAMPLE: pool_run(pass->pool, pass->count, choose_output, (void *)pass); break;
+    case STAGE_SAMPLE: pool_run(pass->pool, pass->count, sample_output, (void *)pass); break;
     default: pool_run(pass->pool, ceil_div(pass->count, ROWS_PER_TASK), run_rows, (void *)pass);
   }
   return end_stage(1);
@@ -70,7 +70,7 @@ static float sum_streams(const float *values, size_t count, int streams) {
   return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-static const char *product_name(DType type, int rows, bool fine) {
+static const char *gemm_name(DType type, int rows, bool fine) {
   (void)rows;
   if (type != DTYPE_I8) return "tiled product, f32 activations";
   if (quantum_parts(fine) == 2) return "integer product, activations in two int8 parts";

@@ -1,4 +1,4 @@
-// The register tile under every product: each input is broadcast and multiplied by a few vectors of outputs.
+// The register tile under every GEMM: each input is broadcast and multiplied by a few vectors of outputs.
 // An output sums its terms in order whatever the tile's shape, so neither threads nor batching change a bit.
 #pragma once
 
@@ -14,7 +14,7 @@ typedef struct {
   DType type;
 } Tile;
 
-// Input k of row r is values[r * row_stride + k * step].
+// GemmInput k of row r is values[r * row_stride + k * step].
 typedef struct {
   const float *values;
   size_t row_stride, step;

@@ -9,7 +9,7 @@
 //   PREFETCH_BYTES how far ahead of each stream of weights to ask for memory
 //   DOT_DEPTH      integer products that vec_dot adds to each lane
 //   INT8_OFFSET    added to INT8 weights, where vec_dot takes them unsigned
-//   Quantum        the integer type of the inputs of an INT8 product, at most QUANTUM_LIMIT in size,
+//   Quantum        the integer type of the inputs of an INT8 GEMM, at most QUANTUM_LIMIT in size,
 //   QUANTUM_BLOCK  so many of which share a scale
 #pragma once
 

@@ -142,7 +142,7 @@ bool check_token_results(Verdict *verdict, const Oracle *oracle, const ScriptSte
     passed = outputs[i].passed || WRONG(verdict, "output %d: %.200s", i, outputs[i].verdict.message);
     verdict->worst = fmax(verdict->worst, outputs[i].verdict.worst);
     if (step->outputs[i].target == TARGET_SAMPLE)
-      oracle->values.chosen[step->sequences[step->outputs[i].sequence].slot] = step->results[i].token;
+      oracle->values.sampled[step->sequences[step->outputs[i].sequence].slot] = step->results[i].token;
   }
   free(outputs);
   return passed;
