@@ -28,7 +28,8 @@ static void release_if_retired(minf_engine *engine, minf_request *request) {
 
 static void finish_request(minf_engine *engine, minf_request *request, Finish finish) {
   if (request->finish) return;
-  request_finish(request, finish);
+  request->finish = finish;
+  text_stream_end(&request->stream);
   scheduler_stop(&engine->scheduler, &request->sequence);
   engine->unfinished--;
   engine->distribution_requests -= request->sequence.distributions;
@@ -51,10 +52,9 @@ static bool open_runner(minf_engine *engine, const minf_options *options, Error 
     engine->runner = backend->open_runner(backend, &engine->plan, &engine->settings.runner, error);
   } while (!engine->runner && error->kind == ERROR_MEMORY && settings_shrink(&engine->settings));
   Runner *runner = engine->runner;
-  const Notices notices = options_notices(options);
-  return runner &&
-         (!runner->load_tuning || runner->load_tuning(runner, option_text(options, OPTION_TUNING),
-                                                      minf_version(), &notices, engine->tuning, error));
+  return runner && (!runner->load_tuning ||
+                    runner->load_tuning(runner, option_text(options, OPTION_TUNING), minf_version(),
+                                        options_notices(options), engine->tuning, error));
 }
 
 // The runner comes first, since it settles the sizes.

@@ -7,23 +7,14 @@
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
 
-typedef struct {
-  char text[80];
-} Remedy;
-
-static Remedy context_remedy(const minf_model *model, int context) {
-  Remedy remedy = {""};
-  if (context < model->config.context)
-    snprintf(remedy.text, sizeof remedy.text, " or raise the context option, to at most %d",
-             model->config.context);
-  return remedy;
-}
-
 static bool check_prompt(const minf_model *model, int context, const int32_t *prompt, size_t count,
                          Error *error) {
   if (count > (size_t)context) {
+    char remedy[80] = "";
+    if (context < model->config.context)
+      snprintf(remedy, sizeof remedy, " or raise the context option, to at most %d", model->config.context);
     return FAIL(error, ERROR_INPUT, "the prompt has %zu tokens, but the context holds %d; shorten it%s",
-                count, context, context_remedy(model, context).text);
+                count, context, remedy);
   }
   for (size_t i = 0; i < count; i++) {
     if (prompt[i] < 0 || prompt[i] >= model->config.shape.vocabulary) {
@@ -41,8 +32,7 @@ static bool check_prompt(const minf_model *model, int context, const int32_t *pr
 static int count_new_tokens(const minf_options *options, int context, int prompt_count) {
   const int asked = option_int(options, OPTION_MAX_TOKENS), room = context - prompt_count + 1;
   if (asked <= room) return asked;
-  const Notices notices = options_notices(options);
-  notice(&notices,
+  notice(options_notices(options),
          "the context holds %d tokens and the prompt has %d, so at most %d of the %d new tokens follow",
          context, prompt_count, room, asked);
   return room;
@@ -238,11 +228,6 @@ Finish request_accept(minf_request *request, const minf_model *model, const Toke
   request->result_count++;
   if (position >= sequence->prompt_count && add_token(request, model, result->token)) return FINISH_STOP;
   return position == sequence->rows ? FINISH_LENGTH : FINISH_NONE;
-}
-
-void request_finish(minf_request *request, Finish finish) {
-  request->finish = finish;
-  text_stream_end(&request->stream);
 }
 
 minf_status minf_request_read(minf_request *request, const char **text, size_t *length) {

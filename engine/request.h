@@ -40,4 +40,3 @@ void request_destroy(minf_request *request);
 // them. Returns why that finishes it, if it does.
 Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,
                       const TopToken *tops, const float *distribution);
-void request_finish(minf_request *request, Finish finish);

@@ -28,27 +28,27 @@ static bool is_enabled(const minf_options *options, Option option, const char *o
 
 static void select_kernels(EngineSettings *settings, const minf_model *model, const minf_options *options) {
   const Backend *backend = model->backend;
-  const Notices notices = options_notices(options);
   const int head_size = model->config.shape.head_size;
   settings->fused = option_is(options, OPTION_KERNELS, "fused");
   settings->flash = is_enabled(options, OPTION_ATTENTION, "flash", settings->fused);
   if (settings->flash && !backend->fuses_attention(backend, head_size)) {
-    notice(&notices, "attention is naive: no flash kernel on %s takes a head size of %d", model->device,
-           head_size);
+    notice(options_notices(options), "attention is naive: no flash kernel on %s takes a head size of %d",
+           model->device, head_size);
     settings->flash = false;
   }
   if (!backend->is_gpu) {
     if (!option_is(options, OPTION_GEMM, "default") && !option_is(options, OPTION_GEMM, "auto"))
-      notice(&notices, "gemm is ignored: the CPU has one matrix product");
+      notice(options_notices(options), "gemm is ignored: the CPU has one matrix product");
     if (!option_is(options, OPTION_TUNING, "auto") && !option_is(options, OPTION_TUNING, "off"))
-      notice(&notices, "tuning is ignored: the CPU has no launch shapes");
+      notice(options_notices(options), "tuning is ignored: the CPU has no launch shapes");
     return;
   }
   RunnerConfig *config = &settings->runner;
   config->graphs = is_enabled(options, OPTION_GRAPHS, "on", settings->fused);
   config->overlap = is_enabled(options, OPTION_OVERLAP, "on", settings->fused);
   if (option_is(options, OPTION_PROFILE, "on") && (config->graphs || config->overlap)) {
-    notice(&notices, "profile turns graphs and overlap off, so steps are slower than without it");
+    notice(options_notices(options),
+           "profile turns graphs and overlap off, so steps are slower than without it");
     config->graphs = config->overlap = false;
   }
   config->gemm = settings->fused ? GEMM_AUTO : GEMM_CUBLAS;

@@ -120,7 +120,7 @@ PlanTail plan_tail(const Plan *plan) {
   return tail;
 }
 
-static size_t row_elements(const PlanShape *shape, const Stage *stage, Buffer buffer, int context) {
+size_t stage_row_elements(const PlanShape *shape, const Stage *stage, Buffer buffer, int context) {
   switch (buffer) {
     case BUFFER_QUERY:
     case BUFFER_ATTENDED: return (size_t)shape->heads * shape->head_size;
@@ -137,7 +137,7 @@ size_t plan_row_elements(const Plan *plan, Buffer buffer, int context) {
   for (size_t i = 0; i < plan->count; i++) {
     const Stage *stage = &plan->stages[i];
     if (stage->input != buffer && stage->output != buffer) continue;
-    const size_t elements = row_elements(&plan->shape, stage, buffer, context);
+    const size_t elements = stage_row_elements(&plan->shape, stage, buffer, context);
     if (elements > most) most = elements;
   }
   return most;

@@ -140,6 +140,8 @@ typedef struct {
 
 PlanTail plan_tail(const Plan *plan);
 
+// The elements in one row of a buffer that `stage` uses.
+size_t stage_row_elements(const PlanShape *shape, const Stage *stage, Buffer buffer, int context);
 // The most elements that a stage of `plan` keeps in one row of `buffer`; 0 if none uses it.
 size_t plan_row_elements(const Plan *plan, Buffer buffer, int context);
 

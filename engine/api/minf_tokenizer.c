@@ -30,9 +30,8 @@ static char *locate_tokenizer(const char *name, const minf_options *options, Err
 }
 
 minf_tokenizer *tokenize_open(const char *name, const minf_options *options, Error *error) {
-  const Notices notices = options_notices(options);
   char *path = locate_tokenizer(name, options, error);
-  Tokenizer *inner = path ? tokenizer_open(path, &notices, error) : NULL;
+  Tokenizer *inner = path ? tokenizer_open(path, options_notices(options), error) : NULL;
   free(path);
   const char *template_file = option_text(options, OPTION_CHAT_TEMPLATE);
   ChatTemplate *chat = inner ? chat_template_open(inner, *template_file ? template_file : NULL, error) : NULL;
@@ -84,8 +83,7 @@ static bool prepend_bos(Encoding *encoding, int32_t bos, bool spans, Error *erro
 
 static void notice_dropped_bytes(const Encoding *encoding, const minf_options *options) {
   if (!encoding->dropped_bytes) return;
-  const Notices notices = options_notices(options);
-  notice(&notices, "%zu bytes of the text were dropped: the vocabulary has no token for them",
+  notice(options_notices(options), "%zu bytes of the text were dropped: the vocabulary has no token for them",
          encoding->dropped_bytes);
 }
 

@@ -39,13 +39,13 @@ static bool open_device(minf_model *model, const minf_options *options, Error *e
     const char *colon = strchr(option_text(options, OPTION_DEVICE), ':');
     return open_cuda(model, colon ? (int)strtol(colon + 1, NULL, 10) : 0, error);
   }
-  const Notices notices = options_notices(options);
   Error no_gpu;
   if (open_cuda(model, 0, &no_gpu)) {
-    notice(&notices, "device auto chose %s (%s), the first GPU", model->device, model->backend->name);
+    notice(options_notices(options), "device auto chose %s (%s), the first GPU", model->device,
+           model->backend->name);
     return true;
   }
-  notice(&notices, "device auto chose the CPU: %s", no_gpu.message);
+  notice(options_notices(options), "device auto chose the CPU: %s", no_gpu.message);
   return open_cpu(model, error);
 }
 
@@ -65,15 +65,15 @@ static bool check_defaults(minf_model *model, const Notices *notices, Error *err
 }
 
 static bool open_checkpoint(minf_model *model, const minf_options *options, Error *error) {
-  const Notices notices = options_notices(options);
   const HubFiles files = *option_text(options, OPTION_TOKENIZER) ? HUB_WEIGHTS : HUB_MODEL;
   model->path = source_locate(model->name, option_text(options, OPTION_REVISION), files, options, error);
-  if (!model->path || !inventory_open(&model->inventory, &model->config, model->path, &notices, error))
+  if (!model->path ||
+      !inventory_open(&model->inventory, &model->config, model->path, options_notices(options), error))
     return false;
   const char *revision = option_text(options, OPTION_REVISION);
   if (strcmp(model->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
-    notice(&notices, "revision %s is ignored, as %s is no hub model", revision, model->name);
-  return check_defaults(model, &notices, error);
+    notice(options_notices(options), "revision %s is ignored, as %s is no hub model", revision, model->name);
+  return check_defaults(model, options_notices(options), error);
 }
 
 // A model without a tokenizer still takes ids.
@@ -115,12 +115,12 @@ static int count_sampleable(minf_model *model, const minf_options *options) {
     gaps++;
   }
   model->hole_count = gaps <= MAX_HOLES ? gaps : 0;
-  const Notices notices = options_notices(options);
   if (model->config.shape.vocabulary - bound > MOST_PADDING_ROWS) {
-    notice(&notices, "the tokenizer covers only %d of the model's %d ids; check that it is the model's own",
-           bound, model->config.shape.vocabulary);
+    notice(options_notices(options),
+           "the tokenizer covers only %d of the model's %d ids; check that it is the model's own", bound,
+           model->config.shape.vocabulary);
   } else if (gaps > MAX_HOLES) {
-    notice(&notices,
+    notice(options_notices(options),
            "the tokenizer has no token for %d of the ids 0 to %d, starting with %d; such an id can be "
            "generated and adds no text, so check that the tokenizer is the model's own",
            gaps, bound - 1, model->holes[0]);

@@ -142,6 +142,8 @@ struct minf_options {
   void *progress_context;
 };
 
+static const Notices no_notices;
+
 static Numeric numeric(const minf_options *options, Option option) {
   return options && options->values[option].is_set ? options->values[option].numeric
                                                    : table[option].preset_numeric;
@@ -169,7 +171,9 @@ size_t option_list_bytes(const char *list) {
   return bytes + 1;
 }
 
-Notices options_notices(const minf_options *options) { return options ? options->notices : (Notices){0}; }
+const Notices *options_notices(const minf_options *options) {
+  return options ? &options->notices : &no_notices;
+}
 
 bool options_progress(const minf_options *options, const char *task, const char *item, uint64_t done,
                       uint64_t total) {

@@ -61,7 +61,7 @@ size_t option_list_bytes(const char *list);
 // One item of "logit-bias". False if it is malformed or out of range.
 bool option_parse_bias(int32_t *token, float *bias, const char *item);
 
-Notices options_notices(const minf_options *options);
+const Notices *options_notices(const minf_options *options);
 
 // False if the user cancels.
 bool options_progress(const minf_options *options, const char *task, const char *item, uint64_t done,

@@ -67,18 +67,19 @@ void profile_submitted(Profile *profile, const Batch *batch) {
   profile->in_flight[profile->submitted++ % MAX_STEPS_IN_FLIGHT] = attended;
 }
 
-static int64_t buffer_bytes(const Profile *profile, Stage stage, Buffer buffer, int rows, Attended attended) {
+static int64_t buffer_bytes(const Profile *profile, const Stage *stage, Buffer buffer, int rows,
+                            Attended attended) {
   if (buffer == BUFFER_SCORES) return attended.pairs * profile->plan->shape.heads * 4;
-  const Plan alone = {.shape = profile->plan->shape, .stages = &stage, .count = 1};
   const bool f32 = buffer == BUFFER_RESIDUAL || buffer == BUFFER_GEMM || buffer == BUFFER_LOGITS;
-  return rows * (int64_t)plan_row_elements(&alone, buffer, 0) * (f32 ? 4 : profile->compute_bytes);
+  return rows * (int64_t)stage_row_elements(&profile->plan->shape, stage, buffer, 0) *
+         (f32 ? 4 : profile->compute_bytes);
 }
 
 // The least that a stage must move: its matrix, inputs, outputs, keys and values, each once.
 static int64_t stage_bytes(const Profile *profile, const Stage *stage, int rows, Attended attended) {
   const PlanShape *shape = &profile->plan->shape;
-  const int64_t in = buffer_bytes(profile, *stage, stage->input, rows, attended),
-                out = buffer_bytes(profile, *stage, stage->output, rows, attended);
+  const int64_t in = buffer_bytes(profile, stage, stage->input, rows, attended),
+                out = buffer_bytes(profile, stage, stage->output, rows, attended);
   const int64_t key = profile->cache_bytes * shape->kv_heads * shape->head_size;
   const int64_t weight_row = (int64_t)weight_row_bytes(stage->weight.format, stage->weight.columns);
   const int64_t rows_moved =

@@ -31,7 +31,7 @@ char *source_locate(const char *name, const char *revision, HubFiles files, cons
                               .check_config = model_config_check,
                               .check_tokenizer = files == HUB_MODEL ? check_tokenizer : NULL,
                               .progress = {report_download, (void *)options},
-                              .notices = options_notices(options)};
+                              .notices = *options_notices(options)};
   char *folder = hub_fetch(&request, error);
   // A mistyped path looks just like a hub name.
   if (!folder && (error->kind == ERROR_FILE || error->kind == ERROR_NETWORK)) {

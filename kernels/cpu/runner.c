@@ -45,14 +45,11 @@ static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows
   pass->rows = rows;
   pass->count = count;
   for (size_t i = first; count > 0 && i < end; i++) {
-    const Plan alone = {.shape = pass->shape, .stages = &cpu->plan->stages[i], .count = 1};
-    pass->stage = alone.stages;
+    pass->stage = &cpu->plan->stages[i];
     pass->fine = needs_fine_inputs(cpu, pass->stage);
     pass->next_weight = weight_after(cpu->plan, i);
-    const Buffer used[] = {BUFFER_RESIDUAL, pass->stage->input, pass->stage->output};
-    for (size_t j = 0; j < COUNT_OF(used); j++)
-      pass->widths[used[j]] = plan_row_elements(&alone, used[j], pass->context);
-    pass->widths[BUFFER_GEMM] = pass->stage->weight.rows;
+    for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++)
+      pass->widths[buffer] = stage_row_elements(&pass->shape, pass->stage, buffer, pass->context);
     KernelLog *log = cpu->config.log;
     const int64_t start = log ? nanoseconds_now() : 0;
     cpu->base.launches += cpu->kernels->run(pass);

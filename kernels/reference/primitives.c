@@ -47,14 +47,9 @@ double *reference_cached(const Reference *reference, int layer, Cached part, int
          (head * PAGE_TOKENS + place.position % PAGE_TOKENS) * reference->shape.head_size;
 }
 
-size_t reference_width(const Reference *reference, const Stage *stage, Buffer buffer) {
-  Stage only = *stage;
-  const Plan plan = {.shape = reference->shape, .stages = &only, .count = 1};
-  return plan_row_elements(&plan, buffer, reference->config.context);
-}
-
 double *reference_row(const Reference *reference, const Stage *stage, Buffer buffer, int row) {
-  return reference->buffers[buffer] + row * reference_width(reference, stage, buffer);
+  return reference->buffers[buffer] +
+         row * stage_row_elements(&reference->shape, stage, buffer, reference->config.context);
 }
 
 Moments reference_norm_moments(const Norm *norm, const double *x, int width) {

@@ -35,7 +35,6 @@ double *reference_page(const Reference *reference, int layer, int page);
 // One token's [head_size] in the cache.
 double *reference_cached(const Reference *reference, int layer, Cached part, int kv_head, RowPlace place);
 // A row of a buffer, as wide as `stage` sees it.
-size_t reference_width(const Reference *reference, const Stage *stage, Buffer buffer);
 double *reference_row(const Reference *reference, const Stage *stage, Buffer buffer, int row);
 
 // A normed value is (x - mean) * inverse_deviation * gain + bias.

@@ -70,7 +70,8 @@ static const TensorSpec *find_spec(int *layer, const Family *family, const char 
 }
 
 static const char *feature_field(unsigned feature) {
-  return feature == WITH_HEAD_NORM ? "model_type" : feature == WITH_MLP_BIAS ? "mlp_bias" : "attention_bias";
+  if (feature == WITH_HEAD_NORM) return "model_type";
+  return feature == WITH_MLP_BIAS ? "mlp_bias" : "attention_bias";
 }
 
 static bool match_tensor(Inventory *inventory, const ModelConfig *config, const Tensor *tensor,

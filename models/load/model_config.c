@@ -72,39 +72,39 @@ bool model_config_preset(ModelConfig *config, const char *source, Error *error) 
               known.text);
 }
 
-static bool read_config(ModelConfig *config, const char *folder, const Notices *notices, Error *error) {
-  if (!path_exists_in(folder, "config.json")) {
-    return FAIL(error, ERROR_FILE, "%s: has no config.json; put the model's beside its weights", folder);
-  }
-  char *path = path_join(folder, "config.json", error);
+typedef bool ConfigReader(ModelConfig *config, const Json *json, const Notices *notices, Error *error);
+
+static bool read_file(ConfigReader *reader, ModelConfig *config, const char *folder, const char *name,
+                      const Notices *notices, Error *error) {
+  char *path = path_join(folder, name, error);
   Json json = {0};
-  const bool read = path && json_read_file(&json, path, CONFIG_MAX_BYTES, error) &&
-                    model_config_parse(config, &json, notices, error);
+  const bool read =
+      path && json_read_file(&json, path, CONFIG_MAX_BYTES, error) && reader(config, &json, notices, error);
   json_close(&json);
   free(path);
   return read;
+}
+
+static bool read_config(ModelConfig *config, const char *folder, const Notices *notices, Error *error) {
+  if (path_exists_in(folder, "config.json"))
+    return read_file(model_config_parse, config, folder, "config.json", notices, error);
+  return FAIL(error, ERROR_FILE, "%s: has no config.json; put the model's beside its weights", folder);
 }
 
 bool model_config_check(const char *folder, Error *error) {
-  ModelConfig config = {0};
-  return read_config(&config, folder, NULL, error);
+  return read_config(&(ModelConfig){0}, folder, NULL, error);
 }
 
-static bool read_generation_config(ModelConfig *config, const char *folder, const Notices *notices,
-                                   Error *error) {
-  if (!path_exists_in(folder, "generation_config.json")) return true;
-  char *path = path_join(folder, "generation_config.json", error);
-  Json json = {0};
-  const bool read =
-      path && json_read_file(&json, path, CONFIG_MAX_BYTES, error) &&
-      config_read_tokens(&config->tokens, &json, false, config->shape.vocabulary, notices, error);
-  if (read) config_read_defaults(config->defaults, &json);
-  json_close(&json);
-  free(path);
-  return read;
+static bool parse_generation(ModelConfig *config, const Json *json, const Notices *notices, Error *error) {
+  if (!config_read_tokens(&config->tokens, json, false, config->shape.vocabulary, notices, error))
+    return false;
+  config_read_defaults(config->defaults, json);
+  return true;
 }
 
 bool model_config_read(ModelConfig *config, const char *folder, const Notices *notices, Error *error) {
+  static const char generation[] = "generation_config.json";
   return read_config(config, folder, notices, error) &&
-         read_generation_config(config, folder, notices, error);
+         (!path_exists_in(folder, generation) ||
+          read_file(parse_generation, config, folder, generation, notices, error));
 }

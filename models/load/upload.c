@@ -15,7 +15,6 @@ typedef struct {
   Backend *backend;
   Levelling levelling;  // all NULL if the head is stored as it came
   Equalizer equalizer;  // of the layer in hand; all NULL if layers are stored as they came
-  Pool *pool;
   ModelWeights weights;
 } Load;
 
@@ -37,16 +36,17 @@ static bool blame(const Source *source, Error *error) {
 }
 
 typedef struct {
+  const Load *load;
   const Join *join;
-  const Levelling *levelling;  // or NULL
-  const Equalizer *equalizer;  // or NULL
 } RowReader;
 
 static void read_rows(const void *context, int first, int count, float *out) {
-  const RowReader *reader = context;
-  join_read_rows(reader->join, first, count, out);
-  if (reader->levelling) level_rows(reader->levelling, out, count, reader->join->parts->columns);
-  if (reader->equalizer) equalize_apply(reader->equalizer, reader->join, first, count, out);
+  const Load *load = ((const RowReader *)context)->load;
+  const Join *join = ((const RowReader *)context)->join;
+  join_read_rows(join, first, count, out);
+  if (load->levelling.mean && join->parts == load->inventory->head)
+    level_rows(&load->levelling, out, count, join->parts->columns);
+  if (load->equalizer.qkv_rows) equalize_apply(&load->equalizer, join, first, count, out);
 }
 
 static void read_source(const void *source, int first, int count, float *out) {
@@ -73,13 +73,10 @@ static bool blame_part(const Join *join, WeightFormat format, Error *error) {
 
 static bool load_matrix(Load *load, const Join *join, Error *error) {
   const Source *first = join->parts;
-  const bool levelled = first == load->inventory->head && load->levelling.mean;
-  const RowReader reader = {join, levelled ? &load->levelling : NULL,
-                            load->equalizer.qkv_rows ? &load->equalizer : NULL};
   char name[4 * sizeof first->name];
   for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
     at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
-  const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &reader};
+  const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &(RowReader){load, join}};
   if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->options->format, error))
     return true;
   return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->options->format, error)
@@ -139,8 +136,8 @@ static bool enter_layer(Load *load, size_t index, Error *error) {
   const bool equalizes =
       weight_is_quantized(load->options->format) && load->config->family->equalizes && source->tensor;
   if (!equalizes || source->layer < 0 || source[-1].layer == source->layer) return true;
-  return equalize_measure(&load->equalizer, source, load->inventory->count - index, load->config, load->pool,
-                          error);
+  return equalize_measure(&load->equalizer, source, load->inventory->count - index, load->config,
+                          load->options->pool, error);
 }
 
 static bool load_sources(Load *load, Error *error) {
@@ -163,7 +160,7 @@ static bool load_sources(Load *load, Error *error) {
 
 static bool measure_head(Load *load, int sampleable, Error *error) {
   const Source *head = load->inventory->head;
-  return level_measure(&load->levelling, head, sampleable, load->pool, error) || blame(head, error);
+  return level_measure(&load->levelling, head, sampleable, load->options->pool, error) || blame(head, error);
 }
 
 static bool load_levels(Load *load, Error *error) {
@@ -207,8 +204,7 @@ bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *confi
   if (options->sampleable > 0)
     plan->shape.sampleable = min_int(options->sampleable, config->shape.vocabulary);
   Load load = {.inventory = inventory, .config = config, .options = options, .backend = backend};
-  load.pool = options->pool ? options->pool : pool_open(options->threads, error);
-  bool loaded = load.pool && load_weights(&load, &plan->shape, error);
+  bool loaded = load_weights(&load, &plan->shape, error);
   if (loaded) config->family->forward(plan, config, &load.weights);
   if (plan->out_of_memory)
     loaded = FAIL(error, ERROR_MEMORY, "out of memory while planning the forward pass");
@@ -216,6 +212,5 @@ bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *confi
   free(load.weights.layers);
   free(load.levelling.mean);
   equalize_free(&load.equalizer);
-  if (load.pool && !options->pool) pool_close(load.pool);
   return loaded;
 }

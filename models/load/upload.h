@@ -8,8 +8,7 @@
 typedef struct {
   WeightFormat format;  // of matrices
   int sampleable;       // ids below this have a token. 0, or more than the vocabulary, means all
-  Pool *pool;   // for levelling and equalizing. With NULL the load opens its own, of `threads` threads
-  int threads;  // as for pool_open
+  Pool *pool;           // for levelling and equalizing
   // Called on the loading thread between tensors, with parameters done and in all. Returning false cancels
   // the load with ERROR_CANCELLED. May be NULL.
   bool (*progress)(void *context, uint64_t done, uint64_t total);

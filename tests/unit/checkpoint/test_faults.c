@@ -34,16 +34,16 @@ static void write_sharded_model(const char *folder) {
 
 // Returns how many calls of that kind there are.
 static int fail_each(const char *source, FaultKind kind) {
-  const ModelLoadOptions options = {.format.type = DTYPE_I8, .threads = 1};
   const int held = faults_held();
   for (int n = 1;; n++) {
     Recorder recorder = recorder_open();
     Plan plan = {0};
     Error error = {0};
     faults_arm(kind, n);
+    const ModelLoadOptions options = {.format.type = DTYPE_I8, .pool = pool_open(1, &error)};
     ModelConfig config;
-    Inventory inventory;
-    const bool loaded = inventory_open(&inventory, &config, source, NULL, &error) &&
+    Inventory inventory = {0};
+    const bool loaded = options.pool && inventory_open(&inventory, &config, source, NULL, &error) &&
                         model_load(&plan, &inventory, &config, &recorder.backend, &options, &error);
     const bool injected = faults_calls(kind) >= n;
     faults_arm(kind, 0);
@@ -51,6 +51,7 @@ static int fail_each(const char *source, FaultKind kind) {
     if (injected) expect_error(&error, error.kind, faults_message(kind));
     if (loaded) plan_free(&plan);
     inventory_close(&inventory);
+    if (options.pool) pool_close(options.pool);
     recorder_close(&recorder);
     assert_int_equal(faults_held(), held);
     if (!injected) return n - 1;

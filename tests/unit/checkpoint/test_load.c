@@ -14,6 +14,20 @@ typedef struct {
   Inventory inventory;
 } Opened;
 
+static Pool *pool;
+
+static int open_pool(void **state) {
+  (void)state;
+  pool = pool_open(2, &(Error){0});
+  return pool ? 0 : -1;
+}
+
+static int close_pool(void **state) {
+  (void)state;
+  pool_close(pool);
+  return 0;
+}
+
 static Opened opened(const char *source) {
   Opened model;
   Error error;
@@ -30,6 +44,7 @@ static void expect_refusal(const char *source, ErrorKind kind, const char *text)
 }
 
 static Plan loaded(const Opened *model, Recorder *recorder, ModelLoadOptions options) {
+  options.pool = pool;
   Plan plan;
   Error error;
   if (!model_load(&plan, &model->inventory, &model->config, &recorder->backend, &options, &error))
@@ -204,7 +219,7 @@ static void reports_progress_and_cancels_at_any_report(void **state) {
   for (int cancel_at = 0; cancel_at <= reports; cancel_at++) {
     Watcher watcher = {.cancel_at = cancel_at};
     const ModelLoadOptions options = {
-        .format.type = DTYPE_I8, .threads = 1, .progress = watch, .progress_context = &watcher};
+        .format.type = DTYPE_I8, .pool = pool, .progress = watch, .progress_context = &watcher};
     Recorder recorder = recorder_open();
     Plan plan;
     Error error;
@@ -262,7 +277,7 @@ static void keeps_little_of_a_large_table_resident(void **state) {
   Opened model = opened(*state);
   Recorder recorder = recorder_open();
   const size_t before = process_bytes(2);
-  Plan plan = loaded(&model, &recorder, (ModelLoadOptions){.format.type = DTYPE_I8, .threads = 2});
+  Plan plan = loaded(&model, &recorder, (ModelLoadOptions){.format.type = DTYPE_I8});
   assert_in_range(recorder.most_file_bytes, before + (1 << 20), before + (24 << 20));
   assert_in_range(process_bytes(2), 0, before + (2 << 20));
   assert_true(matrix_at(&plan.stages[0].weight, 99999, 255) == 0);
@@ -292,5 +307,5 @@ int main(void) {
       cmocka_unit_test_setup_teardown(keeps_little_of_a_large_table_resident, make_folder, remove_folder),
       cmocka_unit_test_setup_teardown(refuses_a_tensor_of_2_to_the_31_elements, make_folder, remove_folder),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  return cmocka_run_group_tests(tests, open_pool, close_pool);
 }

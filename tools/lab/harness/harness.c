@@ -104,9 +104,10 @@ static bool check_rows(Verdict *verdict, const Oracle *oracle, Buffer buffer, co
                                       "HIDDEN",   "PRODUCT", "SCORES", "LOGITS"};
   const Region *region = &oracle->regions[buffer];
   const double *wanted = oracle->values.buffers[buffer], *noise = oracle->noise.buffers[buffer];
-  const size_t width = region->writer
-                           ? reference_width(&oracle->values, region->writer, buffer)
-                           : plan_row_elements(&oracle->plan, buffer, oracle->values.config.context);
+  const size_t width =
+      region->writer
+          ? stage_row_elements(&oracle->plan.shape, region->writer, buffer, oracle->values.config.context)
+          : plan_row_elements(&oracle->plan, buffer, oracle->values.config.context);
   const size_t rows = region->writer && region->writer->on_outputs ? batch->output_count : batch->row_count;
   const size_t period = buffer == BUFFER_SCORES ? (size_t)oracle->values.config.context : width;
   for (size_t start = 0; start < region->count; start += period) {
