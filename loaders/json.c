@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
@@ -56,13 +55,15 @@ static bool is_misread_escape(const char *escape, size_t size) {
   return (strtoul(digits, NULL, 16) & 0xFC3E) == 0xD836;
 }
 
-// Refuses what json-c would let pass or misread, and adds up a bound on the memory of its values.
-static bool survey(size_t *memory, const char *file, const char *text, size_t size, Error *error) {
+// Refuses what json-c would let pass or misread, and values that would take too much memory: json-c 0.16
+// ignores most failed allocations.
+static bool survey(const char *file, const char *text, size_t size, Error *error) {
   static const uint16_t cost[UCHAR_MAX + 1] = {[','] = 256, ['['] = 512, ['{'] = 1280};
   const size_t valid = utf8_valid_length(text, size);
   if (valid < size) return fail_at(file, text, valid, "not UTF-8", error);
   const char *nul = memchr(text, '\0', size);
   if (nul) return fail_at(file, text, (size_t)(nul - text), "a NUL byte", error);
+  size_t memory = 0;
   bool in_string = false, holds_nul = false;
   for (size_t i = 0; i < size; i++) {
     const char c = text[i];
@@ -81,25 +82,12 @@ static bool survey(size_t *memory, const char *file, const char *text, size_t si
     } else if (c == '\'') {
       return fail_at(file, text, i, "strings take double quotes", error);
     } else {
-      *memory += cost[(unsigned char)c];
+      memory += cost[(unsigned char)c];
     }
   }
-  return *memory <= JSON_MAX_VALUE_MEMORY ||
+  return memory <= JSON_MAX_VALUE_MEMORY ||
          FAIL(error, ERROR_FILE, "%s: has too many values: they would take more than the limit of %d MiB",
               file, JSON_MAX_VALUE_MEMORY >> 20);
-}
-
-// json-c 0.16 ignores most failed allocations, and then drops a member, cuts a string or crashes. So the
-// system is first asked for all that it may need, where running out is a clean error. Not through malloc,
-// which after freeing a large block keeps more memory resident.
-static bool has_room(const char *file, size_t value_bytes, size_t text_bytes, Error *error) {
-  enum { COPIES_OF_TEXT = 4, HEAP_STEP_BYTES = 2 << 20 };
-  const size_t bytes = value_bytes + COPIES_OF_TEXT * text_bytes + HEAP_STEP_BYTES;
-  void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (room == MAP_FAILED)
-    return FAIL(error, ERROR_MEMORY, "%s: out of memory: reading it takes up to %zu MiB", file, bytes >> 20);
-  munmap(room, bytes);
-  return true;
 }
 
 static bool run_tokener(Json *root, const char *text, size_t size, Error *error) {
@@ -129,9 +117,7 @@ bool json_parse(Json *root, const char *file, const char *text, size_t size, Err
   const char *mistake = mistaken_file(text, size);
   if (mistake) return FAIL(error, ERROR_FILE, "%s: %s", file, mistake);
   if (size >= INT_MAX) return FAIL(error, ERROR_FILE, "%s: above the limit of 2 GiB", file);
-  size_t memory = 0;
-  return survey(&memory, file, text, size, error) && has_room(file, memory, size, error) &&
-         run_tokener(root, text, size, error);
+  return survey(file, text, size, error) && run_tokener(root, text, size, error);
 }
 
 bool json_read_file(Json *root, const char *path, size_t max_bytes, Error *error) {

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "engine/base/file.h"
@@ -176,45 +175,8 @@ static void getters_name_file_and_field(void **state) {
 #define __SANITIZE_ADDRESS__ 1
 #endif
 #endif
-#ifndef __SANITIZE_ADDRESS__
-// Whether it fitted in `room` more bytes; if so, nothing may be missing.
-static bool parses_within(size_t room, const char *text, size_t count) {
-  struct rlimit before;
-  assert_int_equal(getrlimit(RLIMIT_AS, &before), 0);
-  const struct rlimit limited = {process_bytes(0) + room, before.rlim_max};
-  assert_int_equal(setrlimit(RLIMIT_AS, &limited), 0);
-  Json json;
-  Error error;
-  const bool fitted = json_parse(&json, "f.json", text, strlen(text), &error);
-  assert_int_equal(setrlimit(RLIMIT_AS, &before), 0);
-  if (fitted) assert_int_equal(json_count(&json), count);
-  if (!fitted) expect_error(&error, ERROR_MEMORY, "f.json: out of memory");
-  json_close(&json);
-  return fitted;
-}
-
-static void running_out_of_memory_is_an_error(void **state) {
-  (void)state;
-  enum { COUNT = 20000, STEP = 1 << 19 };
-  static const char *const values[] = {"1.5", "\"text\"", "[[]]", "{\"a\":{}}"};  // by rising cost
-  char *text = calloc(COUNT, 32);
-  for (size_t i = 0; i < COUNT_OF(values); i++) {
-    char *end = text;
-    for (int j = 0; j < COUNT; j++) end += sprintf(end, "%c\"%d\":%s", j ? ',' : '{', j, values[i]);
-    sprintf(end, "}");
-    size_t room = 0;
-    while (!parses_within(room, text, COUNT)) room += STEP;
-    assert_true(room > 0);
-  }
-  free(text);
-}
-#endif
-
 int main(void) {
   const struct CMUnitTest tests[] = {
-#ifndef __SANITIZE_ADDRESS__
-      cmocka_unit_test(running_out_of_memory_is_an_error),
-#endif
       cmocka_unit_test(joins_and_splits_paths),
       cmocka_unit_test_setup_teardown(reads_only_regular_files_within_the_limit, make_folder, remove_folder),
       cmocka_unit_test(takes_what_editors_and_python_write),
