@@ -11,14 +11,15 @@
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
 
-Excerpt json_excerpt(const char *text) {
+Excerpt json_excerpt_bytes(const char *text, size_t length) {
+  length = strnlen(text, length < JSON_EXCERPT_BYTES ? length : JSON_EXCERPT_BYTES);
   Excerpt out = {{0}};
   size_t i = 0;
-  for (; text[i] && i < sizeof out.text - sizeof "..."; i++) {
+  for (; i < length && i < sizeof out.text - sizeof "..."; i++) {
     out.text[i] = text[i];
     if (text[i] < ' ' || text[i] > '~') out.text[i] = '?';
   }
-  if (text[i]) memcpy(out.text + i, "...", sizeof "...");
+  if (i < length) memcpy(out.text + i, "...", sizeof "...");
   return out;
 }
 
@@ -110,10 +111,9 @@ static bool run_tokener(Json *root, const char *text, size_t size, Error *error)
 
 bool json_parse(Json *root, const char *file, const char *text, size_t size, Error *error) {
   *root = (Json){.file = file};
-  if (starts_with(text, size, "\xEF\xBB\xBF")) {
-    text += 3;
-    size -= 3;
-  }
+  const size_t mark = utf8_bom_length(text, size);
+  text += mark;
+  size -= mark;
   const char *mistake = mistaken_file(text, size);
   if (mistake) return FAIL(error, ERROR_FILE, "%s: %s", file, mistake);
   if (size >= INT_MAX) return FAIL(error, ERROR_FILE, "%s: above the limit of 2 GiB", file);
@@ -230,8 +230,11 @@ bool json_get_double(double *out, const Json *json, const char *key, Error *erro
 }
 
 bool json_get_text(const char **out, size_t *length, const Json *json, const char *key, Error *error) {
+  return !json_field(json, key).value || json_require_text(out, length, json, key, error);
+}
+
+bool json_require_text(const char **out, size_t *length, const Json *json, const char *key, Error *error) {
   const Json field = json_field(json, key);
-  if (!field.value) return true;
   if (!json_require(&field, NULL, json_type_string, error)) return false;
   const char *text = json_object_get_string(field.value);
   const size_t size = (size_t)json_object_get_string_len(field.value);

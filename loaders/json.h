@@ -39,6 +39,7 @@ bool json_get_int64(int64_t *out, const Json *json, const char *key, int64_t min
 bool json_get_double(double *out, const Json *json, const char *key, Error *error);  // finite
 // The text lives as long as the root. With a NULL `length`, text that holds a NUL is refused.
 bool json_get_text(const char **out, size_t *length, const Json *json, const char *key, Error *error);
+bool json_require_text(const char **out, size_t *length, const Json *json, const char *key, Error *error);
 
 // Sets the error to "FILE: PATH: message".
 __attribute__((format(printf, 5, 6))) void json_error(Error *error, ErrorKind kind, const Json *json,
@@ -50,4 +51,5 @@ __attribute__((format(printf, 5, 6))) void json_error(Error *error, ErrorKind ki
 typedef struct {
   char text[JSON_EXCERPT_BYTES];
 } Excerpt;
-Excerpt json_excerpt(const char *text);
+Excerpt json_excerpt_bytes(const char *text, size_t length);  // it also ends at a NUL
+static inline Excerpt json_excerpt(const char *text) { return json_excerpt_bytes(text, SIZE_MAX); }

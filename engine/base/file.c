@@ -25,6 +25,11 @@ char *path_parent(const char *path, Error *error) {
   return format_text(error, "%.*s", max_int((int)(slash - path), 1), path);
 }
 
+const char *path_name(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
+
 bool path_exists(const char *path) { return access(path, F_OK) == 0; }
 
 bool path_is_folder(const char *path) {

@@ -9,6 +9,9 @@
 char *path_join(const char *folder, const char *name, Error *error);
 char *path_parent(const char *path, Error *error);
 
+// What follows the last slash.
+const char *path_name(const char *path);
+
 // These follow symbolic links, so one that dangles does not exist.
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);

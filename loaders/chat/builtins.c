@@ -1,10 +1,10 @@
-#include "loaders/chat/builtins.h"
-
+// The functions, filters, methods and tests that a template may call.
 #include <locale.h>
 #include <time.h>
 
 #include "loaders/chat/operators.h"
 #include "loaders/chat/strings.h"
+#include "loaders/chat/syntax.h"
 
 typedef struct {
   Machine *machine;
@@ -54,7 +54,8 @@ static Value call_has_end(const BuiltinCall *call) {
 
 static Value call_get(const BuiltinCall *call) {
   const Value *found = value_find(call->machine, call->at[0], call->at[1]);
-  return found ? *found : call->count > 2 ? call->at[2] : NONE;
+  if (found) return *found;
+  return call->count > 2 ? call->at[2] : NONE;
 }
 
 static Value call_length(const BuiltinCall *call) {

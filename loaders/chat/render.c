@@ -1,7 +1,7 @@
 // Runs a template's tree. Statements are evaluated like expressions, and give no value.
-#include "loaders/chat/builtins.h"
 #include "loaders/chat/operators.h"
 #include "loaders/chat/strings.h"
+#include "loaders/chat/syntax.h"
 
 // Each pass through a loop has its own. An `if` has none.
 typedef struct Scope {

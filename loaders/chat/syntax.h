@@ -37,5 +37,10 @@ typedef struct Node {
 // The tree lives in the machine's memory, and is of no use if that has failed.
 const Node *syntax_parse(Machine *machine, Text source);
 
+// Calls a function, filter, method or test. `kind` is that of the
+// calling node. `arguments` is a list that starts with any subject, and `keywords` a dict.
+Value builtin_call(Machine *machine, NodeKind kind, String name, Value arguments, Value keywords);
+bool builtin_is_function(String name);
+
 // `variables` is a dict, which the template may change.
 String syntax_render(Machine *machine, const Node *root, Value variables, size_t most_bytes);

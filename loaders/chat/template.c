@@ -47,7 +47,7 @@ static bool parse_source(ChatTemplate *template, const char *file, Text source, 
 static bool parse_file(ChatTemplate *template, const char *file, Error *error) {
   size_t length = 0;
   char *bytes = file_read(file, MAX_TEMPLATE_BYTES, &length, error);
-  const size_t mark = bytes && text_starts_with((Text){bytes, length}, "\xEF\xBB\xBF") ? 3 : 0;
+  const size_t mark = bytes ? utf8_bom_length(bytes, length) : 0;
   const bool parsed = bytes && parse_source(template, file, (Text){bytes + mark, length - mark}, error);
   free(bytes);
   return parsed;

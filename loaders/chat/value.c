@@ -63,12 +63,6 @@ void machine_free(Machine *machine) {
   }
 }
 
-Excerpt string_excerpt(String string) {
-  char start[2 * JSON_EXCERPT_BYTES] = "";
-  memcpy(start, string.bytes, string.length < sizeof start ? string.length : sizeof start - 1);
-  return json_excerpt(start);
-}
-
 Value value_new(Machine *machine, ValueKind kind) {
   Items *items = machine_allocate(machine, sizeof *items);
   return items ? (Value){kind, .items = items} : UNDEFINED;

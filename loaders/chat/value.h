@@ -81,7 +81,9 @@ bool machine_step(Machine *machine, size_t bytes);
 void *machine_allocate(Machine *machine, size_t bytes);
 void machine_free(Machine *machine);
 
-Excerpt string_excerpt(String string);
+static inline Excerpt string_excerpt(String string) {
+  return json_excerpt_bytes(string.bytes, string.length);
+}
 
 // An empty list, dict or object. `value_push` and `value_put` do nothing once the machine has failed.
 Value value_new(Machine *machine, ValueKind kind);

@@ -9,14 +9,9 @@
 static const char single_name[] = "model.safetensors";
 static const char index_name[] = "model.safetensors.index.json";
 
-static const char *file_name(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? slash + 1 : path;
-}
-
 static bool has_shard(const Checkpoint *checkpoint, const char *name) {
   for (size_t i = 0; i < checkpoint->shard_count; i++) {
-    if (strcmp(file_name(checkpoint->shards[i].path), name) == 0) return true;
+    if (strcmp(path_name(checkpoint->shards[i].path), name) == 0) return true;
   }
   return false;
 }
@@ -105,7 +100,7 @@ static bool list_file(Checkpoint *checkpoint, const char *path, Error *error) {
   if (!path_exists(path)) return FAIL(error, ERROR_FILE, "%s: cannot open: %m", path);
   checkpoint->folder = path_parent(path, error);
   if (!checkpoint->folder) return false;
-  const char *name = file_name(path);
+  const char *name = path_name(path);
   if (strcmp(name, single_name) != 0 && path_exists_in(checkpoint->folder, index_name)) {
     if (!list_index(checkpoint, error)) return false;
     if (has_shard(checkpoint, name) || strcmp(name, index_name) == 0) return true;
@@ -116,7 +111,7 @@ static bool list_file(Checkpoint *checkpoint, const char *path, Error *error) {
 static bool open_shard(Shard *shard, const char *index_path, Error *error) {
   if (!path_exists(shard->path)) {
     return FAIL(error, ERROR_FILE, "%s: shard %s is missing; download it into the same folder", index_path,
-                file_name(shard->path));
+                path_name(shard->path));
   }
   if (!file_map(&shard->mapping, shard->path, error) ||
       !safetensors_parse(&shard->contents, shard->path, shard->mapping.bytes, shard->mapping.size, error)) {

@@ -5,6 +5,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
+#include "engine/base/utf8.h"
 #include "loaders/json.h"
 
 typedef struct {
@@ -33,10 +34,11 @@ bool explain_wrong_file(const char *file, const unsigned char *bytes, size_t siz
       {"GGUF", ERROR_UNSUPPORTED, GGUF},
       {"\x89HDF", ERROR_UNSUPPORTED, KERAS},
   };
-  for (; size && *bytes && strchr(" \t\r\n\xEF\xBB\xBF", *bytes); size--) bytes++;  // blanks and a BOM
+  size_t at = utf8_bom_length((const char *)bytes, size);
+  while (at < size && bytes[at] && strchr(" \t\r\n", bytes[at])) at++;
   for (size_t i = 0; i < COUNT_OF(starts); i++) {
     const size_t length = strlen(starts[i].sign);
-    if (size < length || memcmp(bytes, starts[i].sign, length) != 0) continue;
+    if (size - at < length || memcmp(bytes + at, starts[i].sign, length) != 0) continue;
     error_set(error, starts[i].kind, "%s: is %s", file, starts[i].explanation);
     return true;
   }

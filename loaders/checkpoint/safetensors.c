@@ -32,10 +32,7 @@ static const Format formats[] = {
 
 static const Format *read_format(const Json *entry, Error *error) {
   const char *name = "";
-  if (!json_require(entry, "dtype", json_type_string, error) ||
-      !json_get_text(&name, NULL, entry, "dtype", error)) {
-    return NULL;
-  }
+  if (!json_require_text(&name, NULL, entry, "dtype", error)) return NULL;
   for (size_t i = 0; i < COUNT_OF(formats); i++) {
     if (strcmp(name, formats[i].name) == 0) return &formats[i];
   }

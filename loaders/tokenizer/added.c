@@ -29,11 +29,11 @@ static bool assign_id(Vocabulary *vocabulary, AddedToken *token, Error *error) {
 static bool copy_content(AddedToken *token, bool uses_nfc, Error *error) {
   Nfc nfc = {0};
   TextBuffer copy = {0};
-  const bool copied = (!uses_nfc || !token->is_normalized || nfc_apply(&nfc, &token->content, error)) &&
-                      buffer_append(&copy, token->content, error);
+  const bool is_ready = !uses_nfc || !token->is_normalized || nfc_apply(&nfc, &token->content, error);
+  if (is_ready) buffer_append(&copy, token->content);
   nfc_free(&nfc);
   token->content = buffer_text(&copy);
-  return copied;
+  return is_ready && buffer_check(&copy, error);
 }
 
 bool added_define(AddedTokens *added, Vocabulary *vocabulary, AddedToken *token, bool uses_nfc,

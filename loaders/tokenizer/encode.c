@@ -71,19 +71,15 @@ static bool normalize_quoted(Encoder *encoder, const char **quoted, size_t lengt
   size_t copied = 0;
   for (size_t i = 0; i < encoder->nfc.edit_count; i++) {
     const NfcEdit *edit = &encoder->nfc.edits[i];
-    const size_t bytes = edit->normalized.end - edit->normalized.start;
-    if (!buffer_append(out, (Text){*quoted + copied, edit->original.start - copied}, error) ||
-        (!buffer_reserve(out, bytes) && !buffer_check(out, error))) {
-      return false;
-    }
-    bool any = false;
-    for (copied = edit->original.start; copied < edit->original.end; copied++) any |= (*quoted)[copied] != 0;
-    memset(out->bytes + out->length, any, bytes);
-    out->length += bytes;
+    buffer_add(out, *quoted + copied, edit->original.start - copied);
+    char any = 0;
+    for (copied = edit->original.start; copied < edit->original.end; copied++)
+      any = (char)(any || (*quoted)[copied]);
+    for (size_t at = edit->normalized.start; at < edit->normalized.end; at++) buffer_add(out, &any, 1);
   }
-  if (!buffer_append(out, (Text){*quoted + copied, length - copied}, error)) return false;
+  buffer_add(out, *quoted + copied, length - copied);
   *quoted = out->bytes;
-  return true;
+  return buffer_check(out, error);
 }
 
 static bool encode_plain(Encoder *encoder, Text whole, TokenSpan part, Error *error) {

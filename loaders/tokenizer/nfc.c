@@ -76,14 +76,6 @@ static bool compose(Nfc *nfc, Text cluster, Text *composed, Error *error) {
   return true;
 }
 
-static bool record_edit(Nfc *nfc, TokenSpan original, Text replacement, Error *error) {
-  if (!grow_array(&nfc->edits, &nfc->edit_capacity, nfc->edit_count + 1, sizeof *nfc->edits, error))
-    return false;
-  const size_t start = nfc->output.length;
-  nfc->edits[nfc->edit_count++] = (NfcEdit){original, {start, start + replacement.length}};
-  return buffer_append(&nfc->output, replacement, error);
-}
-
 bool nfc_apply(Nfc *nfc, Text *text, Error *error) {
   nfc->output.length = nfc->edit_count = 0;
   size_t copied = 0;
@@ -92,16 +84,18 @@ bool nfc_apply(Nfc *nfc, Text *text, Error *error) {
     Text composed;
     if (!compose(nfc, cluster, &composed, error)) return false;
     if (text_equal(cluster, composed)) continue;
-    if (!buffer_append(&nfc->output, text_slice(*text, copied, span.start), error) ||
-        !record_edit(nfc, span, composed, error)) {
+    if (!grow_array(&nfc->edits, &nfc->edit_capacity, nfc->edit_count + 1, sizeof *nfc->edits, error))
       return false;
-    }
+    buffer_append(&nfc->output, text_slice(*text, copied, span.start));
+    nfc->edits[nfc->edit_count++] =
+        (NfcEdit){span, {nfc->output.length, nfc->output.length + composed.length}};
+    buffer_append(&nfc->output, composed);
     copied = span.end;
   }
   if (nfc->edit_count == 0) return true;
-  if (!buffer_append(&nfc->output, text_slice(*text, copied, text->length), error)) return false;
+  buffer_append(&nfc->output, text_slice(*text, copied, text->length));
   *text = buffer_text(&nfc->output);
-  return true;
+  return buffer_check(&nfc->output, error);
 }
 
 size_t nfc_original_position(const Nfc *nfc, size_t position) {

@@ -73,11 +73,10 @@ static bool translate(Pattern *pattern, TextBuffer *out, const char *source, Err
     }
     pattern->uses_categories |= *at == '\\' && is_one_of(at[1], "pPdD");
     is_ascii &= (uint8_t)*at < 0x80;
-    const Text spelling =
-        construct.replacement ? text_of(construct.replacement) : (Text){at, construct.length};
-    if (!buffer_append(out, spelling, error)) return false;
+    buffer_append(out, construct.replacement ? text_of(construct.replacement) : (Text){at, construct.length});
     at += construct.length;
   }
+  if (!buffer_check(out, error)) return false;
   // A literal could tell a character from its stand-in.
   return is_ascii || !pattern->uses_categories ||
          FAIL(error, ERROR_UNSUPPORTED, "categories together with characters beyond ASCII are not supported");
@@ -157,7 +156,8 @@ bool pattern_start(const Pattern *pattern, PatternSearch *search, Text text, Err
     uint32_t point = 0;
     length = utf8_decode(text.bytes + at, &point);
     if (length == 1 || unicode_stand_in(point) == point) continue;
-    if (search->copy.length == 0 && !buffer_append(&search->copy, text, error)) return false;
+    if (search->copy.length == 0) buffer_append(&search->copy, text);
+    if (!buffer_check(&search->copy, error)) return false;
     utf8_encode(search->copy.bytes + at, unicode_stand_in(point));
     search->subject = buffer_text(&search->copy);
   }

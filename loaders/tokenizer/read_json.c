@@ -8,10 +8,6 @@ typedef bool PartReader(Tokenizer *tokenizer, const Json *part, const char *type
 
 static bool is(const char *text, const char *name) { return strcmp(text, name) == 0; }
 
-static bool require_text(const char **out, const Json *json, const char *key, Error *error) {
-  return json_require(json, key, json_type_string, error) && json_get_text(out, NULL, json, key, error);
-}
-
 static bool refuse(const Json *json, const char *key, const char *found, const char *supported,
                    Error *error) {
   return JSON_FAIL(error, ERROR_UNSUPPORTED, json, key, "\"%s\" is not supported, only %s",
@@ -23,7 +19,7 @@ static bool read_parts(Tokenizer *tokenizer, const Json *part, const char *list_
                        Error *error) {
   const char *type = "";
   if (!part->value) return true;
-  if (!require_text(&type, part, "type", error)) return false;
+  if (!json_require_text(&type, NULL, part, "type", error)) return false;
   if (!is(type, "Sequence")) return read(tokenizer, part, type, error);
   const Json list = json_field(part, list_key);
   if (!json_require(&list, NULL, json_type_array, error)) return false;
@@ -49,9 +45,9 @@ static bool read_split(SplitStep *step, const Json *part, Error *error) {
   bool is_inverted = false;
   const Json pattern = json_field(part, "pattern");
   const bool is_literal = json_field(&pattern, "String").value != NULL;
-  if (!require_text(&behavior, part, "behavior", error) ||
+  if (!json_require_text(&behavior, NULL, part, "behavior", error) ||
       !json_get_bool(&is_inverted, part, "invert", error) ||
-      !require_text(&source, &pattern, is_literal ? "String" : "Regex", error)) {
+      !json_require_text(&source, NULL, &pattern, is_literal ? "String" : "Regex", error)) {
     return false;
   }
   const bool removes = is(behavior, "Removed");
@@ -100,7 +96,7 @@ static bool read_pre_tokenizer(Tokenizer *tokenizer, const Json *part, const cha
 static bool read_template_ids(TemplateIds *out, const Vocabulary *vocabulary, const Json *processor,
                               const Json *piece, Error *error) {
   const char *name = "";
-  if (!require_text(&name, piece, "id", error)) return false;
+  if (!json_require_text(&name, NULL, piece, "id", error)) return false;
   const Json definitions = json_field(processor, "special_tokens"),
              definition = json_field(&definitions, name), ids = json_field(&definition, "ids");
   if (!json_require(&ids, NULL, json_type_array, error)) return false;

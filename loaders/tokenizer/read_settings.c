@@ -10,8 +10,7 @@ static const char END_OF_TEXT[] = "<|endoftext|>";
 
 bool read_added_token(AddedToken *token, const Json *json, Error *error) {
   const char *key = json_object_is_type(json->value, json_type_string) ? NULL : "content";
-  if (!json_require(json, key, json_type_string, error) ||
-      !json_get_text(&token->content.bytes, &token->content.length, json, key, error) ||
+  if (!json_require_text(&token->content.bytes, &token->content.length, json, key, error) ||
       !json_get_bool(&token->is_special, json, "special", error)) {
     return false;
   }

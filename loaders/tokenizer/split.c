@@ -89,11 +89,11 @@ static bool begin(const SplitStep *step, PatternSearch *search, TextBuffer *spac
   if (step->kind == SPLIT_PATTERN) return pattern_start(step->pattern, search, cursor->text, error);
   if (!step->adds_prefix_space || cursor->text.bytes[0] == ' ') return true;
   spaced->length = 0;
-  if (!buffer_append(spaced, text_of(" "), error) || !buffer_append(spaced, cursor->text, error))
-    return false;
+  buffer_put(spaced, " ");
+  buffer_append(spaced, cursor->text);
   cursor->text = buffer_text(spaced);
   cursor->has_added_space = true;
-  return true;
+  return buffer_check(spaced, error);
 }
 
 bool split_words(const Splitter *splitter, SplitScratch *scratch, Text text, size_t start, WordSink *sink,

@@ -13,11 +13,7 @@ typedef struct {
   bool is_malformed;    // the failure may be one of JSON's syntax
 } TableReader;
 
-static Excerpt excerpt_of(Text text) {
-  char start[JSON_EXCERPT_BYTES] = {0};
-  memcpy(start, text.bytes, text.length < sizeof start ? text.length : sizeof start - 1);
-  return json_excerpt(start);
-}
+static Excerpt excerpt_of(Text text) { return json_excerpt_bytes(text.bytes, text.length); }
 
 // After a failure: if the file is no JSON at all, json_parse says better what it is and where it breaks.
 static bool prefer_syntax_error(const char *file, Text whole, Error *error) {
@@ -29,7 +25,7 @@ static bool prefer_syntax_error(const char *file, Text whole, Error *error) {
 }
 
 bool tables_check_text(Text *text, const char *file, Error *error) {
-  if (text_starts_with(*text, "\xEF\xBB\xBF")) *text = text_slice(*text, 3, text->length);
+  *text = text_slice(*text, utf8_bom_length(text->bytes, text->length), text->length);
   const size_t valid = utf8_valid_length(text->bytes, text->length);
   if (valid == text->length) return true;
   if (text_starts_with(*text, "\xFF\xFE") || text_starts_with(*text, "\xFE\xFF")) {
@@ -50,16 +46,15 @@ bool tables_lift(Tables *tables, Json *rest, const char *file, Text text, Error 
   const bool merges_first = found[0].length && found[1].length && found[1].bytes < found[0].bytes;
   TextBuffer kept = {0};
   size_t at = 0;
-  bool copied = true;
-  for (size_t i = 0; copied && i < COUNT_OF(found); i++) {
+  for (size_t i = 0; i < COUNT_OF(found); i++) {
     const Text table = found[i ^ merges_first];
     if (table.length == 0) continue;
     const size_t start = (size_t)(table.bytes - text.bytes);
-    copied = buffer_append(&kept, text_slice(text, at, start + 1), error);  // its brackets stay
+    buffer_append(&kept, text_slice(text, at, start + 1));  // its brackets stay
     at = start + table.length - 1;
   }
-  copied = copied && buffer_append(&kept, text_slice(text, at, text.length), error);
-  const bool parsed = copied && json_parse(rest, file, kept.bytes, kept.length, error);
+  buffer_append(&kept, text_slice(text, at, text.length));
+  const bool parsed = buffer_check(&kept, error) && json_parse(rest, file, kept.bytes, kept.length, error);
   free(kept.bytes);
   return parsed || (error->kind != ERROR_MEMORY && prefer_syntax_error(file, text, error));
 }
@@ -68,8 +63,8 @@ bool tables_lift(Tables *tables, Json *rest, const char *file, Text text, Error 
 static bool reader_open(TableReader *reader, Vocabulary *vocabulary, Text table, Error *error) {
   *reader = (TableReader){.vocabulary = vocabulary, .scanner = scanner_of(table)};
   reader->room = allocate_aligned(table.length, 1, error);
-  return reader->room &&
-         (buffer_reserve(&reader->spelling, table.length) || buffer_check(&reader->spelling, error));
+  buffer_reserve(&reader->spelling, table.length);
+  return reader->room && buffer_check(&reader->spelling, error);
 }
 
 static void reader_close(TableReader *reader) {
@@ -202,8 +197,8 @@ bool tables_read_merge_lines(Vocabulary *vocabulary, const char *file, Text text
     at += line.length + 1;
     if (line.length && line.bytes[line.length - 1] == '\r') line.length--;
     reader.spelling.length = 0;
-    read =
-        line.length == 0 || (buffer_append(&reader.spelling, line, error) && add_merge_line(&reader, error));
+    buffer_append(&reader.spelling, line);  // it has room
+    read = line.length == 0 || add_merge_line(&reader, error);
   }
   reader_close(&reader);
   if (!read) error_prefix(error, "%s: line %zu", file, number);

@@ -1,6 +1,9 @@
-// Readers for the two large tables, the vocabulary and the merges. json-c would take 50 ms to build and free
-// the 100,000 objects of GPT-2's, and cannot hold a key with a NUL, so they are scanned straight into the
-// hash tables. Every text here has passed tables_check_text.
+// Readers for the two large tables, the vocabulary and the merges, which are scanned straight into the hash
+// tables. Every text here has passed tables_check_text.
+//
+// json-c cannot hold a key with a NUL, and is slow here. A generated tokenizer.json of Qwen's size (151,643
+// tokens, 6.6 MB) opens in 0.14 s of CPU time and 25 MB this way, and in 0.33 s and 59 MB through json-c
+// 0.16; with its merges as pairs, in 0.14 s against 0.42 s.
 #pragma once
 
 #include "loaders/json.h"

@@ -1,4 +1,4 @@
-// Borrowed and owned runs of bytes. Neither has a terminator.
+// A borrowed run of bytes, without a terminator.
 #pragma once
 
 #include <string.h>
@@ -16,6 +16,9 @@ static inline Text text_slice(Text text, size_t start, size_t end) {
   return (Text){text.bytes + start, end - start};
 }
 static inline Text buffer_text(const TextBuffer *buffer) { return (Text){buffer->bytes, buffer->length}; }
+static inline void buffer_append(TextBuffer *buffer, Text text) {
+  buffer_add(buffer, text.bytes, text.length);
+}
 
 static inline bool text_equal(Text a, Text b) {
   return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
@@ -23,9 +26,4 @@ static inline bool text_equal(Text a, Text b) {
 
 static inline bool text_starts_with(Text text, const char *prefix) {
   return text.length >= strlen(prefix) && memcmp(text.bytes, prefix, strlen(prefix)) == 0;
-}
-
-static inline bool buffer_append(TextBuffer *buffer, Text text, Error *error) {
-  buffer_add(buffer, text.bytes, text.length);
-  return buffer_check(buffer, error);
 }

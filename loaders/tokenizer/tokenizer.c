@@ -93,8 +93,7 @@ static bool read_folder(Tokenizer *tokenizer, const char *folder, bool is_loose,
 }
 
 static bool is_named(const char *path, FileRole role) {
-  const char *slash = strrchr(path, '/');
-  return strcmp(slash ? slash + 1 : path, FILE_NAMES[role]) == 0;
+  return strcmp(path_name(path), FILE_NAMES[role]) == 0;
 }
 
 static bool read_path(Tokenizer *tokenizer, const char *path, const Notices *notices, Error *error) {

@@ -114,9 +114,10 @@ bool vocabulary_reserve(Vocabulary *vocabulary, size_t count, Error *error) {
 
 bool vocabulary_add(Vocabulary *vocabulary, Text bytes, TokenKind kind, int32_t id, Error *error) {
   const size_t start = vocabulary->bytes.length, needed = (size_t)id + 1;
+  buffer_append(&vocabulary->bytes, bytes);
   if (!vocabulary_reserve(vocabulary, vocabulary->token_count + 1, error) ||
       !grow_array(&vocabulary->tokens, &vocabulary->token_capacity, needed, sizeof(Token), error) ||
-      !buffer_append(&vocabulary->bytes, bytes, error)) {
+      !buffer_check(&vocabulary->bytes, error)) {
     return false;
   }
   while (vocabulary->id_count < needed) vocabulary->tokens[vocabulary->id_count++] = (Token){0};

@@ -63,14 +63,13 @@ static TextBuffer random_text(unsigned seed, int parts) {
                                        "the", "7",  "zz", "<|endoftext|>", "<a>"};
   static const int limits[] = {0x80, 0xD800, 0x110000};
   TextBuffer text = {0};
-  Error error;
   for (int i = 0; i < parts; i++) {
     const uint32_t point = (uint32_t)(rand_r(&seed) % limits[i % 3]);
     char bytes[UTF8_MAX_BYTES];
     const bool is_common = rand_r(&seed) % 2 || (point >= 0xD800 && point < 0xE000);
     const Text part =
         is_common ? text_of(common[point % COUNT_OF(common)]) : (Text){bytes, utf8_encode(bytes, point)};
-    assert_true(buffer_append(&text, part, &error));
+    buffer_append(&text, part);
   }
   return text;
 }
@@ -91,8 +90,8 @@ static void decoding_undoes_encoding(void **state) {
 
 static TextBuffer megabyte_of(const char *unit) {
   TextBuffer text = {0};
-  Error error;
-  while (text.length < 1000000) assert_true(buffer_append(&text, text_of(unit), &error));
+  while (text.length < 1000000 && !text.failed) buffer_put(&text, unit);
+  assert_false(text.failed);
   return text;
 }
 
