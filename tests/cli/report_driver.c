@@ -1,6 +1,6 @@
 // Draws saved results, such as those that only a GPU gives: report_driver COMMAND RESULTS.json > PAGE.html
 #include "tools/common/terminal.h"
-#include "tools/report/html.h"
+#include "tools/report/report.h"
 
 int main(int count, char **words) {
   json_object *results = count == 3 ? json_object_from_file(words[2]) : NULL;

@@ -21,16 +21,11 @@ typedef struct {
   char place[32];  // of a piped message, for errors
 } Chat;
 
-// Takes over the text.
-static void add_message(Chat *chat, TextBuffer *text) {
-  if (chat->count == chat->capacity) {
-    chat->capacity = 2 * chat->capacity + 8;
-    TextBuffer *larger = realloc(chat->messages, chat->capacity * sizeof *larger);
-    if (!larger) fail_out_of_memory();
-    chat->messages = larger;
-  }
-  chat->messages[chat->count++] = *text;
-  *text = (TextBuffer){0};
+static void add_message(Chat *chat, const char *bytes, size_t length) {
+  if (!grow_array(&chat->messages, &chat->capacity, chat->count + 1, sizeof *chat->messages, &(Error){0}))
+    fail_out_of_memory();
+  chat->messages[chat->count] = (TextBuffer){0};
+  buffer_add(&chat->messages[chat->count++], bytes, length);
 }
 
 static void keep_messages(Chat *chat, size_t count) {
@@ -57,9 +52,7 @@ static minf_status render(const Chat *chat, int32_t **ids, size_t *count) {
 
 // So that a model that cannot chat says so before anything is typed.
 static void try_template(Chat *chat) {
-  TextBuffer greeting = {0};
-  buffer_put(&greeting, "Hello");
-  add_message(chat, &greeting);
+  add_message(chat, "Hello", strlen("Hello"));
   int32_t *ids = NULL;
   size_t count = 0;
   check(render(chat, &ids, &count));
@@ -69,13 +62,11 @@ static void try_template(Chat *chat) {
 
 static size_t context_of(const Chat *chat) { return (size_t)minf_engine_get(chat->engine, "context"); }
 
-static TextBuffer remedy_for_full_context(const Chat *chat) {
+static Phrase remedy_for_full_context(const Chat *chat) {
   const int64_t positions = minf_model_get(chat->settings.model, "context");
-  TextBuffer remedy = {0};
-  buffer_put(&remedy, chat->interactive ? "; /undo or /clear makes room" : "");
-  if ((int64_t)context_of(chat) < positions)
-    buffer_format(&remedy, "; --context goes up to %s", figure_count(positions).text);
-  return remedy;
+  const Phrase longer = phrase("; --context goes up to %s", figure_count(positions).text);
+  return phrase("%s%s", chat->interactive ? "; /undo or /clear makes room" : "",
+                (int64_t)context_of(chat) < positions ? longer.text : "");
 }
 
 static void print_json(const Generation *reply) {
@@ -92,11 +83,8 @@ static void report_reply(const Chat *chat, const Generation *reply, bool fills_c
   const char *reason = minf_request_finish_reason(reply->request);
   if (!strcmp(reason, "cancelled")) note("the reply was interrupted");
   if (!strcmp(reason, "length") && !fills_context) note("the reply stopped at max-tokens");
-  if (!strcmp(reason, "length") && fills_context) {
-    TextBuffer remedy = remedy_for_full_context(chat);
-    note("the reply stopped because the context is full%s", remedy.bytes);
-    buffer_free(&remedy);
-  }
+  if (!strcmp(reason, "length") && fills_context)
+    note("the reply stopped because the context is full%s", remedy_for_full_context(chat).text);
   if (chat->as_json) {
     print_json(reply);
     return;
@@ -121,13 +109,14 @@ static minf_status add_reply(Chat *chat, const int32_t *ids, size_t count) {
   check(generate(&reply, chat->as_json ? STREAM_NOTHING : STREAM_LINES));
   report_reply(chat, &reply, most >= room);
   minf_request_free(reply.request);
-  add_message(chat, &reply.text);
+  add_message(chat, reply.text.bytes, reply.text.length);
+  buffer_free(&reply.text);
   return MINF_OK;
 }
 
-// Takes over the text. A message that cannot be sent ends the program, unless someone is there to try again.
-static void send_message(Chat *chat, TextBuffer *text) {
-  add_message(chat, text);
+// A message that cannot be sent ends the program, unless someone is there to try again.
+static void send_message(Chat *chat, const char *bytes, size_t length) {
+  add_message(chat, bytes, length);
   int32_t *ids = NULL;
   size_t count = 0;
   minf_status status = render(chat, &ids, &count);
@@ -140,12 +129,10 @@ static void send_message(Chat *chat, TextBuffer *text) {
     (chat->interactive ? note : fail)("not sent%s: %s", chat->place, minf_error_message());
     return;
   }
-  TextBuffer remedy = remedy_for_full_context(chat);
   (chat->interactive ? note : fail)(
       "not sent%s: it brings the conversation to %s tokens, and the context of %s has no room for a reply%s",
       chat->place, figure_count((int64_t)count).text, figure_count((int64_t)context_of(chat)).text,
-      remedy.bytes);
-  buffer_free(&remedy);
+      remedy_for_full_context(chat).text);
 }
 
 // Spaces may follow it.
@@ -177,9 +164,9 @@ static bool obey(Chat *chat, char *line) {
   return true;
 }
 
-static bool take_typed(void *chat, TextBuffer *message) {
-  if (is_command(message->bytes, "/exit")) return false;
-  if (!obey(chat, message->bytes)) send_message(chat, message);
+static bool take_typed(void *chat, char *message) {
+  if (is_command(message, "/exit")) return false;
+  if (!obey(chat, message)) send_message(chat, message, strlen(message));
   return true;
 }
 
@@ -190,10 +177,7 @@ static void talk_through_pipe(Chat *chat) {
   size_t length = 0;
   for (size_t number = 1; !interrupted() && input_line(&input, true, &line, &length) == LINE_READ; number++) {
     snprintf(chat->place, sizeof chat->place, " (line %zu)", number);
-    if (!length) continue;
-    TextBuffer message = {0};
-    buffer_add(&message, line, length);
-    send_message(chat, &message);
+    if (length) send_message(chat, line, length);
   }
   input_close(&input);
 }
@@ -214,23 +198,21 @@ static int command_chat(const Arguments *arguments) {
   minf_options *options = options_from(arguments);
   if (!argument(arguments, "prefix-reuse")) set_option(options, "prefix-reuse", "on");
   minf_model *model = open_model(arguments->model, options, true);
+  const char *system = argument(arguments, "system");
   Chat chat = {.tokenizer = tokenizer_of(model, arguments->model),
                .settings = chat_settings_open(options, model, arguments),
-               .has_system = argument(arguments, "system") != NULL,
+               .has_system = system != NULL,
                .as_json = argument_on(arguments, "json"),
                .interactive = !once && isatty(STDIN_FILENO)};
-  if (chat.has_system) {
-    TextBuffer system = {0};
-    buffer_put(&system, argument(arguments, "system"));
-    add_message(&chat, &system);
-  }
+  if (system) add_message(&chat, system, strlen(system));
   try_template(&chat);
   chat.engine = open_engine(model, options);
   if (!(strtod(chat_setting(&chat.settings, "temperature"), NULL) > 0)) note_idle_sampling(arguments);
   report_setup(&chat);
 
   if (once) {
-    send_message(&chat, &prompt);
+    send_message(&chat, prompt.bytes, prompt.length);
+    buffer_free(&prompt);
   } else if (chat.interactive) {
     report("Ctrl-C ends a reply and Ctrl-D the chat; /help lists the commands.");
     read_typed_messages(take_typed, &chat);

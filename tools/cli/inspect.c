@@ -6,17 +6,13 @@
 #include "tools/common/table.h"
 #include "tools/common/terminal.h"
 
-static int64_t number(json_object *object, const char *key) {
-  return json_object_get_int64(field_object(object, key));
-}
 static Figure bytes(json_object *object, const char *key) {
-  return figure_bytes((double)number(object, key));
+  return figure_bytes((double)field_integer(object, key));
 }
 
 static void add_devices(Table *table, json_object *devices) {
-  json_object *gpus = field_object(devices, "cuda");
-  for (size_t i = 0; i < json_object_array_length(gpus); i++) {
-    json_object *gpu = json_object_array_get_idx(gpus, i);
+  for (size_t i = 0; i < field_count(devices, "cuda"); i++) {
+    json_object *gpu = field_item(devices, "cuda", i);
     table_cell(table, "%s", field(gpu, "device"));
     table_cell(table, "%s%s", field(gpu, "name"), field(gpu, "error"));
   }
@@ -29,13 +25,9 @@ static void add_summary(TextBuffer *out, json_object *model, json_object *engine
   Table table = {.layout = "ll"};
   TextBuffer line = {0};
   add_model_line(&line, model);
-  table_cell(&table, "model");
-  table_cell(&table, "%s", line.bytes);
+  TABLE_ADD(&table, "model", line.bytes);
   buffer_free(&line);
-  if (*field(model, "path")) {
-    table_cell(&table, "path");
-    table_cell(&table, "%s", field(model, "path"));
-  }
+  if (*field(model, "path")) TABLE_ADD(&table, "path", field(model, "path"));
   table_cell(&table, "config");
   table_cell(&table,
              "%s: %s layers, width %s, %s heads of %s (%s for keys and values), context %s, vocabulary %s",
@@ -43,21 +35,19 @@ static void add_summary(TextBuffer *out, json_object *model, json_object *engine
              field(model, "head_size"), field(model, "kv_heads"), field(model, "context"),
              field(model, "vocabulary"));
   table_cell(&table, "weights");
-  table_cell(&table, "%s parameters; the head is %s and %s", figure_count(number(model, "parameters")).text,
-             number(model, "tied") ? "tied" : "untied",
-             number(model, "levelled") ? "levelled" : "not levelled");
+  table_cell(&table, "%s parameters; the head is %s and %s",
+             figure_count(field_integer(model, "parameters")).text,
+             field_integer(model, "tied") ? "tied" : "untied",
+             field_integer(model, "levelled") ? "levelled" : "not levelled");
   table_cell(&table, "kernels");
   table_cell(&table, "%s: attention %s, gemm %s, graphs %s, overlap %s", field(engine, "kernels"),
              field(engine, "attention"), field(engine, "gemm"), field(engine, "graphs"),
              field(engine, "overlap"));
-  if (*field(engine, "tuning")) {
-    table_cell(&table, "tuning");
-    table_cell(&table, "%s", field(engine, "tuning"));
-  }
+  if (*field(engine, "tuning")) TABLE_ADD(&table, "tuning", field(engine, "tuning"));
   table_cell(&table, "memory");
   table_cell(&table, "weights %s, KV cache %s for %s tokens, scratch %s; measured peak %s",
              bytes(engine, "weight_bytes").text, bytes(engine, "kv_bytes").text,
-             figure_count(number(engine, "cache_tokens")).text, bytes(engine, "scratch_bytes").text,
+             figure_count(field_integer(engine, "cache_tokens")).text, bytes(engine, "scratch_bytes").text,
              bytes(engine, "peak_bytes").text);
   add_devices(&table, devices);
   table_finish(&table, out);
@@ -73,37 +63,32 @@ static long layer_of(const char *name) {
   return -1;
 }
 
-static void add_tensors(TextBuffer *out, json_object *tensors, bool all) {
+static void add_tensors(TextBuffer *out, json_object *model, bool all) {
   Table table = {.layout = "lll", .heading_rows = 1};
   table_cells(&table, "tensor|shape|format");
-  for (size_t i = 0; i < json_object_array_length(tensors); i++) {
-    json_object *tensor = json_object_array_get_idx(tensors, i);
+  for (size_t i = 0; i < field_count(model, "tensors"); i++) {
+    json_object *tensor = field_item(model, "tensors", i);
     if (!all && layer_of(field(tensor, "name")) > 0) continue;
-    json_object *axes = field_object(tensor, "shape");
     TextBuffer shape = {0};
     buffer_put(&shape, "");
-    for (size_t axis = 0; axis < json_object_array_length(axes); axis++) {
+    for (size_t axis = 0; axis < field_count(tensor, "shape"); axis++) {
       buffer_format(&shape, "%s%s", axis ? " x " : "",
-                    json_object_get_string(json_object_array_get_idx(axes, axis)));
+                    json_object_get_string(field_item(tensor, "shape", axis)));
     }
-    table_cell(&table, "%s", field(tensor, "name"));
-    table_cell(&table, "%s", shape.bytes);
-    table_cell(&table, "%s", field(tensor, "dtype"));
+    TABLE_ADD(&table, field(tensor, "name"), shape.bytes, field(tensor, "dtype"));
     buffer_free(&shape);
   }
   table_finish(&table, out);
 }
 
-static void add_plan(TextBuffer *out, json_object *plan, bool all) {
+static void add_plan(TextBuffer *out, json_object *engine, bool all) {
   Table table = {.layout = "rlll", .heading_rows = 1};
   table_cells(&table, "layer|stage|decode kernel|prefill kernel");
-  for (size_t i = 0; i < json_object_array_length(plan); i++) {
-    json_object *stage = json_object_array_get_idx(plan, i);
-    if (!all && number(stage, "layer") > 0) continue;
-    table_cell(&table, "%s", number(stage, "layer") < 0 ? "" : field(stage, "layer"));
-    table_cell(&table, "%s", field(stage, "stage"));
-    table_cell(&table, "%s", field(stage, "decode_kernel"));
-    table_cell(&table, "%s", field(stage, "prefill_kernel"));
+  for (size_t i = 0; i < field_count(engine, "plan"); i++) {
+    json_object *stage = field_item(engine, "plan", i);
+    if (!all && field_integer(stage, "layer") > 0) continue;
+    TABLE_ADD(&table, field_integer(stage, "layer") < 0 ? "" : field(stage, "layer"), field(stage, "stage"),
+              field(stage, "decode_kernel"), field(stage, "prefill_kernel"));
   }
   table_finish(&table, out);
 }
@@ -112,13 +97,11 @@ static void add_text(TextBuffer *out, json_object *model, json_object *engine, j
                      bool all) {
   add_summary(out, model, engine, devices);
   buffer_put(out, "\n");
-  add_tensors(out, field_object(model, "tensors"), all);
+  add_tensors(out, model, all);
   buffer_put(out, "\n");
-  add_plan(out, field_object(engine, "plan"), all);
-  buffer_format(out, "\n%zu tensors and %zu stages%s\n",
-                json_object_array_length(field_object(model, "tensors")),
-                json_object_array_length(field_object(engine, "plan")),
-                all ? "." : " in all; --all-layers lists those past layer 0.");
+  add_plan(out, engine, all);
+  buffer_format(out, "\n%zu tensors and %zu stages%s\n", field_count(model, "tensors"),
+                field_count(engine, "plan"), all ? "." : " in all; --all-layers lists those past layer 0.");
 }
 
 static int command_inspect(const Arguments *arguments) {

@@ -54,7 +54,7 @@ static const char *prompt(EditLine *editor) {
   return has_color(STDERR_FILENO) ? "\1\033[1m\1>\1\033[0m\1 " : "> ";  // \1 brackets what takes no room
 }
 
-void read_typed_messages(bool (*take)(void *context, TextBuffer *message), void *context) {
+void read_typed_messages(bool (*take)(void *context, char *message), void *context) {
   // In a locale without UTF-8 the editor would drop all but ASCII.
   if (!setlocale(LC_CTYPE, "C.UTF-8")) setlocale(LC_CTYPE, "");
   FILE *terminal = isatty(STDERR_FILENO) ? NULL : fopen("/dev/tty", "we");
@@ -87,7 +87,7 @@ void read_typed_messages(bool (*take)(void *context, TextBuffer *message), void 
     if (message.length && message.bytes[message.length - 1] == '\n') buffer_cut(&message, message.length - 1);
     if (message.length && !interrupted()) {
       history(past, &(HistEvent){0}, H_ENTER, message.bytes);
-      more = take(context, &message);
+      more = take(context, message.bytes);
     }
     buffer_free(&message);
   }

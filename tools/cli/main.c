@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/common/help.h"
 #include "tools/common/output.h"
 #include "tools/common/terminal.h"
 

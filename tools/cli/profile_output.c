@@ -8,15 +8,13 @@
 #include "tools/common/terminal.h"
 
 typedef struct {
-  const char *stage, *kernel;
-  int64_t calls;
+  json_object *json;
   double total, mean, least, most;  // seconds
   double share, bytes_per_second;   // the last is NaN where the bytes are unknown
 } KernelTime;
 
 static int slower_first(const void *left, const void *right) {
-  const double a = ((const KernelTime *)left)->total, b = ((const KernelTime *)right)->total;
-  return (a < b) - (a > b);
+  return compare_numbers(&((const KernelTime *)right)->total, &((const KernelTime *)left)->total);
 }
 
 // New [count].
@@ -28,13 +26,11 @@ static KernelTime *kernel_times(json_object *profile, size_t *count) {
     json_object *kernel = field_item(profile, "kernels", i);
     const double total = 1e-9 * field_number(kernel, "total_ns"), calls = field_number(kernel, "calls");
     const double bytes = field_number(kernel, "bytes");
-    times[i] = (KernelTime){field(kernel, "stage"),
-                            field(kernel, "kernel"),
-                            (int64_t)calls,
-                            total,
-                            total / calls,
-                            1e-9 * field_number(kernel, "min_ns"),
-                            1e-9 * field_number(kernel, "max_ns"),
+    times[i] = (KernelTime){.json = kernel,
+                            .total = total,
+                            .mean = total / calls,
+                            .least = 1e-9 * field_number(kernel, "min_ns"),
+                            .most = 1e-9 * field_number(kernel, "max_ns"),
                             .bytes_per_second = bytes > 0 ? bytes / total : NAN};
     sum += total;
   }
@@ -49,9 +45,8 @@ void add_profile_table(TextBuffer *out, json_object *profile, bool bold) {
   Table table = {.layout = "llrrrrrrr", .heading_rows = bold};
   table_cells(&table, "stage|kernel|calls|total ms|mean µs|min µs|max µs|share|GB/s");
   for (const KernelTime *time = times; time < times + count; time++) {
-    table_cell(&table, "%s", time->stage);
-    table_cell(&table, "%s", time->kernel);
-    table_cell(&table, "%s", figure_count(time->calls).text);
+    TABLE_ADD(&table, field(time->json, "stage"), field(time->json, "kernel"),
+              figure_count(field_integer(time->json, "calls")).text);
     const double figures[] = {1e3 * time->total, 1e6 * time->mean, 1e6 * time->least, 1e6 * time->most};
     for (size_t i = 0; i < COUNT_OF(figures); i++) table_cell(&table, "%s", figure_rate(figures[i]).text);
     table_cell(&table, "%.1f%%", 100 * time->share);
@@ -69,9 +64,9 @@ void emit_profile(TextBuffer *json, const char *key, json_object *profile) {
   json_begin(json, "kernels", '[');
   for (const KernelTime *time = times; time < times + count; time++) {
     json_begin(json, NULL, '{');
-    json_put_string(json, "stage", time->stage);
-    json_put_string(json, "kernel", time->kernel);
-    json_put_integer(json, "calls", time->calls);
+    json_put_string(json, "stage", field(time->json, "stage"));
+    json_put_string(json, "kernel", field(time->json, "kernel"));
+    json_put_integer(json, "calls", field_integer(time->json, "calls"));
     json_put_number(json, "total_seconds", time->total);
     json_put_number(json, "mean_seconds", time->mean);
     json_put_number(json, "min_seconds", time->least);
@@ -110,13 +105,12 @@ void trace_add(Trace *trace, const char *title, json_object *profile) {
     json_begin(json, "args", '{');
     json_put_string(json, "kernel", field(kernel, "kernel"));
     for (size_t j = 0; j < COUNT_OF(details); j++)
-      json_put_integer(json, details[j], (int64_t)field_number(call, details[j]));
+      json_put_integer(json, details[j], field_integer(call, details[j]));
     buffer_put(json, "}}");
   }
   if (field_number(profile, "dropped_calls") > 0) {
     note("the trace of %s holds its first %s calls, and leaves out %s", title,
-         figure_count((int64_t)count).text,
-         figure_count((int64_t)field_number(profile, "dropped_calls")).text);
+         figure_count((int64_t)count).text, figure_count(field_integer(profile, "dropped_calls")).text);
   }
 }
 

@@ -32,14 +32,13 @@ static void report_run(const RunResult *run, json_object *model, json_object *en
            figure_count((int64_t)run->out.prompt_count).text, plural(run->out.prompt_count),
            figure_rate(prefill_rate(run)).text, figure_rate(1e3 * run->out.first_token_seconds).text);
   }
-  buffer_cut(&line, 0);
-  if (!isnan(run->out.decode_rate)) {
-    const double read = run->out.decode_rate * (double)minf_engine_get(run->out.engine, "weight_bytes");
-    buffer_format(&line, " at %s tokens/s, %s GB/s of weights", figure_rate(run->out.decode_rate).text,
-                  figure_rate(read / 1e9).text);
-  }
+  const double rate = run->out.decode_rate,
+               read = rate * (double)minf_engine_get(run->out.engine, "weight_bytes");
+  const Phrase speed =
+      phrase(" at %s tokens/s, %s GB/s of weights", figure_rate(rate).text, figure_rate(read / 1e9).text);
   report("decode   %s token%s%s; finish reason: %s", figure_count((int64_t)run->out.new_count).text,
-         plural(run->out.new_count), line.bytes, minf_request_finish_reason(run->out.request));
+         plural(run->out.new_count), isnan(rate) ? "" : speed.text,
+         minf_request_finish_reason(run->out.request));
   report("memory   weights %s, KV cache %s, scratch %s; measured peak %s", memory(run, "weight_bytes").text,
          memory(run, "kv_bytes").text, memory(run, "scratch_bytes").text, memory(run, "peak_bytes").text);
   buffer_free(&line);
@@ -55,16 +54,13 @@ static void report_profile(const RunResult *run) {
 
 static void emit_logprobs(TextBuffer *json, const RunResult *run, const int32_t *ids) {
   const minf_tokenizer *tokenizer = minf_model_tokenizer(run->model);
-  const int32_t *ranks = NULL;
   size_t count = 0;
-  const float *logprobs = minf_request_logprobs(run->out.request, &ranks, &count);
+  minf_request_logprobs(run->out.request, NULL, &count);
   json_begin(json, "logprobs", '[');
   for (size_t i = 0; i < count; i++) {
     json_begin(json, NULL, '{');
     emit_token(json, tokenizer, ids[i]);
-    json_put_number(json, "logprob", logprobs[i]);
-    json_put_integer(json, "rank", ranks[i]);
-    emit_top_tokens(json, tokenizer, run->out.request, i);
+    emit_token_score(json, tokenizer, run->out.request, i);
     json_end(json, '}');
   }
   json_end(json, ']');

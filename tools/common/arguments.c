@@ -1,6 +1,7 @@
 #include "tools/common/arguments.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -267,11 +268,16 @@ void arguments_free(Arguments *arguments) {
   free((void *)arguments->operands);
 }
 
-const char *argument(const Arguments *arguments, const char *name) {
+const Setting *setting_of(const Arguments *arguments, const char *name) {
   for (size_t i = arguments->count; i-- > 0;) {
-    if (!strcmp(arguments->settings[i].flag.name, name)) return arguments->settings[i].values[0];
+    if (!strcmp(arguments->settings[i].flag.name, name)) return &arguments->settings[i];
   }
   return NULL;
+}
+
+const char *argument(const Arguments *arguments, const char *name) {
+  const Setting *setting = setting_of(arguments, name);
+  return setting ? setting->values[0] : NULL;
 }
 
 bool argument_on(const Arguments *arguments, const char *name) {
@@ -281,9 +287,7 @@ bool argument_on(const Arguments *arguments, const char *name) {
 
 int argument_integer(const Arguments *arguments, const char *name, int fallback) {
   const char *value = argument(arguments, name);
-  if (!value) return fallback;
-  const long long number = strtoll(value, NULL, 10);
-  return number < INT_MAX ? (int)number : INT_MAX;
+  return value ? (int)fmin(strtod(value, NULL), INT_MAX) : fallback;
 }
 
 double argument_number(const Arguments *arguments, const char *name, double fallback) {

@@ -77,8 +77,13 @@ const Command *find_command(Commands commands, const char *name);
 Arguments arguments_parse(Commands commands, char **words);
 void arguments_free(Arguments *arguments);
 
-// The value given last, or NULL.
+// The flag as given last, or NULL; and its first value.
+const Setting *setting_of(const Arguments *arguments, const char *name);
 const char *argument(const Arguments *arguments, const char *name);
 bool argument_on(const Arguments *arguments, const char *name);
 int argument_integer(const Arguments *arguments, const char *name, int fallback);
 double argument_number(const Arguments *arguments, const char *name, double fallback);
+
+// Help, written from the flags. `topic` is a command's name, "options" for docs/options.md, or NULL for the
+// overview.
+void add_help(TextBuffer *out, Commands commands, const char *topic);

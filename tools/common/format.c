@@ -1,6 +1,7 @@
 #include "tools/common/format.h"
 
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
@@ -31,6 +32,15 @@ size_t space_length(const char *bytes, size_t count) {
   if (code < 0xA0) return 0;
   const utf8proc_category_t kind = utf8proc_category(code);
   return kind >= UTF8PROC_CATEGORY_ZS && kind <= UTF8PROC_CATEGORY_ZP ? length : 0;
+}
+
+Phrase phrase(const char *format, ...) {
+  Phrase result;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(result.text, sizeof result.text, format, arguments);
+  va_end(arguments);
+  return result;
 }
 
 Figure figure_count(int64_t count) {

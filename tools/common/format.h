@@ -14,6 +14,12 @@ size_t space_length(const char *bytes, size_t count);
 
 static inline const char *plural(size_t count) { return count == 1 ? "" : "s"; }
 
+// Text that is known to be short, and so needs no buffer.
+typedef struct {
+  char text[512];
+} Phrase;
+__attribute__((format(printf, 1, 2))) Phrase phrase(const char *format, ...);
+
 // For people: "1,234,567", with a decimal or two below 100; "248.9 MB".
 typedef struct {
   char text[40];

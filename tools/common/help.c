@@ -1,7 +1,7 @@
-#include "tools/common/help.h"
-
+// Help and the reference page, written from the commands' flags and the library's option table.
 #include <string.h>
 
+#include "tools/common/arguments.h"
 #include "tools/common/table.h"
 
 enum { HELP_COLUMN = 28, LINE_WIDTH = 100 };

@@ -26,9 +26,7 @@ void set_option(minf_options *options, const char *name, const char *value) {
 }
 
 void set_integer_option(minf_options *options, const char *name, int64_t value) {
-  char digits[24];
-  snprintf(digits, sizeof digits, "%lld", (long long)value);
-  set_option(options, name, digits);
+  set_option(options, name, phrase("%lld", (long long)value).text);
 }
 
 static void show_notice(void *context, const char *message) {
@@ -187,11 +185,14 @@ void emit_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id) {
   json_put_bytes(json, "text", bytes ? bytes : "", length);
 }
 
-void emit_top_tokens(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
-                     size_t index) {
-  const int32_t *ids = NULL;
-  const float *logprobs = NULL;
-  const size_t count = minf_request_top(request, index, &ids, &logprobs);
+void emit_token_score(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
+                      size_t index) {
+  const int32_t *ranks = NULL, *ids = NULL;
+  size_t count = 0;
+  const float *logprobs = minf_request_logprobs(request, &ranks, &count);
+  json_put_number(json, "logprob", logprobs[index]);
+  json_put_integer(json, "rank", ranks[index]);
+  count = minf_request_top(request, index, &ids, &logprobs);
   if (!count) return;
   json_begin(json, "top_logprobs", '[');
   for (size_t i = 0; i < count; i++) {

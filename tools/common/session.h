@@ -48,7 +48,7 @@ void add_model_line(TextBuffer *line, json_object *model);
 void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool quantize);
 void emit_setup(TextBuffer *json, json_object *model, json_object *engine);
 
-// "top_logprobs": the likeliest tokens in place of a request's scored token `index`.
-void emit_top_tokens(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
-                     size_t index);
+// "logprob", "rank" and any "top_logprobs" of a request's scored token `index`.
+void emit_token_score(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
+                      size_t index);
 void emit_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id);  // "id" and "text"

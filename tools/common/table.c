@@ -19,6 +19,10 @@ void table_cell(Table *table, const char *format, ...) {
   buffer_add(&table->cells, "", 1);
 }
 
+void table_add(Table *table, const char *const *cells) {
+  for (; *cells; cells++) table_cell(table, "%s", *cells);
+}
+
 void table_cells(Table *table, const char *row) {
   for (const char *end = "|"; *end; row = end + 1) {
     end = strchrnul(row, '|');

@@ -13,6 +13,10 @@ typedef struct {
 // Control characters in a cell are made visible.
 __attribute__((format(printf, 2, 3))) void table_cell(Table *table, const char *format, ...);
 
+// Adds a cell for each string.
+#define TABLE_ADD(table, ...) table_add(table, (const char *const[]){__VA_ARGS__, NULL})
+void table_add(Table *table, const char *const *cells);
+
 // Adds the cells in `row`, which '|' separates.
 void table_cells(Table *table, const char *row);
 

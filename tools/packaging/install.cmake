@@ -13,7 +13,6 @@ install(FILES LICENSE DESTINATION ${documents} RENAME copyright)
 install(FILES README.md DESTINATION ${documents})
 install(DIRECTORY docs DESTINATION ${documents} PATTERN __pycache__ EXCLUDE)
 install(FILES tools/server/nginx.conf DESTINATION ${documents}/deploy)
-include(tools/packaging/notices.cmake)
 minf_install_notices(DESTINATION ${documents})
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/mini_infer)

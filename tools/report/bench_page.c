@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tools/report/charts.h"
+#include "tools/report/html.h"
 
 static Phrase describe_decode(json_object *row) {
   return phrase("%s (%sx)", field_figure(row, "decode_tokens_per_s", 1).text,

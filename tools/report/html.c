@@ -5,56 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
-// The charts have no viewBox and place things by percentages, so their text keeps its size on a phone.
-static const char STYLE[] =
-    ":root{color-scheme:light dark;--page:#f4f5f7;--card:#fff;--ink:#1a1d24;--soft:#59616f;--line:#dde1e7}\n"
-    "@media(prefers-color-scheme:dark){:root{--page:#121419;--card:#1d2028;--ink:#e9ebef;--soft:#a3abb9;--"
-    "line:#383e4b}}\n"
-    "body{margin:0 auto;padding:1rem;max-width:76rem;background:var(--page);color:var(--ink);"
-    "font:15px/1.4 system-ui,sans-serif;overflow-wrap:anywhere}\n"
-    "h1{margin:.3rem 0;font-size:1.5rem}h2{margin:0;font-size:1.05rem}h3{margin:.8rem 0 "
-    ".2rem;font-size:.9rem}\n"
-    "p,footer{margin:.2rem 0 .7rem;color:var(--soft)}article p,footer{font-size:.85rem}\n"
-    "summary{padding:.5rem 0;font-weight:600;cursor:pointer}\n"
-    "section{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(100%,22rem),1fr));gap:1rem;"
-    "margin:.5rem 0 1rem}\n"
-    "details>section,section:has(.plot){grid-template-columns:repeat(auto-fit,minmax(min(100%,28rem),1fr))}"
-    "\n"
-    "article{padding:1rem;border:1px solid var(--line);border-radius:.6rem;background:var(--card)}\n"
-    ".bar{display:flex;flex-wrap:wrap;justify-content:space-between;gap:.15rem .8rem;margin:.55rem "
-    "0;font-size:.9rem}\n"
-    ".bar b{margin-left:auto;font-weight:600;text-align:right}.bar "
-    "svg{width:100%;height:12px;border-radius:3px}\n"
-    ".legend span{margin-right:.8rem;display:inline-block}.legend svg{width:14px;height:10px}\n"
-    ".plot{padding:.5rem 1.2rem 3rem 3.2rem}.plot svg{width:100%;height:19rem}.plot svg,.heat "
-    "svg{display:block;overflow:visible}\n"
-    ".heat{padding:0 0 0 2.6rem}.heat svg{width:100%}\n"
-    "text{fill:var(--soft);font-size:12px;text-anchor:middle}text.end{text-anchor:end}.cell{fill:var(--ink);"
-    "font-size:11px}\n"
-    "line{stroke:var(--line)}line.rule{stroke:var(--ink);stroke-width:1.5}circle{fill-opacity:.75}\n"
-    ".track{fill:var(--line);opacity:.5}rect.kept{fill:none;stroke:var(--ink);stroke-width:2}\n"
-    ".s0{fill:#2f7de1}.s1{fill:#e8912d}.s2{fill:#1fa97a}.s3{fill:#a56de2}.s4{fill:#e0565b}.s5{fill:#8c96a5}"
-    ".s6{fill:#22b8cf}.s7{fill:#c9b400}.s8{fill:#e667b5}.s9{fill:#9a6a44}.s10{fill:#74b816}.s11{fill:#5446c9}"
-    "\n";
-
-static Phrase phrase_from(const char *format, va_list arguments) {
-  Phrase result;
-  vsnprintf(result.text, sizeof result.text, format, arguments);
-  return result;
-}
-
-Phrase phrase(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const Phrase result = phrase_from(format, arguments);
-  va_end(arguments);
-  return result;
-}
-
 void add_element(TextBuffer *out, const char *tag, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  const Phrase content = phrase_from(format, arguments);
+  Phrase content;
+  vsnprintf(content.text, sizeof content.text, format, arguments);
   va_end(arguments);
   TextBuffer visible = {0};
   add_visible(&visible, content.text, strlen(content.text));
@@ -101,26 +56,105 @@ double field_most(json_object *object, const char *list, const char *key) {
   return most;
 }
 
-void add_page(TextBuffer *out, const char *command, const char *version, json_object *results) {
-  static const struct {
-    const char *command;
-    void (*add)(TextBuffer *out, json_object *results);
-  } pages[] = {{"bench", add_bench_page},
-               {"ops", add_ops_page},
-               {"tune", add_tune_page},
-               {"predict", add_predict_page}};
-  buffer_put(out,
-             "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n"
-             "<meta name=\"viewport\" content=\"width=device-width,initial-scale=1\">\n"
-             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
-             "'unsafe-inline'\">\n");
-  add_element(out, "title", "mini-infer %s", command);
-  buffer_format(out, "\n<style>\n%s</style>\n", STYLE);
-  add_element(out, "h1", "mini-infer %s", command);
-  for (size_t i = 0; i < COUNT_OF(pages); i++) {
-    if (!strcmp(command, pages[i].command)) pages[i].add(out, results);
+static void add_parts(TextBuffer *out, const char *label, const char *figure, const double *parts,
+                      size_t count, double most, int first_series) {
+  buffer_put(out, "<div class=\"bar\">");
+  add_element(out, "span", "%s", label);
+  add_element(out, "b", "%s", figure);
+  buffer_put(out, "<svg aria-hidden=\"true\"><rect class=\"track\" width=\"100%\" height=\"12\"/>");
+  double start = 0;
+  for (size_t i = 0; i < count; i++) {
+    const double width = 100 * parts[i] / most;
+    if (!(width > 0 && isfinite(width))) continue;
+    buffer_format(out, "<rect class=\"s%zu\" x=\"%.2f%%\" width=\"%.2f%%\" height=\"12\"/>", first_series + i,
+                  start, width);
+    start += width;
   }
-  add_element(out, "footer", "mini-infer %s. The same command with --json gives these figures in full.",
-              version);
-  buffer_put(out, "\n</html>\n");
+  buffer_put(out, "</svg></div>\n");
 }
+
+void add_bar(TextBuffer *out, const char *label, const char *figure, double value, double most, int series) {
+  add_parts(out, label, figure, &value, 1, most, series);
+}
+
+void add_stacked_bar(TextBuffer *out, const char *label, const char *figure, const double *parts,
+                     size_t count, double most) {
+  add_parts(out, label, figure, parts, count, most, 0);
+}
+
+void add_legend(TextBuffer *out, const char *const *names, size_t count) {
+  buffer_put(out, "<p class=\"legend\">");
+  for (size_t i = 0; i < count; i++) {
+    buffer_format(out,
+                  "<span><svg aria-hidden=\"true\"><rect class=\"s%zu\" width=\"10\" height=\"10\"/></svg>",
+                  i % SERIES_COUNT);
+    add_element(out, "small", "%s", names[i]);
+    buffer_put(out, "</span>");
+  }
+  buffer_put(out, "</p>\n");
+}
+
+static bool is_drawable(double x, double y) { return x > 0 && y > 0 && isfinite(x) && isfinite(y); }
+
+static void axis_include(Axis *axis, double value) {
+  *axis = (Axis){axis->least > 0 ? fmin(axis->least, value) : value, fmax(axis->most, value)};
+}
+
+bool plot_include(Plot *plot, double x, double y) {
+  if (!is_drawable(x, y)) return false;
+  axis_include(&plot->x, x);
+  axis_include(&plot->y, y);
+  return true;
+}
+
+static double percent(Axis axis, double value) {
+  return 100 * log(value / axis.least) / log(axis.most / axis.least);
+}
+
+static void add_grid(TextBuffer *out, Axis *axis, bool is_x) {
+  const int first = (int)floor(log10(axis->least)), last = (int)floor(log10(axis->most)) + 1;
+  *axis = (Axis){pow(10, first), pow(10, last)};
+  const int stride = 1 + (last - first) / (is_x ? 6 : 12);  // so that labels stay apart on a phone
+  for (int power = first; power <= last; power += stride) {
+    const double at = percent(*axis, pow(10, power));
+    const Phrase label = power >= -3 && power <= 4 ? phrase("%g", pow(10, power)) : phrase("1e%d", power);
+    if (is_x) {
+      buffer_format(out,
+                    "<line x1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"100%%\"/><text x=\"%.2f%%\" y=\"100%%\" "
+                    "dy=\"18\">%s</text>\n",
+                    at, at, at, label.text);
+    } else {
+      buffer_format(
+          out,
+          "<line y1=\"%.2f%%\" y2=\"%.2f%%\" x2=\"100%%\"/><text class=\"end\" x=\"-6\" y=\"%.2f%%\" "
+          "dy=\"4\">%s</text>\n",
+          100 - at, 100 - at, 100 - at, label.text);
+    }
+  }
+}
+
+void plot_open(TextBuffer *out, Plot *plot, const char *x_name, const char *y_name) {
+  add_element(out, "h3", "%s", y_name);
+  buffer_put(out, "<div class=\"plot\"><svg role=\"img\">");
+  add_element(out, "title", "%s against %s", y_name, x_name);
+  add_grid(out, &plot->x, true);
+  add_grid(out, &plot->y, false);
+  add_element(out, "text x=\"50%\" y=\"100%\" dy=\"38\"", "%s", x_name);
+}
+
+void plot_point(TextBuffer *out, const Plot *plot, double x, double y, int series, double radius,
+                const char *title) {
+  if (!is_drawable(x, y)) return;
+  buffer_format(out, "<circle class=\"s%d\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"%g\">", series % SERIES_COUNT,
+                percent(plot->x, x), 100 - percent(plot->y, y), radius);
+  add_element(out, "title", "%s", title);
+  buffer_put(out, "</circle>\n");
+}
+
+void plot_line(TextBuffer *out, const Plot *plot, double x1, double y1, double x2, double y2) {
+  buffer_format(out, "<line class=\"rule\" x1=\"%.2f%%\" y1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"%.2f%%\"/>\n",
+                percent(plot->x, x1), 100 - percent(plot->y, y1), percent(plot->x, x2),
+                100 - percent(plot->y, y2));
+}
+
+void plot_close(TextBuffer *out) { buffer_put(out, "</svg></div>\n"); }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tools/common/terminal.h"
-#include "tools/report/charts.h"
+#include "tools/report/html.h"
 
 static double intensity(json_object *result) {
   return field_number(result, "flops") / field_number(result, "bytes");

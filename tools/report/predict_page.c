@@ -1,7 +1,7 @@
 // predict's page: for one GEMM its tiles as bars, and for many, predicted against measured.
 #include <math.h>
 
-#include "tools/report/charts.h"
+#include "tools/report/html.h"
 
 static Phrase gemm_name(json_object *result) {
   return phrase("%s x %s x %s, %s, %s", field(result, "m"), field(result, "n"), field(result, "k"),

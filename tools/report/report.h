@@ -2,6 +2,10 @@
 #pragma once
 
 #include "tools/common/arguments.h"
+#include "tools/common/fields.h"
 
 // `json` is the object that the command prints with --json. Does nothing without --html.
 void write_report(const Arguments *arguments, const TextBuffer *json);
+
+// The whole page, for "bench", "ops", "tune" or "predict".
+void add_page(TextBuffer *out, const char *command, const char *version, json_object *results);

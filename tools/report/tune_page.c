@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tools/report/charts.h"
+#include "tools/report/html.h"
 
 enum { MAX_VALUES = 64, CELL_HEIGHT = 26, MOST_COLUMNS = 7, HEADING_HEIGHT = 18 };
 

@@ -21,10 +21,6 @@ static const Row *baseline_of(const Bench *bench, const Row *row) {
   return first;
 }
 
-static int64_t engine_number(const Row *row, const char *key) {
-  return json_object_get_int64(json_object_object_get(row->engine, key));
-}
-
 static double perplexity_change(const Quality *quality) {
   return 100 * (quality->perplexity / quality->reference_perplexity - 1);
 }
@@ -32,12 +28,8 @@ static double perplexity_change(const Quality *quality) {
 static void emit_rate(TextBuffer *json, const char *test, Spread rate, Spread baseline) {
   const char *const endings[] = {"tokens_per_s", "min_tokens_per_s", "max_tokens_per_s", "speedup"};
   const double values[] = {rate.median, rate.least, rate.most, rate.median / baseline.median};
-  for (size_t i = 0; i < COUNT_OF(values); i++) {
-    TextBuffer key = {0};
-    buffer_format(&key, "%s_%s", test, endings[i]);
-    json_put_number(json, key.bytes, values[i]);
-    buffer_free(&key);
-  }
+  for (size_t i = 0; i < COUNT_OF(values); i++)
+    json_put_number(json, phrase("%s_%s", test, endings[i]).text, values[i]);
 }
 
 static void emit_row(TextBuffer *json, const Bench *bench, const Row *row) {
@@ -58,7 +50,8 @@ static void emit_row(TextBuffer *json, const Bench *bench, const Row *row) {
   json_put_number(json, "device_bytes_per_s", row->bandwidth);
   json_put_number(json, "decode_watts", row->watts);
   json_put_number(json, "decode_joules_per_token", row->joules_per_token);
-  for (size_t i = 0; i < COUNT_OF(sizes); i++) json_put_integer(json, sizes[i], engine_number(row, sizes[i]));
+  for (size_t i = 0; i < COUNT_OF(sizes); i++)
+    json_put_integer(json, sizes[i], field_integer(row->engine, sizes[i]));
   json_put_integer(json, "peak_bytes", row->peak_bytes);
   if (bench->quality_window) {
     json_put_number(json, "perplexity", row->quality.perplexity);
@@ -137,9 +130,9 @@ static void add_speed_table(TextBuffer *out, const Bench *bench) {
     } else {
       table_cells(&table, "-|-|-");
     }
-    add_megabytes(&table, engine_number(row, "weight_bytes"));
-    add_megabytes(&table, engine_number(row, "kv_bytes"));
-    add_megabytes(&table, engine_number(row, "scratch_bytes"));
+    add_megabytes(&table, field_integer(row->engine, "weight_bytes"));
+    add_megabytes(&table, field_integer(row->engine, "kv_bytes"));
+    add_megabytes(&table, field_integer(row->engine, "scratch_bytes"));
     add_megabytes(&table, row->peak_bytes);
     if (energy) table_cell(&table, isnan(row->joules_per_token) ? "-" : "%#.3g", row->joules_per_token);
   }
@@ -225,12 +218,8 @@ static void add_flags(TextBuffer *out, const Arguments *arguments) {
 }
 
 static bool is_swept(const Bench *bench, const char *name) {
-  bool swept = false;
-  for (size_t i = 0; i < bench->arguments->count; i++) {
-    const Setting *setting = &bench->arguments->settings[i];
-    if (!strcmp(setting->flag.name, name)) swept = setting->count > 1;
-  }
-  return swept;
+  const Setting *setting = setting_of(bench->arguments, name);
+  return setting && setting->count > 1;
 }
 
 void add_bench_tables(TextBuffer *out, const Bench *bench) {

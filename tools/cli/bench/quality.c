@@ -82,8 +82,7 @@ static minf_options *reference_options(const Row *row) {
 static int choose_window(const Bench *bench) {
   int window = QUALITY_WINDOW;
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
-    const int context = json_object_get_int(json_object_object_get(row->engine, "context"));
-    if (context < window) window = context;
+    window = min_int(window, (int)field_integer(row->engine, "context"));
   }
   if (window < 2) fail_usage("--quality needs a --context of at least 2 tokens");
   return window;

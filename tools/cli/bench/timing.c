@@ -1,10 +1,12 @@
 // Times one row of bench by the wall clock, through the calls that `run` makes.
 #include <math.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "engine/base/clock.h"
 #include "tools/cli/bench/bench.h"
-#include "tools/cli/bench/power.h"
 
 enum {
   PREFILL_TOKENS = 1024,
@@ -13,6 +15,7 @@ enum {
   CPU_WARM_UP_TOKENS = 16,
   MAX_STEP_TOKENS = 65536,
   PROFILED_STEPS = 32,
+  METER_PAUSE_MICROSECONDS = 2000,
 };
 
 static const double ENERGY_SECONDS = 0.7;  // five or more whole ticks of the slowest counter
@@ -195,11 +198,40 @@ static void time_decode(Timer *timer, double *rates, double *waits) {
   row->bytes_per_second = token_bytes * row->decode.median;
 }
 
+// A GPU's energy counter ticks only every 20 to 100 ms. So a thread watches for the ticks, and the mean power
+// is taken from the first to the last.
+typedef struct {
+  const minf_model *model;
+  atomic_bool stops;
+  double watts;  // NaN until the counter has ticked twice
+} PowerMeter;
+
+static void *watch_energy(void *context) {
+  PowerMeter *meter = context;
+  int64_t last = minf_model_get(meter->model, "energy_millijoules"), first = -1;
+  double first_seconds = 0;
+  while (!meter->stops) {
+    usleep(METER_PAUSE_MICROSECONDS);
+    const int64_t count = minf_model_get(meter->model, "energy_millijoules");
+    if (count <= last) continue;
+    last = count;
+    if (first >= 0) {
+      meter->watts = 1e-3 * (double)(last - first) / (seconds_now() - first_seconds);
+    } else {
+      first = count;
+      first_seconds = seconds_now();
+    }
+  }
+  return NULL;
+}
+
 // In runs of its own, since reading the counter might disturb a timed one. The prompts' energy is included.
 static void measure_energy(Timer *timer) {
   Row *row = timer->row;
-  PowerMeter meter;
-  if (!power_start(&meter, timer->model)) return;
+  PowerMeter meter = {.model = timer->model, .watts = NAN};
+  pthread_t thread;
+  if (minf_model_get(timer->model, "energy_millijoules") < 0) return;
+  if (pthread_create(&thread, NULL, watch_energy, &meter) != 0) return;
   const double start = seconds_now();
   double tokens = 0, seconds = 0;
   while (seconds < ENERGY_SECONDS) {
@@ -207,7 +239,9 @@ static void measure_energy(Timer *timer) {
     tokens += (double)row->batch * row->new_tokens;
     seconds = seconds_now() - start;
   }
-  row->watts = power_stop(&meter);
+  meter.stops = true;
+  pthread_join(thread, NULL);
+  row->watts = meter.watts;
   row->joules_per_token = row->watts * seconds / tokens;
 }
 
@@ -217,12 +251,8 @@ static json_object *profile_test(Timer *timer, const char *test, int prompt_toke
   json_object_put(take_profile(timer->engine));
   run_trial(timer, (size_t)prompt_tokens, new_tokens);
   json_object *profile = take_profile(timer->engine);
-  if (argument(timer->bench->arguments, "trace")) {
-    TextBuffer title = {0};
-    buffer_format(&title, "%s: %s", timer->row->label.bytes, test);
-    trace_add(&timer->bench->trace, title.bytes, profile);
-    buffer_free(&title);
-  }
+  if (argument(timer->bench->arguments, "trace"))
+    trace_add(&timer->bench->trace, phrase("%s: %s", timer->row->label.bytes, test).text, profile);
   json_object_object_del(profile, "calls");  // they would count toward the next row's peak on the CPU
   return profile;
 }

@@ -16,7 +16,8 @@ static bool encode(Record *record, const JobRules *rules, size_t length, int32_t
 }
 
 // A pair is encoded as one text, and the tokens past the context's own count are scored.
-static void find_continuation(Record *record, Detail *detail, const JobRules *rules) {
+static void find_continuation(LineJob *job, const JobRules *rules) {
+  Record *record = &job->record;
   int32_t *ids = NULL;
   size_t count = 0;
   if (!encode(record, rules, record->context_bytes, &ids, NULL, &count)) return;
@@ -24,11 +25,11 @@ static void find_continuation(Record *record, Detail *detail, const JobRules *ru
   if (count == 0) {
     buffer_put(&record->error,
                "the context is empty, so nothing predicts the first token; --add-bos gives it one");
-  } else if (count >= detail->count) {
+  } else if (count >= job->count) {
     buffer_put(&record->error,
                "the continuation adds no token to the context's; is it empty, or its leading space missing?");
   } else {
-    detail->listed = detail->first = count;
+    job->listed = job->first = count;
   }
 }
 
@@ -42,32 +43,39 @@ static void parse_json(Record *record, const JobRules *rules, const char *line, 
 
 void job_prepare(LineJob *job, const JobRules *rules, const char *line) {
   Record *record = &job->record;
-  Detail *detail = &job->detail;
-  *detail =
-      (Detail){.tokenizer = rules->tokenizer, .text = &record->text, .listed = rules->adds_bos, .first = 1};
+  job->listed = rules->adds_bos;
+  job->first = 1;
   job->greedy = true;
   if (rules->as_json) {
     parse_json(record, rules, line, job->line_bytes);
   } else {
     record_from_text(record, line, job->line_bytes);
   }
-  size_t **offsets = rules->per_token || rules->per_word ? &detail->offsets : NULL;
-  if (record->error.length ||
-      !encode(record, rules, record->text.length, &detail->ids, offsets, &detail->count))
+  size_t **offsets = rules->per_token || rules->per_word ? &job->offsets : NULL;
+  if (record->error.length || !encode(record, rules, record->text.length, &job->ids, offsets, &job->count))
     return;
-  if (record->is_pair) find_continuation(record, detail, rules);
-  if (record->error.length) detail->count = 0;
-  if (rules->per_word) detail->logprobs = new_items(detail->count, sizeof(float));
+  if (record->is_pair) find_continuation(job, rules);
+  if (record->error.length) job->count = 0;
+  if (rules->per_word) job->logprobs = new_items(job->count, sizeof(float));
   if (rules->per_token) json_begin(&job->tokens, NULL, '[');
 }
 
+static void open_token(LineJob *job, const JobRules *rules, size_t position) {
+  json_begin(&job->tokens, NULL, '{');
+  emit_token(&job->tokens, rules->tokenizer, job->ids[position]);
+  json_put_integer(&job->tokens, "start", (int64_t)job->offsets[2 * position]);
+  json_put_integer(&job->tokens, "end", (int64_t)job->offsets[2 * position + 1]);
+}
+
 void job_take_window(LineJob *job, const JobRules *rules, const Scored *scored) {
+  if (scored->failure && !job->record.error.length) buffer_put(&job->record.error, scored->failure);
   if (job->record.error.length) return;
-  if (scored->failure) {
-    buffer_put(&job->record.error, scored->failure);
-    return;
+  // Before the text's first window come the tokens that are listed but not scored.
+  const bool starts_list = rules->per_token && scored->first == job->first;
+  for (size_t i = job->listed; starts_list && i < job->first && i < job->count; i++) {
+    open_token(job, rules, i);
+    buffer_put(&job->tokens, ", \"logprob\": null, \"rank\": null}");
   }
-  if (rules->per_token) emit_window_tokens(&job->tokens, &job->detail, scored);
   if (!scored->request) return;
   const int32_t *ranks = NULL;
   size_t count = 0;
@@ -75,9 +83,55 @@ void job_take_window(LineJob *job, const JobRules *rules, const Scored *scored) 
   for (size_t i = 0; i < count; i++) {
     job->logprob += logprobs[i];
     job->greedy &= ranks[i] == 1;
+    if (!rules->per_token) continue;
+    open_token(job, rules, scored->first + i);
+    emit_token_score(&job->tokens, rules->tokenizer, scored->request, i);
+    json_end(&job->tokens, '}');
   }
-  if (rules->per_word) memcpy(job->detail.logprobs + scored->first, logprobs, count * sizeof *logprobs);
+  if (rules->per_word) memcpy(job->logprobs + scored->first, logprobs, count * sizeof *logprobs);
   job->scored += count;
+}
+
+// The first offset from `at` that is not of a space, or with `spaces` false that is.
+static size_t skip(const TextBuffer *text, size_t at, bool spaces) {
+  while (at < text->length) {
+    const size_t length = space_length(text->bytes + at, text->length - at);
+    if ((length > 0) != spaces) break;
+    at += length ? length : 1;
+  }
+  return at;
+}
+
+// "words": runs of characters between white space. A token counts toward the word in which it starts, and
+// white space toward the word after it.
+static void emit_words(TextBuffer *json, const LineJob *job) {
+  const TextBuffer *text = &job->record.text;
+  json_begin(json, "words", '[');
+  size_t token = job->listed;
+  size_t end = token < job->count ? job->offsets[2 * token] : 0;
+  while (end && (text->bytes[end] & 0xC0) == 0x80) end--;
+  while (token < job->count) {
+    const size_t start = skip(text, end, true), first_token = token;
+    size_t next = start, scored = 0;
+    double logprob = 0;
+    do {  // again only where one token reaches into the next word
+      end = skip(text, next, false);
+      next = skip(text, end, true);
+      for (; token < job->count && (job->offsets[2 * token] < end || next == text->length); token++) {
+        scored += token >= job->first;
+        logprob += token >= job->first ? job->logprobs[token] : 0;
+      }
+    } while (next < text->length && token > first_token && job->offsets[2 * token - 1] > next);
+    json_begin(json, NULL, '{');
+    json_put_bytes(json, "text", text->bytes + start, end - start);
+    json_put_integer(json, "start", (int64_t)start);
+    json_put_integer(json, "end", (int64_t)end);
+    json_put_number(json, "logprob", scored ? logprob : NAN);
+    json_put_integer(json, "token_count", (int64_t)(token - first_token));
+    json_put_integer(json, "scored_tokens", (int64_t)scored);
+    json_end(json, '}');
+  }
+  json_end(json, ']');
 }
 
 void job_add_result(TextBuffer *out, LineJob *job, const JobRules *rules) {
@@ -95,7 +149,7 @@ void job_add_result(TextBuffer *out, LineJob *job, const JobRules *rules) {
       json_put_raw(out, "tokens", job->tokens.bytes, job->tokens.length);
       json_end(out, ']');
     }
-    if (rules->per_word) emit_words(out, &job->detail);
+    if (rules->per_word) emit_words(out, job);
   }
   buffer_add(out, "}\n", 2);
 }
@@ -103,8 +157,8 @@ void job_add_result(TextBuffer *out, LineJob *job, const JobRules *rules) {
 void job_free(LineJob *job) {
   record_free(&job->record);
   buffer_free(&job->tokens);
-  minf_free(job->detail.ids);
-  minf_free(job->detail.offsets);
-  free(job->detail.logprobs);
+  minf_free(job->ids);
+  minf_free(job->offsets);
+  free(job->logprobs);
   free(job);
 }

@@ -1,8 +1,8 @@
 // One line on its way through `score`: parsed and tokenized, scored a window at a time, then written.
 #pragma once
 
-#include "tools/cli/score/detail.h"
 #include "tools/cli/score/record.h"
+#include "tools/cli/score/scorer.h"
 
 // What is the same for every line.
 typedef struct {
@@ -15,7 +15,12 @@ typedef struct {
   size_t line, line_bytes;  // its number, from 1, and its length
   double fraction_read;     // of the input, with this line
   Record record;
-  Detail detail;      // with no tokens if the record has an error
+  int32_t *ids;     // [count]; none if the record has an error
+  size_t *offsets;  // [count, 2]
+  float *logprobs;  // [count], from `first` on
+  size_t count;
+  size_t listed;      // the first token that is listed
+  size_t first;       // the first that is scored
   TextBuffer tokens;  // the open array of "tokens"
   size_t scored;
   double logprob;

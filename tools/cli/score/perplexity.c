@@ -34,19 +34,15 @@ static void show_progress(void *context) {
                 figure_count((int64_t)tally->tokens).text, figure_rate(perplexity(tally)).text);
 }
 
-static void add_convention(TextBuffer *out, const Scorer *scorer) {
-  buffer_format(out, "window %zu, stride %zu, %s; line ends count as text; ", scorer->window, scorer->stride,
-                scorer->adds_bos ? "BOS before the text" : "no BOS added");
-  buffer_put(out, scorer->stride < scorer->window ? "each token after the first is scored once"
-                                                  : "each token is scored once, but no window's first");
-}
-
 static void add_result(TextBuffer *out, const Scorer *scorer, const TextScore *tally, bool as_json) {
   json_object *model = describe_model(scorer->model);
   json_object *engine = describe_engine(scorer->engine);
   const double rate = (double)tally->scored / tally->seconds;
-  TextBuffer convention = {0};
-  add_convention(&convention, scorer);
+  const Phrase convention =
+      phrase("window %zu, stride %zu, %s; line ends count as text; %s", scorer->window, scorer->stride,
+             scorer->adds_bos ? "BOS before the text" : "no BOS added",
+             scorer->stride < scorer->window ? "each token after the first is scored once"
+                                             : "each token is scored once, but no window's first");
   if (as_json) {
     json_begin(out, NULL, '{');
     json_put_number(out, "perplexity", perplexity(tally));
@@ -57,7 +53,7 @@ static void add_result(TextBuffer *out, const Scorer *scorer, const TextScore *t
     json_put_integer(out, "window", (int64_t)scorer->window);
     json_put_integer(out, "stride", (int64_t)scorer->stride);
     json_put_bool(out, "bos_added", scorer->adds_bos);
-    json_put_string(out, "convention", convention.bytes);
+    json_put_string(out, "convention", convention.text);
     emit_setup(out, model, engine);
     json_put_number(out, "seconds", tally->seconds);
     json_put_number(out, "tokens_per_s", rate);
@@ -67,11 +63,10 @@ static void add_result(TextBuffer *out, const Scorer *scorer, const TextScore *t
         out,
         "perplexity  %.4f\nscored      %s of %s tokens in %.2f s, %s tokens/s\nconvention  %s\nmodel       ",
         perplexity(tally), figure_count((int64_t)tally->scored).text,
-        figure_count((int64_t)tally->tokens).text, tally->seconds, figure_rate(rate).text, convention.bytes);
+        figure_count((int64_t)tally->tokens).text, tally->seconds, figure_rate(rate).text, convention.text);
     add_model_line(out, model);
     buffer_put(out, "\n");
   }
-  buffer_free(&convention);
   json_object_put(model);
   json_object_put(engine);
 }

@@ -99,7 +99,7 @@ static void *prepare_block(void *context) {
 static void score_block(Scoring *scoring, LineBlock *block) {
   for (size_t i = 0; i < block->count; i++) {
     LineJob *job = block->jobs[i];
-    scorer_add(&scoring->scorer, job->detail.ids, job->detail.count, job->detail.first, job, job->line_bytes);
+    scorer_add(&scoring->scorer, job->ids, job->count, job->first, job, job->line_bytes);
   }
   block->count = 0;
 }

@@ -12,13 +12,6 @@
 enum { DEFAULT_PROMPT = 1024, DEFAULT_SPECIALISED = 16, MAX_BATCH = 4096 };
 enum { LONG_CONTEXT = 4096, LONG_CONTEXT_TOKENS = 32768 };  // of one sequence, and of all together
 
-static const Setting *setting_of(const Arguments *arguments, const char *name) {
-  for (size_t i = arguments->count; i-- > 0;) {
-    if (!strcmp(arguments->settings[i].flag.name, name)) return &arguments->settings[i];
-  }
-  return NULL;
-}
-
 static void refuse_lists(const Arguments *arguments) {
   for (const Setting *setting = arguments->settings; setting < arguments->settings + arguments->count;
        setting++) {
