@@ -6,7 +6,7 @@
 #include "tools/common/table.h"
 #include "tools/common/terminal.h"
 
-static Figure bytes(json_object *object, const char *key) {
+static Phrase bytes(json_object *object, const char *key) {
   return figure_bytes((double)field_integer(object, key));
 }
 

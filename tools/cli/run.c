@@ -18,7 +18,7 @@ static double prefill_rate(const RunResult *run) {
   return (double)run->out.prompt_count / run->out.first_token_seconds;
 }
 
-static Figure memory(const RunResult *run, const char *key) {
+static Phrase memory(const RunResult *run, const char *key) {
   return figure_bytes((double)minf_engine_get(run->out.engine, key));
 }
 

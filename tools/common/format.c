@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <utf8proc.h>
 
 #include "engine/base/utf8.h"
@@ -43,29 +44,17 @@ Phrase phrase(const char *format, ...) {
   return result;
 }
 
-Figure figure_count(int64_t count) {
-  char digits[24];
-  Figure figure = {0};
-  const int length = snprintf(digits, sizeof digits, "%lld", (long long)count);
-  for (int at = 0, end = 0; at < length; at++) {
-    if (at > (count < 0) && (length - at) % 3 == 0) figure.text[end++] = ',';
-    figure.text[end++] = digits[at];
-  }
-  return figure;
+Phrase figure_count(int64_t count) {
+  if (count > -1000 && count < 1000) return phrase("%d", (int)count);
+  return phrase("%s,%03d", figure_count(count / 1000).text, abs((int)(count % 1000)));
 }
 
-Figure figure_rate(double rate) {
-  if (!isfinite(rate)) return (Figure){"-"};
-  if (rate >= 99.95) return figure_count(llround(rate));
-  Figure figure;
-  snprintf(figure.text, sizeof figure.text, "%.*f", rate < 9.995 ? 2 : 1, rate);
-  return figure;
+Phrase figure_rate(double rate) {
+  if (!isfinite(rate)) return phrase("-");
+  return rate >= 99.95 ? figure_count(llround(rate)) : phrase("%.*f", rate < 9.995 ? 2 : 1, rate);
 }
 
-Figure figure_bytes(double bytes) {
-  const double unit = bytes >= 1e9 ? 1e9 : bytes >= 1e6 ? 1e6 : 1e3;
-  const char *name = bytes >= 1e9 ? "GB" : bytes >= 1e6 ? "MB" : "kB";
-  Figure figure;
-  snprintf(figure.text, sizeof figure.text, "%.*f %s", bytes >= 1e9 ? 2 : 1, bytes / unit, name);
-  return figure;
+Phrase figure_bytes(double bytes) {
+  if (bytes >= 1e9) return phrase("%.2f GB", bytes / 1e9);
+  return bytes >= 1e6 ? phrase("%.1f MB", bytes / 1e6) : phrase("%.1f kB", bytes / 1e3);
 }

@@ -21,9 +21,6 @@ typedef struct {
 __attribute__((format(printf, 1, 2))) Phrase phrase(const char *format, ...);
 
 // For people: "1,234,567", with a decimal or two below 100; "248.9 MB".
-typedef struct {
-  char text[40];
-} Figure;
-Figure figure_count(int64_t count);
-Figure figure_rate(double rate);
-Figure figure_bytes(double bytes);
+Phrase figure_count(int64_t count);
+Phrase figure_rate(double rate);
+Phrase figure_bytes(double bytes);

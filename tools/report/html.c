@@ -45,7 +45,7 @@ void open_card(TextBuffer *out, const char *title, const char *remark) {
 
 void close_card(TextBuffer *out) { buffer_put(out, "</article>\n"); }
 
-Figure field_figure(json_object *object, const char *key, double scale) {
+Phrase field_figure(json_object *object, const char *key, double scale) {
   return figure_rate(scale * field_number(object, key));
 }
 

@@ -20,7 +20,7 @@ void open_card(TextBuffer *out, const char *title, const char *remark);
 void close_card(TextBuffer *out);
 
 // A numeric field for people, times `scale`; "-" if it is absent.
-Figure field_figure(json_object *object, const char *key, double scale);
+Phrase field_figure(json_object *object, const char *key, double scale);
 // The largest `key` among the objects in a list, or 0.
 double field_most(json_object *object, const char *list, const char *key);
 
