@@ -9,7 +9,6 @@ import re
 import pytest
 from server_process import PROGRAM, ROOT, TEMPLATE
 
-STARTUP = {"serve.c", "startup.c", "startup.h"}
 EXITS = re.compile(r"\b(_?exit|_Exit|quick_exit|abort|assert|errx?|raise)\s*\(|_Noreturn")
 MANY = 1 << 30
 
@@ -37,8 +36,9 @@ def exiting(paths):
 
 def test_only_start_up_code_can_reach_an_exit():
     files = list((ROOT / "tools/server").rglob("*.[ch]"))
-    assert "terminal.c" in exiting(path for path in files if path.name in STARTUP)
-    assert exiting(path for path in files if path.name not in STARTUP) == []
+    assert "terminal.c" in exiting([ROOT / "tools/server/serve.c"])
+    assert files
+    assert exiting(path for path in files if path.name != "serve.c") == []
 
 
 @pytest.fixture

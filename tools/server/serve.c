@@ -1,20 +1,30 @@
 // `mini-infer serve`: an OpenAI-compatible HTTP server. This file starts and ends it; service.h has its
 // design.
+#include <ctype.h>
 #include <errno.h>
+#include <netdb.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "tools/common/input.h"
 #include "tools/common/session.h"
 #include "tools/common/terminal.h"
 #include "tools/server/http/routes.h"
-#include "tools/server/startup.h"
 
 // A step's prompt tokens hold up every stream, so a server's steps are smaller than the library's.
 enum { GPU_STEP_TOKENS = 8192, CPU_STEP_TOKENS = 256 };
+
+enum {
+  BACKLOG = 4096,
+  SPARE_DESCRIPTORS = 256,  // for the GPU's driver, and for sockets that are about to close
+  MAX_DESCRIPTORS = 1 << 20,
+};
 
 static const Flag flags[] = {
     {"host", STRING("ADDRESS"), "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them."},
@@ -47,6 +57,60 @@ static const char *setting(const Arguments *arguments, const char *name) {
 
 static int number(const Arguments *arguments, const char *name) {
   return (int)strtol(setting(arguments, name), NULL, 10);
+}
+
+// From --api-key, --api-key-file or MINF_API_KEY. It is empty if none is given.
+static TextBuffer read_api_key(const Arguments *arguments) {
+  const char *given = argument(arguments, "api-key"), *file = argument(arguments, "api-key-file");
+  if (given && file) fail_usage("give either --api-key or --api-key-file, not both");
+  if (!given && !file) given = getenv("MINF_API_KEY");
+  TextBuffer key = file ? read_text(file, true) : (TextBuffer){0};
+  if (!given && !file) return key;
+  buffer_put(&key, given ? given : "");
+  while (key.length && isspace((unsigned char)key.bytes[key.length - 1])) buffer_cut(&key, key.length - 1);
+  size_t visible = 0;
+  while (key.bytes[visible] > ' ' && key.bytes[visible] <= '~') visible++;
+  if (!key.length) fail_usage("the API key is empty; to serve without one, give none and unset MINF_API_KEY");
+  if (visible < key.length) fail_usage("an API key must be one word of printable ASCII, to fit in a header");
+  return key;
+}
+
+// Adds the address that it got, as a URL has it, to `address`.
+static struct evconnlistener *listen_on(struct event_base *base, const char *host, int port,
+                                        TextBuffer *address) {
+  char name[NI_MAXHOST], number[NI_MAXSERV];
+  snprintf(number, sizeof number, "%d", port);
+  struct addrinfo *found = NULL;
+  const int error = getaddrinfo(host, number, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+  if (error) fail("cannot listen on %s: %s", host, gai_strerror(error));
+  const unsigned options = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_EXEC;
+  struct evconnlistener *listener =
+      evconnlistener_new_bind(base, NULL, NULL, options, BACKLOG, found->ai_addr, (int)found->ai_addrlen);
+  if (!listener)
+    fail("cannot listen on %s, port %d: %s; choose another --host or --port", host, port, strerror(errno));
+  getsockname(evconnlistener_get_fd(listener), found->ai_addr, &found->ai_addrlen);
+  getnameinfo(found->ai_addr, found->ai_addrlen, name, sizeof name, number, sizeof number,
+              NI_NUMERICHOST | NI_NUMERICSERV);
+  buffer_format(address, found->ai_family == AF_INET6 ? "[%s]:%s" : "%s:%s", name, number);
+  freeaddrinfo(found);
+  return listener;
+}
+
+// Running out of descriptors would make the listener spin, so this raises their limit, or else lowers
+// `connections`. Returns how many there may be.
+static int reserve_descriptors(int *connections) {
+  struct rlimit limit = {0};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const int most = limit.rlim_max < MAX_DESCRIPTORS ? (int)limit.rlim_max : MAX_DESCRIPTORS;
+  const int spare = most / 2 < SPARE_DESCRIPTORS ? most / 2 : SPARE_DESCRIPTORS;
+  if (*connections > most - spare) {
+    *connections = most - spare;
+    note("the limit on open files (ulimit -n) allows only %d connections", *connections);
+  }
+  const rlim_t wanted = (rlim_t)*connections + spare;
+  if (limit.rlim_cur < wanted && setrlimit(RLIMIT_NOFILE, &(struct rlimit){wanted, limit.rlim_max}) != 0)
+    fail("cannot raise the limit on open files: %s; lower --max-connections", strerror(errno));
+  return (int)wanted;
 }
 
 static minf_engine *open_serving_engine(minf_model *model, minf_options *options,

@@ -6,7 +6,7 @@
 // owns the engine and writes the answers. What bodies and answers look like is in openai/. A job belongs to
 // one thread at a time, and always returns to the loop with its last parcel.
 //
-// Only serve.c and startup.c can end the program. Any other failure is the problem of one request.
+// Only serve.c can end the program. Any other failure is the problem of one request.
 #pragma once
 
 #include <stdatomic.h>

@@ -5,7 +5,7 @@
 #include "kernels/cuda/kernels.cuh"
 
 extern "C" {
-#include "tools/lab/cuda/lab_cuda.h"
+#include "tools/lab/ops/lab_kernels.h"
 }
 
 constexpr int LAB_THREADS = 256;

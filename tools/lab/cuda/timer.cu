@@ -4,7 +4,7 @@
 #include "kernels/cuda/backend.cuh"
 
 extern "C" {
-#include "tools/lab/cuda/lab_cuda.h"
+#include "tools/lab/ops/lab_kernels.h"
 }
 
 constexpr int MAX_CAPTURED_CALLS = 100, WARM_UP_SAMPLES = 2;

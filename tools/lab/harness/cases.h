@@ -61,6 +61,9 @@ extern const size_t op_case_count;
 void must(bool succeeded, const Error *error);
 void *must_allocate(size_t count, size_t item_bytes);
 
+// In place, to the nearest values that `type` holds.
+void round_to(DType type, float *values, size_t count);
+
 // Uniform in -1 to 1.
 static inline float random_unit(uint64_t *state) {
   return (float)(sampling_mix(*state += 0x9E3779B97F4A7C15ULL) >> 40) * 0x1p-23F - 1;

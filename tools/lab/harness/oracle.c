@@ -13,7 +13,7 @@ static void fill(float *values, size_t count, float value) {
   for (size_t i = 0; i < count; i++) values[i] = value;
 }
 
-static void round_to(DType type, float *values, size_t count) {
+void round_to(DType type, float *values, size_t count) {
   float narrow[64];
   for (size_t i = 0; i < count; i += COUNT_OF(narrow)) {
     const size_t chunk = count - i < COUNT_OF(narrow) ? count - i : COUNT_OF(narrow);

@@ -1,12 +1,10 @@
-#include "tools/lab/ops/comparisons.h"
+// Reads the arguments of `mini-infer ops`.
+#include "tools/lab/ops/ops_command.h"
 
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "engine/base/memory.h"
-#include "tools/common/terminal.h"
 
 enum { DEFAULT_REPEATS = 9, MOST_SIZE = 1 << 30 };
 
@@ -34,10 +32,6 @@ static unsigned read_words(const char *what, const char *list, const char *const
     chosen |= 1U << i;
   }
   return chosen;
-}
-
-static const char *argument_or(const Arguments *arguments, const char *name, const char *fallback) {
-  return argument(arguments, name) ? argument(arguments, name) : fallback;
 }
 
 static _Noreturn void fail_size(const Op *op, const char *size) {

@@ -228,7 +228,7 @@ static bool gemm_as_the_engine(LabCpu *cpu, Error *error) {
   const Batch batch = {1, gemm->m, .sequences = &sequence, .tokens = cpu->zeros};
   const uint64_t before = runner->launches;
   const bool ran = runner->write_buffer(runner, BUFFER_HIDDEN, a, (size_t)gemm->m * gemm->k, error) &&
-                   runner->submit(runner, &batch, error) && runner->collect(runner, NULL, NULL, error) &&
+                   run_step(runner, &batch, error) &&
                    runner->read_buffer(runner, BUFFER_GEMM, gemm->out, (size_t)gemm->m * gemm->n, error);
   cpu->base.launches += runner->launches - before;
   return ran;

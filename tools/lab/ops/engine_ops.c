@@ -143,8 +143,7 @@ static bool check_and_time(Probe *probe, Runner *runner, const Plan *plan, Primi
   problem->batch = op->spec.parts == PART_ATTENTION ? &batch : NULL;
   probe_consult_oracle(probe, problem, batch.row_count, op->row_flops);
   float *output = probe_output(probe);
-  if (!load_inputs(probe, runner, problem, output) || !runner->submit(runner, &batch, error) ||
-      !runner->collect(runner, NULL, NULL, error) ||
+  if (!load_inputs(probe, runner, problem, output) || !run_step(runner, &batch, error) ||
       !runner->read_buffer(runner, output_of(problem->plan), output, out->output_count, error))
     return false;
   out->launches = (int)runner->launches - op->preceded;

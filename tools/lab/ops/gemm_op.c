@@ -42,6 +42,8 @@ static void repeat_gemm(void *context, int calls) {
   for (int i = 0; i < calls; i++) kernels->run_gemm(kernels);
 }
 
+Work gemm_work(LabKernels *kernels) { return (Work){repeat_gemm, kernels, kernels->stream}; }
+
 bool measure_gemm(Probe *probe) {
   const Trial *trial = probe->trial;
   Measurement *out = probe->out;
@@ -73,5 +75,5 @@ bool measure_gemm(Probe *probe) {
   out->extra_bytes = (double)probe->kernels->scratch_bytes;
   out->memory_bytes += out->extra_bytes;
   expect_gemm(probe, &host);
-  return probe_finish(probe, (Work){repeat_gemm, probe->kernels, NULL}, gemm.out, type);
+  return probe_finish(probe, gemm_work(probe->kernels), gemm.out, type);
 }

@@ -10,7 +10,7 @@
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "tools/lab/cuda/lab_cuda.h"
+#include "tools/lab/ops/lab_kernels.h"
 
 bool lab_open(Lab *lab, const char *device, int threads, const Notices *notices, Error *error) {
   *lab = (Lab){.pool = pool_open(threads, error), .device = "cpu"};
@@ -89,9 +89,8 @@ typedef struct {
   bool failed;
 } StepLoop;
 
-static bool step_once(const StepLoop *loop) {
-  Runner *runner = loop->runner;
-  return runner->submit(runner, loop->batch, loop->error) && runner->collect(runner, NULL, NULL, loop->error);
+bool run_step(Runner *runner, const Batch *batch, Error *error) {
+  return runner->submit(runner, batch, error) && runner->collect(runner, NULL, NULL, error);
 }
 
 static void repeat_step(void *context, int calls) {
@@ -99,7 +98,8 @@ static void repeat_step(void *context, int calls) {
   if (loop->runner->replay) {
     loop->runner->replay(loop->runner, calls);
   } else {
-    for (int i = 0; i < calls && !loop->failed; i++) loop->failed = !step_once(loop);
+    for (int i = 0; i < calls && !loop->failed; i++)
+      loop->failed = !run_step(loop->runner, loop->batch, loop->error);
   }
 }
 
@@ -107,7 +107,7 @@ static void repeat_step(void *context, int calls) {
 bool time_step(Timing *timing, const Lab *lab, Runner *runner, const Batch *batch,
                const TimingOptions *options, Error *error) {
   StepLoop loop = {runner, batch, error, false};
-  return step_once(&loop) &&
+  return run_step(runner, batch, error) &&
          time_work(timing, lab, (Work){repeat_step, &loop, runner->stream}, options, error) && !loop.failed &&
-         (!runner->replay || step_once(&loop));
+         (!runner->replay || run_step(runner, batch, error));
 }

@@ -36,6 +36,7 @@ typedef struct {
 // Warms up first. A GPU is timed by events, and the CPU by the clock.
 bool time_work(Timing *timing, const Lab *lab, Work work, const TimingOptions *options, Error *error);
 
-// Runs `batch`, which has no outputs, and then times that step's kernels.
+// For a batch that has no outputs. The second runs it, and then times that step's kernels.
+bool run_step(Runner *runner, const Batch *batch, Error *error);
 bool time_step(Timing *timing, const Lab *lab, Runner *runner, const Batch *batch,
                const TimingOptions *options, Error *error);

@@ -74,4 +74,13 @@ struct LabKernels {
   void (*close)(LabKernels *kernels);
 };
 
+// The planned GEMM, as something to time.
+Work gemm_work(LabKernels *kernels);
+
 LabKernels *lab_cpu_kernels(const Lab *lab, Error *error);
+// `overlap` is as in RunnerConfig. A build without nvcc has this function and the next too.
+LabKernels *lab_cuda_kernels(Backend *backend, bool overlap, Error *error);
+
+// Fills seconds [options->samples] with the time of one call, and says how many calls made a sample.
+bool lab_cuda_sample(double *seconds, int *calls, Backend *backend, Work work, const TimingOptions *options,
+                     Error *error);

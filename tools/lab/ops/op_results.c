@@ -1,9 +1,9 @@
-#include "tools/lab/ops/op_results.h"
+// What `mini-infer ops` found, as a table for people and as JSON.
+#include "tools/lab/ops/ops_command.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "engine/base/json_writer.h"
 #include "tools/common/table.h"
 
 static bool is_gemm(const Trial *trial) { return trial->op == op_named("gemm"); }
@@ -12,23 +12,15 @@ static const char *layout_name(const GemmForm *form) {
   return layout_names[2 * form->transpose_a + form->transpose_b];
 }
 
-static void add_sizes(TextBuffer *out, const Trial *trial) {
-  for (int i = 0; trial->op->dimensions[i]; i++) buffer_format(out, "%s%d", i ? "x" : "", trial->sizes[i]);
-}
-
 void add_trial_title(TextBuffer *out, const Trial *trial) {
   const GemmForm *form = &trial->gemm;
   buffer_format(out, "%s ", trial->op->name);
-  add_sizes(out, trial);
+  for (int i = 0; trial->op->dimensions[i]; i++) buffer_format(out, "%s%d", i ? "x" : "", trial->sizes[i]);
   if (!is_gemm(trial)) return;
   buffer_format(out, " %s", layout_name(form));
   if (form->alpha != 1) buffer_format(out, ", alpha %g", form->alpha);
   if (form->beta != 0) buffer_format(out, ", beta %g", form->beta);
   if (form->bias != BIAS_NONE) buffer_format(out, ", %s bias", bias_names[form->bias]);
-}
-
-static const char *variant_name(const OpResult *result) {
-  return result->trial.op->variants[result->trial.variant];
 }
 
 static bool is_timed(const OpResult *result) { return result->measured.timing.calls > 0; }
@@ -66,7 +58,7 @@ static void add_timing_cells(Table *table, const OpResult *result) {
 
 static void add_result_cells(Table *table, const OpResult *result) {
   const Measurement *measured = &result->measured;
-  table_cell(table, "%s", variant_name(result));
+  table_cell(table, "%s", result->trial.op->variants[result->trial.variant]);
   if (result->error.kind != ERROR_NONE) {
     table_cells(table, "|||||||||");
     table_cell(table, "not run: %s", result->error.message);

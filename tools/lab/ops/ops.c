@@ -31,6 +31,12 @@ static const Op ops[] = {
 const char *const layout_names[] = {"nn", "nt", "tn", "tt", NULL};
 const char *const bias_names[] = {"none", "fused", "separate", NULL};
 
+bool type_parse(DType *type, const char *name) {
+  for (DType named = DTYPE_F32; named < DTYPE_I8; named++)
+    if (strcmp(name, dtype_name(named)) == 0) *type = named;
+  return *type < DTYPE_I8 && strcmp(name, dtype_name(*type)) == 0;
+}
+
 const Op *op_at(size_t index) { return index < COUNT_OF(ops) ? &ops[index] : NULL; }
 
 const Op *op_named(const char *name) {

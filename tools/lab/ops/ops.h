@@ -35,13 +35,14 @@ typedef struct {
 } Measurement;
 
 typedef struct Probe Probe;
+typedef bool OpMeasure(Probe *probe);
 
 struct Op {
   const char *name;
   const char *dimensions[MAX_SIZES + 1];   // ends with NULL, like `variants`
   const char *small_sizes;                 // such as "64x768,512x768"
   const char *variants[MAX_VARIANTS + 1];  // the plainest first
-  bool (*measure)(Probe *probe);
+  OpMeasure *measure;
   int standard;       // the variant whose whole output the others are compared with
   unsigned gpu_only;  // a bit for each such variant
   bool takes_int8;
@@ -49,6 +50,9 @@ struct Op {
 
 // By 2 * transpose_a + transpose_b, and by BiasForm. Both end with NULL.
 extern const char *const layout_names[], *const bias_names[];
+
+// Leaves *type alone unless the name is "f32", "f16" or "bf16".
+bool type_parse(DType *type, const char *name);
 
 // NULL past the last, or for an unknown name.
 const Op *op_at(size_t index);
@@ -58,3 +62,12 @@ int op_variant(const Op *op, const char *name);  // or -1
 // Fails if the trial cannot run, with ERROR_USAGE if no variant could at that size. A wrong result is no
 // failure: see `wrong`. Inputs are random, and the same for every variant.
 bool op_measure(Measurement *out, const Lab *lab, const Trial *trial, Error *error);
+
+// The device's limits: reading memory, and the fastest large GEMM of a type. Start from {0}.
+typedef struct {
+  double bytes_per_second;
+  double flops_per_second[DTYPE_I8][2];  // by type, and by whether weights are INT8
+} Roofline;
+
+// Fills bytes_per_second and flops_per_second[type][int8], unless they are known.
+bool roofline_measure(Roofline *roofline, const Lab *lab, DType type, bool int8, Error *error);

@@ -3,13 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/common/session.h"
-#include "tools/common/terminal.h"
-#include "tools/lab/ops/comparisons.h"
-#include "tools/lab/ops/op_results.h"
+#include "tools/lab/ops/int8.h"
+#include "tools/lab/ops/ops_command.h"
 #include "tools/lab/ops/probe.h"
-#include "tools/lab/ops/roofline.h"
-#include "tools/report/report.h"
 
 enum { DEFAULT_GROUP = 32 };
 
@@ -20,7 +16,7 @@ typedef struct {
   DType dtype;
   Roofline roofline;
   OpResults results;
-  TextBuffer int8_tables, int8_json;
+  Presentation int8;  // its JSON is the items of a list
   int status;
 } OpsRun;
 
@@ -139,8 +135,8 @@ static TextBuffer locate_checkpoint(const Arguments *arguments) {
 }
 
 static bool survey_checkpoint(Int8Survey *survey, const OpsRun *run, Error *error) {
-  const char *filter = argument(run->arguments, "tensor");
-  return int8_survey_model(survey, run->checkpoint.bytes, filter ? filter : "", error) &&
+  const char *filter = argument_or(run->arguments, "tensor", "");
+  return int8_survey_model(survey, run->checkpoint.bytes, filter, error) &&
          (survey->count > 0 ||
           FAIL(error, ERROR_USAGE, "no matrix has '%s' in its name; without --tensor, --json lists them",
                filter));
@@ -153,17 +149,18 @@ static void compare_int8(OpsRun *run, const Trial *trial) {
                        .goes_on = show_matrix};
   TextBuffer source = {0};
   buffer_format(&source, "random %dx%d", rows, columns);
+  const char *name = checkpoint ? checkpoint : source.bytes;
   Error error;
   const bool surveyed = checkpoint ? survey_checkpoint(&survey, run, &error)
                                    : values_fit((double)rows * columns, &error) &&
                                          int8_survey_random(&survey, rows, columns, &error);
   if (surveyed) {
-    buffer_put(&run->int8_tables, run->results.count || run->int8_tables.length ? "\n" : "");
-    add_int8_table(&run->int8_tables, &survey, checkpoint ? checkpoint : source.bytes);
-    emit_int8(&run->int8_json, &survey, checkpoint ? checkpoint : source.bytes);
+    buffer_put(&run->int8.text, run->results.count || run->int8.text.length ? "\n" : "");
+    add_int8_table(&run->int8.text, &survey, name);
+    emit_int8(&run->int8.json, &survey, name);
   } else if (error.kind != ERROR_CANCELLED) {
     progress_clear(&progress);
-    note("error: int8 of %s: %s", checkpoint ? checkpoint : source.bytes, error.message);
+    note("error: int8 of %s: %s", name, error.message);
     run->status = max_int(run->status, error.kind == ERROR_USAGE ? EXIT_USAGE : EXIT_FAILURE);
   }
   free(survey.matrices);
@@ -176,31 +173,12 @@ static void show_notice(void *context, const char *message) {
 }
 
 static void open_device(OpsRun *run, bool runs_kernels) {
-  const char *device = argument(run->arguments, "device"), *dtype = argument(run->arguments, "dtype");
+  const char *device = argument_or(run->arguments, "device", runs_kernels ? "auto" : "cpu");
+  const int threads = argument_integer(run->arguments, "threads", 0);
   Error error;
-  if (!lab_open(&run->lab,
-                device         ? device
-                : runs_kernels ? "auto"
-                               : "cpu",
-                argument_integer(run->arguments, "threads", 0), &(Notices){show_notice, NULL}, &error))
-    fail("%s", error.message);
+  if (!lab_open(&run->lab, device, threads, &(Notices){show_notice, NULL}, &error)) fail("%s", error.message);
   run->dtype = run->lab.backend->is_gpu ? DTYPE_F16 : DTYPE_F32;
-  for (DType type = DTYPE_F32; dtype && type < DTYPE_I8; type++)
-    if (!strcmp(dtype, dtype_name(type))) run->dtype = type;
-}
-
-static void add_json(TextBuffer *json, const OpsRun *run, const Trial *trial) {
-  json_begin(json, NULL, '{');
-  json_put_string(json, "version", minf_version());
-  json_put_string(json, "device", run->lab.device);
-  json_put_string(json, "device_name", run->lab.backend->name);
-  json_put_string(json, "cache", trial->timing.cold ? "cold" : "warm");
-  json_put_integer(json, "repeats", trial->timing.samples);
-  json_put_bool(json, "overlap", trial->overlap);
-  emit_results(json, &run->results);
-  json_begin(json, "int8", '[');
-  buffer_add(json, run->int8_json.length ? run->int8_json.bytes : "", run->int8_json.length);
-  buffer_put(json, "]}\n");
+  type_parse(&run->dtype, argument_or(run->arguments, "dtype", "auto"));
 }
 
 static void add_heading(TextBuffer *out, const OpsRun *run, const TimingOptions *timing) {
@@ -220,21 +198,24 @@ static void add_heading(TextBuffer *out, const OpsRun *run, const TimingOptions 
 }
 
 static void print_results(const OpsRun *run, const Trial *trial) {
-  TextBuffer json = {0}, tables = {0};
-  add_json(&json, run, trial);
+  Presentation out = {0};
+  json_begin(&out.json, NULL, '{');
+  json_put_string(&out.json, "version", minf_version());
+  json_put_string(&out.json, "device", run->lab.device);
+  json_put_string(&out.json, "device_name", run->lab.backend->name);
+  json_put_string(&out.json, "cache", trial->timing.cold ? "cold" : "warm");
+  json_put_integer(&out.json, "repeats", trial->timing.samples);
+  json_put_bool(&out.json, "overlap", trial->overlap);
+  emit_results(&out.json, &run->results);
+  json_begin(&out.json, "int8", '[');
+  buffer_add(&out.json, run->int8.json.bytes, run->int8.json.length);
+  json_end(&out.json, ']');
   if (run->results.count) {
-    add_heading(&tables, run, &trial->timing);
-    add_results_table(&tables, &run->results);
+    add_heading(&out.text, run, &trial->timing);
+    add_results_table(&out.text, &run->results);
   }
-  if (run->int8_tables.length) buffer_put(&tables, run->int8_tables.bytes);
-  if (argument_on(run->arguments, "json")) {
-    buffer_cut(&tables, 0);
-    buffer_put(&tables, json.bytes);
-  }
-  write_output(&tables);
-  write_report(run->arguments, &json);
-  buffer_free(&json);
-  buffer_free(&tables);
+  buffer_add(&out.text, run->int8.text.bytes, run->int8.text.length);
+  present_finish(&out, run->arguments);
 }
 
 static int command_ops(const Arguments *arguments) {
@@ -252,10 +233,10 @@ static int command_ops(const Arguments *arguments) {
     }
   }
   progress_clear(&progress);
-  if (run.results.count || run.int8_json.length) print_results(&run, &asked.items->trial);
+  if (run.results.count || run.int8.json.length) print_results(&run, &asked.items->trial);
   buffer_free(&run.checkpoint);
-  buffer_free(&run.int8_tables);
-  buffer_free(&run.int8_json);
+  buffer_free(&run.int8.text);
+  buffer_free(&run.int8.json);
   free(run.results.items);
   free(asked.items);
   lab_close(&run.lab);

@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "tools/lab/cuda/lab_cuda.h"
 #include "tools/lab/harness/oracle.h"
 
 enum { LEAST_SAMPLED_ROWS = 8, MOST_SAMPLED_ROWS = 4096, CHUNK_VALUES = 4096 };
@@ -54,10 +53,9 @@ static void fill_chunk(void *context, int chunk, int worker) {
   const size_t first = (size_t)chunk * CHUNK_VALUES;
   const size_t count = filling->count - first < CHUNK_VALUES ? filling->count - first : CHUNK_VALUES;
   uint64_t random = sampling_mix(filling->seed + chunk);
-  float *values = filling->values + first, rounded[CHUNK_VALUES];
+  float *values = filling->values + first;
   for (size_t i = 0; i < count; i++) values[i] = filling->radius * random_unit(&random);
-  dtype_from_f32(rounded, filling->type, values, count);
-  dtype_to_f32(values, rounded, filling->type, count);
+  round_to(filling->type, values, count);
 }
 
 float *probe_random(Probe *probe, size_t count, DType type, float radius) {

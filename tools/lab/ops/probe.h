@@ -76,15 +76,6 @@ void *probe_upload(Probe *probe, const float *values, size_t count, DType type);
 bool probe_finish(Probe *probe, Work work, const void *output, DType type);
 
 // The rows of the table.
-bool measure_attention(Probe *probe);
-bool measure_decode_attention(Probe *probe);
-bool measure_softmax(Probe *probe);
-bool measure_norm(Probe *probe);
-bool measure_gelu(Probe *probe);
-bool measure_norm_gemm_gelu(Probe *probe);
-bool measure_gemm_add(Probe *probe);
-bool measure_gemm(Probe *probe);
-bool measure_norm_gelu(Probe *probe);
-bool measure_sum(Probe *probe);
-bool measure_add(Probe *probe);
-bool measure_convolution(Probe *probe);
+OpMeasure measure_attention, measure_decode_attention, measure_softmax, measure_norm, measure_gelu,
+    measure_norm_gemm_gelu, measure_gemm_add, measure_gemm, measure_norm_gelu, measure_sum, measure_add,
+    measure_convolution;

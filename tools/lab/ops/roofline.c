@@ -1,4 +1,5 @@
-#include "tools/lab/ops/roofline.h"
+// Measures the device's limits, when they are first needed.
+#include "tools/lab/ops/ops.h"
 
 #include <math.h>
 #include <stdlib.h>

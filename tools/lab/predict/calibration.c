@@ -6,6 +6,7 @@
 
 #include "engine/base/json_writer.h"
 #include "engine/base/memory.h"
+#include "tools/lab/ops/ops.h"
 
 static const char FORMAT[] = "mini-infer calibration";
 
@@ -31,12 +32,6 @@ static const char *const gpu_terms[GPU_TERMS] = {[GPU_L2_SHARE] = "l2_share",
                                                  [GPU_MMA_COST] = "mma_pj_per_flop",
                                                  [GPU_CORE_COST] = "core_pj_per_flop",
                                                  [GPU_BF16_COST] = "bf16_factor"};
-
-bool type_parse(GemmSpec *gemm, const char *name) {
-  for (gemm->type = DTYPE_F32; gemm->type < DTYPE_BF16; gemm->type++)
-    if (strcmp(name, dtype_name(gemm->type)) == 0) return true;
-  return strcmp(name, dtype_name(DTYPE_BF16)) == 0;
-}
 
 // Every field is required. The limits keep predictions finite.
 static bool read_number(double *out, const Json *json, const char *key, double least, Error *error) {
@@ -190,7 +185,8 @@ static bool read_sample(Sample *sample, const Json *json, Error *error) {
     return false;
   }
   sample->seconds /= 1e6;
-  if (!type_parse(gemm, type)) return JSON_FAIL(error, ERROR_FILE, json, "dtype", "must be f16, bf16 or f32");
+  if (!type_parse(&gemm->type, type))
+    return JSON_FAIL(error, ERROR_FILE, json, "dtype", "must be f16, bf16 or f32");
   if (!layout_parse(gemm, layout))
     return JSON_FAIL(error, ERROR_FILE, json, "layout", "must be nn, nt, tn or tt");
   return !json_field(json, "measured_joules").value ||

@@ -1,4 +1,4 @@
-// Calibrations and measurements as JSON (docs/predict.md).
+// Fitting a calibration to measurements and judging it by others, and both as JSON (docs/predict.md).
 #pragma once
 
 #include "loaders/json.h"
@@ -19,5 +19,14 @@ bool samples_read(Samples *samples, const Json *list, Error *error);
 void emit_gemm(TextBuffer *json, const GemmSpec *gemm);
 void emit_measured(TextBuffer *json, const Sample *sample);
 
-// False unless it is "f32", "f16" or "bf16".
-bool type_parse(GemmSpec *gemm, const char *name);
+// True for a fifth of all sizes, which fitting leaves out.
+bool is_held_out(const GemmSpec *gemm);
+
+// Fills the terms, peaks and errors of a calibration that has its GPU's sizes and tiles, and drops the tiles
+// that no fitted sample used.
+bool fit_calibration(Calibration *calibration, const Samples *samples, Error *error);
+
+// The errors of time or of energy, over all samples or the held-out ones. Those of unknown tiles do not
+// count.
+bool judge_calibration(Errors *errors, const Calibration *calibration, const Samples *samples, bool energy,
+                       bool only_held_out, Error *error);

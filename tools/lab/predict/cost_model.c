@@ -4,15 +4,16 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "tools/lab/ops/ops.h"
 
 enum { STEP_K = 64, WARP = 32 };
 
 // How suddenly a footprint begins to miss L2, and power to level off at its limit.
 enum { L2_SHARPNESS = 4, LIMIT_SHARPNESS = 8 };
 
-static const char *const layouts[] = {"nn", "nt", "tn", "tt"};
-
-const char *layout_name(const GemmSpec *gemm) { return layouts[2 * gemm->transpose_a + gemm->transpose_b]; }
+const char *layout_name(const GemmSpec *gemm) {
+  return layout_names[2 * gemm->transpose_a + gemm->transpose_b];
+}
 
 bool layout_parse(GemmSpec *gemm, const char *name) {
   gemm->transpose_a = name[0] == 't';
@@ -104,9 +105,8 @@ Prediction predict(const Calibration *calibration, const TileModel *tile, const 
   const double peak = calibration->peak_flops[tile->f32];
   out.seconds = fmax(core, peak > 0 ? gemm_flops(gemm) / peak : 0) + out.passes;
 
-  const GpuTerm cost = tile->shape.kernel == LAUNCH_WGMMA ? GPU_WGMMA_COST
-                       : on_tensor_cores(&tile->shape)    ? GPU_MMA_COST
-                                                          : GPU_CORE_COST;
+  const GpuTerm tensor_cost = tile->shape.kernel == LAUNCH_WGMMA ? GPU_WGMMA_COST : GPU_MMA_COST;
+  const GpuTerm cost = on_tensor_cores(&tile->shape) ? tensor_cost : GPU_CORE_COST;
   const double flop_cost = gpu[cost] * (gemm->type == DTYPE_BF16 ? gpu[GPU_BF16_COST] : 1);
   const double picojoules = flop_cost * gemm_flops(gemm) + gpu[GPU_L2_COST] * (l2_bytes + passes.bytes) +
                             gpu[GPU_HBM_COST] * (hbm_bytes + missing * passes.bytes);

@@ -1,7 +1,7 @@
 // Terms are fitted as logarithms, which keeps them positive, to the logarithm of predicted over measured. The
 // method is Levenberg-Marquardt with weights that discount outliers, on each tile's terms and the GPU's in
 // turn.
-#include "tools/lab/predict/fit.h"
+#include "tools/lab/predict/calibration.h"
 
 #include <math.h>
 #include <stdlib.h>

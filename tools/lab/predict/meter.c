@@ -8,8 +8,8 @@
 #include <time.h>
 
 #include "engine/base/memory.h"
-#include "kernels/sampling.h"
 #include "tools/common/terminal.h"
+#include "tools/lab/harness/cases.h"
 #include "tools/lab/predict/tiles.h"
 
 // Inputs repeat with a prime period, so that no two rows are alike and the host knows every value.
@@ -79,9 +79,8 @@ size_t gemm_values(const GemmSpec *gemm) {
 
 // Uniform in -1 to 1, and rounded as the GPU holds it. Zeros or constants would draw less power.
 static float input_at(size_t index, DType type) {
-  float value = (float)(int32_t)sampling_mix(index % PERIOD + 1) * 0x1p-31F, stored = 0;
-  dtype_from_f32(&stored, type, &value, 1);
-  dtype_to_f32(&value, &stored, type, 1);
+  float value = (float)(int32_t)sampling_mix(index % PERIOD + 1) * 0x1p-31F;
+  round_to(type, &value, 1);
   return value;
 }
 
@@ -140,11 +139,6 @@ static bool check_gemm(const Meter *meter, LabKernels *kernels, const Sample *sa
   return true;
 }
 
-static void run_gemm(void *context, int calls) {
-  LabKernels *kernels = context;
-  for (int i = 0; i < calls; i++) kernels->run_gemm(kernels);
-}
-
 // The timer rounds a sample down to whole graphs, so a loop may end before its second tick. Each attempt is
 // longer than the one before, and the last takes any tick.
 static bool measure_energy(const Meter *meter, Work work, Sample *sample, int attempt, Error *error) {
@@ -185,7 +179,7 @@ bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error)
                          .out = meter->output,
                          .a = inputs,
                          .b = inputs + second_operand(meter) * dtype_bytes(gemm->type)};
-  const Work work = {run_gemm, kernels, kernels->stream};
+  const Work work = gemm_work(kernels);
   Timing timing = {0};
   bool measured = tiles_plan(kernels, operands, &sample->tile, error) &&
                   check_gemm(meter, kernels, sample, error) &&

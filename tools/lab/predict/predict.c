@@ -1,5 +1,4 @@
-// `mini-infer predict`: a GEMM's time and energy from a calibrated model, and calibrating that
-// model.
+// `mini-infer predict`: a GEMM's time and energy from a calibrated model, and calibrating that model.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,13 +6,10 @@
 
 #include "engine/base/file.h"
 #include "kernels/cuda/tuning/store.h"
-#include "tools/common/session.h"
-#include "tools/common/terminal.h"
+#include "tools/lab/ops/ops.h"
 #include "tools/lab/predict/calibration.h"
-#include "tools/lab/predict/fit.h"
+#include "tools/lab/predict/meter.h"
 #include "tools/lab/predict/present.h"
-#include "tools/lab/predict/survey.h"
-#include "tools/report/report.h"
 
 enum { CALIBRATING_SECONDS = 60, JUDGING_SECONDS = 20 };
 
@@ -27,17 +23,6 @@ typedef struct {
   Presentation out;
   Error error;
 } Predictor;
-
-static void require(const Predictor *run, bool done) {
-  if (done) return;
-  if (run->error.kind == ERROR_USAGE) fail_usage("%s", run->error.message);
-  fail("%s", run->error.message);
-}
-
-static const char *given(const Predictor *run, const char *name, const char *fallback) {
-  const char *value = argument(run->arguments, name);
-  return value ? value : fallback;
-}
 
 static void locate_calibration(Predictor *run) {
   const char *named = argument(run->arguments, "calibration");
@@ -59,9 +44,9 @@ static void load_calibration(Predictor *run) {
 }
 
 static const char *open_gpu(Predictor *run, size_t values) {
-  if (!meter_open(&run->meter, given(run, "device", "auto"), values, &run->error)) {
+  if (!meter_open(&run->meter, argument_or(run->arguments, "device", "auto"), values, &run->error)) {
     error_prefix(&run->error, "measuring needs a GPU");
-    require(run, false);
+    require(false, &run->error);
   }
   const char *name = run->meter.lab.backend->name;
   if (run->meter.tick_seconds == 0)
@@ -74,13 +59,13 @@ static const char *open_gpu(Predictor *run, size_t values) {
 // With `with_gpu` the file also starts the calibration.
 static void read_samples(Predictor *run, bool with_gpu) {
   Json json;
-  require(run,
-          json_read_file(&json, argument(run->arguments, "samples"), CALIBRATION_MAX_BYTES, &run->error));
+  require(json_read_file(&json, argument(run->arguments, "samples"), CALIBRATION_MAX_BYTES, &run->error),
+          &run->error);
   const Json results = json_field(&json, "results"), calibration = json_field(&json, "calibration");
-  const bool read = samples_read(&run->samples, &results, &run->error) &&
-                    (!with_gpu || calibration_read(&run->calibration, &calibration, &run->error));
+  require(samples_read(&run->samples, &results, &run->error) &&
+              (!with_gpu || calibration_read(&run->calibration, &calibration, &run->error)),
+          &run->error);
   json_close(&json);
-  require(run, read);
 }
 
 // The two uses of one seed draw different GEMMs.
@@ -90,36 +75,36 @@ static const char *gather_samples(Predictor *run, bool calibrating) {
     return NULL;
   }
   const char *name = open_gpu(run, SURVEY_VALUES);
-  const uint64_t seed = 2 * strtoull(given(run, "seed", "0"), NULL, 10) + calibrating;
+  const uint64_t seed = 2 * strtoull(argument_or(run->arguments, "seed", "0"), NULL, 10) + calibrating;
   const int seconds =
       argument_integer(run->arguments, "seconds", calibrating ? CALIBRATING_SECONDS : JUDGING_SECONDS);
-  require(run, (!calibrating || survey_gpu(&run->calibration, &run->meter, &run->error)) &&
-                   survey_gemms(&run->samples, &run->meter, &run->calibration, seed, seconds, &run->error));
+  require((!calibrating || survey_gpu(&run->calibration, &run->meter, &run->error)) &&
+              survey_gemms(&run->samples, &run->meter, &run->calibration, seed, seconds, &run->error),
+          &run->error);
   return name;
 }
 
 // Before the measuring, which would otherwise be lost.
 static void check_destination(Predictor *run) {
   locate_calibration(run);
-  require(run, run->path != NULL);
+  require(run->path != NULL, &run->error);
   if (!*run->path || strcmp(run->path, "shipped") == 0 || path_is_folder(run->path))
     fail_usage("--calibrate needs a file for --calibration, not \"%s\"", run->path);
   char *folder = file_make_parents(run->path, &run->error) ? path_parent(run->path, &run->error) : NULL;
   const bool writable =
       folder && (access(folder, W_OK) == 0 || FAIL(&run->error, ERROR_FILE, "%s: cannot write: %m", folder));
   free(folder);
-  require(run, writable);
+  require(writable, &run->error);
 }
 
 static void calibrate(Predictor *run) {
   check_destination(run);
   const char *measured_on = gather_samples(run, true);
-  require(run, fit_calibration(&run->calibration, &run->samples, &run->error));
+  require(fit_calibration(&run->calibration, &run->samples, &run->error), &run->error);
   TextBuffer saved = {0};
   emit_calibration(&saved, NULL, &run->calibration);
-  const bool written = file_replace(run->path, saved.bytes, "\n", 1, &run->error);
+  require(file_replace(run->path, saved.bytes, "\n", 1, &run->error), &run->error);
   buffer_free(&saved);
-  require(run, written);
   present_calibration(&run->out, &run->calibration, run->path, measured_on);
   present_samples(&run->out, &run->calibration, &run->samples, true);
 }
@@ -167,8 +152,8 @@ static TileCandidate *select_tile(const char *wanted, TileCandidate *candidates,
 static void predict_gemm(Predictor *run) {
   const char **sizes = run->arguments->operands;
   GemmSpec gemm = {.m = parse_size(sizes[0]), .n = parse_size(sizes[1]), .k = parse_size(sizes[2])};
-  type_parse(&gemm, given(run, "dtype", "f16"));
-  layout_parse(&gemm, given(run, "layout", "nt"));
+  type_parse(&gemm.type, argument_or(run->arguments, "dtype", "f16"));
+  layout_parse(&gemm, argument_or(run->arguments, "layout", "nt"));
   load_calibration(run);
   const Calibration *calibration = &run->calibration;
   TileCandidate candidates[MAX_TILES];
@@ -190,9 +175,9 @@ static void predict_gemm(Predictor *run) {
   // Energy comes last, as its loop leaves the GPU's clock lowered.
   for (int i = 0; measures && i < count; i++) {
     if (&candidates[i] != chosen)
-      require(run, meter_measure(&run->meter, &candidates[i].measured, false, &run->error));
+      require(meter_measure(&run->meter, &candidates[i].measured, false, &run->error), &run->error);
   }
-  if (measures) require(run, meter_measure(&run->meter, &chosen->measured, true, &run->error));
+  if (measures) require(meter_measure(&run->meter, &chosen->measured, true, &run->error), &run->error);
   if (run->meter.tick_seconds > 0 && isnan(chosen->measured.watts))
     note("the energy counter did not move twice while the product looped, so its power is not measured");
   present_calibration(&run->out, calibration, run->path, measured_on);
@@ -219,15 +204,7 @@ static int command_predict(const Arguments *arguments) {
   } else {
     fail_usage("predict takes three sizes, M N K, or none with --calibrate or --measure");
   }
-  buffer_put(&run.out.json, "}\n");
-  if (argument_on(arguments, "json")) {
-    buffer_cut(&run.out.text, 0);
-    buffer_put(&run.out.text, run.out.json.bytes);
-  }
-  write_output(&run.out.text);
-  write_report(arguments, &run.out.json);
-  buffer_free(&run.out.json);
-  buffer_free(&run.out.text);
+  present_finish(&run.out, arguments);
   meter_close(&run.meter);
   free(run.samples.items);
   free(run.stored_path);

@@ -2,11 +2,8 @@
 
 #include <math.h>
 
-#include "engine/base/json_writer.h"
 #include "tools/common/table.h"
-#include "tools/common/terminal.h"
 #include "tools/lab/predict/calibration.h"
-#include "tools/lab/predict/fit.h"
 
 // A smaller gain is within the model's own error.
 static const double LEAST_GAIN = 1.05;

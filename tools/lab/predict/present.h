@@ -1,12 +1,8 @@
 // What `mini-infer predict` shows. Each function adds the same results to the JSON object and the plain text.
 #pragma once
 
-#include "tools/common/format.h"
+#include "tools/lab/commands.h"
 #include "tools/lab/predict/cost_model.h"
-
-typedef struct {
-  TextBuffer json, text;
-} Presentation;
 
 // Opens the object with the calibration. `source` is its file, or NULL for the shipped one; `measured_on` is
 // a GPU's name, or NULL.

@@ -1,4 +1,5 @@
-#include "tools/lab/predict/survey.h"
+// Measures a GPU on random GEMMs, to fit a calibration or to judge one.
+#include "tools/lab/predict/meter.h"
 
 #include <math.h>
 #include <stdio.h>

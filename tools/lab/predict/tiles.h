@@ -1,7 +1,7 @@
 // What predict asks of the CUDA kernels: which tiles can run a GEMM, and to run it with one of them.
 #pragma once
 
-#include "tools/lab/cuda/lab_cuda.h"
+#include "tools/lab/ops/lab_kernels.h"
 #include "tools/lab/predict/cost_model.h"
 
 // Fills multiprocessors and l2_bytes.

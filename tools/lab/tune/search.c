@@ -95,7 +95,8 @@ static bool challenge(Search *search, const OpSweep *sweep, const Judge *judge, 
     const TunedStep step = with_candidate(search, sweep, i);
     double seconds = 0;
     if (!judge->time(judge->context, &step, search->size, &seconds, error)) return false;
-    if (seconds < least) least = seconds, fastest = step;
+    if (seconds < least) fastest = step;
+    least = fmin(least, seconds);
   }
   if (launch_shapes_equal(&fastest.shapes[sweep->op], &search->winners.shapes[sweep->op])) return true;
   Contest result;

@@ -1,8 +1,8 @@
-#include "tools/lab/tune/search_results.h"
+// What a search found, for people and as JSON.
+#include "tools/lab/tune/tuner.h"
 
 #include <stdio.h>
 
-#include "engine/base/json_writer.h"
 #include "tools/common/table.h"
 
 static const char *const result_names[] = {"right", "wrong", "unusable"};
@@ -46,12 +46,9 @@ static void add_sweep(Table *table, const Search *search, const OpSweep *sweep, 
   for (const Candidate *candidate = sweep->candidates; candidate < sweep->candidates + sweep->count;
        candidate++) {
     const bool first = candidate == sweep->candidates;
-    char role[32];
-    snprintf(role, sizeof role, "%s%s%s", first ? "default" : "",
-             first && (candidate == best || candidate == worst) ? ", " : "",
-             candidate == best    ? "best"
-             : candidate == worst ? "worst"
-                                  : "");
+    static const char *const roles[2][3] = {{"", "best", "worst"},
+                                            {"default", "default, best", "default, worst"}};
+    const char *role = roles[first][candidate == best ? 1 : 2 * (candidate == worst)];
     if (!all && !*role && candidate != kept(search, sweep) && candidate->result != RESULT_WRONG) continue;
     if (!first) {
       table_cells(table, "|");

@@ -87,11 +87,10 @@ static bool time_step(void *context, const TunedStep *shapes, StepSize size, dou
     const double end = seconds_now(), gap = end - last;
     last = end;
     if (i < WARM_UP_STEPS) continue;
-    int at = count++;
-    for (; at > 0 && gaps[at - 1] > gap; at--) gaps[at] = gaps[at - 1];
-    gaps[at] = gap;
+    gaps[count++] = gap;
     total += gap;
   }
+  sort_numbers(gaps, count);
   *seconds = gaps[count / 2];
   return collect(steps, steps->whole, error);
 }

@@ -2,12 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/memory.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "tools/common/session.h"
-#include "tools/lab/tune/search_results.h"
 #include "tools/lab/tune/tuner.h"
-#include "tools/report/report.h"
 
 enum { DEFAULT_PROMPT = 1024, DEFAULT_SPECIALISED = 16, MAX_BATCH = 4096 };
 enum { LONG_CONTEXT = 4096, LONG_CONTEXT_TOKENS = 32768 };  // of one sequence, and of all together
@@ -91,12 +87,11 @@ static void read_candidates(Tuner *tuner, const Arguments *arguments) {
 }
 
 static minf_model *open_on_gpu(const Arguments *arguments, minf_options *options) {
-  const char *device = argument(arguments, "device");
-  if (device && !strcmp(device, "cpu"))
-    fail_usage("tune needs a GPU: the CPU's kernels have no launch shapes");
+  const char *device = argument_or(arguments, "device", "auto");
+  if (!strcmp(device, "cpu")) fail_usage("tune needs a GPU: the CPU's kernels have no launch shapes");
   Error error;
   if (cuda_device_count(&error) == 0) fail("tune needs a GPU: %s", error.message);
-  if (!device || !strcmp(device, "auto")) set_option(options, "device", "cuda");
+  if (!strcmp(device, "auto")) set_option(options, "device", "cuda");
   return open_model(arguments->model, options, true);
 }
 
@@ -167,13 +162,13 @@ static void run_searches(TextBuffer *out, TextBuffer *json, Tuner *tuner, Search
 }
 
 static void tune(TextBuffer *out, TextBuffer *json, KernelCache *cache, const Arguments *arguments) {
-  const char *setting = argument(arguments, "tuning");
-  Tuner tuner = {.cache = cache, .overwrites = !setting || !strcmp(setting, "auto")};
+  const char *setting = argument_or(arguments, "tuning", "auto");
+  Tuner tuner = {.cache = cache, .overwrites = !strcmp(setting, "auto")};
   read_candidates(&tuner, arguments);
   const Sizes batches = read_sizes(arguments, "batch", (Sizes){{1, 4, 16, 64}, 4}, 1, MAX_BATCH);
   Error error;
-  if (!setting || strcmp(setting, "off") != 0) {
-    tuner.path = tuning_path(setting ? setting : "auto", &error);
+  if (strcmp(setting, "off") != 0) {
+    tuner.path = tuning_path(setting, &error);
     require(tuner.path, &error);
   }
   minf_options *options = options_from(arguments);
@@ -199,19 +194,11 @@ static int command_tune(const Arguments *arguments) {
   KernelCache *cache = kernel_cache_open(&error);
   require(cache, &error);
   const bool clears = argument_on(arguments, "clear-cache");
-  TextBuffer out = {0}, json = {0};
-  json_begin(&json, NULL, '{');
-  if (!clears && !argument_on(arguments, "show-cache")) tune(&out, &json, cache, arguments);
-  add_cache(&out, &json, cache, clears);
-  buffer_put(&json, "}\n");
-  if (argument_on(arguments, "json")) {
-    buffer_cut(&out, 0);
-    buffer_add(&out, json.bytes, json.length);
-  }
-  write_output(&out);
-  write_report(arguments, &json);
-  buffer_free(&out);
-  buffer_free(&json);
+  Presentation out = {0};
+  json_begin(&out.json, NULL, '{');
+  if (!clears && !argument_on(arguments, "show-cache")) tune(&out.text, &out.json, cache, arguments);
+  add_cache(&out.text, &out.json, cache, clears);
+  present_finish(&out, arguments);
   kernel_cache_close(cache);
   return EXIT_SUCCESS;
 }

@@ -2,19 +2,9 @@
 
 #include <stdlib.h>
 
-#include "engine/base/memory.h"
 #include "engine/sizing.h"
-#include "tools/common/session.h"
-#include "tools/lab/tune/search_results.h"
 
 enum { FILL_ROWS = 1024 };  // of the prompts that fill the KV cache
-
-void require(bool succeeded, const Error *error) {
-  if (succeeded) return;
-  exit_if_interrupted();
-  if (error->kind == ERROR_USAGE) fail_usage("%s", error->message);
-  fail("%s", error->message);
-}
 
 void tuner_open(Tuner *tuner, const minf_options *options, const Search *searches, size_t count) {
   int rows = FILL_ROWS, sequences = 1, context = 1;

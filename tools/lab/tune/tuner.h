@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/api/model.h"
-#include "tools/common/terminal.h"
+#include "tools/lab/commands.h"
 #include "tools/lab/tune/steps.h"
 
 typedef struct {
@@ -25,8 +25,6 @@ typedef struct {
   const Search *current;
 } Tuner;
 
-void require(bool succeeded, const Error *error);
-
 // Opens the runners that `searches` need, with the kernels that `options` choose.
 void tuner_open(Tuner *tuner, const minf_options *options, const Search *searches, size_t count);
 void tuner_close(Tuner *tuner);
@@ -35,3 +33,13 @@ void tuner_close(Tuner *tuner);
 void tuner_list(Tuner *tuner, Search *search);
 // Compiles the specialised candidates on all the model's threads, runs the search and saves its winners.
 void tuner_run(Tuner *tuner, Search *search);
+
+// Such as "decode, 16 sequences of 256 tokens".
+typedef struct {
+  char text[80];
+} StepName;
+StepName step_name(StepSize size);
+
+// With `all`, every candidate has a row.
+void add_search(TextBuffer *out, const Search *search, const Plan *plan, bool all);
+void emit_search(TextBuffer *json, const Search *search, const Plan *plan);

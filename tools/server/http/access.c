@@ -1,4 +1,5 @@
-#include "tools/server/http/access.h"
+// Checks a request's key, or without one, where it comes from.
+#include "tools/server/http/routes.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

@@ -9,6 +9,7 @@
 enum { CLIENT_LEFT = 499 };
 
 #define JSON_TYPE "application/json"
+#define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
 #define MODEL_PATH "/v1/models/"
 
 static const char *path_of(const struct evhttp_request *request) {
@@ -41,22 +42,19 @@ static void reply_problem(Connection *connection, const Problem *problem) {
   buffer_free(&json);
 }
 
-// A page writes its body and returns its type.
-typedef const char *Page(TextBuffer *body, const Router *router);
+typedef void Page(TextBuffer *body, const Router *router);
 
-static const char *health_page(TextBuffer *body, const Router *router) {
+static void health_page(TextBuffer *body, const Router *router) {
   (void)router;
   buffer_put(body, "{\"status\": \"ok\"}");
-  return JSON_TYPE;
 }
 
-static const char *metrics_page(TextBuffer *body, const Router *router) {
+static void metrics_page(TextBuffer *body, const Router *router) {
   router->service->metrics.connections = port_connections(router->port);
   add_metrics(body, &router->service->metrics, router->jobs);
-  return "text/plain; version=0.0.4; charset=utf-8";
 }
 
-static const char *model_page(TextBuffer *body, const Router *router) {
+static void model_page(TextBuffer *body, const Router *router) {
   json_begin(body, NULL, '{');
   json_put_string(body, "id", router->service->name);
   json_put_string(body, "object", "model");
@@ -64,17 +62,15 @@ static const char *model_page(TextBuffer *body, const Router *router) {
   json_put_string(body, "owned_by", "mini-infer");
   json_put_integer(body, "max_model_len", router->service->context);
   json_end(body, '}');
-  return JSON_TYPE;
 }
 
-static const char *models_page(TextBuffer *body, const Router *router) {
+static void models_page(TextBuffer *body, const Router *router) {
   buffer_put(body, "{\"object\": \"list\", \"data\": [");
   model_page(body, router);
   buffer_put(body, "]}");
-  return JSON_TYPE;
 }
 
-static const char *tokenizer_page(TextBuffer *body, const Router *router) {
+static void tokenizer_page(TextBuffer *body, const Router *router) {
   static const char *const keys[] = {"eos_token", "bos_token"};
   const Service *service = router->service;
   json_begin(body, NULL, '{');
@@ -86,7 +82,6 @@ static const char *tokenizer_page(TextBuffer *body, const Router *router) {
     if (!bytes) emit_optional(body, keys[i], NULL);
   }
   json_end(body, '}');
-  return JSON_TYPE;
 }
 
 // A page is for GET, and a reader for POST.
@@ -170,13 +165,14 @@ void route_request(void *context, Connection *connection, struct evhttp_request 
   const Route *route = find_route(router, request, &problem);
   if (route && route->read) start_job(router, connection, route->read, &problem);
   TextBuffer body = {0};
-  const char *type = route && route->page ? route->page(&body, router) : NULL;
+  Page *page = route ? route->page : NULL;
+  if (page) page(&body, router);
   if (!is_whole(&body, &problem) || problem.status) {
     record(router, connection, problem.status, NULL);
     reply_problem(connection, &problem);
-  } else if (type) {
+  } else if (page) {
     record(router, connection, HTTP_OK, NULL);
-    connection_reply(connection, HTTP_OK, type, &body);
+    connection_reply(connection, HTTP_OK, page == metrics_page ? METRICS_TYPE : JSON_TYPE, &body);
   }
   buffer_free(&body);
 }

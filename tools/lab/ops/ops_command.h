@@ -1,9 +1,26 @@
-// What `mini-infer ops` found, as tables for people and as JSON.
+// What `mini-infer ops` is asked for, all of which is checked before anything runs, and what it found.
 #pragma once
 
-#include "tools/common/format.h"
-#include "tools/lab/ops/int8.h"
+#include "tools/lab/commands.h"
 #include "tools/lab/ops/ops.h"
+
+// An op at one size and in one form, whose variants are compared.
+typedef struct {
+  Trial trial;        // all but its variant and type
+  unsigned variants;  // a bit for each
+} Comparison;
+
+typedef struct {
+  Comparison *items;
+  size_t count, capacity;
+  size_t timed_count;  // of those that are not `int8_op`
+} Comparisons;
+
+// The comparison of INT8 schemes, which has sizes like an op but no kernel.
+extern const Op int8_op;
+
+// Ends the program on wrong usage. Free `items`.
+Comparisons read_comparisons(const Arguments *arguments);
 
 // One variant's line.
 typedef struct {
@@ -26,7 +43,3 @@ void add_trial_title(TextBuffer *out, const Trial *trial);
 
 void add_results_table(TextBuffer *out, const OpResults *results);
 void emit_results(TextBuffer *json, const OpResults *results);
-
-// Both sum over the survey's matrices; the JSON also lists each.
-void add_int8_table(TextBuffer *out, const Int8Survey *survey, const char *source);
-void emit_int8(TextBuffer *json, const Int8Survey *survey, const char *source);
