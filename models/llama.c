@@ -248,22 +248,31 @@ static bool read_config(ModelConfig *config, const Json *json, Error *error) {
 }
 
 // clang-format off
-#define SHAPE(layers, width, hidden, heads, kv_heads, vocabulary, context, theta)                              \
+#define SHAPE(layers, width, hidden, heads, kv_heads, vocabulary, context, theta, tied)                        \
   "{\"num_hidden_layers\": " #layers ", \"hidden_size\": " #width ", \"intermediate_size\": " #hidden          \
   ", \"num_attention_heads\": " #heads ", \"num_key_value_heads\": " #kv_heads ", \"vocab_size\": " #vocabulary \
-  ", \"max_position_embeddings\": " #context ", \"rope_theta\": " #theta ", \"tie_word_embeddings\": true, "
+  ", \"max_position_embeddings\": " #context ", \"rope_theta\": " #theta ", \"tie_word_embeddings\": " #tied ", "
 #define QWEN_TOKENS "\"bos_token_id\": 151643, \"eos_token_id\": 151643}"
 
 static const Preset llama_presets[] = {
-    {"smollm2-135m", SHAPE(30, 576, 1536, 9, 3, 49152, 8192, 1e5) "\"rms_norm_eps\": 1e-5}"},
-    {"llama-3.2-1b", SHAPE(16, 2048, 8192, 32, 8, 128256, 131072, 5e5)
+    {"smollm2-135m", SHAPE(30, 576, 1536, 9, 3, 49152, 8192, 1e5, true) "\"rms_norm_eps\": 1e-5}"},
+    {"llama-3.2-1b", SHAPE(16, 2048, 8192, 32, 8, 128256, 131072, 5e5, true)
      "\"rms_norm_eps\": 1e-5, \"bos_token_id\": 128000, \"eos_token_id\": 128001, "
      "\"rope_scaling\": {\"rope_type\": \"llama3\", \"factor\": 32, \"low_freq_factor\": 1, "
      "\"high_freq_factor\": 4, \"original_max_position_embeddings\": 8192}}"},
     {0},
 };
-static const Preset qwen2_presets[] = {{"qwen2.5-0.5b", SHAPE(24, 896, 4864, 14, 2, 151936, 32768, 1e6) QWEN_TOKENS}, {0}};
-static const Preset qwen3_presets[] = {{"qwen3-0.6b", SHAPE(28, 1024, 3072, 16, 8, 151936, 40960, 1e6) QWEN_TOKENS}, {0}};
+static const Preset qwen2_presets[] = {
+    {"qwen2.5-0.5b", SHAPE(24, 896, 4864, 14, 2, 151936, 32768, 1e6, true) QWEN_TOKENS},
+    {"qwen2.5-1.5b", SHAPE(28, 1536, 8960, 12, 2, 151936, 131072, 1e6, true) QWEN_TOKENS},
+    {0},
+};
+static const Preset qwen3_presets[] = {
+    {"qwen3-0.6b", SHAPE(28, 1024, 3072, 16, 8, 151936, 40960, 1e6, true) QWEN_TOKENS},
+    {"qwen3-4b", SHAPE(36, 2560, 9728, 32, 8, 151936, 40960, 1e6, true) QWEN_TOKENS},
+    {"qwen3-8b", SHAPE(36, 4096, 12288, 32, 8, 151936, 40960, 1e6, false) QWEN_TOKENS},
+    {0},
+};
 // clang-format on
 
 // From torch.compile, DistributedDataParallel and the ForCausalLM classes.

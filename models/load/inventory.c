@@ -149,11 +149,11 @@ static bool check_shape(const Source *source, const Family *family, Error *error
   return true;
 }
 
-static bool check_size(const Source *source, size_t available, Error *error) {
+static bool check_size(const Source *source, size_t available, const char *file, Error *error) {
   const Join join = join_at(source, available, NULL);
   return join_elements(&join) <= INT_MAX ||
-         FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s%s has %zu elements, above the limit of %d",
-              source->tensor->file, json_excerpt(source->tensor->name).text,
+         FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s%s has %zu elements, above the limit of %d", file,
+              json_excerpt(source->tensor ? source->tensor->name : source->name).text,
               join.count > 1 ? ", with those joined to it," : "", join_elements(&join), INT_MAX);
 }
 
@@ -168,7 +168,7 @@ static bool check_tensors(Inventory *inventory, const Family *family, Error *err
       source->transposed = first_matrix->tensor->shape[0] < first_matrix->tensor->shape[1];
     }
     if (!check_type(source->tensor, error) || !check_shape(source, family, error) ||
-        !check_size(source, inventory->count - i, error))
+        !check_size(source, inventory->count - i, source->tensor->file, error))
       return false;
   }
   return true;
@@ -254,11 +254,14 @@ static bool settle_head(Inventory *inventory, const ModelConfig *config, const N
   return true;
 }
 
-static bool take_preset(Inventory *out, ModelConfig *config, const char *source, Error *error) {
-  if (!model_config_preset(config, source, error) || !inventory_list(out, config, error)) return false;
+static bool take_preset(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
+                        Error *error) {
+  if (!model_config_preset(config, source, notices, error) || !inventory_list(out, config, error))
+    return false;
   for (size_t i = 0; i < out->count; i++) {
     out->sources[i].seed = (uint32_t)i + 1;
     out->sources[i].random_type = config->family->preset_dtype;
+    if (!check_size(&out->sources[i], out->count - i, source, error)) return false;
   }
   return true;
 }
@@ -274,7 +277,7 @@ static bool take_files(Inventory *out, ModelConfig *config, const char *source, 
 bool inventory_open(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
                     Error *error) {
   *out = (Inventory){0};
-  const bool taken = model_is_preset(source) ? take_preset(out, config, source, error)
+  const bool taken = model_is_preset(source) ? take_preset(out, config, source, notices, error)
                                              : take_files(out, config, source, notices, error);
   if (!taken || !settle_head(out, config, notices, error)) return false;
   for (size_t i = 0; i < out->count; i++) {

@@ -13,7 +13,7 @@ bool model_is_preset(const char *source) {
 }
 
 typedef struct {
-  char text[256];
+  char text[384];
 } NameList;
 
 static void add_name(NameList *list, const char *prefix, const char *name) {
@@ -54,33 +54,21 @@ bool model_config_parse(ModelConfig *config, const Json *json, const Notices *no
   return family && read_as(family, config, json, notices, error);
 }
 
-bool model_config_preset(ModelConfig *config, const char *source, Error *error) {
-  const char *name = source + strlen(preset_prefix);
-  NameList known = {{0}};
-  for (size_t i = 0; families[i]; i++) {
-    for (const Preset *preset = families[i]->presets; preset->name; preset++) {
-      add_name(&known, preset_prefix, preset->name);
-      if (strcmp(name, preset->name) != 0) continue;
-      Json json;
-      const bool read = json_parse(&json, name, preset->config, strlen(preset->config), error) &&
-                        read_as(families[i], config, &json, NULL, error);
-      json_close(&json);
-      return read;
-    }
-  }
-  return FAIL(error, ERROR_USAGE, "there is no preset random:%s; the presets are %s", json_excerpt(name).text,
-              known.text);
-}
-
 typedef bool ConfigReader(ModelConfig *config, const Json *json, const Notices *notices, Error *error);
+
+static bool read_path(ConfigReader *reader, ModelConfig *config, const char *path, const Notices *notices,
+                      Error *error) {
+  Json json = {0};
+  const bool read =
+      json_read_file(&json, path, CONFIG_MAX_BYTES, error) && reader(config, &json, notices, error);
+  json_close(&json);
+  return read;
+}
 
 static bool read_file(ConfigReader *reader, ModelConfig *config, const char *folder, const char *name,
                       const Notices *notices, Error *error) {
   char *path = path_join(folder, name, error);
-  Json json = {0};
-  const bool read =
-      path && json_read_file(&json, path, CONFIG_MAX_BYTES, error) && reader(config, &json, notices, error);
-  json_close(&json);
+  const bool read = path && read_path(reader, config, path, notices, error);
   free(path);
   return read;
 }
@@ -107,4 +95,26 @@ bool model_config_read(ModelConfig *config, const char *folder, const Notices *n
   return read_config(config, folder, notices, error) &&
          (!path_exists_in(folder, generation) ||
           read_file(parse_generation, config, folder, generation, notices, error));
+}
+
+bool model_config_preset(ModelConfig *config, const char *source, const Notices *notices, Error *error) {
+  const char *name = source + strlen(preset_prefix);
+  NameList known = {{0}};
+  for (size_t i = 0; families[i]; i++) {
+    for (const Preset *preset = families[i]->presets; preset->name; preset++) {
+      add_name(&known, preset_prefix, preset->name);
+      if (strcmp(name, preset->name) != 0) continue;
+      Json json;
+      const bool read = json_parse(&json, name, preset->config, strlen(preset->config), error) &&
+                        read_as(families[i], config, &json, NULL, error);
+      json_close(&json);
+      return read;
+    }
+  }
+  if (path_is_folder(name)) return read_file(model_config_parse, config, name, "config.json", notices, error);
+  if (path_has_suffix(name, ".json")) return read_path(model_config_parse, config, name, notices, error);
+  return FAIL(error, ERROR_USAGE,
+              "there is no preset random:%s; the presets are %s; or put the path of a config.json, or of its "
+              "folder, after random:",
+              json_excerpt(name).text, known.text);
 }

@@ -3,10 +3,10 @@
 
 #include "models/family.h"
 
-// Whether `source` starts with "random:", and so names no file or hub model.
+// Whether `source` starts with "random:", and so has random weights and no tokenizer.
 bool model_is_preset(const char *source);
-// The config of a preset such as "random:gpt2-medium".
-bool model_config_preset(ModelConfig *config, const char *source, Error *error);
+// The config of "random:NAME". NAME is a preset such as gpt2-medium, or else a config.json or its folder.
+bool model_config_preset(ModelConfig *config, const char *source, const Notices *notices, Error *error);
 
 // Reads a parsed config.json of any family, and refuses other architectures by name. `notices` may be NULL.
 bool model_config_parse(ModelConfig *config, const Json *json, const Notices *notices, Error *error);

@@ -1,4 +1,6 @@
-"""Decoding at the presets' real sizes, where a GPU runs the products that were built for just those sizes."""
+"""Models with random weights: the presets, and any config.json."""
+
+import json
 
 import pytest
 
@@ -7,6 +9,7 @@ PRESETS = ["gpt2", "gpt2-xl", "smollm2-135m", "qwen2.5-0.5b", "qwen3-0.6b", "lla
 LINES = "".join(f"{i} " + "and so on, " + "x y " * (i // 2) + "z" * (i % 2) + "\n" for i in range(64))
 
 
+# At these sizes a GPU runs GEMMs that were built for just them.
 @pytest.mark.parametrize("quantize", ["none", "int8"])
 @pytest.mark.parametrize("preset", PRESETS)
 def test_decoding_agrees_with_prefill_on_cuda_cores(cli, cuda, tiny, preset, quantize):
@@ -19,3 +22,45 @@ def test_decoding_agrees_with_prefill_on_cuda_cores(cli, cuda, tiny, preset, qua
     decoded = logprobs("--chunk-tokens", 1, "--sequences", 64, "--step-tokens", 64)
     assert max(expected) - min(expected) > 1
     assert decoded == pytest.approx(expected, abs=0.01 if preset.startswith("gpt2") else 0.08)
+
+
+def write_config(folder, tiny, **changes):
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(json.loads((tiny / "config.json").read_text()) | changes))
+
+
+def test_a_config_is_timed_without_its_weights(cli, device, tiny, tmp_path):
+    write_config(tmp_path / "my model", tiny)
+    flags = ("--device", device, "--kernels", "fused", "--prompt-tokens", 4, "-n", 4)
+    assert cli.json("bench", "random:my model", *flags, cwd=tmp_path)["random_weights"]
+    scores = [
+        cli.json("score", f"random:{path}", "--tokenizer", tiny, "--device", device, stdin="one two three")
+        for path in (tmp_path / "my model", tmp_path / "my model/config.json")
+    ]
+    assert scores[0]["perplexity"] == scores[1]["perplexity"] > 1
+
+
+def test_a_preset_wins_over_a_folder_of_its_name(cli, tiny, tmp_path):
+    def parameters(name):
+        return cli.json("inspect", name, "--device", "cpu", cwd=tmp_path)["model"]["parameters"]
+
+    write_config(tmp_path / "smollm2-135m", tiny)
+    assert parameters("random:smollm2-135m") == 134_515_008
+    assert parameters("random:./smollm2-135m") == parameters(tiny)
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "message"),
+    [
+        ("", 2, "there is no preset random:;"),
+        ("absent", 2, "random:qwen3-8b; or put the path of a config.json, or of its folder, after random:"),
+        ("absent.json", 1, "absent.json"),
+        (".", 1, "./config.json"),
+        ("other", 1, '"bert" is not supported'),
+        ("huge", 1, "elements, above the limit"),
+    ],
+)
+def test_what_is_no_preset_and_no_config_is_refused(cli, tiny, tmp_path, name, status, message):
+    write_config(tmp_path / "other", tiny, model_type="bert")
+    write_config(tmp_path / "huge", tiny, n_embd=32768, n_head=512)
+    assert message in cli.error("inspect", f"random:{name}", status=status, cwd=tmp_path)

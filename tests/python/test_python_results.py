@@ -184,3 +184,11 @@ def test_every_option_of_the_library_is_a_typed_keyword():
     kinds = [mini_infer.ModelOptions, mini_infer.GenerateOptions, mini_infer.ChatOptions]
     typed = {name.replace("_", "-").encode() for kind in kinds for name in kind.__annotations__}
     assert names ^ typed == {b"score-from", b"distributions"}
+
+
+def test_a_config_gets_random_weights(model, tiny):
+    with mini_infer.Model(f"random:{tiny / 'config.json'}", threads=1, sequences=1) as random:
+        about = random.describe()["model"]
+        assert about["random"]
+        assert about["parameters"] == model.describe()["model"]["parameters"]
+        assert len(random.generate([1, 2, 3], max_tokens=4, ignore_eos=True).tokens) == 4

@@ -10,7 +10,8 @@ static void add_model_help(TextBuffer *out, const char *fallback) {
   buffer_format(
       out,
       "MODEL is a folder, a .safetensors file, a Hugging Face name, or a preset with seeded random\n"
-      "weights for timing, such as random:gpt2-xl or random:llama-3.2-1b.\n"
+      "weights for timing, such as random:gpt2-xl or random:llama-3.2-1b. random:FOLDER gives such\n"
+      "weights to any config.json.\n"
       "Default: %s.\n",
       fallback);
 }

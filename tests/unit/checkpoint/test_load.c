@@ -88,16 +88,37 @@ static void presets_have_the_real_sizes(void **state) {
 
 static void llama_presets_have_the_real_sizes(void **state) {
   (void)state;
-  static const char *const names[] = {"random:smollm2-135m", "random:qwen2.5-0.5b", "random:qwen3-0.6b",
-                                      "random:llama-3.2-1b"};
-  static const uint64_t parameters[] = {134515008, 494032768, 596049920, 1235814400};
-  for (size_t i = 0; i < COUNT_OF(names); i++) {
-    Opened model = opened(names[i]);
-    assert_int_equal(model.inventory.parameters, parameters[i]);
-    assert_true(model.inventory.head == model.inventory.embedding &&
-                source_dtype(model.inventory.head) == DTYPE_BF16 &&
+  static const struct {
+    const char *name;
+    uint64_t parameters;  // as published
+    int head_size;
+    bool tied;
+  } presets[] = {{"random:smollm2-135m", 134515008, 64, true}, {"random:llama-3.2-1b", 1235814400, 64, true},
+                 {"random:qwen2.5-0.5b", 494032768, 64, true}, {"random:qwen2.5-1.5b", 1543714304, 128, true},
+                 {"random:qwen3-0.6b", 596049920, 128, true},  {"random:qwen3-4b", 4022468096, 128, true},
+                 {"random:qwen3-8b", 8190735360, 128, false}};
+  for (size_t i = 0; i < COUNT_OF(presets); i++) {
+    Opened model = opened(presets[i].name);
+    assert_int_equal(model.inventory.parameters, presets[i].parameters);
+    assert_int_equal(model.config.shape.head_size, presets[i].head_size);
+    assert_int_equal(model.inventory.head == model.inventory.embedding, presets[i].tied);
+    assert_true(source_dtype(model.inventory.head) == DTYPE_BF16 &&
                 model.config.family->default_dtype == DTYPE_BF16);
     inventory_close(&model.inventory);
+  }
+}
+
+static void a_config_alone_gets_random_weights_of_the_checkpoints_sizes(void **state) {
+  (void)state;
+  static const char *const pairs[][2] = {{BASE_MODEL, "random:" BASE_MODEL},
+                                         {LLAMA_MODEL, "random:" LLAMA_MODEL "/config.json"}};
+  for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+    Opened real = opened(pairs[i][0]), random = opened(pairs[i][1]);
+    assert_memory_equal(&random.config.shape, &real.config.shape, sizeof real.config.shape);
+    assert_int_equal(random.inventory.parameters, real.inventory.parameters);
+    assert_true(!random.inventory.checkpoint.folder && !random.inventory.embedding->tensor);
+    inventory_close(&real.inventory);
+    inventory_close(&random.inventory);
   }
 }
 
@@ -112,7 +133,7 @@ static void frequencies_are_those_of_transformers(void **state) {
                {17, 9.70828623e-05F}, {18, 1.94616387e-05F}, {31, 9.41830649e-08F}};
   ModelConfig config;
   Error error;
-  assert_true(model_config_preset(&config, "random:llama-3.2-1b", &error));
+  assert_true(model_config_preset(&config, "random:llama-3.2-1b", NULL, &error));
   for (size_t i = 0; i < COUNT_OF(known); i++)
     assert_true(config.family->frequency(&config, known[i].pair) == known[i].frequency);
 }
@@ -299,6 +320,7 @@ int main(void) {
       cmocka_unit_test(describes_a_checkpoint),
       cmocka_unit_test(presets_have_the_real_sizes),
       cmocka_unit_test(llama_presets_have_the_real_sizes),
+      cmocka_unit_test(a_config_alone_gets_random_weights_of_the_checkpoints_sizes),
       cmocka_unit_test(frequencies_are_those_of_transformers),
       cmocka_unit_test(reserves_what_a_llama_loads_and_joins_its_matrices),
       cmocka_unit_test(reserves_what_it_loads_and_a_tied_table_once),
