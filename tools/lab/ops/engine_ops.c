@@ -223,9 +223,13 @@ bool measure_softmax(Probe *probe) {
   return measure_stages(probe, &op, width * op.sequences * op.length);
 }
 
+static StageOp one_sequence(OpCase spec, int rows, double row_flops) {
+  return (StageOp){spec, .sequences = 1, .rows_each = rows, .length = rows, row_flops, .as_primitives = true};
+}
+
 static bool map_rows(Probe *probe, OpCase spec) {
   const int rows = probe->trial->sizes[0], width = probe->trial->sizes[1];
-  StageOp op = {spec, 1, rows, rows, NORM_OR_GELU_FLOPS * (double)width, .as_primitives = true};
+  StageOp op = one_sequence(spec, rows, NORM_OR_GELU_FLOPS * (double)width);
   return measure_stages(probe, &op, (2.0 * rows + UNUSED_SIZE) * width);
 }
 
@@ -249,14 +253,10 @@ static bool measure_linear(Probe *probe, OpCase spec) {
   enum { PARTS_WITH_CUBLAS, PARTS, FUSED, IN_A_MODEL };
   const int *sizes = probe->trial->sizes, variant = probe->trial->variant;
   const double m = sizes[0], n = sizes[1], k = sizes[2];
-  StageOp op = {spec,
-                1,
-                sizes[0],
-                sizes[0],
-                2 * n * k,
-                variant < FUSED,
-                variant == PARTS_WITH_CUBLAS ? GEMM_CUBLAS : GEMM_AUTO,
-                variant == IN_A_MODEL};
+  StageOp op = one_sequence(spec, sizes[0], 2 * n * k);
+  op.as_primitives = variant < FUSED;
+  op.gemm = variant == PARTS_WITH_CUBLAS ? GEMM_CUBLAS : GEMM_AUTO;
+  op.preceded = variant == IN_A_MODEL;
   return measure_stages(probe, &op, m * k + n * k + m * n);
 }
 

@@ -22,8 +22,8 @@ typedef struct {
 struct Int8Matrix {
   char name[256];  // of all the tensors that the engine joins into it
   int rows, columns;
-  double squares;                  // of its values
-  Int8Cost costs[SCALE_COUNT][2];  // as it is, and levelled
+  double squares;                   // of its values
+  Int8Cost costs[2 * SCALE_COUNT];  // for each scope: as it is, and levelled
 };
 
 // A matrix [rows, columns] on its way through one scheme.
@@ -99,7 +99,7 @@ static bool survey_matrix(Int8Survey *survey, const MatrixSource *source, Error 
   for (int i = 0; surveyed && i < 2 * SCALE_COUNT; i++) {
     const Int8Encoding encoding = {values, values + count, (int8_t *)(values + 2 * count),
                                    i % 2 ? &levelling : NULL, matrix};
-    surveyed = encode(&matrix->costs[i / 2][i % 2], &encoding, i / 2, survey->group, error);
+    surveyed = encode(&matrix->costs[i], &encoding, i / 2, survey->group, error);
   }
   survey->count += surveyed;
   free(levelling.mean);
@@ -176,7 +176,7 @@ static Int8Total total_of(const Int8Matrix *matrices, size_t count) {
     total.values += (double)matrices[at].rows * matrices[at].columns;
     total.squares += matrices[at].squares;
     for (int i = 0; i < 2 * SCALE_COUNT; i++) {
-      const Int8Cost *cost = &matrices[at].costs[i / 2][i % 2];
+      const Int8Cost *cost = &matrices[at].costs[i];
       total.costs[i].bytes += cost->bytes;
       total.costs[i].squared_errors += cost->squared_errors;
       total.costs[i].largest_error = fmax(total.costs[i].largest_error, cost->largest_error);

@@ -128,9 +128,8 @@ Expected *probe_consult_oracle(Probe *probe, const Primitives *problem, int rows
 }
 
 double rounding_noise(DType type, double value) {
-  const double error = type == DTYPE_F16    ? 0x1p-11 * fabs(value) + 0x1p-25
-                       : type == DTYPE_BF16 ? 0x1p-8 * value
-                                            : 0x1p-24 * value;
+  const double unit = type == DTYPE_BF16 ? 0x1p-8 : 0x1p-24;
+  const double error = type == DTYPE_F16 ? 0x1p-11 * fabs(value) + 0x1p-25 : unit * value;
   return error * error;
 }
 

@@ -57,9 +57,8 @@ static int draw_size(uint64_t *state, double least) {
 // None takes more than a few milliseconds.
 static GemmSpec draw_gemm(uint64_t *state) {
   const double type = uniform(state), layout = uniform(state);
-  GemmSpec gemm = {.type = type < 0.45  ? DTYPE_F16
-                           : type < 0.8 ? DTYPE_BF16
-                                        : DTYPE_F32,
+  const DType narrow = type < 0.45 ? DTYPE_F16 : DTYPE_BF16;
+  GemmSpec gemm = {.type = type < 0.8 ? narrow : DTYPE_F32,
                    .transpose_a = layout > 0.7,
                    .transpose_b = layout < 0.55 || layout > 0.85};
   do {

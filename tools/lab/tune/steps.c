@@ -159,8 +159,7 @@ static double largest_difference(const Compared *compared) {
 static Result check_step(void *context, const TunedStep *shapes, TunedOp op, StepSize size,
                          double *difference, Error *error) {
   Steps *steps = context;
-  const DType type = steps->config.dtype;
-  const double tolerance = type == DTYPE_BF16 ? 0x1p-4 : type == DTYPE_F16 ? 0x1p-7 : 0x1p-13;
+  static const double tolerances[] = {[DTYPE_F32] = 0x1p-13, [DTYPE_F16] = 0x1p-7, [DTYPE_BF16] = 0x1p-4};
   *difference = 0;
   if (!use_shapes(steps, steps->checked, shapes, error)) return RESULT_UNUSABLE;
   if (!expect(steps, op, size, error) || !run_checked(steps, NULL, 2, error) ||
@@ -169,7 +168,7 @@ static Result check_step(void *context, const TunedStep *shapes, TunedOp op, Ste
   for (const Compared *compared = steps->compared; compared < steps->compared + COMPARED_BUFFERS;
        compared++) {
     if (compared->rows && !read_compared(steps, compared, compared->found, error)) return RESULT_FAILED;
-    *difference = fmax(*difference, largest_difference(compared) / tolerance);
+    *difference = fmax(*difference, largest_difference(compared) / tolerances[steps->config.dtype]);
   }
   return *difference <= 1 ? RESULT_RIGHT : RESULT_WRONG;
 }

@@ -22,8 +22,7 @@ typedef struct {
   int timeout;  // seconds for each of: lying idle, sending a request, and taking the rest of an answer
   size_t max_body, max_output;
   void (*on_request)(void *context, Connection *connection, struct evhttp_request *request);
-  void (*on_leave)(void *context,
-                   void *work);  // the connection is gone, and its request was not answered in full
+  void (*on_leave)(void *context, void *work);  // the client is gone, and was not answered in full
   void *context;
 } PortSettings;
 

@@ -1,5 +1,4 @@
-// The event loop's side of the API: it answers what takes no work, starts jobs for the rest, and delivers
-// them.
+// The event loop's side of the API: it answers what takes no work, and starts and delivers jobs for the rest.
 #pragma once
 
 #include "tools/server/http/connections.h"
