@@ -24,7 +24,7 @@ static const Command *const commands[] = {&run_command,
                                           NULL};
 
 static void refuse_absent_lab(const char *name) {
-  if (!MINF_LAB && name && (!strcmp(name, "ops") || !strcmp(name, "tune") || !strcmp(name, "predict")))
+  if (!MINF_LAB && name && has_word("ops tune predict", name))
     fail("this build lacks the lab, which has the %s command; build with -DMINF_LAB=ON", name);
 }
 
@@ -36,7 +36,7 @@ int main(int count, char **words) {
   int status = EXIT_SUCCESS;
   if (!strcmp(words[1], "--version")) {
     buffer_format(&out, "mini-infer %s\n", minf_version());
-  } else if (!strcmp(words[1], "--help") || !strcmp(words[1], "-h") || !strcmp(words[1], "help")) {
+  } else if (has_word("--help -h help", words[1])) {
     refuse_absent_lab(words[2]);
     add_help(&out, commands, words[2]);
   } else {

@@ -58,8 +58,7 @@ static void emit_logprobs(TextBuffer *json, const RunResult *run, const int32_t 
   minf_request_logprobs(run->out.request, NULL, &count);
   json_begin(json, "logprobs", '[');
   for (size_t i = 0; i < count; i++) {
-    json_begin(json, NULL, '{');
-    emit_token(json, tokenizer, ids[i]);
+    open_token(json, tokenizer, ids[i], NULL);
     emit_token_score(json, tokenizer, run->out.request, i);
     json_end(json, '}');
   }

@@ -19,10 +19,7 @@ static void add_json(TextBuffer *json, const Tokens *tokens, bool per_token) {
   if (per_token) {
     json_begin(json, "per_token", '[');
     for (size_t i = 0; i < tokens->count; i++) {
-      json_begin(json, NULL, '{');
-      emit_token(json, tokens->tokenizer, tokens->ids[i]);
-      json_put_integer(json, "start", (int64_t)tokens->offsets[2 * i]);
-      json_put_integer(json, "end", (int64_t)tokens->offsets[2 * i + 1]);
+      open_token(json, tokens->tokenizer, tokens->ids[i], &tokens->offsets[2 * i]);
       json_end(json, '}');
     }
     json_end(json, ']');

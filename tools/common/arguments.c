@@ -38,15 +38,10 @@ bool is_library_option(const char *name) {
   return false;
 }
 
-// Whether `list`, whose words spaces or commas separate, holds `word` after `prefix`.
-static bool has_word(const char *list, const char *prefix, const char *word) {
-  const size_t skip = strlen(prefix);
+bool has_word(const char *list, const char *word) {
   for (; *list; list += strspn(list, ", ")) {
     const size_t length = strcspn(list, ", ");
-    if (length == skip + strlen(word) && !strncmp(list, prefix, skip) &&
-        !strncmp(list + skip, word, length - skip)) {
-      return true;
-    }
+    if (length == strlen(word) && !strncmp(list, word, length)) return true;
     list += length;
   }
   return false;
@@ -56,8 +51,8 @@ static bool takes_from_library(const Command *command, const Flag *flag) {
   for (const Flag *own = command->flags; own->name; own++) {
     if (!strcmp(own->name, flag->name)) return false;
   }
-  return (has_word(command->options, "", flag->scope) || has_word(command->options, "", flag->name)) &&
-         !has_word(command->options, "-", flag->name);
+  return (has_word(command->options, flag->scope) || has_word(command->options, flag->name)) &&
+         !has_word(command->options, phrase("-%s", flag->name).text);
 }
 
 bool command_flag(const Command *command, size_t index, Flag *flag) {
@@ -152,8 +147,8 @@ static _Noreturn void fail_unknown_flag(Commands others, const Command *command,
 }
 
 static bool flag_takes(const Flag *flag, const char *value) {
-  if (flag->type == FLAG_SWITCH) return has_word("on, off", "", value);
-  if (flag->type == FLAG_CHOICE) return has_word(flag->values, "", value);
+  if (flag->type == FLAG_SWITCH) return has_word("on, off", value);
+  if (flag->type == FLAG_CHOICE) return has_word(flag->values, value);
   if (flag->type == FLAG_STRING) return true;
   char *end = NULL;
   const double number = flag->type == FLAG_INTEGER ? (double)strtoll(value, &end, 10) : strtod(value, &end);
@@ -172,7 +167,7 @@ static void check_value(const Flag *flag, const char *value) {
 
 static Setting make_setting(const Command *command, Flag flag, const char *value) {
   const bool is_path =
-      has_word("tokenizer chat-template tuning", "", flag.name) || has_word("FILE DIR", "", flag.values);
+      has_word("tokenizer chat-template tuning", flag.name) || has_word("FILE DIR", flag.values);
   const char *separators = command->sweeps && !is_path ? "," : "";
   size_t count = 1;
   for (const char *at = value; *at; at++) count += *at == *separators;
@@ -195,13 +190,13 @@ static int parse_flag(Commands commands, Arguments *arguments, char **words) {
   if (!find_flag(arguments->command, word.bytes, &flag))
     fail_unknown_flag(commands, arguments->command, word.bytes);
 
-  const bool may_stand_alone = flag.type == FLAG_CHOICE && has_word(flag.values, "", "on");
+  const bool may_stand_alone = flag.type == FLAG_CHOICE && has_word(flag.values, "on");
   const bool alone = flag.type == FLAG_SWITCH || (may_stand_alone && (!words[1] || words[1][0] == '-'));
   const char *value = *equals ? equals + 1 : alone ? "on" : words[1];
   if (!value) fail_usage("%s needs a value", word.bytes);
   const bool takes_next = !*equals && !alone;
   if (may_stand_alone && takes_next && !arguments->operand_count && !arguments->command->operands &&
-      !arguments->command->sweeps && !has_word(flag.values, "", value)) {
+      !arguments->command->sweeps && !has_word(flag.values, value)) {
     fail_usage("%s cannot be '%s'; it takes %s. If that is the model, write %s=on", word.bytes, value,
                flag.values, word.bytes);
   }

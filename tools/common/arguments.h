@@ -52,6 +52,9 @@ bool library_flag(size_t index, Flag *flag);
 bool command_flag(const Command *command, size_t index, Flag *flag);
 bool is_library_option(const char *name);
 
+// Whether `list`, whose words spaces or commas separate, holds `word`.
+bool has_word(const char *list, const char *word);
+
 // Such as 'n' for "max-tokens", or 0.
 char short_name(const char *name);
 

@@ -30,11 +30,8 @@ static void check_output_file(const Arguments *arguments, const char *name) {
   if (path[strlen(path) - 1] == '/' || (exists && S_ISDIR(status.st_mode)))
     fail("%s is a folder; --%s names a file", path, name);
   if (!exists && errno != ENOENT) fail("cannot write %s: %s", path, strerror(errno));
-  TextBuffer copy = {0};
-  buffer_put(&copy, path);
-  if (access(exists ? path : dirname(copy.bytes), W_OK) != 0)
+  if (access(exists ? path : dirname(strdupa(path)), W_OK) != 0)
     fail("cannot write %s: %s", path, strerror(errno));
-  buffer_free(&copy);
 }
 
 void check_output_files(const Arguments *arguments) {

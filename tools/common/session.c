@@ -55,15 +55,10 @@ static int show_opening(void *context, const char *task, const char *item, uint6
   return interrupted();
 }
 
-static minf_options *options_for_opening(const minf_options *from, Progress *progress) {
-  minf_options *options = copy_options(from);
-  minf_options_on_progress(options, show_opening, progress);
-  return options;
-}
-
 minf_model *open_model(const char *name, const minf_options *options, bool with_notices) {
   Progress progress = {0};
-  minf_options *opening = options_for_opening(options, &progress);
+  minf_options *opening = copy_options(options);
+  minf_options_on_progress(opening, show_opening, &progress);
   if (!with_notices) minf_options_on_notice(opening, NULL, NULL);
   minf_model *model = NULL;
   check(minf_model_open(&model, name, opening));
@@ -75,7 +70,8 @@ minf_model *open_model(const char *name, const minf_options *options, bool with_
 
 minf_tokenizer *open_tokenizer(const char *name, const minf_options *options) {
   Progress progress = {0};
-  minf_options *opening = options_for_opening(options, &progress);
+  minf_options *opening = copy_options(options);
+  minf_options_on_progress(opening, show_opening, &progress);
   minf_tokenizer *tokenizer = NULL;
   check(minf_tokenizer_open(&tokenizer, name, opening));
   progress_clear(&progress);
@@ -110,35 +106,32 @@ TextBuffer read_prompt(const Arguments *arguments, bool unix_lines) {
   return text;
 }
 
-static json_object *parse_description(char *json) {
-  json_object *description = json_tokener_parse(json);
-  minf_free(json);
+static json_object *parse_description(minf_status status, char **json) {
+  check(status);
+  json_object *description = json_tokener_parse(*json);
+  minf_free(*json);
   if (!description) fail_out_of_memory();
   return description;
 }
 
 json_object *describe_model(const minf_model *model) {
   char *json = NULL;
-  check(minf_model_describe(model, &json));
-  return parse_description(json);
+  return parse_description(minf_model_describe(model, &json), &json);
 }
 
 json_object *describe_engine(minf_engine *engine) {
   char *json = NULL;
-  check(minf_engine_describe(engine, &json));
-  return parse_description(json);
+  return parse_description(minf_engine_describe(engine, &json), &json);
 }
 
 json_object *describe_devices(void) {
   char *json = NULL;
-  check(minf_devices_describe(&json));
-  return parse_description(json);
+  return parse_description(minf_devices_describe(&json), &json);
 }
 
 json_object *take_profile(minf_engine *engine) {
   char *json = NULL;
-  check(minf_engine_profile(engine, &json));
-  return parse_description(json);
+  return parse_description(minf_engine_profile(engine, &json), &json);
 }
 
 void emit_copy(TextBuffer *json, const char *key, json_object *value) {
@@ -178,11 +171,14 @@ void emit_setup(TextBuffer *json, json_object *model, json_object *engine) {
   }
 }
 
-void emit_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id) {
+void open_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id, const size_t *span) {
   size_t length = 0;
   const char *bytes = minf_token_bytes(tokenizer, id, &length);
+  json_begin(json, NULL, '{');
   json_put_integer(json, "id", id);
   json_put_bytes(json, "text", bytes ? bytes : "", length);
+  if (span) json_put_integer(json, "start", (int64_t)span[0]);
+  if (span) json_put_integer(json, "end", (int64_t)span[1]);
 }
 
 void emit_token_score(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
@@ -196,8 +192,7 @@ void emit_token_score(TextBuffer *json, const minf_tokenizer *tokenizer, const m
   if (!count) return;
   json_begin(json, "top_logprobs", '[');
   for (size_t i = 0; i < count; i++) {
-    json_begin(json, NULL, '{');
-    emit_token(json, tokenizer, ids[i]);
+    open_token(json, tokenizer, ids[i], NULL);
     json_put_number(json, "logprob", logprobs[i]);
     json_end(json, '}');
   }

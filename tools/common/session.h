@@ -51,4 +51,5 @@ void emit_setup(TextBuffer *json, json_object *model, json_object *engine);
 // "logprob", "rank" and any "top_logprobs" of a request's scored token `index`.
 void emit_token_score(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
                       size_t index);
-void emit_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id);  // "id" and "text"
+// Opens a token's object with "id" and "text", and with "start" and "end" unless `span` [2] is NULL.
+void open_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id, const size_t *span);

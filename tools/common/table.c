@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/utf8.h"
 #include "tools/common/terminal.h"
 
 void table_cell(Table *table, const char *format, ...) {
@@ -32,7 +33,7 @@ void table_cells(Table *table, const char *row) {
 
 static int characters_in(const char *cell) {
   int count = 0;
-  for (; *cell; cell++) count += (*cell & 0xC0) != 0x80;
+  for (; *cell; cell++) count += !utf8_is_continuation(*cell);
   return count;
 }
 

@@ -11,10 +11,6 @@
 #include "tools/common/input.h"
 #include "tools/report/report.h"
 
-static bool share_model(const Row *a, const Row *b) {
-  return !strcmp(a->model_key.bytes, b->model_key.bytes);
-}
-
 static bool model_uses_blas(const Bench *bench, const Row *member) {
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
     if (row->uses_blas && share_model(row, member)) return true;
@@ -76,12 +72,9 @@ static void offer_short_form(const Arguments *arguments, const minf_model *model
 }
 
 static int command_bench(const Arguments *arguments) {
-  for (size_t i = 0; i < arguments->count; i++) {
-    const Setting *setting = &arguments->settings[i];
-    const bool of_method = !strcmp(setting->flag.name, "repeats") ||
-                           !strcmp(setting->flag.name, "quality-tokens") ||
-                           !strcmp(setting->flag.name, "profile");
-    if (of_method && setting->count > 1) fail_usage("--%s takes one value, for all rows", setting->flag.name);
+  for (const Setting *given = arguments->settings; given < arguments->settings + arguments->count; given++) {
+    if (given->count > 1 && has_word("repeats quality-tokens profile", given->flag.name))
+      fail_usage("--%s takes one value, for all rows", given->flag.name);
   }
   const char *quality = argument(arguments, "quality");
   TextBuffer text = quality ? read_text(quality, !argument_on(arguments, "keep-cr")) : (TextBuffer){0};

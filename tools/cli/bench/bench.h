@@ -50,6 +50,7 @@ void make_rows(Bench *bench);
 void drop_row(Bench *bench, Row *row);
 void free_rows(Bench *bench);
 
+bool share_model(const Row *a, const Row *b);
 bool same_device(const Row *a, const Row *b);
 double device_bandwidth(const Bench *bench, const Row *member);  // 0 until some row on its device has it
 

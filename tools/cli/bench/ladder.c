@@ -19,7 +19,7 @@ static const struct {
 
 // A flag that is given twice counts once, as given last.
 static bool is_overridden(const Arguments *arguments, const Setting *setting) {
-  return argument(arguments, setting->flag.name) != setting->values[0];
+  return setting_of(arguments, setting->flag.name) != setting;
 }
 
 static void apply(Row *row, const char *name, const char *value) {
@@ -28,7 +28,7 @@ static void apply(Row *row, const char *name, const char *value) {
   if (!strcmp(name, "batch")) row->batch = (int)strtol(value, NULL, 10);
   if (!strcmp(name, "prompt-tokens")) row->prompt_tokens = (int)strtol(value, NULL, 10);
   if (!strcmp(name, "max-tokens")) row->new_tokens = (int)strtol(value, NULL, 10);
-  row->uses_blas |= !strcmp(value, "unfused") || !strcmp(value, "cublas") || !strcmp(value, "naive");
+  row->uses_blas |= has_word("unfused cublas naive", value);
 }
 
 static void add_to_label(TextBuffer *label, const char *name, const char *value) {
@@ -36,8 +36,7 @@ static void add_to_label(TextBuffer *label, const char *name, const char *value)
     buffer_format(label, "%sunquantized", label->length ? ", " : "");
     return;
   }
-  const bool speaks_for_itself =
-      !strcmp(name, "kernels") || !strcmp(name, "dtype") || !strcmp(name, "device") || !strcmp(value, "int8");
+  const bool speaks_for_itself = has_word("kernels dtype device", name) || !strcmp(value, "int8");
   buffer_format(label, "%s%s%s%s", label->length ? ", " : "", speaks_for_itself ? "" : name,
                 speaks_for_itself ? "" : " ", value);
 }
@@ -114,6 +113,8 @@ void free_rows(Bench *bench) {
   while (bench->count) drop_row(bench, &bench->rows[bench->count - 1]);
   free(bench->rows);
 }
+
+bool share_model(const Row *a, const Row *b) { return !strcmp(a->model_key.bytes, b->model_key.bytes); }
 
 bool same_device(const Row *a, const Row *b) {
   return !strcmp(field(a->model, "device"), field(b->model, "device")) &&

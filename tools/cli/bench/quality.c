@@ -2,7 +2,6 @@
 // at a time, so only two windows of distributions are ever held.
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "tools/cli/bench/bench.h"
 
@@ -65,7 +64,7 @@ static void compare_window(Sums *sums, const minf_request *reference, const minf
 // The first row that shares `row`'s model.
 static size_t model_index(const Bench *bench, const Row *row) {
   size_t i = 0;
-  while (strcmp(bench->rows[i].model_key.bytes, row->model_key.bytes) != 0) i++;
+  while (!share_model(&bench->rows[i], row)) i++;
   return i;
 }
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/utf8.h"
+
 #include "tools/common/terminal.h"
 
 static bool encode(Record *record, const JobRules *rules, size_t length, int32_t **ids, size_t **offsets,
@@ -60,20 +62,13 @@ void job_prepare(LineJob *job, const JobRules *rules, const char *line) {
   if (rules->per_token) json_begin(&job->tokens, NULL, '[');
 }
 
-static void open_token(LineJob *job, const JobRules *rules, size_t position) {
-  json_begin(&job->tokens, NULL, '{');
-  emit_token(&job->tokens, rules->tokenizer, job->ids[position]);
-  json_put_integer(&job->tokens, "start", (int64_t)job->offsets[2 * position]);
-  json_put_integer(&job->tokens, "end", (int64_t)job->offsets[2 * position + 1]);
-}
-
 void job_take_window(LineJob *job, const JobRules *rules, const Scored *scored) {
   if (scored->failure && !job->record.error.length) buffer_put(&job->record.error, scored->failure);
   if (job->record.error.length) return;
   // Before the text's first window come the tokens that are listed but not scored.
   const bool starts_list = rules->per_token && scored->first == job->first;
   for (size_t i = job->listed; starts_list && i < job->first && i < job->count; i++) {
-    open_token(job, rules, i);
+    open_token(&job->tokens, rules->tokenizer, job->ids[i], &job->offsets[2 * i]);
     buffer_put(&job->tokens, ", \"logprob\": null, \"rank\": null}");
   }
   if (!scored->request) return;
@@ -84,7 +79,8 @@ void job_take_window(LineJob *job, const JobRules *rules, const Scored *scored) 
     job->logprob += logprobs[i];
     job->greedy &= ranks[i] == 1;
     if (!rules->per_token) continue;
-    open_token(job, rules, scored->first + i);
+    const size_t at = scored->first + i;
+    open_token(&job->tokens, rules->tokenizer, job->ids[at], &job->offsets[2 * at]);
     emit_token_score(&job->tokens, rules->tokenizer, scored->request, i);
     json_end(&job->tokens, '}');
   }
@@ -109,7 +105,7 @@ static void emit_words(TextBuffer *json, const LineJob *job) {
   json_begin(json, "words", '[');
   size_t token = job->listed;
   size_t end = token < job->count ? job->offsets[2 * token] : 0;
-  while (end && (text->bytes[end] & 0xC0) == 0x80) end--;
+  while (end && utf8_is_continuation(text->bytes[end])) end--;
   while (token < job->count) {
     const size_t start = skip(text, end, true), first_token = token;
     size_t next = start, scored = 0;

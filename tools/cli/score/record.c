@@ -86,7 +86,7 @@ static bool add_field(Record *record, const char *name, const char *value, const
 static size_t without_trailing_space(const char *bytes, size_t count) {
   while (count) {
     size_t start = count - 1;
-    while (start && (bytes[start] & 0xC0) == 0x80) start--;
+    while (start && utf8_is_continuation(bytes[start])) start--;
     if (!space_length(bytes + start, count - start)) break;
     count = start;
   }

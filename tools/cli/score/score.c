@@ -138,17 +138,6 @@ static void report_totals(const Scoring *scoring) {
        plural(scoring->failures), scoring->input.name, scoring->first_failure.bytes);
 }
 
-static JobRules make_rules(const Arguments *arguments, const Scorer *scorer, bool as_json) {
-  return (JobRules){
-      .tokenizer = scorer->tokenizer,
-      .options = copy_options(scorer->options),
-      .as_json = as_json,
-      .adds_bos = scorer->adds_bos,
-      .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
-      .per_word = argument_on(arguments, "per-word"),
-  };
-}
-
 static int command_score(const Arguments *arguments) {
   const char *file = argument(arguments, "file");
   const char *format = argument(arguments, "format");
@@ -163,7 +152,13 @@ static int command_score(const Arguments *arguments) {
     fail_usage("score needs a --stride below the window of %zu tokens, or a long text would lose tokens",
                scoring.scorer.window);
   }
-  scoring.rules = make_rules(arguments, &scoring.scorer, as_json);
+  scoring.rules = (JobRules){
+      .tokenizer = scoring.scorer.tokenizer,
+      .options = copy_options(scoring.scorer.options),
+      .as_json = as_json,
+      .adds_bos = scoring.scorer.adds_bos,
+      .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
+      .per_word = argument_on(arguments, "per-word")};
   scoring.start = seconds_now();
   score_lines(&scoring);
   progress_clear(&scoring.progress);

@@ -99,15 +99,14 @@ static void hand_back_finished(Scorer *scorer) {
   while (scorer->count) {
     QueuedWindow *window = &scorer->queue[scorer->oldest];
     if (window->request && !minf_request_finish_reason(window->request)) return;
-    char *failure = window->refusal;
-    window->scored.failure = failure;
+    window->scored.failure = window->refusal.bytes;
     if (window->request && minf_request_read(window->request, NULL, NULL) != MINF_OK) {
       window->scored.failure = minf_error_message();
     } else {
       window->scored.request = window->request;
     }
     scorer->client.take(scorer->client.context, &window->scored);
-    free(failure);
+    buffer_free(&window->refusal);
     minf_request_free(window->request);
     scorer->cost -= window->cost;
     scorer->oldest = (scorer->oldest + 1) % scorer->capacity;
@@ -134,13 +133,8 @@ static void submit(Scorer *scorer, QueuedWindow *window, const int32_t *ids, siz
     set_integer_option(scorer->options, "score-from", (int64_t)score_from);
   scorer->score_from = score_from;
   const minf_status status = minf_submit(scorer->engine, scorer->options, ids, count, &window->request);
-  if (status != MINF_ERROR_INPUT) {
-    check(status);
-    return;
-  }
-  TextBuffer refusal = {0};
-  buffer_put(&refusal, minf_error_message());
-  window->refusal = refusal.bytes;
+  if (status != MINF_ERROR_INPUT) check(status);
+  if (status == MINF_ERROR_INPUT) buffer_put(&window->refusal, minf_error_message());
 }
 
 void scorer_add(Scorer *scorer, const int32_t *ids, size_t count, size_t first, void *owner,

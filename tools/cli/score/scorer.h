@@ -33,7 +33,7 @@ typedef struct {
 
 typedef struct {
   minf_request *request;
-  char *refusal;  // why the engine did not take it
+  TextBuffer refusal;  // why the engine did not take it
   Scored scored;
   size_t cost;
 } QueuedWindow;
