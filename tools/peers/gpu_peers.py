@@ -10,17 +10,18 @@ while something is timed. The exit status is 1 if any figure is missing.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Collection, Iterable
-from importlib import metadata
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import gpu_cases as cases
-from gpu_cases import MODELS, OURS, TESTS, Record, Test
-from gpu_workers import Task, run_groups
+from gpu_cases import MODELS, OURS, TESTS, Measure, Record, Test
+from gpu_report import Log, list_of, print_rates, print_table, report_path, version_of
+from gpu_workers import attempt, run_groups
 
 PEERS = {"transformers": cases.TRANSFORMERS, "graph": cases.GRAPH, "compile": cases.COMPILED}
 PARTS = ("model", "kernels")
@@ -32,11 +33,10 @@ ATTENTION_SHAPES = (  # batch, length and head size
 )
 
 
-def version_of(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
+@dataclass(frozen=True)
+class Task:
+    peer: str
+    case: Test | Record  # a test of the whole model, or a result of `mini-infer ops`
 
 
 def kernel_runs(small: bool, device: str) -> list[list[str]]:
@@ -63,43 +63,43 @@ def kernel_peers(case: Record, device: str) -> list[str]:
     return [cases.FLASH, cases.CUDNN] if device == "cuda" else [cases.FLASH]
 
 
-def print_table(headings: list[str], rows: Iterable[list[str]]) -> None:
-    print()
-    for cells in (headings, ["---"] * len(headings), *rows):
-        print("| " + " | ".join(cells) + " |")
+def prepare_tasks(model: cases.Model, device: str, tasks: list[Task]) -> list[Measure | str]:
+    """Runs in a worker, the only kind of process that imports PyTorch."""
+    # The compilations share the cores.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, len(os.sched_getaffinity(0)) // 4)))
+    import torch
+    from gpu_kernels import prepare_kernel
+    from gpu_models import prepare_model
+
+    def prepare(task: Task) -> Measure:
+        if isinstance(task.case, Test):
+            return prepare_model(task.peer, model, task.case, device)
+        return prepare_kernel(task.peer, task.case, device)
+
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1)  # idle threads would spin beside the next process
+    measures = [attempt(prepare, task) for task in tasks]
+    if device == "cuda":
+        attempt(torch.cuda.synchronize)
+    return measures
 
 
-class Comparison:
+class Comparison(Log):
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments, self.model = arguments, MODELS[arguments.model]
         self.tests = [TESTS[name] for name in arguments.tests] if "model" in arguments.parts else []
-        self.started = time.monotonic()
-        self.report: Record = {
+        report: Record = {
             "device_name": None,
             "model": arguments.model,
             "prefill_tokens": self.model.prefill_tokens,
             "versions": {name: version_of(name) for name in ("torch", "transformers", "triton")},
-            "speed": [],
             "kernels": [],
-            "failures": [],
         }
-
-    def note(self, subject: str, engine: str, result: str) -> None:
-        """Prints one result and saves all so far, so that a run that is cut short loses nothing."""
-        seconds = time.monotonic() - self.started
-        print(f"{seconds:4.0f} s  {subject:<36} {engine:<27} {result}", flush=True)
-        if self.arguments.json:
-            self.arguments.json.write_text(json.dumps(self.report, indent=1) + "\n")
-
-    def fail(self, subject: str, engine: str, reason: str) -> None:
-        self.report["failures"].append({"subject": subject, "engine": engine, "reason": reason})
-        self.note(subject, engine, f"FAILED: {reason}")
+        super().__init__(report, arguments.json)
 
     def add_speed(self, engine: str, test: Test, median: float, least: float, most: float, runs: int) -> None:
-        rates = {"tokens_per_s": median, "min_tokens_per_s": least, "max_tokens_per_s": most}
-        self.report["speed"].append({"engine": engine, **vars(test), **rates, "repeats": runs})
-        result = f"{median:11,.0f} tokens/s ({least:,.0f} to {most:,.0f} in {runs} runs)"
-        self.note(test.title(self.model.prefill_tokens), engine, result)
+        case = {"engine": engine, **vars(test)}
+        self.add_rate(test.title(self.model.prefill_tokens), case, median, least, most, runs)
 
     def run_ours(self, *words: str) -> list[Record]:
         """Each line of JSON that mini-infer printed, even if it failed later."""
@@ -155,7 +155,8 @@ class Comparison:
                     self.note(case["title"], "mini-infer", f"{case['us']:11,.1f} us ({case['kernel']})")
 
     def time_peers(self, groups: list[list[Task]]) -> None:
-        for task, samples in run_groups(groups, self.model, self.arguments.device, self.arguments.timeout):
+        prepare = partial(prepare_tasks, self.model, self.arguments.device)
+        for task, samples in run_groups(groups, prepare, self.arguments.timeout):
             case = task.case
             title = case.title(self.model.prefill_tokens) if isinstance(case, Test) else case["title"]
             if isinstance(samples, str):
@@ -188,19 +189,11 @@ class Comparison:
         self.time_peers([[task] for task in compilations])
 
     def print_speed(self) -> None:
-        rates: dict[str, dict[Test, float]] = {}
+        rates: dict[str, dict[str, float]] = {}
         for row in self.report["speed"]:
-            rates.setdefault(row["engine"], {})[Test(row["phase"], row["batch"])] = row["tokens_per_s"]
-
-        def cells(label: str, values: dict[Test, float], form: str) -> list[str]:
-            return [label, *(form.format(values[test]) if test in values else "" for test in self.tests)]
-
-        rows = [cells(engine, values, "{:,.0f}") for engine, values in rates.items()]
-        for ours in (engine for engine in rates if engine in OURS):
-            for peer in (engine for engine in rates if engine not in OURS):
-                ratios = {test: rates[ours][test] / rate for test, rate in rates[peer].items()}
-                rows.append(cells(f"{ours} / {peer}", ratios, "{:.2f}x"))
-        print_table(["tokens/s", *(test.title(self.model.prefill_tokens) for test in self.tests)], rows)
+            title = Test(row["phase"], row["batch"]).title(self.model.prefill_tokens)
+            rates.setdefault(row["engine"], {})[title] = row["tokens_per_s"]
+        print_rates("tokens/s", [test.title(self.model.prefill_tokens) for test in self.tests], rates)
 
     def print_kernels(self) -> None:
         rows = []
@@ -220,16 +213,6 @@ class Comparison:
             print(f"{mean:.1%} of cuBLASLt's speed at {group} (geometric mean of {len(values)} shapes)")
 
 
-def list_of(choices: Collection[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        names = list(dict.fromkeys(filter(None, text.split(","))))
-        if not set(names) <= set(choices):
-            raise argparse.ArgumentTypeError(f"choose among {','.join(choices)}")
-        return names
-
-    return parse
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -242,11 +225,9 @@ def main() -> int:
     parser.add_argument("--model", choices=MODELS, help="default: gpt2, or tiny on the CPU")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu only tries the script")
     parser.add_argument("--timeout", type=float, default=300, help="seconds to get ready, and for one figure")
-    parser.add_argument("--json", type=Path, help="save the figures here, for chart.py")
+    parser.add_argument("--json", type=report_path, help="save the figures here, for chart.py")
     arguments = parser.parse_args()
     arguments.model = arguments.model or ("gpt2" if arguments.device == "cuda" else "tiny")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {arguments.json.parent}")
 
     comparison = Comparison(arguments)
     comparison.measure()

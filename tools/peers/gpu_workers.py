@@ -4,23 +4,19 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
-from gpu_cases import Measure, Model, Record, Test
+from gpu_cases import Measure
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Task:
-    peer: str
-    case: Test | Record  # a test of the whole model, or a result of `mini-infer ops`
+Measures = list[Measure | str]  # for each task, or why it has none
 
 
 def attempt(function: Callable[..., T], *arguments: object) -> T | str:
@@ -32,27 +28,14 @@ def attempt(function: Callable[..., T], *arguments: object) -> T | str:
         return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
-def serve(pipe: Connection, tasks: list[Task], model: Model, device: str) -> None:
+def serve(pipe: Connection, prepare: Callable[[], Measures], count: int) -> None:
     """Says when it is ready, and after a word from `pipe` sends each task's samples or failure."""
-    sys.stdout = sys.stderr
-    # The compilations share the cores.
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, len(os.sched_getaffinity(0)) // 4)))
-    import torch
-    from gpu_kernels import prepare_kernel
-    from gpu_models import prepare_model
-
-    def prepare(task: Task) -> Measure:
-        if isinstance(task.case, Test):
-            return prepare_model(task.peer, model, task.case, device)
-        return prepare_kernel(task.peer, task.case, device)
-
-    torch.set_grad_enabled(False)
-    torch.set_num_threads(1)  # idle threads would spin beside the next process
-    measures = [attempt(prepare, task) for task in tasks]
+    os.setsid()  # so that the processes that a peer starts can be stopped with it
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    prepared = attempt(prepare)
+    measures = [prepared] * count if isinstance(prepared, str) else prepared
     gc.collect()
     gc.freeze()  # so that no timed run pays for a walk through PyTorch's objects
-    if device == "cuda":
-        attempt(torch.cuda.synchronize)
     pipe.send(None)
     pipe.recv()
     for measure in measures:
@@ -60,13 +43,13 @@ def serve(pipe: Connection, tasks: list[Task], model: Model, device: str) -> Non
 
 
 class Worker:
-    def __init__(self, tasks: list[Task], model: Model, device: str) -> None:
+    def __init__(self, prepare: Callable[[], Measures], count: int) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(far_end, tasks, model, device))
+        self.process = context.Process(target=serve, args=(far_end, prepare, count))
         self.process.start()
         far_end.close()
-        self.tasks, self.failure = tasks, ""
+        self.failure = ""
 
     def receive(self, seconds: float) -> list[float] | str:
         if not self.failure:
@@ -81,23 +64,30 @@ class Worker:
         return self.failure
 
     def stop(self) -> None:
+        if self.pipe.closed:
+            return
+        self.pipe.close()
         self.process.kill()
+        assert self.process.pid
+        with contextlib.suppress(ProcessLookupError):  # it has not made its group yet
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.join()
 
 
 def run_groups(
-    groups: list[list[Task]], model: Model, device: str, timeout: float
-) -> Iterator[tuple[Task, list[float] | str]]:
+    groups: list[list[T]], prepare: Callable[[list[T]], Measures], timeout: float
+) -> Iterator[tuple[T, list[float] | str]]:
     """Gives each group a process, and yields each task with its samples or the reason for its failure."""
-    workers = [Worker(tasks, model, device) for tasks in groups if tasks]
+    groups = [tasks for tasks in groups if tasks]
+    workers = [Worker(partial(prepare, tasks), len(tasks)) for tasks in groups]
     try:
         deadline = time.monotonic() + timeout
         for worker in workers:
             worker.receive(deadline - time.monotonic())
-        for worker in workers:
+        for worker, tasks in zip(workers, groups, strict=True):
             with contextlib.suppress(OSError):  # receive reports a process that is gone
                 worker.pipe.send(None)
-            for task in worker.tasks:
+            for task in tasks:
                 yield task, worker.receive(timeout)
             worker.stop()
     finally:
