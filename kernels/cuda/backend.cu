@@ -184,22 +184,22 @@ static bool measure_bandwidth(Backend *backend, double *bytes_per_second, Error 
   const size_t count = std::min(free_bytes() / 2, size_t{2} << 30) / sizeof(uint4);
   Allocations memory = {};
   auto *words = static_cast<uint4 *>(memory.add(count * sizeof(uint4), false, "measuring bandwidth", error));
-  Queue queue = {self->gpu, cudaStreamPerThread, false, false, 0, cudaSuccess};
+  Stream stream = {self->gpu, cudaStreamPerThread, false, false, 0, cudaSuccess};
   cudaEvent_t events[2] = {};
-  for (cudaEvent_t &event : events) queue.note(cudaEventCreate(&event));
+  for (cudaEvent_t &event : events) stream.note(cudaEventCreate(&event));
   float milliseconds[8] = {};
   for (size_t run = 0; words && run < COUNT_OF(milliseconds); run++) {
-    queue.note(cudaEventRecord(events[0], queue.stream));
-    launch(queue, bandwidth_kernel, {dim3(self->gpu.multiprocessors * 32), 256}, words, count, run == 0);
-    queue.note(cudaEventRecord(events[1], queue.stream));
-    queue.note(cudaEventSynchronize(events[1]));
-    queue.note(cudaEventElapsedTime(&milliseconds[run], events[0], events[1]));
+    stream.note(cudaEventRecord(events[0], stream.handle));
+    launch(stream, bandwidth_kernel, {dim3(self->gpu.multiprocessors * 32), 256}, words, count, run == 0);
+    stream.note(cudaEventRecord(events[1], stream.handle));
+    stream.note(cudaEventSynchronize(events[1]));
+    stream.note(cudaEventElapsedTime(&milliseconds[run], events[0], events[1]));
   }
   std::sort(milliseconds + 1, milliseconds + COUNT_OF(milliseconds));
   *bytes_per_second = 1e3 * count * sizeof(uint4) / milliseconds[COUNT_OF(milliseconds) / 2];
   for (cudaEvent_t event : events) cudaEventDestroy(event);
   memory.release();
-  return words && cuda_ok(queue.status, "measuring bandwidth", error);
+  return words && cuda_ok(stream.status, "measuring bandwidth", error);
 }
 
 static void close_backend(Backend *backend) {
@@ -257,16 +257,16 @@ __global__ void built_for_kernel(int *answer) {
 static bool find_features(CudaBackend *self, const cudaDeviceProp &properties, int max_capability,
                           Error *error) {
   int *built = reinterpret_cast<int *>(self->staging);
-  Queue queue = {{}, cudaStreamPerThread, false, false, 0, cudaSuccess};
-  launch(queue, built_for_kernel, {dim3(1), 1}, built);
-  queue.note(cudaStreamSynchronize(queue.stream));
-  if (queue.status == cudaErrorNoKernelImageForDevice || queue.status == cudaErrorUnsupportedPtxVersion) {
+  Stream stream = {{}, cudaStreamPerThread, false, false, 0, cudaSuccess};
+  launch(stream, built_for_kernel, {dim3(1), 1}, built);
+  stream.note(cudaStreamSynchronize(stream.handle));
+  if (stream.status == cudaErrorNoKernelImageForDevice || stream.status == cudaErrorUnsupportedPtxVersion) {
     cudaGetLastError();
     return FAIL(error, ERROR_DEVICE,
                 "this build has no kernels for the %s; build with -DCMAKE_CUDA_ARCHITECTURES=%d%d",
                 self->name, properties.major, properties.minor);
   }
-  if (!cuda_ok(queue.status, "starting a first kernel", error)) return false;
+  if (!cuda_ok(stream.status, "starting a first kernel", error)) return false;
   const int capability = max_capability ? min_int(built[0], max_capability) : built[0];
   self->gpu = {capability, built[1] && capability >= 90, properties.multiProcessorCount,
                properties.sharedMemPerBlockOptin};

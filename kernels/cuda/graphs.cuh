@@ -33,7 +33,10 @@ struct Graphs {
     last = shape;
     Graph *oldest = kept;
     for (Graph &graph : kept) {
-      if (same_shape(graph.shape, shape)) return graph.last_use = steps, &graph;
+      if (same_shape(graph.shape, shape)) {
+        graph.last_use = steps;
+        return &graph;
+      }
       if (graph.last_use < oldest->last_use) oldest = &graph;
     }
     if (oldest->executable ? steady < STEADY_STEPS : !seen_before(shape)) return nullptr;

@@ -10,15 +10,15 @@ struct Embed {
   Level level;
   const float *positions;
   Step step;
-  const int *chosen;  // [slots]
-  int *page_tokens;   // [pages, PAGE_TOKENS]
+  const int *sampled;  // [slots]
+  int *page_tokens;    // [pages, PAGE_TOKENS]
   float *residual;
   const float *next_gain;  // with it, `next` is filled, in one part
   Prescaled next;
 };
 
 int embed_threads(int width, int rows);
-void embed(Queue &queue, const Embed &op, int threads = 0);
+void embed(Stream &stream, const Embed &op, int threads = 0);
 
 // out = norm(residual); or with `sums`, the one-part Prescaled form that a late norm starts from.
 struct Normalize {
@@ -33,42 +33,42 @@ struct Normalize {
 
 constexpr int NORM_THREADS = 128, ELEMENTWISE_THREADS = 256;
 
-void normalize(Queue &queue, const Normalize &op, int threads = 0);
+void normalize(Stream &stream, const Normalize &op, int threads = 0);
 
 // Fills a stage's constants, once, when a runner opens.
-void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanShape &shape,
+void fold_constants(Stream &stream, Column *out, const Stage &stage, const PlanShape &shape,
                     const float *next_gain);
 
-// Finishes f32 products [rows, product_stride]: with op.constants if it has them, else with `bias` or
+// Finishes f32 sums [rows, sums_stride]: with op.constants if it has them, else with `bias` or
 // nothing.
-void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
-                     const float *bias, int threads = 0);
+void run_epilogue(Stream &stream, const GemmOp &op, const float *sums, int sums_stride, const float *bias,
+                  int threads = 0);
 
-// Applies the parts that `rotary` has to the query and key heads of f32 products [rows, op.columns]. They
+// Applies the parts that `rotary` has to the query and key heads of f32 sums [rows, op.n]. They
 // stay in place, unless `op` appends.
-void finish_heads(Queue &queue, const Linear &op, float *products, const PlanShape &shape,
-                  const Rotary &rotary);
+void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
+                           const Rotary &rotary);
 
 // INT8 weights as whole numbers of `type`, unscaled.
-void widen_weights(Queue &queue, DType type, const Widening &weights);
+void dequantize_weights(Stream &stream, DType type, const Dequantization &weights);
 
-// Products on CUDA cores, for any type and shape. They take a norm's statistics themselves.
-void multiply_gemv(Queue &queue, const Linear &op, int threads = 0);
-void multiply_tiled(Queue &queue, const Linear &op);
+// GEMMs on CUDA cores, for any type and shape. They take a norm's statistics themselves.
+void gemm_gemv(Stream &stream, const GemmOp &op, int threads = 0);
+void gemm_tiled(Stream &stream, const GemmOp &op);
 
-// Products on Tensor Cores, for 16-bit types and depths that are multiples of 64. Each returns how many parts
+// GEMMs on Tensor Cores, for 16-bit types and depths that are multiples of 64. Each returns how many parts
 // of op.next it fills. Only the skinny one reads INT8 weights and gathers rows.
-int multiply_skinny(Queue &queue, Linear op, const LinearChoice &choice);
+int gemm_skinny(Stream &stream, GemmOp op, const GemmLaunch &choice);
 
-int multiply_mma(Queue &queue, Linear op, const LinearChoice &choice);
-int multiply_hopper(Queue &queue, Linear op, const LinearChoice &choice);
+int gemm_mma(Stream &stream, GemmOp op, const GemmLaunch &choice);
+int gemm_hopper(Stream &stream, GemmOp op, const GemmLaunch &choice);
 
-// cuBLAS, opened on first use. It computes bare f32 products [rows, product_stride].
+// cuBLAS, opened on first use. It computes bare f32 sums [rows, sums_stride].
 struct Cublas;
 constexpr size_t CUBLAS_WORKSPACE_BYTES = size_t{32} << 20;
 Cublas *cublas_open(cudaStream_t stream, void *workspace, Error *error);
 void cublas_close(Cublas *cublas);
-void multiply_cublas(Queue &queue, Cublas *cublas, const Linear &op, float *products, int product_stride);
+void gemm_cublas(Stream &stream, Cublas *cublas, const GemmOp &op, float *sums, int sums_stride);
 
 struct Attention {
   DType type;
@@ -93,30 +93,30 @@ struct Attention {
   }
 };
 
-void attend_rows(Queue &queue, const Attention &op, const AttentionChoice &choice);
-void attend_decode(Queue &queue, const Attention &op, const AttentionChoice &choice);
-void attend_flash(Queue &queue, const Attention &op);
-void attend_hopper(Queue &queue, const Attention &op);
+void attend_rows(Stream &stream, const Attention &op, const AttentionLaunch &choice);
+void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &choice);
+void attend_flash(Stream &stream, const Attention &op);
+void attend_hopper(Stream &stream, const Attention &op);
 
-// Materialised attention. The two products use Tensor Cores if the step has tiles.
-void attention_scores(Queue &queue, const Attention &op);
-void attention_softmax(Queue &queue, const Attention &op);
-void attention_weighted_sum(Queue &queue, const Attention &op);
+// Materialised attention. The two GEMMs use Tensor Cores if the step has tiles.
+void attention_scores(Stream &stream, const Attention &op);
+void attention_softmax(Stream &stream, const Attention &op);
+void attention_weighted_sum(Stream &stream, const Attention &op);
 
 // Block i takes logits row i, for step.outputs[first_output + i].
-struct Choose {
+struct Sample {
   float *logits;
   float *adjusted;  // [sequences, stride]: with penalties and biases, for those that have any
   int stride, vocabulary, sampleable;
   int first_output, outputs;
   Step step;
-  int *chosen;
+  int *sampled;
   const int *page_tokens;
   const float *residual;  // these four give the levelled head's offset, for the repetition penalty
   int width;
   Norm norm;
   const float *shift;
-  TokenResult *outcomes;  // the host's rings
+  TokenResult *results;  // the host's rings
   TopToken *tops;
   int max_rows;
   bool normalizes;                // leave log-probabilities in `logits`
@@ -125,5 +125,5 @@ struct Choose {
   uint32_t *sink;
 };
 
-void choose_tokens(Queue &queue, const Choose &op);
-void score_tokens(Queue &queue, const Choose &op);
+void sample_tokens(Stream &stream, const Sample &op);
+void score_tokens(Stream &stream, const Sample &op);

@@ -25,9 +25,9 @@ struct Gpu {
 struct KernelTimer;
 
 // A stream of kernels. The first failure sticks, so launchers need no checks.
-struct Queue {
+struct Stream {
   Gpu gpu;
-  cudaStream_t stream;
+  cudaStream_t handle;
   bool overlap;         // launch kernels before their predecessors end
   bool follows_kernel;  // false at a step's start: that is its one full dependency
   uint64_t launches;
@@ -39,9 +39,9 @@ struct Queue {
   }
 };
 
-// Around a launch, if the queue has a timer. A NULL kernel is cuBLAS's.
-void timer_start(Queue &queue, const void *kernel);
-void timer_stop(Queue &queue);
+// Around a launch, if the stream has a timer. A NULL kernel is cuBLAS's.
+void timer_start(Stream &stream, const void *kernel);
+void timer_stop(Stream &stream);
 
 struct Grid {
   dim3 blocks;
@@ -52,29 +52,29 @@ struct Grid {
 };
 
 // The limit belongs to the kernel, which other threads launch too, so it is only ever raised.
-inline void share_memory(Queue &queue, const void *kernel, const Grid &grid) {
+inline void share_memory(Stream &stream, const void *kernel, const Grid &grid) {
   cudaFuncAttributes now = {};
   if (grid.shared_bytes <= 16 * 1024) return;  // within the default, beside any kernel's static share
-  queue.note(cudaFuncGetAttributes(&now, kernel));
+  stream.note(cudaFuncGetAttributes(&now, kernel));
   if (grid.shared_bytes > static_cast<size_t>(now.maxDynamicSharedSizeBytes)) {
-    const int most = static_cast<int>(queue.gpu.shared_bytes - now.sharedSizeBytes);
-    queue.note(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+    const int most = static_cast<int>(stream.gpu.shared_bytes - now.sharedSizeBytes);
+    stream.note(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
   }
   if (grid.shared_percent != cudaSharedmemCarveoutDefault) {
-    queue.note(
+    stream.note(
         cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, grid.shared_percent));
   }
 }
 
-// Every kernel calls wait_for_inputs() in at least one block, so that finishing implies its predecessors
+// Every kernel calls pdl_wait() in at least one block, so that finishing implies its predecessors
 // have.
 template <typename... Parameters, typename... Arguments>
-void launch(Queue &queue, void (*kernel)(Parameters...), Grid grid, const Arguments &...arguments) {
-  share_memory(queue, reinterpret_cast<const void *>(kernel), grid);
+void launch(Stream &stream, void (*kernel)(Parameters...), Grid grid, const Arguments &...arguments) {
+  share_memory(stream, reinterpret_cast<const void *>(kernel), grid);
   cudaLaunchAttribute attributes[2] = {};
-  cudaLaunchConfig_t config = {grid.blocks,  dim3(grid.threads), grid.shared_bytes,
-                               queue.stream, attributes,         0};
-  if (queue.overlap && queue.follows_kernel) {
+  cudaLaunchConfig_t config = {grid.blocks,   dim3(grid.threads), grid.shared_bytes,
+                               stream.handle, attributes,         0};
+  if (stream.overlap && stream.follows_kernel) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }
@@ -82,11 +82,11 @@ void launch(Queue &queue, void (*kernel)(Parameters...), Grid grid, const Argume
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
-  if (queue.timer) timer_start(queue, reinterpret_cast<const void *>(kernel));
-  queue.note(cudaLaunchKernelEx(&config, kernel, arguments...));
-  if (queue.timer) timer_stop(queue);
-  queue.follows_kernel = true;
-  queue.launches++;
+  if (stream.timer) timer_start(stream, reinterpret_cast<const void *>(kernel));
+  stream.note(cudaLaunchKernelEx(&config, kernel, arguments...));
+  if (stream.timer) timer_stop(stream);
+  stream.follows_kernel = true;
+  stream.launches++;
 }
 
 // Each calls `body` with a value of the C++ type, for `using T = decltype(value)`.

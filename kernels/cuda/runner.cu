@@ -16,7 +16,7 @@ struct Flight {
 struct CudaRunner : Runner {
   int device;
   Workspace space;
-  bool chooses, attends_fused;  // about the plan
+  bool samples, attends_fused;  // about the plan
   char *description;            // the Step on the device
   char *expected;  // what that holds once the queued steps have run, if `expected_shape` has rows
   StepShape expected_shape;
@@ -34,40 +34,42 @@ static CudaRunner *enter(Runner *runner) {
 }
 
 static void capture(Workspace &space, const Step &step, Graph &graph) {
-  Queue &queue = space.queue;
-  const uint64_t before = queue.launches;
+  Stream &stream = space.stream;
+  const uint64_t before = stream.launches;
   cudaGraph_t captured = nullptr;
-  queue.note(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeRelaxed));
+  stream.note(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeRelaxed));
   launch_step(space, step, nullptr);
-  queue.note(cudaStreamEndCapture(queue.stream, &captured));
-  if (queue.status == cudaSuccess) queue.note(cudaGraphInstantiateWithFlags(&graph.executable, captured, 0));
+  stream.note(cudaStreamEndCapture(stream.handle, &captured));
+  if (stream.status == cudaSuccess)
+    stream.note(cudaGraphInstantiateWithFlags(&graph.executable, captured, 0));
   if (captured) cudaGraphDestroy(captured);
-  graph.launches = std::exchange(queue.launches, before) - before;
+  graph.launches = std::exchange(stream.launches, before) - before;
 }
 
 static void run_step(CudaRunner *self, const Step &step, float *distributions) {
   Workspace &space = self->space;
   const NamedRange range(step.shape.decodes() ? "decode step" : "prefill step");
   self->last = step;
-  space.queue.follows_kernel = false;
+  space.stream.follows_kernel = false;
   Graph *graph = space.config.graphs && !distributions ? self->graphs.find(step.shape) : nullptr;
   if (graph) {
     if (!graph->executable) capture(space, step, *graph);
-    if (graph->executable) space.queue.note(cudaGraphLaunch(graph->executable, space.queue.stream));
-    space.queue.launches += graph->launches;
+    if (graph->executable) space.stream.note(cudaGraphLaunch(graph->executable, space.stream.handle));
+    space.stream.launches += graph->launches;
     return;
   }
-  if (self->timer) timer_begin_step(*self->timer, space.queue);
+  if (self->timer) timer_begin_step(*self->timer, space.stream);
   launch_step(space, step, distributions);
-  if (self->timer) timer_end_step(space.queue);
+  if (self->timer) timer_end_step(space.stream);
 }
 
 static void upload_unless_expected(CudaRunner *self, const char *description, const StepShape &shape,
                                    size_t bytes) {
   const RunnerConfig &config = self->space.config;
-  Queue &queue = self->space.queue;
+  Stream &stream = self->space.stream;
   if (!same_shape(shape, self->expected_shape) || memcmp(description, self->expected, bytes) != 0) {
-    queue.note(cudaMemcpyAsync(self->description, description, bytes, cudaMemcpyHostToDevice, queue.stream));
+    stream.note(
+        cudaMemcpyAsync(self->description, description, bytes, cudaMemcpyHostToDevice, stream.handle));
   }
   self->expected_shape = shape.advances ? shape : StepShape{};
   if (!shape.advances) return;
@@ -81,50 +83,50 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   Workspace &space = self->space;
   const int turn = self->submitted % MAX_STEPS_IN_FLIGHT, context = space.config.context;
   Flight &flight = self->flights[turn];
-  flight.outputs = self->chooses ? batch->output_count : 0;
+  flight.outputs = self->samples ? batch->output_count : 0;
   flight.top_count = batch->top_count;
 
   int longest = 0;
   for (int i = 0; i < batch->sequence_count; i++)
     longest = max_int(longest, batch->sequences[i].position + batch->sequences[i].rows);
   const int tuning = space.find_tuning({batch->row_count, batch->sequence_count, longest});
-  const AttentionChoice attention =
+  const AttentionLaunch attention =
       space.attention_choice(batch->row_count, batch->sequence_count, longest, space.tuning_at(tuning));
   StepShape shape =
       step_shape(*batch, self->attends_fused ? attention.tile_rows : min_int(attention.tile_rows, 64));
   shape.splits = self->attends_fused ? attention.splits : 0;
   shape.tuning = tuning;
-  shape.advances &= self->chooses;
+  shape.advances &= self->samples;
   const size_t bias_bytes =
       step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);
   upload_unless_expected(self, flight.description, shape, step_bytes(shape, context) + bias_bytes);
   run_step(self, step_at(self->description, shape, context), batch->distributions);
-  space.queue.note(cudaEventRecord(flight.done, space.queue.stream));
-  self->launches = space.queue.launches;
-  if (!cuda_ok(space.queue.status, "starting a step", error)) return false;
+  space.stream.note(cudaEventRecord(flight.done, space.stream.handle));
+  self->launches = space.stream.launches;
+  if (!cuda_ok(space.stream.status, "starting a step", error)) return false;
   self->submitted++;
   return true;
 }
 
-static bool collect(Runner *runner, TokenResult *outcomes, TopToken *tops, Error *error) {
+static bool collect(Runner *runner, TokenResult *results, TopToken *tops, Error *error) {
   CudaRunner *self = enter(runner);
   const int turn = self->collected++ % MAX_STEPS_IN_FLIGHT;
   const Flight &flight = self->flights[turn];
   if (!cuda_ok(cudaEventSynchronize(flight.done), "running a step", error)) return false;
   const size_t first = size_t(turn) * self->space.config.max_rows;
-  std::copy_n(self->space.outcomes + first, flight.outputs, outcomes);
+  std::copy_n(self->space.results + first, flight.outputs, results);
   for (int i = 0; flight.top_count > 0 && i < flight.outputs; i++) {
     std::copy_n(self->space.tops + (first + i) * MAX_TOP_TOKENS, flight.top_count,
                 tops + size_t(i) * flight.top_count);
   }
   if (!self->timer) return true;
-  timer_read_step(*self->timer, self->space.queue);
-  return cuda_ok(self->space.queue.status, "timing a step", error);
+  timer_read_step(*self->timer, self->space.stream);
+  return cuda_ok(self->space.stream.status, "timing a step", error);
 }
 
 static void replay(Runner *runner, int times) {
   CudaRunner *self = enter(runner);
-  self->space.queue.follows_kernel = false;
+  self->space.stream.follows_kernel = false;
   for (int i = 0; i < times; i++) launch_step(self->space, self->last, nullptr);
 }
 
@@ -139,14 +141,14 @@ static bool transfer(CudaRunner *self, void *memory, DType type, size_t count, c
   const size_t bytes = count * dtype_bytes(type);
   void *host = allocate(bytes, 1, error);
   if (!host) return false;
-  Queue &queue = self->space.queue;
+  Stream &stream = self->space.stream;
   if (source) dtype_from_f32(host, type, source, count);
-  queue.note(cudaMemcpyAsync(source ? memory : host, source ? host : memory, bytes, cudaMemcpyDefault,
-                             queue.stream));
-  queue.note(cudaStreamSynchronize(queue.stream));
+  stream.note(cudaMemcpyAsync(source ? memory : host, source ? host : memory, bytes, cudaMemcpyDefault,
+                              stream.handle));
+  stream.note(cudaStreamSynchronize(stream.handle));
   if (out) dtype_to_f32(out, host, type, count);
   free(host);
-  return cuda_ok(queue.status, "copying a buffer", error);
+  return cuda_ok(stream.status, "copying a buffer", error);
 }
 
 static bool transfer_buffer(Runner *runner, Buffer buffer, size_t count, const float *source, float *out,
@@ -198,7 +200,7 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
                  error))
       return false;
   }
-  self->stream = self->space.queue.stream;
+  self->stream = self->space.stream.handle;
   self->kv_bytes = self->space.kv_bytes;
   self->scratch_bytes = self->space.scratch_bytes + bytes;
   return self->expected != nullptr;
@@ -234,11 +236,11 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
     return transfer_page(runner, layer, page, nullptr, values, failure);
   };
   for (size_t i = 0; i < plan->count; i++) {
-    self->chooses |= plan->stages[i].kind == STAGE_SAMPLE;
+    self->samples |= plan->stages[i].kind == STAGE_SAMPLE;
     self->attends_fused |= plan->stages[i].kind == STAGE_ATTENTION;
   }
   if (workspace_open(enter(self)->space, owner, plan, *config, error) && open_descriptions(self, error) &&
-      (!config->log || timer_open(&self->timer, self->space.queue, config->log, error)))
+      (!config->log || timer_open(&self->timer, self->space.stream, config->log, error)))
     return self;
   close_runner(self);
   return nullptr;

@@ -33,124 +33,124 @@ static int cheapest(const Shape (&shapes)[COUNT], Cost cost) {
   return cost(*best) < UNFIT ? static_cast<int>(best - shapes) : -1;
 }
 
-const char *skinny_misfit(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
-  const int depth_chunks = problem.depth / 64;
+const char *why_skinny_unsupported(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
+  const int depth_chunks = problem.k / 64;
   if (shape.chunks > depth_chunks || shape.warps * shape.chunks < depth_chunks)
     return "its warps' chunks of 64 must cover the depth, and one warp's must not exceed it";
   // A row's sums are reduced by shuffles.
   if (problem.adds && ((shape.columns & (shape.columns - 1)) != 0 || shape.columns > 32 * shape.run()))
     return "to add to the residual, its columns must be a power of two, and at most 32 for 4 rows";
   if (!problem.aligned && shape.run() > 1) return "this product's rows are not aligned, which needs rows=4";
-  if (blocks_of(problem.columns, shape.columns) > UINT16_MAX) return "it would take over 65,535 blocks";
-  if (shape.shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) > gpu.shared_bytes)
+  if (blocks_of(problem.n, shape.columns) > UINT16_MAX) return "it would take over 65,535 blocks";
+  if (shape.shared_bytes(problem.k * dtype_bytes(problem.weight_type)) > gpu.shared_bytes)
     return "its weights do not fit in shared memory";
   return nullptr;
 }
 
-static int measured_skinny(const Gpu &gpu, const LinearProblem &problem) {
+static int measured_skinny(const Gpu &gpu, const GemmProblem &problem) {
   for (const Winner &row : WINNERS) {
-    if (!gpu.hopper || row.columns != problem.columns || row.depth != problem.depth ||
-        row.max_rows < problem.rows)
+    if (!gpu.hopper || row.columns != problem.n || row.depth != problem.k || row.max_rows < problem.m)
       continue;
     return cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) {
-      return memcmp(&shape, &row.shape, sizeof shape) == 0 && !skinny_misfit(gpu, shape, problem) ? 0 : UNFIT;
+      return memcmp(&shape, &row.shape, sizeof shape) == 0 && !why_skinny_unsupported(gpu, shape, problem)
+                 ? 0
+                 : UNFIT;
     });
   }
   return -1;
 }
 
-static int skinny_waves(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
-  return blocks_of(blocks_of(problem.rows, shape.rows) * blocks_of(problem.columns, shape.columns),
+static int skinny_waves(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
+  return blocks_of(blocks_of(problem.m, shape.rows) * blocks_of(problem.n, shape.columns),
                    gpu.multiprocessors);
 }
 
 // Roughly a multiprocessor's work. Inputs weigh more than weights, which load before the wait.
-static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem) {
-  if (skinny_misfit(gpu, shape, problem) || (problem.rows <= 4 && shape.rows > 4)) return UNFIT;
+static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
+  if (why_skinny_unsupported(gpu, shape, problem) || (problem.m <= 4 && shape.rows > 4)) return UNFIT;
   const int waves = skinny_waves(gpu, shape, problem);
   // A long stream of blocks keeps memory busy only if several share a multiprocessor.
-  const bool alone =
-      2 * shape.shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) > gpu.shared_bytes;
+  const bool alone = 2 * shape.shared_bytes(problem.k * dtype_bytes(problem.weight_type)) > gpu.shared_bytes;
   // Groups of four rows each fetch the weights again, which a stream of blocks cannot hide.
-  const bool refetches = waves > 1 && shape.rows == 4 && problem.rows > 4;
+  const bool refetches = waves > 1 && shape.rows == 4 && problem.m > 4;
   return waves * (shape.warps * shape.chunks * (2.0 * shape.rows + shape.columns) + 300) *
          (waves > 1 && alone ? 1.5 : 1) * (refetches ? 2 : 1);
 }
 
 // Roughly the cycles until the last wave of tiles ends.
-static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const LinearProblem &problem) {
+static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const GemmProblem &problem) {
   if (problem.adds && !shape.can_add()) return UNFIT;
-  // The narrowest tile measures slower on wide products than this count says.
-  if (shape.columns < 96 && problem.columns > problem.depth) return UNFIT;
-  const int tiles = round_up(blocks_of(problem.rows, shape.rows()), shape.cluster) *
-                    blocks_of(problem.columns, shape.columns);
+  // The narrowest tile measures slower on wide GEMMs than this count says.
+  if (shape.columns < 96 && problem.n > problem.k) return UNFIT;
+  const int tiles =
+      round_up(blocks_of(problem.m, shape.rows()), shape.cluster) * blocks_of(problem.n, shape.columns);
   const double waves = blocks_of(tiles, gpu.multiprocessors), area = shape.rows() * shape.columns;
   const double multiplying = area / 32, loading = (shape.rows() + shape.columns / shape.cluster) * 128.0 / 52;
-  const double epilogues = area * (shape.turns ? 0.35 : 0.15 * waves);
-  return waves * (problem.depth / 64) * std::max(multiplying, loading) + epilogues +
+  const double epilogues = area * (shape.ping_pong ? 0.35 : 0.15 * waves);
+  return waves * (problem.k / 64) * std::max(multiplying, loading) + epilogues +
          (shape.cluster > 1 ? 1000 : 0);
 }
 
-static bool takes_tensor_cores(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem) {
+static bool takes_tensor_cores(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
   return wanted != GEMM_CUBLAS && wanted != GEMM_TILED && gpu.capability >= 80 && problem.type != DTYPE_F32 &&
-         problem.depth % 64 == 0;
+         problem.k % 64 == 0;
 }
 
-bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem) {
-  return takes_tensor_cores(gpu, wanted, problem) && problem.rows <= MAX_SKINNY_ROWS;
+bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
+  return takes_tensor_cores(gpu, wanted, problem) && problem.m <= MAX_SKINNY_ROWS;
 }
 
-LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem) {
-  if (wanted == GEMM_CUBLAS) return {LinearKernel::CUBLAS, 0};
+GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
+  if (wanted == GEMM_CUBLAS) return {GemmAlgorithm::CUBLAS, 0};
   const bool tiles = takes_tensor_cores(gpu, wanted, problem) && problem.aligned;
   if (takes_skinny(gpu, wanted, problem)) {
     int index = measured_skinny(gpu, problem);
-    if (index >= 0) return {LinearKernel::SKINNY, index};
+    if (index >= 0) return {GemmAlgorithm::SKINNY, index};
     index =
         cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
     // Tiles read a large matrix once for all rows, but not as INT8.
     const bool large = index >= 0 && skinny_waves(gpu, SKINNY_SHAPES[index], problem) >
                                          (SKINNY_SHAPES[index].chunks > 4 ? 1 : 2);
     const int most_rows = large && SKINNY_SHAPES[index].rows == 4 ? 8 : 16;
-    const bool tiles_win = tiles && problem.weight_type != DTYPE_I8 &&
-                           (large ? problem.rows > most_rows
-                                  : gpu.hopper && problem.rows > 48 && problem.columns >= 4 * problem.depth);
-    if (index >= 0 && !tiles_win) return {LinearKernel::SKINNY, index};
+    const bool tiles_win =
+        tiles && problem.weight_type != DTYPE_I8 &&
+        (large ? problem.m > most_rows : gpu.hopper && problem.m > 48 && problem.n >= 4 * problem.k);
+    if (index >= 0 && !tiles_win) return {GemmAlgorithm::SKINNY, index};
   }
-  if (problem.rows <= (tiles ? 2 : MAX_GEMV_ROWS)) return {LinearKernel::GEMV, 0};
-  if (!tiles) return {LinearKernel::TILED, 0};
+  if (problem.m <= (tiles ? 2 : MAX_GEMV_ROWS)) return {GemmAlgorithm::GEMV, 0};
+  if (!tiles) return {GemmAlgorithm::TILED, 0};
   if (gpu.hopper) {
-    return {LinearKernel::HOPPER, cheapest(HOPPER_SHAPES, [&](const HopperShape &shape) {
+    return {GemmAlgorithm::HOPPER, cheapest(HOPPER_SHAPES, [&](const HopperShape &shape) {
               return hopper_cost(gpu, shape, problem);
             })};
   }
   const bool large_tiles_fill =
-      problem.rows > 64 &&
-      blocks_of(problem.rows, 128) * blocks_of(problem.columns, 128) >= gpu.multiprocessors;
-  return {LinearKernel::MMA, large_tiles_fill};
+      problem.m > 64 && blocks_of(problem.m, 128) * blocks_of(problem.n, 128) >= gpu.multiprocessors;
+  return {GemmAlgorithm::MMA, large_tiles_fill};
 }
 
-int linear_choices(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem, LinearChoice *out) {
-  static_assert(COUNT_OF(SKINNY_SHAPES) + COUNT_OF(MMA_SHAPES) + COUNT_OF(HOPPER_SHAPES) + 6 <= MAX_CHOICES);
+int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem, GemmLaunch *out) {
+  static_assert(COUNT_OF(SKINNY_SHAPES) + COUNT_OF(MMA_SHAPES) + COUNT_OF(HOPPER_SHAPES) + 6 <=
+                MAX_CANDIDATES);
   if (wanted == GEMM_CUBLAS) return 0;
   int count = 0;
   for (int i = 0; takes_skinny(gpu, wanted, problem) && i < int{COUNT_OF(SKINNY_SHAPES)}; i++) {
-    if (!skinny_misfit(gpu, SKINNY_SHAPES[i], problem)) out[count++] = {LinearKernel::SKINNY, i};
+    if (!why_skinny_unsupported(gpu, SKINNY_SHAPES[i], problem)) out[count++] = {GemmAlgorithm::SKINNY, i};
   }
-  for (int threads = 32; problem.rows <= MAX_GEMV_ROWS && threads <= MAX_GEMV_THREADS; threads *= 2)
-    out[count++] = {LinearKernel::GEMV, 0, threads};
+  for (int threads = 32; problem.m <= MAX_GEMV_ROWS && threads <= MAX_GEMV_THREADS; threads *= 2)
+    out[count++] = {GemmAlgorithm::GEMV, 0, threads};
   if (!takes_tensor_cores(gpu, wanted, problem) || !problem.aligned) {
-    out[count++] = {LinearKernel::TILED, 0};
-  } else if (problem.rows > 2) {
-    for (int i = 0; i < int{COUNT_OF(MMA_SHAPES)}; i++) out[count++] = {LinearKernel::MMA, i};
+    out[count++] = {GemmAlgorithm::TILED, 0};
+  } else if (problem.m > 2) {
+    for (int i = 0; i < int{COUNT_OF(MMA_SHAPES)}; i++) out[count++] = {GemmAlgorithm::MMA, i};
     for (int i = 0; gpu.hopper && i < int{COUNT_OF(HOPPER_SHAPES)}; i++) {
-      if (!problem.adds || HOPPER_SHAPES[i].can_add()) out[count++] = {LinearKernel::HOPPER, i};
+      if (!problem.adds || HOPPER_SHAPES[i].can_add()) out[count++] = {GemmAlgorithm::HOPPER, i};
     }
   }
   return count;
 }
 
-const char *linear_kernel_name(LinearKernel kernel) {
+const char *gemm_kernel_name(GemmAlgorithm kernel) {
   static const char *const names[] = {"gemv", "tiled", "skinny mma", "mma", "wgmma", "cublas"};
   return names[static_cast<int>(kernel)];
 }
@@ -160,7 +160,7 @@ static bool takes_tensor_cores(const Gpu &gpu, const AttentionProblem &problem) 
          problem.head_size <= 128;
 }
 
-AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem) {
+AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem) {
   const int vectors = problem.rows * problem.heads, fill = gpu.multiprocessors;
   const bool tensor_cores = takes_tensor_cores(gpu, problem);
   if (tensor_cores && problem.rows > problem.sequences) {
@@ -180,8 +180,8 @@ AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }
 
-int attention_choices(const Gpu &gpu, const AttentionProblem &problem, AttentionChoice *out) {
-  const AttentionChoice usual = choose_attention(gpu, problem);
+int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, AttentionLaunch *out) {
+  const AttentionLaunch usual = select_attention(gpu, problem);
   int count = 0;
   if (usual.tile_rows > 0) {
     out[count++] = {AttentionKernel::MMA, 64, 0, 0};

@@ -4,15 +4,15 @@
 #include "kernels/cuda/gemm/gemm.cuh"
 #include "kernels/cuda/gemm/skinny_shape.cuh"
 
-struct LinearProblem {
+struct GemmProblem {
   DType type, weight_type;
-  int rows, columns, depth;
+  int m, n, k;
   bool adds;
   bool aligned;  // runs of eight columns stay within a head and a row
 };
 
 // Why a shape cannot run a problem, or NULL.
-const char *skinny_misfit(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem);
+const char *why_skinny_unsupported(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem);
 
 // clang-format off
 constexpr SkinnyShape SKINNY_SHAPES[] = {
@@ -36,7 +36,7 @@ constexpr SkinnyShape SKINNY_SHAPES[] = {
 };
 // clang-format on
 
-// A block of the mma product is row_warps x column_warps warps, each with 16 * slabs rows of 32 columns.
+// A block of the mma GEMM is row_warps x column_warps warps, each with 16 * slabs rows of 32 columns.
 struct MmaShape {
   int slabs, row_warps, column_warps;
 
@@ -46,15 +46,15 @@ struct MmaShape {
 
 constexpr MmaShape MMA_SHAPES[] = {{2, 2, 2}, {4, 2, 4}};
 
-// Each of the Hopper product's two multiplying warpgroups holds 64 * slabs rows of `columns`. They stack up
-// to one tile, or take turns with a tile each, so that one's epilogue runs under the other's products. The
+// Each of the Hopper GEMM's two multiplying warpgroups holds 64 * slabs rows of `columns`. They stack up
+// to one tile, or ping-pong with a tile each, so that one's epilogue runs under the other's wgmmas. The
 // blocks of a cluster take tiles above one another, and load their weights once.
 struct HopperShape {
   int slabs, columns;
-  bool turns;
+  bool ping_pong;
   int cluster;
 
-  constexpr int rows() const { return 64 * slabs * (turns ? 1 : 2); }
+  constexpr int rows() const { return 64 * slabs * (ping_pong ? 1 : 2); }
   // Four rows a lane leave too few registers for the residual.
   constexpr bool can_add() const { return slabs == 1; }
 };
@@ -62,12 +62,12 @@ struct HopperShape {
 constexpr HopperShape HOPPER_SHAPES[] = {
     {1, 32, true, 1}, {1, 96, true, 1}, {1, 192, false, 1}, {2, 128, true, 2}};
 
-enum class LinearKernel { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS };
+enum class GemmAlgorithm { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS };
 
-using SkinnyKernel = void (*)(Linear, int);
+using SkinnyKernel = void (*)(GemmOp, int);
 
-struct LinearChoice {
-  LinearKernel kernel;
+struct GemmLaunch {
+  GemmAlgorithm kernel;
   int shape;  // an index into the kernel's table
 
   int threads = 0;                     // of a GEMV, if tuned
@@ -80,19 +80,19 @@ struct LinearChoice {
 constexpr int GEMV_THREADS = 128, MAX_GEMV_THREADS = 512;  // more would leave a thread too few registers
 constexpr int TILED_ROWS = 128, TILED_COLUMNS = 64;
 
-LinearChoice choose_linear(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem);
-// Changes `out` if the build holds a kernel for just this product.
-void find_fixed_product(LinearChoice &out, const Linear &op, bool normed, int rows);
-// Whether any shape of the skinny product may run it.
-bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem);
+GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
+// Changes `out` if the build holds a kernel for just this GEMM.
+void find_fixed_product(GemmLaunch &out, const GemmOp &op, bool normed, int rows);
+// Whether any shape of the skinny GEMM may run it.
+bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
 // Every built-in choice that tuning may make. Returns how many.
-constexpr int MAX_CHOICES = 64;
-int linear_choices(const Gpu &gpu, GemmChoice wanted, const LinearProblem &problem, LinearChoice *out);
-const char *linear_kernel_name(LinearKernel kernel);
+constexpr int MAX_CANDIDATES = 64;
+int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem, GemmLaunch *out);
+const char *gemm_kernel_name(GemmAlgorithm kernel);
 
 enum class AttentionKernel { ROWS, DECODE, MMA, HOPPER };
 
-struct AttentionChoice {
+struct AttentionLaunch {
   AttentionKernel kernel;
   int tile_rows;        // 64 or 128; 0 for the kernels that take single rows
   int threads, splits;  // of those: a row's context is shared among at most `splits` blocks
@@ -121,7 +121,7 @@ constexpr int MAX_FLASH_HEAD_SIZE = 256;
 // Rows x heads x splits stays within this wherever splits is above 1.
 inline int max_split_blocks(const Gpu &gpu) { return MAX_DECODE_HEADS * gpu.multiprocessors; }
 
-AttentionChoice choose_attention(const Gpu &gpu, const AttentionProblem &problem);
+AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem);
 // Every kernel and block size that can run it, with the default's splits. Returns how many.
-int attention_choices(const Gpu &gpu, const AttentionProblem &problem, AttentionChoice *out);
+int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, AttentionLaunch *out);
 const char *attention_kernel_name(AttentionKernel kernel);

@@ -18,8 +18,8 @@ StepShape step_shape(const Batch &batch, int tile_rows) {
   for (int i = 0; i < batch.output_count; i++) {
     if (batch.outputs[i].target != TARGET_SAMPLE) continue;
     const Sampling &sampling = batch.sequences[batch.outputs[i].sequence].sampling;
-    shape.chooses = true;
-    shape.samples |= sampling.temperature > 0;
+    shape.samples = true;
+    shape.draws |= sampling.temperature > 0;
     shape.adjusts |= sampling_adjusts(&sampling);
   }
   shape.advances = shape.decodes() && shape.outputs == shape.rows && !shape.scored;

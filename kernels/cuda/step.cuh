@@ -22,9 +22,9 @@ struct alignas(16) StepTile {
 struct StepShape {
   int rows, sequences, outputs, tiles, tile_rows, splits, top_count;
   int tuning;    // from Workspace::find_tuning
-  int adjusts;   // 1 if some output chooses with a penalty or a bias
-  bool chooses;  // some output chooses a token
-  bool samples;  // at a temperature above 0
+  int adjusts;   // 1 if some output samples with a penalty or a bias
+  bool samples;  // some output samples a token
+  bool draws;    // at a temperature above 0
   bool scored;
   bool advances;  // a decode step that leaves the next one's description behind, so the host uploads nothing
 

@@ -44,19 +44,19 @@ __global__ void gate_kernel(const volatile uint32_t *gate, uint32_t step) {
   for (int reads = 0; reads < 20000 && *gate < step;) reads++;
 }
 
-bool timer_open(KernelTimer **opened, Queue &queue, KernelLog *log, Error *error) {
+bool timer_open(KernelTimer **opened, Stream &stream, KernelLog *log, Error *error) {
   KernelTimer *timer = *opened = static_cast<KernelTimer *>(allocate(1, sizeof(KernelTimer), error));
   if (!timer) return false;
   timer->log = log;
   void *gate = nullptr;
-  queue.note(cudaHostAlloc(&gate, sizeof(uint32_t), cudaHostAllocMapped));
+  stream.note(cudaHostAlloc(&gate, sizeof(uint32_t), cudaHostAllocMapped));
   timer->gate = static_cast<uint32_t *>(gate);
   if (gate) *timer->gate = 0;
-  for (cudaEvent_t &origin : timer->origins) queue.note(cudaEventCreate(&origin));
-  queue.note(cudaEventRecord(timer->origins[0], queue.stream));
-  queue.note(cudaStreamSynchronize(queue.stream));
+  for (cudaEvent_t &origin : timer->origins) stream.note(cudaEventCreate(&origin));
+  stream.note(cudaEventRecord(timer->origins[0], stream.handle));
+  stream.note(cudaStreamSynchronize(stream.handle));
   timer->origin_ns = kernel_log_now();
-  return cuda_ok(queue.status, "preparing the profile", error);
+  return cuda_ok(stream.status, "preparing the profile", error);
 }
 
 void timer_close(KernelTimer *timer) {
@@ -73,17 +73,17 @@ void timer_close(KernelTimer *timer) {
   free(timer);
 }
 
-void timer_begin_step(KernelTimer &timer, Queue &queue) {
-  launch(queue, gate_kernel, {dim3(1), 1}, timer.gate, ++timer.begun);
-  queue.launches--;
-  queue.note(cudaEventRecord(timer.origins[timer.begun % ORIGINS], queue.stream));
+void timer_begin_step(KernelTimer &timer, Stream &stream) {
+  launch(stream, gate_kernel, {dim3(1), 1}, timer.gate, ++timer.begun);
+  stream.launches--;
+  stream.note(cudaEventRecord(timer.origins[timer.begun % ORIGINS], stream.handle));
   timer.newest().count = 0;
-  queue.timer = &timer;
+  stream.timer = &timer;
 }
 
-void timer_end_step(Queue &queue) {
-  *queue.timer->gate = queue.timer->begun;
-  queue.timer = nullptr;
+void timer_end_step(Stream &stream) {
+  *stream.timer->gate = stream.timer->begun;
+  stream.timer = nullptr;
 }
 
 // It also loads the kernel, if this is its first use, so that the call's time leaves that out.
@@ -97,26 +97,27 @@ static const char *symbol_of(const void *kernel) {
   return symbol;
 }
 
-void timer_start(Queue &queue, const void *kernel) {
-  KernelTimer &timer = *queue.timer;
+void timer_start(Stream &stream, const void *kernel) {
+  KernelTimer &timer = *stream.timer;
   TimedStep &step = timer.newest();
   if (!grow_array(&step.calls, &step.capacity, step.count + 1, sizeof(TimedCall), &timer.log->error))
-    return queue.note(cudaErrorMemoryAllocation);
+    return stream.note(cudaErrorMemoryAllocation);
   TimedCall &call = step.calls[step.count++];
   if (step.count > step.made) {
     call = {};
-    queue.note(cudaEventCreate(&call.start));
-    queue.note(cudaEventCreate(&call.end));
+    stream.note(cudaEventCreate(&call.start));
+    stream.note(cudaEventCreate(&call.end));
     step.made++;
   }
   call = {symbol_of(kernel), timer.stage, timer.rows, call.start, call.end};
-  queue.note(cudaEventRecord(call.start, queue.stream));
+  stream.note(cudaEventRecord(call.start, stream.handle));
 }
 
-void timer_stop(Queue &queue) {
-  const TimedStep &step = queue.timer->newest();
-  if (queue.status == cudaSuccess) queue.note(cudaEventRecord(step.calls[step.count - 1].end, queue.stream));
-  if (step.count == GATED_CALLS) *queue.timer->gate = queue.timer->begun;
+void timer_stop(Stream &stream) {
+  const TimedStep &step = stream.timer->newest();
+  if (stream.status == cudaSuccess)
+    stream.note(cudaEventRecord(step.calls[step.count - 1].end, stream.handle));
+  if (step.count == GATED_CALLS) *stream.timer->gate = stream.timer->begun;
 }
 
 // "_Z13skinny_kernelI6__half..." gives "skinny_kernel": the last of the names that lead a mangled symbol.
@@ -132,29 +133,29 @@ static void plain_name(char *out, size_t size, const char *symbol) {
   snprintf(out, size, "%.*s", static_cast<int>(length), name);
 }
 
-static int64_t elapsed_ns(Queue &queue, cudaEvent_t from, cudaEvent_t to) {
+static int64_t elapsed_ns(Stream &stream, cudaEvent_t from, cudaEvent_t to) {
   float milliseconds = 0;
-  queue.note(cudaEventElapsedTime(&milliseconds, from, to));
+  stream.note(cudaEventElapsedTime(&milliseconds, from, to));
   return static_cast<int64_t>(milliseconds * 1e6 + 0.5);
 }
 
-void timer_read_step(KernelTimer &timer, Queue &queue) {
+void timer_read_step(KernelTimer &timer, Stream &stream) {
   const TimedStep &step = timer.steps[timer.read % MAX_STEPS_IN_FLIGHT];
   cudaEvent_t previous = timer.origins[timer.read % ORIGINS], origin = timer.origins[++timer.read % ORIGINS];
-  timer.origin_ns += elapsed_ns(queue, previous, origin);
+  timer.origin_ns += elapsed_ns(stream, previous, origin);
   for (const TimedCall *call = step.calls; call < step.calls + step.count; call++) {
     char name[sizeof KernelCall{}.kernel];
     plain_name(name, sizeof name, call->symbol);
     kernel_log_add(timer.log, name, call->stage, call->rows,
-                   timer.origin_ns + elapsed_ns(queue, origin, call->start),
-                   timer.origin_ns + elapsed_ns(queue, origin, call->end));
+                   timer.origin_ns + elapsed_ns(stream, origin, call->start),
+                   timer.origin_ns + elapsed_ns(stream, origin, call->end));
   }
 }
 
 NamedRange::NamedRange(const char *name) { nvtxRangePushA(name); }
 NamedRange::~NamedRange() { nvtxRangePop(); }
 
-StageRange::StageRange(Queue &queue, const Plan &plan, size_t stage, int rows)
+StageRange::StageRange(Stream &stream, const Plan &plan, size_t stage, int rows)
     : NamedRange(stage_name(&plan.stages[stage])) {
-  if (queue.timer) queue.timer->stage = stage, queue.timer->rows = rows;
+  if (stream.timer) stream.timer->stage = stage, stream.timer->rows = rows;
 }

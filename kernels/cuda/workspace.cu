@@ -40,7 +40,7 @@ int Workspace::find_tuning(StepSize size) const {
   return found;
 }
 
-LinearProblem Workspace::linear_problem(const Stage &stage, int rows) const {
+GemmProblem Workspace::linear_problem(const Stage &stage, int rows) const {
   const Matrix &weight = stage.weight;
   const int aligned = stage.output == BUFFER_LOGITS  ? 8
                       : stage.output == BUFFER_QUERY ? plan->shape.head_size
@@ -50,13 +50,13 @@ LinearProblem Workspace::linear_problem(const Stage &stage, int rows) const {
           aligned % 8 == 0};
 }
 
-LinearChoice Workspace::linear_choice(const Stage &stage, int rows, const StepTuning *tuning) const {
+GemmLaunch Workspace::linear_choice(const Stage &stage, int rows, const StepTuning *tuning) const {
   const TunedOp op = tuned_op_of(&stage);
-  if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT) return tuning->products[op];
-  const LinearProblem problem = linear_problem(stage, rows);
-  LinearChoice choice = choose_linear(queue.gpu, config.gemm, problem);
-  if (queue.gpu.hopper && stage.kind == STAGE_LINEAR && takes_skinny(queue.gpu, config.gemm, problem))
-    find_fixed_product(choice, stage_product(*this, stage), stage.norm.gain, rows);
+  if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT) return tuning->gemms[op];
+  const GemmProblem problem = linear_problem(stage, rows);
+  GemmLaunch choice = select_gemm(stream.gpu, config.gemm, problem);
+  if (stream.gpu.hopper && stage.kind == STAGE_LINEAR && takes_skinny(stream.gpu, config.gemm, problem))
+    find_fixed_product(choice, stage_gemm(*this, stage), stage.norm.gain, rows);
   return choice;
 }
 
@@ -65,13 +65,13 @@ AttentionProblem Workspace::attention_problem(int rows, int sequences, int longe
           plan->shape.head_size, longest};
 }
 
-AttentionChoice Workspace::attention_choice(int rows, int sequences, int longest,
+AttentionLaunch Workspace::attention_choice(int rows, int sequences, int longest,
                                             const StepTuning *tuning) const {
-  const AttentionChoice usual = choose_attention(queue.gpu, attention_problem(rows, sequences, longest));
+  const AttentionLaunch usual = select_attention(stream.gpu, attention_problem(rows, sequences, longest));
   if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT ||
       (rows != sequences && sequences > 1))
     return usual;
-  AttentionChoice choice = tuning->attention;
+  AttentionLaunch choice = tuning->attention;
   const int splits = tuning->shapes[TUNED_ATTENTION].splits;
   choice.splits = splits ? splits : usual.splits;
   return choice;
@@ -108,12 +108,12 @@ static size_t row_elements(const Workspace &space, Buffer buffer) {
 }
 
 // Room for any one INT8 matrix but the head, which goes through a few thousand rows at a time.
-static size_t widened_elements(const Plan &plan) {
+static size_t dequantized_elements(const Plan &plan) {
   constexpr int HEAD_ROWS = 4096;
   size_t most = 0;
   for (size_t i = 0; i < plan.count; i++) {
     const Stage &stage = plan.stages[i];
-    if (!multiplies(stage) || stage.weight.format.type != DTYPE_I8) continue;
+    if (!stage_has_gemm(&stage) || stage.weight.format.type != DTYPE_I8) continue;
     const int rows =
         stage.output == BUFFER_LOGITS ? min_int(stage.weight.rows, HEAD_ROWS) : stage.weight.rows;
     most = std::max(most, size_t(round_up(rows, 64)) * stage.weight.columns);
@@ -137,18 +137,18 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
         dtype_bytes(space.buffer_type(buffer)));
   }
   add(space.row_sums, rows * blocks_of(shape.width, 8), sizeof(float2));
-  space.widened_elements = widened_elements(*space.plan);
-  for (void *&matrix : space.widened) add(matrix, space.widened_elements, compute_bytes);
-  const size_t split_blocks = max_split_blocks(space.queue.gpu);
+  space.dequantized_elements = dequantized_elements(*space.plan);
+  for (void *&matrix : space.dequantized) add(matrix, space.dequantized_elements, compute_bytes);
+  const size_t split_blocks = max_split_blocks(space.stream.gpu);
   add(space.attention_partials, split_blocks, (shape.head_size + 4) * sizeof(float));
   add(space.attention_arrivals, split_blocks, sizeof(unsigned));
   add(space.best_keys, runner_logit_rows(&config), sizeof *space.best_keys);
-  add(space.choice_arrivals, runner_logit_rows(&config), sizeof(unsigned));
+  add(space.sample_arrivals, runner_logit_rows(&config), sizeof(unsigned));
   add(space.adjusted_logits, config.max_sequences, row_elements(space, BUFFER_LOGITS) * sizeof(float));
-  add(space.chosen, config.max_sequences, sizeof(int));
+  add(space.sampled, config.max_sequences, sizeof(int));
   add(space.page_tokens, config.pages, PAGE_TOKENS * sizeof(int));
   add(space.sink, 1, sizeof(uint32_t));
-  add(space.outcomes, MAX_STEPS_IN_FLIGHT * rows, sizeof(TokenResult), "results", true);
+  add(space.results, MAX_STEPS_IN_FLIGHT * rows, sizeof(TokenResult), "results", true);
   add(space.tops, MAX_STEPS_IN_FLIGHT * rows, MAX_TOP_TOKENS * sizeof(TopToken), "results", true);
 }
 
@@ -156,16 +156,16 @@ static void fold_all_constants(Workspace &space, Allocator &add) {
   const Plan &plan = *space.plan;
   size_t total = 0;
   const auto padded = [&](size_t i) {
-    return multiplies(plan.stages[i]) ? plan.stages[i].weight.rows + COLUMN_PADDING : 0;
+    return stage_has_gemm(&plan.stages[i]) ? plan.stages[i].weight.rows + COLUMN_PADDING : 0;
   };
   for (size_t i = 0; i < plan.count; i++) total += padded(i);
   Column *next = nullptr;
   add(next, total, sizeof(Column));
   for (size_t i = 0; i < plan.count && !add.failed; next += padded(i++)) {
     const Stage &stage = plan.stages[i];
-    if (!multiplies(stage)) continue;
+    if (!stage_has_gemm(&stage)) continue;
     space.constants[i] = next;
-    fold_constants(space.queue, next, stage, plan.shape, space.next_gain(i));
+    fold_constants(space.stream, next, stage, plan.shape, space.next_gain(i));
   }
 }
 
@@ -174,32 +174,32 @@ bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *pl
   space.backend = &backend;
   space.plan = plan;
   space.config = config;
-  Queue &queue = space.queue;
-  queue.gpu = backend.gpu;
+  Stream &stream = space.stream;
+  stream.gpu = backend.gpu;
   space.constants = static_cast<Column **>(allocate(plan->count, sizeof(Column *), error));
   if (!space.constants) return false;
-  if (!cuda_ok(cudaStreamCreateWithFlags(&queue.stream, cudaStreamNonBlocking), "making a stream", error))
+  if (!cuda_ok(cudaStreamCreateWithFlags(&stream.handle, cudaStreamNonBlocking), "making a stream", error))
     return false;
   Allocator add = {space, error};
   allocate_buffers(space, add);
   fold_all_constants(space, add);
   void *cublas_memory = nullptr;
   if (config.gemm == GEMM_CUBLAS) add(cublas_memory, CUBLAS_WORKSPACE_BYTES, 1);
-  if (add.failed || (cublas_memory && !(space.cublas = cublas_open(queue.stream, cublas_memory, error))))
+  if (add.failed || (cublas_memory && !(space.cublas = cublas_open(stream.handle, cublas_memory, error))))
     return false;
   int driver = 0;
-  queue.note(cudaDriverGetVersion(&driver));
+  stream.note(cudaDriverGetVersion(&driver));
   const bool graphs_can_overlap = min_int(driver, CUDART_VERSION) >= 12030;
-  queue.overlap = config.overlap && queue.gpu.capability >= 90 && (graphs_can_overlap || !config.graphs);
-  queue.launches = 0;
-  return cuda_ok(queue.status, "preparing the plan", error);
+  stream.overlap = config.overlap && stream.gpu.capability >= 90 && (graphs_can_overlap || !config.graphs);
+  stream.launches = 0;
+  return cuda_ok(stream.status, "preparing the plan", error);
 }
 
 void workspace_close(Workspace &space) {
-  if (space.queue.stream) cudaStreamSynchronize(space.queue.stream);
+  if (space.stream.handle) cudaStreamSynchronize(space.stream.handle);
   cublas_close(space.cublas);
   unload_kernels(space);
-  if (space.queue.stream) cudaStreamDestroy(space.queue.stream);
+  if (space.stream.handle) cudaStreamDestroy(space.stream.handle);
   space.allocations.release();
   free(space.constants);
 }

@@ -10,8 +10,8 @@ extern "C" {
 
 // A TunedStep that was found fit for the plan and the GPU.
 struct StepTuning : TunedStep {
-  LinearChoice products[TUNED_MATMUL + 1];
-  AttentionChoice attention;
+  GemmLaunch gemms[TUNED_MATMUL + 1];
+  AttentionLaunch attention;
 };
 
 // A specialised kernel on the GPU. It stays until the runner closes.
@@ -19,31 +19,31 @@ struct LoadedKernel {
   uint64_t digest;  // of its request
   char *cubin;
   void *library;
-  void (*kernel)(Linear, int);
+  void (*kernel)(GemmOp, int);
 };
 
 struct Workspace {
   const CudaBackend *backend;
   const Plan *plan;
   RunnerConfig config;
-  Queue queue;
+  Stream stream;
   Allocations allocations;
   size_t kv_bytes, scratch_bytes;
 
   void *buffers[BUFFER_COUNT];
-  char *cache;         // [layers, pages, a page]
-  Column **constants;  // on the host: for each stage that multiplies, its columns
-  float2 *row_sums;    // Prescaled.sums; its values are in BUFFER_NORMED
-  void *widened[2];    // INT8 matrices as whole numbers, for kernels that cannot read bytes
-  size_t widened_elements;
+  char *cache;           // [layers, pages, a page]
+  Column **constants;    // on the host: for each stage that multiplies, its columns
+  float2 *row_sums;      // Prescaled.sums; its values are in BUFFER_NORMED
+  void *dequantized[2];  // INT8 matrices as whole numbers, for kernels that cannot read bytes
+  size_t dequantized_elements;
   float *attention_partials;
-  unsigned *attention_arrivals, *choice_arrivals;
+  unsigned *attention_arrivals, *sample_arrivals;
   unsigned long long *best_keys;
   float *adjusted_logits;
-  int *chosen, *page_tokens;
+  int *sampled, *page_tokens;
   uint32_t *sink;
-  TokenResult *outcomes;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]
-  TopToken *tops;         // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]
+  TokenResult *results;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]
+  TopToken *tops;        // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]
   Cublas *cublas;
 
   StepTuning tunings[MAX_TUNED_STEPS];
@@ -53,30 +53,26 @@ struct Workspace {
 
   DType buffer_type(Buffer buffer) const;
   Cache layer_cache(int layer) const;
-  // The gain of the next norm after `stage` if a fused product applies it, and nothing changes the residual
+  // The gain of the next norm after `stage` if a fused GEMM applies it, and nothing changes the residual
   // first.
   const float *next_gain(size_t stage) const;
 
   // A number for the tuning of such a step, which is 0 if there is none.
   int find_tuning(StepSize size) const;
   const StepTuning *tuning_at(int number) const { return number ? &tunings[number - 1] : nullptr; }
-  LinearProblem linear_problem(const Stage &stage, int rows) const;
-  LinearChoice linear_choice(const Stage &stage, int rows, const StepTuning *tuning = nullptr) const;
+  GemmProblem linear_problem(const Stage &stage, int rows) const;
+  GemmLaunch linear_choice(const Stage &stage, int rows, const StepTuning *tuning = nullptr) const;
   AttentionProblem attention_problem(int rows, int sequences, int longest) const;
-  AttentionChoice attention_choice(int rows, int sequences, int longest, const StepTuning *tuning) const;
+  AttentionLaunch attention_choice(int rows, int sequences, int longest, const StepTuning *tuning) const;
 };
-
-inline bool multiplies(const Stage &stage) {
-  return stage.kind == STAGE_LINEAR || stage.kind == STAGE_MATMUL;
-}
 
 // `space` starts zeroed, and needs closing after a failure too.
 bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *plan,
                     const RunnerConfig &config, Error *error);
 void workspace_close(Workspace &space);
 
-// A product's sizes and its way of finishing, without what a step adds.
-Linear stage_product(const Workspace &space, const Stage &stage);
+// A GEMM's sizes and its way of finishing, without what a step adds.
+GemmOp stage_gemm(const Workspace &space, const Stage &stage);
 void unload_kernels(Workspace &space);
 bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, const Notices *notices,
                       char summary[TUNING_SUMMARY_BYTES], Error *error);

@@ -100,13 +100,11 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t) { return cudaErrorNotSupported; }
 
 }  // extern "C"
 
-int multiply_hopper(Queue &queue, Linear, const LinearChoice &) {
-  return queue.note(cudaErrorNotSupported), 0;
-}
-void find_fixed_product(LinearChoice &, const Linear &, bool, int) {}
-void attend_hopper(Queue &queue, const Attention &) { queue.note(cudaErrorNotSupported); }
-void multiply_cublas(Queue &queue, Cublas *, const Linear &, float *, int) {
-  queue.note(cudaErrorNotSupported);
+int gemm_hopper(Stream &stream, GemmOp, const GemmLaunch &) { return stream.note(cudaErrorNotSupported), 0; }
+void find_fixed_product(GemmLaunch &, const GemmOp &, bool, int) {}
+void attend_hopper(Stream &stream, const Attention &) { stream.note(cudaErrorNotSupported); }
+void gemm_cublas(Stream &stream, Cublas *, const GemmOp &, float *, int) {
+  stream.note(cudaErrorNotSupported);
 }
 void cublas_close(Cublas *) {}
 

@@ -11,7 +11,7 @@ CublasLt *cublaslt_plan(const Gemm &, const void *, void *, Error *error) {
   error_set(error, ERROR_UNSUPPORTED, "the emulator has no cuBLASLt");
   return nullptr;
 }
-void cublaslt_gemm(Queue &queue, CublasLt &, const Gemm &) { queue.note(cudaErrorNotSupported); }
+void cublaslt_gemm(Stream &stream, CublasLt &, const Gemm &) { stream.note(cudaErrorNotSupported); }
 void cublaslt_close(CublasLt *) {}
 
 extern "C" bool lab_cuda_sample(double *, int *, Backend *, Work, const TimingOptions *, Error *error) {

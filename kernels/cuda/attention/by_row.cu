@@ -9,7 +9,7 @@ template <typename T, int LANES>
 __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
     attend_rows_kernel(const Attention op) {
   using Eight = Pack<T, 8>;
-  start_next_kernel();
+  pdl_launch_dependents();
   const int row = blockIdx.x, head = blockIdx.y, size = op.cache.head_size;
   const StepRow about = op.step.rows[row];
   const int lanes_apart = blockDim.x / LANES, pass_tokens = lanes_apart * ROW_TOKENS;
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
   EarlyLoads early;
   early.hold(keys, values);
   early.finish(op.sink);
-  wait_for_inputs();
+  pdl_wait();
 
   float query[8] = {}, sum[8] = {}, total = 0, top = NO_SCORE;
   load(settled, about.position + 1);
@@ -88,24 +88,25 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
     for (float &x : sum) x += __shfl_xor_sync(ALL_LANES, x, gap);
   }
   const int lane = threadIdx.x % 32;
-  float *shares = reinterpret_cast<float *>(dynamic_shared()),
-        *mine = shares + threadIdx.x / 32 * share_stride(size);
+  float *partials = reinterpret_cast<float *>(dynamic_shared()),
+        *mine = partials + threadIdx.x / 32 * partial_stride(size);
   if (lane < LANES && active) store_floats<8>(mine + dimension, sum);
-  if (lane == 0) mine[size] = total, mine[size + 1] = top;
-  finish_row<T, 8>(op, head, threadIdx.x, static_cast<T *>(op.attended) + op.vector_at(row, head), shares,
-                   blockDim.x / 32, splits);
+  if (lane == 0) store_weights(mine, size, total, top);
+  combine_row<T, 8>(op, head, threadIdx.x, static_cast<T *>(op.attended) + op.vector_at(row, head), partials,
+                    blockDim.x / 32, splits);
 }
 
-void attend_rows(Queue &queue, const Attention &op, const AttentionChoice &choice) {
+void attend_rows(Stream &stream, const Attention &op, const AttentionLaunch &choice) {
   const int size = op.cache.head_size;
   const Grid grid = {dim3(op.step.shape.rows, op.heads, choice.splits), choice.threads,
-                     sizeof(float) * choice.threads / 32 * share_stride(size)};
+                     sizeof(float) * choice.threads / 32 * partial_stride(size)};
   with_float_type(op.type, [&](auto value) {
     with_index<3>(size <= 64    ? 0
                   : size <= 128 ? 1
                                 : 2,
                   [&](auto index) {
-                    launch(queue, attend_rows_kernel<decltype(value), 8 << decltype(index)::value>, grid, op);
+                    launch(stream, attend_rows_kernel<decltype(value), 8 << decltype(index)::value>, grid,
+                           op);
                   });
   });
 }

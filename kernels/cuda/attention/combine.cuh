@@ -1,27 +1,34 @@
-// Joining the shares of one row's attention: those of a block's warps, and then, if the context was split,
-// those of its blocks. The last block to finish does that, always in the same order.
+// Combining the partials of one row's attention: those of a block's warps, and then, if the context was
+// split, those of its blocks. The last block to finish does that, always in the same order.
 #pragma once
 
 #include "kernels/cuda/kernels.cuh"
 
-constexpr float NO_SCORE = -1e30F;  // finite, so that an empty share rescales to 0 and not to NaN
+constexpr float NO_SCORE = -1e30F;  // finite, so that an empty partial rescales to 0 and not to NaN
 
-// A share is [head_size weighted values, sum of weights, largest score], with weights relative to that score.
-__host__ __device__ constexpr int share_stride(int head_size) { return head_size + 4; }
+// A partial is [head_size weighted values, sum of weights, largest score], with weights relative to that
+// score.
+__host__ __device__ constexpr int partial_stride(int head_size) { return head_size + 4; }
 
-struct Joined {
+__device__ inline void store_weights(float *partial, int head_size, float total, float top) {
+  partial[head_size] = total;
+  partial[head_size + 1] = top;
+}
+
+struct Combined {
   float value = 0, total = 0, top = NO_SCORE;
 
-  // Takes in entry `index` of up to AT_ONCE shares, whose loads are all in flight together.
+  // Takes in entry `index` of up to AT_ONCE partials, whose loads are all in flight together.
   template <int AT_ONCE, typename Load>
-  __device__ void join(Load load, const float *shares, int count, int size, int index) {
+  __device__ void combine(Load load, const float *partials, int count, int size, int index) {
     float values[AT_ONCE], new_top = top;
     float2 about[AT_ONCE];
     UNROLL
     for (int i = 0; i < AT_ONCE; i++) {
-      const float *share = shares + i * share_stride(size);
-      values[i] = i < count ? load(share + index) : 0;
-      about[i] = i < count ? load(reinterpret_cast<const float2 *>(share + size)) : make_float2(0, NO_SCORE);
+      const float *partial = partials + i * partial_stride(size);
+      values[i] = i < count ? load(partial + index) : 0;
+      about[i] =
+          i < count ? load(reinterpret_cast<const float2 *>(partial + size)) : make_float2(0, NO_SCORE);
       new_top = fmaxf(new_top, about[i].y);
     }
     const float rescale = fast_exp2(top - new_top);
@@ -35,17 +42,17 @@ struct Joined {
   }
 };
 
-// For block (row, some heads, split). The whole block calls it, once its shares in shared memory are written.
-// A thread makes entry `index` of `out`, if there is one, from the `count` shares of its `head`.
+// For block (row, some heads, split). The whole block calls it, once its partials in shared memory are
+// written. A thread makes entry `index` of `out`, if there is one, from the `count` partials of its `head`.
 template <typename T, int AT_ONCE>
-__device__ inline void finish_row(const Attention &op, int head, int index, T *out, const float *shares,
-                                  int count, int splits) {
-  const int size = op.cache.head_size, stride = share_stride(size);
+__device__ inline void combine_row(const Attention &op, int head, int index, T *out, const float *partials,
+                                   int count, int splits) {
+  const int size = op.cache.head_size, stride = partial_stride(size);
   __syncthreads();
-  Joined block;
+  Combined block;
 #pragma unroll 1
   for (int i = 0; index < size && i < count; i += AT_ONCE) {
-    block.join<AT_ONCE>([](const auto *at) { return *at; }, shares + i * stride, count - i, size, index);
+    block.combine<AT_ONCE>([](const auto *at) { return *at; }, partials + i * stride, count - i, size, index);
   }
   if (splits == 1) {
     if (index < size) out[index] = static_cast<T>(block.value * fast_reciprocal(block.total));
@@ -53,16 +60,17 @@ __device__ inline void finish_row(const Attention &op, int head, int index, T *o
   }
 
   const size_t vector = size_t(blockIdx.x) * op.heads + head;
-  float *partials = op.partials + vector * gridDim.z * stride, *mine = partials + blockIdx.z * stride;
+  float *of_blocks = op.partials + vector * gridDim.z * stride, *mine = of_blocks + blockIdx.z * stride;
   if (index < size) mine[index] = block.value;
-  if (index == 0) mine[size] = block.total, mine[size + 1] = block.top;
+  if (index == 0) store_weights(mine, size, block.total, block.top);
   __syncthreads();
   if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&op.arrivals[vector], splits)) || index >= size)
     return;
-  Joined whole;
+  Combined whole;
 #pragma unroll 1
   for (int i = 0; i < splits; i += 8) {
-    whole.join<8>([](const auto *at) { return __ldcg(at); }, partials + i * stride, splits - i, size, index);
+    whole.combine<8>([](const auto *at) { return __ldcg(at); }, of_blocks + i * stride, splits - i, size,
+                     index);
   }
   out[index] = static_cast<T>(whole.value * fast_reciprocal(whole.total));
 }

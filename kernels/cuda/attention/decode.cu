@@ -1,9 +1,14 @@
-// Flash attention for decoding, on Tensor Cores. The keys and values of earlier steps are in registers, as
-// mma operands, before the query exists. The step's own token is one more share, which the last warp makes.
-// A block serves up to four query heads that share their keys, each in two of mma's eight columns.
+// Flash attention for decoding, on Tensor Cores. A block serves up to four query heads of one GQA group, each
+// in two of mma's eight columns, over one split of the context.
+//   1. Before the PDL wait, twelve warps load earlier steps' keys and values into registers, as mma operands.
+//   2. After it each loads the query, and makes a partial from its tokens with an online softmax. The
+//   thirteenth warp makes
+//      one from the step's own token.
+//   3. combine.cuh joins the warps' partials, and then the splits'.
+// As in mma's layout, g is a lane's row (lane / 4) and t its place in that row's quad (lane % 4).
 #include "kernels/cuda/attention/combine.cuh"
 
-// A warp's GROUPS groups of 16 tokens, PANELS runs of 64 dimensions each. Both products have them on mma's
+// A warp's GROUPS groups of 16 tokens, PANELS runs of 64 dimensions each. Both GEMMs have them on mma's
 // wide side: keys [token, dimension], and values [dimension, token].
 template <typename T, int PANELS, int GROUPS>
 struct CachedTokens {
@@ -75,7 +80,7 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
   constexpr int GROUPS = 2 / PANELS, WARPS = DECODE_ATTENTION_THREADS / 32 - 1,
                 PASS_TOKENS = WARPS * 16 * GROUPS;
   static_assert(PASS_TOKENS == decode_attention_tokens(64 * PANELS));
-  start_next_kernel();
+  pdl_launch_dependents();
   const int row = blockIdx.x, size = op.cache.head_size;
   const HeadRun heads(cut);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -87,15 +92,15 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
   const T *cache = static_cast<const T *>(op.cache.data) + heads.kv_head * op.cache.head_elements();
   const T *query =
       static_cast<const T *>(op.query) + op.vector_at(row, heads.first + min(lane / 8, heads.count - 1));
-  // Shares are [heads, warps]. A lane writes those of one head, and a thread joins those of another.
-  const auto share_of = [&](int head, int index) {
-    return reinterpret_cast<float *>(dynamic_shared()) + (head * (WARPS + 1) + index) * share_stride(size);
+  // Partials are [heads, warps]. A lane writes those of one head, and a thread combines those of another.
+  const auto partial_of = [&](int head, int index) {
+    return reinterpret_cast<float *>(dynamic_shared()) + (head * (WARPS + 1) + index) * partial_stride(size);
   };
-  const int written = warp == WARPS ? lane / 8 : lane % 4, joined = threadIdx.x / (64 * PANELS);
+  const int written = warp == WARPS ? lane / 8 : lane % 4, combined = threadIdx.x / (64 * PANELS);
   const bool writes = written < heads.count;
-  const int index = joined < heads.count ? threadIdx.x % (64 * PANELS) : size;
-  float *mine = share_of(written, warp);
-  T *out = static_cast<T *>(op.attended) + op.vector_at(row, heads.first + joined);
+  const int index = combined < heads.count ? threadIdx.x % (64 * PANELS) : size;
+  float *mine = partial_of(written, warp);
+  T *out = static_cast<T *>(op.attended) + op.vector_at(row, heads.first + combined);
   const float scale = op.scale * LOG2_E;
   EarlyLoads early;
   early.hold(query, out, scale, index);
@@ -104,29 +109,32 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     const T *key = cache + op.cache.offset(op.step.places[row]), *value = key + op.cache.values_offset();
     early.hold(value);
     early.finish(op.sink);
-    wait_for_inputs();
-    float q[PANELS][8] = {}, k[PANELS][8] = {}, v[PANELS][8] = {}, products[2] = {};
+    pdl_wait();
+    float q[PANELS][8] = {}, k[PANELS][8] = {}, v[PANELS][8] = {}, dots[2] = {};
     UNROLL
     for (int i = 0; i < PANELS; i++) {
       const int at = i * 64 + lane % 8 * 8;
-      if (at < size)
-        load_floats<8>(q[i], query + at), load_floats<8>(k[i], key + at), load_floats<8>(v[i], value + at);
+      if (at < size) {
+        load_floats<8>(q[i], query + at);
+        load_floats<8>(k[i], key + at);
+        load_floats<8>(v[i], value + at);
+      }
     }
     UNROLL
     for (int i = 0; i < PANELS; i++) {
       UNROLL
-      for (int j = 0; j < 8; j++) products[j % 2] += q[i][j] * k[i][j];
+      for (int j = 0; j < 8; j++) dots[j % 2] += q[i][j] * k[i][j];
       if (writes && i * 64 + lane % 8 * 8 < size) store_floats<8>(mine + i * 64 + lane % 8 * 8, v[i]);
     }
-    const float score = reduce_lanes<8>(products[0] + products[1]) * scale;
-    if (writes && lane % 8 == 0) mine[size] = 1, mine[size + 1] = blockIdx.z == 0 ? score : -INFINITY;
+    const float score = reduce_lanes<8>(dots[0] + dots[1]) * scale;
+    if (writes && lane % 8 == 0) store_weights(mine, size, 1, blockIdx.z == 0 ? score : -INFINITY);
   } else {
     CachedTokens<T, PANELS, GROUPS> tokens;
     int first = blockIdx.z * PASS_TOKENS + warp * 16 * GROUPS;
     tokens.load(op, cache, pages, first, end);
     early.hold(tokens);
     early.finish(op.sink);
-    wait_for_inputs();
+    pdl_wait();
 
     uint4 q[2 * PANELS];
     UNROLL
@@ -159,7 +167,10 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
       top = new_top;
       total *= rescale;
       UNROLL
-      for (float(&sum)[4] : sums) sum[0] *= rescale, sum[2] *= rescale;
+      for (float(&sum)[4] : sums) {
+        sum[0] *= rescale;
+        sum[2] *= rescale;
+      }
       UNROLL
       for (int group = 0; group < GROUPS; group++) {
         const float low = fast_exp2(scores[group][0] - top), high = fast_exp2(scores[group][2] - top);
@@ -181,21 +192,22 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
       const float four[4] = {sums[2 * i][0], sums[2 * i][2], sums[2 * i + 1][0], sums[2 * i + 1][2]};
       if (writes && dimension < size) store_floats<4>(mine + dimension, four);
     }
-    if (writes && lane < 4) mine[size] = total, mine[size + 1] = top;
+    if (writes && lane < 4) store_weights(mine, size, total, top);
   }
-  finish_row<T, WARPS + 1>(op, heads.first + joined, index, out, share_of(joined, 0), WARPS + 1, splits);
+  combine_row<T, WARPS + 1>(op, heads.first + combined, index, out, partial_of(combined, 0), WARPS + 1,
+                            splits);
 #endif
 }
 
-void attend_decode(Queue &queue, const Attention &op, const AttentionChoice &choice) {
+void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &choice) {
   const int size = op.cache.head_size;
   const int group = op.heads / op.cache.kv_heads, runs = decode_attention_runs(group, size),
             block_heads = blocks_of(group, runs);
   const Grid grid = {dim3(op.step.shape.rows, op.cache.kv_heads * runs, choice.splits), choice.threads,
-                     sizeof(float) * block_heads * choice.threads / 32 * share_stride(size)};
+                     sizeof(float) * block_heads * choice.threads / 32 * partial_stride(size)};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, size > 64 ? attend_decode_kernel<T, 2> : attend_decode_kernel<T, 1>, grid, op,
+    launch(stream, size > 64 ? attend_decode_kernel<T, 2> : attend_decode_kernel<T, 1>, grid, op,
            HeadRuns{group, runs, block_heads});
   });
 }

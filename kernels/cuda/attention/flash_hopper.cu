@@ -1,6 +1,9 @@
-// Causal flash attention for sm_90a. Each warpgroup takes 64 query rows of one head, and a block's warpgroups
-// share the pages, which one thread fetches through TMA. Turn i multiplies the keys of page i, and the values
-// of page i - 1 while the softmax of page i is taken.
+// Causal flash attention for sm_90a. Each consumer warpgroup takes 64 query rows of one head, and a block's
+// consumers share the pages, which a producer thread fetches through TMA into a ring. Turn i of the pipeline:
+//   1. starts S = Q K' on page i, and O += P V on page i - 1;
+//   2. waits for S alone, masks it, and takes its online softmax while P V still runs;
+//   3. waits for O, rescales it if a row's maximum rose, and rounds S to the next turn's P.
+// So a stage of the ring holds the keys of page i with the values of page i - 1.
 #include "kernels/cuda/attention/tile.cuh"
 #include "kernels/cuda/common/hopper.cuh"
 
@@ -46,7 +49,7 @@ __device__ inline void clear_values(char *values, int first_token) {
 
 #endif
 
-// Issuing a turn's copies takes a third of the turn, so the feeder has a warp of its own where latency
+// Issuing a turn's copies takes a third of the turn, so the producer has a warp of its own where latency
 // counts. Beside two warpgroups, a ninth warp would leave them too few registers.
 __host__ __device__ constexpr int flash_threads(int warpgroups) { return warpgroups == 1 ? 160 : 256; }
 
@@ -56,20 +59,23 @@ __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - W
 #if BUILT_FOR_HOPPER
   using Tile = AttentionTile<T, PANELS>;
   constexpr int THREADS = flash_threads(WARPGROUPS);
-  constexpr bool FEEDER_MULTIPLIES = THREADS == 128 * WARPGROUPS;
+  constexpr bool PRODUCER_CONSUMES = THREADS == 128 * WARPGROUPS;
   constexpr int LEAD =
-      PAGE_STAGES - 2;  // of such a feeder, in turns: it then seldom waits for the other warpgroup
-  start_next_kernel();
+      PAGE_STAGES - 2;  // of such a producer, in turns: it then seldom waits for the other warpgroup
+  pdl_launch_dependents();
   const auto stage = [&](unsigned turn) {
     return dynamic_shared() + turn % PAGE_STAGES * 2 * Tile::PAGE_BYTES;
   };
-  Barrier *filled = reinterpret_cast<Barrier *>(dynamic_shared() + PAGE_STAGES * 2 * Tile::PAGE_BYTES),
-          *drained = filled + PAGE_STAGES;
-  if (threadIdx.x < PAGE_STAGES)
-    filled[threadIdx.x].init(1), drained[threadIdx.x].init(4 * WARPGROUPS), publish_barriers();
+  Barrier *full = reinterpret_cast<Barrier *>(dynamic_shared() + PAGE_STAGES * 2 * Tile::PAGE_BYTES),
+          *empty = full + PAGE_STAGES;
+  if (threadIdx.x < PAGE_STAGES) {
+    full[threadIdx.x].init(1);
+    empty[threadIdx.x].init(4 * WARPGROUPS);
+    publish_barriers();
+  }
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
-  const bool feeds = threadIdx.x == THREADS - 32;  // in or after the warpgroup with the most pages
-  if (feeds) prefetch_tensor_map(&cache);
+  const bool produces = threadIdx.x == THREADS - 32;  // in or after the warpgroup with the most pages
+  if (produces) prefetch_tensor_map(&cache);
   const Tile block(op);
   const int all_pages = block.page_count();
   const int pages = min(blocks_of(block.tile.position + warp / 4 * 64 + 64, PAGE_TOKENS), all_pages);
@@ -77,10 +83,10 @@ __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - W
   // In the tensor map a row is one token of one head.
   const int page_rows = 2 * op.cache.kv_heads * PAGE_TOKENS, head_row = op.kv_head(block.head) * PAGE_TOKENS;
   int page = block.pages[0], previous_page = 0;
-  const auto feed = [&](unsigned turn) {
+  const auto produce = [&](unsigned turn) {
     const int at = turn;
-    Barrier &barrier = filled[turn % PAGE_STAGES];
-    if (turn >= PAGE_STAGES) drained[turn % PAGE_STAGES].wait((turn / PAGE_STAGES - 1) % 2);
+    Barrier &barrier = full[turn % PAGE_STAGES];
+    if (turn >= PAGE_STAGES) empty[turn % PAGE_STAGES].wait((turn / PAGE_STAGES - 1) % 2);
     barrier.arrive_expecting(((at < all_pages) + (at > 0)) * Tile::PAGE_BYTES);
     UNROLL
     for (int panel = 0; panel < PANELS; panel++) {
@@ -93,15 +99,15 @@ __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - W
     previous_page = page;
     page = block.pages[min(at + 1, all_pages - 1)];
   };
-  const auto begin_turn = [&](unsigned turn) { filled[turn % PAGE_STAGES].wait(turn / PAGE_STAGES % 2); };
+  const auto begin_turn = [&](unsigned turn) { full[turn % PAGE_STAGES].wait(turn / PAGE_STAGES % 2); };
   const auto end_turn = [&](unsigned turn) {
-    if (threadIdx.x % 32 == 0) drained[turn % PAGE_STAGES].arrive();
+    if (threadIdx.x % 32 == 0) empty[turn % PAGE_STAGES].arrive();
   };
   __syncthreads();
-  wait_for_inputs();
+  pdl_wait();
 
   if (warp == 4 * WARPGROUPS) {
-    for (int turn = 0; feeds && turn <= all_pages; turn++) feed(turn);
+    for (int turn = 0; produces && turn <= all_pages; turn++) produce(turn);
     return;
   }
 
@@ -109,7 +115,7 @@ __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - W
   Panel scores, sums[PANELS] = {};
   OnlineSoftmax softmax;
   block.load_query(query);
-  for (int turn = 0; FEEDER_MULTIPLIES && feeds && turn <= min(LEAD, all_pages); turn++) feed(turn);
+  for (int turn = 0; PRODUCER_CONSUMES && produces && turn <= min(LEAD, all_pages); turn++) produce(turn);
   __syncwarp();
   begin_turn(0);
   start_scores<T>(scores, query, stage(0));
@@ -123,7 +129,7 @@ __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - W
     begin_turn(turn);
     start_scores<T>(scores, query, stage(turn));
     start_sums<T>(sums, weights, stage(turn) + Tile::PAGE_BYTES);
-    if (FEEDER_MULTIPLIES && feeds && turn + LEAD <= all_pages) feed(turn + LEAD);
+    if (PRODUCER_CONSUMES && produces && turn + LEAD <= all_pages) produce(turn + LEAD);
     __syncwarp();
     wgmma_wait<1>();
     wgmma_settle(scores);
@@ -148,20 +154,20 @@ __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - W
 #endif
 }
 
-void attend_hopper(Queue &queue, const Attention &op) {
+void attend_hopper(Stream &stream, const Attention &op) {
   const int panels = blocks_of(op.cache.head_size, 64), tile_rows = op.step.shape.tile_rows;
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(op.cache.head_size),
                               static_cast<cuuint64_t>(op.pages) * 2 * op.cache.kv_heads * PAGE_TOKENS},
                    row_bytes = 2 * op.cache.head_size;
   const cuuint32_t box[] = {64, PAGE_TOKENS};
-  const CUtensorMap cache = tensor_map(queue, op.cache.data, 2, sizes, &row_bytes, box);
-  if (queue.status != cudaSuccess) return;
+  const CUtensorMap cache = tensor_map(stream, op.cache.data, 2, sizes, &row_bytes, box);
+  if (stream.status != cudaSuccess) return;
   const Grid grid = {dim3(op.step.shape.tiles * op.heads), flash_threads(tile_rows / 64),
                      PAGE_STAGES * 2 * (panels * PANEL_BYTES + sizeof(uint64_t))};
   with_16_bit_type(op.type, [&](auto value) {
     with_index<4>(2 * (panels - 1) + tile_rows / 128, [&](auto index) {
       constexpr int I = decltype(index)::value;
-      launch(queue, hopper_flash_kernel<decltype(value), I / 2 + 1, I % 2 + 1>, grid, op, cache);
+      launch(stream, hopper_flash_kernel<decltype(value), I / 2 + 1, I % 2 + 1>, grid, op, cache);
     });
   });
 }

@@ -7,9 +7,9 @@ __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
     flash_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
   using Tile = AttentionTile<T, PANELS>;
-  start_next_kernel();
+  pdl_launch_dependents();
   const Tile block(op);
-  wait_for_inputs();
+  pdl_wait();
   const auto stage = [&](int page) { return dynamic_shared() + page % 2 * 2 * Tile::PAGE_BYTES; };
   const auto load = [&](int page) {
     block.load_page(stage(page), page, false);
@@ -26,21 +26,21 @@ __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
     wait_for_copies<0>();
     __syncthreads();
     if (page + 1 < block.page_count()) load(page + 1);
-    Tile::multiply_keys(scores, query, stage(page));
+    Tile::gemm_qk(scores, query, stage(page));
     block.mask(scores, page);
     if (softmax.absorb(scores, op.scale * LOG2_E)) softmax.rescale(sums);
     round_panel<T>(weights, scores);
-    Tile::multiply_values(sums, weights, stage(page) + Tile::PAGE_BYTES);
+    Tile::gemm_pv(sums, weights, stage(page) + Tile::PAGE_BYTES);
   }
   block.store(sums, softmax.inverse_totals());
 #endif
 }
 
-void attend_flash(Queue &queue, const Attention &op) {
+void attend_flash(Stream &stream, const Attention &op) {
   const size_t panels = blocks_of(op.cache.head_size, 64);
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, panels == 1 ? flash_kernel<T, 1> : flash_kernel<T, 2>,
+    launch(stream, panels == 1 ? flash_kernel<T, 1> : flash_kernel<T, 2>,
            {dim3(op.step.shape.tiles * op.heads), TILE_THREADS, 4 * panels * PANEL_BYTES}, op);
   });
 }

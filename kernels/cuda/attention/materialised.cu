@@ -1,5 +1,5 @@
 // Materialised attention, the baseline: scores, softmax and weighted sum as three passes over an f32 matrix.
-// cuBLAS cannot follow a page table, so the two products are ours: on Tensor Cores for tiles of rows, and on
+// cuBLAS cannot follow a page table, so the two GEMMs are ours: on Tensor Cores for tiles of rows, and on
 // CUDA cores for single rows of any type and head size. Neither computes the masked half.
 #include "kernels/cuda/attention/tile.cuh"
 
@@ -10,8 +10,8 @@ template <typename T, int PANELS>
 __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
   using Tile = AttentionTile<T, PANELS>;
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const Tile block(op);
   const int page = blockIdx.y;
   if (page >= block.page_count()) return;
@@ -22,10 +22,10 @@ __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid
   block.load_query(query);
   wait_for_copies<0>();
   __syncthreads();
-  Tile::multiply_keys(scores, query, dynamic_shared());
+  Tile::gemm_qk(scores, query, dynamic_shared());
   UNROLL
   for (int i = 0; i < 32; i += 2) {
-    const int row = panel_row(i), token = page * PAGE_TOKENS + panel_column(i);
+    const int row = frag_row(i), token = page * PAGE_TOKENS + frag_col(i);
     if (row >= block.tile.rows || token >= block.length) continue;
     float *out = op.scores_of(block.tile.first_row + row, block.head) + token;
     const float pair[2] = {scores[i] * op.scale, scores[i + 1] * op.scale};
@@ -44,8 +44,8 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
     tile_weighted_sum_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
   using Tile = AttentionTile<T, PANELS>;
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const Tile block(op);
   Panel sums[PANELS] = {}, loaded;
   const auto load = [&](int page) {
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
     commit_copies();
     UNROLL
     for (int i = 0; i < 32; i++) {
-      const int row = panel_row(i), token = page * PAGE_TOKENS + panel_column(i);
+      const int row = frag_row(i), token = page * PAGE_TOKENS + frag_col(i);
       const bool seen = row < block.tile.rows && token <= block.tile.position + row;
       loaded[i] = seen ? op.scores_of(block.tile.first_row + row, block.head)[token] : 0;
     }
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
     wait_for_copies<0>();
     __syncthreads();
     load(page + 1);
-    Tile::multiply_values(sums, weights, dynamic_shared() + page % 2 * Tile::PAGE_BYTES);
+    Tile::gemm_pv(sums, weights, dynamic_shared() + page % 2 * Tile::PAGE_BYTES);
   }
   block.store(sums, {1, 1});
 #endif
@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
 // Block (row and head, page). Eight lanes share a token, and load N dimensions at a time.
 template <typename T, int N>
 __global__ void row_scores_kernel(const Attention op) {
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const int row = blockIdx.x / op.heads, head = blockIdx.x % op.heads, first = blockIdx.y * PAGE_TOKENS;
   const StepRow about = op.step.rows[row];
   if (first > about.position) return;
@@ -107,8 +107,8 @@ __global__ void row_scores_kernel(const Attention op) {
 template <typename T, int N>
 __global__ void row_weighted_sum_kernel(const Attention op) {
   __shared__ float shares[NAIVE_SUM_THREADS / 32][8 * N];
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const int row = blockIdx.x / op.heads, head = blockIdx.x % op.heads, first = blockIdx.y * 8 * N;
   const int dimension = first + threadIdx.x % 8 * N;
   const StepRow about = op.step.rows[row];
@@ -142,8 +142,8 @@ __global__ void row_weighted_sum_kernel(const Attention op) {
 // A warp for each row and head. Up to 32 * HELD scores stay in registers; any further ones are read again.
 __global__ void softmax_kernel(const Attention op) {
   constexpr int HELD = 32;
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const int vector = blockIdx.x * (NAIVE_THREADS / 32) + threadIdx.x / 32, row = vector / op.heads;
   if (row >= op.step.shape.rows) return;
   float *scores = op.scores_of(row, vector % op.heads) + threadIdx.x % 32;
@@ -167,13 +167,13 @@ __global__ void softmax_kernel(const Attention op) {
   for (int at = 32 * HELD; at < length; at += 32) scores[at] = weight(scores[at]) * factor;
 }
 
-void attention_scores(Queue &queue, const Attention &op) {
+void attention_scores(Stream &stream, const Attention &op) {
   const StepShape &shape = op.step.shape;
   const int pages = op.step.pages_per_sequence, size = op.cache.head_size;
   if (shape.tiles > 0) {
     with_16_bit_type(op.type, [&](auto value) {
       using T = decltype(value);
-      launch(queue, size > 64 ? tile_scores_kernel<T, 2> : tile_scores_kernel<T, 1>,
+      launch(stream, size > 64 ? tile_scores_kernel<T, 2> : tile_scores_kernel<T, 1>,
              {dim3(shape.tiles * op.heads, pages), NAIVE_THREADS, size_t{PANEL_BYTES} * blocks_of(size, 64)},
              op);
     });
@@ -181,23 +181,23 @@ void attention_scores(Queue &queue, const Attention &op) {
   }
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, size % 8 == 0 ? row_scores_kernel<T, 8> : row_scores_kernel<T, 1>,
+    launch(stream, size % 8 == 0 ? row_scores_kernel<T, 8> : row_scores_kernel<T, 1>,
            {dim3(shape.rows * op.heads, pages), NAIVE_THREADS}, op);
   });
 }
 
-void attention_softmax(Queue &queue, const Attention &op) {
-  launch(queue, softmax_kernel,
+void attention_softmax(Stream &stream, const Attention &op) {
+  launch(stream, softmax_kernel,
          {dim3(blocks_of(op.step.shape.rows * op.heads, NAIVE_THREADS / 32)), NAIVE_THREADS}, op);
 }
 
-void attention_weighted_sum(Queue &queue, const Attention &op) {
+void attention_weighted_sum(Stream &stream, const Attention &op) {
   const StepShape &shape = op.step.shape;
   const int size = op.cache.head_size;
   if (shape.tiles > 0) {
     with_16_bit_type(op.type, [&](auto value) {
       using T = decltype(value);
-      launch(queue, size > 64 ? tile_weighted_sum_kernel<T, 2> : tile_weighted_sum_kernel<T, 1>,
+      launch(stream, size > 64 ? tile_weighted_sum_kernel<T, 2> : tile_weighted_sum_kernel<T, 1>,
              {dim3(shape.tiles * op.heads), NAIVE_THREADS, size_t{2} * PANEL_BYTES * blocks_of(size, 64)},
              op);
     });
@@ -205,7 +205,7 @@ void attention_weighted_sum(Queue &queue, const Attention &op) {
   }
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, size % 8 == 0 ? row_weighted_sum_kernel<T, 8> : row_weighted_sum_kernel<T, 1>,
+    launch(stream, size % 8 == 0 ? row_weighted_sum_kernel<T, 8> : row_weighted_sum_kernel<T, 1>,
            {dim3(shape.rows * op.heads, blocks_of(size, size % 8 == 0 ? 64 : 8)), NAIVE_SUM_THREADS}, op);
   });
 }

@@ -9,14 +9,9 @@ constexpr int PANEL_BYTES = PAGE_TOKENS * TILE_ROW_BYTES;
 constexpr int TILE_THREADS = 128;  // of the kernels that use load_page
 static_assert(PAGE_TOKENS == 64);
 
-// A warp's 16 rows by 64 columns in mma's layout for sums: entry i is in row half i / 2 % 2.
+// A warp's 16 rows by 64 columns in mma's layout for sums: entry i is at (frag_row(i), frag_col(i)).
 using Panel = float[32];
 using Operand = uint32_t[4][4];  // the same as four of mma's a operands
-
-__device__ inline int panel_row(int i) {
-  return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
-}
-__device__ inline int panel_column(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
 template <typename T>
 __device__ inline void round_panel(Operand &out, const Panel &panel) {
@@ -50,7 +45,7 @@ struct OnlineSoftmax {
     }
     UNROLL
     for (int i = 0; i < 32; i++) {
-      scores[i] = fast_exp2(fmaf(scores[i], scale, -base[i / 2 % 2]));
+      scores[i] = fast_exp2(fmaf(scores[i], scale, -base[frag_half(i)]));
       totals[i % 4] = i < 4 ? scores[i] : totals[i % 4] + scores[i];
     }
     UNROLL
@@ -61,7 +56,7 @@ struct OnlineSoftmax {
   template <int PANELS>
   __device__ void rescale(Panel (&sums)[PANELS]) const {
     UNROLL
-    for (int i = 0; i < 32 * PANELS; i++) sums[i / 32][i % 32] *= shrink[i / 2 % 2];
+    for (int i = 0; i < 32 * PANELS; i++) sums[i / 32][i % 32] *= shrink[frag_half(i)];
   }
 
   __device__ float2 inverse_totals() const {
@@ -110,8 +105,8 @@ struct AttentionTile {
   __device__ void load_query(Operand (&query)[PANELS]) const {
     UNROLL
     for (int half_index = 0; half_index < 2; half_index++) {
-      const int row = tile.first_row + min(panel_row(2 * half_index), tile.rows - 1);
-      const T *source = static_cast<const T *>(op.query) + op.vector_at(row, head) + panel_column(0);
+      const int row = tile.first_row + min(frag_row(2 * half_index), tile.rows - 1);
+      const T *source = static_cast<const T *>(op.query) + op.vector_at(row, head) + frag_col(0);
       UNROLL
       for (int i = 0; i < PANELS * 8; i++) {
         query[i / 8][i / 2 % 4][i % 2 * 2 + half_index] =
@@ -120,7 +115,7 @@ struct AttentionTile {
     }
   }
 
-  __device__ static void multiply_keys(Panel &scores, const Operand (&query)[PANELS], const char *keys) {
+  __device__ static void gemm_qk(Panel &scores, const Operand (&query)[PANELS], const char *keys) {
     UNROLL
     for (float &score : scores) score = 0;
     UNROLL
@@ -140,13 +135,13 @@ struct AttentionTile {
     const int visible = tile.position - page * PAGE_TOKENS;  // the last column that the tile's first row sees
     if (visible + static_cast<int>(threadIdx.x / 32 * 16) >= PAGE_TOKENS - 1) return;
     // Rows past the tile see what its last one does: stale keys would sway the warp's vote on rescaling.
-    const auto lead = [&](int i) { return visible + min(panel_row(i), tile.rows - 1) - panel_column(0); };
+    const auto lead = [&](int i) { return visible + min(frag_row(i), tile.rows - 1) - frag_col(0); };
     const int leads[2] = {lead(0), lead(2)};
     UNROLL
-    for (int i = 0; i < 32; i++) scores[i] = i / 4 * 8 + i % 2 <= leads[i / 2 % 2] ? scores[i] : -INFINITY;
+    for (int i = 0; i < 32; i++) scores[i] = frag_offset(i) <= leads[frag_half(i)] ? scores[i] : -INFINITY;
   }
 
-  __device__ static void multiply_values(Panel (&sums)[PANELS], const Operand &weights, const char *values) {
+  __device__ static void gemm_pv(Panel (&sums)[PANELS], const Operand &weights, const char *values) {
     const int lane = threadIdx.x % 32;
     UNROLL
     for (int step = 0; step < 4; step++) {
@@ -167,7 +162,7 @@ struct AttentionTile {
     const int first = (odd ? 8 : 0) + threadIdx.x % 4 / 2 * 4;
     UNROLL
     for (int half_index = 0; half_index < 2; half_index++) {
-      const int row = panel_row(2 * half_index);
+      const int row = frag_row(2 * half_index);
       const float factor = half_index ? factors.y : factors.x;
       T *out = static_cast<T *>(op.attended) + op.vector_at(tile.first_row + row, head) + first;
       UNROLL

@@ -8,7 +8,7 @@
 #ifndef __CUDACC_RTC__
 // Describes 16-bit data to TMA, which delivers it in the 128-byte swizzle. `sizes` and `box` count elements
 // from the innermost dimension; `strides` counts bytes from the second.
-inline CUtensorMap tensor_map(Queue &queue, const void *data, int rank, const cuuint64_t *sizes,
+inline CUtensorMap tensor_map(Stream &stream, const void *data, int rank, const cuuint64_t *sizes,
                               const cuuint64_t *strides, const cuuint32_t *box) {
   static const auto encode = [] {
     void *function = nullptr;
@@ -25,7 +25,7 @@ inline CUtensorMap tensor_map(Queue &queue, const void *data, int rank, const cu
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, const_cast<void *>(data), sizes, strides, box,
              every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-    queue.note(cudaErrorNotSupported);
+    stream.note(cudaErrorNotSupported);
   }
   return map;
 }
@@ -164,30 +164,30 @@ __device__ inline void prefetch_tensor_map(const void *map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-__device__ inline void tma_load_2d(void *tile, const void *map, int inner, int outer, Barrier &filled) {
+__device__ inline void tma_load_2d(void *tile, const void *map, int inner, int outer, Barrier &full) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
       "[%2];" ::"r"(shared_address(tile)),
-      "l"(map), "r"(shared_address(&filled)), "r"(inner), "r"(outer)
+      "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer)
       : "memory");
 }
 
 // For bytes that are read once. `bytes` is a multiple of 16.
-__device__ inline void copy_bulk(void *shared, const void *source, uint32_t bytes, Barrier &filled) {
+__device__ inline void copy_bulk(void *shared, const void *source, uint32_t bytes, Barrier &full) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
       "[%3], %4;" ::"r"(shared_address(shared)),
-      "l"(source), "r"(bytes), "r"(shared_address(&filled)), "l"(evict_first())
+      "l"(source), "r"(bytes), "r"(shared_address(&full)), "l"(evict_first())
       : "memory");
 }
 
 // The three middle coordinates are 0. The tile lands in every block of the cluster.
 template <int CLUSTER>
-__device__ inline void tma_load_5d(void *tile, const void *map, int inner, int outer, Barrier &filled) {
+__device__ inline void tma_load_5d(void *tile, const void *map, int inner, int outer, Barrier &full) {
 #define TMA_LOAD(modifier, mask)                                                                      \
   asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier \
                " [%0], [%1, {%3, %5, %5, %5, %4}], [%2]" mask ";" ::"r"(shared_address(tile)),        \
-               "l"(map), "r"(shared_address(&filled)), "r"(inner), "r"(outer), "r"(0),                \
+               "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "r"(0),                  \
                "h"(static_cast<uint16_t>((1 << CLUSTER) - 1))                                         \
                : "memory")
   if constexpr (CLUSTER > 1) {

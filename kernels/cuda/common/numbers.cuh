@@ -41,7 +41,7 @@ __device__ inline uint32_t round_pair(float low, float high) {
 // Four INT8 values as two exact 16-bit pairs. Each byte is permuted into the mantissa of a power of two,
 // which is then subtracted: several times faster than the conversion instructions.
 template <typename T>
-__device__ inline uint2 widen_int8(uint32_t bytes) {
+__device__ inline uint2 dequantize_int8(uint32_t bytes) {
   const auto pair = [&](uint32_t selector) {
     if constexpr (std::is_same_v<T, half>) {
       const half2 biased = same_bits<half2>(__byte_perm(bytes ^ 0x80808080U, 0x64646464U, selector));
@@ -138,7 +138,7 @@ __device__ inline V reduce_block(V value, V nothing = 0, Op op = {}) {
   return reduce_lanes(lane < blockDim.x / 32 ? partial[lane] : nothing, op);
 }
 
-// The assembler sinks loads below wait_for_inputs() unless something above it needs their values, which costs
+// The assembler sinks loads below pdl_wait() unless something above it needs their values, which costs
 // a third of decode speed. This is that need: a store to a word that nobody reads, taken once in 2^32 times.
 struct EarlyLoads {
   uint32_t digest = 0;
@@ -163,9 +163,23 @@ struct EarlyLoads {
 // none below this.
 __device__ inline void keep_loads_above() { __syncwarp(); }
 
+// The sums of mma and wgmma. A warp holds 16 rows as fragments of 8 columns. Of each fragment a lane has four
+// entries: two neighbouring columns in row lane_row(), and the same two 8 rows further down.
+__device__ inline int lane_row() { return threadIdx.x % 32 / 4; }
+__device__ inline int lane_col() { return threadIdx.x % 4 * 2; }
+// Where a lane's entry i lies: in which half of the rows, and how far right of lane_col().
+__device__ constexpr int frag_half(int i) { return i / 2 % 2; }
+__device__ constexpr int frag_offset(int i) { return i / 4 * 8 + i % 2; }
+__device__ constexpr int frag_index(int row_half, int fragment, int second) {
+  return fragment * 4 + row_half * 2 + second;
+}
+// The same in a tile of which each warp has 16 rows.
+__device__ inline int frag_row(int i) { return threadIdx.x / 32 * 16 + lane_row() + frag_half(i) * 8; }
+__device__ inline int frag_col(int i) { return frag_offset(i) + lane_col(); }
+
 // Tiles in shared memory have rows of 64 16-bit values, in eight 16-byte pieces whose order changes with the
 // row. It keeps ldmatrix free of bank conflicts, and is the layout that wgmma and TMA call 128-byte swizzle.
-constexpr int TILE_DEPTH = 64, TILE_ROW_BYTES = 128;
+constexpr int TILE_K = 64, TILE_ROW_BYTES = 128;
 
 __device__ inline int swizzled(int row, int piece) { return row * TILE_ROW_BYTES + (piece ^ (row % 8)) * 16; }
 

@@ -30,15 +30,15 @@ __device__ inline uint32_t shared_address(const void *pointer) {
 }
 
 // Programmatic dependent launch. Any number of a step's earlier kernels may still be running before
-// wait_for_inputs(), so until then a kernel writes nothing, and reads only weights, the Step, and keys and
+// pdl_wait(), so until then a kernel writes nothing, and reads only weights, the Step, and keys and
 // values of earlier steps.
-__device__ inline void start_next_kernel() {
+__device__ inline void pdl_launch_dependents() {
 #if BUILT_CAPABILITY >= 90
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-__device__ inline void wait_for_inputs() {
+__device__ inline void pdl_wait() {
 #if BUILT_CAPABILITY >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif

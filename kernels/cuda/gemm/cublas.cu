@@ -66,19 +66,18 @@ void cublas_close(Cublas *cublas) {
   free(cublas);
 }
 
-void multiply_cublas(Queue &queue, Cublas *cublas, const Linear &op, float *products, int product_stride) {
+void gemm_cublas(Stream &stream, Cublas *cublas, const GemmOp &op, float *sums, int sums_stride) {
   const cudaDataType type = op.type == DTYPE_F32   ? CUDA_R_32F
                             : op.type == DTYPE_F16 ? CUDA_R_16F
                                                    : CUDA_R_16BF;
   const float one = 1, zero = 0;
   // Taking in the padding of an odd vocabulary lets cuBLAS use its aligned kernels.
-  const int columns = min_int(round_up(op.columns, WEIGHT_ROW_PADDING), product_stride);
-  const cublasStatus_t status =
-      cublas->gemm(cublas->handle, CUBLAS_OP_T, CUBLAS_OP_N, columns, op.rows, op.depth, &one, op.weight,
-                   type, op.depth, op.input, type, op.depth, &zero, products, CUDA_R_32F, product_stride,
-                   CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  const int columns = min_int(round_up(op.n, WEIGHT_ROW_PADDING), sums_stride);
+  const cublasStatus_t status = cublas->gemm(
+      cublas->handle, CUBLAS_OP_T, CUBLAS_OP_N, columns, op.m, op.k, &one, op.weight, type, op.k, op.input,
+      type, op.k, &zero, sums, CUDA_R_32F, sums_stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   if (status != CUBLAS_STATUS_SUCCESS)
-    queue.note(status == CUBLAS_STATUS_ALLOC_FAILED ? cudaErrorMemoryAllocation : cudaErrorLaunchFailure);
-  queue.follows_kernel = false;  // its kernels do not keep our rules for starting early
-  queue.launches++;
+    stream.note(status == CUBLAS_STATUS_ALLOC_FAILED ? cudaErrorMemoryAllocation : cudaErrorLaunchFailure);
+  stream.follows_kernel = false;  // its kernels do not keep our rules for starting early
+  stream.launches++;
 }

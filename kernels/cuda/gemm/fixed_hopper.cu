@@ -1,4 +1,4 @@
-// The skinny product specialised ahead of time for well-known models: what `mini-infer tune` finds for them
+// The skinny GEMM specialised ahead of time for well-known models: what `mini-infer tune` finds for them
 // on an H100, so that they need no tuning there. With its sizes as constants a block needs fewer registers
 // and reaches its wait sooner, which is worth a tenth of decode speed.
 #include "kernels/cuda/gemm/skinny.cuh"
@@ -9,18 +9,18 @@ enum { QKV, PROJECT, UP, DOWN, HEAD, PRODUCTS };
 struct KnownModel {
   DType type;
   int width, heads, kv_heads, head_size, hidden, vocabulary;
-  Finish qkv, up;
+  Epilogue qkv, up;
   bool rms;
 
-  constexpr ProductForm form(int product) const {
+  constexpr FixedForm form(int product) const {
     const int queries = heads * head_size, all = queries + 2 * kv_heads * head_size;
     switch (product) {
       case QKV: return {all, width, appends(qkv) ? queries : all, qkv, true, rms, false, kv_heads, head_size};
-      case PROJECT: return {width, queries, width, Finish::ADD, false, false, false, 0, 0};
-      case UP: return {up == Finish::GATE ? 2 * hidden : hidden, width, hidden, up, true, rms, false, 0, 0};
-      case DOWN: return {width, hidden, width, Finish::ADD, false, false, false, 0, 0};
+      case PROJECT: return {width, queries, width, EPILOGUE_ADD, false, false, false, 0, 0};
+      case UP: return {up == EPILOGUE_GATE ? 2 * hidden : hidden, width, hidden, up, true, rms, false, 0, 0};
+      case DOWN: return {width, hidden, width, EPILOGUE_ADD, false, false, false, 0, 0};
       default:
-        return {vocabulary, width, blocks_of(vocabulary, 64) * 64, Finish::STORE, true, rms, false, 0, 0};
+        return {vocabulary, width, blocks_of(vocabulary, 64) * 64, EPILOGUE_STORE, true, rms, false, 0, 0};
     }
   }
 };
@@ -37,12 +37,12 @@ struct Fixed {
 
 // clang-format off
 constexpr KnownModel
-    GPT2     = {DTYPE_F16,   768, 12, 12,  64, 3072,  50257, Finish::APPEND, Finish::ACTIVATE, false},
-    GPT2_XL  = {DTYPE_F16,  1600, 25, 25,  64, 6400,  50257, Finish::APPEND, Finish::ACTIVATE, false},
-    SMOLLM2  = {DTYPE_BF16,  576,  9,  3,  64, 1536,  49152, Finish::ROTATE, Finish::GATE, true},
-    QWEN2    = {DTYPE_BF16,  896, 14,  2,  64, 4864, 151936, Finish::ROTATE, Finish::GATE, true},
-    QWEN3    = {DTYPE_BF16, 1024, 16,  8, 128, 3072, 151936, Finish::STORE,  Finish::GATE, true},
-    LLAMA_1B = {DTYPE_BF16, 2048, 32,  8,  64, 8192, 128256, Finish::ROTATE, Finish::GATE, true};
+    GPT2     = {DTYPE_F16,   768, 12, 12,  64, 3072,  50257, EPILOGUE_APPEND, EPILOGUE_ACTIVATE, false},
+    GPT2_XL  = {DTYPE_F16,  1600, 25, 25,  64, 6400,  50257, EPILOGUE_APPEND, EPILOGUE_ACTIVATE, false},
+    SMOLLM2  = {DTYPE_BF16,  576,  9,  3,  64, 1536,  49152, EPILOGUE_ROTATE, EPILOGUE_GATE, true},
+    QWEN2    = {DTYPE_BF16,  896, 14,  2,  64, 4864, 151936, EPILOGUE_ROTATE, EPILOGUE_GATE, true},
+    QWEN3    = {DTYPE_BF16, 1024, 16,  8, 128, 3072, 151936, EPILOGUE_STORE,  EPILOGUE_GATE, true},
+    LLAMA_1B = {DTYPE_BF16, 2048, 32,  8,  64, 8192, 128256, EPILOGUE_ROTATE, EPILOGUE_GATE, true};
 
 constexpr Fixed FIXED[] = {
     {GPT2,     false,  1,  4, {{4, 56, 6, 2},   {4, 32, 12, 1},  {4, 56, 12, 1},  {},             {}}},
@@ -66,7 +66,7 @@ constexpr Fixed FIXED[] = {
 template <int INDEX>
 struct FixedProduct {
   static constexpr Fixed ROW = FIXED[INDEX / PRODUCTS];
-  static constexpr ProductForm FORM = ROW.model.form(INDEX % PRODUCTS);
+  static constexpr FixedForm FORM = ROW.model.form(INDEX % PRODUCTS);
   static constexpr SkinnyShape SHAPE = ROW.shapes[INDEX % PRODUCTS];
   using T = std::conditional_t<ROW.model.type == DTYPE_F16, half, nv_bfloat16>;
   using W = std::conditional_t<ROW.int8, int8_t, T>;
@@ -76,10 +76,10 @@ struct FixedProduct {
 template <int INDEX, typename P = FixedProduct<INDEX>>
 __global__ void __launch_bounds__(P::SHAPE.threads(P::SHAPE.rows, P::FORM.normed),
                                   BUILT_FOR_HOPPER ? P::S::MIN_BLOCKS : 1)
-    fixed_skinny_kernel(const __grid_constant__ Linear op, const int group_rows) {
+    fixed_skinny_kernel(const __grid_constant__ GemmOp op, const int group_rows) {
 #if BUILT_FOR_HOPPER
-  constexpr ProductForm FORM = P::FORM;
-  multiply_fixed<typename P::T, typename P::W, typename P::S>(op, FORM, group_rows);
+  constexpr FixedForm FORM = P::FORM;
+  skinny_block_of_form<typename P::T, typename P::W, typename P::S>(op, FORM, group_rows);
 #endif
 }
 
@@ -92,15 +92,15 @@ static SkinnyKernel kernel_at(int index) {
   return nullptr;
 }
 
-void find_fixed_product(LinearChoice &out, const Linear &op, bool normed, int rows) {
-  const ProductForm form = op.form(normed);
+void find_fixed_product(GemmLaunch &out, const GemmOp &op, bool normed, int rows) {
+  const FixedForm form = op.form(normed);
   for (int index = 0; index < int{COUNT_OF(FIXED)} * PRODUCTS; index++) {
     const Fixed &row = FIXED[index / PRODUCTS];
     const SkinnyShape &shape = row.shapes[index % PRODUCTS];
     if (shape.rows == 0 || rows < row.min_rows || rows > row.max_rows || op.type != row.model.type ||
         (op.weight_type == DTYPE_I8) != row.int8 || !(form == row.model.form(index % PRODUCTS)))
       continue;
-    out = {LinearKernel::SKINNY, 0, 0, kernel_at<COUNT_OF(FIXED) * PRODUCTS - 1>(index), shape};
+    out = {GemmAlgorithm::SKINNY, 0, 0, kernel_at<COUNT_OF(FIXED) * PRODUCTS - 1>(index), shape};
     return;
   }
 }

@@ -1,6 +1,6 @@
-// What every matrix product shares: its arguments, and the epilogue that finishes a sum.
+// What every GEMM shares: its arguments, and the epilogue that finishes a sum.
 //
-// A norm is applied late. A product's input is x * gain, and the row's statistics come in afterwards:
+// A norm is applied late. A GEMM's input is x * gain, and the row's statistics come in afterwards:
 //   norm(x) . w + bias = inverse_deviation * ((x * gain) . w - mean * (gain . w)) + (beta . w + bias)
 // The two bracketed dot products are constants of the column. Tensor-Core kernels cannot touch their input
 // on its way in, so whichever kernel writes the residual also writes x * gain and partial sums for them.
@@ -38,11 +38,10 @@ struct Prescaled {
   int parts;
 };
 
-// GATE and ROTATE work on neighbouring pairs of columns. ROTATE then appends.
-enum class Finish { STORE, ACTIVATE, GATE, ADD, APPEND, ROTATE };
-constexpr int FINISH_COUNT = 6;
+// No tile GEMM has HEAD_NORM, the last.
+constexpr int TILE_EPILOGUES = EPILOGUE_HEAD_NORM;
 
-__host__ __device__ constexpr bool appends(Finish finish) { return finish >= Finish::APPEND; }
+__host__ __device__ constexpr bool appends(Epilogue epilogue) { return epilogue >= EPILOGUE_APPEND; }
 
 // Every activation but the erf form of GELU is x * sigmoid(a * x + b * x^3 + c). Held as -log2(e) times a, b
 // and c.
@@ -77,30 +76,30 @@ __device__ inline void rotate_pair(float *pair, float2 cos_sin) {
 }
 
 // INT8 weights, and where they go as whole numbers of the compute type.
-struct Widening {
+struct Dequantization {
   const char *source;
   size_t bytes;
-  void *widened;
+  void *dequantized;
 };
 
 // What a kernel that is specialised for one stage takes as constants.
-struct ProductForm {
-  int columns, depth, stride;
-  Finish finish;
+struct FixedForm {
+  int n, k, stride;
+  Epilogue epilogue;
   bool normed, rms, erf;
   int kv_heads, head_size;
 
-  constexpr bool operator==(const ProductForm &other) const {
-    return columns == other.columns && depth == other.depth && stride == other.stride &&
-           finish == other.finish && normed == other.normed && rms == other.rms && erf == other.erf &&
-           kv_heads == other.kv_heads && head_size == other.head_size;
+  constexpr bool operator==(const FixedForm &other) const {
+    return n == other.n && k == other.k && stride == other.stride && epilogue == other.epilogue &&
+           normed == other.normed && rms == other.rms && erf == other.erf && kv_heads == other.kv_heads &&
+           head_size == other.head_size;
   }
 };
 
-// out [rows, columns] = finish(input [rows, depth] x weight [columns, depth])
-struct Linear {
+// out [m, n] = epilogue(input [m, k] x weight [n, k])
+struct GemmOp {
   DType type, weight_type;
-  int rows, columns, depth;
+  int m, n, k;
   const void *input;  // of `type`; or with `gain`, the f32 residual
   const void *weight;
   const Column *constants;
@@ -112,7 +111,7 @@ struct Linear {
   float epsilon;
   bool rms;
 
-  Finish finish;
+  Epilogue epilogue;
   void *out;  // f32 to STORE and ADD, else of `type`
   int stride;
   ActivationForm activation;
@@ -121,22 +120,22 @@ struct Linear {
   Cache cache;
   uint32_t inverse_head_size;  // 2^32 / head_size, rounded up
 
-  Widening widens;  // a side job, for the Hopper product
-  uint32_t *sink;   // for EarlyLoads
+  Dequantization dequantizes;  // a side job, for the Hopper GEMM
+  uint32_t *sink;              // for EarlyLoads
 
-  __host__ __device__ ProductForm form(bool has_norm) const {
-    return {columns, depth, stride, finish, has_norm, rms, activation.erf, cache.kv_heads, cache.head_size};
+  __host__ __device__ FixedForm form(bool has_norm) const {
+    return {n, k, stride, epilogue, has_norm, rms, activation.erf, cache.kv_heads, cache.head_size};
   }
 
   __device__ int input_row(int row) const { return gather ? gather[row].row : row; }
 
   __device__ RowNorm row_norm(float sum, float squares) const {
-    const float share = fast_reciprocal(static_cast<float>(depth)), mean = rms ? 0 : sum * share;
+    const float share = fast_reciprocal(static_cast<float>(k)), mean = rms ? 0 : sum * share;
     return {mean, rsqrtf(fmaxf(squares * share - mean * mean, 0) + epsilon)};
   }
 
   __device__ size_t cache_offset(int row) const {
-    return appends(finish) ? cache.offset(step.places[row]) : 0;
+    return appends(epilogue) ? cache.offset(step.places[row]) : 0;
   }
 
   // Where a column of keys or values lies, from its row's cache_offset.
@@ -162,30 +161,32 @@ struct Linear {
     if constexpr (N > 1) {
       UNROLL
       for (int i = 0; i < N / 2; i++) {
-        if (finish == Finish::GATE) values[i] = activate(activation, values[2 * i]) * values[2 * i + 1];
-        if (finish == Finish::ROTATE)
+        if (epilogue == EPILOGUE_GATE) values[i] = activate(activation, values[2 * i]) * values[2 * i + 1];
+        if (epilogue == EPILOGUE_ROTATE)
           rotate_pair(values + 2 * i,
                       rotation(step.rows[row].position * constants[column + 2 * i].frequency));
       }
-      if (finish == Finish::GATE) return store_floats<N / 2>(typed_out<T>(row, column / 2, 0), values);
+      if (epilogue == EPILOGUE_GATE) return store_floats<N / 2>(typed_out<T>(row, column / 2, 0), values);
     }
-    if (finish == Finish::ACTIVATE) {
+    if (epilogue == EPILOGUE_ACTIVATE) {
       UNROLL
       for (float &x : values) x = activate(activation, x);
-    } else if (finish == Finish::ADD) {
+    } else if (epilogue == EPILOGUE_ADD) {
       float old[N];
       load_floats<N>(old, float_out(row, column));
       UNROLL
       for (int i = 0; i < N; i++) values[i] += old[i];
     }
-    if (finish == Finish::STORE || finish == Finish::ADD) {
+    if (epilogue == EPILOGUE_STORE || epilogue == EPILOGUE_ADD) {
       store_floats<N>(float_out(row, column), values);
     } else {
       store_floats<N>(typed_out<T>(row, column, cache_offset(row)), values);
     }
   }
 
-  __host__ __device__ bool takes_pairs() const { return finish == Finish::GATE || finish == Finish::ROTATE; }
+  __host__ __device__ bool takes_pairs() const {
+    return epilogue == EPILOGUE_GATE || epilogue == EPILOGUE_ROTATE;
+  }
 
   // Finishes the bare sums of an even column and of the next, if there is one.
   template <typename T>
@@ -194,20 +195,20 @@ struct Linear {
                        apply_constants(sums[1], constants[column + 1], norm)};
     if (takes_pairs()) return store<T>(row, column, values);
 #pragma unroll 1
-    for (int i = 0; i < min(2, columns - column); i++) {
+    for (int i = 0; i < min(2, n - column); i++) {
       float value[1] = {i ? values[1] : values[0]};
       store<T>(row, column + i, value);
     }
   }
 
   // Whether runs of four columns are aligned, and stay within a head and within the row.
-  bool stores_fours() const { return stride % 4 == 0 && (!appends(finish) || cache.head_size % 4 == 0); }
+  bool stores_fours() const { return stride % 4 == 0 && (!appends(epilogue) || cache.head_size % 4 == 0); }
 };
 
 // Share `worker` of `workers` of the weights becomes 16-bit integers. `bytes` is a multiple
 // of 8.
 template <typename T>
-__device__ inline void widen_share(const Widening &weights, int worker, int workers) {
+__device__ inline void dequantize_share(const Dequantization &weights, int worker, int workers) {
   constexpr int IN_FLIGHT = 6;
   const uint2 *source = reinterpret_cast<const uint2 *>(weights.source);
   const uint32_t count = weights.bytes / 8;
@@ -217,9 +218,10 @@ __device__ inline void widen_share(const Widening &weights, int worker, int work
     for (int i = 0; i < IN_FLIGHT; i++) bytes[i] = source[min(first + i * workers, count - 1)];
     UNROLL
     for (int i = 0; i < IN_FLIGHT; i++) {
-      const uint2 low = widen_int8<T>(bytes[i].x), high = widen_int8<T>(bytes[i].y);
+      const uint2 low = dequantize_int8<T>(bytes[i].x), high = dequantize_int8<T>(bytes[i].y);
       const uint32_t at = first + i * workers;
-      if (at < count) static_cast<uint4 *>(weights.widened)[at] = make_uint4(low.x, low.y, high.x, high.y);
+      if (at < count)
+        static_cast<uint4 *>(weights.dequantized)[at] = make_uint4(low.x, low.y, high.x, high.y);
     }
   }
 }

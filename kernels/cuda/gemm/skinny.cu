@@ -1,24 +1,24 @@
-// The built-in forms of the skinny product, and the launch of these and of specialised ones.
+// The built-in forms of the skinny GEMM, and the launch of these and of specialised ones.
 #include "kernels/cuda/gemm/skinny.cuh"
 #include "kernels/cuda/kernels.cuh"
 
 template <typename T, typename W, typename S>
 __global__ void __launch_bounds__(S::SHAPE.threads(S::ROWS, true), S::MIN_BLOCKS)
-    skinny_kernel(const __grid_constant__ Linear op, const int group_rows) {
-  multiply_block<T, W, S>(op, group_rows);
+    skinny_kernel(const __grid_constant__ GemmOp op, const int group_rows) {
+  skinny_block<T, W, S>(op, group_rows);
 }
 
-int multiply_skinny(Queue &queue, Linear op, const LinearChoice &choice) {
+int gemm_skinny(Stream &stream, GemmOp op, const GemmLaunch &choice) {
   const SkinnyShape shape = choice.skinny_shape();
-  op.next.parts = blocks_of(op.columns, shape.columns);
-  const int group_rows = blocks_of(op.rows, blocks_of(op.rows, shape.rows));
-  Grid grid = {dim3(blocks_of(op.rows, group_rows), op.next.parts),
+  op.next.parts = blocks_of(op.n, shape.columns);
+  const int group_rows = blocks_of(op.m, blocks_of(op.m, shape.rows));
+  Grid grid = {dim3(blocks_of(op.m, group_rows), op.next.parts),
                shape.threads(group_rows, op.normed.parts > 0),
-               shape.shared_bytes(op.depth * dtype_bytes(op.weight_type))};
+               shape.shared_bytes(op.k * dtype_bytes(op.weight_type))};
   // L1 bounds the loads in flight, and many rows of input need more than the default leaves.
-  if (queue.gpu.hopper && shape.rows > 4) grid.shared_percent = 72;
+  if (stream.gpu.hopper && shape.rows > 4) grid.shared_percent = 72;
   if (choice.specialised) {
-    launch(queue, choice.specialised, grid, op, group_rows);
+    launch(stream, choice.specialised, grid, op, group_rows);
     return op.next.parts;
   }
   with_16_bit_type(op.type, [&](auto value) {
@@ -26,7 +26,7 @@ int multiply_skinny(Queue &queue, Linear op, const LinearChoice &choice) {
     with_weight_type<T>(op.weight_type, [&](auto weight) {
       with_index<COUNT_OF(SKINNY_SHAPES)>(choice.shape, [&](auto index) {
         constexpr SkinnyShape S = SKINNY_SHAPES[decltype(index)::value];
-        launch(queue, skinny_kernel<T, decltype(weight), Skinny<S.rows, S.columns, S.warps, S.chunks>>, grid,
+        launch(stream, skinny_kernel<T, decltype(weight), Skinny<S.rows, S.columns, S.warps, S.chunks>>, grid,
                op, group_rows);
       });
     });

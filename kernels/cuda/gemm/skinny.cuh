@@ -1,12 +1,16 @@
-// The product for decoding: a few rows against weights that are read once. A step is a chain of these, each
-// too small to be limited by anything but latency. So a block fetches its weights into shared memory and
-// works out every address while earlier kernels still run. After the wait it does the least it can: load the
-// input straight into mma operands, multiply, add up its warps' shares of the depth, and finish.
+// The skinny GEMM: a few rows against weights that are read once. A small model's step is a chain of these,
+// each limited only by latency, so a block does all that it can while earlier kernels still run.
+//   1. Before the PDL wait, it copies its columns' weights, over all of k, to shared memory and works out
+//   every address.
+//   2. After it, each warp loads a slice of k of the input straight into mma operands, and multiplies. Spare
+//   warps
+//      add up the norm's statistics.
+//   3. The warps' split-K partials meet in shared memory, and a thread runs the epilogue on a run of columns.
 //
 // A dot product does not mind the order of its terms, so a lane takes 16 neighbouring bytes of a column's
 // weights, and whichever inputs match them.
 //
-// NVRTC compiles this file too, with all that it includes: see nvrtc/specialised.cuh.
+// NVRTC compiles this file too, with all that it includes: see tuning/nvrtc/specialised.cuh.
 #pragma once
 
 #include "kernels/cuda/common/hopper.cuh"
@@ -19,14 +23,14 @@ struct Skinny {
   static constexpr int TILES = SHAPE.columns / 8, COLUMNS = SHAPE.columns, ROWS = SHAPE.rows;
   static constexpr int WARPS = SHAPE.warps, CHUNKS = SHAPE.chunks, RUN = SHAPE.run(),
                        NORM_LANES = SHAPE.norm_lanes();
-  static constexpr int SHARE_STRIDE = SHAPE.share_stride();
+  static constexpr int PARTIAL_STRIDE = SHAPE.partial_stride();
   static constexpr int MIN_BLOCKS = ROWS == 4 && WARPS < 15 && COLUMNS < 40 ? 2 : 1;  // on a multiprocessor
 
   // The weights follow it.
   struct alignas(16) Shared {
     uint64_t barrier[2];
     float2 row_sums[ROWS][4];
-    float shares[WARPS][ROWS][SHARE_STRIDE];
+    float partials[WARPS][ROWS][PARTIAL_STRIDE];
   };
   static_assert(sizeof(Shared) + 64 == SHAPE.shared_bytes(0));
 
@@ -43,21 +47,21 @@ struct Skinny {
 // Starts copying a block's `bytes` of weights to shared memory; await() returns once they are there.
 struct WeightCopy {
 #if BUILT_FOR_HOPPER
-  Barrier &filled;
+  Barrier &full;
 
   __device__ WeightCopy(char *to, const char *from, int bytes, int half_bytes, uint64_t *barrier)
-      : filled(*reinterpret_cast<Barrier *>(barrier)) {
+      : full(*reinterpret_cast<Barrier *>(barrier)) {
     if (threadIdx.x != 0) return;
-    filled.init(1);
+    full.init(1);
     publish_barriers();
-    filled.arrive_expecting(bytes);
-    copy_bulk(to, from, min(bytes, half_bytes), filled);
-    if (bytes > half_bytes) copy_bulk(to + half_bytes + 64, from + half_bytes, bytes - half_bytes, filled);
+    full.arrive_expecting(bytes);
+    copy_bulk(to, from, min(bytes, half_bytes), full);
+    if (bytes > half_bytes) copy_bulk(to + half_bytes + 64, from + half_bytes, bytes - half_bytes, full);
   }
 
   __device__ void await() const {
     __syncthreads();
-    filled.wait(0);
+    full.wait(0);
   }
 #else
   __device__ WeightCopy(char *to, const char *from, int bytes, int half_bytes, uint64_t *) {
@@ -73,20 +77,20 @@ struct WeightCopy {
 #endif
 };
 
-// A warp's share of the depth: CHUNKS chunks of 64, of which a lane takes two runs of eight.
+// A warp's slice of k: CHUNKS chunks of 64, of which a lane takes two runs of eight.
 template <typename T, typename W, typename S>
-struct DepthShare {
+struct KSlice {
   static constexpr bool INT8 = sizeof(W) == 1;
   static constexpr int RUNS = 2 * S::CHUNKS, ROW_TILES = (S::ROWS + 7) / 8;
 
   const T *inputs[ROW_TILES];
   const char *weights;
   int tile_stride;
-  int first_run;  // the last warps' shares are moved back inside the row, and skip what an earlier warp has
+  int first_run;  // the last warps' slices are moved back inside the row, and skip what an earlier warp has
 
-  __device__ DepthShare(const Linear &op, const char *staged, int first_row, int rows) {
-    const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, row_bytes = op.depth * sizeof(W);
-    const int first_chunk = min(warp * S::CHUNKS, op.depth / 64 - S::CHUNKS);
+  __device__ KSlice(const GemmOp &op, const char *staged, int first_row, int rows) {
+    const int warp = threadIdx.x / 32, g = lane_row(), row_bytes = op.k * sizeof(W);
+    const int first_chunk = min(warp * S::CHUNKS, op.k / 64 - S::CHUNKS);
     const int depth = first_chunk * 64 + threadIdx.x % 4 * (INT8 ? 16 : 8);
     first_run = 2 * (warp * S::CHUNKS - first_chunk);
     weights = staged + S::weights_at(S::column_of(0, g), row_bytes) + depth * sizeof(W);
@@ -95,7 +99,7 @@ struct DepthShare {
     for (int tile = 0; tile < ROW_TILES; tile++) {
       const int row = op.input_row(first_row + min(S::ROWS == 4 ? g / 2 : tile * 8 + g, rows - 1));
       inputs[tile] =
-          static_cast<const T *>(op.input) + size_t(row) * op.depth + depth + (S::ROWS == 4 ? g % 2 * 2 : 0);
+          static_cast<const T *>(op.input) + size_t(row) * op.k + depth + (S::ROWS == 4 ? g % 2 * 2 : 0);
     }
   }
 
@@ -105,15 +109,15 @@ struct DepthShare {
     const uint4 bits =
         *reinterpret_cast<const uint4 *>(weights + tile * tile_stride + (INT8 ? run / 2 : run) * 64);
     if constexpr (!INT8) return bits;
-    const uint2 low = widen_int8<T>(run % 2 ? bits.z : bits.x),
-                high = widen_int8<T>(run % 2 ? bits.w : bits.y);
+    const uint2 low = dequantize_int8<T>(run % 2 ? bits.z : bits.x),
+                high = dequantize_int8<T>(run % 2 ? bits.w : bits.y);
     return make_uint4(low.x, low.y, high.x, high.y);
   }
 
   // Up to four rows. A run's four words are the a operand as they come, which deals words 0 and 2 to the
-  // upper half of the product and 1 and 3 to the lower. Each input row fills two columns of b, one for either
+  // upper half of the sums and 1 and 3 to the lower. Each input row fills two columns of b, one for either
   // half.
-  __device__ void multiply_four_rows(float (&share)[S::ROWS][S::SHARE_STRIDE]) const {
+  __device__ void mma_four_rows(float (&partial)[S::ROWS][S::PARTIAL_STRIDE]) const {
     constexpr int CHAINS = S::TILES >= 3 ? 1 : S::TILES == 2 || RUNS < 6 ? 2 : 3;
     uint32_t x[RUNS][2];
     UNROLL
@@ -137,12 +141,12 @@ struct DepthShare {
       float sum = sums[tile][0][0] + sums[tile][0][3];
       UNROLL
       for (int i = 1; i < CHAINS; i++) sum += sums[tile][i][0] + sums[tile][i][3];
-      share[threadIdx.x % 4][S::column_of(tile, threadIdx.x % 32 / 4)] = sum;
+      partial[threadIdx.x % 4][S::column_of(tile, lane_row())] = sum;
     }
   }
 
   // Slabs of 16 rows as the a operand, weights as b.
-  __device__ void multiply_slabs(float (&share)[S::ROWS][S::SHARE_STRIDE]) const {
+  __device__ void mma_slabs(float (&partial)[S::ROWS][S::PARTIAL_STRIDE]) const {
     constexpr int FITTING = S::WARPS < 16 ? 8 : 4;  // runs of the input in a thread's registers
     constexpr int AT_ONCE = RUNS < FITTING ? RUNS : FITTING;
     float sums[ROW_TILES / 2][S::TILES][4] = {};
@@ -177,8 +181,8 @@ struct DepthShare {
       for (int tile = 0; tile < S::TILES; tile++) {
         UNROLL
         for (int j = 0; j < 2; j++) {
-          share[i * 8 + threadIdx.x % 32 / 4][S::column_of(tile, threadIdx.x % 4 * 2 + j)] =
-              sums[i / 2][tile][i % 2 * 2 + j];
+          partial[i * 8 + lane_row()][S::column_of(tile, lane_col() + j)] =
+              sums[i / 2][tile][frag_index(i % 2, 0, j)];
         }
       }
     }
@@ -193,7 +197,7 @@ struct RowSums {
   const float2 *pieces;
   int row, count;
 
-  __device__ RowSums(const Linear &op, int first_row, int rows)
+  __device__ RowSums(const GemmOp &op, int first_row, int rows)
       : row(max(static_cast<int>(threadIdx.x) - 32 * S::WARPS, 0) / LANES) {
     const int first = threadIdx.x % LANES;
     count = row < rows ? blocks_of(op.normed.parts - first, LANES) : 0;
@@ -209,7 +213,10 @@ struct RowSums {
       for (int i = 0; i < AT_ONCE; i++)
         loaded[i] = first + i < count ? pieces[(first + i) * LANES] : float2{};
       UNROLL
-      for (const float2 &piece : loaded) sum += piece.x, squares += piece.y;
+      for (const float2 &piece : loaded) {
+        sum += piece.x;
+        squares += piece.y;
+      }
     }
     const float2 total = make_float2(reduce_lanes<LANES / 4>(sum), reduce_lanes<LANES / 4>(squares));
     if (row < S::ROWS && threadIdx.x % (LANES / 4) == 0) out[row][threadIdx.x % LANES / (LANES / 4)] = total;
@@ -218,7 +225,7 @@ struct RowSums {
 
 // The RUN neighbouring results that a thread finishes.
 template <typename T, typename S>
-struct Results {
+struct EpilogueRun {
   static constexpr int RUN = S::RUN, LANES = S::COLUMNS / RUN;  // of a row
 
   Pack<Column, RUN> constants;
@@ -229,18 +236,18 @@ struct Results {
   int inside;
   float2 cos_sin = {};  // of a single column; a run has no registers to spare for them
 
-  __device__ Results(const Linear &op, int first_row, int rows)
+  __device__ EpilogueRun(const GemmOp &op, int first_row, int rows)
       : row(min(static_cast<int>(threadIdx.x) / LANES, rows - 1)), column(threadIdx.x % LANES * RUN) {
-    const int out_row = op.finish == Finish::STORE ? first_row + row : op.input_row(first_row + row);
+    const int out_row = op.epilogue == EPILOGUE_STORE ? first_row + row : op.input_row(first_row + row);
     const int out_column = blockIdx.y * S::COLUMNS + column;
-    inside = static_cast<int>(threadIdx.x) < rows * LANES && out_column < op.columns;
+    inside = static_cast<int>(threadIdx.x) < rows * LANES && out_column < op.n;
     constants = *reinterpret_cast<const Pack<Column, RUN> *>(op.constants + out_column);
     float_out = op.float_out(out_row, out_column);
     next_sums = op.next.values ? op.next.sums + size_t(out_row) * op.next.parts + blockIdx.y : nullptr;
     typed_out = op.next.values ? static_cast<T *>(op.next.values) + size_t(out_row) * op.stride + out_column
-                               : op.typed_out<T>(out_row, out_column >> (op.finish == Finish::GATE),
+                               : op.typed_out<T>(out_row, out_column >> (op.epilogue == EPILOGUE_GATE),
                                                  op.cache_offset(out_row));
-    if (op.finish != Finish::ROTATE) return;
+    if (op.epilogue != EPILOGUE_ROTATE) return;
     UNROLL
     for (int j = 0; j < RUN; j += 2)
       constants.at[j].frequency *= op.step.rows[out_row].position;  // an angle from here on
@@ -248,14 +255,14 @@ struct Results {
   }
 
   // A thread with one column takes its pair's other from the next lane, which then has nothing to do.
-  __device__ void finish_pairs(const Linear &op, const float (&values)[RUN]) const {
+  __device__ void finish_pairs(const GemmOp &op, const float (&values)[RUN]) const {
     constexpr int PAIRS = (RUN + 1) / 2;
     float pairs[2 * PAIRS];
     UNROLL
     for (int j = 0; j < RUN; j++) pairs[j] = values[j];
     if constexpr (RUN == 1) pairs[1] = __shfl_xor_sync(ALL_LANES, values[0], 1);
     if (!inside || column % 2) return;
-    if (op.finish == Finish::GATE) {
+    if (op.epilogue == EPILOGUE_GATE) {
       UNROLL
       for (int i = 0; i < PAIRS; i++) pairs[i] = activate(op.activation, pairs[2 * i]) * pairs[2 * i + 1];
       return store_floats<PAIRS>(typed_out, pairs);
@@ -267,12 +274,12 @@ struct Results {
   }
 
   // Whole warps call it.
-  __device__ void finish(const Linear &op, const typename S::Shared &shared,
+  __device__ void finish(const GemmOp &op, const typename S::Shared &shared,
                          const float (&residual)[RUN]) const {
     float terms[S::WARPS][RUN], sums[8], values[RUN];
     load_floats<8>(sums, &shared.row_sums[row][0].x);
     UNROLL
-    for (int i = 0; i < S::WARPS; i++) load_floats<RUN>(terms[i], &shared.shares[i][row][column]);
+    for (int i = 0; i < S::WARPS; i++) load_floats<RUN>(terms[i], &shared.partials[i][row][column]);
     RowNorm norm =
         op.row_norm(sums[0] + sums[2] + (sums[4] + sums[6]), sums[1] + sums[3] + (sums[5] + sums[7]));
     if (op.normed.parts == 0) norm = {};
@@ -282,11 +289,11 @@ struct Results {
       for (int i = 2; i < S::WARPS; i++) terms[i % 2][j] += terms[i][j];
       values[j] = apply_constants(terms[0][j] + terms[1][j], constants.at[j], norm) + residual[j];
     }
-    if (op.finish == Finish::ACTIVATE) {
+    if (op.epilogue == EPILOGUE_ACTIVATE) {
       UNROLL
       for (float &x : values) x = activate(op.activation, x);
     }
-    if (op.finish == Finish::ACTIVATE || op.finish == Finish::APPEND) {
+    if (op.epilogue == EPILOGUE_ACTIVATE || op.epilogue == EPILOGUE_APPEND) {
       if (inside) store_floats<RUN>(typed_out, values);
       return;
     }
@@ -296,7 +303,10 @@ struct Results {
     float sum = 0, squares = 0;
     UNROLL
     for (int j = 0; j < RUN; j++) {
-      if (inside) sum += values[j], squares += values[j] * values[j];
+      if (inside) {
+        sum += values[j];
+        squares += values[j] * values[j];
+      }
       values[j] *= constants.at[j].next_gain;
     }
     if (inside) store_floats<RUN>(typed_out, values);
@@ -307,56 +317,56 @@ struct Results {
 
 // Block (group of rows, tile of columns), so that the groups read a tile together.
 template <typename T, typename W, typename S>
-__device__ __forceinline__ void multiply_block(const Linear &op, int group_rows) {
+__device__ __forceinline__ void skinny_block(const GemmOp &op, int group_rows) {
 #if BUILT_CAPABILITY >= 80
-  start_next_kernel();
+  pdl_launch_dependents();
   auto &shared = *reinterpret_cast<typename S::Shared *>(dynamic_shared());
   char *staged = reinterpret_cast<char *>(&shared + 1);
-  const int first_column = blockIdx.y * S::COLUMNS, row_bytes = op.depth * sizeof(W);
+  const int first_column = blockIdx.y * S::COLUMNS, row_bytes = op.k * sizeof(W);
   const WeightCopy copy(staged, static_cast<const char *>(op.weight) + size_t(first_column) * row_bytes,
-                        min(S::COLUMNS, op.columns - first_column) * row_bytes, S::COLUMNS / 2 * row_bytes,
+                        min(S::COLUMNS, op.n - first_column) * row_bytes, S::COLUMNS / 2 * row_bytes,
                         shared.barrier);
 
   const int warp = threadIdx.x / 32, first_row = blockIdx.x * group_rows,
-            rows = min(group_rows, op.rows - first_row);
-  const DepthShare<T, W, S> share(op, staged, first_row, rows);
+            rows = min(group_rows, op.m - first_row);
+  const KSlice<T, W, S> slice(op, staged, first_row, rows);
   const RowSums<S> row_sums(op, first_row, rows);
-  const Results<T, S> results(op, first_row, rows);
+  const EpilogueRun<T, S> mine(op, first_row, rows);
   EarlyLoads early;
-  early.hold(share.inputs, row_sums.pieces, results.constants, results.float_out, results.typed_out,
-             results.next_sums, results.cos_sin);
+  early.hold(slice.inputs, row_sums.pieces, mine.constants, mine.float_out, mine.typed_out, mine.next_sums,
+             mine.cos_sin);
   early.hold(op.activation.linear, op.activation.cubic, op.activation.constant, op.epsilon);
   early.finish(op.sink);
   copy.await();
-  wait_for_inputs();
+  pdl_wait();
 
   float residual[S::RUN] = {};
-  if (results.inside && op.finish == Finish::ADD) load_floats<S::RUN>(residual, results.float_out);
+  if (mine.inside && op.epilogue == EPILOGUE_ADD) load_floats<S::RUN>(residual, mine.float_out);
   if (warp >= S::WARPS) {
     row_sums.gather(shared.row_sums);
   } else if constexpr (S::ROWS == 4) {
-    share.multiply_four_rows(shared.shares[warp]);
+    slice.mma_four_rows(shared.partials[warp]);
   } else {
-    share.multiply_slabs(shared.shares[warp]);
+    slice.mma_slabs(shared.partials[warp]);
   }
   __syncthreads();
-  if (warp * 32 < rows * Results<T, S>::LANES) results.finish(op, shared, residual);
+  if (warp * 32 < rows * EpilogueRun<T, S>::LANES) mine.finish(op, shared, residual);
 #endif
 }
 
 // The same, for a `form` that the compiler can see.
 template <typename T, typename W, typename S>
-__device__ __forceinline__ void multiply_fixed(Linear op, const ProductForm &form, int group_rows) {
-  op.columns = form.columns;
-  op.depth = form.depth;
+__device__ __forceinline__ void skinny_block_of_form(GemmOp op, const FixedForm &form, int group_rows) {
+  op.n = form.n;
+  op.k = form.k;
   op.stride = form.stride;
-  op.finish = form.finish;
+  op.epilogue = form.epilogue;
   op.rms = form.rms;
   op.activation.erf = form.erf;
   op.cache.kv_heads = form.kv_heads;
   op.cache.head_size = form.head_size;
-  op.next.parts = blocks_of(form.columns, S::COLUMNS);
-  if (form.finish != Finish::ADD) op.next.values = nullptr;
+  op.next.parts = blocks_of(form.n, S::COLUMNS);
+  if (form.epilogue != EPILOGUE_ADD) op.next.values = nullptr;
   if (!form.normed) op.normed.parts = 0;
-  multiply_block<T, W, S>(op, group_rows);
+  skinny_block<T, W, S>(op, group_rows);
 }

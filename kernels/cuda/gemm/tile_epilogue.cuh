@@ -1,19 +1,19 @@
-// The epilogue of the tiled Tensor-Core products, straight from a warp's accumulators. It is as long as a
-// short product, so it is compiled for each way of finishing, and finds its addresses once a row.
+// The epilogue of the tiled Tensor-Core GEMMs, straight from a warp's accumulators. It is as long as a
+// short GEMM, so it is compiled for each Epilogue, and finds its addresses once a row.
 #pragma once
 
 #include "kernels/cuda/gemm/gemm.cuh"
 
 template <typename Body>
-void with_finish(Finish finish, Body body) {
-  with_index<FINISH_COUNT>(static_cast<int>(finish), [&](auto index) {
-    body(std::integral_constant<Finish, static_cast<Finish>(decltype(index)::value)>{});
+void with_epilogue(Epilogue epilogue, Body body) {
+  with_index<TILE_EPILOGUES>(static_cast<int>(epilogue), [&](auto index) {
+    body(std::integral_constant<Epilogue, static_cast<Epilogue>(decltype(index)::value)>{});
   });
 }
 
 // How many neighbouring columns a lane stores at once: 16 bytes of them.
-__host__ __device__ constexpr int run_of(Finish finish) {
-  return finish == Finish::STORE || finish == Finish::ADD ? 4 : 8;
+__host__ __device__ constexpr int run_of(Epilogue epilogue) {
+  return epilogue == EPILOGUE_STORE || epilogue == EPILOGUE_ADD ? 4 : 8;
 }
 
 // mma leaves a lane with two neighbouring columns of every eight. Loading weight row weight_row_for(i) into
@@ -25,25 +25,24 @@ __device__ inline int weight_row_for(int tile_row) {
 }
 
 // A warp's part of a tile: SLABS slabs of 16 rows, SLAB_STRIDE rows apart, by COLUMNS. Make it before the
-// products: what it loads then arrives while they run.
-template <typename T, Finish FINISH, int SLABS, int SLAB_STRIDE, int COLUMNS, int GAP = 0>
+// main loop: what it loads then arrives meanwhile.
+template <typename T, Epilogue EPILOGUE, int SLABS, int SLAB_STRIDE, int COLUMNS, int GAP = 0>
 class TileEpilogue {
  public:
   using Sums = float[SLABS][COLUMNS / 2];
 
-  __device__ TileEpilogue(const Linear &linear, int first_row, int first_column)
+  __device__ TileEpilogue(const GemmOp &linear, int first_row, int first_column)
       : op(linear), warp_row(first_row), lane_column(first_column + threadIdx.x % 4 * RUN) {
     UNROLL
     for (int i = 0; i < ROWS; i++) {
       out[i] = opaque(static_cast<Out *>(op.out) + size_t(row(i)) * op.stride + lane_column / SHRINK);
-      room[i] = row(i) < op.rows ? op.columns - lane_column : 0;
+      room[i] = row(i) < op.m ? op.n - lane_column : 0;
     }
-    if constexpr (FINISH == Finish::ADD) {
+    if constexpr (EPILOGUE == EPILOGUE_ADD) {
       UNROLL
       for (int group = 0; group < AHEAD; group++) load_residual(group);
       const float *line = op.float_out(loaded_row(0), 0) + first_column;
-      for (int at = AHEAD * GROUP; at < min(COLUMNS, op.columns - first_column); at += 32)
-        prefetch_line(line + at);
+      for (int at = AHEAD * GROUP; at < min(COLUMNS, op.n - first_column); at += 32) prefetch_line(line + at);
     } else {
       request_row_constants();
     }
@@ -52,9 +51,9 @@ class TileEpilogue {
   // `constants` starts at the warp's first column, and has GAP unused entries after each run.
   __device__ void finish(const Sums &sums, const Column *constants) {
     constants += threadIdx.x % 4 * (RUN + GAP);
-    if constexpr (FINISH == Finish::ADD) {
+    if constexpr (EPILOGUE == EPILOGUE_ADD) {
       add(sums, constants);
-    } else if ((FINISH == Finish::ACTIVATE || FINISH == Finish::GATE) && op.activation.erf) {
+    } else if ((EPILOGUE == EPILOGUE_ACTIVATE || EPILOGUE == EPILOGUE_GATE) && op.activation.erf) {
       store<true>(sums, constants);
     } else {
       store<false>(sums, constants);
@@ -62,9 +61,9 @@ class TileEpilogue {
   }
 
  private:
-  static constexpr int RUN = run_of(FINISH), GROUP = 4 * RUN, GROUPS = COLUMNS / GROUP;
-  static constexpr int SHRINK = FINISH == Finish::GATE ? 2 : 1;  // columns for one result
-  static constexpr int ROWS = 2 * SLABS;                         // of a lane
+  static constexpr int RUN = run_of(EPILOGUE), GROUP = 4 * RUN, GROUPS = COLUMNS / GROUP;
+  static constexpr int SHRINK = EPILOGUE == EPILOGUE_GATE ? 2 : 1;  // columns for one result
+  static constexpr int ROWS = 2 * SLABS;                            // of a lane
   static constexpr int ROWS_A_LANE_LOADS = (SLABS + 1) / 2, PARTS_AHEAD = 8;
   // Groups of the residual in flight: as many as the registers left by the sums can hold.
   static constexpr int AFFORDABLE = (SLABS * COLUMNS >= 192 ? 32 : 48) / (4 * ROWS);
@@ -72,7 +71,7 @@ class TileEpilogue {
 
   using Out = std::conditional_t<RUN == 4, float, T>;
 
-  const Linear &op;
+  const GemmOp &op;
   const int warp_row, lane_column;
   Out *out[ROWS];
   int room[ROWS];  // columns from lane_column to the end; 0 for a row past the last
@@ -80,18 +79,18 @@ class TileEpilogue {
   float2 pieces[ROWS_A_LANE_LOADS][PARTS_AHEAD];
   int places[ROWS_A_LANE_LOADS], positions[ROWS_A_LANE_LOADS];
 
-  __device__ int row(int i) const {
-    return warp_row + i / 2 * SLAB_STRIDE + i % 2 * 8 + threadIdx.x % 32 / 4;
-  }
+  __device__ int row(int i) const { return warp_row + i / 2 * SLAB_STRIDE + i % 2 * 8 + lane_row(); }
   __device__ int column(int group) const { return lane_column + group * GROUP; }
+  // Column j of the lane's run in `group`, for its row i. weight_row_for put pair j / 2 in a fragment of its
+  // own.
   __device__ static float sum_at(const Sums &sums, int i, int group, int j) {
-    return sums[i / 2][group * 2 * RUN + j / 2 * 4 + i % 2 * 2 + j % 2];
+    return sums[i / 2][frag_index(i % 2, group * RUN / 2 + j / 2, j % 2)];
   }
 
   // Each lane loads for one row of 32, and shares it out later.
   __device__ int loaded_row(int turn) const {
     const int index = turn * 32 + threadIdx.x % 32;
-    return min(warp_row + index / 16 % SLABS * SLAB_STRIDE + index % 16, op.rows - 1);
+    return min(warp_row + index / 16 % SLABS * SLAB_STRIDE + index % 16, op.m - 1);
   }
 
   __device__ void request_row_constants() {
@@ -101,18 +100,24 @@ class TileEpilogue {
       UNROLL
       for (int part = 0; part < PARTS_AHEAD; part++)
         pieces[turn][part] = part < op.normed.parts ? sums[part] : float2{};
-      places[turn] = appends(FINISH) ? op.step.places[loaded_row(turn)] : 0;
-      positions[turn] = FINISH == Finish::ROTATE ? op.step.rows[loaded_row(turn)].position : 0;
+      places[turn] = appends(EPILOGUE) ? op.step.places[loaded_row(turn)] : 0;
+      positions[turn] = EPILOGUE == EPILOGUE_ROTATE ? op.step.rows[loaded_row(turn)].position : 0;
     }
   }
 
   __device__ RowNorm loaded_norm(int turn) const {
     float sum = 0, squares = 0;
     UNROLL
-    for (const float2 &piece : pieces[turn]) sum += piece.x, squares += piece.y;
+    for (const float2 &piece : pieces[turn]) {
+      sum += piece.x;
+      squares += piece.y;
+    }
     const float2 *sums = op.normed.sums + size_t(loaded_row(turn)) * op.normed.parts;
 #pragma unroll 8
-    for (int part = PARTS_AHEAD; part < op.normed.parts; part++) sum += sums[part].x, squares += sums[part].y;
+    for (int part = PARTS_AHEAD; part < op.normed.parts; part++) {
+      sum += sums[part].x;
+      squares += sums[part].y;
+    }
     return op.normed.parts ? op.row_norm(sum, squares) : RowNorm{};
   }
 
@@ -128,15 +133,15 @@ class TileEpilogue {
       const int holder = i % 4 * 8 + threadIdx.x % 32 / 4;
       factor[i] = __shfl_sync(ALL_LANES, loaded[i / 4].inverse_deviation, holder);
       shift[i] = __shfl_sync(ALL_LANES, -loaded[i / 4].mean, holder);
-      if (FINISH == Finish::ROTATE) position[i] = __shfl_sync(ALL_LANES, positions[i / 4], holder);
-      if (appends(FINISH))
+      if (EPILOGUE == EPILOGUE_ROTATE) position[i] = __shfl_sync(ALL_LANES, positions[i / 4], holder);
+      if (appends(EPILOGUE))
         in_cache[i] = opaque(static_cast<Out *>(op.cache.data) +
                              op.cache.offset(__shfl_sync(ALL_LANES, places[i / 4], holder)));
     }
     UNROLL
     for (int group = 0; group < GROUPS; group++) {
       const auto run = *reinterpret_cast<const Pack<Column, RUN> *>(constants + group * 4 * (RUN + GAP));
-      const bool cached = appends(FINISH) && column(group) >= op.stride;
+      const bool cached = appends(EPILOGUE) && column(group) >= op.stride;
       UNROLL
       for (int i = 0; i < ROWS; i++) {
         float values[RUN];
@@ -145,12 +150,14 @@ class TileEpilogue {
           const Column &at = run.at[j];
           values[j] =
               fmaf(fmaf(sum_at(sums, i, group, j), at.scale, shift[i] * at.gain_sum), factor[i], at.bias);
-          if (FINISH == Finish::ACTIVATE) values[j] = activate<ERF>(op.activation, values[j]);
+          if (EPILOGUE == EPILOGUE_ACTIVATE) values[j] = activate<ERF>(op.activation, values[j]);
         }
         UNROLL
         for (int j = 0; j < RUN; j += 2) {
-          if (FINISH == Finish::GATE) values[j / 2] = activate<ERF>(op.activation, values[j]) * values[j + 1];
-          if (FINISH == Finish::ROTATE) rotate_pair(values + j, rotation(position[i] * run.at[j].frequency));
+          if (EPILOGUE == EPILOGUE_GATE)
+            values[j / 2] = activate<ERF>(op.activation, values[j]) * values[j + 1];
+          if (EPILOGUE == EPILOGUE_ROTATE)
+            rotate_pair(values + j, rotation(position[i] * run.at[j].frequency));
         }
         store_floats_if<RUN / SHRINK>(
             group * GROUP < room[i],

@@ -1,15 +1,23 @@
-// The tiled product for sm_90a. Each block stays on its multiprocessor and takes tiles in turn. One thread
-// feeds a ring of shared-memory stages through TMA, and two warpgroups drain it with wgmma. The feeder's
-// spare warps widen the next product's weights, if they are INT8.
+// The tile GEMM for sm_90a: persistent and warp-specialised.
+//
+// Each block stays on its multiprocessor and takes output tiles in turn. For each tile:
+//   1. The producer, one thread of warpgroup 0, waits for an empty stage of a ring in shared memory, and has
+//   TMA fill
+//      it with 64 of k of the input and of the weights. A cluster's blocks multicast their halves of the
+//      weights.
+//   2. Two consumer warpgroups wait for a full stage, run wgmma on it, and release the stage before it.
+//   3. They run the epilogue from their accumulators (tile_epilogue.cuh), while the producer fetches ahead.
+// The consumers either share a tile, or ping-pong: each has its own, and one's epilogue hides under the
+// other's loop. The producer's spare warps dequantize the next GEMM's weights, if those are INT8.
 #include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/gemm/tile_epilogue.cuh"
 #include "kernels/cuda/kernels.cuh"
 
-template <int SLABS_, int COLUMNS_, bool TURNS_, int CLUSTER_>
+template <int SLABS_, int COLUMNS_, bool PING_PONG_, int CLUSTER_>
 struct Tiling {
   static constexpr int SLABS = SLABS_, COLUMNS = COLUMNS_, CLUSTER = CLUSTER_;
-  static constexpr bool TURNS = TURNS_;
-  static constexpr int ROWS = 64 * SLABS * (TURNS ? 1 : 2);
+  static constexpr bool PING_PONG = PING_PONG_;
+  static constexpr int ROWS = 64 * SLABS * (PING_PONG ? 1 : 2);
   static constexpr int INPUT_BYTES = ROWS * TILE_ROW_BYTES,
                        STAGE_BYTES = INPUT_BYTES + COLUMNS * TILE_ROW_BYTES;
   static constexpr int CONSTANTS =
@@ -23,10 +31,10 @@ struct Tiling {
   int row_tiles, column_tiles;  // of a whole cluster
   bool tall;
 
-  __host__ __device__ explicit Tiling(const Linear &op)
-      : row_tiles(blocks_of(op.rows, ROWS * CLUSTER)),
-        column_tiles(blocks_of(op.columns, COLUMNS)),
-        tall(op.rows * 16 >= op.columns) {}
+  __host__ __device__ explicit Tiling(const GemmOp &op)
+      : row_tiles(blocks_of(op.m, ROWS * CLUSTER)),
+        column_tiles(blocks_of(op.n, COLUMNS)),
+        tall(op.m * 16 >= op.n) {}
 
   __host__ __device__ int count() const { return row_tiles * column_tiles; }
   // Tiles that run together share their inputs, or for a very wide matrix their weights.
@@ -44,18 +52,20 @@ template <typename Tiles>
 struct Ring {
   char *stages;
   Column *constants;  // [2 warpgroups, CONSTANTS]
-  Barrier *filled, *drained;
+  Barrier *full, *empty;
   int stage = 0, phase = 0;
 
   __device__ Ring()
       : stages(dynamic_shared()),
         constants(reinterpret_cast<Column *>(stages + Tiles::STAGES * Tiles::STAGE_BYTES)),
-        filled(reinterpret_cast<Barrier *>(constants + 2 * Tiles::CONSTANTS)),
-        drained(filled + Tiles::STAGES) {}
+        full(reinterpret_cast<Barrier *>(constants + 2 * Tiles::CONSTANTS)),
+        empty(full + Tiles::STAGES) {}
 
   __device__ char *current() const { return stages + stage * Tiles::STAGE_BYTES; }
   __device__ void next() {
-    if (++stage == Tiles::STAGES) stage = 0, phase ^= 1;
+    if (++stage < Tiles::STAGES) return;
+    stage = 0;
+    phase ^= 1;
   }
   __device__ void skip(int steps) {
     phase ^= (stage + steps) / Tiles::STAGES % 2;
@@ -64,63 +74,65 @@ struct Ring {
   // Once a warp. Every block of the cluster writes into this stage, so each must hear.
   __device__ void release(int used) const {
     const int lane = threadIdx.x % 32;
-    if (lane < Tiles::CLUSTER)
-      Tiles::CLUSTER > 1 ? drained[used].arrive_in_block(lane) : drained[used].arrive();
+    if (lane < Tiles::CLUSTER) Tiles::CLUSTER > 1 ? empty[used].arrive_in_block(lane) : empty[used].arrive();
   }
 };
 
 template <int GROUP, typename Tiles>
-__device__ inline void feed(Ring<Tiles> ring, const Linear &op, const CUtensorMap &inputs,
-                            const CUtensorMap &weights) {
+__device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtensorMap &inputs,
+                               const CUtensorMap &weights) {
   constexpr int SHARE = Tiles::COLUMNS / Tiles::CLUSTER;
   const Tiles tiles(op);
   const int my_share = blockIdx.x % Tiles::CLUSTER * SHARE;
   for (int tile = blockIdx.x / Tiles::CLUSTER; tile < tiles.count(); tile += gridDim.x / Tiles::CLUSTER) {
     const int row = tiles.first_row(tile), group = (tiles.first_column(tile) + my_share) / GROUP;
-    for (int at = 0; at < op.depth; at += TILE_DEPTH, ring.next()) {
-      Barrier &filled = ring.filled[ring.stage];
-      ring.drained[ring.stage].wait(ring.phase ^ 1);
-      filled.arrive_expecting(Tiles::STAGE_BYTES);
-      tma_load_2d(ring.current(), &inputs, at, row, filled);
+    for (int at = 0; at < op.k; at += TILE_K, ring.next()) {
+      Barrier &full = ring.full[ring.stage];
+      ring.empty[ring.stage].wait(ring.phase ^ 1);  // for the consumers to release it
+      full.arrive_expecting(Tiles::STAGE_BYTES);
+      tma_load_2d(ring.current(), &inputs, at, row, full);
       tma_load_5d<Tiles::CLUSTER>(ring.current() + Tiles::INPUT_BYTES + my_share * TILE_ROW_BYTES, &weights,
-                                  at, group, filled);
+                                  at, group, full);
     }
   }
 }
 
-enum { CONSTANTS_BARRIER = 1, TURN_BARRIER = 3 };  // one of each for either warpgroup
+enum { CONSTANTS_BARRIER = 1, ORDER_BARRIER = 3 };  // one of each for either warpgroup
 
-template <typename T, Finish FINISH, typename Tiles>
-__device__ inline void drain(Ring<Tiles> ring, const Linear &op, int team) {
+template <typename T, Epilogue EPILOGUE, typename Tiles>
+__device__ inline void consume(Ring<Tiles> ring, const GemmOp &op, int consumer) {
   constexpr int SLABS = Tiles::SLABS;
   const Tiles tiles(op);
-  const int steps = op.depth / TILE_DEPTH, clusters = gridDim.x / Tiles::CLUSTER;
-  const int team_row = Tiles::TURNS ? 0 : team * 64 * SLABS;
-  Column *constants = ring.constants + team * Tiles::CONSTANTS;
+  const int steps = op.k / TILE_K, clusters = gridDim.x / Tiles::CLUSTER;
+  const int consumer_row = Tiles::PING_PONG ? 0 : consumer * 64 * SLABS;
+  Column *constants = ring.constants + consumer * Tiles::CONSTANTS;
   int tile = blockIdx.x / Tiles::CLUSTER;
-  if (Tiles::TURNS && team == 1) tile += clusters, ring.skip(steps);
+  if (Tiles::PING_PONG && consumer == 1) {
+    tile += clusters;
+    ring.skip(steps);
+  }
 
-  for (; tile < tiles.count(); tile += (Tiles::TURNS ? 2 : 1) * clusters) {
+  for (; tile < tiles.count(); tile += (Tiles::PING_PONG ? 2 : 1) * clusters) {
     const int first_column = tiles.first_column(tile);
-    sync_threads(CONSTANTS_BARRIER + team, 128);
+    sync_threads(CONSTANTS_BARRIER + consumer, 128);
     for (int i = threadIdx.x % 128; i < Tiles::COLUMNS; i += 128)
-      copy_async(constants + i + i / run_of(FINISH), op.constants + first_column + i, true);
+      copy_async(constants + i + i / run_of(EPILOGUE), op.constants + first_column + i, true);
     commit_copies();
-    TileEpilogue<T, FINISH, SLABS, 64, Tiles::COLUMNS, 1> epilogue(
-        op, tiles.first_row(tile) + team_row + threadIdx.x / 32 % 4 * 16, first_column);
+    TileEpilogue<T, EPILOGUE, SLABS, 64, Tiles::COLUMNS, 1> epilogue(
+        op, tiles.first_row(tile) + consumer_row + threadIdx.x / 32 % 4 * 16, first_column);
 
     // A phase is one bit, so a warpgroup must not look at the ring before the other has passed its own tile.
-    if (Tiles::TURNS && tile >= clusters) sync_threads(TURN_BARRIER + team, 256);
+    if (Tiles::PING_PONG && tile >= clusters) sync_threads(ORDER_BARRIER + consumer, 256);
     float sums[SLABS][Tiles::COLUMNS / 2];
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; step++, ring.next()) {
-      const uint64_t a = tile_descriptor(ring.current() + team_row * TILE_ROW_BYTES);
+      const uint64_t a = tile_descriptor(ring.current() + consumer_row * TILE_ROW_BYTES);
       const uint64_t b = tile_descriptor(ring.current() + Tiles::INPUT_BYTES);
-      ring.filled[ring.stage].wait(ring.phase);
+      ring.full[ring.stage].wait(ring.phase);
       wgmma_begin();
       UNROLL
-      for (int k = 0; k < TILE_DEPTH / 16; k++) {
+      for (int k = 0; k < TILE_K / 16; k++) {
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
           wgmma<T>(sums[slab], a + slab * 64 * TILE_ROW_BYTES / 16 + 2 * k, b + 2 * k, step > 0 || k > 0);
@@ -131,86 +143,89 @@ __device__ inline void drain(Ring<Tiles> ring, const Linear &op, int team) {
       if (step > 0) ring.release(previous);
       previous = ring.stage;
     }
-    if (Tiles::TURNS && tile + clusters < tiles.count()) signal_threads(TURN_BARRIER + 1 - team, 256);
+    if (Tiles::PING_PONG && tile + clusters < tiles.count())
+      signal_threads(ORDER_BARRIER + 1 - consumer, 256);
     wgmma_wait<0>();
     ring.release(previous);
     UNROLL
     for (int slab = 0; slab < SLABS; slab++) wgmma_settle(sums[slab]);
-    if (Tiles::TURNS) ring.skip(steps);
+    if (Tiles::PING_PONG) ring.skip(steps);
 
     wait_for_copies<0>();
-    sync_threads(CONSTANTS_BARRIER + team, 128);
+    sync_threads(CONSTANTS_BARRIER + consumer, 128);
     epilogue.finish(sums, constants);
   }
 }
 
 #endif
 
-template <typename T, Finish FINISH, typename Tiles>
+template <typename T, Epilogue EPILOGUE, typename Tiles>
 __global__ void __launch_bounds__(384, 1)
-    hopper_kernel(const __grid_constant__ Linear op, const __grid_constant__ CUtensorMap inputs,
+    hopper_kernel(const __grid_constant__ GemmOp op, const __grid_constant__ CUtensorMap inputs,
                   const __grid_constant__ CUtensorMap weights) {
 #if BUILT_FOR_HOPPER
-  start_next_kernel();
+  pdl_launch_dependents();
   const Ring<Tiles> ring;
   if (threadIdx.x < Tiles::STAGES) {
-    ring.filled[threadIdx.x].init(1);
-    ring.drained[threadIdx.x].init((Tiles::TURNS ? 4 : 8) * Tiles::CLUSTER);
+    ring.full[threadIdx.x].init(1);
+    ring.empty[threadIdx.x].init((Tiles::PING_PONG ? 4 : 8) * Tiles::CLUSTER);
     publish_barriers();
   }
-  if (threadIdx.x == 32) prefetch_tensor_map(&inputs), prefetch_tensor_map(&weights);
+  if (threadIdx.x == 32) {
+    prefetch_tensor_map(&inputs);
+    prefetch_tensor_map(&weights);
+  }
   Tiles::CLUSTER > 1 ? sync_cluster() : __syncthreads();
-  wait_for_inputs();
+  pdl_wait();
 
   const int warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / 128, 0);
   if (warpgroup == 0) {
     give_up_registers<40>();
     const int spare = blockIdx.x * 96 + threadIdx.x - 32;
     if (threadIdx.x == 0) {
-      feed<4 * run_of(FINISH)>(ring, op, inputs, weights);
-    } else if (threadIdx.x >= 32 && op.widens.widened) {
-      widen_share<T>(op.widens, spare, gridDim.x * 96);
+      produce<4 * run_of(EPILOGUE)>(ring, op, inputs, weights);
+    } else if (threadIdx.x >= 32 && op.dequantizes.dequantized) {
+      dequantize_share<T>(op.dequantizes, spare, gridDim.x * 96);
     }
     __syncwarp();
     if (Tiles::CLUSTER > 1) sync_cluster();  // a block's barriers must outlive its neighbour's arrivals
   } else {
     claim_registers<232>();
-    drain<T, FINISH>(ring, op, warpgroup - 1);
+    consume<T, EPILOGUE>(ring, op, warpgroup - 1);
     if (Tiles::CLUSTER > 1) sync_cluster();
   }
 #endif
 }
 
-template <typename T, Finish FINISH, typename Tiles>
-static void launch_tiles(Queue &queue, const Linear &op) {
-  const cuuint64_t depth = op.depth, row_bytes = depth * sizeof(T);
-  const cuuint64_t input_sizes[] = {depth, static_cast<cuuint64_t>(op.rows)};
-  const cuuint32_t input_box[] = {TILE_DEPTH, Tiles::ROWS};
+template <typename T, Epilogue EPILOGUE, typename Tiles>
+static void launch_tiles(Stream &stream, const GemmOp &op) {
+  const cuuint64_t depth = op.k, row_bytes = depth * sizeof(T);
+  const cuuint64_t input_sizes[] = {depth, static_cast<cuuint64_t>(op.m)};
+  const cuuint32_t input_box[] = {TILE_K, Tiles::ROWS};
   // The middle dimensions read each group of rows in the order of weight_row_for.
-  constexpr int RUN = run_of(FINISH), GROUP = 4 * RUN;
-  const cuuint64_t weight_sizes[] = {depth, 2, 4, RUN / 2,
-                                     static_cast<cuuint64_t>(blocks_of(op.columns, GROUP))};
+  constexpr int RUN = run_of(EPILOGUE), GROUP = 4 * RUN;
+  const cuuint64_t weight_sizes[] = {depth, 2, 4, RUN / 2, static_cast<cuuint64_t>(blocks_of(op.n, GROUP))};
   const cuuint64_t weight_strides[] = {row_bytes, RUN * row_bytes, 2 * row_bytes, GROUP * row_bytes};
-  const cuuint32_t weight_box[] = {TILE_DEPTH, 2, 4, RUN / 2, Tiles::COLUMNS / Tiles::CLUSTER / GROUP};
-  const CUtensorMap inputs = tensor_map(queue, op.input, 2, input_sizes, &row_bytes, input_box);
-  const CUtensorMap weights = tensor_map(queue, op.weight, 5, weight_sizes, weight_strides, weight_box);
-  if (queue.status != cudaSuccess) return;
-  const int clusters = min_int(Tiles(op).count(), queue.gpu.multiprocessors / Tiles::CLUSTER);
-  launch(queue, hopper_kernel<T, FINISH, Tiles>,
+  const cuuint32_t weight_box[] = {TILE_K, 2, 4, RUN / 2, Tiles::COLUMNS / Tiles::CLUSTER / GROUP};
+  const CUtensorMap inputs = tensor_map(stream, op.input, 2, input_sizes, &row_bytes, input_box);
+  const CUtensorMap weights = tensor_map(stream, op.weight, 5, weight_sizes, weight_strides, weight_box);
+  if (stream.status != cudaSuccess) return;
+  const int clusters = min_int(Tiles(op).count(), stream.gpu.multiprocessors / Tiles::CLUSTER);
+  launch(stream, hopper_kernel<T, EPILOGUE, Tiles>,
          {dim3(clusters * Tiles::CLUSTER), 384, Tiles::SHARED_BYTES, Tiles::CLUSTER}, op, inputs, weights);
 }
 
-int multiply_hopper(Queue &queue, Linear op, const LinearChoice &choice) {
-  op.next.parts = blocks_of(op.columns, HOPPER_SHAPES[choice.shape].columns);
+int gemm_hopper(Stream &stream, GemmOp op, const GemmLaunch &choice) {
+  op.next.parts = blocks_of(op.n, HOPPER_SHAPES[choice.shape].columns);
   with_16_bit_type(op.type, [&](auto value) {
     with_index<COUNT_OF(HOPPER_SHAPES)>(choice.shape, [&](auto index) {
       constexpr HopperShape S = HOPPER_SHAPES[decltype(index)::value];
       constexpr bool CAN_ADD = S.can_add();
-      using Tiles = Tiling<S.slabs, S.columns, S.turns, S.cluster>;
-      with_finish(op.finish, [&](auto finish) {
-        constexpr Finish FINISH = decltype(finish)::value;
-        if constexpr (FINISH != Finish::ADD || CAN_ADD)
-          launch_tiles<decltype(value), FINISH, Tiles>(queue, op);
+      using Tiles = Tiling<S.slabs, S.columns, S.ping_pong, S.cluster>;
+      with_epilogue(op.epilogue, [&](auto epilogue) {
+        constexpr Epilogue EPILOGUE = decltype(epilogue)::value;
+        if constexpr (EPILOGUE != EPILOGUE_ADD || CAN_ADD)
+          launch_tiles<decltype(value), EPILOGUE, Tiles>(stream, op);
       });
     });
   });

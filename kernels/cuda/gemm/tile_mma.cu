@@ -1,36 +1,35 @@
-// The tiled Tensor-Core product for sm_80 and later: cp.async fills three stages of shared memory, ldmatrix
-// and mma drain them. It fits the 99 KB that most cards give a block.
+// The tiled Tensor-Core GEMM for sm_80 and later: cp.async fills three stages of shared memory, ldmatrix
+// and mma read them. It fits the 99 KB that most cards give a block.
 #include "kernels/cuda/gemm/tile_epilogue.cuh"
 #include "kernels/cuda/kernels.cuh"
 
 constexpr int MMA_STAGES = 3, MMA_WARP_COLUMNS = 32;
 
-template <typename T, Finish FINISH, int SLABS, int ROW_WARPS, int COLUMN_WARPS>
+template <typename T, Epilogue EPILOGUE, int SLABS, int ROW_WARPS, int COLUMN_WARPS>
 __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS)
-    mma_kernel(const __grid_constant__ Linear op) {
+    mma_kernel(const __grid_constant__ GemmOp op) {
 #if BUILT_CAPABILITY >= 80
   constexpr int ROWS = 16 * SLABS * ROW_WARPS, COLUMNS = MMA_WARP_COLUMNS * COLUMN_WARPS;
   constexpr int THREADS = 32 * ROW_WARPS * COLUMN_WARPS, STAGE_BYTES = (ROWS + COLUMNS) * TILE_ROW_BYTES;
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   // Neighbouring blocks share a tile of the larger operand, which then comes from memory once.
-  const int row_tiles = blocks_of(op.rows, ROWS), column_tiles = blocks_of(op.columns, COLUMNS);
-  const bool tall = op.rows >= op.columns;
+  const int row_tiles = blocks_of(op.m, ROWS), column_tiles = blocks_of(op.n, COLUMNS);
+  const bool tall = op.m >= op.n;
   const int first_row = (tall ? blockIdx.x / column_tiles : blockIdx.x % row_tiles) * ROWS;
   const int first_column = (tall ? blockIdx.x % column_tiles : blockIdx.x / row_tiles) * COLUMNS;
-  const int steps = op.depth / TILE_DEPTH, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int steps = op.k / TILE_K, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
 
   const auto load = [&](int step) {
     char *stage = dynamic_shared() + step % MMA_STAGES * STAGE_BYTES;
-    const int piece = threadIdx.x % 8, at = step * TILE_DEPTH + piece * 8;
+    const int piece = threadIdx.x % 8, at = step * TILE_K + piece * 8;
     UNROLL
     for (int first = 0; first < ROWS + COLUMNS; first += THREADS / 8) {
       const int line = first + threadIdx.x / 8;
       const size_t source_row =
-          first < ROWS ? min(first_row + line, op.rows - 1)
-                       : min(first_column + weight_row_for<run_of(FINISH)>(line - ROWS), op.columns - 1);
-      const T *source =
-          static_cast<const T *>(first < ROWS ? op.input : op.weight) + source_row * op.depth + at;
+          first < ROWS ? min(first_row + line, op.m - 1)
+                       : min(first_column + weight_row_for<run_of(EPILOGUE)>(line - ROWS), op.n - 1);
+      const T *source = static_cast<const T *>(first < ROWS ? op.input : op.weight) + source_row * op.k + at;
       if (step < steps) copy_async(stage + swizzled(line, piece), source, true);
     }
     commit_copies();
@@ -39,8 +38,8 @@ __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS)
   for (int step = 0; step < MMA_STAGES - 1; step++) load(step);
 
   const int warp_row = warp / COLUMN_WARPS * 16 * SLABS, warp_column = warp % COLUMN_WARPS * MMA_WARP_COLUMNS;
-  TileEpilogue<T, FINISH, SLABS, 16, MMA_WARP_COLUMNS> epilogue(op, first_row + warp_row,
-                                                                first_column + warp_column);
+  TileEpilogue<T, EPILOGUE, SLABS, 16, MMA_WARP_COLUMNS> epilogue(op, first_row + warp_row,
+                                                                  first_column + warp_column);
   float sums[SLABS][16] = {};
   for (int step = 0; step < steps; step++) {
     wait_for_copies<MMA_STAGES - 2>();
@@ -48,7 +47,7 @@ __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS)
     load(step + MMA_STAGES - 1);
     const char *stage = dynamic_shared() + step % MMA_STAGES * STAGE_BYTES;
     UNROLL
-    for (int k = 0; k < TILE_DEPTH / 16; k++) {
+    for (int k = 0; k < TILE_K / 16; k++) {
       uint32_t a[4], b[2][4];
       UNROLL
       for (int group = 0; group < 2; group++)
@@ -66,17 +65,18 @@ __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS)
 #endif
 }
 
-int multiply_mma(Queue &queue, Linear op, const LinearChoice &choice) {
-  op.next.parts = blocks_of(op.columns, MMA_WARP_COLUMNS);
+int gemm_mma(Stream &stream, GemmOp op, const GemmLaunch &choice) {
+  op.next.parts = blocks_of(op.n, MMA_WARP_COLUMNS);
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_index<COUNT_OF(MMA_SHAPES)>(choice.shape, [&](auto index) {
       constexpr MmaShape S = MMA_SHAPES[decltype(index)::value];
       constexpr int ROWS = 16 * S.slabs * S.row_warps, COLUMNS = MMA_WARP_COLUMNS * S.column_warps;
-      const Grid grid = {dim3(blocks_of(op.rows, ROWS) * blocks_of(op.columns, COLUMNS)),
+      const Grid grid = {dim3(blocks_of(op.m, ROWS) * blocks_of(op.n, COLUMNS)),
                          32 * S.row_warps * S.column_warps, MMA_STAGES * (ROWS + COLUMNS) * TILE_ROW_BYTES};
-      with_finish(op.finish, [&](auto finish) {
-        launch(queue, mma_kernel<T, decltype(finish)::value, S.slabs, S.row_warps, S.column_warps>, grid, op);
+      with_epilogue(op.epilogue, [&](auto epilogue) {
+        launch(stream, mma_kernel<T, decltype(epilogue)::value, S.slabs, S.row_warps, S.column_warps>, grid,
+               op);
       });
     });
   });

@@ -1,4 +1,4 @@
-// Passes over a finished product (bias, activation, residual add, cache append), and widening INT8 weights.
+// Passes over a finished GEMM (bias, activation, residual add, cache append), and dequantizing INT8 weights.
 #include "kernels/cuda/kernels.cuh"
 
 ActivationForm activation_form(Activation activation) {
@@ -14,13 +14,13 @@ ActivationForm activation_form(Activation activation) {
 }
 
 template <typename T, int N>
-__global__ void finish_kernel(const Linear op, const float *products, int product_stride, const float *bias) {
-  start_next_kernel();
-  wait_for_inputs();
+__global__ void epilogue_kernel(const GemmOp op, const float *sums, int sums_stride, const float *bias) {
+  pdl_launch_dependents();
+  pdl_wait();
   const int row = blockIdx.x, column = (blockIdx.y * blockDim.x + threadIdx.x) * N;
-  if (column >= op.columns) return;
+  if (column >= op.n) return;
   float values[N], added[N];
-  load_floats<N>(values, products + size_t(row) * product_stride + column);
+  load_floats<N>(values, sums + size_t(row) * sums_stride + column);
   if (op.constants) {
     const RowNorm norm =
         op.normed.parts ? op.row_norm(op.normed.sums[row].x, op.normed.sums[row].y) : RowNorm{};
@@ -34,39 +34,39 @@ __global__ void finish_kernel(const Linear op, const float *products, int produc
   op.store<T>(row, column, values);
 }
 
-void finish_products(Queue &queue, const Linear &op, const float *products, int product_stride,
-                     const float *bias, int threads) {
+void run_epilogue(Stream &stream, const GemmOp &op, const float *sums, int sums_stride, const float *bias,
+                  int threads) {
   if (threads == 0) threads = ELEMENTWISE_THREADS;
-  const int log_run = op.stores_fours() && product_stride % 4 == 0 ? 2 : op.takes_pairs() ? 1 : 0;
-  const int runs = blocks_of(op.columns, 1 << log_run), blocks = blocks_of(runs, threads);
-  const Grid grid = {dim3(op.rows, blocks), round_up(blocks_of(runs, blocks), 32)};
+  const int log_run = op.stores_fours() && sums_stride % 4 == 0 ? 2 : op.takes_pairs() ? 1 : 0;
+  const int runs = blocks_of(op.n, 1 << log_run), blocks = blocks_of(runs, threads);
+  const Grid grid = {dim3(op.m, blocks), round_up(blocks_of(runs, blocks), 32)};
   with_float_type(op.type, [&](auto value) {
     with_index<3>(log_run, [&](auto index) {
-      launch(queue, finish_kernel<decltype(value), 1 << decltype(index)::value>, grid, op, products,
-             product_stride, bias);
+      launch(stream, epilogue_kernel<decltype(value), 1 << decltype(index)::value>, grid, op, sums,
+             sums_stride, bias);
     });
   });
 }
 
 template <typename T>
-__global__ void widen_kernel(const Widening weights) {
-  start_next_kernel();
-  wait_for_inputs();
+__global__ void dequantize_kernel(const Dequantization weights) {
+  pdl_launch_dependents();
+  pdl_wait();
   const int worker = blockIdx.x * blockDim.x + threadIdx.x, workers = gridDim.x * blockDim.x;
   if constexpr (sizeof(T) == 2) {
-    widen_share<T>(weights, worker, workers);
+    dequantize_share<T>(weights, worker, workers);
   } else {
     for (size_t at = size_t(worker) * 4; at < weights.bytes; at += size_t(workers) * 4) {
       float values[4];
       load_floats<4>(values, reinterpret_cast<const int8_t *>(weights.source) + at);
-      store_floats<4>(static_cast<T *>(weights.widened) + at, values);
+      store_floats<4>(static_cast<T *>(weights.dequantized) + at, values);
     }
   }
 }
 
-void widen_weights(Queue &queue, DType type, const Widening &weights) {
+void dequantize_weights(Stream &stream, DType type, const Dequantization &weights) {
   const dim3 blocks(blocks_of(weights.bytes, ELEMENTWISE_THREADS * 64));
   with_float_type(type, [&](auto value) {
-    launch(queue, widen_kernel<decltype(value)>, {blocks, ELEMENTWISE_THREADS}, weights);
+    launch(stream, dequantize_kernel<decltype(value)>, {blocks, ELEMENTWISE_THREADS}, weights);
   });
 }

@@ -3,11 +3,11 @@
 
 template <typename T, typename W>
 __global__ void embed_kernel(const Embed op) {
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const int width = op.table.columns;
   const StepRow row = op.step.rows[blockIdx.x];
-  const int token = row.token == TOKEN_SAMPLED ? op.chosen[row.slot] : row.token;
+  const int token = row.token == TOKEN_SAMPLED ? op.sampled[row.slot] : row.token;
   const int place = op.step.places[blockIdx.x];
   const W *stored = static_cast<const W *>(op.table.data) + size_t(token) * width;
   const float scale = op.table.scales ? op.table.scales[token] : 1;
@@ -31,13 +31,13 @@ __global__ void embed_kernel(const Embed op) {
 // A few rows want each element's loads in flight at once; many rows want many blocks on a multiprocessor.
 int embed_threads(int width, int rows) { return rows > 256 ? 128 : min_int(round_up(width, 32), 1024); }
 
-void embed(Queue &queue, const Embed &op, int threads) {
+void embed(Stream &stream, const Embed &op, int threads) {
   const int rows = op.step.shape.rows;
   if (threads == 0) threads = embed_threads(op.table.columns, rows);
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_weight_type<T>(op.table.format.type, [&](auto weight) {
-      launch(queue, embed_kernel<T, decltype(weight)>, {dim3(rows), threads}, op);
+      launch(stream, embed_kernel<T, decltype(weight)>, {dim3(rows), threads}, op);
     });
   });
 }

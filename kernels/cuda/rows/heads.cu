@@ -1,18 +1,18 @@
-// Head norm and RoPE over a finished QKV product: the baseline's two passes, and in one pass with the cache
-// append for models that norm their heads, since no block of a product holds a whole head. One warp a head.
+// Head norm and RoPE over a finished QKV GEMM: the baseline's two passes, and in one pass with the cache
+// append for models that norm their heads, since no block of a GEMM holds a whole head. One warp a head.
 #include "kernels/cuda/kernels.cuh"
 
 constexpr int HEAD_WARPS = 4;
 
 template <typename T>
-__global__ void heads_kernel(const Linear op, float *products, const PlanShape shape, const Rotary rotary) {
+__global__ void heads_kernel(const GemmOp op, float *sums, const PlanShape shape, const Rotary rotary) {
   constexpr int PAIRS = 2;  // that a lane holds; it reads the rest of a wider head twice
-  start_next_kernel();
+  pdl_launch_dependents();
   const int row = blockIdx.x, head = blockIdx.y * HEAD_WARPS + threadIdx.x / 32, size = shape.head_size;
   const bool is_value = head >= shape.heads + shape.kv_heads;
-  if (head * size >= op.columns || (is_value && !appends(op.finish))) return;
+  if (head * size >= op.n || (is_value && !appends(op.epilogue))) return;
   const float *gain = is_value ? nullptr : head < shape.heads ? rotary.query_gain : rotary.key_gain;
-  float *in = products + size_t(row) * op.columns + head * size;
+  float *in = sums + size_t(row) * op.n + head * size;
   T *out = op.typed_out<T>(row, head * size, op.cache_offset(row));
   const float position = op.step.rows[row].position;
   const int first = threadIdx.x % 32 * 2;
@@ -23,7 +23,10 @@ __global__ void heads_kernel(const Linear op, float *products, const PlanShape s
   };
   const auto factors_at = [&](int at) {
     Factors factors = {{1, 1}, make_float2(1, 0)};
-    if (gain && at < size) factors.gain[0] = gain[at], factors.gain[1] = gain[at + 1];
+    if (gain && at < size) {
+      factors.gain[0] = gain[at];
+      factors.gain[1] = gain[at + 1];
+    }
     if (rotary.frequencies && !is_value && at < size)
       factors.cos_sin = rotation(position * rotary.frequencies[at / 2]);
     return factors;
@@ -32,7 +35,7 @@ __global__ void heads_kernel(const Linear op, float *products, const PlanShape s
   EarlyLoads early;
   early.hold(held, out);
   early.finish(op.sink);
-  wait_for_inputs();
+  pdl_wait();
 
   float pairs[PAIRS][2] = {}, squares = 0;
   UNROLL
@@ -46,7 +49,7 @@ __global__ void heads_kernel(const Linear op, float *products, const PlanShape s
     pair[0] *= scale * factors.gain[0];
     pair[1] *= scale * factors.gain[1];
     rotate_pair(pair, factors.cos_sin);
-    appends(op.finish) ? store_floats<2>(out + at, pair) : store_floats<2>(in + at, pair);
+    appends(op.epilogue) ? store_floats<2>(out + at, pair) : store_floats<2>(in + at, pair);
   };
   UNROLL
   for (int i = 0; i < PAIRS; i++) {
@@ -58,10 +61,10 @@ __global__ void heads_kernel(const Linear op, float *products, const PlanShape s
   }
 }
 
-void finish_heads(Queue &queue, const Linear &op, float *products, const PlanShape &shape,
-                  const Rotary &rotary) {
-  const Grid grid = {dim3(op.rows, blocks_of(op.columns / shape.head_size, HEAD_WARPS)), 32 * HEAD_WARPS};
+void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
+                           const Rotary &rotary) {
+  const Grid grid = {dim3(op.m, blocks_of(op.n / shape.head_size, HEAD_WARPS)), 32 * HEAD_WARPS};
   with_float_type(op.type, [&](auto value) {
-    launch(queue, heads_kernel<decltype(value)>, grid, op, products, shape, rotary);
+    launch(stream, heads_kernel<decltype(value)>, grid, op, sums, shape, rotary);
   });
 }

@@ -1,11 +1,11 @@
-// LayerNorm or RMSNorm as a kernel of its own, and the constants that let products apply it late. One warp a
+// LayerNorm or RMSNorm as a kernel of its own, and the constants that let GEMMs apply it late. One warp a
 // row.
 #include "kernels/cuda/kernels.cuh"
 
 template <typename T, int N>
 __global__ void normalize_kernel(const Normalize op) {
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const int row = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, first = threadIdx.x % 32 * N;
   if (row >= op.rows) return;
   const float *in = op.residual + size_t(op.gather ? op.gather[row].row : row) * op.width;
@@ -36,11 +36,11 @@ __global__ void normalize_kernel(const Normalize op) {
   }
 }
 
-void normalize(Queue &queue, const Normalize &op, int threads) {
+void normalize(Stream &stream, const Normalize &op, int threads) {
   if (threads == 0) threads = NORM_THREADS;
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, op.width % 4 == 0 ? normalize_kernel<T, 4> : normalize_kernel<T, 1>,
+    launch(stream, op.width % 4 == 0 ? normalize_kernel<T, 4> : normalize_kernel<T, 1>,
            {dim3(blocks_of(op.rows, threads / 32)), threads}, op);
   });
 }
@@ -50,7 +50,7 @@ constexpr int FOLD_WARPS = 4;
 // The sums are over the stored weights, so that the late norm's two terms cancel as exactly as they can.
 template <typename W>
 __global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shape, const float *next_gain) {
-  wait_for_inputs();
+  pdl_wait();
   const Matrix &weight = stage.weight;
   const Norm &norm = stage.norm;
   const int row = blockIdx.x * FOLD_WARPS + threadIdx.x / 32;
@@ -71,11 +71,11 @@ __global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shap
   if (threadIdx.x % 32 == 0) out[row] = column;
 }
 
-void fold_constants(Queue &queue, Column *out, const Stage &stage, const PlanShape &shape,
+void fold_constants(Stream &stream, Column *out, const Stage &stage, const PlanShape &shape,
                     const float *next_gain) {
   const Matrix &weight = stage.weight;
   const auto fold = [&](auto value) {
-    launch(queue, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, FOLD_WARPS)), 32 * FOLD_WARPS},
+    launch(stream, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, FOLD_WARPS)), 32 * FOLD_WARPS},
            out, stage, shape, next_gain);
   };
   weight.format.type == DTYPE_I8 ? fold(int8_t{}) : with_float_type(weight.format.type, fold);

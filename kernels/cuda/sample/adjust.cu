@@ -5,7 +5,7 @@
 constexpr int SLICE_TOKENS = 4 * LOGITS_THREADS;
 
 // What the levelled head leaves out of every logit of this row.
-__device__ inline float logit_offset(const Choose &op, int row) {
+__device__ inline float logit_offset(const Sample &op, int row) {
   if (!op.shift) return 0;
   const float *x = op.residual + size_t(row) * op.width;
   const auto sum_of = [&](auto term) {
@@ -23,15 +23,15 @@ __device__ inline float logit_offset(const Choose &op, int row) {
 }
 
 // Block (output, slice of the vocabulary). Each reads the whole sequence, and counts the tokens in its slice.
-__global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_constant__ Choose op) {
+__global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_constant__ Sample op) {
   __shared__ unsigned uses[SLICE_TOKENS];  // 2 for each time generated, and 1 if in the prompt
   __shared__ float biases[SLICE_TOKENS];
-  start_next_kernel();
+  pdl_launch_dependents();
   const StepOutput output = op.step.outputs[op.first_output + blockIdx.x];
   const Sampling sampling = op.step.sampling[output.sequence];
   const int position = op.step.rows[output.row].position, first = blockIdx.y * SLICE_TOKENS;
   for (int i = threadIdx.x; i < SLICE_TOKENS; i += LOGITS_THREADS) uses[i] = 0, biases[i] = 0;
-  wait_for_inputs();
+  pdl_wait();
   if (output.target != TARGET_SAMPLE || !sampling_adjusts(&sampling)) return;
   __syncthreads();
 
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_con
       logits[0], logits[1], logits[2], logits[3]};
 }
 
-void adjust_logits(Queue &queue, const Choose &op) {
-  launch(queue, adjust_kernel, {dim3(op.outputs, blocks_of(op.vocabulary, SLICE_TOKENS)), LOGITS_THREADS},
+void adjust_logits(Stream &stream, const Sample &op) {
+  launch(stream, adjust_kernel, {dim3(op.outputs, blocks_of(op.vocabulary, SLICE_TOKENS)), LOGITS_THREADS},
          op);
 }

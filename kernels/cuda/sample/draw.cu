@@ -10,13 +10,13 @@ __device__ inline unsigned long long drawn_key(double score, int token) {
 }
 
 // Block (output, share of the vocabulary). Scores are relative to the share's best logit until the end.
-__global__ void __launch_bounds__(SHARE_THREADS) draw_kernel(const __grid_constant__ Choose op) {
-  start_next_kernel();
+__global__ void __launch_bounds__(SHARE_THREADS) draw_kernel(const __grid_constant__ Sample op) {
+  pdl_launch_dependents();
   const StepOutput output = op.step.outputs[op.first_output + blockIdx.x];
   const Sampling sampling = op.step.sampling[output.sequence];
   const uint64_t key = sampling_key(sampling.seed, op.step.rows[output.row].position);
-  const float *row = logits_to_choose_from(op, output);
-  wait_for_inputs();
+  const float *row = logits_to_sample(op, output);
+  pdl_wait();
   if (output.target != TARGET_SAMPLE || !draws_in_shares(op, sampling)) return;
   const Share share(row, blockIdx.y * SHARE_TOKENS + threadIdx.x * 4, op.vocabulary);
   Best best, winner;
@@ -42,6 +42,6 @@ __global__ void __launch_bounds__(SHARE_THREADS) draw_kernel(const __grid_consta
               drawn_key(static_cast<double>(best.value) * draw.per_logit + winner.value, winner.token));
 }
 
-void draw_uncut(Queue &queue, const Choose &op) {
-  launch(queue, draw_kernel, {dim3(op.outputs, blocks_of(op.vocabulary, SHARE_TOKENS)), SHARE_THREADS}, op);
+void draw_uncut(Stream &stream, const Sample &op) {
+  launch(stream, draw_kernel, {dim3(op.outputs, blocks_of(op.vocabulary, SHARE_TOKENS)), SHARE_THREADS}, op);
 }

@@ -1,26 +1,26 @@
-// Reading a row of logits, with one block or in shares, for the kernels that choose and score tokens.
+// Reading a row of logits, with one block or in shares, for the kernels that sample and score tokens.
 #pragma once
 
 #include "kernels/cuda/kernels.cuh"
 
 constexpr int LOGITS_THREADS = 1024;
 
-// Fills op.adjusted, for the outputs that choose with a penalty or a bias.
-void adjust_logits(Queue &queue, const Choose &op);
+// Fills op.adjusted, for the outputs that sample with a penalty or a bias.
+void adjust_logits(Stream &stream, const Sample &op);
 
 // Leaves in op.best_keys the winner before any cut, for the outputs that draws_in_shares. Its id is
 // ~key % DRAWN_TOKENS.
-void draw_uncut(Queue &queue, const Choose &op);
+void draw_uncut(Stream &stream, const Sample &op);
 constexpr int DRAWN_TOKENS = 1 << 20;
 constexpr unsigned long long NOT_FINITE_KEY = ~0ULL;
 
 // Top-k has a shorter way, and at lower temperatures a key has too few bits left for the noise.
-__device__ inline bool draws_in_shares(const Choose &op, const Sampling &sampling) {
+__device__ inline bool draws_in_shares(const Sample &op, const Sampling &sampling) {
   return sampling.top_k == 0 && sampling.temperature >= 0.01F && op.vocabulary <= DRAWN_TOKENS;
 }
 
 // The row of the output that blockIdx.x takes.
-__device__ inline const float *logits_to_choose_from(const Choose &op, const StepOutput &output) {
+__device__ inline const float *logits_to_sample(const Sample &op, const StepOutput &output) {
   const bool adjusted = op.step.shape.adjusts && sampling_adjusts(&op.step.sampling[output.sequence]);
   return adjusted ? op.adjusted + size_t(output.sequence) * op.stride
                   : op.logits + size_t(blockIdx.x) * op.stride;
@@ -50,7 +50,7 @@ struct Best {
 
   // For tokens that come in rising order.
   __device__ void offer_next(float other, int other_token) {
-    if (other > value) value = other, token = other_token;
+    if (other > value) *this = {other, other_token};
   }
 
   // Ordered as the values are, and never 0.
@@ -90,7 +90,7 @@ struct Share {
       load_floats<4>(logits + i, row + (token(i) < vocabulary ? token(i) : 0));
   }
   __device__ int token(int i) const { return first + i / 4 * 4 * SHARE_THREADS + i % 4; }
-  __device__ void inspect(Best &best, FiniteCheck &check, const Choose &op) const {
+  __device__ void inspect(Best &best, FiniteCheck &check, const Sample &op) const {
     UNROLL
     for (int i = 0; i < SHARE_EACH; i++) {
       if (token(i) < op.sampleable) best.offer_next(logits[i], token(i));

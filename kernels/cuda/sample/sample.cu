@@ -1,21 +1,21 @@
-// Choosing the next token on the device, as kernels/sampling.h defines. Nothing is sorted, and no result
+// Sampling the next token on the device, as kernels/sampling.h defines. Nothing is sorted, and no result
 // depends on the order in which threads run.
 #include "kernels/cuda/sample/logits.cuh"
 
 // A block's output, read before the logits exist.
-struct Choice {
-  const Choose &op;
+struct SampledRow {
+  const Sample &op;
   const StepOutput output;
   const StepRow row;
   const NextRow next;
   const float *logits;
 
-  __device__ explicit Choice(const Choose &choose)
-      : op(choose),
+  __device__ explicit SampledRow(const Sample &sample)
+      : op(sample),
         output(op.step.outputs[op.first_output + blockIdx.x]),
         row(op.step.rows[output.row]),
         next(op.step, op.step.shape.advances ? output.row : 0, op.max_rows),
-        logits(logits_to_choose_from(op, output)) {
+        logits(logits_to_sample(op, output)) {
     EarlyLoads early;
     early.hold(row);
     early.hold(next.place);
@@ -25,17 +25,17 @@ struct Choice {
 
   __device__ void report(int token) const {
     if (threadIdx.x != 0) return;
-    op.outcomes[output.result].token = token;
-    op.chosen[row.slot] = max(token, 0);
+    op.results[output.result].token = token;
+    op.sampled[row.slot] = max(token, 0);
     if (op.step.shape.advances) next.write(op.step, output.row);
   }
 };
 
 // Block (output, share of the vocabulary). One multiprocessor would take three times as long to read a row.
-__global__ void __launch_bounds__(SHARE_THREADS) greedy_kernel(const __grid_constant__ Choose op) {
-  start_next_kernel();
-  const Choice choice(op);
-  wait_for_inputs();
+__global__ void __launch_bounds__(SHARE_THREADS) greedy_kernel(const __grid_constant__ Sample op) {
+  pdl_launch_dependents();
+  const SampledRow choice(op);
+  pdl_wait();
   if (choice.output.target != TARGET_SAMPLE) return;
   Best best;
   FiniteCheck check;
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(SHARE_THREADS) greedy_kernel(const __grid_cons
   choice.report(key == NOT_FINITE_KEY ? TOKEN_NOT_FINITE : Best::from_key(key).token);
 }
 
-constexpr int RADIX_BINS = 2 * LOGITS_THREADS, MAX_CANDIDATES = LOGITS_THREADS;
+constexpr int RADIX_BINS = 2 * LOGITS_THREADS, MAX_LISTED = LOGITS_THREADS;
 
 // A logit's distance below the best as an integer. Unlike a float's bits it spreads evenly over the bins.
 struct Distance {
@@ -148,19 +148,22 @@ struct Row {
 // Returns -1 if too many were.
 __device__ inline int draw_from_few(const Row &row, const Draw &draw, const Distance &distance,
                                     float thread_best) {
-  __shared__ float list[MAX_CANDIDATES];
-  __shared__ int tokens[MAX_CANDIDATES], listed;
+  __shared__ float list[MAX_LISTED];
+  __shared__ int tokens[MAX_LISTED], listed;
   if (threadIdx.x == 0) listed = 0;
   const uint32_t bound =
       select_distance(draw.sampling.top_k, 1, [&](auto add) { add(distance(thread_best)); });
   if (distance(thread_best) <= bound) {
     sweep_logits(row.logits, row.count, [&](float logit, int token) {
-      const int at = distance(logit) <= bound ? atomicAdd(&listed, 1) : MAX_CANDIDATES;
-      if (at < MAX_CANDIDATES) list[at] = logit, tokens[at] = token;
+      const int at = distance(logit) <= bound ? atomicAdd(&listed, 1) : MAX_LISTED;
+      if (at < MAX_LISTED) {
+        list[at] = logit;
+        tokens[at] = token;
+      }
     });
   }
   __syncthreads();
-  if (listed > MAX_CANDIDATES) return -1;
+  if (listed > MAX_LISTED) return -1;
   const auto weight = [&](float logit) { return static_cast<uint32_t>(draw.mass(logit) * 0x1p31F); };
   const int count = static_cast<int>(threadIdx.x) < listed ? listed : 0;
   const float mine = count ? list[threadIdx.x] : 0;
@@ -218,13 +221,13 @@ __device__ inline int draw_from_all(const Row &row, const Draw &draw, const Dist
   }
 }
 
-__global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_constant__ Choose op) {
-  start_next_kernel();
-  const Choice choice(op);
+__global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_constant__ Sample op) {
+  pdl_launch_dependents();
+  const SampledRow choice(op);
   const StepOutput &output = choice.output;
   const StepRow &row = choice.row;
   const Sampling sampling = op.step.sampling[output.sequence];
-  wait_for_inputs();
+  pdl_wait();
   if (output.target != TARGET_SAMPLE) return;
   int drawn = -1;
   if (draws_in_shares(op, sampling)) {
@@ -241,7 +244,8 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
   FiniteCheck check;
   float worst = INFINITY;
   sweep_logits(logits.logits, op.sampleable, [&](float logit, int token) {
-    mine.offer_next(logit, token), check.see(logit);
+    mine.offer_next(logit, token);
+    check.see(logit);
     if (logit > SAMPLING_BANNED) worst = fminf(worst, logit);
   });
   for (int token = op.sampleable + threadIdx.x; token < op.vocabulary; token += LOGITS_THREADS)
@@ -252,21 +256,21 @@ __global__ void __launch_bounds__(LOGITS_THREADS) sample_kernel(const __grid_con
     Draw draw = {sampling, sampling_key(sampling.seed, row.position), best.value, 1 / sampling.temperature};
     if (sampling.top_k >= op.sampleable) draw.sampling.top_k = 0;
     const Distance distance(best.value, best.value + reduce_block(-worst, -INFINITY, Max{}));
-    const bool few = draw.sampling.top_k > 0 && draw.sampling.top_k <= MAX_CANDIDATES / 2;
+    const bool few = draw.sampling.top_k > 0 && draw.sampling.top_k <= MAX_LISTED / 2;
     token = few ? draw_from_few(logits, draw, distance, mine.value) : -1;
     if (token < 0) token = draw_from_all(logits, draw, distance, best.token, drawn);
   }
   choice.report(token);
 }
 
-void choose_tokens(Queue &queue, const Choose &op) {
-  if (op.step.shape.adjusts) adjust_logits(queue, op);
-  if (op.step.shape.samples) {
-    draw_uncut(queue, op);
-    launch(queue, sample_kernel, {dim3(op.outputs), LOGITS_THREADS}, op);
+void sample_tokens(Stream &stream, const Sample &op) {
+  if (op.step.shape.adjusts) adjust_logits(stream, op);
+  if (op.step.shape.draws) {
+    draw_uncut(stream, op);
+    launch(stream, sample_kernel, {dim3(op.outputs), LOGITS_THREADS}, op);
   } else {
-    const int shares =
-        min_int(blocks_of(op.vocabulary, SHARE_TOKENS), blocks_of(3 * queue.gpu.multiprocessors, op.outputs));
-    launch(queue, greedy_kernel, {dim3(op.outputs, shares), SHARE_THREADS}, op);
+    const int shares = min_int(blocks_of(op.vocabulary, SHARE_TOKENS),
+                               blocks_of(3 * stream.gpu.multiprocessors, op.outputs));
+    launch(stream, greedy_kernel, {dim3(op.outputs, shares), SHARE_THREADS}, op);
   }
 }

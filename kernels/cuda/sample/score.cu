@@ -2,12 +2,12 @@
 // for.
 #include "kernels/cuda/sample/logits.cuh"
 
-__global__ void __launch_bounds__(LOGITS_THREADS) score_kernel(const Choose op) {
-  start_next_kernel();
-  wait_for_inputs();
+__global__ void __launch_bounds__(LOGITS_THREADS) score_kernel(const Sample op) {
+  pdl_launch_dependents();
+  pdl_wait();
   const StepOutput output = op.step.outputs[op.first_output + blockIdx.x];
   const int scored =
-      output.target == TARGET_SAMPLE ? op.chosen[op.step.rows[output.row].slot] : output.target;
+      output.target == TARGET_SAMPLE ? op.sampled[op.step.rows[output.row].slot] : output.target;
   float *logits = op.logits + size_t(blockIdx.x) * op.stride;
   const float scored_logit = logits[scored];
 
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(LOGITS_THREADS) score_kernel(const Choose op) 
   const int rank = 1 + reduce_block(above);
   const bool finite = check.passed_in_block();
   if (threadIdx.x == 0)
-    op.outcomes[output.result] = {finite ? scored : TOKEN_NOT_FINITE, logprob(scored_logit), rank};
+    op.results[output.result] = {finite ? scored : TOKEN_NOT_FINITE, logprob(scored_logit), rank};
 
   Best previous = {INFINITY, -1};
   for (int place = 0; finite && place < op.step.shape.top_count; place++) {
@@ -44,6 +44,6 @@ __global__ void __launch_bounds__(LOGITS_THREADS) score_kernel(const Choose op) 
     logits[token] = logprob(logits[token]);
 }
 
-void score_tokens(Queue &queue, const Choose &op) {
-  launch(queue, score_kernel, {dim3(op.outputs), LOGITS_THREADS}, op);
+void score_tokens(Stream &stream, const Sample &op) {
+  launch(stream, score_kernel, {dim3(op.outputs), LOGITS_THREADS}, op);
 }

@@ -11,35 +11,36 @@ static LaunchShape shape_of(LaunchKernel kernel, const SkinnyShape &shape) {
   return {kernel, shape.rows, shape.columns, 32 * shape.warps, shape.chunks, 0};
 }
 
-LaunchShape launch_shape_of(const LinearChoice &choice) {
+LaunchShape launch_shape_of(const GemmLaunch &choice) {
   const int i = choice.shape;
   switch (choice.kernel) {
-    case LinearKernel::GEMV: return {LAUNCH_GEMV, 0, 0, choice.threads ? choice.threads : GEMV_THREADS, 0, 0};
-    case LinearKernel::TILED: return {LAUNCH_TILED, TILED_ROWS, TILED_COLUMNS, 0, 0, 0};
-    case LinearKernel::SKINNY:
+    case GemmAlgorithm::GEMV:
+      return {LAUNCH_GEMV, 0, 0, choice.threads ? choice.threads : GEMV_THREADS, 0, 0};
+    case GemmAlgorithm::TILED: return {LAUNCH_TILED, TILED_ROWS, TILED_COLUMNS, 0, 0, 0};
+    case GemmAlgorithm::SKINNY:
       return shape_of(choice.specialised ? LAUNCH_FIXED : LAUNCH_SKINNY, choice.skinny_shape());
-    case LinearKernel::MMA: return {LAUNCH_MMA, MMA_SHAPES[i].rows(), MMA_SHAPES[i].columns(), 0, 0, 0};
-    case LinearKernel::HOPPER:
+    case GemmAlgorithm::MMA: return {LAUNCH_MMA, MMA_SHAPES[i].rows(), MMA_SHAPES[i].columns(), 0, 0, 0};
+    case GemmAlgorithm::HOPPER:
       return {LAUNCH_WGMMA, HOPPER_SHAPES[i].rows(), HOPPER_SHAPES[i].columns, 0, 0, 0};
     default: return {};
   }
 }
 
 // Without splits, which means that they follow the context.
-static LaunchShape shape_of(const AttentionChoice &choice) {
+static LaunchShape shape_of(const AttentionLaunch &choice) {
   constexpr LaunchKernel KERNELS[] = {LAUNCH_ROWS, LAUNCH_DECODE, LAUNCH_MMA, LAUNCH_WGMMA};
   return {KERNELS[static_cast<int>(choice.kernel)], choice.tile_rows, 0, choice.threads, 0, 0};
 }
 
-static int most_splits(const Workspace &space, const AttentionChoice &choice, int rows) {
+static int most_splits(const Workspace &space, const AttentionLaunch &choice, int rows) {
   if (choice.tile_rows > 0) return 0;
-  return std::clamp(max_split_blocks(space.queue.gpu) / rows / space.plan->shape.heads, 1, MAX_SPLITS);
+  return std::clamp(max_split_blocks(space.stream.gpu) / rows / space.plan->shape.heads, 1, MAX_SPLITS);
 }
 
-static const char *specialised_misfit(const Workspace &space, const Stage &stage, const SkinnyShape &shape,
-                                      int rows) {
-  const LinearProblem problem = space.linear_problem(stage, rows);
-  if (stage.kind != STAGE_LINEAR || !takes_skinny(space.queue.gpu, space.config.gemm, problem))
+static const char *why_specialised_unsupported(const Workspace &space, const Stage &stage,
+                                               const SkinnyShape &shape, int rows) {
+  const GemmProblem problem = space.linear_problem(stage, rows);
+  if (stage.kind != STAGE_LINEAR || !takes_skinny(space.stream.gpu, space.config.gemm, problem))
     return "that kernel needs sm_80, a fused 16-bit product, at most 64 rows and a depth in multiples of 64";
   if (shape.rows != 4 && (shape.rows % 16 != 0 || shape.rows < 16 || shape.rows > 64))
     return "its rows must be 4, 16, 32, 48 or 64";
@@ -47,10 +48,10 @@ static const char *specialised_misfit(const Workspace &space, const Stage &stage
     return "its columns must be a multiple of 8, up to 192";
   if (shape.warps < 2 || shape.chunks < 1 || shape.chunks > 16)
     return "it needs two warps, and 1 to 16 chunks";
-  if ((shape.warps - 1) * shape.chunks * 64 >= problem.depth) return "its last warp would have nothing to do";
+  if ((shape.warps - 1) * shape.chunks * 64 >= problem.k) return "its last warp would have nothing to do";
   if (shape.threads(shape.rows, stage.norm.gain) > MAX_THREADS)
     return "with the warps that norm and finish its rows, a block would have over 1,024 threads";
-  return skinny_misfit(space.queue.gpu, shape, problem);
+  return why_skinny_unsupported(space.stream.gpu, shape, problem);
 }
 
 struct ShapeList {
@@ -65,11 +66,11 @@ struct ShapeList {
 
 // How unpromising a shape looks, only to pick the few worth compiling. Each term is about one for a step that
 // measures clearly worse: in blocks against multiprocessors, in warps, in idle chunks, and in rows.
-static double doubt(const Gpu &gpu, const SkinnyShape &shape, const LinearProblem &problem, bool normed) {
-  const int groups = blocks_of(problem.rows, shape.rows), depth_chunks = problem.depth / 64;
-  const double waves = 1.0 * groups * blocks_of(problem.columns, shape.columns) / gpu.multiprocessors;
+static double cost(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem, bool normed) {
+  const int groups = blocks_of(problem.m, shape.rows), depth_chunks = problem.k / 64;
+  const double waves = 1.0 * groups * blocks_of(problem.n, shape.columns) / gpu.multiprocessors;
   const double shared =
-      1.0 * shape.shared_bytes(problem.depth * dtype_bytes(problem.weight_type)) / gpu.shared_bytes;
+      1.0 * shape.shared_bytes(problem.k * dtype_bytes(problem.weight_type)) / gpu.shared_bytes;
   // Past a few waves the blocks are a stream, which runs best when several share a multiprocessor.
   const double fill = std::min(fabs(log2(waves / 0.75)), waves > 2 ? 1 + fabs(log2(shared / 0.3)) : 1e9);
   const double registers =
@@ -77,25 +78,25 @@ static double doubt(const Gpu &gpu, const SkinnyShape &shape, const LinearProble
   const bool spills = registers > std::min(255, 65536 / shape.threads(shape.rows, normed));
   return fill + 0.8 * fabs(log2(shape.warps / 9.0)) +
          12.0 * (shape.warps * shape.chunks - depth_chunks) / depth_chunks + 0.4 * log2(groups) +
-         (shape.rows >= problem.rows + 12 ? 3 : 0) + (spills ? 4 : 0);
+         (shape.rows >= problem.m + 12 ? 3 : 0) + (spills ? 4 : 0);
 }
 
 static void list_specialised(ShapeList &list, const Workspace &space, const Stage &stage, int rows,
                              int most) {
   struct Rated {
-    double doubt;
+    double cost;
     SkinnyShape shape;
   } best[MAX_SPECIALISED_SHAPES + 1];
-  const LinearProblem problem = space.linear_problem(stage, rows);
+  const GemmProblem problem = space.linear_problem(stage, rows);
   int count = 0;
   for (const int block_rows : {4, 16, 32, 64}) {
     for (int columns = 8; columns <= 128; columns += columns < 64 ? 8 : 16) {
       for (int chunks = 1; chunks <= 16; chunks++) {
-        const SkinnyShape shape = {block_rows, columns, blocks_of(problem.depth / 64, chunks), chunks};
-        if (specialised_misfit(space, stage, shape, rows)) continue;
+        const SkinnyShape shape = {block_rows, columns, blocks_of(problem.k / 64, chunks), chunks};
+        if (why_specialised_unsupported(space, stage, shape, rows)) continue;
         int at = count;
-        best[at] = {doubt(space.queue.gpu, shape, problem, stage.norm.gain), shape};
-        for (; at > 0 && best[at].doubt < best[at - 1].doubt; at--) std::swap(best[at], best[at - 1]);
+        best[at] = {cost(space.stream.gpu, shape, problem, stage.norm.gain), shape};
+        for (; at > 0 && best[at].cost < best[at - 1].cost; at--) std::swap(best[at], best[at - 1]);
         count = std::min({count + 1, most, int{MAX_SPECIALISED_SHAPES}});
       }
     }
@@ -109,19 +110,19 @@ template <typename Visit>
 static bool find_built_in(StepTuning &tuning, const Workspace &space, const Stage &stage, StepSize size,
                           Visit visit) {
   const TunedOp op = tuned_op_of(&stage);
-  if (multiplies(stage)) {
-    LinearChoice choices[1 + MAX_CHOICES] = {space.linear_choice(stage, size.rows)};
-    const int count = 1 + linear_choices(space.queue.gpu, space.config.gemm,
-                                         space.linear_problem(stage, size.rows), choices + 1);
-    return std::any_of(choices, choices + count, [&](const LinearChoice &choice) {
-      return visit(launch_shape_of(tuning.products[op] = choice));
+  if (stage_has_gemm(&stage)) {
+    GemmLaunch choices[1 + MAX_CANDIDATES] = {space.linear_choice(stage, size.rows)};
+    const int count = 1 + gemm_candidates(space.stream.gpu, space.config.gemm,
+                                          space.linear_problem(stage, size.rows), choices + 1);
+    return std::any_of(choices, choices + count, [&](const GemmLaunch &choice) {
+      return visit(launch_shape_of(tuning.gemms[op] = choice));
     });
   }
   if (op == TUNED_ATTENTION) {
-    AttentionChoice choices[MAX_CHOICES];
-    const int count = attention_choices(
-        space.queue.gpu, space.attention_problem(size.rows, size.sequences, size.longest), choices);
-    return std::any_of(choices, choices + count, [&](const AttentionChoice &choice) {
+    AttentionLaunch choices[MAX_CANDIDATES];
+    const int count = attention_candidates(
+        space.stream.gpu, space.attention_problem(size.rows, size.sequences, size.longest), choices);
+    return std::any_of(choices, choices + count, [&](const AttentionLaunch &choice) {
       LaunchShape shape = shape_of(tuning.attention = choice);
       while (!visit(shape)) {
         if (++shape.splits > most_splits(space, choice, size.rows)) return false;
@@ -136,10 +137,10 @@ static bool find_built_in(StepTuning &tuning, const Workspace &space, const Stag
 }
 
 static LaunchShape default_shape(const Workspace &space, const Stage &stage, StepSize size) {
-  const Gpu &gpu = space.queue.gpu;
-  if (multiplies(stage)) return launch_shape_of(space.linear_choice(stage, size.rows));
+  const Gpu &gpu = space.stream.gpu;
+  if (stage_has_gemm(&stage)) return launch_shape_of(space.linear_choice(stage, size.rows));
   if (stage.kind == STAGE_ATTENTION)
-    return shape_of(choose_attention(gpu, space.attention_problem(size.rows, size.sequences, size.longest)));
+    return shape_of(select_attention(gpu, space.attention_problem(size.rows, size.sequences, size.longest)));
   const int threads = stage.kind == STAGE_EMBED  ? embed_threads(stage.weight.columns, size.rows)
                       : stage.kind == STAGE_NORM ? NORM_THREADS
                                                  : ELEMENTWISE_THREADS;
@@ -168,19 +169,19 @@ extern "C" size_t cuda_list_shapes(const Runner *runner, TunedOp op, StepSize si
     if (splits_help && !idle && (shape.kernel != LAUNCH_ROWS || doubles(shape.threads))) list.add(shape);
     return false;
   });
-  if (multiplies(*stage) && specialised > 0) list_specialised(list, space, *stage, size.rows, specialised);
+  if (stage_has_gemm(stage) && specialised > 0) list_specialised(list, space, *stage, size.rows, specialised);
   return list.count;
 }
 
-static const char *misfit(StepTuning &tuning, const Workspace &space, const Stage &stage, int rows) {
+static const char *why_unsupported(StepTuning &tuning, const Workspace &space, const Stage &stage, int rows) {
   const TunedOp op = tuned_op_of(&stage);
   const LaunchShape &wanted = tuning.shapes[op];
   if (wanted.threads % 32 != 0 || wanted.threads > MAX_THREADS)
     return "threads must be a multiple of 32, from 32 to 1,024";
-  if (wanted.kernel == LAUNCH_SPECIALISED && multiplies(stage)) {
+  if (wanted.kernel == LAUNCH_SPECIALISED && stage_has_gemm(&stage)) {
     const SkinnyShape shape = {wanted.rows, wanted.columns, wanted.threads / 32, wanted.chunks};
-    tuning.products[op] = {LinearKernel::SKINNY, 0, 0, nullptr, shape};
-    return wanted.splits ? "a product has no splits" : specialised_misfit(space, stage, shape, rows);
+    tuning.gemms[op] = {GemmAlgorithm::SKINNY, 0, 0, nullptr, shape};
+    return wanted.splits ? "a product has no splits" : why_specialised_unsupported(space, stage, shape, rows);
   }
   const bool found =
       find_built_in(tuning, space, stage, {rows, tuning.decodes ? rows : 1, 1},
@@ -196,7 +197,7 @@ bool resolve_shape(StepTuning &tuning, const Workspace &space, TunedOp op, Error
   // What fits at both ends of a range fits between them.
   for (const int rows : {tuning.min_rows, tuning.max_rows}) {
     for (const Stage *stage = space.plan->stages; stage < space.plan->stages + space.plan->count; stage++) {
-      const char *reason = tuned_op_of(stage) == op ? misfit(tuning, space, *stage, rows) : nullptr;
+      const char *reason = tuned_op_of(stage) == op ? why_unsupported(tuning, space, *stage, rows) : nullptr;
       if (reason) {
         return FAIL(error, ERROR_USAGE, "%s cannot run %s on %d row%s: %s", text.text, tuned_op_name(op),
                     rows, rows == 1 ? "" : "s", reason);

@@ -17,17 +17,17 @@ static KernelRequest request_for(const Workspace &space, const Stage &stage, con
   int major = 0, minor = 0;
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, space.backend->device);
   cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, space.backend->device);
-  const Linear op = stage_product(space, stage);
+  const GemmOp op = stage_gemm(space, stage);
   const char *type = op.type == DTYPE_F16 ? "half" : "nv_bfloat16";
-  const ProductForm form = op.form(stage.norm.gain);
+  const FixedForm form = op.form(stage.norm.gain);
   KernelRequest request = {};
   snprintf(request.options, sizeof request.options,
            "--gpu-architecture=sm_%d%d%s -DFIXED_TYPE=%s -DFIXED_WEIGHT=%s -DFIXED_SHAPE=%d,%d,%d,%d "
-           "-DFIXED_FORM=%d,%d,%d,Finish(%d),%d,%d,%d,%d,%d",
-           major, minor, space.queue.gpu.hopper ? "a" : "", type,
+           "-DFIXED_FORM=%d,%d,%d,Epilogue(%d),%d,%d,%d,%d,%d",
+           major, minor, space.stream.gpu.hopper ? "a" : "", type,
            op.weight_type == DTYPE_I8 ? "int8_t" : type, shape.rows, shape.columns, shape.threads / 32,
-           shape.chunks, form.columns, form.depth, form.stride, static_cast<int>(form.finish), form.normed,
-           form.rms, form.erf, form.kv_heads, form.head_size);
+           shape.chunks, form.n, form.k, form.stride, static_cast<int>(form.epilogue), form.normed, form.rms,
+           form.erf, form.kv_heads, form.head_size);
   return request;
 }
 
@@ -48,7 +48,7 @@ static bool load_cubin(LoadedKernel &out, const Cubin &cubin, Error *error) {
   if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, static_cast<const void *>(kernel));
   if (status != cudaSuccess && library) cudaLibraryUnload(library);
   out.library = library;
-  out.kernel = reinterpret_cast<void (*)(Linear, int)>(kernel);
+  out.kernel = reinterpret_cast<void (*)(GemmOp, int)>(kernel);
   return cuda_ok(status, "loading a specialised kernel", error);
 }
 
@@ -67,7 +67,10 @@ static void unload(const LoadedKernel &) {}
 #endif
 
 void unload_kernels(Workspace &space) {
-  for (size_t i = 0; i < space.loaded_count; i++) unload(space.loaded[i]), free(space.loaded[i].cubin);
+  for (size_t i = 0; i < space.loaded_count; i++) {
+    unload(space.loaded[i]);
+    free(space.loaded[i].cubin);
+  }
   free(space.loaded);
 }
 
@@ -95,7 +98,7 @@ static bool load_kernel(StepTuning &tuning, Workspace &space, TunedOp op, Kernel
     space.loaded[index].cubin = cubin.bytes;
     space.loaded_count++;
   }
-  tuning.products[op].specialised = space.loaded[index].kernel;
+  tuning.gemms[op].specialised = space.loaded[index].kernel;
   return true;
 }
 
@@ -145,7 +148,7 @@ static void name_driver(char *out, size_t capacity) {
 
 extern "C" TuningKey cuda_tuning_key(Runner *runner, const char *version) {
   const Workspace &space = cuda_runner_workspace(runner);
-  const Gpu &gpu = space.queue.gpu;
+  const Gpu &gpu = space.stream.gpu;
   TuningKey key = {};
   snprintf(key.gpu, sizeof key.gpu, "%s, %d multiprocessors, sm_%d%s", space.backend->name,
            gpu.multiprocessors, gpu.capability, gpu.hopper ? "a" : "");
@@ -167,8 +170,10 @@ static void use_saved(Workspace &space, const Tuning &saved, const char *path, c
              step->max_rows, error.message);
       continue;
     }
-    for (const LaunchShape &shape : step->shapes)
-      shapes += shape.kernel != LAUNCH_DEFAULT, specialised += shape.kernel == LAUNCH_SPECIALISED;
+    for (const LaunchShape &shape : step->shapes) {
+      shapes += shape.kernel != LAUNCH_DEFAULT;
+      specialised += shape.kernel == LAUNCH_SPECIALISED;
+    }
   }
   const CacheTally tally = cache ? kernel_cache_tally(cache) : CacheTally{};
   snprintf(summary, TUNING_SUMMARY_BYTES,
@@ -185,7 +190,10 @@ bool cuda_load_tuning(Runner *runner, const char *setting, const char *version, 
   snprintf(summary, TUNING_SUMMARY_BYTES, "%s",
            off ? "off" : "none for this model; mini-infer tune makes one");
   char *path = off ? nullptr : tuning_path(setting, error);
-  if (!path || (!named && !path_exists(path))) return free(path), !named;
+  if (!path || (!named && !path_exists(path))) {
+    free(path);
+    return !named;
+  }
   const TuningKey key = cuda_tuning_key(runner, version);
   Tuning saved;
   const bool read = tuning_read(&saved, path, &key, error);

@@ -6,8 +6,8 @@ constexpr int STRIP = 8;
 // A thread takes STRIP outputs below one another, which share their inputs. SIZE is 0 for any filter.
 template <typename T, int SIZE>
 __global__ void convolve_kernel(const LabCall op, int height) {
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const unsigned thread = blockIdx.x * LAB_THREADS + threadIdx.x, strips = blocks_of(height, STRIP);
   const int size = SIZE ? SIZE : op.filter_size, width = op.image_width;
   const unsigned image = thread / width / strips, channel = image % op.channels;
@@ -41,12 +41,12 @@ __global__ void convolve_kernel(const LabCall op, int height) {
   }
 }
 
-void convolve(Queue &queue, const LabCall &call) {
+void convolve(Stream &stream, const LabCall &call) {
   const int height = call.width / call.image_width;
   const dim3 blocks(ceil_div(call.rows * ceil_div(height, STRIP) * call.image_width, LAB_THREADS));
   with_float_type(call.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, call.filter_size == 3 ? convolve_kernel<T, 3> : convolve_kernel<T, 0>,
+    launch(stream, call.filter_size == 3 ? convolve_kernel<T, 3> : convolve_kernel<T, 0>,
            {blocks, LAB_THREADS}, call, height);
   });
 }

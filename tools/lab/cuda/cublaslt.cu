@@ -87,14 +87,14 @@ CublasLt *cublaslt_plan(const Gemm &gemm, const void *bias, void *workspace, Err
   return nullptr;
 }
 
-void cublaslt_gemm(Queue &queue, CublasLt &plan, const Gemm &gemm) {
+void cublaslt_gemm(Stream &stream, CublasLt &plan, const Gemm &gemm) {
   const cublasStatus_t status =
       plan.matmul(plan.handle, &plan.operation, &gemm.form.alpha, gemm.b, &plan.b, gemm.a, &plan.a,
                   &gemm.form.beta, gemm.c ? gemm.c : gemm.out, &plan.out, gemm.out, &plan.out,
-                  &plan.choice.algo, plan.workspace, CUBLAS_WORKSPACE_BYTES, queue.stream);
-  if (status != CUBLAS_STATUS_SUCCESS) queue.note(cudaErrorLaunchFailure);
-  queue.follows_kernel = false;
-  queue.launches++;
+                  &plan.choice.algo, plan.workspace, CUBLAS_WORKSPACE_BYTES, stream.handle);
+  if (status != CUBLAS_STATUS_SUCCESS) stream.note(cudaErrorLaunchFailure);
+  stream.follows_kernel = false;
+  stream.launches++;
 }
 
 void cublaslt_close(CublasLt *plan) {

@@ -29,8 +29,8 @@ __device__ inline void map_run(const LabCall &op, const ActivationForm &gelu, un
 template <typename T>
 __global__ void map_kernel(const LabCall op, const ActivationForm gelu) {
   constexpr int N = 16 / sizeof(T);
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const unsigned count = op.rows * op.width, first = (blockIdx.x * LAB_THREADS + threadIdx.x) * N;
   if (first + N <= count) return map_run<T, N>(op, gelu, first);
 #pragma unroll 1
@@ -41,9 +41,9 @@ static int blocks_for(const LabCall &call) {
   return ceil_div(call.rows * call.width, LAB_THREADS * 16 / static_cast<int>(dtype_bytes(call.type)));
 }
 
-void map_values(Queue &queue, const LabCall &call) {
+void map_values(Stream &stream, const LabCall &call) {
   with_float_type(call.type, [&](auto value) {
-    launch(queue, map_kernel<decltype(value)>, {dim3(blocks_for(call)), LAB_THREADS}, call,
+    launch(stream, map_kernel<decltype(value)>, {dim3(blocks_for(call)), LAB_THREADS}, call,
            activation_form(ACTIVATION_GELU_TANH));
   });
 }
@@ -52,8 +52,8 @@ void map_values(Queue &queue, const LabCall &call) {
 template <typename T>
 __global__ void sum_kernel(float *sums, const T *in, unsigned count) {
   constexpr int N = 16 / sizeof(T);
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const unsigned thread = blockIdx.x * LAB_THREADS + threadIdx.x, whole = count / N * N;
   float sum = whole + thread < count ? static_cast<float>(in[whole + thread]) : 0, x[N];
 #pragma unroll 4
@@ -67,12 +67,12 @@ __global__ void sum_kernel(float *sums, const T *in, unsigned count) {
 }
 
 // A second launch adds up the blocks' shares, since float atomics would give other bits on each run.
-void sum_values(Queue &queue, const LabCall &call) {
+void sum_values(Stream &stream, const LabCall &call) {
   float *sums = static_cast<float *>(call.out);
   const unsigned blocks = min_int(blocks_for(call), LAB_SUM_PARTS), count = call.rows * call.width;
   with_float_type(call.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, sum_kernel<T>, {dim3(blocks), LAB_THREADS}, sums, static_cast<const T *>(call.in), count);
+    launch(stream, sum_kernel<T>, {dim3(blocks), LAB_THREADS}, sums, static_cast<const T *>(call.in), count);
   });
-  if (blocks > 1) launch(queue, sum_kernel<float>, {dim3(1), LAB_THREADS}, sums, sums, blocks);
+  if (blocks > 1) launch(stream, sum_kernel<float>, {dim3(1), LAB_THREADS}, sums, sums, blocks);
 }

@@ -10,8 +10,8 @@ static_assert(GEMM_B_PADDING % WEIGHT_ROW_PADDING == 0);
 // One thread an output, with a warp along a row, so that it reads a B of [k, n] in whole lines.
 template <typename T>
 __global__ void naive_kernel(const Gemm op, const T *bias) {
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const unsigned across = blocks_of(op.n, 32);
   const int row = blockIdx.x / across * (LAB_THREADS / 32) + threadIdx.x / 32;
   const int column = blockIdx.x % across * 32 + threadIdx.x % 32, at = row * unsigned(op.n) + column;
@@ -33,8 +33,8 @@ constexpr int REPACK_TILE = 64;
 template <typename Bits>
 __global__ void repack_kernel(const Repacking op) {
   __shared__ Bits tile[REPACK_TILE][REPACK_TILE + 4 / sizeof(Bits)];  // padded against bank conflicts
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const int across = blocks_of(op.stride, REPACK_TILE), x = threadIdx.x % REPACK_TILE;
   const int top = blockIdx.x / across * REPACK_TILE, left = blockIdx.x % across * REPACK_TILE;
   constexpr int APART = LAB_THREADS / REPACK_TILE;
@@ -55,9 +55,9 @@ __global__ void repack_kernel(const Repacking op) {
   }
 }
 
-void repack(Queue &queue, DType type, const Repacking &op) {
+void repack(Stream &stream, DType type, const Repacking &op) {
   const dim3 blocks(ceil_div(op.rows, REPACK_TILE) * ceil_div(op.stride, REPACK_TILE));
-  launch(queue, type == DTYPE_F32 ? repack_kernel<uint32_t> : repack_kernel<uint16_t>, {blocks, LAB_THREADS},
+  launch(stream, type == DTYPE_F32 ? repack_kernel<uint32_t> : repack_kernel<uint16_t>, {blocks, LAB_THREADS},
          op);
 }
 
@@ -72,8 +72,8 @@ struct Combination {
 
 template <typename T, int N>
 __global__ void combine_kernel(const Combination op) {
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const unsigned at = (blockIdx.x * LAB_THREADS + threadIdx.x) * N, column = at % op.columns;
   if (at >= op.count) return;
   float sums[N] = {}, c[N] = {}, bias[N] = {};
@@ -85,7 +85,7 @@ __global__ void combine_kernel(const Combination op) {
   store_floats<N>(static_cast<T *>(op.out) + at, sums);
 }
 
-static void combine(Queue &queue, const GemmPlan &plan, const float *products, const void *c, float beta,
+static void combine(Stream &stream, const GemmPlan &plan, const float *products, const void *c, float beta,
                     const void *bias) {
   const Gemm &gemm = plan.gemm;
   const int count = gemm.m * gemm.n, run = gemm.n % 8 == 0 ? 8 : 1;
@@ -93,7 +93,7 @@ static void combine(Queue &queue, const GemmPlan &plan, const float *products, c
       gemm.out, products, c, bias, beta, unsigned(count), unsigned(gemm.n), unsigned(plan.op.stride)};
   with_float_type(gemm.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, run == 8 ? combine_kernel<T, 8> : combine_kernel<T, 1>,
+    launch(stream, run == 8 ? combine_kernel<T, 8> : combine_kernel<T, 1>,
            {dim3(ceil_div(count, LAB_THREADS * run)), LAB_THREADS}, op);
   });
 }
@@ -116,7 +116,10 @@ struct Scratch {
   template <typename Fill>
   void *take_filled(size_t count, size_t item_bytes, Fill fill) {
     void *host = failed ? nullptr : allocate(count, item_bytes, error);
-    if (!host) return failed = true, nullptr;
+    if (!host) {
+      failed = true;
+      return nullptr;
+    }
     fill(host);
     void *memory = take(count, item_bytes, host);
     free(host);
@@ -128,14 +131,14 @@ static void plan_engine_gemm(GemmPlan &plan, const Gpu &gpu, Scratch &scratch) {
   const Gemm &gemm = plan.gemm;
   const size_t bytes = dtype_bytes(gemm.type), m = gemm.m;
   const bool tensor_cores = gemm.kernel == LAB_GEMM_TENSOR_CORE;
-  Linear &op = plan.op;
+  GemmOp &op = plan.op;
   op.type = op.weight_type = gemm.type;
-  op.rows = gemm.m;
-  op.columns = gemm.n;
-  op.depth = tensor_cores ? round_up(gemm.k, TILE_DEPTH) : gemm.k;
-  if (gemm.form.transpose_a || op.depth != gemm.k) plan.packed_a = scratch.take(m * op.depth, bytes);
-  if (!gemm.form.transpose_b || op.depth != gemm.k)
-    plan.packed_b = scratch.take(size_t(round_up(gemm.n, WEIGHT_ROW_PADDING)) * op.depth, bytes);
+  op.m = gemm.m;
+  op.n = gemm.n;
+  op.k = tensor_cores ? round_up(gemm.k, TILE_K) : gemm.k;
+  if (gemm.form.transpose_a || op.k != gemm.k) plan.packed_a = scratch.take(m * op.k, bytes);
+  if (!gemm.form.transpose_b || op.k != gemm.k)
+    plan.packed_b = scratch.take(size_t(round_up(gemm.n, WEIGHT_ROW_PADDING)) * op.k, bytes);
   op.input = plan.packed_a ? plan.packed_a : gemm.a;
   op.weight = plan.packed_b ? plan.packed_b : gemm.b;
 
@@ -143,8 +146,8 @@ static void plan_engine_gemm(GemmPlan &plan, const Gpu &gpu, Scratch &scratch) {
   op.stride = direct ? gemm.n : round_up(gemm.n, 64);
   if (!direct) plan.products = static_cast<float *>(scratch.take(m * op.stride, sizeof(float)));
   op.out = direct ? gemm.out : plan.products;
-  op.finish = direct && gemm.type != DTYPE_F32 ? Finish::APPEND : Finish::STORE;  // of no keys or values
-  op.cache = {nullptr, 1, TILE_DEPTH};
+  op.epilogue = direct && gemm.type != DTYPE_F32 ? EPILOGUE_APPEND : EPILOGUE_STORE;  // of no keys or values
+  op.cache = {nullptr, 1, TILE_K};
   op.step.places = static_cast<int *>(scratch.take(m, sizeof(int)));
   op.sink = static_cast<uint32_t *>(scratch.take(1, sizeof(uint32_t)));
   op.constants =
@@ -156,14 +159,14 @@ static void plan_engine_gemm(GemmPlan &plan, const Gpu &gpu, Scratch &scratch) {
         }
       }));
 
-  LinearProblem problem = {};
+  GemmProblem problem = {};
   problem.type = problem.weight_type = gemm.type;
-  problem.rows = op.rows;
-  problem.columns = op.columns;
-  problem.depth = op.depth;
+  problem.m = op.m;
+  problem.n = op.n;
+  problem.k = op.k;
   problem.aligned = true;
-  plan.choice.kernel = LinearKernel::TILED;
-  if (tensor_cores) plan.choice = choose_linear(gpu, GEMM_TENSOR_CORE, problem);
+  plan.choice.kernel = GemmAlgorithm::TILED;
+  if (tensor_cores) plan.choice = select_gemm(gpu, GEMM_TENSOR_CORE, problem);
 }
 
 static const void *fused_bias(const GemmPlan &plan) {
@@ -174,7 +177,7 @@ const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error) {
   CudaKernels &self = *static_cast<CudaKernels *>(kernels);
   GemmPlan &plan = self.plan;
   plan.gemm = *gemm;
-  if (gemm->kernel == LAB_GEMM_TENSOR_CORE && (gemm->type == DTYPE_F32 || self.queue.gpu.capability < 80)) {
+  if (gemm->kernel == LAB_GEMM_TENSOR_CORE && (gemm->type == DTYPE_F32 || self.stream.gpu.capability < 80)) {
     error_set(error, ERROR_UNSUPPORTED,
               "the Tensor-Core kernels need f16 or bf16, and compute capability 8.0");
     return nullptr;
@@ -191,29 +194,29 @@ const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error) {
     plan.cublas = workspace ? cublaslt_plan(*gemm, fused_bias(plan), workspace, error) : nullptr;
     name = plan.cublas ? "cuBLASLt" : nullptr;
   } else if (gemm->kernel != LAB_GEMM_NAIVE) {
-    plan_engine_gemm(plan, self.queue.gpu, scratch);
-    name = linear_kernel_name(plan.choice.kernel);
+    plan_engine_gemm(plan, self.stream.gpu, scratch);
+    name = gemm_kernel_name(plan.choice.kernel);
   }
   return scratch.failed ? nullptr : name;
 }
 
-static void gemm_as_the_engine(Queue &queue, const GemmPlan &plan) {
+static void gemm_as_the_engine(Stream &stream, const GemmPlan &plan) {
   const Gemm &gemm = plan.gemm;
-  const Linear &op = plan.op;
+  const GemmOp &op = plan.op;
   if (plan.packed_a)
-    repack(queue, op.type, {plan.packed_a, gemm.a, gemm.m, gemm.k, op.depth, gemm.form.transpose_a});
+    repack(stream, op.type, {plan.packed_a, gemm.a, gemm.m, gemm.k, op.k, gemm.form.transpose_a});
   if (plan.packed_b) {
-    repack(queue, op.type, {plan.packed_b, gemm.b, gemm.n, gemm.k, op.depth, !gemm.form.transpose_b});
-    queue.follows_kernel = false;  // a GEMM may read its weights before it waits
+    repack(stream, op.type, {plan.packed_b, gemm.b, gemm.n, gemm.k, op.k, !gemm.form.transpose_b});
+    stream.follows_kernel = false;  // a GEMM may read its weights before it waits
   }
   switch (plan.choice.kernel) {
-    case LinearKernel::SKINNY: multiply_skinny(queue, op, plan.choice); break;
-    case LinearKernel::MMA: multiply_mma(queue, op, plan.choice); break;
-    case LinearKernel::HOPPER: multiply_hopper(queue, op, plan.choice); break;
-    case LinearKernel::GEMV: multiply_gemv(queue, op); break;
-    default: multiply_tiled(queue, op);
+    case GemmAlgorithm::SKINNY: gemm_skinny(stream, op, plan.choice); break;
+    case GemmAlgorithm::MMA: gemm_mma(stream, op, plan.choice); break;
+    case GemmAlgorithm::HOPPER: gemm_hopper(stream, op, plan.choice); break;
+    case GemmAlgorithm::GEMV: gemm_gemv(stream, op); break;
+    default: gemm_tiled(stream, op);
   }
-  if (plan.products) combine(queue, plan, plan.products, gemm.c, gemm.form.beta, nullptr);
+  if (plan.products) combine(stream, plan, plan.products, gemm.c, gemm.form.beta, nullptr);
 }
 
 void run_planned_gemm(CudaKernels &kernels) {
@@ -223,12 +226,12 @@ void run_planned_gemm(CudaKernels &kernels) {
     const Grid grid = {dim3(ceil_div(gemm.m, LAB_THREADS / 32) * ceil_div(gemm.n, 32)), LAB_THREADS};
     with_float_type(gemm.type, [&](auto value) {
       using T = decltype(value);
-      launch(kernels.queue, naive_kernel<T>, grid, gemm, static_cast<const T *>(fused_bias(plan)));
+      launch(kernels.stream, naive_kernel<T>, grid, gemm, static_cast<const T *>(fused_bias(plan)));
     });
   } else if (gemm.kernel == LAB_GEMM_CUBLASLT) {
-    cublaslt_gemm(kernels.queue, *plan.cublas, gemm);
+    cublaslt_gemm(kernels.stream, *plan.cublas, gemm);
   } else {
-    gemm_as_the_engine(kernels.queue, plan);
+    gemm_as_the_engine(kernels.stream, plan);
   }
-  if (gemm.form.bias == BIAS_SEPARATE) combine(kernels.queue, plan, nullptr, gemm.out, 1, plan.bias);
+  if (gemm.form.bias == BIAS_SEPARATE) combine(kernels.stream, plan, nullptr, gemm.out, 1, plan.bias);
 }

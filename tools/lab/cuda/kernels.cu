@@ -8,45 +8,45 @@ static CudaKernels &own(LabKernels *kernels) { return *static_cast<CudaKernels *
 static void *allocate_array(LabKernels *kernels, size_t bytes, Error *error) {
   CudaKernels &self = own(kernels);
   void *memory = self.allocations.add(bytes, false, "an op's arrays", error);
-  if (memory) self.queue.note(cudaMemsetAsync(memory, 0xFF, bytes, self.queue.stream));
-  self.queue.follows_kernel = false;
+  if (memory) self.stream.note(cudaMemsetAsync(memory, 0xFF, bytes, self.stream.handle));
+  self.stream.follows_kernel = false;
   return memory;
 }
 
 static bool copy(LabKernels *kernels, void *to, const void *from, size_t bytes, Error *error) {
-  Queue &queue = own(kernels).queue;
-  queue.note(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue.stream));
-  queue.note(cudaStreamSynchronize(queue.stream));
-  queue.follows_kernel = false;
-  return cuda_ok(queue.status, "running an op", error);
+  Stream &stream = own(kernels).stream;
+  stream.note(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.handle));
+  stream.note(cudaStreamSynchronize(stream.handle));
+  stream.follows_kernel = false;
+  return cuda_ok(stream.status, "running an op", error);
 }
 
 static void launch_call(LabKernels *kernels, const LabCall *call) {
-  Queue &queue = own(kernels).queue;
+  Stream &stream = own(kernels).stream;
   switch (call->kernel) {
-    case LAB_SUM: sum_values(queue, *call); break;
+    case LAB_SUM: sum_values(stream, *call); break;
     case LAB_NORM:
-    case LAB_NORM_GELU: normalize_rows(queue, *call); break;
+    case LAB_NORM_GELU: normalize_rows(stream, *call); break;
     case LAB_CONVOLVE:
-    case LAB_CONVOLVE_NORM_RELU: convolve(queue, *call); break;
+    case LAB_CONVOLVE_NORM_RELU: convolve(stream, *call); break;
     case LAB_TRANSPOSE:
-      repack(queue, call->type, {call->out, call->in, call->rows, call->width, call->width, true});
+      repack(stream, call->type, {call->out, call->in, call->rows, call->width, call->width, true});
       break;
-    default: map_values(queue, *call);
+    default: map_values(stream, *call);
   }
-  kernels->launches = queue.launches;
+  kernels->launches = stream.launches;
 }
 
 static void run_gemm(LabKernels *kernels) {
   run_planned_gemm(own(kernels));
-  kernels->launches = own(kernels).queue.launches;
+  kernels->launches = own(kernels).stream.launches;
 }
 
 static void close_kernels(LabKernels *kernels) {
   CudaKernels &self = own(kernels);
-  if (self.queue.stream) cudaStreamSynchronize(self.queue.stream);
+  if (self.stream.handle) cudaStreamSynchronize(self.stream.handle);
   cublaslt_close(self.plan.cublas);
-  if (self.queue.stream) cudaStreamDestroy(self.queue.stream);
+  if (self.stream.handle) cudaStreamDestroy(self.stream.handle);
   self.allocations.release();
   free(&self);
 }
@@ -54,15 +54,15 @@ static void close_kernels(LabKernels *kernels) {
 extern "C" LabKernels *lab_cuda_kernels(Backend *backend, bool overlap, Error *error) {
   auto *self = static_cast<CudaKernels *>(allocate(1, sizeof(CudaKernels), error));
   if (!self) return nullptr;
-  Queue &queue = self->queue;
+  Stream &stream = self->stream;
   int driver = 0;
-  queue.gpu = static_cast<CudaBackend *>(backend)->gpu;
-  queue.note(cudaStreamCreateWithFlags(&queue.stream, cudaStreamNonBlocking));
-  queue.note(cudaDriverGetVersion(&driver));
-  queue.overlap = overlap && queue.gpu.capability >= 90 && min_int(driver, CUDART_VERSION) >= 12030;
-  *static_cast<LabKernels *>(self) = {queue.stream, 0,         0,        allocate_array, copy,
-                                      launch_call,  plan_gemm, run_gemm, close_kernels};
-  if (cuda_ok(queue.status, "making a stream", error)) return self;
+  stream.gpu = static_cast<CudaBackend *>(backend)->gpu;
+  stream.note(cudaStreamCreateWithFlags(&stream.handle, cudaStreamNonBlocking));
+  stream.note(cudaDriverGetVersion(&driver));
+  stream.overlap = overlap && stream.gpu.capability >= 90 && min_int(driver, CUDART_VERSION) >= 12030;
+  *static_cast<LabKernels *>(self) = {stream.handle, 0,         0,        allocate_array, copy,
+                                      launch_call,   plan_gemm, run_gemm, close_kernels};
+  if (cuda_ok(stream.status, "making a stream", error)) return self;
   close_kernels(self);
   return nullptr;
 }

@@ -7,8 +7,8 @@ constexpr int ROW_WARPS = 4, HELD_RUNS = 4;
 template <typename T, int N>
 __global__ void __launch_bounds__(32 * ROW_WARPS)
     norm_rows_kernel(const LabCall op, const ActivationForm gelu) {
-  start_next_kernel();
-  wait_for_inputs();
+  pdl_launch_dependents();
+  pdl_wait();
   const size_t row = size_t(blockIdx.x) * ROW_WARPS + threadIdx.x / 32;
   if (row >= size_t(op.rows)) return;
   const int first = threadIdx.x % 32 * N;
@@ -63,10 +63,10 @@ __global__ void __launch_bounds__(32 * ROW_WARPS)
   });
 }
 
-void normalize_rows(Queue &queue, const LabCall &call) {
+void normalize_rows(Stream &stream, const LabCall &call) {
   with_float_type(call.type, [&](auto value) {
     using T = decltype(value);
-    launch(queue, call.width % 8 == 0 ? norm_rows_kernel<T, 8> : norm_rows_kernel<T, 1>,
+    launch(stream, call.width % 8 == 0 ? norm_rows_kernel<T, 8> : norm_rows_kernel<T, 1>,
            {dim3(ceil_div(call.rows, ROW_WARPS)), 32 * ROW_WARPS}, call,
            activation_form(ACTIVATION_GELU_TANH));
   });

@@ -21,12 +21,12 @@ __global__ void evict_kernel(uint4 *words, size_t count) {
 
 class Timer {
  public:
-  Queue queue;
+  Stream stream;
 
-  Timer(const Gpu &gpu, Work timed) : queue{}, work(timed) {
-    queue.gpu = gpu;
-    queue.stream = static_cast<cudaStream_t>(work.stream);
-    for (cudaEvent_t &event : events) queue.note(cudaEventCreate(&event));
+  Timer(const Gpu &gpu, Work timed) : stream{}, work(timed) {
+    stream.gpu = gpu;
+    stream.handle = static_cast<cudaStream_t>(work.stream);
+    for (cudaEvent_t &event : events) stream.note(cudaEventCreate(&event));
   }
   ~Timer() {
     for (cudaEvent_t event : events) cudaEventDestroy(event);
@@ -36,22 +36,22 @@ class Timer {
   void capture(int calls) {
     if (graph) cudaGraphExecDestroy(std::exchange(graph, nullptr));
     cudaGraph_t captured = nullptr;
-    queue.note(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeRelaxed));
+    stream.note(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeRelaxed));
     work.run(work.context, calls);
-    queue.note(cudaStreamEndCapture(queue.stream, &captured));
-    if (queue.status == cudaSuccess) queue.note(cudaGraphInstantiateWithFlags(&graph, captured, 0));
-    if (queue.status == cudaSuccess) queue.note(cudaGraphUpload(graph, queue.stream));
+    stream.note(cudaStreamEndCapture(stream.handle, &captured));
+    if (stream.status == cudaSuccess) stream.note(cudaGraphInstantiateWithFlags(&graph, captured, 0));
+    if (stream.status == cudaSuccess) stream.note(cudaGraphUpload(graph, stream.handle));
     if (captured) cudaGraphDestroy(captured);
   }
 
   double seconds_for(int replays) {
     float milliseconds = 0;
-    queue.note(cudaEventRecord(events[0], queue.stream));
-    for (int i = 0; i < replays && queue.status == cudaSuccess; i++)
-      queue.note(cudaGraphLaunch(graph, queue.stream));
-    queue.note(cudaEventRecord(events[1], queue.stream));
-    queue.note(cudaEventSynchronize(events[1]));
-    queue.note(cudaEventElapsedTime(&milliseconds, events[0], events[1]));
+    stream.note(cudaEventRecord(events[0], stream.handle));
+    for (int i = 0; i < replays && stream.status == cudaSuccess; i++)
+      stream.note(cudaGraphLaunch(graph, stream.handle));
+    stream.note(cudaEventRecord(events[1], stream.handle));
+    stream.note(cudaEventSynchronize(events[1]));
+    stream.note(cudaEventElapsedTime(&milliseconds, events[0], events[1]));
     return milliseconds / 1e3;
   }
 
@@ -71,7 +71,7 @@ extern "C" bool lab_cuda_sample(double *seconds, int *calls, Backend *backend, W
   Timer timer(owner.gpu, work);
   Allocations memory = {};
   int l2_bytes = 0, captured = 1, replays = 1;
-  timer.queue.note(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, owner.device));
+  timer.stream.note(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, owner.device));
   const size_t words = options->cold ? EVICTING_SHARE * l2_bytes / sizeof(uint4) : 0;
   auto *other = static_cast<uint4 *>(memory.add(words * sizeof(uint4), false, "emptying L2", error));
 
@@ -82,10 +82,10 @@ extern "C" bool lab_cuda_sample(double *seconds, int *calls, Backend *backend, W
     replays = count_to_fill(options->sample_seconds, timer.seconds_for(1), INT32_MAX / captured);
   }
   *calls = captured * replays;
-  for (int i = -WARM_UP_SAMPLES; other && i < options->samples; i++) {
-    if (words) launch(timer.queue, evict_kernel, {dim3(owner.gpu.multiprocessors * 8), 256}, other, words);
+  for (int i = -WARM_UP_SAMPLES; other && i < options->draws; i++) {
+    if (words) launch(timer.stream, evict_kernel, {dim3(owner.gpu.multiprocessors * 8), 256}, other, words);
     seconds[max_int(i, 0)] = timer.seconds_for(replays) / *calls;
   }
   memory.release();
-  return other && cuda_ok(timer.queue.status, "timing", error);
+  return other && cuda_ok(timer.stream.status, "timing", error);
 }

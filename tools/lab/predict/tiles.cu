@@ -6,14 +6,14 @@ extern "C" {
 }
 
 // The lab's GEMM pads k and the output for the Tensor Cores, so they take any 16-bit sizes.
-static int list_choices(LinearChoice *out, const Gpu &gpu, DType type, int m, int n, int k) {
-  LinearProblem problem = {};
+static int list_choices(GemmLaunch *out, const Gpu &gpu, DType type, int m, int n, int k) {
+  GemmProblem problem = {};
   problem.type = problem.weight_type = type;
-  problem.rows = m;
-  problem.columns = n;
-  problem.depth = round_up(k, TILE_DEPTH);
+  problem.m = m;
+  problem.n = n;
+  problem.k = round_up(k, TILE_K);
   problem.aligned = true;
-  return linear_choices(gpu, GEMM_AUTO, problem, out);
+  return gemm_candidates(gpu, GEMM_AUTO, problem, out);
 }
 
 extern "C" void tiles_describe_gpu(Calibration *calibration, const Backend *backend) {
@@ -25,8 +25,8 @@ extern "C" void tiles_describe_gpu(Calibration *calibration, const Backend *back
 }
 
 extern "C" int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, const GemmSpec *gemm) {
-  static_assert(MAX_CHOICES <= MAX_TILES);
-  LinearChoice choices[MAX_CHOICES];
+  static_assert(MAX_CANDIDATES <= MAX_TILES);
+  GemmLaunch choices[MAX_CANDIDATES];
   const int count = list_choices(choices, static_cast<const CudaBackend *>(backend)->gpu, gemm->type, gemm->m,
                                  gemm->n, gemm->k);
   for (int i = 0; i < count; i++) out[i] = launch_shape_of(choices[i]);
@@ -35,8 +35,8 @@ extern "C" int tiles_list(LaunchShape out[MAX_TILES], const Backend *backend, co
 
 extern "C" bool tiles_plan(LabKernels *kernels, Gemm gemm, const LaunchShape *tile, Error *error) {
   CudaKernels &self = *static_cast<CudaKernels *>(kernels);
-  LinearChoice choices[MAX_CHOICES];
-  const int count = list_choices(choices, self.queue.gpu, gemm.type, gemm.m, gemm.n, gemm.k);
+  GemmLaunch choices[MAX_CANDIDATES];
+  const int count = list_choices(choices, self.stream.gpu, gemm.type, gemm.m, gemm.n, gemm.k);
   for (int i = 0; i < count; i++) {
     const LaunchShape shape = launch_shape_of(choices[i]);
     if (!launch_shapes_equal(&shape, tile)) continue;

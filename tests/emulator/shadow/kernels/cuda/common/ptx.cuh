@@ -9,8 +9,8 @@
 using emulator::commit_copies;
 using emulator::dynamic_shared;
 
-inline void start_next_kernel() {}
-inline void wait_for_inputs() {}
+inline void pdl_launch_dependents() {}
+inline void pdl_wait() {}
 inline void prefetch_line(const void *) {}
 
 inline uint4 load_streaming(const void *source) { return *static_cast<const uint4 *>(source); }
