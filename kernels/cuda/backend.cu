@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "kernels/cuda/gemm/gemm.cuh"
-#include "kernels/cuda/select.cuh"
+#include "kernels/cuda/select/candidates.cuh"
 
 constexpr size_t STAGING_BYTES = size_t{8} << 20, WEIGHT_ALIGNMENT = 256;
 constexpr int OLDEST_CAPABILITY = 75;

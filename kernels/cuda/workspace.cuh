@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 extern "C" {
 #include "kernels/cuda/tuning/tuning.h"

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 // Few, so that small problems take the paths that fill a large GPU, and still enough to split a row's
 // context.

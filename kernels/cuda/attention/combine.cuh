@@ -2,7 +2,7 @@
 // split, those of its blocks. The last block to finish does that, always in the same order.
 #pragma once
 
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 constexpr float NO_SCORE = -1e30F;  // finite, so that an empty partial rescales to 0 and not to NaN
 

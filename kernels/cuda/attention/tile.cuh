@@ -3,7 +3,7 @@
 // dimensions past the head's size are zeros.
 #pragma once
 
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 constexpr int PANEL_BYTES = PAGE_TOKENS * TILE_ROW_BYTES;
 constexpr int TILE_THREADS = 128;  // of the kernels that use load_page

@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "kernels/cuda/common/toolkit.cuh"
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 // The header overloads this name in C++, so its type is spelt out.
 using GemmFunction = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,

@@ -1,6 +1,6 @@
 // GEMMs on CUDA cores, in true fp32: for f32, for cards before sm_80, and for shapes that fit nothing
 // else.
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 // N inputs from depth `at` of a row. With a norm they are x * gain, and x joins the row's moments.
 template <typename T, int N>

@@ -2,7 +2,7 @@
 // on an H100, so that they need no tuning there. With its sizes as constants a block needs fewer registers
 // and reaches its wait sooner, which is worth a tenth of decode speed.
 #include "kernels/cuda/gemm/skinny.cuh"
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 enum { QKV, PROJECT, UP, DOWN, HEAD, PRODUCTS };
 

@@ -1,6 +1,6 @@
 // The built-in forms of the skinny GEMM, and the launch of these and of specialised ones.
 #include "kernels/cuda/gemm/skinny.cuh"
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 template <typename T, typename W, typename S>
 __global__ void __launch_bounds__(S::SHAPE.threads(S::ROWS, true), S::MIN_BLOCKS)

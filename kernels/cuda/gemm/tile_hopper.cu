@@ -11,7 +11,7 @@
 // other's loop. The producer's spare warps dequantize the next GEMM's weights, if those are INT8.
 #include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/gemm/tile_epilogue.cuh"
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 template <int SLABS_, int COLUMNS_, bool PING_PONG_, int CLUSTER_>
 struct Tiling {

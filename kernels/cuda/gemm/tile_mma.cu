@@ -1,7 +1,7 @@
 // The tiled Tensor-Core GEMM for sm_80 and later: cp.async fills three stages of shared memory, ldmatrix
 // and mma read them. It fits the 99 KB that most cards give a block.
 #include "kernels/cuda/gemm/tile_epilogue.cuh"
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 constexpr int MMA_STAGES = 3, MMA_WARP_COLUMNS = 32;
 

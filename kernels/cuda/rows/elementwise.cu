@@ -1,5 +1,5 @@
 // Passes over a finished GEMM (bias, activation, residual add, cache append), and dequantizing INT8 weights.
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 ActivationForm activation_form(Activation activation) {
   constexpr float TANH_FORM = 1.5957691216F;  // 2 * sqrt(2 / pi), since 1 + tanh(u) = 2 * sigmoid(2u)

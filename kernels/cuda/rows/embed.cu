@@ -1,5 +1,5 @@
 // Token and position embeddings. One block a row.
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 template <typename T, typename W>
 __global__ void embed_kernel(const Embed op) {

@@ -1,6 +1,6 @@
 // Head norm and RoPE over a finished QKV GEMM: the baseline's two passes, and in one pass with the cache
 // append for models that norm their heads, since no block of a GEMM holds a whole head. One warp a head.
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 constexpr int HEAD_WARPS = 4;
 

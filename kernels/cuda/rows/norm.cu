@@ -1,6 +1,6 @@
 // LayerNorm or RMSNorm as a kernel of its own, and the constants that let GEMMs apply it late. One warp a
 // row.
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 template <typename T, int N>
 __global__ void normalize_kernel(const Normalize op) {

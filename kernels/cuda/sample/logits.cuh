@@ -1,7 +1,7 @@
 // Reading a row of logits, with one block or in shares, for the kernels that sample and score tokens.
 #pragma once
 
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 constexpr int LOGITS_THREADS = 1024;
 

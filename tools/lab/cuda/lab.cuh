@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
-#include "kernels/cuda/kernels.cuh"
+#include "kernels/cuda/launchers.cuh"
 
 extern "C" {
 #include "tools/lab/ops/lab_kernels.h"

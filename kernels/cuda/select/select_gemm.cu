@@ -1,6 +1,6 @@
 // Maps a stage's shape and the GPU to a kernel and its launch shape. Nothing is timed at run time: a table
 // holds what won sweeps of whole steps on an H100, and rough costs fitted to those sweeps decide the rest.
-#include "kernels/cuda/select.cuh"
+#include "kernels/cuda/select/candidates.cuh"
 
 #include <algorithm>
 

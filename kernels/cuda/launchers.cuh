@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/gemm/gemm.cuh"
-#include "kernels/cuda/select.cuh"
+#include "kernels/cuda/select/candidates.cuh"
 
 struct Embed {
   DType type;
