@@ -56,16 +56,18 @@ void dequantize_weights(Stream &stream, DType type, const Dequantization &weight
 void gemm_gemv(Stream &stream, const GemmOp &op, int threads = 0);
 void gemm_tiled(Stream &stream, const GemmOp &op);
 
-// GEMMs on Tensor Cores, for 16-bit types and depths that are multiples of 64. Each returns how many parts
-// of op.next it fills. Only the skinny one reads INT8 weights and gathers rows.
-int gemm_skinny(Stream &stream, GemmOp op, const GemmLaunch &choice);
+// GEMMs on Tensor Cores, for 16-bit types and a k that is a multiple of 64. They fill op.next.
+void gemm_skinny(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
+void gemm_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
+void gemm_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
 
-int gemm_mma(Stream &stream, GemmOp op, const GemmLaunch &choice);
-int gemm_hopper(Stream &stream, GemmOp op, const GemmLaunch &choice);
+// Any of the above.
+void launch_gemm(Stream &stream, const GemmOp &op, const GemmLaunch &gemm);
 
 // cuBLAS, opened on first use. It computes bare f32 sums [rows, sums_stride].
 struct Cublas;
 constexpr size_t CUBLAS_WORKSPACE_BYTES = size_t{32} << 20;
+void *open_cublas_library(const char *name);  // of the toolkit that built this; or NULL
 Cublas *cublas_open(cudaStream_t stream, void *workspace, Error *error);
 void cublas_close(Cublas *cublas);
 void gemm_cublas(Stream &stream, Cublas *cublas, const GemmOp &op, float *sums, int sums_stride);

@@ -1,22 +1,25 @@
 // A GPU's energy counter, from NVML. That library comes with the driver, and is opened on first use.
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <cstdio>
 
 #include "kernels/cuda/backend.cuh"
 
-// Both return 0 on success. They stay NULL without NVML.
+extern "C" {
+#include "engine/base/dl.h"
+}
+
+// Both return 0 on success. The first stays NULL without NVML.
 static int (*find_device)(const char *uuid, void **device);
 static int (*read_energy)(void *device, unsigned long long *millijoules);
 
 static void open_nvml() {
-  void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-  const auto start = reinterpret_cast<int (*)()>(library ? dlsym(library, "nvmlInit_v2") : nullptr);
-  if (!start || start() != 0) return;
-  find_device = reinterpret_cast<decltype(find_device)>(dlsym(library, "nvmlDeviceGetHandleByUUID"));
-  read_energy =
-      reinterpret_cast<decltype(read_energy)>(dlsym(library, "nvmlDeviceGetTotalEnergyConsumption"));
+  int (*start)();
+  const DlSymbol symbols[] = {{"nvmlInit_v2", &start},
+                              {"nvmlDeviceGetHandleByUUID", &find_device},
+                              {"nvmlDeviceGetTotalEnergyConsumption", &read_energy}};
+  void *library = dl_open("libnvidia-ml.so.1", nullptr);
+  if (!library || dl_bind(library, symbols, COUNT_OF(symbols)) || start() != 0) find_device = nullptr;
 }
 
 // NVML numbers GPUs otherwise than CUDA does, so they are matched by UUID.
@@ -34,7 +37,7 @@ static void *device_with(const cudaUUID_t &uuid) {
 int64_t cuda_energy_millijoules(const Backend *backend) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, open_nvml);
-  if (!find_device || !read_energy) return -1;
+  if (!find_device) return -1;
   const auto *self = static_cast<const CudaBackend *>(backend);
   void *device = __atomic_load_n(&self->nvml_device, __ATOMIC_ACQUIRE);
   if (!device) device = device_with(self->uuid);

@@ -16,9 +16,9 @@ struct Flight {
 struct CudaRunner : Runner {
   int device;
   Workspace space;
-  bool samples, attends_fused;  // about the plan
-  char *description;            // the Step on the device
-  char *expected;  // what that holds once the queued steps have run, if `expected_shape` has rows
+  bool samples;       // the plan does
+  char *description;  // the Step on the device
+  char *expected;     // what that holds once the queued steps have run, if `expected_shape` has rows
   StepShape expected_shape;
   Step last;  // for replay
   Flight flights[MAX_STEPS_IN_FLIGHT];
@@ -86,17 +86,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   flight.outputs = self->samples ? batch->output_count : 0;
   flight.top_count = batch->top_count;
 
-  int longest = 0;
-  for (int i = 0; i < batch->sequence_count; i++)
-    longest = max_int(longest, batch->sequences[i].position + batch->sequences[i].rows);
-  const int tuning = space.find_tuning({batch->row_count, batch->sequence_count, longest});
-  const AttentionLaunch attention =
-      space.attention_choice(batch->row_count, batch->sequence_count, longest, space.tuning_at(tuning));
-  StepShape shape =
-      step_shape(*batch, self->attends_fused ? attention.tile_rows : min_int(attention.tile_rows, 64));
-  shape.splits = self->attends_fused ? attention.splits : 0;
-  shape.tuning = tuning;
-  shape.advances &= self->samples;
+  const StepShape shape = space.shape_of(*batch);
   const size_t bias_bytes =
       step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);
   upload_unless_expected(self, flight.description, shape, step_bytes(shape, context) + bias_bytes);
@@ -132,7 +122,7 @@ static void replay(Runner *runner, int times) {
 
 static const char *kernel_name(const Runner *runner, size_t stage, int rows, int sequences) {
   const Workspace &space = static_cast<const CudaRunner *>(runner)->space;
-  return stage_kernel_name(space, space.plan->stages[stage], rows, sequences);
+  return space.kernel_name(space.plan->stages[stage], rows, sequences);
 }
 
 // Copies `count` values between f32 on the host and `type` on the device: up from `source`, or down to `out`.
@@ -235,10 +225,7 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
   self->read_page = [](Runner *runner, int layer, int page, float *values, Error *failure) {
     return transfer_page(runner, layer, page, nullptr, values, failure);
   };
-  for (size_t i = 0; i < plan->count; i++) {
-    self->samples |= plan->stages[i].kind == STAGE_SAMPLE;
-    self->attends_fused |= plan->stages[i].kind == STAGE_ATTENTION;
-  }
+  self->samples = plan->stages[plan->count - 1].kind == STAGE_SAMPLE;
   if (workspace_open(enter(self)->space, owner, plan, *config, error) && open_descriptions(self, error) &&
       (!config->log || timer_open(&self->timer, self->space.stream, config->log, error)))
     return self;

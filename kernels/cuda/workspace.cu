@@ -16,67 +16,6 @@ Cache Workspace::layer_cache(int layer) const {
   return view;
 }
 
-const float *Workspace::next_gain(size_t stage) const {
-  if (plan->stages[stage].output != BUFFER_RESIDUAL || config.dtype == DTYPE_F32) return nullptr;
-  for (size_t i = stage + 1; i < plan->count; i++) {
-    const Stage &later = plan->stages[i];
-    if (later.kind == STAGE_LINEAR && later.norm.gain) return later.norm.gain;
-    if (later.output == BUFFER_RESIDUAL || later.output == BUFFER_NORMED) break;
-  }
-  return nullptr;
-}
-
-// Of several, the one that was tuned at the nearest size.
-int Workspace::find_tuning(StepSize size) const {
-  const auto distance = [&](const StepTuning *to) {
-    return std::pair(to->max_rows, abs(to->tokens - size.longest));
-  };
-  int found = 0;
-  for (int number = 1; number <= static_cast<int>(tuning_count); number++) {
-    if (tuned_step_covers(tuning_at(number), size) &&
-        (!found || distance(tuning_at(number)) < distance(tuning_at(found))))
-      found = number;
-  }
-  return found;
-}
-
-GemmProblem Workspace::linear_problem(const Stage &stage, int rows) const {
-  const Matrix &weight = stage.weight;
-  const int aligned = stage.output == BUFFER_LOGITS  ? 8
-                      : stage.output == BUFFER_QUERY ? plan->shape.head_size
-                                                     : weight.rows;
-  return {config.dtype,    weight.format.type, rows,
-          weight.rows,     weight.columns,     stage.output == BUFFER_RESIDUAL,
-          aligned % 8 == 0};
-}
-
-GemmLaunch Workspace::linear_choice(const Stage &stage, int rows, const StepTuning *tuning) const {
-  const TunedOp op = tuned_op_of(&stage);
-  if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT) return tuning->gemms[op];
-  const GemmProblem problem = linear_problem(stage, rows);
-  GemmLaunch choice = select_gemm(stream.gpu, config.gemm, problem);
-  if (stream.gpu.hopper && stage.kind == STAGE_LINEAR && takes_skinny(stream.gpu, config.gemm, problem))
-    find_fixed_product(choice, stage_gemm(*this, stage), stage.norm.gain, rows);
-  return choice;
-}
-
-AttentionProblem Workspace::attention_problem(int rows, int sequences, int longest) const {
-  return {config.dtype,          rows,   sequences, plan->shape.heads, plan->shape.kv_heads,
-          plan->shape.head_size, longest};
-}
-
-AttentionLaunch Workspace::attention_choice(int rows, int sequences, int longest,
-                                            const StepTuning *tuning) const {
-  const AttentionLaunch usual = select_attention(stream.gpu, attention_problem(rows, sequences, longest));
-  if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT ||
-      (rows != sequences && sequences > 1))
-    return usual;
-  AttentionLaunch choice = tuning->attention;
-  const int splits = tuning->shapes[TUNED_ATTENTION].splits;
-  choice.splits = splits ? splits : usual.splits;
-  return choice;
-}
-
 // Keeps the first failure, so that a list of allocations needs one check.
 struct Allocator {
   Workspace &space;
@@ -100,25 +39,11 @@ static size_t row_elements(const Workspace &space, Buffer buffer) {
     const Stage &stage = space.plan->stages[i];
     if (stage.kind != STAGE_LINEAR) continue;
     if (buffer == BUFFER_NORMED && stage.norm.gain) elements = space.plan->shape.width;
-    const bool two_passes =
-        stage.rotary.query_gain || (space.config.gemm == GEMM_CUBLAS && stage.output != BUFFER_LOGITS);
+    const bool two_passes = stage.epilogue == EPILOGUE_HEAD_NORM ||
+                            (space.config.gemm == GEMM_CUBLAS && stage.epilogue != EPILOGUE_STORE);
     if (buffer == BUFFER_GEMM && two_passes) elements = std::max<size_t>(elements, stage.weight.rows);
   }
   return elements;
-}
-
-// Room for any one INT8 matrix but the head, which goes through a few thousand rows at a time.
-static size_t dequantized_elements(const Plan &plan) {
-  constexpr int HEAD_ROWS = 4096;
-  size_t most = 0;
-  for (size_t i = 0; i < plan.count; i++) {
-    const Stage &stage = plan.stages[i];
-    if (!stage_has_gemm(&stage) || stage.weight.format.type != DTYPE_I8) continue;
-    const int rows =
-        stage.output == BUFFER_LOGITS ? min_int(stage.weight.rows, HEAD_ROWS) : stage.weight.rows;
-    most = std::max(most, size_t(round_up(rows, 64)) * stage.weight.columns);
-  }
-  return most;
 }
 
 static void allocate_buffers(Workspace &space, Allocator &add) {
@@ -137,8 +62,7 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
         dtype_bytes(space.buffer_type(buffer)));
   }
   add(space.row_sums, rows * blocks_of(shape.width, 8), sizeof(float2));
-  space.dequantized_elements = dequantized_elements(*space.plan);
-  for (void *&matrix : space.dequantized) add(matrix, space.dequantized_elements, compute_bytes);
+  for (void *&matrix : space.dequantized) add(matrix, space.dequantized_elements(), compute_bytes);
   const size_t split_blocks = max_split_blocks(space.stream.gpu);
   add(space.attention_partials, split_blocks, (shape.head_size + 4) * sizeof(float));
   add(space.attention_arrivals, split_blocks, sizeof(unsigned));
@@ -175,7 +99,7 @@ bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *pl
   space.plan = plan;
   space.config = config;
   Stream &stream = space.stream;
-  stream.gpu = backend.gpu;
+  space.gpu = stream.gpu = backend.gpu;
   space.constants = static_cast<Column **>(allocate(plan->count, sizeof(Column *), error));
   if (!space.constants) return false;
   if (!cuda_ok(cudaStreamCreateWithFlags(&stream.handle, cudaStreamNonBlocking), "making a stream", error))

@@ -1,5 +1,5 @@
 // The part of the CUDA runtime that the back end calls, on host memory. Work is done by the time a call
-// returns. Graphs, cubins, cuBLAS and the Hopper product need a GPU, and fail here.
+// returns. Graphs, cubins, cuBLAS and the Hopper GEMM need a GPU, and fail here.
 #include <cstdio>
 #include <cstdlib>
 
@@ -100,8 +100,8 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t) { return cudaErrorNotSupported; }
 
 }  // extern "C"
 
-int gemm_hopper(Stream &stream, GemmOp, const GemmLaunch &) { return stream.note(cudaErrorNotSupported), 0; }
-void find_fixed_product(GemmLaunch &, const GemmOp &, bool, int) {}
+void gemm_hopper(Stream &stream, const GemmOp &, const GemmLaunch &) { stream.note(cudaErrorNotSupported); }
+SkinnyKernel winner_kernel(int) { return nullptr; }
 void attend_hopper(Stream &stream, const Attention &) { stream.note(cudaErrorNotSupported); }
 void gemm_cublas(Stream &stream, Cublas *, const GemmOp &, float *, int) {
   stream.note(cudaErrorNotSupported);

@@ -120,7 +120,7 @@ static void test_every_listed_shape_is_right(void **state) {
        {ON_GPU ? 70 : 9, 1, ON_GPU ? 70 : 9},
        false,
        1 << TUNED_DOWN | 1 << TUNED_ATTENTION},
-      {0, DTYPE_F32, DTYPE_F32, {2, 2, 9}, true, 1 << TUNED_MATMUL | 1 << TUNED_NORM | 1 << TUNED_FINISH},
+      {0, DTYPE_F32, DTYPE_F32, {2, 2, 9}, true, 1 << TUNED_MATMUL | 1 << TUNED_NORM | 1 << TUNED_EPILOGUE},
   };
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     Model model;

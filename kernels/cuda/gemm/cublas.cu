@@ -1,12 +1,14 @@
 // cuBLAS, for the baseline. It is opened on first use, so the program starts fast and runs without it.
 #include <cublas_v2.h>
-#include <dlfcn.h>
 
 #include <cstdio>
 #include <cstdlib>
 
-#include "kernels/cuda/common/toolkit.cuh"
 #include "kernels/cuda/launchers.cuh"
+
+extern "C" {
+#include "engine/base/dl.h"
+}
 
 // The header overloads this name in C++, so its type is spelt out.
 using GemmFunction = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
@@ -20,36 +22,33 @@ struct Cublas {
   decltype(&cublasDestroy_v2) destroy;
 };
 
-void *open_toolkit_library(const char *name, int version) {
-  char path[1024];
-  for (const char *folder : {"", CUDA_LIBRARY_FOLDER "/"}) {
-    snprintf(path, sizeof path, "%slib%s.so.%d", folder, name, version);
-    if (void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL)) return library;
-  }
-  return nullptr;
-}
-
-static void *open_library(Error *error) {
-  if (void *library = open_toolkit_library("cublas", CUBLAS_VER_MAJOR)) return library;
-  error_set(error, ERROR_DEVICE,
-            "cannot load libcublas.so.%d, which gemm cublas and the unfused baseline need; put its folder on "
-            "LD_LIBRARY_PATH, or set gemm to auto",
-            CUBLAS_VER_MAJOR);
-  return nullptr;
+void *open_cublas_library(const char *name) {
+  char file[64];
+  snprintf(file, sizeof file, "lib%s.so.%d", name, CUBLAS_VER_MAJOR);
+  return dl_open(file, CUDA_LIBRARY_FOLDER);
 }
 
 Cublas *cublas_open(cudaStream_t stream, void *workspace, Error *error) {
-  void *library = open_library(error);
-  auto *cublas = library ? static_cast<Cublas *>(allocate(1, sizeof(Cublas), error)) : nullptr;
+  void *library = open_cublas_library("cublas");
+  if (!library) {
+    error_set(
+        error, ERROR_DEVICE,
+        "cannot load libcublas.so.%d, which gemm cublas and the unfused baseline need; put its folder on "
+        "LD_LIBRARY_PATH, or set gemm to auto",
+        CUBLAS_VER_MAJOR);
+    return nullptr;
+  }
+  auto *cublas = static_cast<Cublas *>(allocate(1, sizeof(Cublas), error));
   if (!cublas) return nullptr;
-#define FIND(name) reinterpret_cast<decltype(&name)>(dlsym(library, #name))
-  const auto create = FIND(cublasCreate_v2);
-  const auto set_stream = FIND(cublasSetStream_v2);
-  const auto set_workspace = FIND(cublasSetWorkspace_v2);
-  cublas->destroy = FIND(cublasDestroy_v2);
-#undef FIND
-  cublas->gemm = reinterpret_cast<GemmFunction *>(dlsym(library, "cublasGemmEx"));
-  const bool found = create && set_stream && set_workspace && cublas->destroy && cublas->gemm;
+  decltype(&cublasCreate_v2) create;
+  decltype(&cublasSetStream_v2) set_stream;
+  decltype(&cublasSetWorkspace_v2) set_workspace;
+  const DlSymbol symbols[] = {{"cublasCreate_v2", &create},
+                              {"cublasSetStream_v2", &set_stream},
+                              {"cublasSetWorkspace_v2", &set_workspace},
+                              {"cublasDestroy_v2", &cublas->destroy},
+                              {"cublasGemmEx", &cublas->gemm}};
+  const bool found = !dl_bind(library, symbols, COUNT_OF(symbols));
   cublasStatus_t status = found ? create(&cublas->handle) : CUBLAS_STATUS_NOT_SUPPORTED;
   if (status == CUBLAS_STATUS_SUCCESS) status = set_stream(cublas->handle, stream);
   if (status == CUBLAS_STATUS_SUCCESS)

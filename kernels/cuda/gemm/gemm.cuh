@@ -82,17 +82,24 @@ struct Dequantization {
   void *dequantized;
 };
 
-// What a kernel that is specialised for one stage takes as constants.
-struct FixedForm {
-  int n, k, stride;
-  Epilogue epilogue;
-  bool normed, rms, erf;
-  int kv_heads, head_size;
+enum class NormKind { NONE, LAYER, RMS };
 
+// A GEMM's form: all about it that is the same in every step. A specialised kernel takes it as constants.
+struct FixedForm {
+  int n, k;
+  Epilogue epilogue = EPILOGUE_STORE;
+  NormKind norm = NormKind::NONE;
+  int kv_heads = 0, head_size = 0;  // if it appends
+  bool erf = false;
+
+  __host__ __device__ constexpr bool normed() const { return norm != NormKind::NONE; }
+  // Of its output, unless it stores.
+  __host__ __device__ constexpr int stride() const {
+    return epilogue == EPILOGUE_GATE ? n / 2 : n - 2 * kv_heads * head_size;
+  }
   constexpr bool operator==(const FixedForm &other) const {
-    return n == other.n && k == other.k && stride == other.stride && epilogue == other.epilogue &&
-           normed == other.normed && rms == other.rms && erf == other.erf && kv_heads == other.kv_heads &&
-           head_size == other.head_size;
+    return n == other.n && k == other.k && epilogue == other.epilogue && norm == other.norm &&
+           erf == other.erf && kv_heads == other.kv_heads && head_size == other.head_size;
   }
 };
 
@@ -122,10 +129,6 @@ struct GemmOp {
 
   Dequantization dequantizes;  // a side job, for the Hopper GEMM
   uint32_t *sink;              // for EarlyLoads
-
-  __host__ __device__ FixedForm form(bool has_norm) const {
-    return {n, k, stride, epilogue, has_norm, rms, activation.erf, cache.kv_heads, cache.head_size};
-  }
 
   __device__ int input_row(int row) const { return gather ? gather[row].row : row; }
 

@@ -8,19 +8,15 @@ __global__ void __launch_bounds__(S::SHAPE.threads(S::ROWS, true), S::MIN_BLOCKS
   skinny_block<T, W, S>(op, group_rows);
 }
 
-int gemm_skinny(Stream &stream, GemmOp op, const GemmLaunch &choice) {
+void gemm_skinny(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
   const SkinnyShape shape = choice.skinny_shape();
-  op.next.parts = blocks_of(op.n, shape.columns);
   const int group_rows = blocks_of(op.m, blocks_of(op.m, shape.rows));
-  Grid grid = {dim3(blocks_of(op.m, group_rows), op.next.parts),
+  Grid grid = {dim3(blocks_of(op.m, group_rows), blocks_of(op.n, shape.columns)),
                shape.threads(group_rows, op.normed.parts > 0),
                shape.shared_bytes(op.k * dtype_bytes(op.weight_type))};
   // L1 bounds the loads in flight, and many rows of input need more than the default leaves.
   if (stream.gpu.hopper && shape.rows > 4) grid.shared_percent = 72;
-  if (choice.specialised) {
-    launch(stream, choice.specialised, grid, op, group_rows);
-    return op.next.parts;
-  }
+  if (choice.specialised) return launch(stream, choice.specialised, grid, op, group_rows);
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_weight_type<T>(op.weight_type, [&](auto weight) {
@@ -31,5 +27,4 @@ int gemm_skinny(Stream &stream, GemmOp op, const GemmLaunch &choice) {
       });
     });
   });
-  return op.next.parts;
 }

@@ -359,14 +359,14 @@ template <typename T, typename W, typename S>
 __device__ __forceinline__ void skinny_block_of_form(GemmOp op, const FixedForm &form, int group_rows) {
   op.n = form.n;
   op.k = form.k;
-  op.stride = form.stride;
+  if (form.epilogue != EPILOGUE_STORE) op.stride = form.stride();
   op.epilogue = form.epilogue;
-  op.rms = form.rms;
+  op.rms = form.norm == NormKind::RMS;
   op.activation.erf = form.erf;
   op.cache.kv_heads = form.kv_heads;
   op.cache.head_size = form.head_size;
   op.next.parts = blocks_of(form.n, S::COLUMNS);
   if (form.epilogue != EPILOGUE_ADD) op.next.values = nullptr;
-  if (!form.normed) op.normed.parts = 0;
+  if (!form.normed()) op.normed.parts = 0;
   skinny_block<T, W, S>(op, group_rows);
 }

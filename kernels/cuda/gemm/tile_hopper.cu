@@ -215,8 +215,7 @@ static void launch_tiles(Stream &stream, const GemmOp &op) {
          {dim3(clusters * Tiles::CLUSTER), 384, Tiles::SHARED_BYTES, Tiles::CLUSTER}, op, inputs, weights);
 }
 
-int gemm_hopper(Stream &stream, GemmOp op, const GemmLaunch &choice) {
-  op.next.parts = blocks_of(op.n, HOPPER_SHAPES[choice.shape].columns);
+void gemm_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
   with_16_bit_type(op.type, [&](auto value) {
     with_index<COUNT_OF(HOPPER_SHAPES)>(choice.shape, [&](auto index) {
       constexpr HopperShape S = HOPPER_SHAPES[decltype(index)::value];
@@ -229,5 +228,4 @@ int gemm_hopper(Stream &stream, GemmOp op, const GemmLaunch &choice) {
       });
     });
   });
-  return op.next.parts;
 }

@@ -3,7 +3,7 @@
 #include "kernels/cuda/gemm/tile_epilogue.cuh"
 #include "kernels/cuda/launchers.cuh"
 
-constexpr int MMA_STAGES = 3, MMA_WARP_COLUMNS = 32;
+constexpr int MMA_STAGES = 3;
 
 template <typename T, Epilogue EPILOGUE, int SLABS, int ROW_WARPS, int COLUMN_WARPS>
 __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS)
@@ -65,8 +65,7 @@ __global__ void __launch_bounds__(32 * ROW_WARPS * COLUMN_WARPS)
 #endif
 }
 
-int gemm_mma(Stream &stream, GemmOp op, const GemmLaunch &choice) {
-  op.next.parts = blocks_of(op.n, MMA_WARP_COLUMNS);
+void gemm_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_index<COUNT_OF(MMA_SHAPES)>(choice.shape, [&](auto index) {
@@ -80,5 +79,4 @@ int gemm_mma(Stream &stream, GemmOp op, const GemmLaunch &choice) {
       });
     });
   });
-  return op.next.parts;
 }

@@ -1,13 +1,14 @@
-// The kernels' launch shapes, and the choice among them.
+// The kernels' launch shapes, and the selection among them for one GEMM or attention.
 #pragma once
 
 #include "kernels/cuda/gemm/gemm.cuh"
 #include "kernels/cuda/gemm/skinny_shape.cuh"
 
-struct GemmProblem {
-  DType type, weight_type;
-  int m, n, k;
-  bool adds;
+struct GemmProblem : FixedForm {
+  DType type;
+  WeightFormat format;
+  int m;
+  bool fused;    // a STAGE_LINEAR
   bool aligned;  // runs of eight columns stay within a head and a row
 };
 
@@ -37,11 +38,12 @@ constexpr SkinnyShape SKINNY_SHAPES[] = {
 // clang-format on
 
 // A block of the mma GEMM is row_warps x column_warps warps, each with 16 * slabs rows of 32 columns.
+constexpr int MMA_WARP_COLUMNS = 32;
 struct MmaShape {
   int slabs, row_warps, column_warps;
 
   constexpr int rows() const { return 16 * slabs * row_warps; }
-  constexpr int columns() const { return 32 * column_warps; }
+  constexpr int columns() const { return MMA_WARP_COLUMNS * column_warps; }
 };
 
 constexpr MmaShape MMA_SHAPES[] = {{2, 2, 2}, {4, 2, 4}};
@@ -74,6 +76,11 @@ struct GemmLaunch {
   SkinnyKernel specialised = nullptr;  // from fixed_hopper.cu or NVRTC
   SkinnyShape specialised_shape = {};
 
+  // Whether it can read and write rows through a list.
+  bool gathers() const { return kernel == GemmAlgorithm::SKINNY; }
+  bool reads_quantized() const {
+    return kernel == GemmAlgorithm::GEMV || kernel == GemmAlgorithm::TILED || gathers();
+  }
   SkinnyShape skinny_shape() const { return specialised ? specialised_shape : SKINNY_SHAPES[shape]; }
 };
 
@@ -81,8 +88,8 @@ constexpr int GEMV_THREADS = 128, MAX_GEMV_THREADS = 512;  // more would leave a
 constexpr int TILED_ROWS = 128, TILED_COLUMNS = 64;
 
 GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
-// Changes `out` if the build holds a kernel for just this GEMM.
-void find_fixed_product(GemmLaunch &out, const GemmOp &op, bool normed, int rows);
+// How many parts of the next norm's statistics it leaves when it adds to the residual; 0 for none.
+int gemm_parts(const GemmLaunch &gemm, int n);
 // Whether any shape of the skinny GEMM may run it.
 bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
 // Every built-in choice that tuning may make. Returns how many.

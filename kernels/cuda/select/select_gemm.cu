@@ -1,29 +1,11 @@
-// Maps a stage's shape and the GPU to a kernel and its launch shape. Nothing is timed at run time: a table
-// holds what won sweeps of whole steps on an H100, and rough costs fitted to those sweeps decide the rest.
-#include "kernels/cuda/select/candidates.cuh"
-
+// The kernel and launch shape for a GEMM. Nothing is timed at run time: winners.cuh holds what won sweeps of
+// whole steps on an H100, and rough costs fitted to those sweeps decide the rest.
 #include <algorithm>
+
+#include "kernels/cuda/select/winners.cuh"
 
 constexpr int MAX_SKINNY_ROWS = 64, MAX_GEMV_ROWS = 8;
 constexpr double UNFIT = 1e30;
-
-// The first row that matches wins. Fewer and larger blocks often do, as they leave multiprocessors free to
-// load the weights of later kernels.
-struct Winner {
-  int columns, depth, max_rows;
-  SkinnyShape shape;
-};
-
-// clang-format off
-constexpr Winner WINNERS[] = {
-    {2304, 768, 4, {4, 24, 6, 2}},  {2304, 768, 11, {16, 64, 6, 2}},  {2304, 768, 16, {16, 24, 6, 2}},
-    {2304, 768, 32, {16, 64, 6, 2}},  {2304, 768, 64, {32, 48, 6, 2}},
-    {768, 768, 4, {4, 16, 12, 1}},  {768, 768, 64, {16, 32, 12, 1}},
-    {3072, 768, 4, {4, 24, 6, 2}},  {3072, 768, 16, {16, 24, 6, 2}},  {3072, 768, 48, {32, 48, 6, 2}},
-    {768, 3072, 4, {4, 8, 16, 3}},  {768, 3072, 20, {16, 16, 12, 4}}, {768, 3072, 64, {16, 32, 12, 4}},
-    {4800, 1600, 4, {4, 56, 7, 4}},
-};
-// clang-format on
 
 // The index of the cheapest shape, or -1 if none fits.
 template <typename Shape, size_t COUNT, typename Cost>
@@ -38,26 +20,35 @@ const char *why_skinny_unsupported(const Gpu &gpu, const SkinnyShape &shape, con
   if (shape.chunks > depth_chunks || shape.warps * shape.chunks < depth_chunks)
     return "its warps' chunks of 64 must cover the depth, and one warp's must not exceed it";
   // A row's sums are reduced by shuffles.
-  if (problem.adds && ((shape.columns & (shape.columns - 1)) != 0 || shape.columns > 32 * shape.run()))
+  if (problem.epilogue == EPILOGUE_ADD &&
+      ((shape.columns & (shape.columns - 1)) != 0 || shape.columns > 32 * shape.run()))
     return "to add to the residual, its columns must be a power of two, and at most 32 for 4 rows";
   if (!problem.aligned && shape.run() > 1) return "this product's rows are not aligned, which needs rows=4";
   if (blocks_of(problem.n, shape.columns) > UINT16_MAX) return "it would take over 65,535 blocks";
-  if (shape.shared_bytes(problem.k * dtype_bytes(problem.weight_type)) > gpu.shared_bytes)
+  if (shape.shared_bytes(weight_row_bytes(problem.format, problem.k)) > gpu.shared_bytes)
     return "its weights do not fit in shared memory";
   return nullptr;
 }
 
-static int measured_skinny(const Gpu &gpu, const GemmProblem &problem) {
+static bool find_winner(GemmLaunch &out, const Gpu &gpu, const GemmProblem &problem) {
   for (const Winner &row : WINNERS) {
-    if (!gpu.hopper || row.columns != problem.n || row.depth != problem.k || row.max_rows < problem.m)
+    if (row.form.n != problem.n || row.form.k != problem.k || problem.m < row.min_m || problem.m > row.max_m)
       continue;
-    return cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) {
-      return memcmp(&shape, &row.shape, sizeof shape) == 0 && !why_skinny_unsupported(gpu, shape, problem)
-                 ? 0
-                 : UNFIT;
-    });
+    if (row.types == ANY_TYPES) {
+      const int index = cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) {
+        return memcmp(&shape, &row.shape, sizeof shape) == 0 && !why_skinny_unsupported(gpu, shape, problem)
+                   ? 0
+                   : UNFIT;
+      });
+      out = {GemmAlgorithm::SKINNY, index};
+      return index >= 0;
+    }
+    if (problem.fused && row.types == winner_types(problem.type, problem.format) && row.form == problem) {
+      out = {GemmAlgorithm::SKINNY, 0, 0, winner_kernel(&row - WINNERS), row.shape};
+      return true;
+    }
   }
-  return -1;
+  return false;
 }
 
 static int skinny_waves(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
@@ -70,7 +61,7 @@ static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const GemmPr
   if (why_skinny_unsupported(gpu, shape, problem) || (problem.m <= 4 && shape.rows > 4)) return UNFIT;
   const int waves = skinny_waves(gpu, shape, problem);
   // A long stream of blocks keeps memory busy only if several share a multiprocessor.
-  const bool alone = 2 * shape.shared_bytes(problem.k * dtype_bytes(problem.weight_type)) > gpu.shared_bytes;
+  const bool alone = 2 * shape.shared_bytes(weight_row_bytes(problem.format, problem.k)) > gpu.shared_bytes;
   // Groups of four rows each fetch the weights again, which a stream of blocks cannot hide.
   const bool refetches = waves > 1 && shape.rows == 4 && problem.m > 4;
   return waves * (shape.warps * shape.chunks * (2.0 * shape.rows + shape.columns) + 300) *
@@ -79,7 +70,7 @@ static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const GemmPr
 
 // Roughly the cycles until the last wave of tiles ends.
 static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const GemmProblem &problem) {
-  if (problem.adds && !shape.can_add()) return UNFIT;
+  if (problem.epilogue == EPILOGUE_ADD && !shape.can_add()) return UNFIT;
   // The narrowest tile measures slower on wide GEMMs than this count says.
   if (shape.columns < 96 && problem.n > problem.k) return UNFIT;
   const int tiles =
@@ -104,16 +95,15 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
   if (wanted == GEMM_CUBLAS) return {GemmAlgorithm::CUBLAS, 0};
   const bool tiles = takes_tensor_cores(gpu, wanted, problem) && problem.aligned;
   if (takes_skinny(gpu, wanted, problem)) {
-    int index = measured_skinny(gpu, problem);
-    if (index >= 0) return {GemmAlgorithm::SKINNY, index};
-    index =
+    if (GemmLaunch winner; gpu.hopper && find_winner(winner, gpu, problem)) return winner;
+    const int index =
         cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
     // Tiles read a large matrix once for all rows, but not as INT8.
     const bool large = index >= 0 && skinny_waves(gpu, SKINNY_SHAPES[index], problem) >
                                          (SKINNY_SHAPES[index].chunks > 4 ? 1 : 2);
     const int most_rows = large && SKINNY_SHAPES[index].rows == 4 ? 8 : 16;
     const bool tiles_win =
-        tiles && problem.weight_type != DTYPE_I8 &&
+        tiles && !weight_is_quantized(problem.format) &&
         (large ? problem.m > most_rows : gpu.hopper && problem.m > 48 && problem.n >= 4 * problem.k);
     if (index >= 0 && !tiles_win) return {GemmAlgorithm::SKINNY, index};
   }
@@ -144,60 +134,23 @@ int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &proble
   } else if (problem.m > 2) {
     for (int i = 0; i < int{COUNT_OF(MMA_SHAPES)}; i++) out[count++] = {GemmAlgorithm::MMA, i};
     for (int i = 0; gpu.hopper && i < int{COUNT_OF(HOPPER_SHAPES)}; i++) {
-      if (!problem.adds || HOPPER_SHAPES[i].can_add()) out[count++] = {GemmAlgorithm::HOPPER, i};
+      if (problem.epilogue != EPILOGUE_ADD || HOPPER_SHAPES[i].can_add())
+        out[count++] = {GemmAlgorithm::HOPPER, i};
     }
   }
   return count;
 }
 
+int gemm_parts(const GemmLaunch &gemm, int n) {
+  switch (gemm.kernel) {
+    case GemmAlgorithm::SKINNY: return blocks_of(n, gemm.skinny_shape().columns);
+    case GemmAlgorithm::MMA: return blocks_of(n, MMA_WARP_COLUMNS);
+    case GemmAlgorithm::HOPPER: return blocks_of(n, HOPPER_SHAPES[gemm.shape].columns);
+    default: return 0;
+  }
+}
+
 const char *gemm_kernel_name(GemmAlgorithm kernel) {
   static const char *const names[] = {"gemv", "tiled", "skinny mma", "mma", "wgmma", "cublas"};
-  return names[static_cast<int>(kernel)];
-}
-
-static bool takes_tensor_cores(const Gpu &gpu, const AttentionProblem &problem) {
-  return gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.head_size % 8 == 0 &&
-         problem.head_size <= 128;
-}
-
-AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem) {
-  const int vectors = problem.rows * problem.heads, fill = gpu.multiprocessors;
-  const bool tensor_cores = takes_tensor_cores(gpu, problem);
-  if (tensor_cores && problem.rows > problem.sequences) {
-    if (!gpu.hopper) return {AttentionKernel::MMA, 64, 0, 0};
-    const bool large_tiles_fill = problem.rows / problem.sequences > 64 && vectors / 128 >= fill;
-    return {AttentionKernel::HOPPER, large_tiles_fill ? 128 : 64, 0, 0};
-  }
-  // Idle blocks would hold up the launch of later kernels, so there are no more than the context needs.
-  const int runs =
-      problem.kv_heads * decode_attention_runs(problem.heads / problem.kv_heads, problem.head_size);
-  const int blocks = tensor_cores ? problem.rows * runs : vectors;
-  const int splits = max_int(
-      min_int(fill / blocks, blocks_of(problem.longest, decode_attention_tokens(problem.head_size))), 1);
-  if (tensor_cores && (blocks <= fill || blocks < vectors))
-    return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
-  const bool few = vectors <= 3 * fill || problem.head_size > 128;
-  return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
-}
-
-int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, AttentionLaunch *out) {
-  const AttentionLaunch usual = select_attention(gpu, problem);
-  int count = 0;
-  if (usual.tile_rows > 0) {
-    out[count++] = {AttentionKernel::MMA, 64, 0, 0};
-    for (int rows = 64; gpu.hopper && rows <= 128; rows *= 2)
-      out[count++] = {AttentionKernel::HOPPER, rows, 0, 0};
-    return count;
-  }
-  if (takes_tensor_cores(gpu, problem))
-    out[count++] = {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, usual.splits};
-  for (int threads = 32; threads <= ROW_ATTENTION_THREADS; threads *= 2) {
-    if (threads >= problem.head_size) out[count++] = {AttentionKernel::ROWS, 0, threads, usual.splits};
-  }
-  return count;
-}
-
-const char *attention_kernel_name(AttentionKernel kernel) {
-  static const char *const names[] = {"flash, by row", "flash decode, mma", "flash, mma", "flash, wgmma"};
   return names[static_cast<int>(kernel)];
 }

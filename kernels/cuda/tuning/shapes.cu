@@ -34,13 +34,13 @@ static LaunchShape shape_of(const AttentionLaunch &choice) {
 
 static int most_splits(const Workspace &space, const AttentionLaunch &choice, int rows) {
   if (choice.tile_rows > 0) return 0;
-  return std::clamp(max_split_blocks(space.stream.gpu) / rows / space.plan->shape.heads, 1, MAX_SPLITS);
+  return std::clamp(max_split_blocks(space.gpu) / rows / space.plan->shape.heads, 1, MAX_SPLITS);
 }
 
 static const char *why_specialised_unsupported(const Workspace &space, const Stage &stage,
                                                const SkinnyShape &shape, int rows) {
-  const GemmProblem problem = space.linear_problem(stage, rows);
-  if (stage.kind != STAGE_LINEAR || !takes_skinny(space.stream.gpu, space.config.gemm, problem))
+  const GemmProblem problem = space.gemm_problem(stage, rows);
+  if (stage.kind != STAGE_LINEAR || !takes_skinny(space.gpu, space.config.gemm, problem))
     return "that kernel needs sm_80, a fused 16-bit product, at most 64 rows and a depth in multiples of 64";
   if (shape.rows != 4 && (shape.rows % 16 != 0 || shape.rows < 16 || shape.rows > 64))
     return "its rows must be 4, 16, 32, 48 or 64";
@@ -51,7 +51,7 @@ static const char *why_specialised_unsupported(const Workspace &space, const Sta
   if ((shape.warps - 1) * shape.chunks * 64 >= problem.k) return "its last warp would have nothing to do";
   if (shape.threads(shape.rows, stage.norm.gain) > MAX_THREADS)
     return "with the warps that norm and finish its rows, a block would have over 1,024 threads";
-  return why_skinny_unsupported(space.stream.gpu, shape, problem);
+  return why_skinny_unsupported(space.gpu, shape, problem);
 }
 
 struct ShapeList {
@@ -70,7 +70,7 @@ static double cost(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &
   const int groups = blocks_of(problem.m, shape.rows), depth_chunks = problem.k / 64;
   const double waves = 1.0 * groups * blocks_of(problem.n, shape.columns) / gpu.multiprocessors;
   const double shared =
-      1.0 * shape.shared_bytes(problem.k * dtype_bytes(problem.weight_type)) / gpu.shared_bytes;
+      1.0 * shape.shared_bytes(weight_row_bytes(problem.format, problem.k)) / gpu.shared_bytes;
   // Past a few waves the blocks are a stream, which runs best when several share a multiprocessor.
   const double fill = std::min(fabs(log2(waves / 0.75)), waves > 2 ? 1 + fabs(log2(shared / 0.3)) : 1e9);
   const double registers =
@@ -87,7 +87,7 @@ static void list_specialised(ShapeList &list, const Workspace &space, const Stag
     double cost;
     SkinnyShape shape;
   } best[MAX_SPECIALISED_SHAPES + 1];
-  const GemmProblem problem = space.linear_problem(stage, rows);
+  const GemmProblem problem = space.gemm_problem(stage, rows);
   int count = 0;
   for (const int block_rows : {4, 16, 32, 64}) {
     for (int columns = 8; columns <= 128; columns += columns < 64 ? 8 : 16) {
@@ -95,7 +95,7 @@ static void list_specialised(ShapeList &list, const Workspace &space, const Stag
         const SkinnyShape shape = {block_rows, columns, blocks_of(problem.k / 64, chunks), chunks};
         if (why_specialised_unsupported(space, stage, shape, rows)) continue;
         int at = count;
-        best[at] = {cost(space.stream.gpu, shape, problem, stage.norm.gain), shape};
+        best[at] = {cost(space.gpu, shape, problem, stage.norm.gain), shape};
         for (; at > 0 && best[at].cost < best[at - 1].cost; at--) std::swap(best[at], best[at - 1]);
         count = std::min({count + 1, most, int{MAX_SPECIALISED_SHAPES}});
       }
@@ -111,9 +111,9 @@ static bool find_built_in(StepTuning &tuning, const Workspace &space, const Stag
                           Visit visit) {
   const TunedOp op = tuned_op_of(&stage);
   if (stage_has_gemm(&stage)) {
-    GemmLaunch choices[1 + MAX_CANDIDATES] = {space.linear_choice(stage, size.rows)};
-    const int count = 1 + gemm_candidates(space.stream.gpu, space.config.gemm,
-                                          space.linear_problem(stage, size.rows), choices + 1);
+    GemmLaunch choices[1 + MAX_CANDIDATES] = {space.gemm_launch(stage, size.rows)};
+    const int count =
+        1 + gemm_candidates(space.gpu, space.config.gemm, space.gemm_problem(stage, size.rows), choices + 1);
     return std::any_of(choices, choices + count, [&](const GemmLaunch &choice) {
       return visit(launch_shape_of(tuning.gemms[op] = choice));
     });
@@ -121,7 +121,7 @@ static bool find_built_in(StepTuning &tuning, const Workspace &space, const Stag
   if (op == TUNED_ATTENTION) {
     AttentionLaunch choices[MAX_CANDIDATES];
     const int count = attention_candidates(
-        space.stream.gpu, space.attention_problem(size.rows, size.sequences, size.longest), choices);
+        space.gpu, space.attention_problem(size.rows, size.sequences, size.longest), choices);
     return std::any_of(choices, choices + count, [&](const AttentionLaunch &choice) {
       LaunchShape shape = shape_of(tuning.attention = choice);
       while (!visit(shape)) {
@@ -137,8 +137,8 @@ static bool find_built_in(StepTuning &tuning, const Workspace &space, const Stag
 }
 
 static LaunchShape default_shape(const Workspace &space, const Stage &stage, StepSize size) {
-  const Gpu &gpu = space.stream.gpu;
-  if (stage_has_gemm(&stage)) return launch_shape_of(space.linear_choice(stage, size.rows));
+  const Gpu &gpu = space.gpu;
+  if (stage_has_gemm(&stage)) return launch_shape_of(space.gemm_launch(stage, size.rows));
   if (stage.kind == STAGE_ATTENTION)
     return shape_of(select_attention(gpu, space.attention_problem(size.rows, size.sequences, size.longest)));
   const int threads = stage.kind == STAGE_EMBED  ? embed_threads(stage.weight.columns, size.rows)

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "kernels/cuda/select/winners.cuh"
 #include "kernels/cuda/tuning/shapes.cuh"
 
 extern "C" {
@@ -17,23 +18,40 @@ static KernelRequest request_for(const Workspace &space, const Stage &stage, con
   int major = 0, minor = 0;
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, space.backend->device);
   cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, space.backend->device);
-  const GemmOp op = stage_gemm(space, stage);
-  const char *type = op.type == DTYPE_F16 ? "half" : "nv_bfloat16";
-  const FixedForm form = op.form(stage.norm.gain);
+  const GemmProblem form = space.gemm_problem(stage, 1);
+  const char *type = form.type == DTYPE_F16 ? "half" : "nv_bfloat16";
   KernelRequest request = {};
   snprintf(request.options, sizeof request.options,
            "--gpu-architecture=sm_%d%d%s -DFIXED_TYPE=%s -DFIXED_WEIGHT=%s -DFIXED_SHAPE=%d,%d,%d,%d "
-           "-DFIXED_FORM=%d,%d,%d,Epilogue(%d),%d,%d,%d,%d,%d",
-           major, minor, space.stream.gpu.hopper ? "a" : "", type,
-           op.weight_type == DTYPE_I8 ? "int8_t" : type, shape.rows, shape.columns, shape.threads / 32,
-           shape.chunks, form.n, form.k, form.stride, static_cast<int>(form.epilogue), form.normed, form.rms,
-           form.erf, form.kv_heads, form.head_size);
+           "-DFIXED_FORM=%d,%d,Epilogue(%d),NormKind(%d),%d,%d,%d",
+           major, minor, space.gpu.hopper ? "a" : "", type,
+           weight_is_quantized(form.format) ? "int8_t" : type, shape.rows, shape.columns, shape.threads / 32,
+           shape.chunks, form.n, form.k, static_cast<int>(form.epilogue), static_cast<int>(form.norm),
+           form.kv_heads, form.head_size, form.erf);
   return request;
 }
 
 extern "C" KernelRequest cuda_kernel_request(Runner *runner, TunedOp op, const LaunchShape *shape) {
   const Workspace &space = cuda_runner_workspace(runner);
   return request_for(space, *tuned_stage(space.plan, op), *shape);
+}
+
+extern "C" bool cuda_winner_row(char *out, size_t capacity, Runner *runner, const TunedStep *step,
+                                TunedOp op) {
+  static const char *const types[] = {"F16", "F16_INT8", "BF16", "BF16_INT8"}, *const norms[] = {
+                                                                                   "NONE", "LAYER", "RMS"};
+  static const char *const epilogues[] = {"STORE", "ACTIVATE", "GATE", "ADD", "APPEND", "ROTATE"};
+  const LaunchShape &shape = step->shapes[op];
+  if (shape.kernel != LAUNCH_SKINNY && shape.kernel != LAUNCH_FIXED && shape.kernel != LAUNCH_SPECIALISED)
+    return false;
+  const Workspace &space = cuda_runner_workspace(runner);
+  const GemmProblem form = space.gemm_problem(*tuned_stage(space.plan, op), 1);
+  snprintf(out, capacity, "{%s, %d, %d, {%d, %d, %d, %d}, {%d, %d, EPILOGUE_%s, NormKind::%s, %d, %d, %s}},",
+           shape.kernel == LAUNCH_SKINNY ? "ANY_TYPES" : types[winner_types(form.type, form.format)],
+           step->min_rows, step->max_rows, shape.rows, shape.columns, shape.threads / 32, shape.chunks,
+           form.n, form.k, epilogues[form.epilogue], norms[static_cast<int>(form.norm)], form.kv_heads,
+           form.head_size, form.erf ? "true" : "false");
+  return true;
 }
 
 #if CUDART_VERSION >= 12080

@@ -23,27 +23,26 @@ const char *tuned_op_name(TunedOp op) {
   return names[op];
 }
 
-static TunedOp product_op(const Stage *stage) {
-  switch (stage->output) {
-    case BUFFER_QUERY: return TUNED_QKV;
-    case BUFFER_HIDDEN: return TUNED_UP;
-    case BUFFER_LOGITS: return TUNED_HEAD;
-    case BUFFER_RESIDUAL: return stage->input == BUFFER_HIDDEN ? TUNED_DOWN : TUNED_PROJECT;
-    default: return TUNED_MATMUL;
+static TunedOp gemm_op(const Stage *stage) {
+  if (stage_appends(stage)) return TUNED_QKV;
+  switch (stage->epilogue) {
+    case EPILOGUE_STORE: return stage->on_outputs ? TUNED_HEAD : TUNED_MATMUL;
+    case EPILOGUE_ADD: return stage->input == BUFFER_HIDDEN ? TUNED_DOWN : TUNED_PROJECT;
+    default: return TUNED_UP;
   }
 }
 
 TunedOp tuned_op_of(const Stage *stage) {
   switch (stage->kind) {
     case STAGE_LINEAR:
-    case STAGE_MATMUL: return product_op(stage);
+    case STAGE_MATMUL: return gemm_op(stage);
     case STAGE_ATTENTION: return TUNED_ATTENTION;
     case STAGE_EMBED: return TUNED_EMBED;
     case STAGE_NORM: return TUNED_NORM;
     case STAGE_BIAS:
     case STAGE_ACTIVATION:
     case STAGE_ADD:
-    case STAGE_APPEND: return TUNED_FINISH;
+    case STAGE_APPEND: return TUNED_EPILOGUE;
     default: return TUNED_OPS;
   }
 }

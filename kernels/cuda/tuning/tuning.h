@@ -12,11 +12,11 @@ typedef enum {
   TUNED_UP,
   TUNED_DOWN,
   TUNED_HEAD,
-  TUNED_MATMUL,  // the bare products of an unfused plan
+  TUNED_MATMUL,  // the bare GEMMs of an unfused plan
   TUNED_ATTENTION,
   TUNED_EMBED,
   TUNED_NORM,
-  TUNED_FINISH,  // its passes over a product: bias, activation, add and append
+  TUNED_EPILOGUE,  // its passes over a GEMM: bias, activation, add and append
   TUNED_OPS
 } TunedOp;
 
@@ -32,10 +32,10 @@ typedef enum {
   LAUNCH_DECODE,       // attention: threads, splits
   LAUNCH_GEMV,         // threads
   LAUNCH_TILED,        // rows, columns
-  LAUNCH_SKINNY,       // rows, columns, threads that multiply, chunks of 64 of the depth for each warp
-  LAUNCH_FIXED,        // the same kernel, built in with a well-known product's sizes as constants
+  LAUNCH_SKINNY,       // rows, columns, threads that multiply, chunks of 64 of k for each warp
+  LAUNCH_FIXED,        // the same kernel, built in with a well-known GEMM's sizes as constants
   LAUNCH_SPECIALISED,  // or compiled so at run time
-  LAUNCH_MMA,          // rows, and for a product columns
+  LAUNCH_MMA,          // rows, and for a GEMM columns
   LAUNCH_WGMMA,        // likewise
   LAUNCH_KERNELS
 } LaunchKernel;

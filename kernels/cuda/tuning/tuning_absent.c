@@ -18,6 +18,12 @@ KernelRequest cuda_kernel_request(Runner *runner, TunedOp op, const LaunchShape 
   return (KernelRequest){0};
 }
 
+bool cuda_winner_row(char *out, size_t capacity, Runner *runner, const TunedStep *step, TunedOp op) {
+  (void)runner, (void)step, (void)op;
+  if (capacity > 0) out[0] = '\0';
+  return false;
+}
+
 TuningKey cuda_tuning_key(Runner *runner, const char *version) {
   (void)runner, (void)version;
   return (TuningKey){0};

@@ -18,5 +18,9 @@ bool cuda_use_shapes(Runner *runner, const TunedStep *steps, size_t count, Kerne
 // What to compile for a specialised shape from cuda_list_shapes.
 KernelRequest cuda_kernel_request(Runner *runner, TunedOp op, const LaunchShape *shape);
 
+// The shape of `op` in `step` as a row of select/winners.cuh. Returns false if that table does not take its
+// kernel.
+bool cuda_winner_row(char *out, size_t capacity, Runner *runner, const TunedStep *step, TunedOp op);
+
 // `version` is the program's.
 TuningKey cuda_tuning_key(Runner *runner, const char *version);

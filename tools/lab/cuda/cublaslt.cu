@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 
-#include "kernels/cuda/common/toolkit.cuh"
 #include "tools/lab/cuda/lab.cuh"
 
 struct CublasLt {
@@ -66,7 +65,7 @@ static void select_algorithm(CublasLt *plan) {
 }
 
 CublasLt *cublaslt_plan(const Gemm &gemm, const void *bias, void *workspace, Error *error) {
-  void *library = open_toolkit_library("cublasLt", CUBLAS_VER_MAJOR);
+  void *library = open_cublas_library("cublasLt");
   void *matmul = library ? dlsym(library, "cublasLtMatmul") : nullptr;
   if (!matmul) {
     error_set(error, ERROR_UNSUPPORTED, "cannot load libcublasLt.so.%d; put its folder on LD_LIBRARY_PATH",

@@ -160,7 +160,7 @@ static void plan_engine_gemm(GemmPlan &plan, const Gpu &gpu, Scratch &scratch) {
       }));
 
   GemmProblem problem = {};
-  problem.type = problem.weight_type = gemm.type;
+  problem.type = problem.format.type = gemm.type;
   problem.m = op.m;
   problem.n = op.n;
   problem.k = op.k;
@@ -209,13 +209,7 @@ static void gemm_as_the_engine(Stream &stream, const GemmPlan &plan) {
     repack(stream, op.type, {plan.packed_b, gemm.b, gemm.n, gemm.k, op.k, !gemm.form.transpose_b});
     stream.follows_kernel = false;  // a GEMM may read its weights before it waits
   }
-  switch (plan.choice.kernel) {
-    case GemmAlgorithm::SKINNY: gemm_skinny(stream, op, plan.choice); break;
-    case GemmAlgorithm::MMA: gemm_mma(stream, op, plan.choice); break;
-    case GemmAlgorithm::HOPPER: gemm_hopper(stream, op, plan.choice); break;
-    case GemmAlgorithm::GEMV: gemm_gemv(stream, op); break;
-    default: gemm_tiled(stream, op);
-  }
+  launch_gemm(stream, op, plan.choice);
   if (plan.products) combine(stream, plan, plan.products, gemm.c, gemm.form.beta, nullptr);
 }
 

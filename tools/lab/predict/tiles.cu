@@ -8,7 +8,7 @@ extern "C" {
 // The lab's GEMM pads k and the output for the Tensor Cores, so they take any 16-bit sizes.
 static int list_choices(GemmLaunch *out, const Gpu &gpu, DType type, int m, int n, int k) {
   GemmProblem problem = {};
-  problem.type = problem.weight_type = type;
+  problem.type = problem.format.type = type;
   problem.m = m;
   problem.n = n;
   problem.k = round_up(k, TILE_K);

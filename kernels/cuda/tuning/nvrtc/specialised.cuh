@@ -7,7 +7,7 @@
 // clang-format on
 
 using Fixed = Skinny<FIXED_SHAPE>;
-constexpr bool NORMED = FixedForm{FIXED_FORM}.normed;
+constexpr bool NORMED = FixedForm{FIXED_FORM}.normed();
 
 extern "C" __global__ void __launch_bounds__(Fixed::SHAPE.threads(Fixed::ROWS, NORMED), Fixed::MIN_BLOCKS)
     specialised_kernel(const __grid_constant__ GemmOp op, const int group_rows) {

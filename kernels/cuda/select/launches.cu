@@ -1,0 +1,155 @@
+// Walks a plan for one shape of step and lists its launches, keeping track of what each leaves ready for
+// later ones.
+#include "kernels/cuda/select/select.cuh"
+
+namespace {
+
+struct Walk {
+  const Selector &selector;
+  const StepShape &shape;
+  void (*const take)(void *context, const Launch &launch);
+  void *const context;
+  const Plan &plan = *selector.plan;
+  const StepTuning *const tuning = selector.tuning_at(shape.tuning);
+  const PlanTail tail = plan_tail(&plan);
+  const size_t first_gathered = find_first_gathered();
+
+  const float *prescaled_gain = nullptr;  // if BUFFER_NORMED holds every row times this gain
+  int prescaled_parts = 0;
+  WeightSlice dequantized = {};  // the latest
+
+  void run() {
+    for (size_t i = 0; i < tail.first_on_outputs; i++) {
+      const bool gathers = i >= first_gathered;
+      if (!gathers || shape.outputs > 0) add_stage(i, gathers ? shape.outputs : shape.rows, 0, gathers);
+    }
+    const int tile = runner_logit_rows(&selector.config);
+    for (int first = 0; first < shape.outputs; first += tile) {
+      for (size_t i = tail.first_on_outputs; i < plan.count; i++)
+        add_stage(i, min_int(tile, shape.outputs - first), first, true);
+    }
+  }
+
+  // Pruned rows are left out after the last attention, if most are and every GEMM there can go through a list
+  // of rows.
+  size_t find_first_gathered() const {
+    const size_t first = tail.first_pruned + 1, none = plan.count;
+    if (first > tail.first_on_outputs || plan.stages[first - 1].kind != STAGE_ATTENTION ||
+        shape.outputs * 2 > shape.rows)
+      return none;
+    for (size_t i = first; i < tail.first_on_outputs; i++) {
+      const Stage &stage = plan.stages[i];
+      // A norm here needs the statistics that the GEMM before it leaves.
+      const bool prescaled = !stage.norm.gain || selector.next_gain(i - 1) == stage.norm.gain;
+      if (stage.kind != STAGE_LINEAR || !prescaled ||
+          !selector.gemm_launch(stage, max_int(shape.outputs, 1)).gathers())
+        return none;
+    }
+    return first;
+  }
+
+  void add(Launch launch, LaunchKind kind) const {
+    launch.kind = kind;
+    take(context, launch);
+  }
+
+  int tuned_threads(TunedOp op) const { return tuning && op < TUNED_OPS ? tuning->shapes[op].threads : 0; }
+  // A stage that runs on fewer rows than the step has was not tuned.
+  GemmLaunch gemm_of(const Stage &stage, int m) const {
+    return selector.gemm_launch(stage, m, m == shape.rows ? tuning : nullptr);
+  }
+
+  void add_stage(size_t index, int rows, int first_output, bool gathers) {
+    const Stage &stage = plan.stages[index];
+    Launch launch = {};
+    launch.stage = index;
+    launch.rows = rows;
+    launch.first_output = first_output;
+    launch.gathers = gathers;
+    if (stage_has_gemm(&stage)) return add_gemm(launch);
+    launch.threads = tuned_threads(tuned_op_of(&stage));
+    if (stage.kind == STAGE_ATTENTION) {
+      launch.attention = selector.attention_launch(shape.rows, shape.sequences, 1, tuning);
+      launch.attention.splits = shape.splits;
+    }
+    if (stage.kind == STAGE_EMBED) launch.next_parts = 1;
+    if (stage.kind == STAGE_NORM || stage.output == BUFFER_RESIDUAL) note_prescaled(launch);
+    add(launch, LaunchKind::STAGE);
+  }
+
+  void note_prescaled(const Launch &launch) {
+    prescaled_gain = launch.next_parts > 0 ? selector.next_gain(launch.stage) : nullptr;
+    prescaled_parts = launch.next_parts;
+  }
+
+  // Gives a Tensor-Core GEMM its late norm, with a kernel of its own only if nothing left it ready.
+  void prepare_norm(Launch &launch, const Stage &stage) {
+    const bool every_row = stage.on_outputs && launch.rows == shape.rows;
+    if (every_row) launch.gathers = false;
+    if (prescaled_gain != stage.norm.gain || (launch.gathers && !launch.gemm.gathers())) {
+      Launch prescale = launch;
+      prescale.threads = tuned_threads(TUNED_NORM);
+      add(prescale, LaunchKind::PRESCALE);
+      prescaled_gain = nullptr;
+      prescaled_parts = 1;
+      launch.gathers = false;
+    }
+    launch.norm_parts = prescaled_parts;
+  }
+
+  static bool needs_dequantizing(const Stage &stage, const GemmLaunch &gemm) {
+    return weight_is_quantized(stage.weight.format) && !gemm.reads_quantized();
+  }
+
+  WeightSlice next_slice(size_t stage, int first, int n) {
+    return dequantized = {stage, first, n, dequantized.buffer ^ 1};
+  }
+
+  // The Hopper GEMM's spare warps dequantize the next matrix, which then needs no kernel for it.
+  WeightSlice side_job(const Launch &launch) {
+    size_t index = launch.stage + 1;
+    while (index < plan.count && !stage_has_gemm(&plan.stages[index])) index++;
+    if (index >= tail.first_on_outputs || index >= first_gathered) return {};
+    const Stage &next = plan.stages[index];
+    return needs_dequantizing(next, gemm_of(next, launch.rows)) ? next_slice(index, 0, next.weight.rows)
+                                                                : WeightSlice{};
+  }
+
+  void add_gemm(Launch launch) {
+    const Stage &stage = plan.stages[launch.stage];
+    const int n = stage.weight.rows;
+    const GemmAlgorithm kernel = (launch.gemm = gemm_of(stage, launch.rows)).kernel;
+    if (!stage.norm.gain) {
+      launch.gathers &= !stage.on_outputs;  // STAGE_NORM has gathered them
+    } else if (kernel != GemmAlgorithm::GEMV && kernel != GemmAlgorithm::TILED) {
+      prepare_norm(launch, stage);
+    }
+    if (selector.next_gain(launch.stage)) launch.next_parts = gemm_parts(launch.gemm, n);
+
+    const bool dequantizes = needs_dequantizing(stage, launch.gemm);
+    const int slice = dequantizes && stage.on_outputs
+                          ? static_cast<int>(selector.dequantized_elements() / stage.weight.columns / 64 * 64)
+                          : n;
+    for (int first = 0; first < n; first += slice) {
+      if (dequantizes) {
+        const bool ready =
+            dequantized.n > 0 && dequantized.stage == launch.stage && dequantized.first == first;
+        launch.weights = ready ? dequantized : next_slice(launch.stage, first, min_int(slice, n - first));
+        if (!ready) add(launch, LaunchKind::DEQUANTIZE);
+        if (kernel == GemmAlgorithm::HOPPER) launch.next_weights = side_job(launch);
+      }
+      add(launch, LaunchKind::GEMM);
+      if (kernel == GemmAlgorithm::CUBLAS && (stage.kind == STAGE_LINEAR || dequantizes))
+        add(launch, LaunchKind::EPILOGUE);
+    }
+    if (stage.epilogue == EPILOGUE_HEAD_NORM) add(launch, LaunchKind::HEADS);
+    if (stage.epilogue == EPILOGUE_ADD) note_prescaled(launch);
+  }
+};
+
+}  // namespace
+
+void Selector::list_launches(const StepShape &shape, void (*take)(void *context, const Launch &launch),
+                             void *context) const {
+  Walk{*this, shape, take, context}.run();
+}

@@ -1,0 +1,116 @@
+#include "kernels/cuda/select/select.cuh"
+
+#include <algorithm>
+#include <cstdlib>
+
+const float *Selector::next_gain(size_t stage) const {
+  if (plan->stages[stage].output != BUFFER_RESIDUAL || config.dtype == DTYPE_F32) return nullptr;
+  for (size_t i = stage + 1; i < plan->count; i++) {
+    const Stage &later = plan->stages[i];
+    if (later.kind == STAGE_LINEAR && later.norm.gain) return later.norm.gain;
+    if (later.output == BUFFER_RESIDUAL || later.output == BUFFER_NORMED) break;
+  }
+  return nullptr;
+}
+
+// Of several, the one that was tuned at the nearest size.
+int Selector::find_tuning(StepSize size) const {
+  const auto distance = [&](const StepTuning *to) {
+    return std::pair(to->max_rows, abs(to->tokens - size.longest));
+  };
+  int found = 0;
+  for (int number = 1; number <= static_cast<int>(tuning_count); number++) {
+    if (tuned_step_covers(tuning_at(number), size) &&
+        (!found || distance(tuning_at(number)) < distance(tuning_at(found))))
+      found = number;
+  }
+  return found;
+}
+
+AttentionProblem Selector::attention_problem(int rows, int sequences, int longest) const {
+  return {config.dtype,          rows,   sequences, plan->shape.heads, plan->shape.kv_heads,
+          plan->shape.head_size, longest};
+}
+
+AttentionLaunch Selector::attention_launch(int rows, int sequences, int longest,
+                                           const StepTuning *tuning) const {
+  const AttentionLaunch usual = select_attention(gpu, attention_problem(rows, sequences, longest));
+  if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT ||
+      (rows != sequences && sequences > 1))
+    return usual;
+  AttentionLaunch choice = tuning->attention;
+  const int splits = tuning->shapes[TUNED_ATTENTION].splits;
+  choice.splits = splits ? splits : usual.splits;
+  return choice;
+}
+
+GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
+  GemmProblem problem = {};
+  problem.n = stage.weight.rows;
+  problem.k = stage.weight.columns;
+  problem.epilogue = stage.epilogue == EPILOGUE_HEAD_NORM ? EPILOGUE_STORE : stage.epilogue;
+  if (stage.norm.gain) problem.norm = stage.norm.rms ? NormKind::RMS : NormKind::LAYER;
+  if (appends(problem.epilogue)) {
+    problem.kv_heads = plan->shape.kv_heads;
+    problem.head_size = plan->shape.head_size;
+  }
+  problem.erf = stage.activation == ACTIVATION_GELU_ERF;
+  problem.type = config.dtype;
+  problem.format = stage.weight.format;
+  problem.m = m;
+  problem.fused = stage.kind == STAGE_LINEAR;
+  problem.aligned = stage.on_outputs || (stage_appends(&stage) ? plan->shape.head_size : problem.n) % 8 == 0;
+  return problem;
+}
+
+GemmLaunch Selector::gemm_launch(const Stage &stage, int m, const StepTuning *tuning) const {
+  const TunedOp op = tuned_op_of(&stage);
+  if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT) return tuning->gemms[op];
+  return select_gemm(gpu, config.gemm, gemm_problem(stage, m));
+}
+
+size_t Selector::dequantized_elements() const {
+  constexpr int HEAD_ROWS = 4096;
+  size_t most = 0;
+  for (const Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {
+    if (!stage_has_gemm(stage) || !weight_is_quantized(stage->weight.format)) continue;
+    const int n = stage->on_outputs ? min_int(stage->weight.rows, HEAD_ROWS) : stage->weight.rows;
+    most = std::max(most, size_t(round_up(n, 64)) * stage->weight.columns);
+  }
+  return most;
+}
+
+static bool has_stage(const Plan &plan, StageKind kind) {
+  return std::any_of(plan.stages, plan.stages + plan.count,
+                     [&](const Stage &stage) { return stage.kind == kind; });
+}
+
+StepShape Selector::shape_of(const Batch &batch) const {
+  int longest = 0;
+  for (int i = 0; i < batch.sequence_count; i++)
+    longest = max_int(longest, batch.sequences[i].position + batch.sequences[i].rows);
+  const int tuning = find_tuning({batch.row_count, batch.sequence_count, longest});
+  const AttentionLaunch attention =
+      attention_launch(batch.row_count, batch.sequence_count, longest, tuning_at(tuning));
+  const bool fused = has_stage(*plan, STAGE_ATTENTION);
+  StepShape shape = step_shape(batch, fused ? attention.tile_rows : min_int(attention.tile_rows, 64));
+  shape.splits = fused ? attention.splits : 0;
+  shape.tuning = tuning;
+  shape.advances &= plan->stages[plan->count - 1].kind == STAGE_SAMPLE;
+  return shape;
+}
+
+const char *Selector::kernel_name(const Stage &stage, int rows, int sequences) const {
+  const StepTuning *tuning = tuning_at(find_tuning({rows, sequences, USUAL_TUNED_TOKENS}));
+  if (stage_has_gemm(&stage)) {
+    const GemmLaunch gemm = gemm_launch(stage, rows, tuning);
+    return gemm.specialised ? "skinny mma, specialised" : gemm_kernel_name(gemm.kernel);
+  }
+  const AttentionLaunch attention = attention_launch(rows, sequences, 1, tuning);
+  switch (stage.kind) {
+    case STAGE_ATTENTION: return attention_kernel_name(attention.kernel);
+    case STAGE_SCORES:
+    case STAGE_WEIGHTED_SUM: return attention.tile_rows == 0 ? "materialised, by row" : "materialised, mma";
+    default: return stage_name(&stage);
+  }
+}

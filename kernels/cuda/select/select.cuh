@@ -1,0 +1,73 @@
+// The one place that decides what a step launches, from the plan, the step's shape and the GPU. It touches no
+// memory of the GPU; launch.cu runs what it lists.
+#pragma once
+
+#include "kernels/cuda/select/candidates.cuh"
+
+extern "C" {
+#include "kernels/cuda/tuning/tuning.h"
+}
+
+enum class LaunchKind {
+  STAGE,       // the one kernel of a stage that is no GEMM
+  PRESCALE,    // the input of a late norm, which no earlier kernel left ready
+  DEQUANTIZE,  // `weights`, for a GEMM that cannot read them as they are
+  GEMM,
+  EPILOGUE,  // after cuBLAS
+  HEADS,     // EPILOGUE_HEAD_NORM, after a GEMM that stored its sums
+};
+
+// Rows first to first + n - 1 of a stage's matrix, dequantized in one of two buffers. With n = 0 there are
+// none.
+struct WeightSlice {
+  size_t stage;
+  int first, n, buffer;
+};
+
+struct Launch {
+  LaunchKind kind;
+  size_t stage;
+  int rows;
+  int first_output;  // of the tile of outputs in hand
+  bool gathers;      // row i is that of output first_output + i
+  int threads;       // if tuned
+  AttentionLaunch attention;
+  GemmLaunch gemm;
+  int norm_parts;  // of the statistics that a late norm reads; with 0 the kernel takes them itself
+  int next_parts;  // of those that it leaves for the next norm
+  WeightSlice weights, next_weights;  // the latter are the Hopper GEMM's side job
+};
+
+// A TunedStep that was found fit for the plan and the GPU.
+struct StepTuning : TunedStep {
+  GemmLaunch gemms[TUNED_MATMUL + 1];
+  AttentionLaunch attention;
+};
+
+struct Selector {
+  const Plan *plan;
+  RunnerConfig config;
+  Gpu gpu;
+  StepTuning tunings[MAX_TUNED_STEPS];
+  size_t tuning_count;
+
+  StepShape shape_of(const Batch &batch) const;
+  // A step's launches, in order. They are handed over one at a time, since a step allocates nothing.
+  void list_launches(const StepShape &shape, void (*take)(void *context, const Launch &launch),
+                     void *context) const;
+  const char *kernel_name(const Stage &stage, int rows, int sequences) const;
+
+  // The gain of the next norm after `stage` if a fused GEMM applies it, and nothing changes the residual
+  // first.
+  const float *next_gain(size_t stage) const;
+  // Room for any one quantized matrix but the head, which goes through a few thousand rows at a time.
+  size_t dequantized_elements() const;
+
+  // A number for the tuning of such a step, which is 0 if there is none.
+  int find_tuning(StepSize size) const;
+  const StepTuning *tuning_at(int number) const { return number ? &tunings[number - 1] : nullptr; }
+  GemmProblem gemm_problem(const Stage &stage, int m) const;
+  GemmLaunch gemm_launch(const Stage &stage, int m, const StepTuning *tuning = nullptr) const;
+  AttentionProblem attention_problem(int rows, int sequences, int longest) const;
+  AttentionLaunch attention_launch(int rows, int sequences, int longest, const StepTuning *tuning) const;
+};

@@ -1,0 +1,49 @@
+// The attention kernel and launch shape for a step.
+#include "kernels/cuda/select/candidates.cuh"
+
+static bool takes_tensor_cores(const Gpu &gpu, const AttentionProblem &problem) {
+  return gpu.capability >= 80 && problem.type != DTYPE_F32 && problem.head_size % 8 == 0 &&
+         problem.head_size <= 128;
+}
+
+AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem) {
+  const int vectors = problem.rows * problem.heads, fill = gpu.multiprocessors;
+  const bool tensor_cores = takes_tensor_cores(gpu, problem);
+  if (tensor_cores && problem.rows > problem.sequences) {
+    if (!gpu.hopper) return {AttentionKernel::MMA, 64, 0, 0};
+    const bool large_tiles_fill = problem.rows / problem.sequences > 64 && vectors / 128 >= fill;
+    return {AttentionKernel::HOPPER, large_tiles_fill ? 128 : 64, 0, 0};
+  }
+  // Idle blocks would hold up the launch of later kernels, so there are no more than the context needs.
+  const int runs =
+      problem.kv_heads * decode_attention_runs(problem.heads / problem.kv_heads, problem.head_size);
+  const int blocks = tensor_cores ? problem.rows * runs : vectors;
+  const int splits = max_int(
+      min_int(fill / blocks, blocks_of(problem.longest, decode_attention_tokens(problem.head_size))), 1);
+  if (tensor_cores && (blocks <= fill || blocks < vectors))
+    return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
+  const bool few = vectors <= 3 * fill || problem.head_size > 128;
+  return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
+}
+
+int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, AttentionLaunch *out) {
+  const AttentionLaunch usual = select_attention(gpu, problem);
+  int count = 0;
+  if (usual.tile_rows > 0) {
+    out[count++] = {AttentionKernel::MMA, 64, 0, 0};
+    for (int rows = 64; gpu.hopper && rows <= 128; rows *= 2)
+      out[count++] = {AttentionKernel::HOPPER, rows, 0, 0};
+    return count;
+  }
+  if (takes_tensor_cores(gpu, problem))
+    out[count++] = {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, usual.splits};
+  for (int threads = 32; threads <= ROW_ATTENTION_THREADS; threads *= 2) {
+    if (threads >= problem.head_size) out[count++] = {AttentionKernel::ROWS, 0, threads, usual.splits};
+  }
+  return count;
+}
+
+const char *attention_kernel_name(AttentionKernel kernel) {
+  static const char *const names[] = {"flash, by row", "flash decode, mma", "flash, mma", "flash, wgmma"};
+  return names[static_cast<int>(kernel)];
+}
