@@ -82,7 +82,7 @@ extern "C" bool lab_cuda_sample(double *seconds, int *calls, Backend *backend, W
     replays = count_to_fill(options->sample_seconds, timer.seconds_for(1), INT32_MAX / captured);
   }
   *calls = captured * replays;
-  for (int i = -WARM_UP_SAMPLES; other && i < options->draws; i++) {
+  for (int i = -WARM_UP_SAMPLES; other && i < options->samples; i++) {
     if (words) launch(timer.stream, evict_kernel, {dim3(owner.gpu.multiprocessors * 8), 256}, other, words);
     seconds[max_int(i, 0)] = timer.seconds_for(replays) / *calls;
   }
