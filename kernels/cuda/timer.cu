@@ -55,7 +55,7 @@ bool timer_open(KernelTimer **opened, Stream &stream, KernelLog *log, Error *err
   for (cudaEvent_t &origin : timer->origins) stream.note(cudaEventCreate(&origin));
   stream.note(cudaEventRecord(timer->origins[0], stream.handle));
   stream.note(cudaStreamSynchronize(stream.handle));
-  timer->origin_ns = kernel_log_now();
+  timer->origin_ns = nanoseconds_now();
   return cuda_ok(stream.status, "preparing the profile", error);
 }
 

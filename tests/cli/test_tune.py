@@ -46,6 +46,7 @@ def test_without_a_gpu_it_says_so_and_writes_nothing(host, tiny, tmp_path):
         (("--op", "up", "--shape", "fast"), "starts with rows, decode"),
         (("--batch", "1,5000"), "from 1 to 4096"),
         (("--batch", "-1"), "--batch"),
+        (("--winners", "--json"), "cannot go with --json"),
         (("--specialised", "257"), "at most 256"),
         (("--quantize", "none,int8"), "one value for --quantize"),
     ],
@@ -94,6 +95,15 @@ def test_a_named_shape_is_tried_and_nothing_need_be_saved(gpu, tmp_path):
         assert words in result.stdout
     assert "only the built-in kernels are tried" in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.usefixtures("cuda")
+def test_winners_print_as_rows_of_the_built_in_table(host):
+    flags = ("--op", "up", "--specialised", 4, "--tuning", "off", "--winners")
+    text = host("tune", "random:smollm2-135m", "--dtype", "f16", *ONE_STEP, *flags).stdout
+    form = "{3072, 576, EPILOGUE_GATE, NormKind::RMS, 0, 0, false}},"
+    (row,) = [line for line in text.splitlines() if line.endswith(form)]
+    assert row.split(",")[0].strip() in ("{F16", "{ANY_TYPES")
 
 
 @pytest.mark.parametrize(

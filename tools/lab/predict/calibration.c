@@ -167,15 +167,15 @@ void emit_gemm(TextBuffer *json, const GemmSpec *gemm) {
   json_put_string(json, "layout", layout_name(gemm));
 }
 
-void emit_measured(TextBuffer *json, const Sample *sample) {
+void emit_measured(TextBuffer *json, const TimedGemm *sample) {
   json_put_number(json, "measured_us", 1e6 * sample->seconds);
   if (isnan(sample->joules)) return;
   json_put_number(json, "measured_watts", sample->watts);
   json_put_number(json, "measured_joules", sample->joules);
 }
 
-static bool read_sample(Sample *sample, const Json *json, Error *error) {
-  *sample = (Sample){.watts = NAN, .joules = NAN};
+static bool read_sample(TimedGemm *sample, const Json *json, Error *error) {
+  *sample = (TimedGemm){.watts = NAN, .joules = NAN};
   GemmSpec *gemm = &sample->gemm;
   const char *type = "", *layout = "";
   if (!read_count(&gemm->m, json, "m", 1, error) || !read_count(&gemm->n, json, "n", 1, error) ||
@@ -196,8 +196,8 @@ static bool read_sample(Sample *sample, const Json *json, Error *error) {
 
 bool samples_read(Samples *samples, const Json *list, Error *error) {
   if (!json_require(list, NULL, json_type_array, error) ||
-      !grow_array(&samples->items, &samples->capacity, samples->count + json_count(list) + 1, sizeof(Sample),
-                  error))
+      !grow_array(&samples->items, &samples->capacity, samples->count + json_count(list) + 1,
+                  sizeof(TimedGemm), error))
     return false;
   for (size_t i = 0; i < json_count(list); i++) {
     const Json item = json_item(list, i);

@@ -17,7 +17,7 @@ void emit_errors(TextBuffer *json, const char *key, const Errors *errors);
 // Appends the list's items, each with the fields that these two write.
 bool samples_read(Samples *samples, const Json *list, Error *error);
 void emit_gemm(TextBuffer *json, const GemmSpec *gemm);
-void emit_measured(TextBuffer *json, const Sample *sample);
+void emit_measured(TextBuffer *json, const TimedGemm *sample);
 
 // True for a fifth of all sizes, which fitting leaves out.
 bool is_held_out(const GemmSpec *gemm);

@@ -98,9 +98,9 @@ typedef struct {
   LaunchShape tile;
   double seconds;
   double watts, joules;  // in a loop; NaN unless they were measured
-} Sample;
+} TimedGemm;
 
 typedef struct {
-  Sample *items;
+  TimedGemm *items;
   size_t count, capacity;
 } Samples;

@@ -26,7 +26,7 @@ bool is_held_out(const GemmSpec *gemm) {
 }
 
 typedef struct {
-  const Sample *sample;
+  const TimedGemm *sample;
   const TileModel *tile;
 } Point;
 
@@ -114,7 +114,7 @@ static void improve(const Fitting *problem) {
 static size_t gather(Point *points, const Calibration *calibration, const Samples *samples,
                      const TileModel *only, bool energy) {
   size_t count = 0;
-  for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
+  for (const TimedGemm *sample = samples->items; sample < samples->items + samples->count; sample++) {
     const TileModel *tile = find_tile(calibration, &sample->tile, sample->gemm.type);
     if (tile && (!only || tile == only) && !is_held_out(&sample->gemm) && (!energy || sample->joules > 0))
       points[count++] = (Point){sample, tile};
@@ -201,7 +201,7 @@ bool judge_calibration(Errors *errors, const Calibration *calibration, const Sam
   double *all = allocate(samples->count, sizeof *all, error);
   if (!all) return false;
   int count = 0;
-  for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
+  for (const TimedGemm *sample = samples->items; sample < samples->items + samples->count; sample++) {
     const TileModel *tile = find_tile(calibration, &sample->tile, sample->gemm.type);
     if (!tile || (only_held_out && !is_held_out(&sample->gemm))) continue;
     all[count] = fabs(expm1(residual(calibration, (Point){sample, tile}, energy)));

@@ -103,7 +103,7 @@ static bool fill_inputs(Meter *meter, DType type, Error *error) {
   return filled;
 }
 
-static bool check_value(const Meter *meter, LabKernels *kernels, const Sample *sample, size_t row,
+static bool check_value(const Meter *meter, LabKernels *kernels, const TimedGemm *sample, size_t row,
                         size_t column, Error *error) {
   const GemmSpec *gemm = &sample->gemm;
   const size_t m = gemm->m, n = gemm->n, k = gemm->k, item = dtype_bytes(gemm->type);
@@ -124,7 +124,7 @@ static bool check_value(const Meter *meter, LabKernels *kernels, const Sample *s
 
 // Along the diagonal, with both corners. They are spoiled first, since the last GEMM may have left them
 // right.
-static bool check_gemm(const Meter *meter, LabKernels *kernels, const Sample *sample, Error *error) {
+static bool check_gemm(const Meter *meter, LabKernels *kernels, const TimedGemm *sample, Error *error) {
   const size_t m = sample->gemm.m, n = sample->gemm.n, item = dtype_bytes(sample->gemm.type);
   for (int checks = 0; checks < 2; checks++) {
     if (checks) kernels->run_gemm(kernels);
@@ -141,7 +141,7 @@ static bool check_gemm(const Meter *meter, LabKernels *kernels, const Sample *sa
 
 // The timer rounds a sample down to whole graphs, so a loop may end before its second tick. Each attempt is
 // longer than the one before, and the last takes any tick.
-static bool measure_energy(const Meter *meter, Work work, Sample *sample, int attempt, Error *error) {
+static bool measure_energy(const Meter *meter, Work work, TimedGemm *sample, int attempt, Error *error) {
   const double window = meter->tick_seconds * (1.1 + ceil(LEAST_WINDOW_SECONDS / meter->tick_seconds));
   const double each = fmax(LOOP_SAMPLE_SECONDS, sample->seconds);
   const double filled = floor(each / sample->seconds) * sample->seconds;  // a sample has whole calls
@@ -165,7 +165,7 @@ static bool measure_energy(const Meter *meter, Work work, Sample *sample, int at
   return true;
 }
 
-bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error) {
+bool meter_measure(Meter *meter, TimedGemm *sample, bool with_energy, Error *error) {
   const GemmSpec *gemm = &sample->gemm;
   LabKernels *kernels =
       fill_inputs(meter, gemm->type, error) ? lab_cuda_kernels(meter->lab.backend, true, error) : NULL;

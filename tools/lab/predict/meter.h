@@ -21,7 +21,7 @@ void meter_close(Meter *meter);
 size_t gemm_values(const GemmSpec *gemm);
 
 // Fills the rest of a sample from its GEMM and tile. A wrong result is an error.
-bool meter_measure(Meter *meter, Sample *sample, bool with_energy, Error *error);
+bool meter_measure(Meter *meter, TimedGemm *sample, bool with_energy, Error *error);
 
 enum { SURVEY_VALUES = 1 << 26 };  // the most in one operand
 

@@ -77,7 +77,7 @@ static void add_figure(Table *table, double value) {
 
 static void add_figures(TextBuffer *text, const GemmSpec *gemm, const TileCandidate *candidate) {
   const Prediction *predicted = &candidate->predicted;
-  const Sample *measured = &candidate->measured;
+  const TimedGemm *measured = &candidate->measured;
   const double teraflops = gemm_flops(gemm) / 1e12;
   const struct {
     const char *name;
@@ -173,7 +173,7 @@ void present_samples(Presentation *out, const Calibration *calibration, const Sa
   emit_errors(&out->json, "time_error", &time);
   emit_errors(&out->json, "energy_error", &energy);
   json_begin(&out->json, "results", '[');
-  for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
+  for (const TimedGemm *sample = samples->items; sample < samples->items + samples->count; sample++) {
     const TileModel *tile = find_tile(calibration, &sample->tile, sample->gemm.type);
     if (!tile) continue;
     const Prediction predicted = predict(calibration, tile, &sample->gemm);

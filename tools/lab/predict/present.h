@@ -12,7 +12,7 @@ void present_calibration(Presentation *out, const Calibration *calibration, cons
 typedef struct {
   const TileModel *tile;
   Prediction predicted;
-  Sample measured;  // no seconds unless it was
+  TimedGemm measured;  // no seconds unless it was
 } TileCandidate;
 
 // `candidates` are sorted by time, and `chosen` is one of them.

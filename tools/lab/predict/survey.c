@@ -75,7 +75,7 @@ static bool time_tiles(Samples *samples, Meter *meter, const Calibration *calibr
   for (const TileModel *tile = calibration->tiles; tile < calibration->tiles + calibration->tile_count;
        tile++) {
     if (!tile_runs(tile, &gemm)) continue;
-    Sample sample = {.gemm = gemm, .tile = tile->shape};
+    TimedGemm sample = {.gemm = gemm, .tile = tile->shape};
     if (!meter_measure(meter, &sample, false, error) ||
         !grow_array(&samples->items, &samples->capacity, samples->count + 1, sizeof sample, error))
       return false;

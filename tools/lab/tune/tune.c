@@ -137,6 +137,14 @@ static void add_heading(TextBuffer *out, TextBuffer *json, const Tuner *tuner) {
   if (tuner->path) json_put_string(json, "file", tuner->path);
 }
 
+static void add_winner_rows(TextBuffer *out, const Tuner *tuner, const TunedStep *winners) {
+  char row[256];
+  for (TunedOp op = 0; op < TUNED_OPS; op++) {
+    if (cuda_winner_row(row, sizeof row, steps_runner(tuner->steps), winners, op))
+      buffer_format(out, "    %s\n", row);
+  }
+}
+
 static void run_searches(TextBuffer *out, TextBuffer *json, Tuner *tuner, Search *searches, size_t count,
                          const Arguments *arguments) {
   size_t sweeps = 0;
@@ -151,6 +159,7 @@ static void run_searches(TextBuffer *out, TextBuffer *json, Tuner *tuner, Search
     if (search->sweep_count == 0) continue;
     tuner_run(tuner, search);
     add_search(out, search, &tuner->plan, argument_on(arguments, "all"));
+    if (argument_on(arguments, "winners")) add_winner_rows(out, tuner, &search->winners);
     if (!argument_on(arguments, "json")) write_output(out);
     emit_search(json, search, &tuner->plan);
     for (size_t i = 0; i < search->sweep_count; i++) free(search->sweeps[i].candidates);
@@ -190,6 +199,8 @@ static void tune(TextBuffer *out, TextBuffer *json, KernelCache *cache, const Ar
 
 static int command_tune(const Arguments *arguments) {
   refuse_lists(arguments);
+  if (argument_on(arguments, "winners") && argument_on(arguments, "json"))
+    fail_usage("--winners prints text, so it cannot go with --json");
   Error error;
   KernelCache *cache = kernel_cache_open(&error);
   require(cache, &error);
@@ -210,10 +221,11 @@ static const Flag flags[] = {
     {"op", ONE_OF("qkv, project, up, down, head, matmul, attention, embed, norm, finish"), "",
      "Sweep only this op, and keep what was saved for the others."},
     {"shape", STRING("SHAPE"), "", "Try only this launch shape for --op, written as the table prints it."},
-    {"specialised", AT_LEAST(0), "16", "Candidates to compile with NVRTC for each product."},
+    {"specialised", AT_LEAST(0), "16", "Candidates to compile with NVRTC for each GEMM."},
     {"tuning", STRING("FILE"), "auto",
      "Where to save the winners: auto is the cache folder, and off is nowhere."},
     {"all", SWITCH, "", "List every candidate, not only the default, the best and the worst."},
+    {"winners", SWITCH, "", "Also print the skinny GEMM's winners as rows of the built-in table."},
     {"show-cache", SWITCH, "", "Only count the compiled kernels on disk."},
     {"clear-cache", SWITCH, "", "Only delete them; those in use are compiled again when needed."},
     JSON_FLAG,
