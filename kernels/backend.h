@@ -24,8 +24,9 @@ typedef struct {
 
 // BUFFER_LOGITS holds this many rows. Longer lists of outputs pass through the last stages a tile at a time.
 static inline int runner_logit_rows(const RunnerConfig *config) {
-  const int share = config->max_rows / 16 < 512 ? config->max_rows / 16 : 512;
-  return share > config->max_sequences ? share : config->max_sequences;
+  const int wanted =
+      config->max_rows / 16 > config->max_sequences ? config->max_rows / 16 : config->max_sequences;
+  return wanted < 512 ? wanted : 512;
 }
 
 typedef struct Runner Runner;
@@ -81,6 +82,8 @@ struct Backend {
 
   // Measured, not summed. GPU: the drop in free memory since its context was made. CPU: resident memory.
   size_t (*used_bytes)(const Backend *backend);
+  // What may still be allocated. Optional.
+  size_t (*free_bytes)(const Backend *backend);
   // Times reads of a buffer larger than the caches.
   bool (*measure_bandwidth)(Backend *backend, double *bytes_per_second, Error *error);
   // The device's running count of energy, or -1 if it gives none. Optional.

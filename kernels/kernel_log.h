@@ -2,15 +2,15 @@
 #pragma once
 
 #include <stdio.h>
-#include <time.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/memory.h"
 
 typedef struct {
   char kernel[48];
   size_t stage;  // of the runner's plan
   int rows;
-  int64_t start_ns, duration_ns;  // by kernel_log_now
+  int64_t start_ns, duration_ns;  // by nanoseconds_now
 } KernelCall;
 
 // A step's calls are there, in order, once it is collected. The log's owner empties it after each step.
@@ -19,12 +19,6 @@ typedef struct KernelLog {
   size_t count, capacity;
   Error error;  // once a call could not be added
 } KernelLog;
-
-static inline int64_t kernel_log_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
 
 static inline void kernel_log_add(KernelLog *log, const char *kernel, size_t stage, int rows,
                                   int64_t start_ns, int64_t end_ns) {

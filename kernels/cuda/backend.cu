@@ -297,6 +297,10 @@ extern "C" Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Erro
   self->fuses_attention = fuses_attention;
   self->open_runner = cuda_open_runner;
   self->used_bytes = used_bytes;
+  self->free_bytes = [](const Backend *backend) {
+    enter(const_cast<Backend *>(backend));
+    return free_bytes();
+  };
   self->measure_bandwidth = measure_bandwidth;
   self->energy_millijoules = cuda_energy_millijoules;
   self->close = close_backend;
