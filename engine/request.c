@@ -38,9 +38,6 @@ static int count_new_tokens(const minf_options *options, int context, int prompt
   return room;
 }
 
-enum { MAX_USER_BIASES = 1024 };
-_Static_assert(MAX_USER_BIASES + MAX_HOLES <= MAX_BIASES, "a batch takes both kinds");
-
 // Settings that mean the same give the same bytes, so that a back end takes its greedy path for all of them.
 static void read_draw(Sampling *sampling, const minf_options *options, int sampleable) {
   const float temperature = option_float(options, OPTION_TEMPERATURE),
@@ -54,37 +51,6 @@ static void read_draw(Sampling *sampling, const minf_options *options, int sampl
   sampling->top_k = top_k < sampleable ? top_k : 0;
 }
 
-// An id's last bias counts.
-static void set_bias(Sequence *sequence, TokenBias wanted) {
-  int at = 0;
-  while (at < sequence->sampling.bias_count && sequence->biases[at].token != wanted.token) at++;
-  sequence->biases[at] = wanted;
-  sequence->sampling.bias_count += at == sequence->sampling.bias_count;
-}
-
-static bool read_biases(Sequence *sequence, const minf_model *model, const char *list, Error *error) {
-  int count = 0;
-  for (const char *item = list; *item; item += strlen(item) + 1) count++;
-  if (count > MAX_USER_BIASES)
-    return FAIL(error, ERROR_USAGE, "logit-bias has %d entries, and takes at most %d", count,
-                MAX_USER_BIASES);
-  if (count + model->hole_count == 0) return true;
-  sequence->biases = allocate((size_t)count + model->hole_count, sizeof *sequence->biases, error);
-  if (!sequence->biases) return false;
-  for (const char *item = list; *item; item += strlen(item) + 1) {
-    TokenBias wanted = {0};
-    option_parse_bias(&wanted.token, &wanted.bias, item);
-    if (wanted.token >= model->config.shape.vocabulary) {
-      return FAIL(error, ERROR_INPUT, "logit-bias names token %d, but the model has only ids 0 to %d",
-                  wanted.token, model->config.shape.vocabulary - 1);
-    }
-    set_bias(sequence, wanted);
-  }
-  for (int i = 0; i < model->hole_count; i++)
-    set_bias(sequence, (TokenBias){model->holes[i], SAMPLING_BANNED});
-  return true;
-}
-
 static bool read_sampling(Sequence *sequence, const minf_model *model, const minf_options *options,
                           Error *error) {
   Sampling *sampling = &sequence->sampling;
@@ -94,7 +60,7 @@ static bool read_sampling(Sequence *sequence, const minf_model *model, const min
                          .frequency_penalty = option_float(options, OPTION_FREQUENCY_PENALTY)};
   if (sampling_penalizes(sampling)) sampling->first_generated = sequence->prompt_count;
   read_draw(sampling, options, model->plan.shape.sampleable);
-  return read_biases(sequence, model, option_text(options, OPTION_LOGIT_BIAS), error);
+  return biases_read(&sequence->biases, model, options, (TokenList){0}, error);
 }
 
 static bool describe_sequence(Sequence *sequence, const minf_model *model, int context,
@@ -114,6 +80,24 @@ static bool describe_sequence(Sequence *sequence, const minf_model *model, int c
   sequence->scored = score_from || sequence->top_count || sequence->distributions ||
                      option_is(options, OPTION_LOGPROBS, "on");
   return read_sampling(sequence, model, options, error);
+}
+
+// The tokens that end the text, which are banned until it has min-tokens.
+static bool read_endings(minf_request *request, const minf_model *model, const minf_options *options,
+                         Error *error) {
+  Sequence *sequence = &request->sequence;
+  TokenList *endings = &request->endings;
+  const int eos_count = option_is(options, OPTION_IGNORE_EOS, "on") ? 0 : model->config.tokens.eos_count;
+  if (!token_list_read(endings, model, options, OPTION_STOP_TOKEN, eos_count, error)) return false;
+  for (int i = 0; i < eos_count; i++) {
+    const int32_t eos = model->config.tokens.eos[i];
+    if (eos < request->vocabulary) endings->ids[endings->count++] = eos;
+  }
+  const int least =
+      min_int(option_int(options, OPTION_MIN_TOKENS), sequence->rows + 1 - sequence->prompt_count);
+  if (least == 0) return true;
+  sequence->min_length = sequence->prompt_count + least;
+  return biases_read(&sequence->early_biases, model, options, *endings, error);
 }
 
 static int all_results(const Sequence *sequence) { return sequence->rows + 1 - sequence->first_result; }
@@ -162,9 +146,8 @@ minf_request *request_create(const minf_model *model, int context, const minf_op
       check_prompt(model, context, prompt, count, error) ? allocate(1, sizeof *request, error) : NULL;
   if (!request) return NULL;
   request->vocabulary = model->config.shape.vocabulary;
-  request->ignore_eos = option_is(options, OPTION_IGNORE_EOS, "on");
   if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
-      !allocate_results(request, model, options, error)) {
+      !read_endings(request, model, options, error) || !allocate_results(request, model, options, error)) {
     request_destroy(request);
     return NULL;
   }
@@ -177,7 +160,9 @@ minf_request *request_create(const minf_model *model, int context, const minf_op
 void request_destroy(minf_request *request) {
   text_stream_close(&request->stream);
   free(request->sequence.pages);
-  free(request->sequence.biases);
+  free(request->sequence.biases.items);
+  free(request->sequence.early_biases.items);
+  free(request->endings.ids);
   free(request->sequence.tokens);
   free(request->logprobs);
   free(request->ranks);
@@ -204,13 +189,13 @@ static void keep_scores(minf_request *request, const TokenResult *result, const 
 
 // Returns whether the token ends the text.
 static bool add_token(minf_request *request, const minf_model *model, int32_t token) {
-  request->sequence.tokens[request->sequence.token_count++] = token;
-  for (int i = 0; !request->ignore_eos && i < model->config.tokens.eos_count; i++) {
-    if (token == model->config.tokens.eos[i]) return true;
-  }
+  Sequence *sequence = &request->sequence;
+  sequence->tokens[sequence->token_count++] = token;
+  if (token_list_has(request->endings, token)) return true;
   size_t length = 0;
   const char *bytes = minf_token_bytes(model->tokenizer, token, &length);
-  return bytes && text_stream_add(&request->stream, bytes, length);
+  return bytes &&
+         text_stream_add(&request->stream, bytes, length, sequence->token_count > sequence->min_length);
 }
 
 Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,

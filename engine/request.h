@@ -1,8 +1,7 @@
 // One request: its prompt checked, room made for all its results, and the rules for when it is finished.
 #pragma once
 
-#include "engine/api/model.h"
-#include "engine/scheduler.h"
+#include "engine/biases.h"
 #include "engine/text_stream.h"
 
 typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_ERROR } Finish;
@@ -11,7 +10,7 @@ struct minf_request {
   Sequence sequence;  // first, so that a Sequence is its request
   int result_count;   // positions from sequence.first_result on that have been scored or sampled
   int vocabulary;
-  bool ignore_eos;
+  TokenList endings;  // end-of-text and stop tokens
 
   // By result, where the options ask for them.
   float *logprobs;

@@ -161,12 +161,16 @@ static bool is_decoding(const Sequence *sequence) {
 
 static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Sequence *sequence, int rows) {
   const int index = batch->sequence_count++, first_output = batch->output_count;
+  // Its position settles a row's biases, so they are right however far ahead the step is planned.
+  const bool is_early = sequence->scheduled_tokens + rows < sequence->min_length;
+  const Biases biases = is_early ? sequence->early_biases : sequence->biases;
   scheduler->batch_sequences[index] = (BatchSequence){.slot = sequence->slot,
                                                       .position = sequence->scheduled_tokens,
                                                       .rows = rows,
                                                       .pages = sequence->pages,
                                                       .sampling = sequence->sampling,
-                                                      .biases = sequence->biases};
+                                                      .biases = biases.items};
+  scheduler->batch_sequences[index].sampling.bias_count = biases.count;
   for (int position = sequence->scheduled_tokens; position < sequence->scheduled_tokens + rows; position++) {
     const int row = batch->row_count++, next = position + 1;
     scheduler->batch_tokens[row] =

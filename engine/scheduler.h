@@ -16,15 +16,22 @@ typedef enum {
   SEQUENCE_PREEMPTED,  // waiting again, to be computed anew
 } SequenceState;
 
+typedef struct {
+  TokenBias *items;  // for distinct ids
+  int count;
+} Biases;
+
 typedef struct Sequence Sequence;
 struct Sequence {
   // Set by the owner. Row p reads the token at position p and predicts the one at p + 1.
   int32_t *tokens;  // the prompt's, then the new ones, which the owner adds as their steps retire
   int prompt_count, token_count;
-  int rows;          // prompt_count + new tokens - 1, and at least 1
-  int first_result;  // the first position that is scored or sampled: 1 to prompt_count
-  Sampling sampling;
-  TokenBias *biases;
+  int rows;           // prompt_count + new tokens - 1, and at least 1
+  int first_result;   // the first position that is scored or sampled: 1 to prompt_count
+  Sampling sampling;  // but for its bias_count
+  Biases biases;
+  Biases early_biases;  // in their place, for the tokens at positions below min_length
+  int min_length;
   bool scored, distributions;
   int top_count;
   int32_t *pages;  // room for sequence_pages()

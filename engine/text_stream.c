@@ -31,6 +31,7 @@ static bool find_stop(TextStream *stream) {
     const char *stop = stream->stops;
     for (size_t bytes = strlen(stop); bytes; stop += bytes + 1, bytes = strlen(stop)) {
       if (memcmp(stream->text + start, stop, bytes < left ? bytes : left) != 0) continue;
+      if (start + bytes <= stream->unstoppable) continue;
       if (bytes <= left) {
         stream->length = stream->ready = start;
         stream->pending_length = 0;
@@ -43,12 +44,13 @@ static bool find_stop(TextStream *stream) {
   return false;
 }
 
-bool text_stream_add(TextStream *stream, const char *bytes, size_t length) {
+bool text_stream_add(TextStream *stream, const char *bytes, size_t length, bool may_stop) {
   memcpy(stream->pending + stream->pending_length, bytes, length);
   const size_t total = stream->pending_length + length, tail = utf8_incomplete_tail(stream->pending, total);
   stream->length += utf8_repair(stream->text + stream->length, stream->pending, total - tail);
   memmove(stream->pending, stream->pending + total - tail, tail);
   stream->pending_length = tail;
+  if (!may_stop) stream->unstoppable = stream->length;
   return find_stop(stream);
 }
 

@@ -9,11 +9,13 @@
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
+#include "kernels/sampling.h"
 #include "loaders/json.h"
 
 enum {
   MAX_STOP_BYTES = 4096,  // every new token is matched against every stop string
-  MAX_BIAS_BYTES = 32768,
+  MAX_LIST_BYTES = 32768,
+  MAX_ID_DIGITS = 9,
 };
 
 typedef enum { TYPE_FLAG, TYPE_CHOICE, TYPE_INTEGER, TYPE_NUMBER, TYPE_STRING, TYPE_LIST } OptionType;
@@ -96,6 +98,8 @@ static const OptionRow table[OPTION_COUNT] = {
 
   [OPTION_MAX_TOKENS] = {"max-tokens", "request", INTEGER(0, 2147483647, 128),
     "The most new tokens."},
+  [OPTION_MIN_TOKENS] = {"min-tokens", "request", INTEGER(0, 2147483647, 0),
+    "The new tokens before an end-of-text token, stop token or stop text may end the request."},
   [OPTION_TEMPERATURE] = {"temperature", "request", NUMBER(0, 1000, 0),
     "Divides the logits before sampling; 0 is greedy."},
   [OPTION_TOP_K] = {"top-k", "request", INTEGER(0, 2147483647, 0),
@@ -110,12 +114,14 @@ static const OptionRow table[OPTION_COUNT] = {
     "Subtracted from the logit of every token that has been generated."},
   [OPTION_FREQUENCY_PENALTY] = {"frequency-penalty", "request", NUMBER(-2, 2, 0),
     "Subtracted from a token's logit for each time that it has been generated."},
-  [OPTION_LOGIT_BIAS] = {"logit-bias", "request", LIST("ID:BIAS, with a bias from -100 to 100"),
+  [OPTION_LOGIT_BIAS] = {"logit-bias", "request", LIST("ID:BIAS, with a bias from -100 to 100, or -inf for never"),
     "Added to a token's logit before it is chosen; may be given several times."},
   [OPTION_SEED] = {"seed", "request", INTEGER(0, 18446744073709551615, 0),
     "The same seed draws the same tokens."},
   [OPTION_STOP] = {"stop", "request", LIST("non-empty UTF-8 text"),
     "End before this text; may be given several times."},
+  [OPTION_STOP_TOKEN] = {"stop-token", "request", LIST("a token id"),
+    "End at this token, as at an end-of-text token; may be given several times."},
   [OPTION_IGNORE_EOS] = {"ignore-eos", "request", FLAG,
     "Go on past an end-of-text token."},
   [OPTION_LOGPROBS] = {"logprobs", "request", FLAG,
@@ -202,10 +208,11 @@ static bool parse_number(double *out, const char *text) {
 bool option_parse_bias(int32_t *token, float *bias, const char *item) {
   const size_t digits = strspn(item, "0123456789");
   double number = 0;
-  if (digits == 0 || digits > 9 || item[digits] != ':' || !parse_number(&number, item + digits + 1))
-    return false;
+  if (digits == 0 || digits > MAX_ID_DIGITS || item[digits] != ':') return false;
+  const bool is_ban = strcmp(item + digits + 1, "-inf") == 0;
+  if (!is_ban && !parse_number(&number, item + digits + 1)) return false;
   *token = (int32_t)strtol(item, NULL, 10);
-  *bias = (float)number;
+  *bias = is_ban ? SAMPLING_BANNED : (float)number;
   return number >= -100 && number <= 100;
 }
 
@@ -236,6 +243,7 @@ static bool accepts(Numeric *out, Option option, const char *text) {
     case TYPE_STRING: return option == OPTION_DEVICE ? is_device(text) : *text != '\0';
     case TYPE_LIST:
       if (option == OPTION_LOGIT_BIAS) return option_parse_bias(&(int32_t){0}, &(float){0}, text);
+      if (option != OPTION_STOP) return strlen(text) <= MAX_ID_DIGITS && parse_integer(&out->integer, text);
       return *text && utf8_valid_length(text, strlen(text)) == strlen(text);
     default: return is_listed(row->values, text);
   }
@@ -244,7 +252,7 @@ static bool accepts(Numeric *out, Option option, const char *text) {
 // A new list: the items of `list`, then `item`.
 static char *list_with(const char *list, const char *item, Option option, Error *error) {
   const size_t kept = option_list_bytes(list) - 1, added = strlen(item) + 1;
-  const size_t most = option == OPTION_STOP ? MAX_STOP_BYTES : MAX_BIAS_BYTES;
+  const size_t most = option == OPTION_STOP ? MAX_STOP_BYTES : MAX_LIST_BYTES;
   if (kept + added > most) {
     error_set(error, ERROR_USAGE, "%s takes at most %zu bytes in all; give fewer or shorter texts",
               table[option].name, most);

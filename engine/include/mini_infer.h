@@ -180,12 +180,13 @@ MINF_API minf_status minf_generate(minf_engine *engine, const minf_options *opti
 
 // ---- Requests. A position counts from the prompt's first token. Pointers last until the request is freed.
 
-// Gives the text that is new since the last read: whole characters, without a stop string or end-of-text
-// token, and not followed by a NUL. Once the request has failed it returns that failure. `text` and `length`
-// may both be NULL, to ask for that alone.
+// Gives the text that is new since the last read: whole characters, without a stop string, stop token or
+// end-of-text token, and not followed by a NUL. Once the request has failed it returns that failure. `text`
+// and `length` may both be NULL, to ask for that alone.
 MINF_API minf_status minf_request_read(minf_request *request, const char **text, size_t *length);
 
-// NULL until it finishes; then "stop" (end-of-text or a stop string), "length", "cancelled" or "error".
+// NULL until it finishes; then "stop" (end-of-text, a stop token or a stop string), "length", "cancelled" or
+// "error".
 MINF_API const char *minf_request_finish_reason(const minf_request *request);
 
 // "reused_tokens": how many of the prompt's tokens "prefix-reuse" found in the cache. -1 for another key.

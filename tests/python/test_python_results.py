@@ -65,6 +65,15 @@ def test_stop_and_logit_bias(model):
     assert model.generate("It", max_tokens=3, logit_bias={77: 100}).tokens == [77] * 3
 
 
+def test_min_tokens_stop_tokens_and_bans(model):
+    favoured = {"max_tokens": 9, "logit_bias": {77: 100, 78: 50}}
+    for given in [77, [5, 77]]:
+        result = model.generate("It", min_tokens=5, stop_token=given, **favoured)
+        assert (result.tokens, result.finish_reason) == ([78] * 5 + [77], "stop")
+    likeliest = model.generate("It", max_tokens=1).tokens
+    assert model.generate("It", max_tokens=1, logit_bias={likeliest[0]: float("-inf")}).tokens != likeliest
+
+
 def test_a_streams_pieces_join_to_the_results(model):
     options = {
         "max_tokens": 24,

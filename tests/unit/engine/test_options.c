@@ -64,6 +64,10 @@ static void wrong_values_are_refused_and_change_nothing(void **state) {
       {"logit-bias", "5:101"},
       {"logit-bias", "5:nan"},
       {"logit-bias", "4294967301:1"},
+      {"logit-bias", "5:inf"},
+      {"stop-token", "-1"},
+      {"stop-token", "x"},
+      {"stop-token", "4294967301"},
       {"presence-penalty", "-2.1"},
   };
   minf_options *options = make_options("top-k=7,dtype=bf16,device=cuda:12");

@@ -155,6 +155,33 @@ static void text_ends_at_a_stop_string_or_end_of_text(void **state) {
   assert_result(run_text(engine, "y", "ignore-eos,max-tokens=2"), 2, "length", "<|endoftext|>x");
 }
 
+static void a_stop_token_ends_the_text_as_end_of_text_does(void **state) {
+  (void)state;
+  SCRIPT(X, N, D);
+  assert_result(run_text(engine, "N", "stop-token=%d,stop-token=%d", D, N), 2, "stop", "x");
+  SCRIPT(END_OF_TEXT, D);
+  assert_result(run_text(engine, "y", "stop-token=%d,ignore-eos", D), 2, "stop", "<|endoftext|>");
+  minf_request *request = NULL;
+  assert_fails(try_submit(&request, zeros, 1, "stop-token=10"), MINF_ERROR_INPUT,
+               "stop-token names token 10");
+}
+
+static void min_tokens_bans_the_endings_in_exactly_its_steps(void **state) {
+  (void)state;
+  SCRIPT(X, X, X, X, X, X, X, X);
+  assert_result(run_text(engine, "yy", "min-tokens=3,max-tokens=8,stop-token=%d,logit-bias=%d:1", D, D), 8,
+                "length", NULL);
+  assert_int_equal(fake.most_in_flight, MAX_STEPS_IN_FLIGHT);
+  for (int i = 0; i < 8; i++) assert_int_equal(fake.log[i].sequences[0].sampling.bias_count, i < 3 ? 2 : 1);
+
+  SCRIPT(E, N, E, N);
+  assert_result(run_text(engine, "y", "stop=EN,min-tokens=2"), 4, "stop", "EN");
+  SCRIPT(X, E, N);
+  assert_result(run_text(engine, "y", "stop=EN,min-tokens=2"), 3, "stop", "x");
+  SCRIPT(E, N);
+  assert_result(run_text(engine, "y", "stop=EN,min-tokens=9,max-tokens=2"), 2, "length", "EN");
+}
+
 static void logits_that_are_not_finite_fail_that_request_alone(void **state) {
   (void)state;
   SCRIPT(TOKEN_NOT_FINITE);
@@ -289,6 +316,8 @@ int main(void) {
       TEST(extreme_sampling_settings_become_plain_ones),
       TEST(a_split_character_is_held_back),
       TEST(text_ends_at_a_stop_string_or_end_of_text),
+      TEST(a_stop_token_ends_the_text_as_end_of_text_does),
+      TEST(min_tokens_bans_the_endings_in_exactly_its_steps),
       TEST(logits_that_are_not_finite_fail_that_request_alone),
       TEST(generate_streams_until_its_callback_stops_it),
       TEST(kernels_sets_the_defaults_of_the_other_switches),

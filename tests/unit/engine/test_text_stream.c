@@ -23,13 +23,13 @@ static TextStream open_stream(const char *stops, size_t bytes) {
 static void only_what_may_start_a_stop_is_held(void **state) {
   (void)state;
   TextStream stream = open_stream("aab\0", 5);
-  assert_false(text_stream_add(&stream, "xaa", 3));
+  assert_false(text_stream_add(&stream, "xaa", 3, true));
   assert_ready(&stream, "x");
-  assert_false(text_stream_add(&stream, "a", 1));
+  assert_false(text_stream_add(&stream, "a", 1, true));
   assert_ready(&stream, "xa");
-  assert_false(text_stream_add(&stream, "c", 1));
+  assert_false(text_stream_add(&stream, "c", 1, true));
   assert_ready(&stream, "xaaac");
-  assert_true(text_stream_add(&stream, "aab\xC3", 4));
+  assert_true(text_stream_add(&stream, "aab\xC3", 4, true));
   text_stream_end(&stream);
   assert_ready(&stream, "xaaac");
   text_stream_close(&stream);
@@ -38,7 +38,7 @@ static void only_what_may_start_a_stop_is_held(void **state) {
 static void a_complete_stop_wins_over_an_earlier_unfinished_one(void **state) {
   (void)state;
   TextStream stream = open_stream("abcd\0bc\0", 9);
-  assert_true(text_stream_add(&stream, "abc", 3));
+  assert_true(text_stream_add(&stream, "abc", 3, true));
   assert_ready(&stream, "a");
   text_stream_close(&stream);
 }
@@ -46,7 +46,8 @@ static void a_complete_stop_wins_over_an_earlier_unfinished_one(void **state) {
 static void the_worst_growth_fits(void **state) {
   (void)state;
   TextStream stream = open_stream("", 1);
-  for (int i = 0; i < TOKENS; i++) assert_false(text_stream_add(&stream, "\xFF\xFF\xFF\xE2", TOKEN_BYTES));
+  for (int i = 0; i < TOKENS; i++)
+    assert_false(text_stream_add(&stream, "\xFF\xFF\xFF\xE2", TOKEN_BYTES, true));
   text_stream_end(&stream);
   assert_int_equal(stream.ready, MAX_BYTES);
   text_stream_close(&stream);
@@ -72,7 +73,7 @@ static void streamed_text_equals_unstreamed(void **state) {
 
     bool stopped = false;
     for (int i = 0; i < TOKENS && !stopped; i++) {
-      stopped = text_stream_add(&stream, bytes + cuts[i], cuts[i + 1] - cuts[i]);
+      stopped = text_stream_add(&stream, bytes + cuts[i], cuts[i + 1] - cuts[i], true);
       assert_true(stream.ready <= length);
       assert_int_equal(utf8_valid_length(stream.text, stream.ready), stream.ready);
     }

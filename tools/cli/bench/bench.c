@@ -132,7 +132,8 @@ const Command bench_command = {
     .flags = flags,
     .options =
         "model engine request -chat-template -prefix-reuse "
-        "-sequences -cache-tokens -cache-sizing -stop -top-logprobs -score-from -distributions",
+        "-sequences -cache-tokens -cache-sizing -stop -stop-token -min-tokens -top-logprobs -score-from "
+        "-distributions",
     .sweeps = true,
     .run = command_bench,
 };

@@ -51,6 +51,7 @@ class ModelOptions(TokenizerOptions, total=False):
 
 class RequestOptions(TypedDict, total=False):
     max_tokens: int | None
+    min_tokens: int | None
     temperature: float | None
     top_k: int | None
     top_p: float | None
@@ -61,6 +62,7 @@ class RequestOptions(TypedDict, total=False):
     logit_bias: Mapping[int, float] | None
     seed: int | None
     stop: str | Sequence[str] | None
+    stop_token: int | Sequence[int] | None
     ignore_eos: bool
     logprobs: bool
     top_logprobs: int | None
@@ -106,7 +108,7 @@ def c_string(name: str, value: object) -> bytes:
 def set_option(options: Handle, name: str, value: object) -> None:
     if isinstance(value, Mapping) and name == "logit_bias":
         items: list[object] = [f"{token}:{bias}" for token, bias in value.items()]
-    elif isinstance(value, list | tuple | set) and name == "stop":
+    elif isinstance(value, list | tuple | set) and name in ("stop", "stop_token"):
         items = list(value)
     else:
         items = [] if value is None else [value]
