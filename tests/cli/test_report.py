@@ -7,8 +7,10 @@ import html
 import json
 import math
 import re
+import shlex
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,8 @@ function measure(frame) {
       title: card.querySelector("h2").textContent,
       bars: all(card, ".bar").map(bar => all(bar, "rect:not(.track)")
                 .reduce((sum, part) => sum + box(part).width, 0) / box(bar.querySelector("svg")).width),
+      ranges: all(card, ".bar line").flatMap(line => [share(line, "x1") / 100, share(line, "x2") / 100]),
+      figures: all(card, ".bar b").map(figure => figure.textContent),
       points: all(card, "circle").map(point => [share(point, "cx"), share(point, "cy")]),
       ticks: all(card, ".plot text[dy='18']").map(tick => [share(tick, "x"), parseFloat(tick.textContent)]),
       cells: all(card, ".heat g").map(cell => [cell.querySelector("title").textContent,
@@ -70,7 +74,7 @@ def results(cli, tiny, folder):
     """Each page's JSON. The page itself is NAME.html in the folder."""
     model = shutil.copytree(tiny, folder / HOSTILE)
     commands = {
-        "bench": ("bench", model, "--prompt-tokens", 8, "-n", 4, "--repeats", 1, "--profile", "--threads", 1),
+        "bench": ("bench", model, "--prompt-tokens", 8, "-n", 4, "--repeats", 2, "--profile", "--threads", 1),
         "ops": ("ops", "gelu", "int8", "--threads", 1),
         "predict": ("predict", 1024, 2304, 768, "--calibration", "shipped"),
     }
@@ -136,12 +140,40 @@ def test_layout(shown, name, screen):
 
 def test_bench_bars(shown, results):
     rows = results["bench"]["results"]
-    assert card(shown, "bench", "Decode")["bars"] == scaled([row["decode_tokens_per_s"] for row in rows])
-    assert card(shown, "bench", "Prefill")["bars"] == scaled([row["prefill_tokens_per_s"] for row in rows])
+    for test in ("decode", "prefill"):
+        drawn = card(shown, "bench", test.title())
+        runs = [[row[f"{test}_{end}tokens_per_s"] for end in ("", "min_", "max_")] for row in rows]
+        ends = [end for _, least, most in runs if most > least for end in (least, most)]
+        scale = max(most for *_, most in runs)
+        assert drawn["bars"] == pytest.approx([median / scale for median, *_ in runs], abs=0.005)
+        assert drawn["ranges"] == pytest.approx([end / scale for end in ends], abs=0.005)
+        spreads = [float(re.search(r"±(\d+)%", figure)[1]) for figure in drawn["figures"]]
+        assert spreads == pytest.approx([50 * (most - least) / mid for mid, least, most in runs], abs=0.51)
+    assert "can be below the total" in shown["bench desk"]["text"]
     memory = [row["weight_bytes"] + row["kv_bytes"] + row["scratch_bytes"] for row in rows]
     assert card(shown, "bench", "Memory")["bars"] == scaled(memory)
     kernels = rows[0]["prefill_profile"]["kernels"]
     assert shown["bench desk"]["cards"][-1]["bars"] == scaled([kernel["total_seconds"] for kernel in kernels])
+
+
+def test_a_page_has_its_date_and_command(cli, tiny, tmp_path):
+    page = tmp_path / "it's a $page.html"
+    words = [
+        "bench",
+        f"{tiny}{'/.' * 300}",
+        "--prompt-tokens=4",
+        "-n",
+        "2",
+        "--repeats=1",
+        "--html",
+        str(page),
+    ]
+    before = time.strftime("%F %R", time.gmtime())
+    cli(*words)
+    footer = html.unescape(re.search("<footer>(.*)</footer>", page.read_text())[1])
+    assert before <= re.search("on (.*) UTC", footer)[1] <= time.strftime("%F %R", time.gmtime())
+    assert shlex.split(footer.partition("in full: ")[2]) == ["mini-infer", *words]
+    assert "One run shows no spread" in page.read_text()
 
 
 def positions(plot, values):

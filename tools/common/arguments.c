@@ -1,10 +1,10 @@
 #include "tools/common/arguments.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/common/hints.h"
 #include "tools/common/session.h"
 #include "tools/common/terminal.h"
 
@@ -72,9 +72,8 @@ char short_name(const char *name) {
   return !strcmp(name, "file") ? 'f' : '\0';
 }
 
-// `word` is "--NAME" or "-N".
-static bool find_flag(const Command *command, const char *word, Flag *flag) {
-  for (size_t i = 0; command_flag(command, i, flag); i++) {
+bool find_flag(const Command *command, const char *word, Flag *flag) {
+  for (size_t i = 0; word[1] && command_flag(command, i, flag); i++) {
     if (word[1] == '-' ? !strcmp(word + 2, flag->name) : word[1] == short_name(flag->name) && !word[2]) {
       return true;
     }
@@ -82,68 +81,11 @@ static bool find_flag(const Command *command, const char *word, Flag *flag) {
   return false;
 }
 
-enum { LONGEST_NAME = 40 };
-
-// Insertions, deletions, changes and swaps of neighbours, whatever the case.
-static int edit_distance(const char *typed, const char *name) {
-  const size_t rows = strnlen(typed, LONGEST_NAME);
-  const size_t columns = strnlen(name, LONGEST_NAME);
-  int cost[LONGEST_NAME + 1][LONGEST_NAME + 1] = {{0}};
-  for (size_t i = 0; i <= rows; i++) {
-    for (size_t j = 0; j <= columns; j++) {
-      int best = (int)(i + j);
-      if (i && j) {
-        best = cost[i - 1][j - 1] + (tolower((unsigned char)typed[i - 1]) != name[j - 1]);
-        if (cost[i - 1][j] < best) best = cost[i - 1][j] + 1;
-        if (cost[i][j - 1] < best) best = cost[i][j - 1] + 1;
-      }
-      const bool swapped = i > 1 && j > 1 && typed[i - 1] == name[j - 2] && typed[i - 2] == name[j - 1];
-      cost[i][j] = swapped && cost[i - 2][j - 2] < best ? cost[i - 2][j - 2] + 1 : best;
-    }
-  }
-  return cost[rows][columns];
-}
-
-typedef struct {
-  const char *typed, *name;  // the name is NULL while none is near
-  int distance;
-} Guess;
-
-static void consider(Guess *guess, const char *name) {
-  const size_t length = strlen(guess->typed);
-  int distance = edit_distance(guess->typed, name);
-  const bool related = length >= 3 && (!strncmp(name, guess->typed, length) || strstr(guess->typed, name));
-  if (related && distance > 2) distance = 2;
-  if ((related || 3 * distance <= (int)length + 1) && (!guess->name || distance < guess->distance)) {
-    guess->name = name;
-    guess->distance = distance;
-  }
-}
-
 const Command *find_command(Commands commands, const char *name) {
-  Guess guess = {.typed = name};
-  for (; *commands; commands++) {
-    if (!strcmp((*commands)->name, name)) return *commands;
-    consider(&guess, (*commands)->name);
+  for (Commands command = commands; *command; command++) {
+    if (!strcmp((*command)->name, name)) return *command;
   }
-  if (name[0] == '-') fail_usage("a command must come before %s; mini-infer --help lists them", name);
-  if (guess.name) fail_usage("unknown command '%s'; did you mean '%s'?", name, guess.name);
-  fail_usage("unknown command '%s'; mini-infer --help lists them", name);
-}
-
-static _Noreturn void fail_unknown_flag(Commands others, const Command *command, const char *word) {
-  Flag flag;
-  for (; *others; others++) {
-    if (find_flag(*others, word, &flag))
-      fail_usage("%s does not take %s, which is a flag of %s", command->name, word, (*others)->name);
-  }
-  if (!command->operands && (!strcmp(word, "--model") || !strcmp(word, "-m"))) {
-    fail_usage("unknown flag %s; name the model without one: mini-infer %s MODEL", word, command->name);
-  }
-  Guess guess = {.typed = word + strspn(word, "-")};
-  for (size_t i = 0; command_flag(command, i, &flag); i++) consider(&guess, flag.name);
-  if (guess.name) fail_usage("unknown flag %s; did you mean --%s?", word, guess.name);
-  fail_usage("unknown flag %s; mini-infer %s --help lists them", word, command->name);
+  fail_unknown_command(commands, name);
 }
 
 static bool flag_takes(const Flag *flag, const char *value) {
@@ -156,6 +98,7 @@ static bool flag_takes(const Flag *flag, const char *value) {
 }
 
 static void check_value(const Flag *flag, const char *value) {
+  refuse_other_spelling(flag, value);
   if (is_library_option(flag->name)) {
     minf_options *options = copy_options(NULL);
     set_option(options, flag->name, value);
@@ -197,6 +140,7 @@ static int parse_flag(Commands commands, Arguments *arguments, char **words) {
   const bool takes_next = !*equals && !alone;
   if (may_stand_alone && takes_next && !arguments->operand_count && !arguments->command->operands &&
       !arguments->command->sweeps && !has_word(flag.values, value)) {
+    refuse_other_spelling(&flag, value);
     fail_usage("%s cannot be '%s'; it takes %s. If that is the model, write %s=on", word.bytes, value,
                flag.values, word.bytes);
   }
@@ -232,6 +176,7 @@ Arguments arguments_parse(Commands commands, char **words) {
   size_t count = 0;
   while (words[count]) count++;
   Arguments arguments = {.command = command,
+                         .words = words,
                          .operands = (const char **)new_items(count, sizeof(char *)),
                          .settings = new_items(count, sizeof(Setting))};
   bool flags_ended = false;

@@ -52,6 +52,9 @@ bool library_flag(size_t index, Flag *flag);
 bool command_flag(const Command *command, size_t index, Flag *flag);
 bool is_library_option(const char *name);
 
+// `word` is "--NAME" or "-N".
+bool find_flag(const Command *command, const char *word, Flag *flag);
+
 // Whether `list`, whose words spaces or commas separate, holds `word`.
 bool has_word(const char *list, const char *word);
 
@@ -67,6 +70,7 @@ typedef struct {
 
 struct Arguments {
   const Command *command;
+  char **words;           // as typed after the command's name, ending with NULL
   const char *model;      // given or default; NULL in a command with other operands
   const char **operands;  // the words that are no flags: at most as many as the command names
   size_t operand_count;

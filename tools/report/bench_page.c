@@ -4,14 +4,28 @@
 
 #include "tools/report/html.h"
 
-static Phrase describe_decode(json_object *row) {
-  return phrase("%s (%sx)", field_figure(row, "decode_tokens_per_s", 1).text,
-                field_figure(row, "decode_speedup", 1).text);
-}
-
-static Phrase describe_prefill(json_object *row) {
-  return phrase("%s (%sx)", field_figure(row, "prefill_tokens_per_s", 1).text,
-                field_figure(row, "prefill_speedup", 1).text);
+// `test` is "decode" or "prefill". Left out if no row ran it.
+static void add_speeds(TextBuffer *out, json_object *bench, const char *test, const char *title,
+                       const char *work, int series) {
+  const Phrase median = phrase("%s_tokens_per_s", test), least = phrase("%s_min_tokens_per_s", test),
+               most = phrase("%s_max_tokens_per_s", test), gain = phrase("%s_speedup", test);
+  const double scale = field_most(bench, "results", most.text);
+  if (scale <= 0) return;
+  const bool repeated = field_integer(bench, "repeats") > 1;
+  const char *caution =
+      repeated ? "The line spans the runs, and ± is half of it. Where lines overlap, a gain may be noise."
+               : "One run shows no spread, so a gain may be noise.";
+  open_card(out, title, phrase("Tokens/s and gain: %s. %s", work, caution).text);
+  for (size_t i = 0; i < field_count(bench, "results"); i++) {
+    json_object *row = field_item(bench, "results", i);
+    const double rate = field_number(row, median.text);
+    const Axis runs = {field_number(row, least.text), field_number(row, most.text)};
+    const Phrase spread = phrase(" ±%.0f%%", 50 * (runs.most - runs.least) / rate);
+    const Phrase figure = phrase("%s%s (%sx)", figure_rate(rate).text, repeated ? spread.text : "",
+                                 field_figure(row, gain.text, 1).text);
+    add_ranged_bar(out, field(row, "label"), isnan(rate) ? "-" : figure.text, rate, runs, scale, series);
+  }
+  close_card(out);
 }
 
 static Phrase describe_reads(json_object *row) {
@@ -67,7 +81,10 @@ static void add_memory(TextBuffer *out, json_object *bench) {
   double parts[COUNT_OF(names)], most = 0;
   const size_t count = field_count(bench, "results");
   for (size_t i = 0; i < count; i++) most = fmax(most, memory_parts(field_item(bench, "results", i), parts));
-  open_card(out, "Memory", "MB as allocated, and the measured peak.");
+  open_card(out, "Memory",
+            "MB as allocated, and the measured peak. On the CPU the peak counts only memory that was "
+            "touched, so it "
+            "can be below the total. On a GPU it is the drop in free memory, which other processes disturb.");
   for (size_t i = 0; i < count; i++) {
     json_object *row = field_item(bench, "results", i);
     const Phrase figure = phrase("%s (peak %s)", figure_rate(memory_parts(row, parts) / 1e6).text,
@@ -122,13 +139,9 @@ void add_bench_page(TextBuffer *out, json_object *bench) {
   add_element(out, "p", "%s%s · %s · %s · batch %s · median of %s", field(bench, "model"),
               field_number(bench, "random_weights") > 0 ? " (random weights)" : "", common(bench, "dtype"),
               common(bench, "device_name"), common(bench, "batch"), field(bench, "repeats"));
-  const Phrase decode = phrase("Tokens/s and gain: %s new tokens after %s.", common(bench, "new_tokens"),
-                               common(bench, "decode_prompt_tokens"));
-  const Phrase prefill = phrase("Tokens/s and gain: prompts of %s tokens.", common(bench, "prefill_tokens"));
-  const Measure speeds[] = {
-      {"Decode", decode.text, "decode_tokens_per_s", describe_decode, SERIES_BLUE, ""},
-      {"Prefill", prefill.text, "prefill_tokens_per_s", describe_prefill, SERIES_GREEN, ""},
-  };
+  const Phrase decode =
+      phrase("%s new tokens after %s", common(bench, "new_tokens"), common(bench, "decode_prompt_tokens"));
+  const Phrase prefill = phrase("prompts of %s tokens", common(bench, "prefill_tokens"));
   static const Measure others[] = {
       {"Against the bandwidth roof", "GB/s of weights and KV cache in decode. A small model can pass 100%.",
        "decode_bytes_per_s", describe_reads, SERIES_BLUE, "device_bytes_per_s"},
@@ -138,7 +151,8 @@ void add_bench_page(TextBuffer *out, json_object *bench) {
       {"Quality", "Mean KL divergence from f32, in nats.", "mean_kl", describe_quality, SERIES_RED, ""},
   };
   open_section(out, NULL, true);
-  for (size_t i = 0; i < COUNT_OF(speeds); i++) add_measure(out, bench, &speeds[i]);
+  add_speeds(out, bench, "decode", "Decode", decode.text, SERIES_BLUE);
+  add_speeds(out, bench, "prefill", "Prefill", prefill.text, SERIES_GREEN);
   add_memory(out, bench);
   for (size_t i = 0; i < COUNT_OF(others); i++) add_measure(out, bench, &others[i]);
   close_section(out, false);

@@ -3,16 +3,20 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "tools/common/terminal.h"
 
 void add_element(TextBuffer *out, const char *tag, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  Phrase content;
-  vsnprintf(content.text, sizeof content.text, format, arguments);
+  char *content = NULL;
+  if (vasprintf(&content, format, arguments) < 0) fail_out_of_memory();
   va_end(arguments);
   TextBuffer visible = {0};
-  add_visible(&visible, content.text, strlen(content.text));
+  add_visible(&visible, content, strlen(content));
+  free(content);
   buffer_format(out, "<%s>", tag);
   for (const char *at = visible.bytes; *at; at++) {
     if (strchr("<>&\"'", *at)) {
@@ -56,8 +60,8 @@ double field_most(json_object *object, const char *list, const char *key) {
   return most;
 }
 
-static void add_parts(TextBuffer *out, const char *label, const char *figure, const double *parts,
-                      size_t count, double most, int first_series) {
+static void open_bar(TextBuffer *out, const char *label, const char *figure, const double *parts,
+                     size_t count, double most, int first_series) {
   buffer_put(out, "<div class=\"bar\">");
   add_element(out, "span", "%s", label);
   add_element(out, "b", "%s", figure);
@@ -70,16 +74,28 @@ static void add_parts(TextBuffer *out, const char *label, const char *figure, co
                   start, width);
     start += width;
   }
-  buffer_put(out, "</svg></div>\n");
 }
 
+static void close_bar(TextBuffer *out) { buffer_put(out, "</svg></div>\n"); }
+
 void add_bar(TextBuffer *out, const char *label, const char *figure, double value, double most, int series) {
-  add_parts(out, label, figure, &value, 1, most, series);
+  add_ranged_bar(out, label, figure, value, (Axis){0}, most, series);
+}
+
+void add_ranged_bar(TextBuffer *out, const char *label, const char *figure, double value, Axis range,
+                    double most, int series) {
+  open_bar(out, label, figure, &value, 1, most, series);
+  if (range.most > range.least) {
+    buffer_format(out, "<line class=\"rule\" x1=\"%.2f%%\" x2=\"%.2f%%\" y1=\"6\" y2=\"6\"/>",
+                  100 * range.least / most, 100 * range.most / most);
+  }
+  close_bar(out);
 }
 
 void add_stacked_bar(TextBuffer *out, const char *label, const char *figure, const double *parts,
                      size_t count, double most) {
-  add_parts(out, label, figure, parts, count, most, 0);
+  open_bar(out, label, figure, parts, count, most, 0);
+  close_bar(out);
 }
 
 void add_legend(TextBuffer *out, const char *const *names, size_t count) {

@@ -27,16 +27,19 @@ double field_most(json_object *object, const char *list, const char *key);
 // Bars and log-log plots, as inline SVG. A series is a colour's number.
 enum { SERIES_BLUE, SERIES_ORANGE, SERIES_GREEN, SERIES_VIOLET, SERIES_RED, SERIES_GREY, SERIES_COUNT = 12 };
 
+typedef struct {
+  double least, most;
+} Axis;
+
 // A label and a figure above a bar, whose whole width stands for `most`. What is not a number is not drawn.
 void add_bar(TextBuffer *out, const char *label, const char *figure, double value, double most, int series);
+// With a line across `range`, unless that is empty.
+void add_ranged_bar(TextBuffer *out, const char *label, const char *figure, double value, Axis range,
+                    double most, int series);
 // The parts follow each other, as series 0 and up.
 void add_stacked_bar(TextBuffer *out, const char *label, const char *figure, const double *parts,
                      size_t count, double most);
 void add_legend(TextBuffer *out, const char *const *names, size_t count);
-
-typedef struct {
-  double least, most;
-} Axis;
 
 // Start from {0}, and include every point before opening it.
 typedef struct {

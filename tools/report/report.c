@@ -1,6 +1,7 @@
 #include "tools/report/report.h"
 
 #include <string.h>
+#include <time.h>
 
 #include "tools/common/output.h"
 #include "tools/common/terminal.h"
@@ -38,7 +39,7 @@ static const char STYLE[] =
     ".s6{fill:#22b8cf}.s7{fill:#c9b400}.s8{fill:#e667b5}.s9{fill:#9a6a44}.s10{fill:#74b816}.s11{fill:#5446c9}"
     "\n";
 
-void add_page(TextBuffer *out, const char *command, const char *version, json_object *results) {
+void add_page(TextBuffer *out, const char *command, const char *origin, json_object *results) {
   static const struct {
     const char *command;
     void (*add)(TextBuffer *out, json_object *results);
@@ -57,9 +58,27 @@ void add_page(TextBuffer *out, const char *command, const char *version, json_ob
   for (size_t i = 0; i < COUNT_OF(pages); i++) {
     if (!strcmp(command, pages[i].command)) pages[i].add(out, results);
   }
-  add_element(out, "footer", "mini-infer %s. The same command with --json gives these figures in full.",
-              version);
+  add_element(out, "footer", "%s", origin);
   buffer_put(out, "\n</html>\n");
+}
+
+// Quoted where a shell would otherwise act on it.
+static void add_shell_word(TextBuffer *out, const char *word) {
+  static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.,/:=+@%";
+  const char *quote = *word && !word[strspn(word, plain)] ? "" : "'";
+  buffer_format(out, " %s", quote);
+  for (; *word; word++) buffer_put(out, *word == '\'' ? "'\\''" : (const char[]){*word, '\0'});
+  buffer_put(out, quote);
+}
+
+static void add_origin(TextBuffer *out, const Arguments *arguments) {
+  const time_t now = time(NULL);
+  char date[32] = "";
+  strftime(date, sizeof date, "%Y-%m-%d %H:%M UTC", gmtime_r(&now, &(struct tm){0}));
+  buffer_format(
+      out, "Made on %s by mini-infer %s. With --json, its command gives these figures in full: mini-infer %s",
+      date, minf_version(), arguments->command->name);
+  for (char **word = arguments->words; *word; word++) add_shell_word(out, *word);
 }
 
 void write_report(const Arguments *arguments, const TextBuffer *json) {
@@ -67,9 +86,11 @@ void write_report(const Arguments *arguments, const TextBuffer *json) {
   if (!path) return;
   json_object *results = json_tokener_parse(json->bytes);
   if (!results) fail_out_of_memory();
-  TextBuffer page = {0};
-  add_page(&page, arguments->command->name, minf_version(), results);
+  TextBuffer origin = {0}, page = {0};
+  add_origin(&origin, arguments);
+  add_page(&page, arguments->command->name, origin.bytes, results);
   write_output_file(path, &page);
+  buffer_free(&origin);
   buffer_free(&page);
   json_object_put(results);
 }

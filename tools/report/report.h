@@ -7,5 +7,5 @@
 // `json` is the object that the command prints with --json. Does nothing without --html.
 void write_report(const Arguments *arguments, const TextBuffer *json);
 
-// The whole page, for "bench", "ops", "tune" or "predict".
-void add_page(TextBuffer *out, const char *command, const char *version, json_object *results);
+// The whole page, for "bench", "ops", "tune" or "predict". `origin` is its footer.
+void add_page(TextBuffer *out, const char *command, const char *origin, json_object *results);

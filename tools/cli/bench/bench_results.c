@@ -186,12 +186,14 @@ static void add_method(TextBuffer *out, const Bench *bench) {
     }
     buffer_put(out, "\n");
   }
-  buffer_format(out,
-                "Median of %d run%s after a warm-up, ± half their range, totalled over the batch. Gain: over "
-                "the baseline of equal work.\n"
-                "First: time to the first token. Read: weights and KV cache in decode, as a share of the "
-                "bandwidth. Peak: measured.\n",
-                bench->repeats, plural((size_t)bench->repeats));
+  buffer_format(
+      out,
+      "Median of %d run%s after a warm-up, ± half their range, totalled over the batch. Gain: over "
+      "the baseline of equal work.\n"
+      "First: time to the first token. Read: weights and KV cache in decode, as a share of the "
+      "bandwidth.\n"
+      "Peak: measured. On the CPU it counts only memory that was touched, and can be below the sum.\n",
+      bench->repeats, plural((size_t)bench->repeats));
   if (has_energy(bench))
     buffer_put(out, "Energy: the whole GPU's in the decode test, prompts included, over its new tokens.\n");
   if (argument_on(bench->arguments, "profile"))
