@@ -1,5 +1,6 @@
 """`run`, `tokenize` and `inspect`."""
 
+import json
 import shutil
 
 import pytest
@@ -120,3 +121,21 @@ def test_inspect_shows_one_layer_unless_asked(cli, tiny):
     assert "h.0.mlp.c_fc.weight" in brief
     assert "h.1." not in brief
     assert "h.1.mlp.c_fc.weight" in full
+
+
+def test_part_of_a_character_is_one_replacement_character(cli, tmp_path):
+    (tmp_path / "vocab.json").write_text(json.dumps({"â": 0, "Ģ": 1, "Ļ": 2, "âĢ": 3}))
+    (tmp_path / "merges.txt").write_text("â Ģ\n", encoding="utf-8")
+    tokens = cli.json("tokenize", tmp_path, "-p", "\u2019", "--per-token")["per_token"]
+    assert [(token["id"], token["text"]) for token in tokens] == [(3, "\ufffd"), (2, "\ufffd")]
+
+
+def test_a_chat_model_that_ends_at_once_suggests_chat(cli, tiny, oracle, tmp_path):
+    tuned = shutil.copytree(tiny, tmp_path / "tuned")
+    (tuned / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    ends = ("--logit-bias", f"{oracle.bos}:100")
+    result = cli("run", tuned, "-p", PROMPT, *ends)
+    assert result.stdout == ""
+    assert f"try mini-infer chat {tuned}" in result.stderr
+    assert "mini-infer chat" not in cli("run", tuned, "-p", PROMPT, "-n", 2).stderr
+    assert "mini-infer chat" not in cli("run", tiny, "-p", PROMPT, *ends).stderr

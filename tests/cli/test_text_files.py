@@ -91,7 +91,29 @@ def test_broken_utf16_is_located(cli, tiny, data, message):
 )
 def test_nul_bytes_get_one_notice(cli, tiny, data):
     for command in ("tokenize", "score"):
-        assert cli(command, tiny, stdin=data, status=None).stderr.count("has NUL bytes; if it is UTF-16") == 1
+        notices = cli(command, tiny, stdin=data, status=None).stderr
+        assert notices.count("has NUL bytes; if it is UTF-16 without a byte-order mark") == 1
+        assert "save it as UTF-8" in notices
+
+
+@pytest.mark.parametrize("command", [("run", "-n", 1), ("tokenize",), ("perplexity",)])
+def test_records_that_are_read_as_one_text_get_a_notice(cli, tiny, tmp_path, command):
+    for name, kind in [("in.jsonl", "JSON Lines"), ("in.CSV", "a table")]:
+        (tmp_path / name).write_text(TEXT)
+        assert f"one plain text, not as {kind}" in cli(*command, tiny, "-f", tmp_path / name).stderr
+    assert "not as JSON Lines" in cli(*command, tiny, stdin=RECORDS).stderr
+    assert "plain text" not in cli(*command, tiny, stdin='{"name": "Emma",\n "age":').stderr
+
+
+def test_each_kind_of_line_end_ends_a_record(cli, tiny):
+    assert [record["text"] for record in cli.records("score", tiny, stdin="a\rb\rc\n")] == ["a", "b", "c"]
+
+
+def test_a_records_control_characters_are_escaped(cli, tiny):
+    record = {"text": "a\x9b2J", "\x85": ["\x7f\u2028"]}
+    out = cli("score", tiny, "--format", "jsonl", stdin=json.dumps(record, ensure_ascii=False)).stdout
+    assert out[:-1].isprintable()
+    assert json.loads(out).items() >= record.items()
 
 
 def test_a_nul_stays_in_its_line(cli, tiny):

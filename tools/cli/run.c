@@ -85,6 +85,25 @@ static void print_json(const RunResult *run, json_object *model, json_object *en
   buffer_free(&json);
 }
 
+// A model that was tuned to chat takes a bare question for a finished turn.
+static void note_empty_answer(const RunResult *run, const Arguments *arguments) {
+  const TextBuffer *text = &run->out.text;
+  const bool ended = !strcmp(minf_request_finish_reason(run->out.request), "stop");
+  if (!ended || argument(arguments, "stop") || !is_blank(text->bytes, text->length)) return;
+  const char *role = "user", *content = "Hello";
+  const size_t length = strlen(content);
+  int32_t *ids = NULL;
+  size_t count = 0;
+  if (minf_chat_prompt(minf_model_tokenizer(run->model), NULL, &role, &content, &length, 1, &ids, &count,
+                       NULL, NULL) == MINF_OK) {
+    note(
+        "the model ended its text at once. It has a chat template, which run does not use; try mini-infer "
+        "chat %s",
+        arguments->model);
+  }
+  minf_free(ids);
+}
+
 static int command_run(const Arguments *arguments) {
   const bool as_json = argument_on(arguments, "json");
   const bool with_logprobs =
@@ -105,6 +124,7 @@ static int command_run(const Arguments *arguments) {
   run.load_seconds = run.out.start - launched;
   check(minf_submit_text(run.out.engine, options, prompt.bytes, prompt.length, &run.out.request));
   check(generate(&run.out, as_json ? STREAM_NOTHING : STREAM_EXACT));
+  note_empty_answer(&run, arguments);
 
   json_object *model = describe_model(run.model);
   json_object *engine = describe_engine(run.out.engine);

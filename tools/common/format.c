@@ -35,6 +35,12 @@ size_t space_length(const char *bytes, size_t count) {
   return kind >= UTF8PROC_CATEGORY_ZS && kind <= UTF8PROC_CATEGORY_ZP ? length : 0;
 }
 
+bool is_blank(const char *bytes, size_t count) {
+  size_t at = 0;
+  for (size_t space = 1; space && at < count; at += space) space = space_length(bytes + at, count - at);
+  return at == count;
+}
+
 Phrase phrase(const char *format, ...) {
   Phrase result;
   va_list arguments;

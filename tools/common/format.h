@@ -11,6 +11,7 @@ void add_visible(TextBuffer *text, const char *bytes, size_t count);
 
 // The length of the character at `bytes` if it is white space, else 0.
 size_t space_length(const char *bytes, size_t count);
+bool is_blank(const char *bytes, size_t count);
 
 static inline const char *plural(size_t count) { return count == 1 ? "" : "s"; }
 

@@ -9,12 +9,15 @@
 #include <unistd.h>
 
 #include "engine/base/utf8.h"
+#include "tools/common/scanner.h"
 #include "tools/common/terminal.h"
 
 enum { CHUNK_BYTES = 1 << 16, PATIENCE_MS = 20 };
 
+static bool is_standard_input(const char *path) { return !path || !strcmp(path, "-"); }
+
 InputFile input_open(const char *path) {
-  const bool standard = !path || !strcmp(path, "-");
+  const bool standard = is_standard_input(path);
   InputFile input = {.name = standard ? "standard input" : path,
                      .descriptor = standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC)};
   struct stat status;
@@ -90,7 +93,9 @@ static void decode(InputFile *input) {
   if (input->has_nul || !memchr(text->bytes + start, '\0', text->length - start)) return;
   input->has_nul = true;
   note(
-      "%s has NUL bytes; if it is UTF-16 without a byte-order mark, or is compressed, save it as plain UTF-8",
+      "%s has NUL bytes; if it is UTF-16 without a byte-order mark, the results are wrong: save it as UTF-8, "
+      "or "
+      "pipe it through iconv -f UTF-16LE -t UTF-8. Unpack a compressed file, and save a workbook as CSV",
       input->name);
 }
 
@@ -178,7 +183,28 @@ TextBuffer read_text(const char *path, bool unix_lines) {
   return text;
 }
 
-bool is_json_lines(const char *path) {
+FileFormat format_by_name(const char *path) {
+  static const char *const endings[] = {".jsonl", ".ndjson", ".json", ".csv", ".tsv"};
   const char *dot = path ? strrchr(path, '.') : NULL;
-  return dot && (!strcasecmp(dot, ".jsonl") || !strcasecmp(dot, ".ndjson") || !strcasecmp(dot, ".json"));
+  for (size_t i = 0; dot && i < COUNT_OF(endings); i++) {
+    if (!strcasecmp(dot, endings[i])) return strstr(endings[i], "json") ? FORMAT_JSON_LINES : FORMAT_TABLE;
+  }
+  return FORMAT_TEXT;
+}
+
+bool starts_like_json(const char *text, size_t length) {
+  Scanner scanner = {text, text + length, NULL};
+  scanner_mark(&scanner, '[', NULL);
+  return scanner_mark(&scanner, '{', NULL) && scanner_peek(&scanner) == '"';
+}
+
+void note_records(const char *reader, const char *path, const TextBuffer *text) {
+  FileFormat format = format_by_name(path);
+  if (starts_like_json(text->bytes, text->length) && strstr(text->bytes, "\n{\"")) format = FORMAT_JSON_LINES;
+  if (format == FORMAT_TEXT) return;
+  note(
+      "%s reads %s as one plain text, not as %s; score reads records, and Python's generate takes many "
+      "prompts",
+      reader, is_standard_input(path) ? "standard input" : path,
+      format == FORMAT_TABLE ? "a table" : "JSON Lines");
 }

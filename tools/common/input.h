@@ -42,5 +42,13 @@ double input_fraction(const InputFile *input);
 // A whole file as valid UTF-8. With `unix_lines` its line ends become '\n'.
 TextBuffer read_text(const char *path, bool unix_lines);
 
-// Whether `path`, which may be NULL, is named like JSON Lines.
-bool is_json_lines(const char *path);
+typedef enum { FORMAT_TEXT, FORMAT_JSON_LINES, FORMAT_TABLE } FileFormat;
+
+// By the ending of `path`, which may be NULL.
+FileFormat format_by_name(const char *path);
+
+// Whether the text starts as a JSON object does, or a list of them.
+bool starts_like_json(const char *text, size_t length);
+
+// Says so if what `reader` takes as one text seems to be a file of records.
+void note_records(const char *reader, const char *path, const TextBuffer *text);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "engine/base/json_writer.h"
 #include "engine/base/utf8.h"
 
 static bool refuse(Scanner *scanner, const char *problem) {
@@ -111,4 +112,20 @@ bool scanner_value(Scanner *scanner, int depth) {
   if (take(scanner, "[")) return scanner_items(scanner, ']', depth + 1);
   return take(scanner, "true") || take(scanner, "false") || take(scanner, "null") || take(scanner, "NaN") ||
          scanner_number(scanner);
+}
+
+void json_put_copy(TextBuffer *json, const char *key, const char *value, size_t count) {
+  json_put_raw(json, key, "", 0);
+  size_t copied = 0;
+  for (size_t at = 0; at < count;) {
+    int32_t code = (unsigned char)value[at];
+    const size_t length = code < 0x80 ? 1 : utf8_next(value + at, count - at, &code);
+    if ((code >= 0x7F && code < 0xA0) || code == 0x2028 || code == 0x2029) {  // these stand only in strings
+      buffer_add(json, value + copied, at - copied);
+      buffer_format(json, "\\u%04x", (unsigned)code);
+      copied = at + length;
+    }
+    at += length;
+  }
+  buffer_add(json, value + copied, count - copied);
 }

@@ -24,3 +24,6 @@ bool scanner_string(Scanner *scanner, TextBuffer *decoded);
 
 // `depth` counts the objects and arrays around the value.
 bool scanner_value(Scanner *scanner, int depth);
+
+// Adds valid JSON as it was written, but with escapes for what a terminal or a reader of lines would act on.
+void json_put_copy(TextBuffer *json, const char *key, const char *value, size_t count);

@@ -6,6 +6,7 @@
 
 #include "engine/base/utf8.h"
 #include "tools/common/input.h"
+#include "tools/common/scanner.h"
 #include "tools/common/terminal.h"
 
 void check(minf_status status) {
@@ -98,8 +99,12 @@ TextBuffer read_prompt(const Arguments *arguments, bool unix_lines) {
   if (!prompt && !file && isatty(STDIN_FILENO)) {
     fail_usage("%s needs text: give -p TEXT or -f FILE, or pipe it in", arguments->command->name);
   }
-  if (!prompt) return read_text(file, unix_lines);
   TextBuffer text = {0};
+  if (!prompt) {
+    text = read_text(file, unix_lines);
+    note_records(arguments->command->name, file, &text);
+    return text;
+  }
   buffer_put(&text, prompt);
   const size_t valid = utf8_valid_length(text.bytes, text.length);
   if (valid < text.length) fail("--prompt is not valid UTF-8 at byte offset %zu", valid);
@@ -140,7 +145,7 @@ void emit_copy(TextBuffer *json, const char *key, json_object *value) {
     return;
   }
   const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
-  if (text) json_put_raw(json, key, text, strlen(text));
+  if (text) json_put_copy(json, key, text, strlen(text));
   json->failed |= !text;
 }
 
@@ -176,7 +181,13 @@ void open_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id, c
   const char *bytes = minf_token_bytes(tokenizer, id, &length);
   json_begin(json, NULL, '{');
   json_put_integer(json, "id", id);
+  TextBuffer repaired = {0};  // part of a character reads as minf_detokenize gives it
+  if (bytes && utf8_valid_length(bytes, length) < length) {
+    length = utf8_repair(buffer_reserve(&repaired, UTF8_REPAIR_GROWTH * length), bytes, length);
+    bytes = repaired.bytes;
+  }
   json_put_bytes(json, "text", bytes ? bytes : "", length);
+  buffer_free(&repaired);
   if (span) json_put_integer(json, "start", (int64_t)span[0]);
   if (span) json_put_integer(json, "end", (int64_t)span[1]);
 }

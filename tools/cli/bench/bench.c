@@ -78,6 +78,7 @@ static int command_bench(const Arguments *arguments) {
   }
   const char *quality = argument(arguments, "quality");
   TextBuffer text = quality ? read_text(quality, !argument_on(arguments, "keep-cr")) : (TextBuffer){0};
+  if (quality) note_records("--quality", quality, &text);
   int32_t *ids = NULL;
   size_t count = 0;
   Bench bench = {.arguments = arguments, .repeats = argument_integer(arguments, "repeats", 5)};

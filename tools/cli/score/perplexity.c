@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "tools/cli/score/scorer.h"
-#include "tools/common/input.h"
 #include "tools/common/terminal.h"
 
 typedef struct {
@@ -73,10 +72,6 @@ static void add_result(TextBuffer *out, const Scorer *scorer, const TextScore *t
 
 static int command_perplexity(const Arguments *arguments) {
   TextBuffer text = read_prompt(arguments, !argument_on(arguments, "keep-cr"));
-  if (is_json_lines(argument(arguments, "file"))) {
-    note("perplexity reads %s as plain text, braces and all; score reads JSON Lines",
-         argument(arguments, "file"));
-  }
   TextScore tally = {0};
   Scorer scorer = scorer_open(arguments, false, (ScorerClient){take_window, show_progress, &tally});
   tally.start = seconds_now();

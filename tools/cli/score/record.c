@@ -44,7 +44,7 @@ static bool read_field(Record *record, Scanner *scanner, Fields *fields, const c
   for (; *replaced; replaced++) {
     if (is_named(key, *replaced)) return true;
   }
-  json_put_raw(&record->json, NULL, start, (size_t)(scanner->at - start));
+  json_put_copy(&record->json, NULL, start, (size_t)(scanner->at - start));
   return true;
 }
 

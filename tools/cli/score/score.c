@@ -59,12 +59,6 @@ static void flush_results(void *context) {
                 figure_rate(rate(scoring)).text);
 }
 
-static bool is_blank(const char *line, size_t length) {
-  size_t at = 0;
-  for (size_t space = 1; space; at += space) space = space_length(line + at, length - at);
-  return at == length;
-}
-
 // Returns why the block ended. With `wait` it waits for its first line, and only for that.
 static LineResult read_block(Scoring *scoring, LineBlock *block, bool wait) {
   while (block->count < BLOCK_LINES && block->lines.length < BLOCK_BYTES) {
@@ -142,7 +136,7 @@ static int command_score(const Arguments *arguments) {
   const char *file = argument(arguments, "file");
   const char *format = argument(arguments, "format");
   const bool by_name = !format || !strcmp(format, "auto");
-  const bool as_json = by_name ? is_json_lines(file) : !strcmp(format, "jsonl");
+  const bool as_json = by_name ? format_by_name(file) == FORMAT_JSON_LINES : !strcmp(format, "jsonl");
   if (!file && isatty(STDIN_FILENO)) fail_usage("score needs text: give -f FILE, or pipe it in");
   Scoring scoring = {
       .input = input_open(file), .warns_of_json = by_name && !as_json, .to_terminal = isatty(STDOUT_FILENO)};
