@@ -1,13 +1,16 @@
 #include "loaders/hub/cache.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "engine/base/file.h"
@@ -15,7 +18,7 @@
 
 #define ELSEWHERE "set HF_HUB_CACHE to another folder"
 
-enum { REF_MAX_BYTES = 64 };
+enum { REF_MAX_BYTES = 64, COPY_BYTES = 1 << 16, ABANDONED_AFTER_S = 60 };
 
 static bool cannot_write(const char *path, Error *error) {
   const bool full = errno == ENOSPC || errno == EDQUOT;
@@ -56,19 +59,34 @@ bool cache_read_ref(HubCache *cache, const char *revision, Error *error) {
 
 // A name that nobody else is using. It lies among the blobs even for a ref or a link, since clients read all
 // that is under refs/ and snapshots/.
-static bool name_private_file(char out[PATH_MAX], const HubCache *cache, Error *error) {
+static bool name_private_file(char out[PATH_MAX], const HubCache *cache, const char *stem, Error *error) {
   uint64_t random = 0;
   if (getentropy(&random, sizeof random) != 0) return cannot_write(cache->folder, error);
-  return format_path(out, error, "%s/blobs/%016llx.incomplete", cache->folder, (unsigned long long)random);
+  return format_path(out, error, "%s/blobs/%s.%016llx.incomplete", cache->folder, stem,
+                     (unsigned long long)random);
+}
+
+static bool create_partial(Blob *blob, const HubCache *cache, Error *error) {
+  if (!name_private_file(blob->partial_path, cache, blob->etag, error) ||
+      !make_parents(blob->partial_path, error))
+    return false;
+  blob->size = 0;
+  blob->partial = open(blob->partial_path, O_RDWR | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0666);
+  return blob->partial >= 0 || cannot_write(blob->partial_path, error);
+}
+
+static bool rename_partial(Blob *blob, Error *error) {
+  blob->resumable = false;  // after a failure, what the file holds is unknown
+  return (fsync(blob->partial) == 0 && rename(blob->partial_path, blob->path) == 0) ||
+         cannot_write(blob->path, error);
 }
 
 bool cache_write_ref(const HubCache *cache, const char *revision, Error *error) {
   if (strcmp(revision, cache->commit) == 0) return true;
-  Blob ref = {.lock = -1, .partial = -1};
+  Blob ref = {.etag = "ref", .lock = -1, .partial = -1};
   const bool ok = format_path(ref.path, error, "%s/refs/%s", cache->folder, revision) &&
-                  make_parents(ref.path, error) && name_private_file(ref.partial_path, cache, error) &&
-                  blob_begin(&ref, error) && blob_append(&ref, cache->commit, COMMIT_DIGITS, error) &&
-                  blob_finish(&ref, error);
+                  make_parents(ref.path, error) && create_partial(&ref, cache, error) &&
+                  blob_append(&ref, cache->commit, COMMIT_DIGITS, error) && rename_partial(&ref, error);
   blob_close(&ref);
   return ok;
 }
@@ -85,11 +103,10 @@ bool cache_has(const HubCache *cache, const char *file) {
 }
 
 bool blob_try_lock(Blob *blob, bool *locked, const HubCache *cache, const char *etag, Error *error) {
-  *blob = (Blob){.lock = -1, .partial = -1, .resumable = true};
+  *blob = (Blob){.lock = -1, .partial = -1};
   snprintf(blob->etag, sizeof blob->etag, "%s", etag);
   char path[PATH_MAX];
   if (!format_path(blob->path, error, "%s/blobs/%s", cache->folder, etag) ||
-      !format_path(blob->partial_path, error, "%s.incomplete", blob->path) ||
       !format_path(path, error, "%s/%s.lock", cache->locks, etag) || !make_parents(path, error))
     return false;
   blob->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
@@ -102,28 +119,94 @@ bool blob_try_lock(Blob *blob, bool *locked, const HubCache *cache, const char *
     *locked = fstat(blob->lock, &status) != 0 || status.st_nlink > 0;
     return true;
   }
-  // Some cluster file systems have no locks. There each download gets a file of its own.
-  *locked = errno != EWOULDBLOCK && errno != EINTR;
-  blob->resumable = !*locked;
-  return !*locked || name_private_file(blob->partial_path, cache, error);
+  *locked = errno != EWOULDBLOCK && errno != EINTR;  // otherwise the file system has no locks
+  return true;
 }
 
 void blob_close(Blob *blob) {
   if (blob->partial >= 0) {
-    if (blob->size == 0 || !blob->resumable) unlink(blob->partial_path);
-    close(blob->partial);
+    char stopped[PATH_MAX];
+    Error too_long;
+    const bool kept = close(blob->partial) == 0 && blob->size > 0 && blob->resumable &&
+                      format_path(stopped, &too_long, "%s.incomplete", blob->path) &&
+                      rename(blob->partial_path, stopped) == 0;
+    if (!kept) unlink(blob->partial_path);
   }
   if (blob->lock >= 0) close(blob->lock);
   blob->partial = blob->lock = -1;
 }
 
-bool blob_begin(Blob *blob, Error *error) {
-  if (!make_parents(blob->partial_path, error)) return false;
-  blob->partial = open(blob->partial_path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
+// Walks over the partial files of one blob. Start from {0}, and go on to the end.
+typedef struct {
+  DIR *folder;
+  char path[PATH_MAX];
   struct stat status;
-  if (blob->partial < 0 || fstat(blob->partial, &status) != 0) return cannot_write(blob->partial_path, error);
-  blob->size = (uint64_t)status.st_size;
+  bool is_stopped;  // rather than running, or killed
+} Partials;
+
+static bool next_partial(Partials *walk, const Blob *blob, const HubCache *cache) {
+  Error too_long;
+  if (!walk->folder && format_path(walk->path, &too_long, "%s/blobs", cache->folder))
+    walk->folder = opendir(walk->path);
+  if (!walk->folder) return false;
+  const size_t stem = strlen(blob->etag);
+  for (const struct dirent *entry = readdir(walk->folder); entry; entry = readdir(walk->folder)) {
+    if (strncmp(entry->d_name, blob->etag, stem) != 0) continue;
+    walk->is_stopped = strcmp(entry->d_name + stem, ".incomplete") == 0;
+    if ((walk->is_stopped || fnmatch(".????????????????.incomplete", entry->d_name + stem, 0) == 0) &&
+        format_path(walk->path, &too_long, "%s/blobs/%s", cache->folder, entry->d_name) &&
+        lstat(walk->path, &walk->status) == 0 && S_ISREG(walk->status.st_mode))
+      return true;
+  }
+  closedir(walk->folder);
+  return false;
+}
+
+static Partials longest_partial(const Blob *blob, const HubCache *cache) {
+  Partials longest = {0};
+  for (Partials walk = {0}; next_partial(&walk, blob, cache);)
+    if (walk.status.st_size > longest.status.st_size) longest = walk;
+  return longest;
+}
+
+uint64_t blob_others_size(const Blob *blob, const HubCache *cache) {
+  return (uint64_t)longest_partial(blob, cache).status.st_size;
+}
+
+// The other file may be growing, or vanish. Any start of it will do.
+static bool copy_start(Blob *blob, const char *path, uint64_t bytes, Error *error) {
+  const int other = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+  if (other < 0) return true;
+  char chunk[COPY_BYTES];
+  bool ok = blob_check_room(blob, bytes, error);
+  while (ok && blob->size < bytes) {
+    const ssize_t count =
+        read(other, chunk, bytes - blob->size < sizeof chunk ? bytes - blob->size : sizeof chunk);
+    if (count <= 0) break;
+    ok = blob_append(blob, chunk, (size_t)count, error);
+  }
+  close(other);
+  return ok;
+}
+
+bool blob_begin(Blob *blob, const HubCache *cache, uint64_t max_bytes, Error *error) {
+  const Partials longest = longest_partial(blob, cache);
+  const uint64_t bytes = (uint64_t)longest.status.st_size;
+  if (!create_partial(blob, cache, error) ||
+      (bytes > 0 && bytes <= max_bytes && !copy_start(blob, longest.path, bytes, error)))
+    return false;
+  blob->resumable = true;
+  for (Partials walk = {0}; next_partial(&walk, blob, cache);) {
+    const bool is_abandoned = walk.is_stopped || time(NULL) - walk.status.st_mtime > ABANDONED_AFTER_S;
+    if (is_abandoned && strcmp(walk.path, blob->partial_path) != 0) unlink(walk.path);
+  }
   return true;
+}
+
+bool blob_read(const Blob *blob, void *bytes, size_t count, uint64_t offset, Error *error) {
+  errno = EIO;
+  return pread(blob->partial, bytes, count, (off_t)offset) == (ssize_t)count ||
+         FAIL(error, ERROR_FILE, "cannot read %s: %m", blob->partial_path);
 }
 
 bool blob_check_room(const Blob *blob, uint64_t bytes, Error *error) {
@@ -147,10 +230,10 @@ bool blob_discard(Blob *blob, Error *error) {
   return ftruncate(blob->partial, 0) == 0 || cannot_write(blob->partial_path, error);
 }
 
-bool blob_finish(Blob *blob, Error *error) {
-  if (fsync(blob->partial) == 0 && rename(blob->partial_path, blob->path) == 0) return true;
-  blob->resumable = false;  // what the file holds is now unknown
-  return cannot_write(blob->path, error);
+bool blob_finish(Blob *blob, const HubCache *cache, Error *error) {
+  if (!rename_partial(blob, error)) return false;
+  for (Partials walk = {0}; next_partial(&walk, blob, cache);) unlink(walk.path);
+  return true;
 }
 
 bool blob_link(const Blob *blob, const HubCache *cache, const char *file, Error *error) {
@@ -158,13 +241,14 @@ bool blob_link(const Blob *blob, const HubCache *cache, const char *file, Error 
   if (!cache_path(path, cache, file, error) || !format_path(target, error, "../../blobs/%s", blob->etag) ||
       !make_parents(path, error))
     return false;
-  if (symlink(target, path) == 0) return true;
+  errno = ENOTSUP;
+  if (settings_use_links() && symlink(target, path) == 0) return true;
   const int reason = errno;
   // Without locks, another download may link the file at any moment, and read it the next. So whatever is
   // there is never removed: it stays if it leads to a file, and is otherwise replaced in one step.
   if (path_exists(path)) return true;
   if (reason == EEXIST) {
-    if (!name_private_file(fresh, cache, error)) return false;
+    if (!name_private_file(fresh, cache, "link", error)) return false;
     if (symlink(target, fresh) == 0 && rename(fresh, path) == 0) return true;
     cannot_write(path, error);
     unlink(fresh);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 #include "engine/base/dl.h"
 #include "engine/base/memory.h"
@@ -19,7 +20,7 @@ enum { MAX_REDIRECTS = 10, CONNECT_TIMEOUT_S = 10, ORIGIN_BYTES = 320, RECEIVE_B
 // clang-format off
 #define LIBCURL_FUNCTIONS(X) \
   X(global_init) X(easy_init) X(easy_cleanup) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) \
-  X(url) X(url_cleanup) X(url_set) X(url_get) X(free)
+  X(url) X(url_cleanup) X(url_set) X(url_get) X(free) X(getdate)
 // clang-format on
 
 typedef struct {
@@ -100,13 +101,16 @@ static size_t on_header(const char *line, size_t one, size_t length, void *conte
   char status[HTTP_FIELD_BYTES] = "";
   read_field(status, "HTTP/", line, length);
   if (status[0]) {  // "1.1 200 OK" opens a new response
+    memset(response, 0, offsetof(HttpResponse, commit));
     response->status = strtol(status + strcspn(status, " "), NULL, 10);
-    response->etag[0] = response->length[0] = response->range[0] = response->location[0] = '\0';
   }
   read_field(response->commit, "X-Repo-Commit:", line, length);
   read_field(response->linked_etag, "X-Linked-Etag:", line, length);
   read_field(response->linked_size, "X-Linked-Size:", line, length);
   read_field(response->error_code, "X-Error-Code:", line, length);
+  read_field(response->error_message, "X-Error-Message:", line, length);
+  read_field(response->retry_after, "Retry-After:", line, length);
+  read_field(response->rate_limit, "RateLimit:", line, length);
   read_field(response->etag, "ETag:", line, length);
   read_field(response->length, "Content-Length:", line, length);
   read_field(response->range, "Content-Range:", line, length);
@@ -169,6 +173,29 @@ void http_close(Http *http) {
 const char *http_hub(const Http *http) { return http->hub; }
 bool http_hub_answered(const Http *http) { return http->answered; }
 
+const char *http_token_source(const Http *http) {
+  return http->settings.token[0] ? http->settings.token_source : NULL;
+}
+
+// Retry-After is seconds or a date. RateLimit lists policies as "NAME";r=REQUESTS_LEFT;t=SECONDS_LEFT, and
+// comes with any answer.
+static long asked_wait(const Http *http, const HttpResponse *response) {
+  const char *after = response->retry_after;
+  if (after[0] >= '0' && after[0] <= '9') return strtol(after, NULL, 10);
+  const time_t date = after[0] ? http->curl.getdate(after, NULL) : -1, now = time(NULL);
+  if (date >= 0) return date > now ? date - now : 1;
+  const char *spent = strstr(response->rate_limit, "r=0");
+  const char *reset = strstr(spent ? spent : response->rate_limit, "t=");
+  const long seconds = response->status == 429 && reset ? strtol(reset + 2, NULL, 10) : -1;
+  return seconds >= 0 && seconds < LONG_MAX ? seconds + 1 : -1;  // the count is rounded down
+}
+
+static void clean_message(char *message, const char *token) {
+  for (char *at = NULL; token[0] && (at = strstr(message, token)) != NULL;) memset(at, '\n', strlen(token));
+  for (; *message; message++)
+    if (*message < ' ' || *message > '~') *message = '?';
+}
+
 // Messages name the origin alone: the rest of a URL may hold a password or a signature.
 static bool send_request(Http *http, Exchange *exchange) {
   char origin[ORIGIN_BYTES];
@@ -184,6 +211,10 @@ static bool send_request(Http *http, Exchange *exchange) {
   const CURLcode code = ready ? http->curl.easy_perform(http->handle) : CURLE_OUT_OF_MEMORY;
   http->answered |= exchange->response->status != 0;
   if (exchange->stopped) return false;
+  HttpResponse *response = exchange->response;
+  response->had_token = headers.next != NULL;
+  response->wait_s = asked_wait(http, response);
+  clean_message(response->error_message, http->settings.token);
   if (code == CURLE_OK) return true;
   const bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
   return FAIL(exchange->error, ERROR_NETWORK, "cannot reach %s: %s; %s", json_excerpt(origin).text,
@@ -202,6 +233,13 @@ static bool is_relative(const char *location) {
   return strncmp(location, "//", 2) != 0 && location[strcspn(location, ":/?#")] != ':';
 }
 
+// The redirect to a file's storage describes the file, and the storage may not. One that describes nothing
+// leads from a mirror to the hub, or to the model's new name.
+static bool leads_to_storage(const HttpResponse *response) {
+  return !is_relative(response->location) &&
+         (response->linked_etag[0] || (response->commit[0] && response->etag[0]));
+}
+
 // Leaves http->url at the last place named, followed or not.
 static bool follow(Http *http, bool head, uint64_t offset, Exchange *exchange) {
   char range[32];
@@ -215,7 +253,7 @@ static bool follow(Http *http, bool head, uint64_t offset, Exchange *exchange) {
     char *next = NULL;
     if (http->curl.easy_getinfo(http->handle, CURLINFO_REDIRECT_URL, &next) != CURLE_OK || !next) return true;
     if (!set_url(http, format_text(exchange->error, "%s", next))) return false;
-    if (head && !is_relative(exchange->response->location)) return true;
+    if (head && leads_to_storage(exchange->response)) return true;
   }
   return FAIL(exchange->error, ERROR_FILE, "%s redirects more than %d times", http->hub, MAX_REDIRECTS);
 }

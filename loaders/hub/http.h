@@ -12,12 +12,16 @@ typedef struct Http Http;
 
 enum { HTTP_FIELD_BYTES = NAME_MAX_BYTES + 8 };  // so that a field that was cut is no valid name
 
-// A response's header fields as sent, or empty. The X- fields last through redirects.
+// A response's header fields as sent, or empty.
 typedef struct {
   long status;
+  long wait_s;     // that the server asks for before another try, or -1
+  bool had_token;  // in the request that this answers
+  char error_code[HTTP_FIELD_BYTES], error_message[HTTP_FIELD_BYTES];  // the message is made printable
+  char etag[HTTP_FIELD_BYTES], length[HTTP_FIELD_BYTES], range[HTTP_FIELD_BYTES], location[HTTP_FIELD_BYTES];
+  char retry_after[HTTP_FIELD_BYTES], rate_limit[HTTP_FIELD_BYTES];
+  // These last through redirects.
   char commit[HTTP_FIELD_BYTES], linked_etag[HTTP_FIELD_BYTES], linked_size[HTTP_FIELD_BYTES];
-  char error_code[HTTP_FIELD_BYTES], etag[HTTP_FIELD_BYTES], length[HTTP_FIELD_BYTES];
-  char range[HTTP_FIELD_BYTES], location[HTTP_FIELD_BYTES];
 } HttpResponse;
 
 // Either function ends the request by failing.
@@ -34,7 +38,10 @@ void http_close(Http *http);
 const char *http_hub(const Http *http);
 bool http_hub_answered(const Http *http);
 
-// Asks about ENDPOINT/path, following only relative redirects. Any status is a success.
+// The variable or file that the token came from, or NULL without one.
+const char *http_token_source(const Http *http);
+
+// Asks about ENDPOINT/path, following redirects but the one to the file's storage. Any status is a success.
 bool http_head(Http *http, HttpResponse *response, const char *path, const HttpListener *listener,
                Error *error);
 

@@ -118,7 +118,7 @@ static bool download(Walk *walk, Error *error) {
   if (request->offline || settings_offline()) {
     const Error cause = *error;
     return FAIL(error, ERROR_NETWORK, "%s, and %s forbids a download", cause.message,
-                request->offline ? "the offline option" : "HF_HUB_OFFLINE");
+                request->offline ? "the offline option" : settings_offline());
   }
   walk->http = http_open(error);
   const bool ok = walk->http && cache_locate(&walk->cache, request->name, request->revision, error) &&

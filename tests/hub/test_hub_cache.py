@@ -167,6 +167,7 @@ def test_the_variables_that_place_the_cache_each_override_the_last(client):
         ("HF_HOME", "~/hf", "hf/hub"),
         ("HUGGINGFACE_HUB_CACHE", f"{client.home}/old", "old"),
         ("HF_HUB_CACHE", f"{client.home}/new one", "new one"),
+        ("HF_HUB_CACHE", "$HOME/${HF_HOME}-$UNSET", "~/hf-$UNSET"),
     ]:
         client.env[variable] = value
         assert client.fetch().parents[2] == client.home / cache
@@ -186,6 +187,8 @@ def test_offline(client, hub):
     for value in ["1", "on", "Yes", "TRUE"]:
         client.env["HF_HUB_OFFLINE"] = value
         assert "HF_HUB_OFFLINE" in client.error("network")
+    client.env |= {"HF_HUB_OFFLINE": "", "TRANSFORMERS_OFFLINE": "1"}
+    assert "TRANSFORMERS_OFFLINE" in client.error("network")
     assert hub.requests == []
     assert client.tree() == {}
     client.env["HF_HUB_OFFLINE"] = "0"
@@ -197,6 +200,13 @@ def test_file_systems_without_links_or_locks(client):
     assert contents(folder) == FILES
     assert not (folder / WEIGHTS).is_symlink()
     assert client.fetch("offline") == folder
+
+
+def test_links_can_be_turned_off(client):
+    client.env["HF_HUB_DISABLE_SYMLINKS"] = "1"
+    folder = client.fetch()
+    assert contents(folder) == FILES
+    assert not any(path.is_symlink() for path in folder.iterdir())
 
 
 def python_client(client, code):

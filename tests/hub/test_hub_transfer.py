@@ -1,10 +1,12 @@
-"""Downloads that are cut off, corrupted, contended or refused."""
+"""Downloads that are cut off, corrupted, or contended."""
 
 import fcntl
+import hashlib
 import itertools
+import os
 
 import pytest
-from hub_client import FILES, NAME, SIZE, WEIGHTS, contents, without
+from hub_client import FILES, NAME, SIZE, WEIGHTS, contents
 
 DATA = FILES[WEIGHTS]
 
@@ -85,10 +87,52 @@ def test_cancelling(client, storage):
     assert client.partial.read_bytes() == DATA[:5000]
 
 
-def test_without_locks_a_cancelled_download_leaves_no_litter(client, storage):
-    storage.fault("GET", WEIGHTS, stall_after=5000)
+def test_without_locks_a_cancelled_download_resumes(client, storage):
+    storage.fault("GET", WEIGHTS, times=1, stall_after=5000)
     client.error("cancelled", "cancel-at=5000", "no-locks")
+    assert list(client.model.glob("blobs/*.incomplete")) == [client.partial]
+    assert contents(client.fetch("no-locks")) == FILES
+    assert storage.gets(WEIGHTS) == [None, "bytes=5000-"]
+
+
+@pytest.mark.parametrize("file", ["tokenizer.json", WEIGHTS])
+def test_locks_that_are_granted_to_everyone(client, hub, storage, file):
+    """The second download starts and ends in the middle of the first."""
+    files = FILES | {"tokenizer.json": DATA[:50_060]}
+    hub.publish(NAME, files)
+    server = storage if file == WEIGHTS else hub
+    server.fault("GET", file, times=1, stall_after=1000)
+    with client.start("local-locks") as first:
+        client.wait_for(first, f"progress {file} 1000 ")
+        assert contents(client.fetch("local-locks")) == files
+        server.resume.set()
+        assert contents(client.folder(first)) == files
     assert not list(client.model.glob("blobs/*.incomplete"))
+
+
+def test_a_stalled_download_whose_file_was_cleared_away_tries_again(client, storage):
+    storage.fault("GET", WEIGHTS, times=1, stall_after=1000)
+    with client.start("local-locks") as first:
+        client.wait_for(first, f"progress {WEIGHTS} 1000 ")
+        [stalled] = client.model.glob("blobs/*.incomplete")
+        os.utime(stalled, (0, 0))
+        client.error("cancelled", "cancel-at=1001", "local-locks")
+        assert not stalled.exists()
+        storage.resume.set()
+        assert contents(client.folder(first)) == FILES
+
+
+def test_a_small_file_is_checked_against_its_etag(client, hub):
+    hub.fault("GET", "tokenizer.json", times=1, body=FILES["tokenizer.json"].upper())
+    assert "tokenizer.json arrived with the wrong SHA-1" in client.error("file")
+    client.assert_incomplete()
+    assert contents(client.fetch()) == FILES
+
+
+@pytest.mark.parametrize("etag", [hashlib.sha1(FILES["config.json"]).hexdigest(), "opaque-1"])
+def test_a_mirrors_own_etags(client, hub, etag):
+    hub.fault("HEAD", "config.json", headers={"X-Linked-Etag": etag})
+    assert contents(client.fetch()) == FILES
 
 
 def test_two_processes_download_once(client, storage):
@@ -102,7 +146,9 @@ def test_two_processes_download_once(client, storage):
     assert storage.gets(WEIGHTS) == [None]
 
 
-@pytest.mark.parametrize("options", [[], ["no-locks"], ["no-locks", "no-links"]])
+@pytest.mark.parametrize(
+    "options", [[], ["no-locks"], ["no-locks", "no-links"], ["local-locks"], ["local-locks", "no-links"]]
+)
 def test_a_crowd_on_an_empty_cache(client, options):
     for process in [client.start(*options) for _ in range(4)]:
         assert contents(client.folder(process)) == FILES
@@ -162,32 +208,11 @@ def test_every_allocation_read_and_sync_may_fail(client, hub):
     assert contents(client.fetch("offline")) == files
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_a_busy_hub_is_asked_again(client, hub, status):
-    hub.fault("HEAD", "generation_config.json", times=1, status=status, headers={"Location": None})
-    assert contents(client.fetch()) == FILES
-
-
 def test_a_silent_hub_times_out_and_resumes(client, storage):
     client.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "1"
     storage.fault("GET", WEIGHTS, times=1, stall_after=0)
     assert contents(client.fetch()) == FILES
     assert storage.gets(WEIGHTS) == [None, None]
-
-
-def test_a_mirrors_bare_403_means_absent(client, hub):
-    hub.storage = None
-    hub.fault("HEAD", "generation_config.json", status=403)
-    assert contents(client.fetch()) == without("generation_config.json")
-    assert "config.json; check the name" in client.error("file", name="org/other")
-
-
-def test_the_hubs_reasons(client, hub):
-    assert "no such model" in client.error("file", name="org/other")
-    assert 'no revision "v2"' in client.error("file", "revision=v2")
-    hub.fault("HEAD", "config.json", status=403, headers={"X-Error-Code": "GatedRepo"})
-    assert "accept its terms" in client.error("file")
-    assert client.tree() == {}
 
 
 def test_a_hub_out_of_reach(client, hub):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from hub_client import FILES, NAME, WEIGHTS, contents
-from mock_hub import MockHub
+from mock_hub import MockHub, Reply
 
 
 def tokens(server):
@@ -47,6 +47,43 @@ def test_the_token_file(client, hub):
     client.env["HF_TOKEN"] = "hf_variable"
     client.fetch()
     assert tokens(hub) == {"Bearer hf_variable"}
+
+
+def test_the_older_variable_and_the_one_that_withholds_the_token(client, hub):
+    for number, (variable, value, sent) in enumerate(
+        [
+            ("HUGGING_FACE_HUB_TOKEN", "hf_old", "Bearer hf_old"),
+            ("HF_TOKEN", "hf_new", "Bearer hf_new"),
+            ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", None),
+        ]
+    ):
+        client.env |= {variable: value, "HF_HUB_CACHE": str(client.home / str(number))}
+        hub.requests.clear()
+        client.fetch("tokenizer")
+        assert tokens(hub) == {sent}
+
+
+def test_an_absolute_redirect_within_the_hub(client, hub):
+    def rename(request, reply):
+        if request.path.startswith("/org/old/"):
+            vars(reply).update(
+                vars(Reply(308, {"Location": hub.url + request.path.replace("old", "model", 1)}))
+            )
+
+    hub.faults.append(rename)
+    client.env["HF_TOKEN"] = "hf_test"
+    assert contents(client.fetch(name="org/old")) == FILES
+    assert tokens(hub) == {"Bearer hf_test"}
+
+
+def test_a_mirror_that_redirects_to_the_hub(client, hub):
+    with MockHub() as mirror:
+        mirror.answer = lambda request: Reply(308, {"Location": hub.url + request.path})
+        client.env |= {"HF_ENDPOINT": mirror.url, "HF_TOKEN": "hf_test"}
+        assert contents(client.fetch()) == FILES
+        assert "another host, which gets no token" in client.error("file", name="org/private")
+    assert tokens(mirror) == {"Bearer hf_test"}
+    assert tokens(hub) == {None}
 
 
 def test_a_token_cannot_add_a_header_and_is_never_shown(client, hub):

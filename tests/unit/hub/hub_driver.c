@@ -1,7 +1,7 @@
 // Calls hub_fetch for the tests in tests/hub, with faults that only a program's own side can inject.
 //
 //   hub_driver NAME [revision=R] [offline] [tokenizer] [weights] [cancel-at=BYTES] [disk=BYTES] [fail=N]
-//              [no-locks] [no-links] [no-libcurl]
+//              [no-locks] [local-locks] [no-links] [no-libcurl]
 //
 // Prints "progress FILE DONE TOTAL", "notice TEXT" and "unlink SNAPSHOT_FILE" lines, and last "folder PATH"
 // or "error KIND MESSAGE".
@@ -15,9 +15,10 @@
 #include "loaders/hub/hub.h"
 
 static struct {
-  long cancel_at;  // bytes of one file
-  long disk;       // bytes that can still be written
-  long fail;       // counts down to the allocation, read or write that fails
+  long cancel_at;    // bytes of one file
+  long disk;         // bytes that can still be written
+  long fail;         // counts down to the allocation, read or write that fails
+  bool local_locks;  // every lock is granted, as to each node of a cluster
   bool no_locks, no_links, no_libcurl;
 } faults;
 
@@ -51,6 +52,7 @@ WRAP(ssize_t, pread, (int file, void *bytes, size_t count, off_t offset)) {
 }
 WRAP(int, fsync, (int file)) { return strikes(EIO) ? -1 : __real_fsync(file); }
 WRAP(int, flock, (int file, int operation)) {
+  if (faults.local_locks) return 0;
   return faults.no_locks ? refuse(ENOSYS) : __real_flock(file, operation);
 }
 WRAP(int, symlink, (const char *target, const char *path)) {
@@ -110,6 +112,7 @@ int main(int count, char **arguments) {
   faults.disk = number(options, "disk=");
   faults.fail = number(options, "fail=");
   faults.no_locks = argument(options, "no-locks");
+  faults.local_locks = argument(options, "local-locks");
   faults.no_links = argument(options, "no-links");
   faults.no_libcurl = argument(options, "no-libcurl");
 
