@@ -7,13 +7,12 @@
 
 enum { PAGE_TOKEN_BYTES = PAGE_TOKENS * sizeof(int32_t) };
 
-bool pages_open(PagePool *pool, int count, bool indexed, Error *error) {
+bool pages_open(PagePool *pool, int count, Error *error) {
   *pool = (PagePool){.count = count, .free = count};
   pool->pages = allocate((size_t)count + 1, sizeof *pool->pages, error);
   if (!pool->pages) return false;
   for (int i = 0; i <= count; i++)
     pool->pages[i] = (CachePage){.older = i ? i - 1 : count, .newer = i < count ? i + 1 : 0};
-  if (!indexed) return true;
   pool->tokens = allocate_aligned(count, PAGE_TOKEN_BYTES, error);
   pool->buckets = allocate(count, sizeof *pool->buckets, error);
   if (!pool->tokens || !pool->buckets) return false;
@@ -44,17 +43,23 @@ void pages_release(PagePool *pool, int32_t page) {
   pool->free++;
 }
 
-int32_t pages_take(PagePool *pool) {
-  const int32_t page = pool->pages[pool->count].newer;
+void pages_take_back(PagePool *pool, int32_t page) {
   CachePage *taken = &pool->pages[page];
   pages_hold(pool, page);
-  if (!taken->prefix) return page;
+  if (!taken->prefix) return;
   int32_t *link = &pool->buckets[taken->bucket];
   while (*link != page) link = &pool->pages[*link].next_in_bucket;
   *link = taken->next_in_bucket;
   taken->prefix = EMPTY_PREFIX;
+}
+
+int32_t pages_take(PagePool *pool) {
+  const int32_t page = pool->pages[pool->count].newer;
+  pages_take_back(pool, page);
   return page;
 }
+
+Prefix pages_new_prefix(PagePool *pool) { return ++pool->last_prefix; }
 
 static int32_t bucket_of(const PagePool *pool, Prefix before, const int32_t *tokens) {
   uint64_t hash = sampling_mix(before);
@@ -82,7 +87,7 @@ Prefix pages_index(PagePool *pool, int32_t page, Prefix before, const int32_t *t
     return pool->pages[equal].prefix;
   }
   CachePage *entered = &pool->pages[page];
-  entered->prefix = ++pool->last_prefix;
+  entered->prefix = pages_new_prefix(pool);
   entered->before = before;
   entered->indexed_at = now;
   entered->bucket = bucket_of(pool, before, tokens);

@@ -23,21 +23,25 @@ typedef struct {
 typedef struct {
   int count, free;
   CachePage *pages;  // [count + 1]; the last is the head of the ring
-  int32_t *tokens;   // [count, PAGE_TOKENS]; NULL, like `buckets`, without an index
+  int32_t *tokens;   // [count, PAGE_TOKENS]
   int32_t *buckets;  // [count]
   Prefix last_prefix;
 } PagePool;
 
 // Close it after a failure too.
-bool pages_open(PagePool *pool, int count, bool indexed, Error *error);
+bool pages_open(PagePool *pool, int count, Error *error);
 void pages_close(PagePool *pool);
 
 // A page to write to, held once. There must be a free one; the first is page 0.
 int32_t pages_take(PagePool *pool);
+// The same for one free page, which leaves the index and keeps its contents.
+void pages_take_back(PagePool *pool, int32_t page);
 void pages_hold(PagePool *pool, int32_t page);
 void pages_release(PagePool *pool, int32_t page);
 
-// These two need the index. The page with exactly tokens [PAGE_TOKENS] after `before`, or NO_PAGE.
+// A prefix that no page ends. Only who has it can find the pages that follow it.
+Prefix pages_new_prefix(PagePool *pool);
+// The page with exactly tokens [PAGE_TOKENS] after `before`, or NO_PAGE.
 int32_t pages_find(const PagePool *pool, Prefix before, const int32_t *tokens);
 // Enters a held page, which nobody may write to again, unless its equal is there. Returns the prefix it ends.
 Prefix pages_index(PagePool *pool, int32_t page, Prefix before, const int32_t *tokens, uint64_t now);

@@ -73,6 +73,8 @@ static bool describe_sequence(Sequence *sequence, const minf_model *model, int c
     return FAIL(error, ERROR_USAGE, "stop needs a tokenizer; " REMEDY_NO_TOKENIZER);
   }
   sequence->prompt_count = count;
+  sequence->job_tokens = option_int(options, OPTION_JOB_TOKENS);
+  sequence->is_private = option_is(options, OPTION_PRIVATE, "on");
   sequence->rows = count + count_new_tokens(options, context, count) - 1;
   sequence->first_result = score_from ? score_from : count;
   sequence->top_count = min_int(option_int(options, OPTION_TOP_LOGPROBS), model->config.shape.vocabulary);

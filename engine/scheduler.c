@@ -1,5 +1,6 @@
 #include "engine/scheduler.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
@@ -9,6 +10,7 @@ bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_
   const int slots = config->max_sequences;
   *scheduler = (Scheduler){.chunk_rows = chunk_rows, .reuses = reuses, .free_slot_count = slots};
   scheduler->queue.previous = scheduler->queue.next = &scheduler->queue;
+  fairness_open(&scheduler->fairness, config->max_rows);
   for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
     scheduler->steps[i].members = allocate(slots, sizeof(StepMember), error);
     if (!scheduler->steps[i].members) return false;
@@ -20,7 +22,7 @@ bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_
   scheduler->batch_tokens = allocate(config->max_rows, sizeof(int32_t), error);
   scheduler->batch_outputs = allocate(config->max_rows, sizeof(BatchOutput), error);
   return scheduler->batch_sequences && scheduler->batch_tokens && scheduler->batch_outputs &&
-         pages_open(&scheduler->pool, config->pages, reuses, error);
+         pages_open(&scheduler->pool, config->pages, error);
 }
 
 void scheduler_close(Scheduler *scheduler) {
@@ -32,45 +34,74 @@ void scheduler_close(Scheduler *scheduler) {
   pages_close(&scheduler->pool);
 }
 
+static void link_before(Sequence *sequence, Sequence *next) {
+  sequence->previous = next->previous;
+  sequence->next = next;
+  sequence->previous->next = next->previous = sequence;
+}
+
+static void unlink_sequence(Sequence *sequence) {
+  sequence->previous->next = sequence->next;
+  sequence->next->previous = sequence->previous;
+}
+
+static void start_waiting(Scheduler *scheduler, Sequence *sequence, SequenceState state) {
+  sequence->state = state;
+  scheduler->waiting++;
+  fairness_add(&scheduler->fairness, &sequence->claim);
+}
+
+static void stop_waiting(Scheduler *scheduler, Sequence *sequence) {
+  scheduler->waiting--;
+  fairness_remove(&scheduler->fairness, &sequence->claim);
+}
+
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
   sequence->next_result = sequence->first_result;
-  sequence->previous = scheduler->queue.previous;
-  sequence->next = &scheduler->queue;
-  sequence->previous->next = sequence->next->previous = sequence;
-  sequence->state = SEQUENCE_WAITING;
-  scheduler->waiting++;
+  if (sequence->is_private || !scheduler->reuses) sequence->root = pages_new_prefix(&scheduler->pool);
+  sequence->prefix = sequence->root;
+  sequence->claim =
+      claim_of(sequence->prompt_count, sequence->rows + 1 - sequence->prompt_count, sequence->job_tokens);
+  link_before(sequence, &scheduler->queue);
+  start_waiting(scheduler, sequence, SEQUENCE_WAITING);
 }
 
 static bool is_running(const Sequence *sequence) { return sequence->state == SEQUENCE_RUNNING; }
+static bool shares_pages(const Sequence *sequence) { return sequence->root == EMPTY_PREFIX; }
+
+// Of a running sequence: those that are known, and that no step has been given.
+static int prompt_rows_left(const Sequence *sequence) {
+  return max_int(min_int(sequence->known_tokens, sequence->rows) - sequence->scheduled_tokens, 0);
+}
 
 static const int32_t *page_tokens(const Sequence *sequence, int index) {
   return sequence->tokens + (size_t)index * PAGE_TOKENS;
 }
 
 // Steps run in order, so a page can serve later steps once its last row is planned and its tokens are known.
-static void index_full_pages(Scheduler *scheduler, Sequence *sequence) {
-  const int full =
-      scheduler->reuses ? min_int(sequence->scheduled_tokens, sequence->token_count) / PAGE_TOKENS : 0;
+// `plan` is the one that fills the pages, or 0 for an earlier one.
+static void index_full_pages(Scheduler *scheduler, Sequence *sequence, uint64_t plan) {
+  const int full = min_int(sequence->scheduled_tokens, sequence->token_count) / PAGE_TOKENS;
   for (; sequence->indexed < full; sequence->indexed++) {
     sequence->prefix = pages_index(&scheduler->pool, sequence->pages[sequence->indexed], sequence->prefix,
-                                   page_tokens(sequence, sequence->indexed), scheduler->plans);
+                                   page_tokens(sequence, sequence->indexed), plan);
   }
 }
 
 // The last page goes first, and so is evicted first: it is of no use without the others.
 static void release_pages(Scheduler *scheduler, Sequence *sequence) {
-  index_full_pages(scheduler, sequence);
+  if (shares_pages(sequence)) index_full_pages(scheduler, sequence, 0);
   while (sequence->page_count) pages_release(&scheduler->pool, sequence->pages[--sequence->page_count]);
   sequence->scheduled_tokens = sequence->indexed = 0;
-  sequence->prefix = EMPTY_PREFIX;
+  sequence->prefix = sequence->root;
 }
 
 // Holds the indexed pages that it starts with, short of the first row that owes a result. False if the step
 // being planned fills one of them: a step's wait then saves computing it twice.
 static bool reuse_pages(Scheduler *scheduler, Sequence *sequence) {
   PagePool *pool = &scheduler->pool;
-  const int most = scheduler->reuses ? (sequence->next_result - 1) / PAGE_TOKENS : 0;
-  while (sequence->page_count < most) {
+  const int reusable = shares_pages(sequence) ? sequence->next_result - 1 : sequence->furthest;
+  while (sequence->page_count < reusable / PAGE_TOKENS) {
     const int32_t page = pages_find(pool, sequence->prefix, page_tokens(sequence, sequence->page_count));
     if (page == NO_PAGE) break;
     if (pool->pages[page].indexed_at == scheduler->plans) return false;
@@ -82,11 +113,35 @@ static bool reuse_pages(Scheduler *scheduler, Sequence *sequence) {
   return true;
 }
 
+// A preempted sequence leaves its unfinished page in the index, under its tokens and then ids that no text
+// has. False unless the indexed pages lead up to such a page.
+static bool name_partial_page(int32_t tokens[PAGE_TOKENS], const Sequence *sequence) {
+  const int count = sequence->furthest - sequence->indexed * PAGE_TOKENS;
+  if (count <= 0 || count >= PAGE_TOKENS) return false;
+  for (int i = 0; i < PAGE_TOKENS; i++)
+    tokens[i] = i < count ? page_tokens(sequence, sequence->indexed)[i] : -1;
+  return true;
+}
+
+static void reuse_partial_page(Scheduler *scheduler, Sequence *sequence) {
+  int32_t tokens[PAGE_TOKENS];
+  if (!name_partial_page(tokens, sequence)) return;
+  const int32_t page = pages_find(&scheduler->pool, sequence->prefix, tokens);
+  if (page == NO_PAGE) return;
+  pages_take_back(&scheduler->pool, page);
+  sequence->pages[sequence->page_count++] = page;
+  sequence->scheduled_tokens = sequence->furthest;
+}
+
+static int pages_to_start(const Sequence *sequence) {
+  return ceil_div(min_int(sequence->token_count, sequence->rows), PAGE_TOKENS);
+}
+
 // `growing` counts running sequences that may need more pages. One page stays free for each, this one
 // included, as otherwise a full cache would admit a sequence only to preempt it.
 static bool admit(Scheduler *scheduler, Sequence *sequence, int *growing) {
   if (scheduler->free_slot_count == 0) return false;
-  const int pages = ceil_div(min_int(sequence->token_count, sequence->rows), PAGE_TOKENS);
+  const int pages = pages_to_start(sequence);
   const int headroom = *growing + (pages < sequence_pages(sequence));
   if (!reuse_pages(scheduler, sequence) || scheduler->pool.free < pages - sequence->page_count + headroom) {
     release_pages(scheduler, sequence);
@@ -99,10 +154,11 @@ static bool admit(Scheduler *scheduler, Sequence *sequence, int *growing) {
     sequence->reused = sequence->scheduled_tokens;
     scheduler->reused_tokens += sequence->reused;
   }
+  reuse_partial_page(scheduler, sequence);
   while (sequence->page_count < pages) sequence->pages[sequence->page_count++] = pages_take(&scheduler->pool);
   sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
   sequence->state = SEQUENCE_RUNNING;
-  scheduler->waiting--;
+  stop_waiting(scheduler, sequence);
   return true;
 }
 
@@ -111,14 +167,24 @@ static void free_slot(Scheduler *scheduler, const Sequence *sequence) {
   scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
 }
 
-// It keeps its place in the queue, which makes it the first of those that wait.
-static void preempt_newest(Scheduler *scheduler) {
-  Sequence *newest = scheduler->queue.next;
-  while (is_running(newest->next)) newest = newest->next;
-  release_pages(scheduler, newest);
-  free_slot(scheduler, newest);
-  newest->state = SEQUENCE_PREEMPTED;
-  scheduler->waiting++;
+// Or the queue's head.
+static Sequence *first_waiting(Scheduler *scheduler) {
+  Sequence *sequence = scheduler->queue.next;
+  while (is_running(sequence)) sequence = sequence->next;
+  return sequence;
+}
+
+// It becomes the first of those that wait. No step may be in flight.
+static void preempt(Scheduler *scheduler, Sequence *sequence) {
+  int32_t tokens[PAGE_TOKENS];
+  index_full_pages(scheduler, sequence, 0);
+  if (sequence->scheduled_tokens == sequence->furthest && name_partial_page(tokens, sequence))
+    pages_index(&scheduler->pool, sequence->pages[sequence->indexed], sequence->prefix, tokens, 0);
+  release_pages(scheduler, sequence);
+  free_slot(scheduler, sequence);
+  unlink_sequence(sequence);
+  link_before(sequence, first_waiting(scheduler));
+  start_waiting(scheduler, sequence, SEQUENCE_PREEMPTED);
   scheduler->preemptions++;
 }
 
@@ -128,8 +194,58 @@ static bool grow_sequences(Scheduler *scheduler) {
   for (Sequence *sequence = scheduler->queue.next; is_running(sequence); sequence = sequence->next) {
     if (sequence->scheduled_tokens / PAGE_TOKENS < sequence->page_count) continue;
     if (scheduler->pool.free == 0 && scheduler->steps_in_flight) return false;
-    while (scheduler->pool.free == 0 && is_running(sequence)) preempt_newest(scheduler);
+    while (scheduler->pool.free == 0 && is_running(sequence))
+      preempt(scheduler, first_waiting(scheduler)->previous);
     if (is_running(sequence)) sequence->pages[sequence->page_count++] = pages_take(&scheduler->pool);
+  }
+  return true;
+}
+
+// The first sequence that `small` may go ahead of, among those that run and the next to start. NULL if there
+// is none, or if the prompts before that one leave it too few of the step's `rows`.
+static Sequence *place_ahead(Scheduler *scheduler, const Sequence *small, int rows) {
+  for (Sequence *other = scheduler->queue.next; rows > 0; other = other->next) {
+    const bool has_prompt = !is_running(other) || prompt_rows_left(other);
+    if (claim_displaces(&small->claim, &other->claim) ||
+        (has_prompt && claim_precedes(&small->claim, &other->claim)))
+      return other;
+    if (!is_running(other)) break;
+    rows -= prompt_rows_left(other);
+  }
+  return NULL;
+}
+
+// The last running sequence that `small` may displace. NULL unless all such together would make room for it.
+static Sequence *find_victim(Scheduler *scheduler, const Sequence *small) {
+  const PagePool *pool = &scheduler->pool;
+  int missing = min_int(pages_to_start(small) + 1, sequence_pages(small)) - pool->free;
+  Sequence *victim = NULL;
+  for (Sequence *other = scheduler->queue.next; is_running(other); other = other->next) {
+    if (!claim_displaces(&small->claim, &other->claim)) continue;
+    victim = other;
+    for (int i = 0; missing > 0 && i < other->page_count; i++)
+      missing -= pool->pages[other->pages[i]].holders == 1;
+  }
+  return missing > 0 ? NULL : victim;
+}
+
+// Starts small jobs' sequences out of turn. False if steps must retire first, as for any preemption.
+static bool admit_small_sequences(Scheduler *scheduler, int rows) {
+  for (Claim *claim = NULL; (claim = fairness_next(&scheduler->fairness));) {
+    Sequence *small = (Sequence *)((char *)claim - offsetof(Sequence, claim));
+    Sequence *place = place_ahead(scheduler, small, rows / 2);
+    if (!place) break;
+    int growing = 0;  // the others' growth preempts the queue's last, which this one will not be
+    if (admit(scheduler, small, &growing)) {
+      unlink_sequence(small);
+      link_before(small, place);
+      fairness_charge(&scheduler->fairness, claim);
+      continue;
+    }
+    Sequence *victim = find_victim(scheduler, small);
+    if (!victim) break;
+    if (scheduler->steps_in_flight) return false;
+    preempt(scheduler, victim);
   }
   return true;
 }
@@ -144,12 +260,11 @@ static void release_pages_if_done(Scheduler *scheduler, Sequence *sequence) {
 
 void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
   if (sequence->state == SEQUENCE_STOPPED) return;
-  sequence->previous->next = sequence->next;
-  sequence->next->previous = sequence->previous;
+  unlink_sequence(sequence);
   if (is_running(sequence)) {
     free_slot(scheduler, sequence);
   } else {
-    scheduler->waiting--;
+    stop_waiting(scheduler, sequence);
   }
   sequence->state = SEQUENCE_STOPPED;
   release_pages_if_done(scheduler, sequence);
@@ -181,8 +296,11 @@ static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Se
     scheduler->batch_outputs[batch->output_count++] = (BatchOutput){row, index, target};
   }
   sequence->scheduled_tokens += rows;
+  const int new_rows = min_int(rows, max_int(sequence->scheduled_tokens - sequence->furthest, 0));
+  fairness_earn(&scheduler->fairness, &sequence->claim, new_rows);
+  sequence->furthest = max_int(sequence->furthest, sequence->scheduled_tokens);
   sequence->steps_in_flight++;
-  index_full_pages(scheduler, sequence);
+  if (shares_pages(sequence)) index_full_pages(scheduler, sequence, scheduler->plans);
   step->members[step->member_count++] = (StepMember){sequence, batch->output_count - first_output};
   if (batch->output_count == first_output) return;
   step->first_token |= sequence->scheduled_tokens == sequence->prompt_count;
@@ -194,6 +312,7 @@ static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Se
 const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch) {
   if (!grow_sequences(scheduler)) return NULL;
   scheduler->plans++;
+  if (!admit_small_sequences(scheduler, rows)) return NULL;
   Sequence *const head = &scheduler->queue;
   ScheduledStep *step =
       &scheduler->steps[(scheduler->oldest_step + scheduler->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
@@ -202,7 +321,7 @@ const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch
                    .tokens = scheduler->batch_tokens,
                    .outputs = scheduler->batch_outputs};
 
-  // Every decode gets its row, and prompts share the rest in order of arrival.
+  // Every decode gets its row, and prompts share the rest in the queue's order.
   int spare = rows, growing = 0;
   for (const Sequence *sequence = head->next; is_running(sequence); sequence = sequence->next) {
     spare -= is_decoding(sequence);
@@ -213,13 +332,13 @@ const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch
     if (is_decoding(sequence)) {
       add_rows(scheduler, step, batch, sequence, 1);
     } else if (spare > 0) {
-      const int left = min_int(sequence->known_tokens, sequence->rows) - sequence->scheduled_tokens;
-      const int chunk = min_int(left, min_int(spare, scheduler->chunk_rows));
+      const int chunk = min_int(prompt_rows_left(sequence), min_int(spare, scheduler->chunk_rows));
       add_rows(scheduler, step, batch, sequence, chunk);
       spare -= chunk;
     }
   }
   if (step->member_count == 0) return NULL;
+  if (spare > 0 && !scheduler->waiting) fairness_reset(&scheduler->fairness);
 
   for (int i = 0; i < step->member_count; i++) {
     Sequence *sequence = step->members[i].sequence;

@@ -1,11 +1,15 @@
 // Continuous batching over a paged KV cache, as integer code with no device in it.
 //
 // Sequences are admitted in order of arrival, with pages for the tokens that they have, and take more as they
-// grow. When there are none, the newest gives up its pages and waits to be computed again. The oldest thus
-// always advances. Steps are planned ahead of their results: a row past the known tokens is TOKEN_SAMPLED,
-// and a sequence that stops early leaves rows in flight, whose results its owner drops.
+// grow. When there are none, the last in the queue is preempted: it gives up its slot and pages, and later
+// computes again only what has been overwritten. The first thus always advances. A small job's sequence goes
+// ahead of much larger ones, and preempts them if it must; fairness.h has the rules.
+//
+// Steps are planned ahead of their results: a row past the known tokens is TOKEN_SAMPLED, and a sequence that
+// stops early leaves rows in flight, whose results its owner drops.
 #pragma once
 
+#include "engine/fairness.h"
 #include "engine/pages.h"
 
 typedef enum {
@@ -13,7 +17,7 @@ typedef enum {
                      // head
   SEQUENCE_WAITING,  // for its first slot and pages
   SEQUENCE_RUNNING,  // with a slot and at least one page
-  SEQUENCE_PREEMPTED,  // waiting again, to be computed anew
+  SEQUENCE_PREEMPTED,  // waiting again
 } SequenceState;
 
 typedef struct {
@@ -34,19 +38,24 @@ struct Sequence {
   int min_length;
   bool scored, distributions;
   int top_count;
-  int32_t *pages;  // room for sequence_pages()
+  bool is_private;  // it neither uses other sequences' pages nor offers its own
+  int job_tokens;   // of the job that it is part of, or 0
+  int32_t *pages;   // room for sequence_pages()
 
   // The scheduler's, from zero.
   SequenceState state;
   int known_tokens;      // token_count when it was last admitted
   int scheduled_tokens;  // rows that steps were given, reused ones included
+  int furthest;          // the most that scheduled_tokens has been
   int next_result;       // the first position whose result no step has been asked for
   int steps_in_flight;   // that hold a row of it
   int slot;
   int page_count;
-  int indexed;                // of its pages, the first ones that the index has, or has equals of
-  Prefix prefix;              // that they form
-  int reused;                 // tokens that its first admission found in the cache
+  int indexed;    // of its pages, the first ones that the index has, or has equals of
+  Prefix root;    // that its first page follows
+  Prefix prefix;  // that the indexed pages form
+  int reused;     // tokens that its first admission found in the cache
+  Claim claim;
   Sequence *previous, *next;  // in the queue
 };
 
@@ -76,6 +85,7 @@ typedef struct {
   int chunk_rows;  // the most rows of one sequence in one step
   bool reuses;     // pages of common prefixes
   Sequence queue;  // the head of a ring: running sequences in order, then waiting ones
+  Fairness fairness;
   PagePool pool;
   int32_t *free_slots;
   int free_slot_count;

@@ -132,6 +132,10 @@ static const OptionRow table[OPTION_COUNT] = {
     "Also score the prompt's tokens from this position on; 0 scores none of them."},
   [OPTION_DISTRIBUTIONS] = {"distributions", "request", FLAG,
     "Also keep every token's log-probability at each scored position."},
+  [OPTION_JOB_TOKENS] = {"job-tokens", "request", INTEGER(0, 2147483647, 0),
+    "The prompt and new tokens of the whole job that a request is part of; much smaller jobs go ahead of it."},
+  [OPTION_PRIVATE] = {"private", "request", FLAG,
+    "Keep a request out of prefix-reuse, so that it neither finds nor leaves pages."},
 };
 // clang-format on
 

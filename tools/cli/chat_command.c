@@ -249,6 +249,6 @@ const Command chat_command = {
     .options =
         "model engine chat request -profile -sequences -cache-tokens -cache-sizing -logprobs -top-logprobs "
         "-score-from "
-        "-distributions",
+        "-distributions -job-tokens -private",
     .run = command_chat,
 };

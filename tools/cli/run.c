@@ -159,6 +159,6 @@ const Command run_command = {
     .options =
         "model engine text request -chat-template -prefix-reuse -sequences -cache-tokens -cache-sizing "
         "-score-from "
-        "-distributions",
+        "-distributions -job-tokens -private",
     .run = command_run,
 };

@@ -1,7 +1,7 @@
 add_library(minf_engine_support STATIC support.c fake.c)
 target_link_libraries(minf_engine_support PUBLIC minf_accuracy PkgConfig::CMOCKA)
 
-foreach(name api options paging requests scheduler text_stream)
+foreach(name api fairness options paging requests scheduler text_stream)
   minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
 endforeach()
 

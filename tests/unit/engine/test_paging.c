@@ -147,7 +147,7 @@ static void the_index_compares_tokens_and_what_came_before(void **state) {
   (void)state;
   PagePool pool;
   Error error;
-  assert_true(pages_open(&pool, 1, true, &error));
+  assert_true(pages_open(&pool, 1, &error));
   const Prefix first = pages_index(&pool, pages_take(&pool), EMPTY_PREFIX, text, 0);
   assert_int_equal(pages_find(&pool, EMPTY_PREFIX, text), 0);
   assert_int_equal(pages_find(&pool, EMPTY_PREFIX, text + 1), NO_PAGE);

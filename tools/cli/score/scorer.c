@@ -73,6 +73,7 @@ static bool adds_bos(const Scorer *scorer) {
 Scorer scorer_open(const Arguments *arguments, bool short_texts, ScorerClient client) {
   Scorer scorer = {.options = options_from(arguments), .client = client};
   set_option(scorer.options, "max-tokens", "0");
+  set_integer_option(scorer.options, "job-tokens", INT32_MAX);  // one job, so that its texts run in order
   scorer.model = open_model(arguments->model, scorer.options, true);
   scorer.tokenizer = tokenizer_of(scorer.model, arguments->model);
   if (!argument(arguments, "add-bos")) {

@@ -66,6 +66,7 @@ class RequestOptions(TypedDict, total=False):
     ignore_eos: bool
     logprobs: bool
     top_logprobs: int | None
+    private: bool
 
 
 class GenerateOptions(RequestOptions, total=False):

@@ -11,12 +11,15 @@ from array import array
 from collections.abc import Callable, Generator, Iterator
 from ctypes import byref, c_size_t, c_void_p, string_at
 from dataclasses import dataclass, field
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any
 
 from ._errors import CancelledError, UsageError
 from ._library import Floats, Handle, Ids, quick, read_json, receive, slow
 from ._results import Generation, Piece
+
+USUAL_NEW_TOKENS = 128
 
 
 @dataclass(slots=True)
@@ -68,11 +71,18 @@ class Job:
     limit: int
     streams: bool = False
     abandoned: bool = False
+    begun: bool = False
     active: list[Request] = field(default_factory=list)
     replies: "SimpleQueue[Any]" = field(default_factory=SimpleQueue)  # lists of pieces; None or an exception
 
     def submit(self, engine: Handle) -> None:
-        while len(self.active) < self.limit and (request := next(self.waiting, None)):
+        batch = list(islice(self.waiting, self.limit - len(self.active)))
+        if not self.begun and len(batch) > 1:
+            # As one job, they keep their order, and a much smaller call on another thread goes ahead of them.
+            tokens = min(sum(len(request.ids) + USUAL_NEW_TOKENS for request in batch), 2**31 - 1)
+            quick.minf_options_set(self.options, b"job-tokens", b"%d" % tokens)
+        self.begun = True
+        for request in batch:
             quick.minf_options_set(self.options, self.varying, b"%d" % request.setting)
             quick.minf_submit(engine, self.options, *request.ids.buffer_info(), byref(request.pointer))
             self.active.append(request)
