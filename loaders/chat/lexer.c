@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/utf8.h"
+#include "loaders/chat/numbers.h"
 #include "loaders/chat/strings.h"
 
 #define DIGITS "0123456789"
@@ -41,11 +42,9 @@ static bool take_closing(Lexer *lexer, const char *closing) {
 
 static bool opens_tag(const char *at) { return at[0] == '{' && at[1] && strchr("{%#", at[1]); }
 
-// The text up to the next tag, less the white space that this tag removes.
-static String read_text(Lexer *lexer) {
+// The text up to the tag at `end`, less the white space that this tag removes.
+static String read_text(Lexer *lexer, size_t end) {
   const String all = rest(lexer);
-  size_t end = 0;
-  while (end < all.length && !opens_tag(all.bytes + end)) end++;
   const String text = string_slice(all, 0, end);
   const bool starts_line = lexer->at == 0 || all.bytes[-1] == '\n';
   lexer->at += end;
@@ -59,11 +58,41 @@ static String read_text(Lexer *lexer) {
   return (line ? text.bytes[line - 1] == '\n' : starts_line) ? string_slice(text, 0, line) : text;
 }
 
+// Takes a tag that holds only that word, up to its end, if one comes next.
+static bool take_tag(Lexer *lexer, const char *word) {
+  Lexer ahead = *lexer;
+  if (!take(&ahead, "{%")) return false;
+  if (!take(&ahead, "-")) take(&ahead, "+");
+  skip_space(&ahead);
+  if (!take(&ahead, word)) return false;
+  skip_space(&ahead);
+  const size_t end = ahead.at;
+  if (!take_closing(&ahead, "%}")) return false;
+  const bool keeps_line_end = strcmp(word, "raw") == 0 && lexer->source.bytes[end] == '%';
+  lexer->at = keeps_line_end ? end + 2 : ahead.at;
+  return true;
+}
+
+static String read_raw(Lexer *lexer) {
+  for (Lexer ahead = *lexer; ahead.at < ahead.source.length; ahead.at++) {
+    const size_t end = ahead.at - lexer->at;
+    if (!take_tag(&ahead, "endraw")) continue;
+    const String text = read_text(lexer, end);
+    lexer->at = ahead.at;
+    return text;
+  }
+  return machine_fail(lexer->machine, ERROR_FILE, "the template ends before endraw").string;
+}
+
 // Gives empty text for a comment.
 static Lexeme read_outside(Lexer *lexer) {
   const String start = rest(lexer);
-  const bool is_comment = take(lexer, "{#");
-  if (!is_comment && !take(lexer, "{{") && !take(lexer, "{%")) return lexeme(LEXEME_TEXT, read_text(lexer));
+  size_t end = 0;
+  while (end < start.length && !opens_tag(start.bytes + end)) end++;
+  if (end) return lexeme(LEXEME_TEXT, read_text(lexer, end));
+  if (take_tag(lexer, "raw")) return lexeme(LEXEME_TEXT, read_raw(lexer));
+  const bool is_comment = start.bytes[1] == '#';
+  lexer->at += 2;
   if (!take(lexer, "-")) take(lexer, "+");
   if (!is_comment) {
     lexer->closing = start.bytes[1] == '{' ? "}}" : "%}";
@@ -77,8 +106,8 @@ static Lexeme read_outside(Lexer *lexer) {
   return lexeme(LEXEME_END, string_of(""));
 }
 
-// Reads what follows a backslash, as Python does, and writes its bytes.
-static size_t read_escape(Lexer *lexer, char *out) {
+// Reads what follows a backslash, as Python does, and writes its bytes, unless it is unknown.
+static size_t read_escape(Lexer *lexer, char *out, String *unknown) {
   static const char letters[] = "\\'\"abfnrtv", meanings[] = "\\'\"\a\b\f\n\r\t\v";
   if (take(lexer, "\n")) return 0;
   const String escape = rest(lexer);
@@ -97,7 +126,7 @@ static size_t read_escape(Lexer *lexer, char *out) {
   const unsigned long point = count ? strtoul(digits, NULL, hexadecimal ? 16 : 8) : 0;
   if (count < hexadecimal || point > 0x10FFFF || (point >= 0xD800 && point < 0xE000) || letter == 'N' ||
       (uint8_t)letter >= 0x80) {
-    machine_refuse(lexer->machine, "the escape", (String){escape.bytes - 1, 2, NULL});
+    *unknown = (String){escape.bytes - 1, 1 + string_offset(lexer->machine, escape, 1) + count, NULL};
     return 0;
   }
   lexer->at += skip + count;
@@ -107,30 +136,40 @@ static size_t read_escape(Lexer *lexer, char *out) {
 static Lexeme read_string(Lexer *lexer) {
   const char quote[] = {lexer->source.bytes[lexer->at++], '\0'};
   Builder builder = {0};
+  String unknown = {0};
   while (!lexer->machine->failed && !take(lexer, quote)) {
     char bytes[UTF8_MAX_BYTES];
     if (lexer->at == lexer->source.length) {
       machine_fail(lexer->machine, ERROR_FILE, "a string is not closed");
     } else if (take(lexer, "\\")) {
-      builder_add(lexer->machine, &builder, (String){bytes, read_escape(lexer, bytes), NULL});
+      builder_add(lexer->machine, &builder, (String){bytes, read_escape(lexer, bytes, &unknown), NULL});
     } else {
       builder_add(lexer->machine, &builder, (String){lexer->source.bytes + lexer->at++, 1, NULL});
     }
   }
-  return lexeme(LEXEME_CONSTANT, builder_string(&builder));
+  return unknown.length ? lexeme(LEXEME_UNKNOWN, unknown) : lexeme(LEXEME_CONSTANT, builder_string(&builder));
+}
+
+// After a dot a number is an index, as in `rows.0.1`, and has no fraction.
+static size_t number_length(const char *text) {
+  if (text[0] == '0' && text[1] && strchr("xXoObB", text[1])) return strspn(text, NAME_BYTES);
+  size_t end = strspn(text, DIGITS "_");
+  if (text[-1] == '.') return end;
+  if (text[end] == '.' && strspn(text + end + 1, DIGITS)) end += 1 + strspn(text + end + 1, DIGITS "_");
+  if (text[end] != 'e' && text[end] != 'E') return end;
+  const size_t power = end + 1 + (text[end + 1] == '+' || text[end + 1] == '-');
+  return strspn(text + power, DIGITS) ? power + strspn(text + power, DIGITS "_") : end;
 }
 
 static Lexeme read_word(Lexer *lexer) {
   const String all = rest(lexer);
-  const size_t digits = strspn(all.bytes, DIGITS);
-  const bool has_fraction = digits && all.bytes[digits] == '.' && strspn(all.bytes + digits + 1, DIGITS);
-  const String word = string_slice(all, 0, strspn(all.bytes, has_fraction ? NAME_BYTES "." : NAME_BYTES));
+  const bool is_name = !strchr(DIGITS, all.bytes[0]);
+  const String word =
+      string_slice(all, 0, is_name ? strspn(all.bytes, NAME_BYTES) : number_length(all.bytes));
   lexer->at += word.length;
-  if (!digits) return lexeme(LEXEME_NAME, word);
-  if (digits < word.length || digits > 18 || (digits > 1 && all.bytes[0] == '0')) {
-    machine_refuse(lexer->machine, "the number", word);
-  }
-  return (Lexeme){LEXEME_CONSTANT, word, value_integer(strtoll(all.bytes, NULL, 10))};
+  if (is_name) return lexeme(LEXEME_NAME, word);
+  const Value number = number_read(lexer->machine, word);
+  return value_is(number, NUMBERS) ? (Lexeme){LEXEME_CONSTANT, word, number} : lexeme(LEXEME_UNKNOWN, word);
 }
 
 static Lexeme read_inside(Lexer *lexer) {

@@ -8,7 +8,8 @@ typedef enum {
   LEXEME_TEXT,      // outside tags
   LEXEME_MARK,      // an operator, a bracket, or one of {{ }} {% %}
   LEXEME_NAME,      // keywords too
-  LEXEME_CONSTANT,  // a string or an integer
+  LEXEME_CONSTANT,  // a string or a number
+  LEXEME_UNKNOWN,   // a constant that has no value here, such as 0x1F
 } LexemeKind;
 
 typedef struct {

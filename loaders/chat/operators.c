@@ -1,148 +1,113 @@
 #include "loaders/chat/operators.h"
 
+#include <math.h>
+
+#include "loaders/chat/format_strings.h"
+#include "loaders/chat/print.h"
 #include "loaders/chat/strings.h"
 
-Value value_list(Machine *machine, Value value) {
-  if (value.kind == VALUE_LIST) return value;
-  const Value list = value_new(machine, VALUE_LIST);
-  if (value.kind == VALUE_DICT) {
-    for (size_t i = 0; i < value.items->count; i += 2) value_push(machine, list, value.items->at[i]);
-  } else if (value.kind == VALUE_STRING) {
-    for (String rest = value.string; rest.length && !machine->failed;) {
-      const size_t length = string_offset(machine, rest, 1);
-      value_push(machine, list, value_string(string_slice(rest, 0, length)));
-      rest = string_slice(rest, length, rest.length);
-    }
-  } else if (value.kind != VALUE_UNDEFINED) {
-    return machine_reject(machine, "loop over", value);
+// Templates gather text with `set ns.text = ns.text + more`, which must not copy it each time.
+static Value concatenate(Machine *machine, Value left, String right) {
+  Builder *out = left.kind == VALUE_STRING ? left.origin : NULL;
+  if (!out || out->length != left.string.length) {
+    out = machine_allocate(machine, sizeof *out);
+    if (!out) return UNDEFINED;
+    builder_add(machine, out, string_from(machine, left));
   }
+  builder_add(machine, out, right);
+  return (Value){VALUE_STRING, .string = builder_string(out), .origin = out};
+}
+
+// What is added to a `safe` string is escaped for HTML, even where Jinja escapes nothing else.
+static Value add_strings(Machine *machine, Value left, Value right) {
+  if (!left.is_markup && !right.is_markup) return concatenate(machine, left, right.string);
+  Value sum = concatenate(machine, value_escape(machine, left), value_escape(machine, right).string);
+  sum.is_markup = true;
+  return sum;
+}
+
+static void push_all(Machine *machine, Value list, const Items *items) {
+  for (size_t i = 0; i < items->count; i++) value_push(machine, list, items->at[i]);
+}
+
+static Value add_lists(Machine *machine, Value left, Value right) {
+  const Value list = value_new(machine, left.kind);
+  value_reserve(machine, list, left.items->count + right.items->count);
+  push_all(machine, list, left.items);
+  push_all(machine, list, right.items);
   return list;
 }
 
-int64_t value_length(Machine *machine, Value value) {
-  if (value.kind == VALUE_STRING) return (int64_t)string_count(machine, value.string);
-  if (value.kind == VALUE_LIST) return (int64_t)value.items->count;
-  if (value.kind == VALUE_DICT) return (int64_t)value.items->count / 2;
-  if (value.kind != VALUE_UNDEFINED) machine_reject(machine, "take the length of", value);
-  return 0;
-}
-
-static Value characters(Machine *machine, String string, int64_t start, int64_t stop) {
-  const String rest = string_slice(string, string_offset(machine, string, (size_t)start), string.length);
-  return value_string(string_slice(rest, 0, string_offset(machine, rest, (size_t)(stop - start))));
-}
-
-Value value_item(Machine *machine, Value subject, Value key) {
-  if (subject.kind == VALUE_UNDEFINED) return machine_reject(machine, "look into", subject);
-  if (subject.kind == VALUE_DICT || subject.kind == VALUE_OBJECT) {
-    const Value *found = value_find(machine, subject, key);
-    if (found) return *found;
-  } else if ((subject.kind == VALUE_LIST || subject.kind == VALUE_STRING) && is_number(key)) {
-    const int64_t length = value_length(machine, subject);
-    const int64_t index = key.integer < 0 ? key.integer + length : key.integer;
-    if (index < 0 || index >= length) return UNDEFINED;
-    return subject.kind == VALUE_LIST ? subject.items->at[index]
-                                      : characters(machine, subject.string, index, index + 1);
-  }
-  return key.kind == VALUE_STRING ? (Value){VALUE_UNDEFINED, .string = key.string} : UNDEFINED;
-}
-
-static int64_t clamp(int64_t value, int64_t least, int64_t most) {
-  return value < least ? least : value > most ? most : value;
-}
-
-static int64_t slice_bound(Machine *machine, Value bound, int64_t fallback, int64_t length, bool backwards) {
-  if (!is_number(bound)) {
-    if (bound.kind != VALUE_NONE) machine_reject(machine, "bound a slice with", bound);
-    return fallback;
-  }
-  return clamp(bound.integer < 0 ? bound.integer + length : bound.integer, -backwards, length - backwards);
-}
-
-Value value_slice(Machine *machine, Value subject, Value start, Value stop, Value step) {
-  if (subject.kind != VALUE_LIST && subject.kind != VALUE_STRING)
-    return machine_reject(machine, "slice", subject);
-  if (step.kind != VALUE_NONE && (!is_number(step) || !step.integer)) {
-    return machine_fail(machine, ERROR_FILE, "a slice's step must be an integer other than 0");
-  }
-  const int64_t length = value_length(machine, subject);
-  const int64_t stride = is_number(step) ? clamp(step.integer, -length - 1, length + 1) : 1;
-  const bool backwards = stride < 0;
-  const int64_t first = slice_bound(machine, start, backwards ? length - 1 : 0, length, backwards);
-  const int64_t end = slice_bound(machine, stop, backwards ? -1 : length, length, backwards);
-  if (subject.kind == VALUE_STRING && stride == 1) {
-    return characters(machine, subject.string, first, end > first ? end : first);
-  }
-  const Value all = value_list(machine, subject);
-  const Value part = value_new(machine, VALUE_LIST);
-  for (int64_t i = first; !machine->failed && (backwards ? i > end : i < end); i += stride) {
-    value_push(machine, part, all.items->at[i]);
-  }
-  return subject.kind == VALUE_LIST ? part : value_string(string_join(machine, part, string_of("")));
-}
-
-static Value contains(Machine *machine, Value whole, Value part) {
-  if (whole.kind == VALUE_STRING) {
-    if (part.kind != VALUE_STRING) return machine_reject(machine, "search a string for", part);
-    return value_boolean(!part.string.length ||
-                         string_find(machine, whole.string, part.string) < whole.string.length);
-  }
-  const Value list = value_list(machine, whole);
-  for (size_t i = 0; !machine->failed && i < list.items->count; i++) {
-    if (value_equals(machine, list.items->at[i], part)) return value_boolean(true);
-  }
-  return value_boolean(false);
-}
-
-static Value concatenate(Machine *machine, Value left, Value right) {
-  Builder out = {0};
-  builder_add(machine, &out, string_from(machine, left));
-  builder_add(machine, &out, string_from(machine, right));
-  return value_string(builder_string(&out));
-}
-
-static Value join_lists(Machine *machine, const Items *left, const Items *right) {
-  const Value list = value_new(machine, VALUE_LIST);
-  for (size_t i = 0; i < left->count; i++) value_push(machine, list, left->at[i]);
-  for (size_t i = 0; i < right->count; i++) value_push(machine, list, right->at[i]);
+static Value repeat(Machine *machine, Value value, int64_t times) {
+  if (value.kind == VALUE_STRING) return string_like(value, string_repeat(machine, value.string, times));
+  const Value list = value_new(machine, value.kind);
+  for (int64_t i = 0; i < times && machine_step(machine, 0); i++) push_all(machine, list, value.items);
   return list;
 }
 
 // Python rounds a quotient down, so a remainder has the divisor's sign.
-static Value divide(Machine *machine, int64_t a, int64_t b, bool wants_remainder) {
-  if (b == 0 || a == INT64_MIN)
-    return machine_fail(machine, ERROR_FILE, "cannot divide %lld by %lld", (long long)a, (long long)b);
-  const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
-  return value_integer(wants_remainder ? a % b + (rounded_up ? b : 0) : a / b - rounded_up);
+static Value calculate_floats(Machine *machine, String symbol, double a, double b) {
+  if (string_is(symbol, "+")) return value_float(machine, a + b);
+  if (string_is(symbol, "-")) return value_float(machine, a - b);
+  if (string_is(symbol, "*")) return value_float(machine, a * b);
+  if (string_is(symbol, "/")) return value_float(machine, a / b);
+  if (string_is(symbol, "**")) return value_float(machine, pow(a, b));
+  const double rest = fmod(a, b);
+  const bool rounded_up = rest != 0 && (rest < 0) != (b < 0);
+  if (string_is(symbol, "%")) return value_float(machine, copysign(rounded_up ? rest + b : rest, b));
+  const double quotient = (a - rest) / b - rounded_up, whole = floor(quotient);
+  return value_float(machine, copysign(whole + (quotient - whole > 0.5), a / b));
 }
 
-static Value calculate(Machine *machine, String symbol, int64_t a, int64_t b) {
-  const char first = symbol.bytes[0];
-  if (first == '<' || first == '>')
-    return value_boolean(a == b ? symbol.length == 2 : (a < b) == (first == '<'));
-  if (first == '/' || first == '%') return divide(machine, a, b, first == '%');
-  int64_t result = 0;
-  const bool overflows = first == '+'   ? __builtin_add_overflow(a, b, &result)
-                         : first == '-' ? __builtin_sub_overflow(a, b, &result)
-                                        : __builtin_mul_overflow(a, b, &result);
+static Value calculate_integers(Machine *machine, String symbol, int64_t a, int64_t b) {
+  int64_t result = 1;
+  bool overflows = false;
+  if (string_is(symbol, "+")) {
+    overflows = __builtin_add_overflow(a, b, &result);
+  } else if (string_is(symbol, "-")) {
+    overflows = __builtin_sub_overflow(a, b, &result);
+  } else if (string_is(symbol, "*")) {
+    overflows = __builtin_mul_overflow(a, b, &result);
+  } else if (string_is(symbol, "**")) {
+    for (; b && !overflows && machine_step(machine, 0); b--)
+      overflows = __builtin_mul_overflow(result, a, &result);
+  } else if (a == INT64_MIN) {
+    overflows = true;
+  } else {
+    const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
+    result = string_is(symbol, "%") ? a % b + (rounded_up ? b : 0) : a / b - rounded_up;
+  }
   return overflows ? machine_fail(machine, ERROR_FILE, "an integer outgrows 64 bits") : value_integer(result);
 }
 
+static Value calculate(Machine *machine, String symbol, Value left, Value right) {
+  if (strchr("/%", symbol.bytes[0]) && !value_is_true(right))
+    return machine_fail(machine, ERROR_FILE, "cannot divide by 0");
+  const double a = (double)value_real(left), b = (double)value_real(right);
+  if (left.kind == VALUE_FLOAT || right.kind == VALUE_FLOAT || (string_is(symbol, "**") && b < 0))
+    return calculate_floats(machine, symbol, a, b);
+  if (!string_is(symbol, "/")) return calculate_integers(machine, symbol, left.integer, right.integer);
+  if (a != value_real(left) || b != value_real(right))
+    return machine_refuse(machine, "on integers of more than 53 bits, the operator", symbol);
+  return calculate_floats(machine, symbol, a, b);
+}
+
 Value value_operate(Machine *machine, String symbol, Value left, Value right) {
-  if (string_is(symbol, "==")) return value_boolean(value_equals(machine, left, right));
-  if (string_is(symbol, "!=")) return value_boolean(!value_equals(machine, left, right));
-  if (string_is(symbol, "in")) return contains(machine, right, left);
-  if (string_is(symbol, "~")) return concatenate(machine, left, right);
-  if (string_is(symbol, "/") || string_is(symbol, "**"))
-    return machine_refuse(machine, "the operator", symbol);
-  if (is_number(left) && is_number(right)) return calculate(machine, symbol, left.integer, right.integer);
-  if (left.kind == VALUE_UNDEFINED || right.kind == VALUE_UNDEFINED) {
-    return machine_reject(machine, "calculate with", left.kind == VALUE_UNDEFINED ? left : right);
-  }
-  if (!string_is(symbol, "+")) return machine_refuse(machine, "except on integers, the operator", symbol);
-  if (left.kind == VALUE_STRING && right.kind == VALUE_STRING) return concatenate(machine, left, right);
-  if (left.kind == VALUE_LIST && right.kind == VALUE_LIST)
-    return join_lists(machine, left.items, right.items);
-  return machine_reject(machine, left.kind == VALUE_STRING ? "add a string and" : "add to",
-                        left.kind == VALUE_STRING ? right : left);
+  enum { REPEATABLE = IS(STRING) | ARRAYS };
+  if (string_is(symbol, "~")) return concatenate(machine, left, string_from(machine, right));
+  if (value_is(left, NUMBERS) && value_is(right, NUMBERS)) return calculate(machine, symbol, left, right);
+  if (string_is(symbol, "+") && left.kind == right.kind && value_is(left, REPEATABLE))
+    return left.kind == VALUE_STRING ? add_strings(machine, left, right) : add_lists(machine, left, right);
+  if (string_is(symbol, "*") && value_is(left, REPEATABLE) && value_is(right, INTEGERS))
+    return repeat(machine, left, right.integer);
+  if (string_is(symbol, "*") && value_is(left, INTEGERS) && value_is(right, REPEATABLE))
+    return repeat(machine, right, left.integer);
+  if (string_is(symbol, "%") && left.is_markup) return machine_refuse(machine, "on a safe string,", symbol);
+  if (string_is(symbol, "%") && left.kind == VALUE_STRING)
+    return value_string(format_percent(machine, left.string, right));
+  if (string_is(symbol, "-") && (left.kind == VALUE_VIEW || right.kind == VALUE_VIEW))
+    return machine_refuse(machine, "on a dict's view, the operator", symbol);  // it would give a set
+  if (string_is(symbol, "+") && left.kind == VALUE_STRING)
+    return machine_reject(machine, "add a string and", right);
+  return machine_reject(machine, "calculate with", value_is(left, NUMBERS) ? right : left);
 }

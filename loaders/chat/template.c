@@ -5,6 +5,7 @@
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
 #include "loaders/chat/syntax.h"
+#include "loaders/chat/tokens.h"
 
 // A rendering's budgets: a fixed part, and a part for each byte of the conversation. docs/chat.md gives them.
 enum {
@@ -71,31 +72,8 @@ static bool parse_field(ChatTemplate *template, const Json *config, Error *error
               "HuggingFaceTB/SmolLM2-135M-Instruct, or name a template's file with the chat-template option");
 }
 
-static void add_token(ChatTemplate *template, const char *name, Text text) {
-  char *copy = text.bytes && utf8_valid_length(text.bytes, text.length) == text.length
-                   ? machine_allocate(&template->machine, text.length)
-                   : NULL;
-  if (!copy) return;
-  const String token = {memcpy(copy, text.bytes, text.length), text.length, NULL};
-  value_put(&template->machine, template->tokens, value_text(name), value_string(token));
-}
-
-static bool read_tokens(ChatTemplate *template, const Tokenizer *tokenizer, const Json *config,
-                        Error *error) {
-  static const char *const others[] = {"pad_token", "unk_token", "sep_token", "cls_token", "mask_token"};
-  template->tokens = value_new(&template->machine, VALUE_DICT);
-  Text text;
-  text.bytes = tokenizer_token(tokenizer, tokenizer_bos(tokenizer), &text.length);
-  add_token(template, "bos_token", text);
-  text.bytes = tokenizer_token(tokenizer, tokenizer_eos(tokenizer), &text.length);
-  add_token(template, "eos_token", text);
-  for (size_t i = 0; i < COUNT_OF(others); i++) {
-    const Json token = json_field(config, others[i]);
-    const char *key = json_object_is_type(token.value, json_type_object) ? "content" : NULL;
-    text.bytes = NULL;
-    if (!json_get_text(&text.bytes, &text.length, &token, key, error)) return false;
-    add_token(template, others[i], text);
-  }
+static bool read_tokens(ChatTemplate *template, const Tokenizer *tokenizer, const Json *config) {
+  template->tokens = tokens_read(&template->machine, tokenizer, config);
   return !template->machine.failed;
 }
 
@@ -109,7 +87,7 @@ static bool read_template(ChatTemplate *template, const Tokenizer *tokenizer, co
   const bool read =
       (!folder || beside) &&
       (!settings || !path_exists(settings) || json_read_file(&config, settings, MAX_SETTINGS_BYTES, error)) &&
-      read_tokens(template, tokenizer, &config, error) &&
+      read_tokens(template, tokenizer, &config) &&
       (file ? parse_file(template, file, error) : parse_field(template, &config, error));
   json_close(&config);
   free(settings);

@@ -1,8 +1,11 @@
 #include "loaders/chat/value.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "loaders/chat/compare.h"
 
 enum { BYTES_PER_STEP = 16, BLOCK_OVERHEAD = 32 };
 
@@ -25,9 +28,23 @@ Value machine_refuse(Machine *machine, const char *what, String name) {
 }
 
 Value machine_reject(Machine *machine, const char *action, Value value) {
-  static const char *const names[] = {"what is undefined", "none",   "a boolean", "an integer",
-                                      "a string",          "a list", "a dict",    "an object",
-                                      "a function"};
+  static const char *const names[] = {[VALUE_UNDEFINED] = "what is undefined",
+                                      [VALUE_NONE] = "none",
+                                      [VALUE_BOOLEAN] = "a boolean",
+                                      [VALUE_INTEGER] = "an integer",
+                                      [VALUE_FLOAT] = "a float",
+                                      [VALUE_STRING] = "a string",
+                                      [VALUE_LIST] = "a list",
+                                      [VALUE_TUPLE] = "a tuple",
+                                      [VALUE_RANGE] = "a range",
+                                      [VALUE_VIEW] = "a dict's view",
+                                      [VALUE_GENERATOR] = "a generator",
+                                      [VALUE_DICT] = "a dict",
+                                      [VALUE_NAMESPACE] = "a namespace",
+                                      [VALUE_LOOP] = "a loop",
+                                      [VALUE_MACRO] = "a macro",
+                                      [VALUE_FUNCTION] = "a function",
+                                      [VALUE_METHOD] = "a method"};
   if (value.kind == VALUE_UNDEFINED && value.string.length) {
     return machine_fail(machine, ERROR_FILE, "cannot %s '%s', which is undefined", action,
                         string_excerpt(value.string).text);
@@ -40,6 +57,11 @@ bool machine_step(Machine *machine, size_t bytes) {
   if (steps > machine->steps_left) machine_fail(machine, ERROR_FILE, "the template takes too many steps");
   if (!machine->failed) machine->steps_left -= steps;
   return !machine->failed;
+}
+
+bool machine_descend(Machine *machine, int depth) {
+  if (depth >= MAX_NESTING) machine_fail(machine, ERROR_FILE, "a value is nested too deeply");
+  return machine_step(machine, 0);
 }
 
 void *machine_allocate(Machine *machine, size_t bytes) {
@@ -63,27 +85,45 @@ void machine_free(Machine *machine) {
   }
 }
 
+Value value_float(Machine *machine, double real) {
+  if (!isfinite(real)) return machine_refuse(machine, "the float", string_of(isnan(real) ? "nan" : "inf"));
+  return (Value){VALUE_FLOAT, .real = real};
+}
+
 Value value_new(Machine *machine, ValueKind kind) {
   Items *items = machine_allocate(machine, sizeof *items);
-  return items ? (Value){kind, .items = items} : UNDEFINED;
+  return (Value){kind, .items = items ? items : &machine->no_items};
+}
+
+Value value_share(Machine *machine, ValueKind kind, Value *at, size_t count) {
+  const Value list = value_new(machine, kind);
+  if (!machine->failed) *list.items = (Items){.at = at, .count = count, .capacity = count};
+  return list;
+}
+
+void value_reserve(Machine *machine, Value list, size_t capacity) {
+  Items *items = list.items;
+  Value *larger = capacity > items->capacity ? machine_allocate(machine, capacity * sizeof *larger) : NULL;
+  if (!larger) return;
+  if (items->count) memcpy(larger, items->at, items->count * sizeof *larger);
+  items->at = larger;
+  items->capacity = capacity;
 }
 
 void value_push(Machine *machine, Value list, Value item) {
-  if (!machine_step(machine, 0)) return;
   Items *items = list.items;
-  if (items->count == items->capacity) {
-    const size_t capacity = 2 * items->capacity + 4;
-    Value *larger = machine_allocate(machine, capacity * sizeof item);
-    if (!larger) return;
-    if (items->count) memcpy(larger, items->at, items->count * sizeof item);
-    *items = (Items){larger, items->count, capacity};
-  }
-  items->at[items->count++] = item;
+  if (items->count == items->capacity) value_reserve(machine, list, items->count ? 2 * items->count : 4);
+  if (machine_step(machine, 0)) items->at[items->count++] = item;
 }
 
 Value *value_find(Machine *machine, Value dict, Value key) {
-  for (size_t i = 0; !machine->failed && i < dict.items->count; i += 2) {
-    if (value_equals(machine, dict.items->at[i], key)) return &dict.items->at[i + 1];
+  if (!machine_step(machine, dict.items->count)) return NULL;
+  for (size_t i = 0; i + 1 < dict.items->count; i += 2) {
+    Value *pair = &dict.items->at[i];
+    // Most keys are names of another length, and eight of those cost one step.
+    if (key.kind == VALUE_STRING && (pair->kind != VALUE_STRING || pair->string.length != key.string.length))
+      continue;
+    if (value_equals(machine, *pair, key)) return pair + 1;
   }
   return NULL;
 }
@@ -92,37 +132,28 @@ void value_put(Machine *machine, Value dict, Value key, Value value) {
   Value *slot = value_find(machine, dict, key);
   if (slot) {
     *slot = value;
-  } else {
-    value_push(machine, dict, key);
-    value_push(machine, dict, value);
+    return;
   }
+  value_push(machine, dict, key);
+  value_push(machine, dict, value);
+  dict.items->count -= dict.items->count % 2;  // if only the key was paid for
+}
+
+// As no key holds a dict, comparing keys never leads to comparing more keys.
+static void check_key(Machine *machine, Value key, int depth) {
+  if (value_is(key, IS(LIST) | IS(VIEW) | IS(DICT))) machine_reject(machine, "make a key of", key);
+  for (size_t i = 0; key.kind == VALUE_TUPLE && i < key.items->count && machine_descend(machine, depth); i++)
+    check_key(machine, key.items->at[i], depth + 1);
+}
+
+Value value_as_key(Machine *machine, Value key) {
+  check_key(machine, key, 0);
+  return key;
 }
 
 bool value_is_true(Value value) {
-  if (is_number(value)) return value.integer != 0;
+  if (value_is(value, NUMBERS)) return value_real(value) != 0;
   if (value.kind == VALUE_STRING) return value.string.length != 0;
-  if (value.kind == VALUE_LIST || value.kind == VALUE_DICT) return value.items->count != 0;
-  return value.kind == VALUE_OBJECT || value.kind == VALUE_FUNCTION;
+  if (value_is(value, CONTAINERS)) return value.items->count != 0;
+  return !value_is(value, IS(UNDEFINED) | IS(NONE));
 }
-
-static bool equal_within(Machine *machine, Value a, Value b, int depth) {
-  if (depth == MAX_NESTING) machine_fail(machine, ERROR_FILE, "a value is nested too deeply");
-  if (!machine_step(machine, 0)) return false;
-  if (is_number(a) && is_number(b)) return a.integer == b.integer;
-  if (a.kind != b.kind) return false;
-  if (a.kind == VALUE_STRING || a.kind == VALUE_FUNCTION) {
-    return a.string.length == b.string.length && machine_step(machine, a.string.length) &&
-           memcmp(a.string.bytes, b.string.bytes, a.string.length) == 0;
-  }
-  if (a.kind == VALUE_OBJECT) return a.items == b.items;
-  if (a.kind != VALUE_LIST && a.kind != VALUE_DICT) return true;
-  bool equal = a.items->count == b.items->count;
-  const size_t is_dict = a.kind == VALUE_DICT;
-  for (size_t i = is_dict; equal && i < a.items->count; i += 1 + is_dict) {
-    const Value *other = is_dict ? value_find(machine, b, a.items->at[i - 1]) : &b.items->at[i];
-    equal = other && equal_within(machine, a.items->at[i], *other, depth + 1);
-  }
-  return equal;
-}
-
-bool value_equals(Machine *machine, Value a, Value b) { return equal_within(machine, a, b, 0); }

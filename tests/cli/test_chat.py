@@ -93,10 +93,10 @@ def test_what_cannot_chat_says_so(cli, tiny, model, tmp_path):
     assert "no chat template" in cli.error("chat", tiny)
     assert "SmolLM2-135M-Instruct" in cli.error("chat")
     assert "UTF-8" in cli.error("chat", model, stdin=b"caf\xe9\n")
-    (tmp_path / "own.jinja").write_text("{% macro a() %}")
-    assert "'macro'" in cli.error("chat", model, "--chat-template", tmp_path / "own.jinja")
-    (model / "chat_template.jinja").write_text("{% macro a() %}")
-    assert "'macro'" in cli.error("chat", model)
+    (tmp_path / "own.jinja").write_text("{% include 'a' %}")
+    assert "'include'" in cli.error("chat", model, "--chat-template", tmp_path / "own.jinja")
+    (model / "chat_template.jinja").write_text("{% include 'a' %}")
+    assert "'include'" in cli.error("chat", model)
     assert cli("run", model, "-p", "a", "-n", 1).stdout
 
 

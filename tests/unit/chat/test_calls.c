@@ -68,11 +68,14 @@ static int fail_each(const minf_options *options, FaultKind kind) {
 }
 
 static void survives_every_failure(void **state) {
-  static const char rare[] = "{{ {'a': [1] + range(2)} | tojson }}{{ 'a,b'.replace(',', 'c')[::-1] ~ 1 }}";
+  static const char rare[] =
+      "{{ {'a': [1.5] + range(2) | list} | tojson(sort_keys=true) }}{{ 'a,b'.replace(',', 'c')[::-1] ~ 1 }}"
+      "{{ ['b', 'a'] | sort | unique | max }}{% with a = dict(b='1' | int) %}{{ a }}{% endwith %}";
   const Path written = write_file(*state, "rare.jinja", rare, strlen(rare));
   const char *const paths[] = {"tests/unit/chat/templates/reasoning.jinja",
-                               "tests/unit/chat/templates/dated.jinja", written.text};
-  for (size_t i = 0; i < 3; i++) {
+                               "tests/unit/chat/templates/dated.jinja",
+                               "tests/unit/chat/templates/tools.jinja", written.text};
+  for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) {
     minf_options *options = with_template(paths[i]);
     assert_true(fail_each(options, FAULT_ALLOCATION) > 80);
     assert_true(fail_each(options, FAULT_READ) > 2);

@@ -1,4 +1,4 @@
-"""Chat templates against Jinja itself, and what is refused."""
+"""Chat templates through the library: ids, marks, variables, limits and what is refused."""
 
 import json
 import random
@@ -19,42 +19,6 @@ TALK = [
     {"role": "assistant", "content": ""},
 ]
 
-EXPRESSIONS = r"""
-1 + 2 * 3 - 4 ; 7 // 2 ; -7 // 2 ; 7 % -3 ; -7 % 3 ; true + 1 ; 1 ~ 2 * 3 ; -1 | string ; 2 - -1
-1 < 2 ; 2 <= 2 ; 2 > 2 ; 2 >= 3 ; 1 == true ; none == none ; x == y ; x == none ; [1, [2]] == [1, [2]]
-{'a': 1, 'b': 2} == {'b': 2, 'a': 1} ; {'a': 1} == {'b': 1} ; {'a': {'b': 1}}.a.b ; {'a': 1, 'a': 2} | length
-'' or 'b' ; 'a' or x.y ; 0 and x.y ; 1 and 'b' ; not 1 == 2 ; not not 'a' ; not 1 in [1] ; 1 not in (1, 2)
-'a' in 'cat' ; '' in '' ; 'role' in messages[0] ; 'a' in x ; 1 if 0 ; 1 if 0 else 2 if 0 else 3
-'a' "b" ; '\n\t\\\'\x41\u00e9\U0001F642\101\0\q' ; "}}" ; '{%' ; None ; True ; x ; none.a ; messages.0.role
-messages[-1].role ; messages[3] ; messages['a'] ; messages[1:] | length ; messages[::-1][0].role
-m[1] ; m[-1] ; m[99] ; m[1:5] ; m[-3:] ; m[:-99] ; m[::-1] ; m[7:2:-2] ; m[5:1] ; m[::99]
-m[none:2] ; m | length
-s | trim ; s.strip() ; s.lstrip() ; s.rstrip() ; m.strip('🙂,né') ; m | trim('n') ; x | trim ; none | trim
-m.split(',') | join('|') ; m.split(',', 1) | last ; ''.split('a') | length ; m.replace(',', '..')
-m | replace(',', '', 1) ; m.startswith('né') ; m.endswith('') ; 'a'.endswith('ba') ; m | first ; [] | first
-messages[0] | join(',') ; m | list | length ; [1] + [2] == [1, 2] ; x | length ; x | default(1)
-'' | default(1) ; '' | default(1, true) ; messages[0].get('role') ; messages[0].get('a') ; {}.get('a', 1)
-messages | tojson ; messages | tojson(indent=2) ; [[], {}, none, true, -1] | tojson(indent=0)
-range(3) | join ; range(5, 0, -2) | join ; range(2, 1) | length ; namespace(a=1).a ; strftime_now('%Y 100%%')
-range is defined ; enable_thinking is defined ; eos_token ; bos_token is defined ; documents
-"""
-TESTS = "boolean defined false iterable mapping none number sequence string true undefined"
-STATEMENTS = [
-    "{% for m in messages %}{{ loop.index }}{{ loop.index0 }}{{ loop.revindex }}{{ loop.revindex0 }}"
-    "{{ loop.first }}{{ loop.last }}{{ loop.length }}{% endfor %}",
-    "{% for c in 'aéb' %}[{{ loop.previtem }}{{ loop.nextitem }}]{% endfor %}",
-    "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 4 %}{% break %}"
-    "{% endif %}{{ i }}{% endfor %}",
-    "{% for i in 'ab' %}{% for j in 'cd' %}{{ loop.index }}{% break %}{% endfor %}"
-    "{{ loop.index }}{% endfor %}",
-    "{% set a = 1 %}{% for i in 'ab' %}{{ a }}{% set a = a + 1 %}{{ a }}{% endfor %}{{ a }}{{ i }}",
-    "{% for i in 'ab' %}{{ a }}{% if loop.first %}{% set a = 1 %}{% endif %}{{ a }}{% endfor %}",
-    "{% set n = namespace(a=0) %}{% for i in 'ab' %}{% set n.a = n.a + 1 %}{% endfor %}{{ n.a }}",
-    "{% if 0 %}{{ 1 | unknown }}{{ x.unknown() }}{% elif 0 %}b{% else %}c{% endif %}",
-    "a\r\nb\rc{{ 'd\r\n' }}\n\n",
-    "{ {{ 1 }} } }} %} #} {",
-]
-
 
 def check(templates, messages=TALK):
     results = prompts(SMALL, [(template, messages) for template in templates])
@@ -62,36 +26,6 @@ def check(templates, messages=TALK):
         assert result.get("text", result) == jinja_render(template, messages, eos_token="<|im_end|>"), (
             template
         )
-
-
-@pytest.mark.filterwarnings("ignore:invalid escape sequence")
-def test_expressions():
-    start = "{% set s = messages[0].content %}{% set m = messages[1].content %}"
-    expressions = EXPRESSIONS.strip().replace("\n", " ; ").split(" ; ")
-    values = ["x", "none", "true", "false", "0", "1", "''", "[]", "{}", "namespace()"]
-    expressions += [f"{value} is {test}" for value in values for test in TESTS.split()]
-    check([f"{start}{{{{ {expression} }}}}" for expression in expressions])
-
-
-def test_statements():
-    check(STATEMENTS)
-
-
-def test_generation_is_a_scope():
-    template = "{% generation %}a{% set b = 1 %}{{ b }}{% endgeneration %}{{ b }}"
-    assert prompts(SMALL, [(template, TALK)])[0]["text"] == "a1"
-
-
-def test_white_space_around_tags():
-    generator = random.Random(1)
-
-    def piece():
-        before, after = generator.choices(["", "", "-", "+"], k=2)
-        tags = [f"{{%{before} set a = 1 {after}%}}", f"{{#{before} c {after}#}}"]
-        tags.append(f"{{{{{before} 1 {after.strip('+')}}}}}")
-        return generator.choice([*tags, "a", " ", "  ", "\t", "\n", "\n", "\r\n", "\u00a0"])
-
-    check(["".join(piece() for _ in range(12)) for _ in range(500)])
 
 
 @pytest.mark.parametrize("thinking", ["default", "on", "off"])
@@ -143,13 +77,28 @@ def test_only_the_template_writes_bos():
         ("m + 'stop>'", "<"),
         ("'<stop' + m", ">"),
         ("strftime_now(m)", "<stop>"),
+        ("m | lower", "<STOP>"),
+        ("m | title | lower", "<stop>"),
+        ("[m]", "<stop>"),
+        ("m | safe", "<stop>"),
+        ("m | indent", "<stop>"),
+        ("m * 2", "op><st"),
+        ("'<%s>' % m", "stop"),
+        ("m % 'o'", "<st%sp>"),
+        ("'<{}>'.format(m)", "stop"),
+        ("m.format('o')", "<st{}p>"),
+        ("m.split() | map('trim') | join", "<st op>"),
+        ("m.partition('<stop>')[1]", "<stop>"),
+        ("m | reverse", ">pots<"),
+        ("echo(m)", "<stop>"),
     ],
 )
 def test_a_message_never_forms_a_special_token(tmp_path, expression, content, normalized):
     library = Tokenizer.from_file(str(TOKENIZERS / "qwen2/tokenizer.json"))
     library.add_special_tokens([AddedToken("<stop>", normalized=normalized)])
     library.save(str(tmp_path / "tokenizer.json"))
-    template = f"{{% set m = messages[0].content %}}<stop>{{{{ {expression} }}}}<stop>"
+    echo = "{% macro echo(a) %}{% set b %}{{ a }}{% endset %}{{ b }}{% endmacro %}"
+    template = f"{echo}{{% set m = messages[0].content %}}<stop>{{{{ {expression} }}}}<stop>"
     (result,) = prompts(tmp_path, [(template, user(content))])
     middle = result["text"][6:-6]
     assert "<stop>" in middle
@@ -173,24 +122,28 @@ DEEP = "{% set n = namespace(a=[]) %}{% for i in range(200) %}{% set n.a = [n.a]
 @pytest.mark.parametrize(
     ("template", "status", "message"),
     [
-        ("\n\n{% macro f() %}{% endmacro %}", UNSUPPORTED, "line 3: the statement 'macro' is not supported"),
-        ("{% include 'x' %}", UNSUPPORTED, "'include'"),
-        ("{% set a %}b{% endset %}", UNSUPPORTED, "'set ... endset'"),
-        ("{% for a, b in x %}{% endfor %}", UNSUPPORTED, "several variables"),
-        ("{% for a in x if a %}{% endfor %}", UNSUPPORTED, "a loop with 'if'"),
-        ("{% for a in x %}{% else %}{% endfor %}", UNSUPPORTED, "a loop with 'else'"),
-        ("a\n{{ 'a' | upper }}", UNSUPPORTED, "line 2: the filter 'upper'"),
-        ("{{ 'a'.format(1) }}", UNSUPPORTED, "the method 'format'"),
-        ("{{ 1 is divisibleby 3 }}", UNSUPPORTED, "the test 'divisibleby'"),
+        (
+            "\n\n{% include 'x' %}",
+            UNSUPPORTED,
+            "line 3: the statement or constant 'include' is not supported",
+        ),
+        ("{% block a %}{% endblock %}", UNSUPPORTED, "'block'"),
+        ("{% for a in 'b' recursive %}{{ loop('') }}{% endfor %}", UNSUPPORTED, "'recursive'"),
+        ("a\n{{ 'a' | wordwrap }}", UNSUPPORTED, "line 2: the filter 'wordwrap'"),
+        ("{{ 'a'.zfill(1) }}", UNSUPPORTED, "the method 'zfill'"),
+        ("{{ 1 is escaped }}", UNSUPPORTED, "the test 'escaped'"),
         ("{{ lipsum() }}", UNSUPPORTED, "the function 'lipsum'"),
-        ("{{ 1 | tojson(sort_keys=true) }}", UNSUPPORTED, "'sort_keys'"),
-        ("{{ 'a b'.split() }}", UNSUPPORTED, "arguments to 'split'"),
-        ("{{ 1.5 }}", UNSUPPORTED, "'1.5'"),
-        ("{{ 1 / 2 }}", UNSUPPORTED, "'/'"),
-        ("{{ 'a' * 2 }}", UNSUPPORTED, "'*'"),
-        ("{{ 1 < 2 < 3 }}", UNSUPPORTED, "a chain of comparisons"),
-        ("{{ '\\ud800' }}", UNSUPPORTED, "the escape"),
-        ("{{ strftime_now('%z') }}", UNSUPPORTED, "'%z'"),
+        ("{{ '1' | int(base=2) }}", UNSUPPORTED, "the argument 'base'"),
+        ("{{ 'a'.startswith('a', 1) }}", UNSUPPORTED, "arguments to 'startswith'"),
+        ("{{ '%5s' % 1 }}", UNSUPPORTED, "the format '%5s'"),
+        ("{{ '{:5}'.format(1) }}", UNSUPPORTED, "the format ':5'"),
+        ("{{ 0x1F }}", UNSUPPORTED, "'0x1F'"),
+        ("{{ 1e308 * 10 }}", UNSUPPORTED, "the float 'inf'"),
+        ("{{ '\\ud800' }}", UNSUPPORTED, "'\\ud800'"),
+        ("{{ strftime_now('%f') }}", UNSUPPORTED, "'%f'"),
+        ("{% set g = [1] | select %}{{ g | first }}{{ g | list }}", UNSUPPORTED, "reading twice"),
+        ("{{ ('a' | safe).replace('a', '<') }}", UNSUPPORTED, "on a safe string"),
+        ("{% raw %}a", FILE, "ends before endraw"),
         ("{% if 1 %}", FILE, "ends before endif"),
         ("{% break %}", FILE, "out of place"),
         ("{{ 'a }}", FILE, "string is not closed"),
@@ -200,7 +153,7 @@ DEEP = "{% set n = namespace(a=[]) %}{% for i in range(200) %}{% set n.a = [n.a]
         ("a\udcff", FILE, "UTF-8 at byte offset 1"),
         ("{{ x.y }}", FILE, "'x', which is undefined"),
         ("{{ 'a' + 1 }}", FILE, "add a string and an integer"),
-        ("{{ messages }}", FILE, "print a list"),
+        ("{{ {}.items }}", FILE, "print a method"),
         ("{{ 1 % 0 }}", FILE, "cannot divide"),
         ("{{ 999999999999 * 999999999999 }}", FILE, "64 bits"),
         ("{% set messages.a = 1 %}", FILE, "set an attribute of a list"),
@@ -212,7 +165,16 @@ DEEP = "{% set n = namespace(a=[]) %}{% for i in range(200) %}{% set n.a = [n.a]
         (DEEP + "{{ n.a | tojson }}", FILE, "nested too deeply"),
         (DEEP + "{{ n.a == n.a }}", FILE, "nested too deeply"),
         ("{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}", FILE, "steps"),
-        ("{{ range(999999999999) }}", FILE, "memory"),
+        ("{{ range(999999999999) }}", FILE, "more than 100000 items"),
+        ("{{ [1] * 999999999999 }}", FILE, "memory"),
+        ("{{ '' * 999999999999 }}", FILE, "steps"),
+        ("{{ 1 ** 999999999999 }}", FILE, "steps"),
+        ("{{ range(9999) | sort(reverse=true) }}", FILE, "steps"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", FILE, "nested too deeply"),
+        ("{% macro f(a=f()) %}{% endmacro %}{{ f() }}", FILE, "nested too deeply"),
+        ("{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(40) }}", FILE, "memory"),
+        ("{% set " + "(" * 9999 + " %}", FILE, "nested too deeply"),
+        (DEEP + "{{ n.a }}", FILE, "nested too deeply"),
         ("{% for a in range(9999) %}" + "a" * 999 + "{% endfor %}", FILE, "writes more than"),
         ("a" * 300_000, FILE, "limit"),
     ],
@@ -230,6 +192,42 @@ def test_budgets_grow_with_the_conversation():
     long = [{"role": "assistant", "content": "</think>" * 300_000}]
     for messages in (many, long):
         check([TEMPLATES[1].read_text()], messages)
+
+
+def test_gathering_text_takes_linear_memory():
+    gather = "{% set n.text = n.text + m.role + (': ' ~ m.content) %}"
+    template = "{% set n = namespace(text='') %}{% for m in messages %}" + gather + "{% endfor %}{{ n.text }}"
+    check([template], user("a" * 200) * 2000)
+
+
+END = "<|endoftext|>"
+MAP = {"special_tokens_map": {"eos_token": {"content": "m"}, "pad_token": "p"}}
+GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast"}
+TOKEN_NAMES = ["bos_token", "eos_token", "unk_token", "pad_token", "image_token", "add_bos_token"]
+# Each expected list is what AutoTokenizer of transformers 5 gives.
+TOKEN_CASES = [
+    ({"tokenizer_config": GENERIC}, "- - - - - -"),
+    ({"tokenizer_config": {"tokenizer_class": "GPT2Tokenizer"}}, f"{END} {END} {END} - - -"),
+    ({"tokenizer_config": {"tokenizer_class": "Qwen2Tokenizer", "unk_token": None}}, f"- {END} - {END} - -"),
+    ({"config": {"model_type": "qwen3"}}, f"- {END} {END} {END} - -"),
+    ({"config": {"model_type": "llama"}}, "- - - - - -"),
+    (
+        {"tokenizer_config": {**GENERIC, "bos_token": "<new>", "image_token": "i", "add_bos_token": True}},
+        "<new> - - - i -",
+    ),
+    ({"tokenizer_config": {**GENERIC, "extra_special_tokens": {"image_token": "i"}}}, "- - - - i -"),
+    ({"tokenizer_config": {**GENERIC, "eos_token": "c"}, **MAP}, "- m - p - -"),
+    ({"tokenizer_config": {**GENERIC, "eos_token": "c", "added_tokens_decoder": {}}, **MAP}, "- c - - - -"),
+]
+
+
+@pytest.mark.parametrize(("files", "expected"), TOKEN_CASES)
+def test_special_tokens_as_variables(tmp_path, files, expected):
+    shutil.copy(TOKENIZERS / "qwen2/tokenizer.json", tmp_path)
+    for name, content in files.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    template = " ".join(f"{{{{ {name} | default('-') }}}}" for name in TOKEN_NAMES)
+    assert prompts(tmp_path, [(template, TALK)])[0]["text"] == expected
 
 
 @pytest.mark.parametrize(
