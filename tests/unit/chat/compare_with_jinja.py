@@ -34,6 +34,10 @@ def main() -> int:
     status = 0
     for kind, variables in {"plain": PLAIN, "with tools": WITH_TOOLS}.items():
         verdicts = [judge(pairs) for pairs in both_renderings(templates, variables)]
+        # A template may print the time to the second. Alone, its two renderings are a moment apart.
+        for index, template in enumerate(templates):
+            if verdicts[index][0] == "wrong" and "strftime_now" in template:
+                verdicts[index] = judge([both_renderings([template], [given])[0][0] for given in variables])
         for file, (verdict, reason) in zip(files, verdicts, strict=True):
             if verdict != "equal":
                 print(f"{file}, {kind}: {verdict} {reason}")
