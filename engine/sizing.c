@@ -113,6 +113,37 @@ static void set_cache(EngineSettings *settings, int tokens) {
   config->max_rows = (int)smaller(min_int(rows, config->pages * PAGE_TOKENS), fillable);
 }
 
+static double cache_bytes(const RunnerConfig *config, const Plan *plan) {
+  return (double)config->pages * PAGE_TOKENS * (double)kv_bytes_per_token(&plan->shape, config);
+}
+
+// On the high side: every buffer as f32.
+static double scratch_bytes(const RunnerConfig *config, const Plan *plan) {
+  double elements = 0;
+  for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
+    const int rows = buffer == BUFFER_LOGITS ? runner_logit_rows(config) : config->max_rows;
+    elements += (double)rows * (double)plan_row_elements(plan, buffer, config->context);
+  }
+  return elements * sizeof(float);
+}
+
+// An allocation that succeeds proves nothing: Linux grants more than it has, and under WSL 2 a GPU's memory
+// spills into the host's.
+static void fit_free_memory(EngineSettings *settings, const Plan *plan, const Backend *backend,
+                            const Notices *notices) {
+  if (!backend->free_bytes) return;
+  const RunnerConfig *config = &settings->runner;
+  const double room = (double)backend->free_bytes(backend);
+  while (cache_bytes(config, plan) + scratch_bytes(config, plan) > room)
+    if (!settings_shrink(settings)) break;
+  if (cache_bytes(config, plan) > room) {
+    notice(
+        notices,
+        "a full KV cache takes %.2f GB, and only %.2f GB are free; lower cache-tokens, context or sequences",
+        cache_bytes(config, plan) / 1e9, room / 1e9);
+  }
+}
+
 static bool size_runner(EngineSettings *settings, const Plan *plan, const minf_model *model,
                         const minf_options *options, Error *error) {
   RunnerConfig *config = &settings->runner;
@@ -138,8 +169,9 @@ static bool size_runner(EngineSettings *settings, const Plan *plan, const minf_m
     return FAIL(error, ERROR_USAGE, "%d sequences of %d tokens need too large a KV cache; set cache-tokens",
                 config->max_sequences, config->context);
   }
-  settings->fits_memory = !cache && option_is(options, OPTION_CACHE_SIZING, "memory");
+  settings->fits_memory = !cache && !option_is(options, OPTION_CACHE_SIZING, "default");
   set_cache(settings, (int)tokens);
+  fit_free_memory(settings, plan, model->backend, options_notices(options));
   return check_buffers(config, plan, error);
 }
 

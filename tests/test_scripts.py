@@ -45,8 +45,8 @@ class Machine:
         self.fake("pkg-config", f'[ "$2" != json-c ] || [ -e "{self.bin}/installed" ]')
         self.fake("apt-get", f'[ "$1" != install ] || : > "{self.bin}/installed"')
 
-    def run(self, script, *arguments, status=0):
-        env = {"PATH": str(self.bin), "CUDA_HOME": str(self.root / "cuda")}
+    def run(self, script, *arguments, status=0, **variables):
+        env = {"PATH": str(self.bin)} | variables
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         result = subprocess.run(
             [self.root / script, *arguments], env=env, cwd=self.bin, text=True, check=False, **pipes
@@ -138,19 +138,17 @@ def test_other_systems_are_refused(machine):
 
 
 @pytest.mark.parametrize(
-    ("smi", "nvcc", "cuda"),
+    ("smi", "arguments", "variables", "cuda"),
     [
-        (GPU, "nvcc", "ON"),
-        (GPU, "../a clone/cuda/bin/nvcc", "ON"),
-        (GPU, None, "OFF"),
-        ("echo failed; exit 9", "nvcc", "OFF"),
+        (GPU, [], {}, "ON"),
+        ("echo failed; exit 9", [], {}, "OFF"),
+        ("exit 9", ["-DCMAKE_CUDA_ARCHITECTURES=80"], {}, "ON"),
+        ("exit 9", [], {"CUDAARCHS": "80"}, "ON"),
     ],
 )
-def test_cuda_needs_a_gpu_and_nvcc(machine, smi, nvcc, cuda):
+def test_cuda_is_on_for_a_gpu_that_is_present_or_named(machine, smi, arguments, variables, cuda):
     machine.fake("nvidia-smi", smi)
-    if nvcc:
-        machine.fake(nvcc)
-    assert ("GPU but no nvcc" in machine.run("tools/setup.sh")) == (nvcc is None)
+    machine.run("tools/setup.sh", *arguments, **variables)
     assert f"-DMINF_CUDA={cuda}" in machine.calls("cmake")[0]
 
 

@@ -35,7 +35,7 @@ find_missing() {
   need libmd-dev libmd-devel libmd libmd-devel library libmd
   need libevent-dev libevent-devel libevent libevent-devel library libevent
   need libedit-dev libedit-devel libedit libedit-devel library libedit
-  if [[ $tests == ON || $cuda == ON ]]; then
+  if [[ $tests == ON ]] || { [[ $cuda == ON ]] && have nvcc; }; then
     need g++ gcc-c++ gcc gcc-c++ have "${CXX:-c++}"
   fi
   if [[ $tests == ON ]]; then
@@ -69,19 +69,6 @@ install_missing() {
   ((${#missing[@]} == 0)) || stop "installed, but not found on PATH or by pkg-config: ${missing[*]}"
 }
 
-choose_cuda() {
-  # NVIDIA's packages leave nvcc off the PATH.
-  if ! have nvcc; then PATH+=:${CUDA_HOME:-/usr/local/cuda}/bin; fi
-  cuda=OFF
-  if ! has_gpu; then return; fi
-  if have "${CUDACXX:-nvcc}"; then
-    cuda=ON
-  else
-    say "this machine has an NVIDIA GPU but no nvcc, so this build is for the CPU alone. To use the GPU, install"
-    say "the CUDA toolkit (https://developer.nvidia.com/cuda-downloads) and run this again."
-  fi
-}
-
 make_python_environment() {
   local venv=$root/.venv wanted=$root/tests/requirements.txt
   if [[ -x $venv/bin/python && -f $venv/requirements.txt && $(<"$venv/requirements.txt") == "$(<"$wanted")" ]]; then
@@ -104,7 +91,9 @@ build=$root/build
 if [[ ${1:--} != -* ]]; then build=$1 && shift; fi
 
 [[ $(uname -s) == Linux ]] || stop "mini-infer builds on Linux only (on Windows, under WSL 2)"
-choose_cuda
+# CMake finds the toolkit, or warns. Naming a GPU builds for it on a machine without one.
+cuda=OFF
+if has_gpu || [[ -n ${CUDAARCHS:-} || $* == *-DCMAKE_CUDA_ARCHITECTURES* ]]; then cuda=ON; fi
 install_missing
 if [[ $tests == ON ]]; then make_python_environment; fi
 cmake -S "$root" -B "$build" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \

@@ -1,5 +1,6 @@
 add_library(minf_base STATIC
   buffer.c
+  cgroup.c
   dl.c
   dtype.c
   error.c

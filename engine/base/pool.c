@@ -3,16 +3,14 @@
 // thread that the host has taken away delays only the task that it holds.
 #include "engine/base/pool.h"
 
-#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "engine/base/cgroup.h"
 #include "engine/base/memory.h"
 
 // A waiter polls for a few hundred microseconds, which spans the gaps within a decode step, then sleeps. It
@@ -53,49 +51,11 @@ struct Pool {
   pthread_cond_t job_posted, job_finished;
 };
 
-// Reads the first line of FOLDER/NAME.
-static bool read_line(char *line, int size, const char *folder, const char *name) {
-  char path[PATH_MAX];
-  if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return false;
-  FILE *file = fopen(path, "re");
-  if (!file) return false;
-  const bool found = fgets(line, size, file) != NULL;
-  (void)fclose(file);
-  return found;
-}
-
-// The cores that one cgroup's quota pays for, rounded up, in either version's files.
-static int folder_quota(const char *folder) {
-  char line[64];
-  char *rest = line;
-  if (!read_line(line, sizeof line, folder, "cpu.max") &&
-      !read_line(line, sizeof line, folder, "cpu.cfs_quota_us"))
-    return MAX_THREADS;
-  const long quota = strtol(line, &rest, 10);  // "max" and -1 mean none
-  long period = strtol(rest, NULL, 10);
-  if (period <= 0 && read_line(line, sizeof line, folder, "cpu.cfs_period_us"))
-    period = strtol(line, NULL, 10);
-  if (quota <= 0 || period <= 0 || quota / period >= MAX_THREADS) return MAX_THREADS;
-  return (int)((quota - 1) / period + 1);
-}
-
-// The tightest quota from this process's cgroup up to the root.
-static int quota_cores(void) {
-  char line[PATH_MAX / 2];
-  char folder[PATH_MAX];
-  const bool unified = read_line(line, sizeof line, "/proc/self", "cgroup") && strncmp(line, "0::", 3) == 0;
-  (void)snprintf(folder, sizeof folder, "/sys/fs/cgroup%s", unified ? line + 3 : "/cpu");
-  folder[strcspn(folder, "\n")] = '\0';
-  int cores = MAX_THREADS;
-  for (; strlen(folder) >= strlen("/sys/fs/cgroup"); *strrchr(folder, '/') = '\0')
-    cores = min_int(cores, folder_quota(folder));
-  return cores;
-}
-
 static int allowed_cores(void) {
   cpu_set_t set;
   const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
-  return max_int(1, min_int(known ? CPU_COUNT(&set) : (int)sysconf(_SC_NPROCESSORS_ONLN), quota_cores()));
+  const int cores = known ? CPU_COUNT(&set) : (int)sysconf(_SC_NPROCESSORS_ONLN);
+  return max_int(1, min_int(min_int(cores, cgroup_cores("")), MAX_THREADS));
 }
 
 static void relax(void) {

@@ -12,6 +12,7 @@
 #include <sys/auxv.h>
 #endif
 
+#include "engine/base/cgroup.h"
 #include "engine/base/clock.h"
 #include "kernels/cpu/pass.h"
 
@@ -96,11 +97,20 @@ static void *cut(CpuBackend *cpu, size_t bytes, Error *error) {
 static bool reserve(Backend *backend, size_t bytes, Error *error) {
   (void)backend;
   const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-  if (installed <= 0 || (double)bytes <= installed) return true;
-  return FAIL(
-      error, ERROR_MEMORY,
-      "the weights need %.1f GB and this machine has %.1f GB; quantize them to int8, or use a smaller model",
-      (double)bytes / 1e9, installed / 1e9);
+  const double allowed = (double)cgroup_free_bytes("");
+  const bool is_limited = installed <= 0 || allowed < installed;
+  const double room = is_limited ? allowed : installed;
+  return (double)bytes <= room ||
+         FAIL(error, ERROR_MEMORY,
+              "the weights need %.2f GB and %s %.2f GB; quantize them to int8, or use a smaller model",
+              (double)bytes / 1e9,
+              is_limited ? "the memory limit of this container or job leaves" : "this machine has",
+              room / 1e9);
+}
+
+static size_t free_bytes(const Backend *backend) {
+  (void)backend;
+  return host_free_bytes("");
 }
 
 static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
@@ -217,6 +227,7 @@ Backend *cpu_backend_open(Pool *pool, CpuIsa isa, Error *error) {
                         .fuses_attention = fuses_attention,
                         .open_runner = open_runner,
                         .used_bytes = used_bytes,
+                        .free_bytes = free_bytes,
                         .measure_bandwidth = measure_bandwidth,
                         .close = close_backend};
   cpu->pool = pool;

@@ -1,6 +1,17 @@
 minf_test(test_tune_file SOURCES test_file.c LIBRARIES minf_tuning Threads::Threads)
 minf_test(test_tune_cache SOURCES test_cache.c LIBRARIES minf_nvrtc)
 
+add_library(fake_nvrtc MODULE fake_nvrtc.c)
+foreach(name CreateProgram CompileProgram GetProgramLogSize GetProgramLog GetCUBINSize GetCUBIN DestroyProgram)
+  target_link_options(fake_nvrtc PRIVATE -Wl,--defsym=nvrtc${name}=nvrtcVersion)
+endforeach()
+add_library(fake_builtins SHARED fake_nvrtc.c)
+set_target_properties(fake_builtins PROPERTIES OUTPUT_NAME nvrtc-builtins SOVERSION 99.1)
+set_target_properties(fake_nvrtc fake_builtins PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+minf_test(test_tune_builtins SOURCES test_builtins.c LIBRARIES minf_nvrtc)
+target_compile_definitions(test_tune_builtins PRIVATE FAKE_NVRTC="$<TARGET_FILE:fake_nvrtc>")
+add_dependencies(test_tune_builtins fake_nvrtc fake_builtins)
+
 if(NOT MINF_LAB)
   return()
 endif()

@@ -1,12 +1,39 @@
 # Finds the libraries that the build needs, and names all that are missing at once.
 
+# Finds ${prefix}_INCLUDE_DIR and ${prefix}_LIBRARY. The first installation that has both wins, since one version's
+# headers do not describe another's code. Some systems keep the two apart, and there the first of each does.
+function(minf_find_pair prefix header library)
+  set(names NAMES lib${library}.a ${library} NAMES_PER_DIR)
+  while(NOT ${prefix}_INCLUDE_DIR AND NOT ${prefix}_LIBRARY)
+    unset(headers)
+    find_path(headers ${header} NO_CACHE)
+    string(REGEX REPLACE "/$" "" headers ${headers})
+    if(NOT headers OR headers IN_LIST CMAKE_IGNORE_PATH)
+      break()
+    endif()
+    cmake_path(GET headers PARENT_PATH root)
+    find_library(${prefix}_LIBRARY ${names} PATHS ${root} PATH_SUFFIXES lib/${CMAKE_LIBRARY_ARCHITECTURE} lib64 lib
+                 NO_DEFAULT_PATH)
+    if(${prefix}_LIBRARY)
+      set(${prefix}_INCLUDE_DIR ${headers} CACHE PATH "The folder of ${header}" FORCE)
+    endif()
+    list(APPEND CMAKE_IGNORE_PATH ${headers})
+  endwhile()
+endfunction()
+
 # minf_dependency(NAME HEADER LIBRARY DEBIAN_PACKAGE) defines the target minf::NAME. An archive is preferred, so
 # that what is built runs without the package. With an empty LIBRARY only the headers are needed.
 function(minf_dependency name header library package)
   string(TOUPPER MINF_${name} prefix)
-  find_path(${prefix}_INCLUDE_DIR ${header})
   if(library)
-    find_library(${prefix}_LIBRARY NAMES lib${library}.a ${library})
+    minf_find_pair(${prefix} ${header} ${library})
+    find_library(${prefix}_LIBRARY NAMES lib${library}.a ${library} NAMES_PER_DIR)
+  endif()
+  find_path(${prefix}_INCLUDE_DIR ${header})
+  # Once installed, the program must still load that shared library, and not the system's.
+  get_filename_component(folder "${${prefix}_LIBRARY}" DIRECTORY)
+  if(${prefix}_LIBRARY MATCHES "\\.so$" AND NOT folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+    set(CMAKE_INSTALL_RPATH ${CMAKE_INSTALL_RPATH} ${folder} PARENT_SCOPE)
   endif()
   if(NOT ${prefix}_INCLUDE_DIR OR (library AND NOT ${prefix}_LIBRARY))
     set(missing ${missing} ${package} PARENT_SCOPE)

@@ -262,6 +262,21 @@ static void steps_and_caches_are_sized_by_device(void **state) {
   assert_fails(reopen("sequences=256,step-tokens=262144,attention=naive"), MINF_ERROR_USAGE, "2^31");
 }
 
+static size_t three_gigabytes(const Backend *backend) {
+  (void)backend;
+  return 3000000000;
+}
+
+// The fake device grants any size, as one under WSL 2 does.
+static void a_cache_is_sized_from_free_memory(void **state) {
+  (void)state;
+  model->config.context = 131072;
+  fake.backend.free_bytes = three_gigabytes;
+  assert_sizes("cache-sizing=memory,sequences=64,context=16384", 32768, 64, 5462);  // 2 GiB
+  assert_sizes("cache-tokens=1048576", 8192, 1, 16384);
+  assert_contains(heard, "takes 6.44 GB, and only 3.00 GB are free");
+}
+
 // A token takes 6,144 bytes here.
 static void a_cache_sized_by_memory_keeps_to_its_budget_and_halves_until_it_fits(void **state) {
   (void)state;
@@ -322,6 +337,7 @@ int main(void) {
       TEST(generate_streams_until_its_callback_stops_it),
       TEST(kernels_sets_the_defaults_of_the_other_switches),
       TEST(steps_and_caches_are_sized_by_device),
+      TEST(a_cache_is_sized_from_free_memory),
       TEST(a_cache_sized_by_memory_keeps_to_its_budget_and_halves_until_it_fits),
       TEST(a_cache_sized_by_step_holds_its_contexts_and_a_page_for_each_sequence),
       TEST(a_long_context_is_reserved_only_when_asked_for),

@@ -1,6 +1,9 @@
 #include "kernels/cuda/tuning/nvrtc/compiler.h"
 
+#include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,6 +54,16 @@ static void *open_library(Error *error) {
   return library;
 }
 
+// NVRTC asks the loader for these by their bare name, which finds a library that is already loaded.
+static void open_builtins(void *library, int major, int minor) {
+  char path[PATH_MAX], builtins[PATH_MAX + 64];
+  Dl_info found;
+  if (!dladdr(dlsym(library, "nvrtcVersion"), &found) || !realpath(found.dli_fname, path)) return;
+  *strrchr(path, '/') = '\0';
+  snprintf(builtins, sizeof builtins, "%s/libnvrtc-builtins.so.%d.%d", path, major, minor);
+  dl_open(builtins, NULL);
+}
+
 static void load(void) {
   const DlSymbol symbols[] = {
       {"nvrtcVersion", &nvrtc.version},        {"nvrtcCreateProgram", &nvrtc.create},
@@ -66,6 +79,7 @@ static void load(void) {
   }
   int major = 0, minor = 0;
   nvrtc.version(&major, &minor);
+  open_builtins(library, major, minor);
   loaded_version = 1000 * major + 10 * minor;
 }
 
