@@ -45,41 +45,58 @@ bool token_list_has(TokenList list, int32_t id) {
   return false;
 }
 
-// An id's last bias counts.
-static void set_bias(Biases *biases, TokenBias wanted) {
+// An id's entry, which starts at 0.
+static float *bias_of(Biases *biases, int32_t id) {
   int at = 0;
-  while (at < biases->count && biases->items[at].token != wanted.token) at++;
-  biases->items[at] = wanted;
-  biases->count += at == biases->count;
+  while (at < biases->count && biases->items[at].token != id) at++;
+  if (at == biases->count) biases->items[biases->count++] = (TokenBias){id, 0};
+  return &biases->items[at].bias;
 }
 
-static bool check_biases(const Biases *biases, const minf_model *model, Error *error) {
+// A batch has no room to ban all the other tokens. This bias puts the allowed ones out of their reach, over
+// all that logits, penalties and noise can differ by.
+static float lift_of(const Sequence *sequence) {
+  enum { LOGIT_RANGE = 512, BIAS_RANGE = 128, NOISE_RANGE = 48 };
+  const Sampling *sampling = &sequence->sampling;
+  const float new_tokens = (float)(sequence->rows + 1 - sequence->prompt_count);
+  return LOGIT_RANGE * fmaxf(sampling->repetition_penalty, 1 / sampling->repetition_penalty) + BIAS_RANGE +
+         fabsf(sampling->frequency_penalty) * new_tokens + NOISE_RANGE * sampling->temperature;
+}
+
+static bool check_biases(const Biases *biases, const minf_model *model, TokenList allowed, Error *error) {
   if (biases->count > MAX_BIASES) {
     return FAIL(error, ERROR_USAGE,
-                "logit-bias and min-tokens together act on %d tokens, and may on at most %d", biases->count,
-                MAX_BIASES);
+                "logit-bias, allow-token and min-tokens together act on %d tokens, and may on at most %d",
+                biases->count, MAX_BIASES);
   }
-  int left = model->plan.shape.sampleable;
-  for (int i = 0; i < biases->count; i++)
-    left -= biases->items[i].bias == SAMPLING_BANNED && biases->items[i].token < model->plan.shape.sampleable;
-  return left > 0 || FAIL(error, ERROR_INPUT, "logit-bias and min-tokens leave no token to choose");
+  const int sampleable = model->plan.shape.sampleable;
+  int banned = 0, open = 0;
+  for (int i = 0; i < biases->count; i++) {
+    if (biases->items[i].token < sampleable) ++*(biases->items[i].bias == SAMPLING_BANNED ? &banned : &open);
+  }
+  return (allowed.count ? open > 0 : banned < sampleable) ||
+         FAIL(error, ERROR_INPUT, "logit-bias, allow-token and min-tokens leave no token to choose");
 }
 
-bool biases_read(Biases *biases, const minf_model *model, const minf_options *options, TokenList banned,
-                 Error *error) {
+bool biases_read(Biases *biases, const Sequence *sequence, const minf_model *model,
+                 const minf_options *options, TokenList allowed, TokenList banned, Error *error) {
   int count = 0;
   if (!count_items(&count, options, OPTION_LOGIT_BIAS, error)) return false;
-  count += banned.count + model->hole_count;
+  count += allowed.count + banned.count + model->hole_count;
   if (count == 0) return true;
   biases->items = allocate(count, sizeof *biases->items, error);
   if (!biases->items) return false;
+  const float lift = allowed.count ? lift_of(sequence) : 0;
+  for (int i = 0; i < allowed.count; i++) *bias_of(biases, allowed.ids[i]) = lift;
+  // An id's last bias counts.
   for (const char *item = option_text(options, OPTION_LOGIT_BIAS); *item; item = next_item(item)) {
     TokenBias wanted = {0};
     option_parse_bias(&wanted.token, &wanted.bias, item);
     if (!check_id(wanted.token, model, OPTION_LOGIT_BIAS, error)) return false;
-    set_bias(biases, wanted);
+    if (!allowed.count || token_list_has(allowed, wanted.token))
+      *bias_of(biases, wanted.token) = wanted.bias + lift;  // which leaves a ban as it is
   }
-  for (int i = 0; i < banned.count; i++) set_bias(biases, (TokenBias){banned.ids[i], SAMPLING_BANNED});
-  for (int i = 0; i < model->hole_count; i++) set_bias(biases, (TokenBias){model->holes[i], SAMPLING_BANNED});
-  return check_biases(biases, model, error);
+  for (int i = 0; i < banned.count; i++) *bias_of(biases, banned.ids[i]) = SAMPLING_BANNED;
+  for (int i = 0; i < model->hole_count; i++) *bias_of(biases, model->holes[i]) = SAMPLING_BANNED;
+  return check_biases(biases, model, allowed, error);
 }

@@ -15,8 +15,9 @@ typedef struct {
 // The ids of a list option, with room for `spare` more.
 bool token_list_read(TokenList *list, const minf_model *model, const minf_options *options, Option option,
                      int spare, Error *error);
-// Those of "logit-bias", and a ban on `banned` and on the ids without a token.
-bool biases_read(Biases *biases, const minf_model *model, const minf_options *options, TokenList banned,
-                 Error *error);
+// Those of "logit-bias" for a sequence whose `sampling` and `rows` are set. Only the `allowed` tokens are
+// left, if there are any, and never the `banned` ones or the ids without a token.
+bool biases_read(Biases *biases, const Sequence *sequence, const minf_model *model,
+                 const minf_options *options, TokenList allowed, TokenList banned, Error *error);
 
 bool token_list_has(TokenList list, int32_t id);

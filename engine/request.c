@@ -51,8 +51,7 @@ static void read_draw(Sampling *sampling, const minf_options *options, int sampl
   sampling->top_k = top_k < sampleable ? top_k : 0;
 }
 
-static bool read_sampling(Sequence *sequence, const minf_model *model, const minf_options *options,
-                          Error *error) {
+static void read_sampling(Sequence *sequence, const minf_model *model, const minf_options *options) {
   Sampling *sampling = &sequence->sampling;
   *sampling = (Sampling){.top_p = 1,
                          .repetition_penalty = option_float(options, OPTION_REPETITION_PENALTY),
@@ -60,7 +59,6 @@ static bool read_sampling(Sequence *sequence, const minf_model *model, const min
                          .frequency_penalty = option_float(options, OPTION_FREQUENCY_PENALTY)};
   if (sampling_penalizes(sampling)) sampling->first_generated = sequence->prompt_count;
   read_draw(sampling, options, model->plan.shape.sampleable);
-  return biases_read(&sequence->biases, model, options, (TokenList){0}, error);
 }
 
 static bool describe_sequence(Sequence *sequence, const minf_model *model, int context,
@@ -81,12 +79,13 @@ static bool describe_sequence(Sequence *sequence, const minf_model *model, int c
   sequence->distributions = option_is(options, OPTION_DISTRIBUTIONS, "on");
   sequence->scored = score_from || sequence->top_count || sequence->distributions ||
                      option_is(options, OPTION_LOGPROBS, "on");
-  return read_sampling(sequence, model, options, error);
+  read_sampling(sequence, model, options);
+  return true;
 }
 
-// The tokens that end the text, which are banned until it has min-tokens.
-static bool read_endings(minf_request *request, const minf_model *model, const minf_options *options,
-                         Error *error) {
+// The tokens that end the text are banned until it has min-tokens.
+static bool read_token_rules(minf_request *request, const minf_model *model, const minf_options *options,
+                             Error *error) {
   Sequence *sequence = &request->sequence;
   TokenList *endings = &request->endings;
   const int eos_count = option_is(options, OPTION_IGNORE_EOS, "on") ? 0 : model->config.tokens.eos_count;
@@ -95,11 +94,14 @@ static bool read_endings(minf_request *request, const minf_model *model, const m
     const int32_t eos = model->config.tokens.eos[i];
     if (eos < request->vocabulary) endings->ids[endings->count++] = eos;
   }
+  if (!token_list_read(&request->allowed, model, options, OPTION_ALLOW_TOKEN, 0, error) ||
+      !biases_read(&sequence->biases, sequence, model, options, request->allowed, (TokenList){0}, error))
+    return false;
   const int least =
       min_int(option_int(options, OPTION_MIN_TOKENS), sequence->rows + 1 - sequence->prompt_count);
   if (least == 0) return true;
   sequence->min_length = sequence->prompt_count + least;
-  return biases_read(&sequence->early_biases, model, options, *endings, error);
+  return biases_read(&sequence->early_biases, sequence, model, options, request->allowed, *endings, error);
 }
 
 static int all_results(const Sequence *sequence) { return sequence->rows + 1 - sequence->first_result; }
@@ -130,8 +132,11 @@ static bool allocate_results(minf_request *request, const minf_model *model, con
   const int new_tokens = sequence->rows + 1 - sequence->prompt_count;
   if (!model->tokenizer || new_tokens == 0) return true;
   const char *stops = option_text(options, OPTION_STOP);
-  return text_stream_open(&request->stream, new_tokens, model->tokenizer->longest_token, stops,
-                          option_list_bytes(stops), error);
+  const bool is_open = text_stream_open(&request->stream, new_tokens, model->tokenizer->longest_token, stops,
+                                        option_list_bytes(stops), error);
+  request->stream.keeps_stop = option_is(options, OPTION_KEEP_STOP, "on");
+  request->skips_special = option_is(options, OPTION_SKIP_SPECIAL_TOKENS, "on");
+  return is_open;
 }
 
 minf_request *request_create(const minf_model *model, int context, const minf_options *options,
@@ -149,7 +154,8 @@ minf_request *request_create(const minf_model *model, int context, const minf_op
   if (!request) return NULL;
   request->vocabulary = model->config.shape.vocabulary;
   if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
-      !read_endings(request, model, options, error) || !allocate_results(request, model, options, error)) {
+      !read_token_rules(request, model, options, error) ||
+      !allocate_results(request, model, options, error)) {
     request_destroy(request);
     return NULL;
   }
@@ -165,6 +171,7 @@ void request_destroy(minf_request *request) {
   free(request->sequence.biases.items);
   free(request->sequence.early_biases.items);
   free(request->endings.ids);
+  free(request->allowed.ids);
   free(request->sequence.tokens);
   free(request->logprobs);
   free(request->ranks);
@@ -193,11 +200,14 @@ static void keep_scores(minf_request *request, const TokenResult *result, const 
 static bool add_token(minf_request *request, const minf_model *model, int32_t token) {
   Sequence *sequence = &request->sequence;
   sequence->tokens[sequence->token_count++] = token;
-  if (token_list_has(request->endings, token)) return true;
+  const bool ends = token_list_has(request->endings, token);
   size_t length = 0;
   const char *bytes = minf_token_bytes(model->tokenizer, token, &length);
-  return bytes &&
-         text_stream_add(&request->stream, bytes, length, sequence->token_count > sequence->min_length);
+  if (!bytes || (ends && !request->stream.keeps_stop) ||
+      (request->skips_special && tokenizer_is_special(model->tokenizer->inner, token)))
+    return ends;
+  return text_stream_add(&request->stream, bytes, length, sequence->token_count > sequence->min_length) ||
+         ends;
 }
 
 Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,
@@ -209,6 +219,12 @@ Finish request_accept(minf_request *request, const minf_model *model, const Toke
               position,
               model->dtype == DTYPE_F16 ? "the model may overflow f16, so try dtype bf16 or f32"
                                         : "the checkpoint may be damaged");
+    return FINISH_ERROR;
+  }
+  if (position >= sequence->prompt_count && request->allowed.count &&
+      !token_list_has(request->allowed, result->token)) {
+    error_set(&request->error, ERROR_NUMERIC, "the logits for position %d lie too far apart for allow-token",
+              position);
     return FINISH_ERROR;
   }
   if (sequence->scored) keep_scores(request, result, tops, distribution);

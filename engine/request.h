@@ -11,6 +11,8 @@ struct minf_request {
   int result_count;   // positions from sequence.first_result on that have been scored or sampled
   int vocabulary;
   TokenList endings;  // end-of-text and stop tokens
+  TokenList allowed;  // empty for all
+  bool skips_special;
 
   // By result, where the options ask for them.
   float *logprobs;

@@ -33,7 +33,7 @@ static bool find_stop(TextStream *stream) {
       if (memcmp(stream->text + start, stop, bytes < left ? bytes : left) != 0) continue;
       if (start + bytes <= stream->unstoppable) continue;
       if (bytes <= left) {
-        stream->length = stream->ready = start;
+        stream->length = stream->ready = stream->keeps_stop ? start + bytes : start;
         stream->pending_length = 0;
         return true;
       }

@@ -11,7 +11,8 @@ typedef struct {
   size_t unstoppable;  // a stop string that ends within this many bytes does not count
   char *pending;       // the start of a character [pending_length], with room for one token behind it
   size_t pending_length;
-  char *stops;  // each ends in a NUL, and an empty one follows the last
+  char *stops;      // each ends in a NUL, and an empty one follows the last
+  bool keeps_stop;  // the owner's to set: the text then ends after a stop string
 } TextStream;
 
 // Makes room for `tokens` tokens of up to `token_bytes` each, so that adding them allocates nothing.

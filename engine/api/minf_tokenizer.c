@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/open_message.h"
 #include "engine/api/source.h"
 #include "engine/api/status.h"
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
-#include "loaders/chat/template.h"
 #include "models/load/model_config.h"
 
 _Static_assert(sizeof(TokenSpan) == 2 * sizeof(size_t), "spans are handed out as pairs of offsets");
@@ -185,7 +185,12 @@ minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options
   const Thinking thinking = option_is(options, OPTION_THINKING, "on")    ? THINKING_ON
                             : option_is(options, OPTION_THINKING, "off") ? THINKING_OFF
                                                                          : THINKING_DEFAULT;
-  const Conversation conversation = {roles, contents, lengths, messages, thinking};
+  const Conversation conversation = {.roles = roles,
+                                     .contents = contents,
+                                     .lengths = lengths,
+                                     .count = messages,
+                                     .thinking = thinking,
+                                     .is_closed = !option_is(options, OPTION_CHAT_END, "reply")};
   if (!ids || !count || !is_complete(&conversation)) return status_null_argument(__func__);
   if (!tokenizer) return status_no_tokenizer();
 
@@ -193,7 +198,8 @@ minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options
   ChatPrompt prompt;
   Encoding encoding = {0};
   // The template writes any BOS itself.
-  if (!chat_render(tokenizer->chat, &conversation, &prompt, &error) ||
+  const bool continues = option_is(options, OPTION_CHAT_END, "continue") && messages > 0;
+  if (!(continues ? chat_render_open : chat_render)(tokenizer->chat, &conversation, &prompt, &error) ||
       !tokenizer_encode_quoted(tokenizer->inner, prompt.bytes, prompt.quoted, prompt.length, 0, &encoding,
                                &error)) {
     encoding_free(&encoding);

@@ -102,7 +102,8 @@ MINF_API const char *minf_token_bytes(const minf_tokenizer *tokenizer, int32_t i
 // Renders a conversation with the tokenizer's chat template, up to where the assistant's reply starts.
 // Message i is contents[i], of lengths[i] bytes, from roles[i]: "system", "user" or "assistant". Gives new
 // ids [count], in which a message's text never forms a special token; and unless `text` is NULL, the rendered
-// prompt, new and followed by a NUL. Reads the options of scope "chat".
+// prompt, new and followed by a NUL. Reads the options of scope "chat", of which "chat-end" can end it
+// elsewhere.
 MINF_API minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options *options,
                                       const char *const *roles, const char *const *contents,
                                       const size_t *lengths, size_t messages, int32_t **ids, size_t *count,

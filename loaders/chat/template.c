@@ -164,7 +164,8 @@ bool chat_render(const ChatTemplate *template, const Conversation *conversation,
                      .error = error};
   const Value variables = value_new(&machine, VALUE_DICT);
   value_put(&machine, variables, value_text("messages"), make_messages(&machine, conversation, longest));
-  value_put(&machine, variables, value_text("add_generation_prompt"), value_boolean(true));
+  value_put(&machine, variables, value_text("add_generation_prompt"),
+            value_boolean(!conversation->is_closed));
   value_put(&machine, variables, value_text("tools"), NONE);
   value_put(&machine, variables, value_text("documents"), NONE);
   if (conversation->thinking != THINKING_DEFAULT) {

@@ -21,6 +21,7 @@ typedef struct {
   const size_t *lengths;                       // [count], of the contents
   size_t count;
   Thinking thinking;  // the template's enable_thinking
+  bool is_closed;     // no reply follows: the opposite of add_generation_prompt
 } Conversation;
 
 // One block, released with free(bytes).

@@ -12,7 +12,7 @@ USER = {"role": "user", "content": "Hi"}
 BAD_COMPLETIONS = {
     "prompt": [None, 5, {}, [], [[]], [None], [1.5], [-1], [2**31], [1, "a"], ["a", 1],
                [[1], None], [[[1]]], "\ud800", "a " * 600, ["a"] * 2049],
-    "max_tokens": [-1, 1.5, "3", True, 2**31, 10**30],
+    "max_tokens": [-2, 1.5, "3", True, 2**31, 10**30],
     "temperature": [-0.1, 1e9, "1", float("nan"), float("inf"), -float("inf"), [1]],
     "top_p": [1.1, -1],
     "top_k": [-2, 0.5],
@@ -24,7 +24,8 @@ BAD_COMPLETIONS = {
     "echo": [1, "true"],
     "stream": ["yes"],
     "stream_options": [True],
-    "logit_bias": [[], {"a": 1}, {"": 1}, {"-1": 1}, {"1:2": 1}, {"1": 101}, {"1": None}, {"1": "1"}],
+    "logit_bias": [5, [5], [[5]], [["a", 1]], [[5, True]],
+                   {"a": 1}, {"": 1}, {"-1": 1}, {"1:2": 1}, {"1": 101}, {"1": None}, {"1": "1"}],
     "presence_penalty": [2.5],
     "frequency_penalty": [-2.5],
     "model": [5],
@@ -40,7 +41,7 @@ BAD_CHATS = {
     "modalities": [["text", "audio"]],
     "logprobs": [1],
     "top_logprobs": [2],
-    "max_completion_tokens": [-1],
+    "max_completion_tokens": [-2],
     "chat_template_kwargs": [{"other": 1}],
 }  # fmt: skip
 BAD_MESSAGES = {
@@ -66,7 +67,6 @@ CASES = [
     *(("/tokenize", "prompt", {"prompt": bad}) for bad in (None, ["a"], "\udc00")),
     ("/tokenize", "add_special_tokens", {"prompt": "a", "add_special_tokens": 0}),
     *(("/detokenize", "tokens", {"tokens": bad}) for bad in (None, "a", [2049], [-1], [[1]])),
-    ("/v1/completions", "n", {"prompt": ["a"] * 9, "n": 128}),
     ("/v1/completions", "prompt", {"prompt": [[1], [2049]], "stream": True}),
     ("/v1/completions", "logit_bias", {"prompt": "a", "logit_bias": {"2049": 1}}),
     ("/v1/completions", None, {f"field{i}": 1 for i in range(65)}),
@@ -151,7 +151,10 @@ def test_damaged_requests_leave_a_running_one_alone(server):
 
 
 def test_unknown_routes_and_methods(server):
-    assert server.ask("/completions", {}).status == 404
+    for path in ("/completions", "/v1/edits"):
+        response = server.ask(path, {})
+        assert response.status == 404
+        assert "POST /v1/completions, POST /v1/chat/completions, GET /v1/models" in response.text
     response = server.ask("/v1/completions")
     assert (response.status, response.getheader("Allow")) == (405, "POST")
     assert server.ask("/health", method="DELETE").data["error"]["code"] == "method_not_allowed"

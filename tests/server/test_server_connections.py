@@ -62,26 +62,15 @@ def test_a_client_that_leaves_frees_its_pages(server, stream, how):
 
 
 def test_a_full_queue_is_429_until_there_is_room(serve, connect):
-    with serve("--sequences", 2, "--max-queue", 511) as server, connect(server) as client:
-        with server.send(raw_post(COMPLETE, ENDLESS)):
-            server.wait_for(sequences=512)
+    with serve("--sequences", 2, "--max-queue", 7) as server, connect(server) as client:
+        with server.send(raw_post(COMPLETE, ENDLESS)), server.send(raw_post(COMPLETE, ENDLESS)):
+            server.wait_for(sequences=1024)  # each takes four of the nine places
             with pytest.raises(openai.RateLimitError, match="queue is full") as refusal:
                 client.completions.create(model="any", prompt="a", n=2)
             assert refusal.value.response.headers["Retry-After"] == "1"
-            with server.send(raw_post(COMPLETE, {"prompt": "a"})):
-                server.wait_for(requests=2)
-                assert server.ask(COMPLETE, {"prompt": "a"}).status == 429
-                assert server.data("/health") == {"status": "ok"}
+            assert server.complete(prompt="a")["choices"]
         server.wait_until_idle()
-        assert len(server.complete(prompt=["a"] * 513, max_tokens=0)["choices"]) == 513
-        assert server.ask(COMPLETE, {"prompt": ["a"] * 514}).status == 400
-
-
-def test_a_small_request_passes_most_of_a_large_one(serve):
-    with serve("--sequences", 2) as server, server.send(raw_post(COMPLETE, {**ENDLESS, "max_tokens": 50})):
-        wait_until(lambda: server.metrics()["sequences_waiting"] > 256)
-        assert server.complete(prompt="a", max_tokens=1)["choices"]
-        assert server.metrics()["sequences_waiting"] > 256
+        assert len(server.complete(prompt=["a"] * 514, max_tokens=0)["choices"]) == 514
 
 
 def test_the_default_cache_has_a_budget(serve):
@@ -96,6 +85,12 @@ def test_the_size_of_bodies_and_headers(serve):
         assert server.ask(COMPLETE, body.ljust(1000)).status == 200
         assert server.ask(COMPLETE, body.ljust(1001)).status == 413
         assert server.ask(COMPLETE, body.ljust(5_000_000)).status == 413
+        head = raw_post(COMPLETE, body.ljust(1001)).split(b"\r\n\r\n")[0]
+        for more in (b"", b"\r\nExpect: 100-continue"):
+            with server.send(head + more + b"\r\n\r\n") as sock:
+                sock.settimeout(30)  # well before --timeout
+                assert rest_of(sock).startswith(b"HTTP/1.1 413")
+        server.wait_for(connections=1)
         assert server.ask("/health", headers={"X": "x" * 15_000}).status == 200
         with server.send(HEALTH[:-2] + b"X: " + b"x" * 17_000 + b"\r\n\r\n") as sock:
             assert rest_of(sock).startswith(b"HTTP/1.1 400")
@@ -117,8 +112,8 @@ def test_the_size_of_an_answer(serve):
 
 
 def test_long_bodies_have_a_limit_in_all(serve):
-    request = raw_post(COMPLETE, b'{"prompt": "a"}'.ljust(100_000))
-    with serve("--max-body-bytes", 100_000) as server:
+    request = raw_post(COMPLETE, json.dumps(ENDLESS).encode().ljust(100_000))
+    with serve("--max-body-bytes", 100_000, "--max-queue", 8192) as server:
         with contextlib.ExitStack() as stack:
             arriving = [stack.enter_context(server.send(request[:-1])) for _ in range(40)]
             assert select.select(arriving, [], [], 30)[0]  # dropped, well before --timeout

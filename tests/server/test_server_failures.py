@@ -13,6 +13,7 @@ EXITS = re.compile(r"\b(_?exit|_Exit|quick_exit|abort|assert|errx?|raise)\s*\(|_
 MANY = 1 << 30
 
 SAMPLED = {"max_tokens": 3, "seed": 1, "n": 2, "top_p": 0.9, "stop": ["zzz"], "logit_bias": {"5": 1}}
+SAMPLED |= {"min_tokens": 1, "stop_token_ids": [9], "allowed_token_ids": [5, 6, 7]}
 COMPLETION = {**SAMPLED, "prompt": ["Un café", [5, 6]], "echo": True, "logprobs": 1, "ignore_eos": True}
 MESSAGES = [{"role": "system", "content": []}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
 CHAT = {**SAMPLED, "model": "any", "messages": MESSAGES, "logprobs": True, "top_logprobs": 1}
@@ -85,7 +86,7 @@ def content(response):
         ("/v1/completions", COMPLETION),
         ("/v1/completions", {**COMPLETION, **STREAM}),
         ("/v1/chat/completions", CHAT),
-        ("/v1/chat/completions", {**CHAT, **STREAM}),
+        ("/v1/chat/completions", {**CHAT, **STREAM, "continue_final_message": True}),
         ("/tokenize", {"prompt": "Un café", "add_special_tokens": False}),
         ("/detokenize", {"tokens": [5, 6]}),
         ("/v1/models", None),

@@ -249,6 +249,6 @@ const Command chat_command = {
     .options =
         "model engine chat request -profile -sequences -cache-tokens -cache-sizing -logprobs -top-logprobs "
         "-score-from "
-        "-distributions -job-tokens -private",
+        "-distributions -job-tokens -private -chat-end",
     .run = command_chat,
 };

@@ -19,7 +19,7 @@ static const struct {
     {"free_cache_tokens", "cache_free_tokens", "Room in the KV cache, with what is kept only for reuse.",
      false},
     {"steps", "steps_total", "Steps of the model.", false},
-    {"preemptions", "preemptions_total", "Times that a sequence gave up its pages, to be computed again.",
+    {"preemptions", "preemptions_total", "Times that a sequence gave up its slot and pages for a while.",
      false},
 };
 

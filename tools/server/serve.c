@@ -36,7 +36,7 @@ static const Flag flags[] = {
     {"max-queue", AT_LEAST(0), "1024", "The most sequences that wait; further requests get 429."},
     {"max-connections", AT_LEAST(1), "2048", "The most open connections; others wait to be accepted."},
     {"max-body-bytes", AT_LEAST(1), "8388608", "The size of the largest request body."},
-    {"max-output-bytes", AT_LEAST(1), "16777216", "The most output held for one request or slow reader."},
+    {"max-output-bytes", AT_LEAST(1), "16777216", "The limit on one answer, and on a slow reader's backlog."},
     {"timeout", AT_LEAST(1), "75", "Seconds for a client to lie idle, send a request or take an answer."},
     {"drain-timeout", AT_LEAST(0), "25", "Seconds that requests get to finish after SIGTERM or Ctrl-C."},
     {"access-log", SWITCH, "", "Print each request's status, path and time on stderr."},
@@ -46,6 +46,7 @@ static const Flag flags[] = {
      "The KV cache's capacity; 0 is a context for each sequence, within 4 GiB on a GPU and 512 MiB on the "
      "CPU."},
     {"prefix-reuse", ONE_OF("on, off"), "on", "Let a prompt skip what it shares with an earlier sequence."},
+    {"temperature", NUMBER_IN(0, 1000), "1", "The temperature of a request that gives none."},
     {0},
 };
 
@@ -242,6 +243,7 @@ static int command_serve(const Arguments *arguments) {
                 .context = (int)minf_engine_get(engine, "context"),
                 .vocabulary = (int)minf_model_get(model, "vocabulary"),
                 .capacity = minf_engine_get(engine, "sequences") + number(arguments, "max-queue"),
+                .share = 2 * minf_engine_get(engine, "sequences"),
                 .max_output = number(arguments, "max-output-bytes"),
                 .started = time(NULL),
                 .wake = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
@@ -249,6 +251,8 @@ static int command_serve(const Arguments *arguments) {
                 .long_bodies = EMPTY_QUEUE,
                 .ready = EMPTY_QUEUE,
                 .parcels = EMPTY_QUEUE};
+  for (size_t i = 0; i < SAMPLING_FLAG_COUNT; i++)
+    server.service.sampling_flags[i] = argument(arguments, SAMPLING_FLAGS[i]) != NULL;
   copy_engine_figures(&server.service.metrics, engine, 0);
   server.base = event_base_new();
   if (server.service.wake < 0 || !server.base) fail("cannot start the event loop: %s", strerror(errno));
@@ -284,6 +288,8 @@ const Command serve_command = {
     .summary = "Serve the OpenAI API over HTTP.",
     .example = "mini-infer serve --port 8000",
     .flags = flags,
-    .options = "model engine text chat -profile -cache-sizing",
+    .options =
+        "model engine text chat -chat-end -profile -cache-sizing top-k top-p min-p repetition-penalty "
+        "presence-penalty frequency-penalty",
     .run = command_serve,
 };

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+const char *const SAMPLING_FLAGS[SAMPLING_FLAG_COUNT] = {
+    "temperature", "top-k", "top-p", "min-p", "repetition-penalty", "presence-penalty", "frequency-penalty"};
+
 bool job_reserve(Job *job, Service *service, int64_t places) {
   if (atomic_fetch_add(&service->places, places) + places <= service->capacity) {
     job->places += places;
@@ -12,6 +15,12 @@ bool job_reserve(Job *job, Service *service, int64_t places) {
   }
   service->places -= places;
   return REFUSE(&job->problem, 429, "queue_full", "the server's queue is full; try again shortly");
+}
+
+// An empty prompt starts from the BOS token, and one that fills the context still gets a token.
+int job_new_tokens(const Job *job, const Prompt *prompt, const Service *service) {
+  const int room = service->context - max_int((int)prompt->count, 1);
+  return min_int(job->max_tokens, max_int(room, 1));
 }
 
 bool job_check_output(Job *job, const Service *service, size_t bytes) {

@@ -16,16 +16,22 @@
 #include "tools/server/problem.h"
 #include "tools/server/queue.h"
 
+// The options whose defaults the command line may set.
+enum { SAMPLING_FLAG_COUNT = 7 };
+extern const char *const SAMPLING_FLAGS[SAMPLING_FLAG_COUNT];
+
 typedef struct {
   // Constant once the threads run.
   const minf_model *model;
   const minf_tokenizer *tokenizer;
-  minf_engine *engine;          // the stepper's alone
-  const minf_options *options;  // the command line's
-  const char *name;             // the model's, in answers
-  bool checks_name;             // whether a request for another model is refused
+  minf_engine *engine;                       // the stepper's alone
+  const minf_options *options;               // the command line's
+  bool sampling_flags[SAMPLING_FLAG_COUNT];  // which of them it has
+  const char *name;                          // the model's, in answers
+  bool checks_name;                          // whether a request for another model is refused
   int context, vocabulary;
   int64_t capacity;   // of `places`
+  int64_t share;      // the most choices that one job has in the engine
   size_t max_output;  // bytes held for one request
   int64_t started;    // in Unix time
   int wake;           // an eventfd, written when parcels wait
@@ -35,7 +41,7 @@ typedef struct {
   Queue ready;                      // jobs for the stepper
   Queue parcels;
 
-  _Atomic int64_t places;  // one for each choice of each job, or for a job that has none
+  _Atomic int64_t places;  // one for each choice of each job, up to its share, or for a job that has none
   atomic_bool gives_up;    // the time to drain is over
   atomic_bool broken;      // the device has failed
   Metrics metrics;
@@ -88,9 +94,15 @@ struct Job {
   double arrived;
   int64_t places;
 
-  bool is_chat, streams, reports_usage, echoes, has_logprobs;
-  int n;           // choices a prompt
-  int max_tokens;  // or if it is negative: that many, as far as the context has room
+  bool is_chat, streams, echoes, has_logprobs, ignores_eos;
+  bool reports_usage, repeats_usage;  // in a stream's last event, and in the others too
+  bool has_ids, names_by_id;          // the answer lists its ids; its log-probabilities name tokens by them
+  int top_count;
+  int n;  // choices a prompt
+  int min_tokens, max_tokens;
+  const char *limit_param;  // that set max_tokens. Without one, it counts only as far as the context has room
+  int kept_tokens;          // of a longer prompt: 0 is all, and -1 as many as fit
+  bool keeps_start;         // and not the end
   uint64_t id, seed;
   bool has_seed;
   minf_options *options;
@@ -99,9 +111,10 @@ struct Job {
 
   Choice *choices;               // [prompt_count, n]
   size_t unfinished, held_back;  // choices; those held back are the last, and not yet submitted
+  size_t first_open;             // all choices before it are finished
   TextBuffer head;               // what the answer, or each of its events, starts with
   double due;                    // of a stream's next parcel
-  bool has_token;
+  bool has_token, has_event;
   size_t held_bytes, prompt_tokens, reused_tokens, new_tokens;
   TextBuffer output;
   Problem problem;
@@ -115,6 +128,9 @@ struct Job {
 
 // Takes more places for the job, or leaves a 429.
 bool job_reserve(Job *job, Service *service, int64_t places);
+
+// The most new tokens that a choice for this prompt has.
+int job_new_tokens(const Job *job, const Prompt *prompt, const Service *service);
 
 // Whether the output so far is whole, and an answer of that size is allowed.
 bool job_check_output(Job *job, const Service *service, size_t bytes);

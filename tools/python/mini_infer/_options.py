@@ -60,10 +60,13 @@ class RequestOptions(TypedDict, total=False):
     presence_penalty: float | None
     frequency_penalty: float | None
     logit_bias: Mapping[int, float] | None
+    allow_token: int | Sequence[int] | None
     seed: int | None
     stop: str | Sequence[str] | None
     stop_token: int | Sequence[int] | None
+    keep_stop: bool
     ignore_eos: bool
+    skip_special_tokens: bool
     logprobs: bool
     top_logprobs: int | None
     private: bool
@@ -79,6 +82,7 @@ class ChatOptions(RequestOptions, total=False):
     """Keyword arguments of chat and stream_chat."""
 
     thinking: Switch
+    chat_end: Literal["reply", "continue", "closed"]
 
 
 def check_names(given: Mapping[str, object], kind: Any) -> None:
@@ -109,7 +113,9 @@ def c_string(name: str, value: object) -> bytes:
 def set_option(options: Handle, name: str, value: object) -> None:
     if isinstance(value, Mapping) and name == "logit_bias":
         items: list[object] = [f"{token}:{bias}" for token, bias in value.items()]
-    elif isinstance(value, list | tuple | set) and name in ("stop", "stop_token"):
+    elif isinstance(value, list | tuple | set) and name in ("stop", "stop_token", "allow_token"):
+        if name == "allow_token" and not value:
+            raise UsageError("allow_token is empty, which leaves no token to choose")
         items = list(value)
     else:
         items = [] if value is None else [value]

@@ -1,14 +1,27 @@
 #include "tools/server/http/connections.h"
 
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/http_struct.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/queue.h>
+#include <unistd.h>
 
 enum { MAX_HEADER_BYTES = 16 << 10 };
+
+// The socket of a connection that libevent has refused, as with a 413, while its client may still be sending.
+// To close it at once would destroy the answer. libevent can linger too, but answers only after the whole
+// body, which a client that expects a 100 Continue never sends.
+typedef struct Lingerer {
+  Port *port;
+  struct event *input, *deadline;
+  LIST_ENTRY(Lingerer) link;
+} Lingerer;
 
 struct Port {
   PortSettings settings;
@@ -16,7 +29,8 @@ struct Port {
   struct evhttp *server;
   struct evhttp_bound_socket *listener;  // NULL once it drains
   Connection **by_socket;                // [settings.descriptors]
-  int connections;
+  LIST_HEAD(, Lingerer) lingerers;
+  int connections;          // with those
   size_t arriving, unsent;  // bytes, over all connections
 };
 
@@ -69,8 +83,7 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
   const Port *port = connection->port;
   if (!change->n_added) return;
   if (!connection->arriving) set_timer(connection, port->settings.timeout);
-  // A body over the limit is thrown away as it comes, but libevent would keep a chunk's size line of any
-  // length.
+  // libevent would keep a chunk's size line of any length.
   const size_t most = port->settings.max_body + SHORT_BODY_BYTES;
   if (connection->arriving < most) set_arriving(connection, connection->arriving + change->n_added);
   const bool crowds = connection->arriving > SHORT_BODY_BYTES &&
@@ -83,6 +96,49 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
   ((Port *)context)->unsent += change->n_added - change->n_deleted;
 }
 
+static void end_lingering(evutil_socket_t socket, short events, void *context) {
+  (void)events;
+  Lingerer *lingerer = context;
+  LIST_REMOVE(lingerer, link);
+  if (lingerer->input) event_free(lingerer->input);
+  if (lingerer->deadline) event_free(lingerer->deadline);
+  close(socket);
+  count_connection(lingerer->port, -1);
+  free(lingerer);
+}
+
+static void discard_input(evutil_socket_t socket, short events, void *context) {
+  char bytes[SHORT_BODY_BYTES];
+  const ssize_t count = read(socket, bytes, sizeof bytes);
+  if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) end_lingering(socket, events, context);
+}
+
+static void linger(Port *port, int closing) {
+  Lingerer *lingerer = malloc(sizeof *lingerer);
+  const int socket = lingerer ? fcntl(closing, F_DUPFD_CLOEXEC, 0) : -1;
+  if (socket < 0) {
+    free(lingerer);
+    return;
+  }
+  shutdown(socket, SHUT_WR);
+  *lingerer =
+      (Lingerer){.port = port,
+                 .input = event_new(port->base, socket, EV_READ | EV_PERSIST, discard_input, lingerer),
+                 .deadline = event_new(port->base, socket, 0, end_lingering, lingerer)};
+  LIST_INSERT_HEAD(&port->lingerers, lingerer, link);
+  count_connection(port, 1);
+  if (!lingerer->input || !lingerer->deadline || event_add(lingerer->input, NULL) != 0 ||
+      event_add(lingerer->deadline, &(struct timeval){.tv_sec = port->settings.timeout}) != 0)
+    end_lingering(socket, 0, lingerer);
+}
+
+static void stop_lingerers(Port *port) {
+  for (Lingerer *next = LIST_FIRST(&port->lingerers), *lingerer = NULL; (lingerer = next);) {
+    next = LIST_NEXT(lingerer, link);
+    end_lingering(event_get_fd(lingerer->input), 0, lingerer);
+  }
+}
+
 static void on_close(struct evhttp_connection *inner, void *context) {
   (void)inner;
   Connection *connection = context;
@@ -92,6 +148,7 @@ static void on_close(struct evhttp_connection *inner, void *context) {
     // After a failed write, libevent leaves the request to us.
     if (!evhttp_request_get_connection(connection->request)) evhttp_request_free(connection->request);
   }
+  if (connection->arriving && port->listener) linger(port, socket_of(connection));
   set_arriving(connection, 0);
   evbuffer_remove_cb(bufferevent_get_input(connection->stream), on_input, connection);
   struct evbuffer *output = bufferevent_get_output(connection->stream);
@@ -111,6 +168,7 @@ static void on_alarm(evutil_socket_t socket, short events, void *context) {
   if (connection->work && !socket_has(connection, POLLRDHUP)) {
     evtimer_add(connection->timer, &(struct timeval){.tv_usec = 100000});
   } else {
+    set_arriving(connection, 0);  // so that it does not linger
     evhttp_connection_free(connection->inner);
   }
 }
@@ -199,7 +257,6 @@ Port *port_open(struct event_base *base, const PortSettings *settings) {
   }
   evhttp_set_max_headers_size(port->server, MAX_HEADER_BYTES);
   evhttp_set_max_body_size(port->server, (ev_ssize_t)settings->max_body);
-  evhttp_set_flags(port->server, EVHTTP_SERVER_LINGERING_CLOSE);  // so that the client gets to read its 413
   evhttp_set_allowed_methods(port->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
                                                EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE | EVHTTP_REQ_OPTIONS |
                                                EVHTTP_REQ_PATCH);
@@ -210,6 +267,7 @@ Port *port_open(struct event_base *base, const PortSettings *settings) {
 
 void port_close(Port *port) {
   port->listener = NULL;
+  stop_lingerers(port);
   if (port->server) evhttp_free(port->server);
   free((void *)port->by_socket);
   free(port);
@@ -225,6 +283,7 @@ bool connection_is_streaming(const Connection *connection) { return connection->
 void port_drain(Port *port) {
   evhttp_del_accept_socket(port->server, port->listener);
   port->listener = NULL;
+  stop_lingerers(port);
   for (int socket = 0; socket < port->settings.descriptors; socket++) {
     Connection *connection = port->by_socket[socket];
     if (connection && !connection->request && !connection->arriving) await_request(connection);

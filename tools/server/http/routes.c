@@ -108,6 +108,18 @@ static bool names_model(const char *path, const char *name) {
   return same;
 }
 
+static void refuse_path(const char *path, Problem *problem) {
+  TextBuffer known = {0};
+  for (const Route *route = routes; route < routes + COUNT_OF(routes); route++) {
+    buffer_format(&known, "%s%s %s%s", route == routes ? "" : ", ", route->page ? "GET" : "POST", route->path,
+                  route->page == model_page ? "NAME" : "");
+  }
+  if (is_whole(&known, problem))
+    problem_set(problem, 404, NULL, "not_found", "there is nothing at %.200s; the routes are %s", path,
+                known.bytes);
+  buffer_free(&known);
+}
+
 static const Route *find_route(const Router *router, struct evhttp_request *request, Problem *problem) {
   const char *path = names_model(path_of(request), router->service->name) ? MODEL_PATH : path_of(request);
   if (strcmp(path, "/health") != 0 &&
@@ -123,8 +135,7 @@ static const Route *find_route(const Router *router, struct evhttp_request *requ
     problem_set(problem, 405, NULL, "method_not_allowed", "%s takes only %s", route->path, allowed);
     return NULL;
   }
-  problem_set(problem, 404, NULL, "not_found", "there is nothing at %.200s; the OpenAI API is under /v1",
-              path);
+  refuse_path(path, problem);
   return NULL;
 }
 

@@ -4,6 +4,34 @@
 
 #include "tools/server/openai/openai.h"
 
+// An answer's size is known only once it is computed, so the limit is put on a low estimate. Work that has
+// begun then fails only far beyond it.
+enum { POSSIBLE_EXCESS = 2, ACTUAL_EXCESS = 4 };
+
+static size_t estimate_bytes(const Job *job, const Prompt *prompt, size_t new_tokens) {
+  enum { CHOICE_BYTES = 64, TEXT_BYTES = 2, ID_BYTES = 4, PAIR_BYTES = 18, CHAT_TOKEN_BYTES = 56 };
+  const size_t score_bytes =
+      job->is_chat ? (job->top_count + 1) * CHAT_TOKEN_BYTES : (max_int(job->top_count, 1) + 1) * PAIR_BYTES;
+  size_t bytes = CHOICE_BYTES + new_tokens * TEXT_BYTES + (job->echoes ? prompt->text.length : 0);
+  if (job->has_ids) bytes += (new_tokens + (job->is_chat ? 0 : prompt->count)) * ID_BYTES;
+  if (job->has_logprobs) bytes += (new_tokens + (job->echoes ? prompt->count : 0)) * score_bytes;
+  return bytes;
+}
+
+// A text may end early, so new tokens count as certain only up to min_tokens, and as possible up to a limit
+// that was asked for.
+bool check_answer_size(Job *job, const Service *service) {
+  size_t certain = 0, possible = 0;
+  for (const Prompt *prompt = job->prompts; !job->streams && prompt < job->prompts + job->prompt_count;
+       prompt++) {
+    const bool is_bounded = job->limit_param || job->max_tokens < service->context || job->ignores_eos;
+    certain += job->n * estimate_bytes(job, prompt, job->min_tokens);
+    if (is_bounded) possible += job->n * estimate_bytes(job, prompt, job_new_tokens(job, prompt, service));
+  }
+  return job_check_output(job, service, certain) &&
+         job_check_output(job, service, possible / POSSIBLE_EXCESS);
+}
+
 bool answer_begin(Job *job, const Service *service) {
   const char *chat_object = job->streams ? "chat.completion.chunk" : "chat.completion";
   buffer_format(&job->head, "%s{\"id\": \"%scmpl-%016" PRIx64 "\"", job->streams ? "data: " : "",
@@ -23,11 +51,39 @@ static TextBuffer *open_choice(Job *job, Choice *choice) {
   return json;
 }
 
-static void close_choice(const Job *job, TextBuffer *json, bool has_logprobs, const char *finish) {
+static void emit_usage(TextBuffer *json, const Job *job) {
+  json_begin(json, "usage", '{');
+  json_put_integer(json, "prompt_tokens", (int64_t)job->prompt_tokens);
+  json_put_integer(json, "completion_tokens", (int64_t)job->new_tokens);
+  json_put_integer(json, "total_tokens", (int64_t)(job->prompt_tokens + job->new_tokens));
+  json_begin(json, "prompt_tokens_details", '{');
+  json_put_integer(json, "cached_tokens", (int64_t)job->reused_tokens);
+  buffer_put(json, "}}");
+}
+
+// As in vLLM, these stand within a completion's choice, and beside a chat's choices.
+static void emit_prompt_ids(TextBuffer *json, const Job *job, const Prompt *prompt) {
+  if (job->has_ids) json_put_ids(json, "prompt_token_ids", prompt->ids, prompt->count);
+}
+
+static void emit_new_ids(TextBuffer *json, const Job *job, const Choice *choice) {
+  size_t prompt_count = 0, count = 0;
+  const int32_t *ids = minf_request_tokens(choice->request, &prompt_count, &count);
+  const size_t first = choice->written > prompt_count ? choice->written : prompt_count;
+  if (job->has_ids) json_put_ids(json, "token_ids", ids + first, count - first);
+}
+
+static void close_choice(Job *job, TextBuffer *json, bool has_logprobs, const char *finish) {
   if (!has_logprobs) emit_optional(json, "logprobs", NULL);
   emit_optional(json, "finish_reason", finish);
   json_end(json, '}');
-  if (job->streams) buffer_put(json, job->reports_usage ? "], \"usage\": null}\n\n" : "]}\n\n");
+  if (!job->streams) return;
+  json_end(json, ']');
+  if (job->is_chat && !job->has_event) emit_prompt_ids(json, job, job->prompts);
+  job->has_event = true;
+  if (job->reports_usage && job->repeats_usage) emit_usage(json, job);
+  if (job->reports_usage && !job->repeats_usage) emit_optional(json, "usage", NULL);
+  buffer_put(json, "}\n\n");
 }
 
 static void add_completion(Job *job, Choice *choice, const char *text, size_t length,
@@ -43,7 +99,9 @@ static void add_completion(Job *job, Choice *choice, const char *text, size_t le
   } else {
     json_put_bytes(json, "text", text, length);
   }
-  if (job->has_logprobs) emit_completion_logprobs(json, choice, job->echoes, service->tokenizer);
+  if (!choice->begun) emit_prompt_ids(json, job, choice->prompt);
+  emit_new_ids(json, job, choice);
+  if (job->has_logprobs) emit_completion_logprobs(json, job, choice, service->tokenizer);
   close_choice(job, json, job->has_logprobs, minf_request_finish_reason(choice->request));
 }
 
@@ -53,7 +111,8 @@ static void add_message(Job *job, Choice *choice, const char *text, size_t lengt
              job->streams ? ", \"delta\": {" : ", \"message\": {\"role\": \"assistant\", \"refusal\": null");
   json_put_bytes(json, "content", text, length);
   json_end(json, '}');
-  if (job->has_logprobs) emit_chat_logprobs(json, choice, service->tokenizer);
+  emit_new_ids(json, job, choice);
+  if (job->has_logprobs) emit_chat_logprobs(json, job, choice, service->tokenizer);
   close_choice(job, json, job->has_logprobs,
                job->streams ? NULL : minf_request_finish_reason(choice->request));
 }
@@ -70,7 +129,7 @@ void answer_choice(Job *job, Choice *choice, const char *text, size_t length, co
   const char *finish = minf_request_finish_reason(choice->request);
   size_t count = 0;
   minf_request_tokens(choice->request, NULL, &count);
-  const bool has_news = length || (job->has_logprobs && count > choice->written);
+  const bool has_news = length || ((job->has_logprobs || job->has_ids) && count > choice->written);
   if (!has_news && !finish) return;
   if (!job->is_chat) {
     add_completion(job, choice, text, length, service);
@@ -84,7 +143,8 @@ void answer_choice(Job *job, Choice *choice, const char *text, size_t length, co
   choice->begun = true;
   choice->written = count;
   job->held_bytes += choice->json.length;
-  is_whole(&choice->json, &job->problem);
+  if (is_whole(&choice->json, &job->problem))
+    job_check_output(job, service, job->held_bytes / ACTUAL_EXCESS + job->output.length);
 }
 
 void answer_end(Job *job) {
@@ -94,13 +154,9 @@ void answer_end(Job *job) {
     for (size_t i = 0; !job->streams && i < job->prompt_count * job->n; i++)
       json_put_raw(json, NULL, job->choices[i].json.bytes, job->choices[i].json.length);
     json_end(json, ']');
-    json_begin(json, "usage", '{');
-    json_put_integer(json, "prompt_tokens", (int64_t)job->prompt_tokens);
-    json_put_integer(json, "completion_tokens", (int64_t)job->new_tokens);
-    json_put_integer(json, "total_tokens", (int64_t)(job->prompt_tokens + job->new_tokens));
-    json_begin(json, "prompt_tokens_details", '{');
-    json_put_integer(json, "cached_tokens", (int64_t)job->reused_tokens);
-    buffer_put(json, job->streams ? "}}}\n\n" : "}}}");
+    if (job->is_chat && !job->streams) emit_prompt_ids(json, job, job->prompts);
+    emit_usage(json, job);
+    buffer_put(json, job->streams ? "}\n\n" : "}");
   }
   if (job->streams) buffer_put(json, "data: [DONE]\n\n");
   is_whole(json, &job->problem);

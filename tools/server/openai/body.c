@@ -1,13 +1,19 @@
 #include "tools/server/openai/body.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/utf8.h"
 #include "tools/common/scanner.h"
 
+double value_number(JsonSpan value) {
+  return value_kind(value) == '-' || isdigit(value_kind(value)) ? strtod(value.at, NULL) : NAN;
+}
+
 bool value_is(JsonSpan value, const char *json) {
+  if (*json == '-' || isdigit((unsigned char)*json)) return value_number(value) == strtod(json, NULL);
   bool in_string = false;
   for (const char *at = value.at; at != value.end; at++) {
     if ((in_string || !isspace((unsigned char)*at)) && *at != *json++) return false;
@@ -86,17 +92,16 @@ bool read_flag(bool *out, const Members *fields, const char *param, Problem *pro
   return true;
 }
 
-static bool is_integer(int *out, JsonSpan value, int min, int max) {
-  char *end = NULL;
-  const long long number = value.at ? strtoll(value.at, &end, 10) : 0;
-  if (!value.at || end != value.end || number < min || number > max) return false;
+bool value_integer(int *out, JsonSpan value, int min, int max) {
+  const double number = value_number(value);
+  if (!(number >= min && number <= max) || number != floor(number)) return false;
   *out = (int)number;
   return true;
 }
 
 bool read_integer(int *out, const Members *fields, const char *param, int min, int max, Problem *problem) {
   const JsonSpan value = field_value(fields, param);
-  return !value.at || is_integer(out, value, min, max) ||
+  return !value.at || value_integer(out, value, min, max) ||
          BAD_INPUT(problem, param, "%s must be a whole number from %d to %d", param, min, max);
 }
 
@@ -116,7 +121,7 @@ bool read_ids(int32_t **ids, size_t *count, JsonSpan value, int vocabulary, cons
   if (!*ids) return false;
   *count = 0;
   for (JsonSpan item; next_item(&value, NULL, &item); ++*count) {
-    if (!is_integer(*ids + *count, item, 0, vocabulary - 1))
+    if (!value_integer(*ids + *count, item, 0, vocabulary - 1))
       return BAD_INPUT(problem, param, "%s: item %zu is not a token id from 0 to %d", param, *count,
                        vocabulary - 1);
   }

@@ -11,8 +11,13 @@ typedef struct {
 // The first character, which tells the type; 0 for null.
 static inline int value_kind(JsonSpan value) { return value.at ? *value.at : 0; }
 
-// Whether it is written as `json`, which has no escapes, but for spacing.
+// Whether it is written as `json`, which has no escapes, but for spacing. Numbers need only be equal.
 bool value_is(JsonSpan value, const char *json);
+
+// NaN unless it is a number.
+double value_number(JsonSpan value);
+// Whether it is a whole number in that range, however it is written. If not, *out stays as it is.
+bool value_integer(int *out, JsonSpan value, int min, int max);
 
 // Takes the next item off `rest`, which starts as an array. For an object, `key` gets the member's name.
 bool next_item(JsonSpan *rest, TextBuffer *key, JsonSpan *item);

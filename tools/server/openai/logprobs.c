@@ -4,6 +4,7 @@
 typedef struct {
   const minf_request *request;
   const minf_tokenizer *tokenizer;
+  bool names_by_id;
   const int32_t *ids;
   const float *logprobs;  // of the positions from `first_scored` on
   size_t prompt_count, first_scored;
@@ -11,8 +12,12 @@ typedef struct {
   TextBuffer name;    // scratch
 } ScoredTokens;
 
-static ScoredTokens tokens_of(const Choice *choice, bool echoes, const minf_tokenizer *tokenizer) {
-  ScoredTokens tokens = {.request = choice->request, .tokenizer = tokenizer, .first = choice->written};
+static ScoredTokens tokens_of(const Job *job, const Choice *choice, const minf_tokenizer *tokenizer) {
+  const bool echoes = job->echoes;
+  ScoredTokens tokens = {.request = choice->request,
+                         .tokenizer = tokenizer,
+                         .names_by_id = job->names_by_id,
+                         .first = choice->written};
   tokens.ids = minf_request_tokens(choice->request, &tokens.prompt_count, &tokens.end);
   tokens.logprobs = minf_request_logprobs(choice->request, NULL, NULL);
   tokens.first_scored = echoes ? 1 : tokens.prompt_count;
@@ -22,9 +27,9 @@ static ScoredTokens tokens_of(const Choice *choice, bool echoes, const minf_toke
 
 // Names are keys, so different tokens get different ones: parts of characters are spelled out, as OpenAI
 // does.
-static void emit_name(TextBuffer *json, const char *key, const minf_tokenizer *tokenizer, int32_t id) {
+static void emit_name(TextBuffer *json, const char *key, const ScoredTokens *tokens, int32_t id) {
   size_t length = 0;
-  const char *bytes = minf_token_bytes(tokenizer, id, &length);
+  const char *bytes = tokens->names_by_id ? NULL : minf_token_bytes(tokens->tokenizer, id, &length);
   if (bytes && utf8_valid_length(bytes, length) == length) {
     json_put_bytes(json, key, bytes, length);
     return;
@@ -38,7 +43,7 @@ static void emit_name(TextBuffer *json, const char *key, const minf_tokenizer *t
 
 static void emit_pair(TextBuffer *json, ScoredTokens *tokens, int32_t id, float logprob) {
   buffer_cut(&tokens->name, 0);
-  emit_name(&tokens->name, NULL, tokens->tokenizer, id);
+  emit_name(&tokens->name, NULL, tokens, id);
   json->failed |= tokens->name.failed;
   if (json->failed) return;
   buffer_cut(&tokens->name, tokens->name.length - 1);  // a key goes without its quotes
@@ -98,13 +103,13 @@ static void emit_offsets(TextBuffer *json, const ScoredTokens *tokens, Choice *c
   json_end(json, ']');
 }
 
-void emit_completion_logprobs(TextBuffer *json, Choice *choice, bool echoes,
+void emit_completion_logprobs(TextBuffer *json, const Job *job, Choice *choice,
                               const minf_tokenizer *tokenizer) {
-  ScoredTokens tokens = tokens_of(choice, echoes, tokenizer);
+  ScoredTokens tokens = tokens_of(job, choice, tokenizer);
   const bool from_start = tokens.first < tokens.first_scored;  // nothing predicts a text's first token
   json_begin(json, "logprobs", '{');
   json_begin(json, "tokens", '[');
-  for (size_t i = tokens.first; i < tokens.end; i++) emit_name(json, NULL, tokenizer, tokens.ids[i]);
+  for (size_t i = tokens.first; i < tokens.end; i++) emit_name(json, NULL, &tokens, tokens.ids[i]);
   buffer_put(json, from_start ? "], \"token_logprobs\": [null" : "], \"token_logprobs\": [");
   for (size_t i = tokens.first + from_start; i < tokens.end; i++)
     json_put_number(json, NULL, tokens.logprobs[i - tokens.first_scored]);
@@ -116,19 +121,20 @@ void emit_completion_logprobs(TextBuffer *json, Choice *choice, bool echoes,
   buffer_free(&tokens.name);
 }
 
-static void open_chat_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id, float logprob) {
+static void open_chat_token(TextBuffer *json, const ScoredTokens *tokens, int32_t id, float logprob) {
   size_t length = 0;
-  const char *bytes = minf_token_bytes(tokenizer, id, &length);
+  const char *bytes = minf_token_bytes(tokens->tokenizer, id, &length);
   json_begin(json, NULL, '{');
-  emit_name(json, "token", tokenizer, id);
+  emit_name(json, "token", tokens, id);
   json_put_number(json, "logprob", logprob);
   json_begin(json, "bytes", '[');
   for (size_t i = 0; i < length; i++) json_put_integer(json, NULL, (unsigned char)bytes[i]);
   json_end(json, ']');
 }
 
-void emit_chat_logprobs(TextBuffer *json, const Choice *choice, const minf_tokenizer *tokenizer) {
-  const ScoredTokens tokens = tokens_of(choice, false, tokenizer);
+void emit_chat_logprobs(TextBuffer *json, const Job *job, const Choice *choice,
+                        const minf_tokenizer *tokenizer) {
+  const ScoredTokens tokens = tokens_of(job, choice, tokenizer);
   json_begin(json, "logprobs", '{');
   json_begin(json, "content", '[');
   for (size_t position = tokens.first; position < tokens.end; position++) {
@@ -136,10 +142,10 @@ void emit_chat_logprobs(TextBuffer *json, const Choice *choice, const minf_token
     const int32_t *ids = NULL;
     const float *logprobs = NULL;
     const size_t count = minf_request_top(tokens.request, index, &ids, &logprobs);
-    open_chat_token(json, tokenizer, tokens.ids[position], tokens.logprobs[index]);
+    open_chat_token(json, &tokens, tokens.ids[position], tokens.logprobs[index]);
     json_begin(json, "top_logprobs", '[');
     for (size_t i = 0; i < count; i++) {
-      open_chat_token(json, tokenizer, ids[i], logprobs[i]);
+      open_chat_token(json, &tokens, ids[i], logprobs[i]);
       json_end(json, '}');
     }
     buffer_put(json, "]}");

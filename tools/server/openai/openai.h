@@ -6,11 +6,31 @@
 
 JobReader read_completion, read_chat, read_tokenize, read_detokenize;
 
-// The fields that both kinds of completion share, as options of the library. Also refuses what the server
-// does not implement, and a model that it does not serve.
+// These refuse the fields that would change the answer and are not implemented.
+bool check_completion_fields(const Members *fields, Problem *problem);
+bool check_tokenize_fields(const Members *fields, Problem *problem);
+// False. `remedy` continues the sentence "NAME is not supported".
+bool refuse_field(const char *name, const char *remedy, Problem *problem);
+
+// The fields that both kinds of completion share. Also refuses a model that the server does not serve.
 bool read_parameters(Job *job, const Members *fields, const Service *service);
+// Those of them that say how tokens are chosen, as options of the library.
+bool read_sampling(Job *job, const Members *fields, const Service *service);
+// Sets a list option to the field's token ids.
+bool read_token_list(Job *job, const Members *fields, const char *param, const char *option,
+                     const Service *service);
 // `param` is the field with the number of likeliest tokens.
 bool ask_for_logprobs(Job *job, const Members *fields, const char *param);
+
+// Gives the job `count` empty prompts, and places in the queue for their choices.
+bool make_prompts(Job *job, Service *service, size_t count);
+// As truncate_prompt_tokens asks. Returns whether it took any tokens off.
+bool truncate_prompt(const Job *job, Prompt *prompt, const Service *service);
+// Whether the prompt and the new tokens that were asked for fit the context.
+bool check_length(Job *job, const Prompt *prompt, const char *param, const Service *service);
+
+// Refuses a job whose answer would be too large, before any of it is computed.
+bool check_answer_size(Job *job, const Service *service);
 
 // These write a completion or chat completion, whole or as server-sent events, into the job's output.
 bool answer_begin(Job *job, const Service *service);
@@ -19,5 +39,7 @@ void answer_choice(Job *job, Choice *choice, const char *text, size_t length, co
 void answer_end(Job *job);
 
 // The "logprobs" of a choice's tokens from choice->written on, in the form of either route.
-void emit_completion_logprobs(TextBuffer *json, Choice *choice, bool echoes, const minf_tokenizer *tokenizer);
-void emit_chat_logprobs(TextBuffer *json, const Choice *choice, const minf_tokenizer *tokenizer);
+void emit_completion_logprobs(TextBuffer *json, const Job *job, Choice *choice,
+                              const minf_tokenizer *tokenizer);
+void emit_chat_logprobs(TextBuffer *json, const Job *job, const Choice *choice,
+                        const minf_tokenizer *tokenizer);

@@ -1,5 +1,6 @@
-// Reads how a request wants its tokens sampled.
+// Reads the fields that both kinds of completion share: how many choices, where they end, and in what form.
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,48 +8,6 @@
 #include "tools/server/openai/openai.h"
 
 enum { MAX_N = 128, MAX_TOP_TOKENS = 20 };
-
-// Each would change the result, so it is refused unless it has a value that asks for nothing.
-static const struct {
-  const char *name, *harmless[2];
-} unsupported[] = {
-    {"tools", {"[]"}},
-    {"functions", {"[]"}},
-    {"tool_choice", {"\"none\"", "\"auto\""}},
-    {"function_call", {"\"none\"", "\"auto\""}},
-    {"response_format", {"{\"type\":\"text\"}", "{}"}},
-    {"modalities", {"[\"text\"]"}},
-    {"audio", {0}},
-    {"web_search_options", {0}},
-    {"reasoning_effort", {0}},
-    // Other servers' extensions.
-    {"grammar", {"\"\""}},
-    {"json_schema", {0}},
-    {"structured_outputs", {0}},
-    {"guided_json", {0}},
-    {"guided_regex", {0}},
-    {"guided_choice", {0}},
-    {"guided_grammar", {0}},
-    {"min_tokens", {"0"}},
-    {"stop_token_ids", {"[]"}},
-    {"use_beam_search", {"false"}},
-    {"continue_final_message", {"false"}},
-    {"add_generation_prompt", {"true"}},
-    {"chat_template", {0}},
-};
-
-static bool check_supported(const Members *fields, Problem *problem) {
-  for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
-    const char *name = unsupported[i].name, *const *harmless = unsupported[i].harmless;
-    const JsonSpan value = field_value(fields, name);
-    if (!value.at || (harmless[0] && value_is(value, harmless[0])) ||
-        (harmless[1] && value_is(value, harmless[1])))
-      continue;
-    problem_set(problem, 400, name, "unsupported_parameter", "%s is not supported; leave it out", name);
-    return false;
-  }
-  return true;
-}
 
 static bool check_model(JsonSpan value, const Service *service, Problem *problem) {
   TextBuffer name = {0};
@@ -60,54 +19,24 @@ static bool check_model(JsonSpan value, const Service *service, Problem *problem
   return !problem->status;
 }
 
-// The library checks the number, as it was written. For a list, `item` comes before it with a colon.
-static bool set_number(Job *job, const char *option, const char *item, JsonSpan value, const char *param) {
-  const int kind = value_kind(value);
-  if (kind != '-' && (kind < '0' || kind > '9'))
-    return BAD_INPUT(&job->problem, param, "%s: expected a number", param);
-  TextBuffer text = {0};
-  if (item) buffer_format(&text, "%s:", item);
-  buffer_add(&text, value.at, (size_t)(value.end - value.at));
-  const bool is_set = is_whole(&text, &job->problem) && job_set(job, option, text.bytes, param);
-  buffer_free(&text);
-  return is_set;
-}
-
-static bool read_numbers(Job *job, const Members *fields, const Service *service) {
-  static const char *const numbers[][2] = {
-      {"temperature", "temperature"},
-      {"top_p", "top-p"},
-      {"top_k", "top-k"},
-      {"min_p", "min-p"},
-      {"repetition_penalty", "repetition-penalty"},
-      {"presence_penalty", "presence-penalty"},
-      {"frequency_penalty", "frequency-penalty"},
-  };
-  if (!job_set(job, "temperature", "1", NULL)) return false;
-  for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-    const char *param = numbers[i][0], *option = numbers[i][1];
-    const JsonSpan value = field_value(fields, param);
-    const char *preferred = job->is_chat ? minf_model_default(service->model, option) : NULL;
-    if (!value.at && preferred && !job_set(job, option, preferred, param)) return false;
-    if (!value.at || (!strcmp(param, "top_k") && value_is(value, "-1"))) continue;  // vLLM's way to say "all"
-    if (!set_number(job, option, NULL, value, param)) return false;
-  }
-  return true;
-}
-
 static bool draw_bits(uint64_t *bits, Problem *problem) {
   return getentropy(bits, sizeof *bits) == 0 ||
          REFUSE(problem, 500, NULL, "the system gives no random numbers");
 }
 
+// To llama.cpp and vLLM, -1 asks for a random seed. Any other negative one wraps around.
 static bool read_seed(Job *job, JsonSpan value) {
-  job->has_seed = value.at != NULL;
+  job->has_seed = value.at && !value_is(value, "-1");
   if (!job->has_seed) return draw_bits(&job->seed, &job->problem);
   char *end = NULL;
   errno = 0;
-  job->seed = strtoull(value.at, &end, 10);  // a negative one wraps around
-  return (end == value.end && !errno) ||
-         BAD_INPUT(&job->problem, "seed", "seed must be a whole number of 64 bits");
+  job->seed = strtoull(value.at, &end, 10);
+  if (end == value.end && !errno) return true;
+  const double number = value_number(value);  // such as 7.0
+  if (!(fabs(number) <= 0x1p53) || number != floor(number))
+    return BAD_INPUT(&job->problem, "seed", "seed must be a whole number of 64 bits");
+  job->seed = (uint64_t)(int64_t)number;
+  return true;
 }
 
 static bool add_stop(Job *job, JsonSpan value) {
@@ -131,45 +60,93 @@ static bool read_stops(Job *job, JsonSpan value) {
   return true;
 }
 
-static bool read_biases(Job *job, JsonSpan value, int vocabulary) {
-  const char *const param = "logit_bias";
-  if (value.at && *value.at != '{') return BAD_INPUT(&job->problem, param, "logit_bias: expected an object");
-  TextBuffer id = {0};
-  for (JsonSpan item;
-       !job->problem.status && next_item(&value, &id, &item) && is_whole(&id, &job->problem);) {
-    if (strspn(id.bytes, "0123456789") < id.length || strtoll(id.bytes, NULL, 10) >= vocabulary) {
-      problem_set(&job->problem, 400, param, NULL, "the keys of logit_bias must be token ids from 0 to %d",
-                  vocabulary - 1);
-    } else {
-      set_number(job, "logit-bias", id.bytes, item, param);
-    }
+// Of several limits the lowest counts, but max_completion_tokens replaces max_tokens. -1 is no limit.
+static bool read_lengths(Job *job, const Members *fields, const Service *service) {
+  const char *const names[] = {
+      field_value(fields, "max_completion_tokens").at ? "max_completion_tokens" : "max_tokens", "n_predict",
+      "max_new_tokens"};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    if (!field_value(fields, names[i]).at) continue;
+    int limit = 0;
+    if (!read_integer(&limit, fields, names[i], -1, INT32_MAX, &job->problem)) return false;
+    if (job->limit_param && (limit < 0 || limit >= job->max_tokens)) continue;
+    job->max_tokens = limit < 0 ? service->context : limit;
+    job->limit_param = limit < 0 ? NULL : names[i];
   }
-  buffer_free(&id);
-  return !job->problem.status;
+  if (!read_integer(&job->min_tokens, fields, "min_tokens", 0, INT32_MAX, &job->problem)) return false;
+  if (job->min_tokens > job->max_tokens)
+    return BAD_INPUT(&job->problem, "min_tokens", "min_tokens is above the limit of %d new tokens",
+                     job->max_tokens);
+  return job_set_integer(job, "min-tokens", job->min_tokens);
+}
+
+static bool read_choice_count(Job *job, const Members *fields) {
+  int n = 1, alias = 1, best_of = 1;
+  if (!read_integer(&n, fields, "n", 1, MAX_N, &job->problem) ||
+      !read_integer(&alias, fields, "n_cmpl", 1, MAX_N, &job->problem) ||
+      !read_integer(&best_of, fields, "best_of", 1, INT32_MAX, &job->problem))
+    return false;
+  job->n = max_int(n, alias);
+  if (n > 1 && alias > 1 && n != alias) return BAD_INPUT(&job->problem, "n_cmpl", "n_cmpl and n disagree");
+  return best_of <= job->n || refuse_field("best_of", " above n", &job->problem);
+}
+
+static bool read_switches(Job *job, const Members *fields) {
+  static const struct {
+    const char *param, *option;
+    bool turns_on;  // the field's value that does
+  } switches[] = {
+      {"ignore_eos", "ignore-eos", true},
+      {"include_stop_str_in_output", "keep-stop", true},
+      {"skip_special_tokens", "skip-special-tokens", true},
+      {"cache_prompt", "private", false},
+  };
+  for (size_t i = 0; i < COUNT_OF(switches); i++) {
+    bool value = !switches[i].turns_on;
+    if (!read_flag(&value, fields, switches[i].param, &job->problem) ||
+        (value == switches[i].turns_on && !job_set(job, switches[i].option, "on", NULL)))
+      return false;
+  }
+  job->ignores_eos = value_is(field_value(fields, "ignore_eos"), "true");
+  // A salt keeps others from finding a prompt in the cache. Here nobody finds it.
+  return !field_value(fields, "cache_salt").at || job_set(job, "private", "on", NULL);
+}
+
+static bool read_truncation(Job *job, const Members *fields) {
+  const JsonSpan side = field_value(fields, "truncation_side");
+  job->keeps_start = value_is(side, "\"right\"");
+  if (side.at && !job->keeps_start && !value_is(side, "\"left\""))
+    return BAD_INPUT(&job->problem, "truncation_side", "truncation_side must be left or right");
+  const char *const param = "truncate_prompt_tokens";
+  if (value_is(field_value(fields, param), "0"))
+    return BAD_INPUT(&job->problem, param, "%s cannot be 0", param);
+  return read_integer(&job->kept_tokens, fields, param, -1, INT32_MAX, &job->problem);
+}
+
+static bool read_form(Job *job, const Members *fields) {
+  Problem *problem = &job->problem;
+  Members stream_options;
+  return read_flag(&job->streams, fields, "stream", problem) &&
+         read_object(&stream_options, field_value(fields, "stream_options"), "stream_options", problem) &&
+         read_flag(&job->reports_usage, &stream_options, "include_usage", problem) &&
+         read_flag(&job->repeats_usage, &stream_options, "continuous_usage_stats", problem) &&
+         read_flag(&job->has_ids, fields, "return_token_ids", problem) &&
+         read_flag(&job->names_by_id, fields, "return_tokens_as_token_ids", problem);
 }
 
 bool read_parameters(Job *job, const Members *fields, const Service *service) {
   Problem *problem = &job->problem;
-  Members stream_options;
-  bool ignores_eos = false;
-  job->n = 1;
   return draw_bits(&job->id, problem) && check_model(field_value(fields, "model"), service, problem) &&
-         check_supported(fields, problem) && read_numbers(job, fields, service) &&
+         check_completion_fields(fields, problem) && read_sampling(job, fields, service) &&
          read_seed(job, field_value(fields, "seed")) && read_stops(job, field_value(fields, "stop")) &&
-         read_biases(job, field_value(fields, "logit_bias"), service->vocabulary) &&
-         read_integer(&job->n, fields, "n", 1, MAX_N, problem) &&
-         read_integer(&job->max_tokens, fields, "max_tokens", 0, INT32_MAX, problem) &&
-         read_flag(&ignores_eos, fields, "ignore_eos", problem) &&
-         read_flag(&job->streams, fields, "stream", problem) &&
-         read_object(&stream_options, field_value(fields, "stream_options"), "stream_options", problem) &&
-         read_flag(&job->reports_usage, &stream_options, "include_usage", problem) &&
-         (!ignores_eos || job_set(job, "ignore-eos", "on", NULL));
+         read_token_list(job, fields, "stop_token_ids", "stop-token", service) &&
+         read_lengths(job, fields, service) && read_choice_count(job, fields) && read_switches(job, fields) &&
+         read_truncation(job, fields) && read_form(job, fields);
 }
 
 bool ask_for_logprobs(Job *job, const Members *fields, const char *param) {
-  int count = 0;
   job->has_logprobs = true;
-  return read_integer(&count, fields, param, 0, MAX_TOP_TOKENS, &job->problem) &&
-         job_set(job, "logprobs", "on", NULL) && job_set_integer(job, "top-logprobs", count) &&
+  return read_integer(&job->top_count, fields, param, 0, MAX_TOP_TOKENS, &job->problem) &&
+         job_set(job, "logprobs", "on", NULL) && job_set_integer(job, "top-logprobs", job->top_count) &&
          (!job->echoes || job_set(job, "score-from", "1", NULL));
 }

@@ -3,12 +3,20 @@
 
 #include "tools/server/openai/openai.h"
 
+// Tells the engine that the choices are one job, which much smaller ones may pass.
+static bool set_job_size(Job *job, const Service *service) {
+  enum { USUAL_NEW_TOKENS = 256 };  // a higher limit says little about where a text will end
+  uint64_t tokens = 0;
+  for (const Prompt *prompt = job->prompts; prompt < job->prompts + job->prompt_count; prompt++)
+    tokens += job->n * (prompt->count + min_int(job_new_tokens(job, prompt, service), USUAL_NEW_TOKENS));
+  return job->unfinished == 1 || job_set_integer(job, "job-tokens", tokens < INT32_MAX ? tokens : INT32_MAX);
+}
+
 static bool begin_choices(Job *job, const Service *service) {
+  if (!check_answer_size(job, service)) return false;
   job->unfinished = job->held_back = job->prompt_count * job->n;
   job->choices = request_items(job->unfinished, sizeof(Choice), &job->problem);
-  // The engine ends a choice at the context's end.
-  return job->choices && job_set_integer(job, "max-tokens", abs(job->max_tokens)) &&
-         answer_begin(job, service);
+  return job->choices && set_job_size(job, service) && answer_begin(job, service);
 }
 
 static void read_job(Job *job, Service *service) {

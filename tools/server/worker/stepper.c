@@ -12,17 +12,19 @@ static bool set_seed(Job *job, size_t choice) {
   return job_set_integer(job, "seed", job->seed + draw * UINT64_C(0x9E3779B97F4A7C15));
 }
 
-// The engine serves in order, so a job has only `share` choices in it at a time: later jobs then pass the
-// rest.
-static void submit_choices(Job *job, minf_engine *engine, size_t share) {
-  while (job->held_back && job->unfinished - job->held_back < share && !job->problem.status) {
+// A job has only its share of choices in the engine at a time, so that jobs of like size take turns.
+static void submit_choices(Job *job, const Service *service) {
+  while (job->held_back && job->unfinished - job->held_back < (size_t)service->share &&
+         !job->problem.status) {
     const size_t index = job->prompt_count * job->n - job->held_back--;
     Choice *choice = &job->choices[index];
     choice->prompt = &job->prompts[index / job->n];
-    if (!set_seed(job, index)) return;
-    succeeded(
-        &job->problem, NULL,
-        minf_submit(engine, job->options, choice->prompt->ids, choice->prompt->count, &choice->request));
+    if (!set_seed(job, index) ||
+        !job_set_integer(job, "max-tokens", job_new_tokens(job, choice->prompt, service)))
+      return;
+    succeeded(&job->problem, NULL,
+              minf_submit(service->engine, job->options, choice->prompt->ids, choice->prompt->count,
+                          &choice->request));
   }
 }
 
@@ -55,7 +57,6 @@ static void follow_choice(Job *job, Choice *choice, Service *service, double now
   size_t length = 0;
   if (!succeeded(&job->problem, NULL, minf_request_read(choice->request, &text, &length))) return;
   answer_choice(job, choice, text, length, service);
-  job_check_output(job, service, job->held_bytes + job->output.length);
   if (!is_finished) return;
   minf_request_free(choice->request);
   choice->request = NULL;
@@ -64,10 +65,11 @@ static void follow_choice(Job *job, Choice *choice, Service *service, double now
 
 // Returns whether the job goes on. If not, it is packed and no longer ours.
 static bool follow_job(Job *job, Service *service, double now, Chain *parcels) {
-  const size_t choices = job->prompt_count * job->n;
+  const size_t submitted = job->prompt_count * job->n - job->held_back;
   if (service->gives_up)
     problem_set(&job->problem, 503, NULL, "shutting_down", "the server is shutting down");
-  for (size_t i = 0; i < choices && !job->problem.status; i++) {
+  while (job->first_open < submitted && !job->choices[job->first_open].request) job->first_open++;
+  for (size_t i = job->first_open; i < submitted && !job->problem.status; i++) {
     if (job->choices[i].request) follow_choice(job, &job->choices[i], service, now);
   }
   if (job->unfinished && !job->problem.status && !job->abandoned) {
@@ -83,7 +85,7 @@ static bool follow_job(Job *job, Service *service, double now, Chain *parcels) {
     answer_end(job);
     observe(&service->metrics.duration, now - job->arrived);
   }
-  for (size_t i = 0; i < choices; i++) {
+  for (size_t i = 0; i < submitted; i++) {
     minf_request_free(job->choices[i].request);
     buffer_free(&job->choices[i].json);
   }
@@ -94,7 +96,6 @@ static bool follow_job(Job *job, Service *service, double now, Chain *parcels) {
 void *run_stepper(void *context) {
   Service *service = context;
   minf_engine *engine = service->engine;
-  const size_t share = 2 * minf_engine_get(engine, "sequences");
   Chain running = {0};
   while (true) {
     // Steps in flight hold pages, also for requests that have ended.
@@ -102,7 +103,7 @@ void *run_stepper(void *context) {
     Chain arrived = queue_take(&service->ready, is_idle);
     if (is_idle && !arrived.first) return NULL;
     for (Job *job = NULL; (job = chain_take(&arrived));) chain_add(&running, &job->link);
-    for (Link *link = running.first; link; link = link->next) submit_choices((Job *)link, engine, share);
+    for (Link *link = running.first; link; link = link->next) submit_choices((Job *)link, service);
     if (minf_step(engine) != MINF_OK && !atomic_exchange(&service->broken, true)) {
       service->log("mini-infer: stopping, as the device has failed: %s", minf_error_message());
       wake_loop(service);
