@@ -10,6 +10,7 @@ enum {
   GPU_CACHE_MIB = 4096,  // at most, when sized by memory: with prefix reuse, even one client fills any cache
   CPU_CACHE_MIB = 512,
   MAX_CACHE_TOKENS = 1 << 30,
+  RESIDUAL_ELEMENTS = 1 << 25,
   SCORE_ELEMENTS = 1 << 28,  // 1 GiB of materialised attention scores
 };
 
@@ -60,6 +61,8 @@ static void select_kernels(EngineSettings *settings, const minf_model *model, co
 static int default_rows(const RunnerConfig *config, const Plan *plan, bool is_gpu) {
   int rows = is_gpu ? GPU_STEP_ROWS : CPU_STEP_ROWS;
   const size_t scores = plan_row_elements(plan, BUFFER_SCORES, config->context);
+  // Wide models fill the GPU with fewer rows, and each row takes more scratch.
+  while (rows > CPU_STEP_ROWS && size_product(rows, plan->shape.width) > RESIDUAL_ELEMENTS) rows /= 2;
   while (rows > CPU_STEP_ROWS && size_product(rows, scores) > SCORE_ELEMENTS) rows /= 2;
   return rows;
 }

@@ -111,9 +111,15 @@ struct Encoding {
     const Encoding &job = *static_cast<Encoding *>(context);
     const size_t columns = job.source->columns;
     const int row = index * ENCODE_ROWS;
-    matrix_encode_rows(job.data + row * weight_row_bytes(job.format, columns), job.scales + job.first + row,
-                       job.format, job.source, job.first + row, min_int(ENCODE_ROWS, job.count - row),
+    const int rows = min_int(ENCODE_ROWS, job.count - row);
+    char *data = job.data + row * weight_row_bytes(job.format, columns);
+    float *scales = job.scales + job.first + row;
+    matrix_encode_rows(data, scales, job.format, job.source, job.first + row, rows,
                        job.scratch + worker * columns * ENCODE_ROWS, &job.errors[worker]);
+    if (!weight_is_quantized(job.format)) return;
+    // The form of Int8.
+    for (size_t i = 0; i < rows * columns; i++) data[i] ^= -128;
+    for (int i = 0; i < rows; i++) scales[i] *= 128;
   }
 };
 

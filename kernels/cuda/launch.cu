@@ -7,6 +7,8 @@ void launch_gemm(Stream &stream, const GemmOp &op, const GemmLaunch &gemm) {
     case GemmAlgorithm::SKINNY: return gemm_skinny(stream, op, gemm);
     case GemmAlgorithm::MMA: return gemm_mma(stream, op, gemm);
     case GemmAlgorithm::HOPPER: return gemm_hopper(stream, op, gemm);
+    case GemmAlgorithm::STREAMING_MMA: return gemm_streaming_mma(stream, op, gemm);
+    case GemmAlgorithm::STREAMING_HOPPER: return gemm_streaming_hopper(stream, op, gemm);
     case GemmAlgorithm::GEMV: return gemm_gemv(stream, op, gemm.threads);
     case GemmAlgorithm::TILED: return gemm_tiled(stream, op);
     case GemmAlgorithm::CUBLAS: return stream.note(cudaErrorInvalidValue);
@@ -99,7 +101,10 @@ struct Launcher {
       op.gain = stage.norm.gain;
     }
     if (job.next_parts) op.next = prescaled(job.next_parts);
-    if (stage.epilogue == EPILOGUE_HEAD_NORM) {
+    op.head_epsilon = stage.rotary.epsilon;
+    op.partials = space.gemm_partials;
+    op.arrivals = space.gemm_arrivals;
+    if (stage.epilogue == EPILOGUE_HEAD_NORM && !job.norms_heads) {
       op.epilogue = EPILOGUE_STORE;
       op.out = floats(BUFFER_GEMM);
       op.stride = op.n;
@@ -168,13 +173,16 @@ struct Launcher {
             space.config.pages,
             space.attention_partials,
             space.attention_arrivals,
-            space.sink};
+            space.sink,
+            job.norms_heads ? floats(BUFFER_GEMM) : nullptr,
+            job.norms_heads ? plan.stages[job.stage - 1].rotary : Rotary{}};
   }
 
   void run_attention() const {
     switch (job.attention.kernel) {
       case AttentionKernel::ROWS: return attend_rows(stream, attention(), job.attention);
       case AttentionKernel::DECODE: return attend_decode(stream, attention(), job.attention);
+      case AttentionKernel::GROUPED: return attend_grouped(stream, attention(), job.attention);
       case AttentionKernel::MMA: return attend_flash(stream, attention());
       case AttentionKernel::HOPPER: return attend_hopper(stream, attention());
     }
@@ -182,7 +190,7 @@ struct Launcher {
 
   void run_sample() const {
     const PlanShape &shape = plan.shape;
-    const Sample op = {floats(BUFFER_LOGITS),
+    const Sample op = {floats(BUFFER_LOGITS) + size_t(job.first_logit) * plan_logits_stride(&shape),
                        space.adjusted_logits,
                        plan_logits_stride(&shape),
                        shape.vocabulary,

@@ -103,7 +103,7 @@ void with_float_type(DType type, Body body) {
 // Weights are INT8, or of the compute type T.
 template <typename T, typename Body>
 void with_weight_type(DType type, Body body) {
-  type == DTYPE_I8 ? body(int8_t{}) : body(T{});
+  type == DTYPE_I8 ? body(Int8{}) : body(T{});
 }
 
 // Calls `body` with `index`, which is below COUNT, as a compile-time constant.

@@ -49,7 +49,7 @@ void run_epilogue(Stream &stream, const GemmOp &op, const float *sums, int sums_
 void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
                            const Rotary &rotary);
 
-// INT8 weights as whole numbers of `type`, unscaled.
+// INT8 weights as `type`, unscaled.
 void dequantize_weights(Stream &stream, DType type, const Dequantization &weights);
 
 // GEMMs on CUDA cores, for any type and shape. They take a norm's statistics themselves.
@@ -60,6 +60,8 @@ void gemm_tiled(Stream &stream, const GemmOp &op);
 void gemm_skinny(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
 void gemm_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
 void gemm_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
+void gemm_streaming_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
+void gemm_streaming_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice);
 
 // Any of the above.
 void launch_gemm(Stream &stream, const GemmOp &op, const GemmLaunch &gemm);
@@ -86,6 +88,11 @@ struct Attention {
   unsigned *arrivals;  // split rows: [rows, heads], zero between kernels
   uint32_t *sink;
 
+  // With these f32 sums of QKV [rows, all heads, head_size], attend_decode first runs EPILOGUE_HEAD_NORM on
+  // them.
+  const float *qkv_sums;
+  Rotary rotary;
+
   __device__ int kv_head(int head) const { return head / (heads / cache.kv_heads); }
   __device__ size_t vector_at(int row, int head) const {
     return (size_t(row) * heads + head) * cache.head_size;
@@ -97,6 +104,7 @@ struct Attention {
 
 void attend_rows(Stream &stream, const Attention &op, const AttentionLaunch &choice);
 void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &choice);
+void attend_grouped(Stream &stream, const Attention &op, const AttentionLaunch &choice);
 void attend_flash(Stream &stream, const Attention &op);
 void attend_hopper(Stream &stream, const Attention &op);
 
@@ -108,7 +116,7 @@ void attention_weighted_sum(Stream &stream, const Attention &op);
 // Block i takes logits row i, for step.outputs[first_output + i].
 struct Sample {
   float *logits;
-  float *adjusted;  // [sequences, stride]: with penalties and biases, for those that have any
+  float *adjusted;  // [outputs, stride]: with penalties and biases, for those that have any
   int stride, vocabulary, sampleable;
   int first_output, outputs;
   Step step;

@@ -4,16 +4,22 @@
 
 #include "kernels/cuda/step.cuh"
 
-StepShape step_shape(const Batch &batch, int tile_rows) {
+static int listed_tiles(const StepShape &shape) {
+  return shape.tiles + (shape.decodes() ? 0 : shape.singles);
+}
+
+StepShape step_shape(const Batch &batch, int tile_rows, int singles) {
   StepShape shape = {};
   shape.rows = batch.row_count;
   shape.sequences = batch.sequence_count;
   shape.outputs = batch.output_count;
   shape.tile_rows = tile_rows;
+  shape.singles = singles;
   shape.top_count = batch.top_count;
   shape.scored = batch.scored;
   for (int i = 0; tile_rows > 0 && i < batch.sequence_count; i++) {
-    shape.tiles += blocks_of(batch.sequences[i].rows, tile_rows);
+    if (singles == 0 || batch.sequences[i].rows > 1)
+      shape.tiles += blocks_of(batch.sequences[i].rows, tile_rows);
   }
   for (int i = 0; i < batch.output_count; i++) {
     if (batch.outputs[i].target != TARGET_SAMPLE) continue;
@@ -28,7 +34,7 @@ StepShape step_shape(const Batch &batch, int tile_rows) {
 
 size_t step_bytes(const StepShape &shape, int context) {
   return shape.rows * (sizeof(StepRow) + sizeof(int)) + shape.outputs * sizeof(StepOutput) +
-         shape.tiles * sizeof(StepTile) +
+         listed_tiles(shape) * sizeof(StepTile) +
          shape.sequences * (sizeof(Sampling) + blocks_of(context, PAGE_TOKENS) * sizeof(int));
 }
 
@@ -38,7 +44,7 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   step.rows = reinterpret_cast<StepRow *>(memory);
   step.outputs = reinterpret_cast<StepOutput *>(step.rows + shape.rows);
   step.tiles = reinterpret_cast<StepTile *>(step.outputs + shape.outputs);
-  step.sampling = reinterpret_cast<Sampling *>(step.tiles + shape.tiles);
+  step.sampling = reinterpret_cast<Sampling *>(step.tiles + listed_tiles(shape));
   step.places = reinterpret_cast<int *>(step.sampling + shape.sequences);
   step.pages = step.places + shape.rows;
   step.pages_per_sequence = blocks_of(context, PAGE_TOKENS);
@@ -47,12 +53,13 @@ Step step_at(char *memory, const StepShape &shape, int context) {
 
 size_t step_write(const Step &step, const Batch &batch, int first_result) {
   const int tile_rows = step.shape.tile_rows;
-  StepTile *tile = step.tiles;
+  StepTile *tile = step.tiles, *single = step.tiles + step.shape.tiles;
   int biases = 0;
   for (int index = 0, row = 0; index < batch.sequence_count; index++) {
     const BatchSequence &sequence = batch.sequences[index];
     for (int i = 0; tile_rows > 0 && i < sequence.rows; i += tile_rows) {
-      *tile++ = {row + i, std::min(tile_rows, sequence.rows - i), sequence.position + i, index};
+      *(sequence.rows == 1 && step.shape.singles ? single++ : tile++) = {
+          row + i, std::min(tile_rows, sequence.rows - i), sequence.position + i, index};
     }
     for (int i = 0; i < sequence.rows; i++, row++) {
       step.rows[row] = {batch.tokens[row], sequence.position + i, index, sequence.slot};

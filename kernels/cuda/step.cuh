@@ -21,10 +21,12 @@ struct alignas(16) StepTile {
 // All that decides a step's launches. It has no padding, and compares as bytes.
 struct StepShape {
   int rows, sequences, outputs, tiles, tile_rows, splits, top_count;
-  int tuning;    // from Workspace::find_tuning
-  int adjusts;   // 1 if some output samples with a penalty or a bias
-  bool samples;  // some output samples a token
-  bool draws;    // at a temperature above 0
+  int long_context;  // 1 if a decoding sequence is past LONG_CONTEXT
+  int singles;       // sequences of one row that attend without tiles
+  int tuning;        // from Workspace::find_tuning
+  int adjusts;       // 1 if some output samples with a penalty or a bias
+  bool samples;      // some output samples a token
+  bool draws;        // at a temperature above 0
   bool scored;
   bool advances;  // a decode step that leaves the next one's description behind, so the host uploads nothing
 
@@ -36,11 +38,14 @@ struct Step {
   StepRow *rows;
   StepOutput *outputs;
   Sampling *sampling;  // [sequences]
-  StepTile *tiles;     // in the order that they should start
+  StepTile *tiles;     // in the order that they should start; then the singles, unless all rows are
   int *places;         // [rows]: page * PAGE_TOKENS + the place in it
   int *pages;          // [sequences, pages_per_sequence]
   int pages_per_sequence;
 
+  __device__ int single_row(int index) const {
+    return shape.decodes() ? index : tiles[shape.tiles + index].first_row;
+  }
   __host__ __device__ const int *pages_of(int sequence) const {
     return pages + size_t(sequence) * pages_per_sequence;
   }
@@ -92,8 +97,9 @@ struct NextRow {
   }
 };
 
-// Writing a Step, on the host. `tile_rows` is 0 where attention needs no tiles.
-StepShape step_shape(const Batch &batch, int tile_rows);
+// Writing a Step, on the host. `tile_rows` is 0 where attention needs no tiles, and `singles` is none or all
+// of the sequences of one row.
+StepShape step_shape(const Batch &batch, int tile_rows, int singles);
 size_t step_bytes(const StepShape &shape, int context);
 Step step_at(char *memory, const StepShape &shape, int context);
 // Returns the bytes of biases that it wrote past step_bytes.

@@ -66,9 +66,13 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
   const size_t split_blocks = max_split_blocks(space.stream.gpu);
   add(space.attention_partials, split_blocks, (shape.head_size + 4) * sizeof(float));
   add(space.attention_arrivals, split_blocks, sizeof(unsigned));
+  add(space.gemm_partials, size_t(max_partial_tiles(space.gpu)) * MAX_STREAMING_ROWS,
+      STREAMING_COLUMNS * sizeof(float));
+  add(space.gemm_arrivals, max_partial_tiles(space.gpu), sizeof(unsigned));
   add(space.best_keys, runner_logit_rows(&config), sizeof *space.best_keys);
   add(space.sample_arrivals, runner_logit_rows(&config), sizeof(unsigned));
-  add(space.adjusted_logits, config.max_sequences, row_elements(space, BUFFER_LOGITS) * sizeof(float));
+  add(space.adjusted_logits, min_int(runner_logit_rows(&config), ADJUSTED_ROWS),
+      row_elements(space, BUFFER_LOGITS) * sizeof(float));
   add(space.sampled, config.max_sequences, sizeof(int));
   add(space.page_tokens, config.pages, PAGE_TOKENS * sizeof(int));
   add(space.sink, 1, sizeof(uint32_t));

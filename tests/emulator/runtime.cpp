@@ -101,6 +101,9 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t) { return cudaErrorNotSupported; }
 }  // extern "C"
 
 void gemm_hopper(Stream &stream, const GemmOp &, const GemmLaunch &) { stream.note(cudaErrorNotSupported); }
+void gemm_streaming_hopper(Stream &stream, const GemmOp &, const GemmLaunch &) {
+  stream.note(cudaErrorNotSupported);
+}
 SkinnyKernel winner_kernel(int) { return nullptr; }
 void attend_hopper(Stream &stream, const Attention &) { stream.note(cudaErrorNotSupported); }
 void gemm_cublas(Stream &stream, Cublas *, const GemmOp &, float *, int) {

@@ -13,7 +13,7 @@ static int version;
 static KernelRequest request_for(const char *architecture, int depth) {
   KernelRequest request;
   snprintf(request.options, sizeof request.options,
-           "--gpu-architecture=%s -DFIXED_TYPE=half -DFIXED_WEIGHT=int8_t -DFIXED_SHAPE=4,8,3,1 "
+           "--gpu-architecture=%s -DFIXED_TYPE=half -DFIXED_WEIGHT=Int8 -DFIXED_SHAPE=4,8,3,1 "
            "-DFIXED_FORM=200,%d,Epilogue(0),NormKind(0),0,0,0",
            architecture, depth);
   return request;

@@ -74,3 +74,42 @@ __device__ inline void combine_row(const Attention &op, int head, int index, T *
   }
   out[index] = static_cast<T>(whole.value * fast_reciprocal(whole.total));
 }
+
+// The same for a block with more results than threads: `heads` heads of `row`, with `count` partials each.
+// `single` is the row's place among those of the launch.
+template <typename T>
+__device__ inline void combine_heads(const Attention &op, int row, int single, int first_head, int heads,
+                                     const float *partials, int count, int splits) {
+  const int size = op.cache.head_size, stride = partial_stride(size);
+  const size_t first_vector = size_t(single) * op.heads + first_head;
+  T *out = static_cast<T *>(op.attended) + op.vector_at(row, first_head);
+  const auto of_blocks = [&](int head) { return op.partials + (first_vector + head) * gridDim.z * stride; };
+  __syncthreads();
+  for (int at = threadIdx.x; at < heads * size; at += blockDim.x) {
+    const int head = at / size, index = at % size;
+    Combined block;
+#pragma unroll 1
+    for (int i = 0; i < count; i += 4)
+      block.combine<4>([](const auto *from) { return *from; }, partials + (head * count + i) * stride,
+                       count - i, size, index);
+    if (splits == 1) {
+      out[at] = static_cast<T>(block.value * fast_reciprocal(block.total));
+      continue;
+    }
+    float *mine = of_blocks(head) + blockIdx.z * stride;
+    mine[index] = block.value;
+    if (index == 0) store_weights(mine, size, block.total, block.top);
+  }
+  if (splits == 1) return;
+  __syncthreads();
+  if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&op.arrivals[first_vector], splits))) return;
+#pragma unroll 2
+  for (int at = threadIdx.x; at < heads * size; at += blockDim.x) {
+    Combined whole;
+#pragma unroll 1
+    for (int i = 0; i < splits; i += 8)
+      whole.combine<8>([](const auto *from) { return __ldcg(from); }, of_blocks(at / size) + i * stride,
+                       splits - i, size, at % size);
+    out[at] = static_cast<T>(whole.value * fast_reciprocal(whole.total));
+  }
+}

@@ -72,8 +72,70 @@ struct HeadRun {
   }
 };
 
-// Block (row, run of heads, split).
+// EPILOGUE_HEAD_NORM for one head, in eight lanes. Make it before the PDL wait.
 template <typename T, int PANELS>
+struct HeadNorm {
+  float gains[PANELS][8] = {};
+  float2 cos_sin[PANELS][4];
+
+  __device__ HeadNorm(const Attention &op, const float *gain, int position) {
+    UNROLL
+    for (int i = 0; i < PANELS; i++) {
+      const int at = i * 64 + threadIdx.x % 8 * 8;
+      float frequencies[4] = {};
+      if (at < op.cache.head_size) load_floats<8>(gains[i], gain + at);
+      if (at < op.cache.head_size && op.rotary.frequencies)
+        load_floats<4>(frequencies, op.rotary.frequencies + at / 2);
+      UNROLL
+      for (int j = 0; j < 4; j++) cos_sin[i][j] = rotation(position * frequencies[j]);
+    }
+  }
+
+  __device__ void apply(float (&x)[PANELS][8], const Attention &op) const {
+    float squares[2] = {};
+    UNROLL
+    for (int i = 0; i < 8 * PANELS; i++) squares[i % 2] += x[i / 8][i % 8] * x[i / 8][i % 8];
+    const float scale = rsqrtf(
+        reduce_lanes<8>(squares[0] + squares[1]) * fast_reciprocal(op.cache.head_size) + op.rotary.epsilon);
+    UNROLL
+    for (int i = 0; i < 8 * PANELS; i++) x[i / 8][i % 8] *= scale * gains[i / 8][i % 8];
+    UNROLL
+    for (int i = 0; i < 4 * PANELS; i++) rotate_pair(&x[i / 4][i % 4 * 2], cos_sin[i / 4][i % 4]);
+  }
+};
+
+// The step's own token: eight lanes for each query head, and all of them hold the key and the value.
+template <typename T, int PANELS>
+struct OwnToken {
+  float q[PANELS][8] = {}, k[PANELS][8] = {}, v[PANELS][8] = {};
+
+  template <typename Source>
+  __device__ void load(const Source *query, const Source *key, const Source *value, int size) {
+    UNROLL
+    for (int i = 0; i < PANELS; i++) {
+      const int at = i * 64 + threadIdx.x % 8 * 8;
+      if (at >= size) continue;
+      load_floats<8>(q[i], query + at);
+      load_floats<8>(k[i], key + at);
+      load_floats<8>(v[i], value + at);
+    }
+  }
+
+  // Rounds the values in place, as reading them back would.
+  __device__ static void store(T *out, float (&x)[PANELS][8], int size, bool wanted) {
+    UNROLL
+    for (int i = 0; i < PANELS; i++) {
+      const int at = i * 64 + threadIdx.x % 8 * 8;
+      if (wanted && at < size) store_floats<8>(out + at, x[i]);
+      UNROLL
+      for (float &value : x[i]) value = static_cast<float>(static_cast<T>(value));
+    }
+  }
+};
+
+// Block (row, run of heads, split). With NORMS the last warp also finishes QKV: a skinny GEMM's block holds
+// no whole head.
+template <typename T, int PANELS, bool NORMS>
 __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     attend_decode_kernel(const __grid_constant__ Attention op, const HeadRuns cut) {
 #if BUILT_CAPABILITY >= 80
@@ -90,8 +152,10 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
   if (static_cast<int>(blockIdx.z) >= splits) return;
   const int *pages = op.step.pages_of(about.sequence);
   const T *cache = static_cast<const T *>(op.cache.data) + heads.kv_head * op.cache.head_elements();
-  const T *query =
-      static_cast<const T *>(op.query) + op.vector_at(row, heads.first + min(lane / 8, heads.count - 1));
+  __shared__ __align__(16) T normed_queries[NORMS ? MAX_DECODE_HEADS : 1][64 * PANELS];
+  const int query_head = heads.first + min(lane / 8, heads.count - 1);
+  const T *stored_query = static_cast<const T *>(op.query) + op.vector_at(row, query_head);
+  const T *query = NORMS ? normed_queries[lane / 8] : stored_query;
   // Partials are [heads, warps]. A lane writes those of one head, and a thread combines those of another.
   const auto partial_of = [&](int head, int index) {
     return reinterpret_cast<float *>(dynamic_shared()) + (head * (WARPS + 1) + index) * partial_stride(size);
@@ -108,23 +172,35 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
   if (warp == WARPS) {
     const T *key = cache + op.cache.offset(op.step.places[row]), *value = key + op.cache.values_offset();
     early.hold(value);
-    early.finish(op.sink);
-    pdl_wait();
-    float q[PANELS][8] = {}, k[PANELS][8] = {}, v[PANELS][8] = {}, dots[2] = {};
-    UNROLL
-    for (int i = 0; i < PANELS; i++) {
-      const int at = i * 64 + lane % 8 * 8;
-      if (at < size) {
-        load_floats<8>(q[i], query + at);
-        load_floats<8>(k[i], key + at);
-        load_floats<8>(v[i], value + at);
-      }
+    OwnToken<T, PANELS> own;
+    if constexpr (NORMS) {
+      const HeadNorm<T, PANELS> query_norm(op, op.rotary.query_gain, end),
+          key_norm(op, op.rotary.key_gain, end);
+      const float *sums = op.qkv_sums + size_t(row) * (op.heads + 2 * op.cache.kv_heads) * size;
+      early.hold(query_norm, key_norm.gains, sums);
+      early.finish(op.sink);
+      pdl_wait();
+      own.load(sums + query_head * size, sums + (op.heads + heads.kv_head) * size,
+               sums + (op.heads + op.cache.kv_heads + heads.kv_head) * size, size);
+      query_norm.apply(own.q, op);
+      own.store(normed_queries[lane / 8], own.q, size, true);
+      __syncthreads();
+      key_norm.apply(own.k, op);
+      const bool appends_here = blockIdx.z == 0 && heads.first % cut.group == 0 && lane < 8;
+      own.store(const_cast<T *>(key), own.k, size, appends_here);
+      own.store(const_cast<T *>(value), own.v, size, appends_here);
+      own.store(const_cast<T *>(stored_query), own.q, size, blockIdx.z == 0 && writes);
+    } else {
+      early.finish(op.sink);
+      pdl_wait();
+      own.load(query, key, value, size);
     }
+    float dots[2] = {};
     UNROLL
     for (int i = 0; i < PANELS; i++) {
       UNROLL
-      for (int j = 0; j < 8; j++) dots[j % 2] += q[i][j] * k[i][j];
-      if (writes && i * 64 + lane % 8 * 8 < size) store_floats<8>(mine + i * 64 + lane % 8 * 8, v[i]);
+      for (int j = 0; j < 8; j++) dots[j % 2] += own.q[i][j] * own.k[i][j];
+      if (writes && i * 64 + lane % 8 * 8 < size) store_floats<8>(mine + i * 64 + lane % 8 * 8, own.v[i]);
     }
     const float score = reduce_lanes<8>(dots[0] + dots[1]) * scale;
     if (writes && lane % 8 == 0) store_weights(mine, size, 1, blockIdx.z == 0 ? score : -INFINITY);
@@ -136,6 +212,7 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     early.finish(op.sink);
     pdl_wait();
 
+    if constexpr (NORMS) __syncthreads();
     uint4 q[2 * PANELS];
     UNROLL
     for (int i = 0; i < 2 * PANELS; i++) {
@@ -207,7 +284,10 @@ void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &c
                      sizeof(float) * block_heads * choice.threads / 32 * partial_stride(size)};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(stream, size > 64 ? attend_decode_kernel<T, 2> : attend_decode_kernel<T, 1>, grid, op,
-           HeadRuns{group, runs, block_heads});
+    with_index<2>(op.qkv_sums != nullptr, [&](auto index) {
+      constexpr bool NORMS = decltype(index)::value;
+      launch(stream, size > 64 ? attend_decode_kernel<T, 2, NORMS> : attend_decode_kernel<T, 1, NORMS>, grid,
+             op, HeadRuns{group, runs, block_heads});
+    });
   });
 }

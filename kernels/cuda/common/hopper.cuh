@@ -59,15 +59,21 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 
 // wgmma names every accumulator, so its operand lists are spelt out, eight registers at a time.
 // clang-format off
-#define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_4 "%0,%1,%2,%3"
+#define NAMES_8 NAMES_4 ",%4,%5,%6,%7"
+#define NAMES_16 NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_24 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define NAMES_32 NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_48 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_80 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
 #define NAMES_96 NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_112 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_128 NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define EIGHT(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
                  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define SUMS_4 "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+#define SUMS_8 EIGHT(0)
 #define SUMS_16 EIGHT(0), EIGHT(8)
 #define SUMS_24 SUMS_16, EIGHT(16)
 #define SUMS_32 SUMS_24, EIGHT(24)
@@ -75,6 +81,7 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define SUMS_64 SUMS_48, EIGHT(48), EIGHT(56)
 #define SUMS_80 SUMS_64, EIGHT(64), EIGHT(72)
 #define SUMS_96 SUMS_80, EIGHT(80), EIGHT(88)
+#define SUMS_128 SUMS_96, EIGHT(96), EIGHT(104), EIGHT(112), EIGHT(120)
 
 #define WGMMA_TYPED(type, columns, count, adds, operands, ...)                                        \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " adds ", 0;"                                    \
@@ -86,22 +93,27 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 
 // sums [64, columns] = a [64, 16] x b [columns, 16], added to the old sums if `adds`. Each warp holds 16 rows,
 // laid out as mma's sums for one run of eight columns after another.
-#define DEFINE_WGMMA(columns, count, a_name, b_name, adds_name)                                       \
-  template <typename T>                                                                               \
-  __device__ inline void wgmma(float (&sums)[count], uint64_t a, uint64_t b, bool adds) {             \
-    WGMMA(columns, count, adds_name, a_name ", " b_name ", adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(int{adds})); \
+// wgmma_registers has `a` in registers as for mma, and with TRANSPOSE takes b as [16, columns]. The macro's last
+// arguments are the names of the seven operands after the sums.
+#define DEFINE_WGMMA(columns, count, n0, n1, n2, n3, n4, n5, n6)                                                 \
+  template <typename T>                                                                                          \
+  __device__ inline void wgmma(float (&sums)[count], uint64_t a, uint64_t b, bool adds) {                        \
+    WGMMA(columns, count, n2, n0 ", " n1 ", adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(int{adds}));                  \
+  }                                                                                                              \
+  template <typename T, bool TRANSPOSE>                                                                          \
+  __device__ inline void wgmma_registers(float (&sums)[count], const uint32_t (&a)[4], uint64_t b, bool adds) {  \
+    WGMMA(columns, count, n5, "{" n0 "," n1 "," n2 "," n3 "}, " n4 ", adds, 1, 1, " n6,                          \
+          "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}), "n"(int{TRANSPOSE}));              \
   }
-DEFINE_WGMMA(32, 16, "%16", "%17", "%18")
-DEFINE_WGMMA(96, 48, "%48", "%49", "%50")
-DEFINE_WGMMA(128, 64, "%64", "%65", "%66")
-DEFINE_WGMMA(192, 96, "%96", "%97", "%98")
-
-// The same for 64 columns, with `a` in registers as for mma. TRANSPOSE takes b as [16, columns].
-template <typename T, bool TRANSPOSE>
-__device__ inline void wgmma_registers(float (&sums)[32], const uint32_t (&a)[4], uint64_t b, bool adds) {
-  WGMMA(64, 32, "%37", "{%32,%33,%34,%35}, %36, adds, 1, 1, %38",
-        "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}), "n"(int{TRANSPOSE}));
-}
+DEFINE_WGMMA(8, 4, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
+DEFINE_WGMMA(16, 8, "%8", "%9", "%10", "%11", "%12", "%13", "%14")
+DEFINE_WGMMA(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
+DEFINE_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
+DEFINE_WGMMA(96, 48, "%48", "%49", "%50", "%51", "%52", "%53", "%54")
+DEFINE_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
+DEFINE_WGMMA(160, 80, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
+DEFINE_WGMMA(192, 96, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
+DEFINE_WGMMA(256, 128, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 // clang-format on
 
 // An mbarrier in shared memory. Its phase ends when all arrivals, and all expected bytes, have come.
@@ -143,6 +155,17 @@ __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+// To the same place in the shared memory of the cluster's block `rank`, whose `full` counts the 16 bytes.
+__device__ inline void send_to_block(int rank, float *shared, const float *four, Barrier &full) {
+  asm volatile(
+      "{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, "
+      "%2;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [barrier]; "
+      "}" ::"r"(shared_address(shared)),
+      "r"(shared_address(&full)), "r"(rank), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+      : "memory");
+}
+
 // Named barriers, for a part of a block.
 __device__ inline void sync_threads(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
@@ -169,6 +192,22 @@ __device__ inline void tma_load_2d(void *tile, const void *map, int inner, int o
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
       "[%2];" ::"r"(shared_address(tile)),
       "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer)
+      : "memory");
+}
+
+__device__ inline uint64_t evict_normal() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ inline void tma_load_2d(void *tile, const void *map, int inner, int outer, Barrier &full,
+                                   uint64_t l2_policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, "
+      "{%3, %4}], "
+      "[%2], %5;" ::"r"(shared_address(tile)),
+      "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "l"(l2_policy)
       : "memory");
 }
 

@@ -38,21 +38,32 @@ __device__ inline uint32_t round_pair(float low, float high) {
   }
 }
 
-// Four INT8 values as two exact 16-bit pairs. Each byte is permuted into the mantissa of a power of two,
-// which is then subtracted: several times faster than the conversion instructions.
+// An INT8 weight q as a GPU holds it: the byte q + 128, which stands for q / 128. Its row's scale is 128
+// times as large.
+struct Int8 {
+  uint8_t biased;
+
+  __device__ explicit operator float() const { return (biased - 128) * 0x1p-7F; }
+};
+
+// The lower or upper two of four, as an exact 16-bit pair. A byte is permuted into a mantissa, and one more
+// instruction takes the bias off: several times faster than a conversion.
+template <typename T>
+__device__ inline uint32_t dequantize_int8_pair(uint32_t bytes, bool upper) {
+  const uint32_t selector = upper ? 0x4342 : 0x4140;
+  if constexpr (std::is_same_v<T, half>) {
+    const half2 above_eight = same_bits<half2>(__byte_perm(bytes, 0x48U, selector));
+    return same_bits<uint32_t>(__hsub2(above_eight, same_bits<half2>(0x48804880U)));  // 9
+  } else {
+    // Eight bits do not fit a mantissa, but the subnormals and the first normals are evenly spaced, by
+    // 2^-133.
+    return fma_bf16_pairs(__byte_perm(bytes, 0, selector), 0x7E807E80U, 0xBF80BF80U);  // 2^126 and -1
+  }
+}
+
 template <typename T>
 __device__ inline uint2 dequantize_int8(uint32_t bytes) {
-  const auto pair = [&](uint32_t selector) {
-    if constexpr (std::is_same_v<T, half>) {
-      const half2 biased = same_bits<half2>(__byte_perm(bytes ^ 0x80808080U, 0x64646464U, selector));
-      return same_bits<uint32_t>(__hsub2(biased, same_bits<half2>(0x64806480U)));  // 1024 + 128
-    } else {
-      // Seven bits fit under 128. The sign lands in the exponent, and makes what is subtracted 256.
-      const uint32_t spread = __byte_perm(bytes, 0x43434343U, selector);
-      return subtract_bf16_pairs(spread & 0xFF7FFF7FU, spread & 0xFF80FF80U);
-    }
-  };
-  return make_uint2(pair(0x4140), pair(0x4342));
+  return make_uint2(dequantize_int8_pair<T>(bytes, false), dequantize_int8_pair<T>(bytes, true));
 }
 
 template <int N, typename T>

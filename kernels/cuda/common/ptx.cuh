@@ -90,6 +90,12 @@ __device__ inline void store_if(bool wanted, void *destination, uint2 bits) {
       : "memory");
 }
 
+__device__ inline void store_if(bool wanted, void *destination, uint32_t bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.u32 [%1], %2; }" ::"r"(int{wanted}),
+               "l"(destination), "r"(bits)
+               : "memory");
+}
+
 __device__ inline void load_if(bool wanted, float (&out)[4], const float *source) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %4, 0; mov.b32 %0, 0; mov.b32 %1, 0; mov.b32 %2, 0; mov.b32 %3, 0;"
@@ -123,15 +129,17 @@ __device__ inline float fast_reciprocal(float x) {
   return x;
 }
 
-// a - b, on pairs of bf16 whose differences are exact.
-__device__ inline uint32_t subtract_bf16_pairs(uint32_t a, uint32_t b) {
+// a * b + c, on pairs of bf16 whose results are exact. Subnormals count.
+__device__ inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
 #if BUILT_CAPABILITY >= 80
-  asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(0xBF80BF80U));  // -1
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
 #else
-  const float low = __uint_as_float(a << 16) - __uint_as_float(b << 16);
-  const float high = __uint_as_float(a & 0xFFFF0000U) - __uint_as_float(b & 0xFFFF0000U);
-  return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+  const auto one = [&](int shift) {
+    const auto value = [&](uint32_t pair) { return __uint_as_float(pair >> shift << 16); };
+    return __float_as_uint(fmaf(value(a), value(b), value(c)));
+  };
+  return __byte_perm(one(0), one(16), 0x7632);
 #endif
 }
 

@@ -6,7 +6,7 @@ template <int INDEX>
 struct Fixed {
   static constexpr Winner ROW = WINNERS[INDEX];
   using T = std::conditional_t<ROW.types == F16 || ROW.types == F16_INT8, half, nv_bfloat16>;
-  using W = std::conditional_t<ROW.types == F16_INT8 || ROW.types == BF16_INT8, int8_t, T>;
+  using W = std::conditional_t<ROW.types == F16_INT8 || ROW.types == BF16_INT8, Int8, T>;
   using S = Skinny<ROW.shape.rows, ROW.shape.columns, ROW.shape.warps, ROW.shape.chunks>;
 };
 

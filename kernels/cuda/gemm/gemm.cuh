@@ -11,16 +11,19 @@
 
 // The constants of one output column. Arrays of them end in COLUMN_PADDING zeroed ones.
 struct alignas(16) Column {
-  float scale;     // of INT8 weights, else 1
-  float gain_sum;  // gain . w
-  float bias;      // beta . w + bias
+  float scale;  // of INT8 weights, else 1
+  union {
+    float gain_sum;   // gain . w
+    float head_gain;  // to HEAD_NORM after an RMSNorm, whose mean of 0 leaves gain_sum unused
+  };
+  float bias;  // beta . w + bias
   union {
     float next_gain;  // to ADD: of the norm that reads this column of the residual next
     float frequency;  // to ROTATE: RoPE's for this column's pair, and 0 for values
   };
 };
 
-constexpr int COLUMN_PADDING = 192;     // the widest tile
+constexpr int COLUMN_PADDING = 256;     // the widest tile
 constexpr int WEIGHT_ROW_PADDING = 32;  // matrices have zero rows up to a multiple of this
 
 struct RowNorm {
@@ -38,8 +41,7 @@ struct Prescaled {
   int parts;
 };
 
-// No tile GEMM has HEAD_NORM, the last.
-constexpr int TILE_EPILOGUES = EPILOGUE_HEAD_NORM;
+constexpr int EPILOGUES = EPILOGUE_HEAD_NORM + 1;
 
 __host__ __device__ constexpr bool appends(Epilogue epilogue) { return epilogue >= EPILOGUE_APPEND; }
 
@@ -75,7 +77,7 @@ __device__ inline void rotate_pair(float *pair, float2 cos_sin) {
   pair[1] = y * cos_sin.x + x * cos_sin.y;
 }
 
-// INT8 weights, and where they go as whole numbers of the compute type.
+// INT8 weights, and where they go in the compute type, unscaled.
 struct Dequantization {
   const char *source;
   size_t bytes;
@@ -125,9 +127,12 @@ struct GemmOp {
   Prescaled next;  // ADD fills it, if it has values
   Step step;       // appending sends columns from `stride` on to the cache
   Cache cache;
+  float head_epsilon;
   uint32_t inverse_head_size;  // 2^32 / head_size, rounded up
 
   Dequantization dequantizes;  // a side job, for the Hopper GEMM
+  float *partials;             // for split-K without clusters
+  unsigned *arrivals;          // likewise: [tiles], zero between kernels
   uint32_t *sink;              // for EarlyLoads
 
   __device__ int input_row(int row) const { return gather ? gather[row].row : row; }
@@ -135,6 +140,11 @@ struct GemmOp {
   __device__ RowNorm row_norm(float sum, float squares) const {
     const float share = fast_reciprocal(static_cast<float>(k)), mean = rms ? 0 : sum * share;
     return {mean, rsqrtf(fmaxf(squares * share - mean * mean, 0) + epsilon)};
+  }
+
+  __device__ bool is_value(int column) const { return column >= n - cache.kv_heads * cache.head_size; }
+  __device__ float head_scale(float squares) const {
+    return rsqrtf(squares * fast_reciprocal(cache.head_size) + head_epsilon);
   }
 
   __device__ size_t cache_offset(int row) const {
@@ -208,7 +218,7 @@ struct GemmOp {
   bool stores_fours() const { return stride % 4 == 0 && (!appends(epilogue) || cache.head_size % 4 == 0); }
 };
 
-// Share `worker` of `workers` of the weights becomes 16-bit integers. `bytes` is a multiple
+// Share `worker` of `workers` of the weights becomes 16-bit values. `bytes` is a multiple
 // of 8.
 template <typename T>
 __device__ inline void dequantize_share(const Dequantization &weights, int worker, int workers) {

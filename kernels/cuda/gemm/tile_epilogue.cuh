@@ -6,7 +6,7 @@
 
 template <typename Body>
 void with_epilogue(Epilogue epilogue, Body body) {
-  with_index<TILE_EPILOGUES>(static_cast<int>(epilogue), [&](auto index) {
+  with_index<EPILOGUES>(static_cast<int>(epilogue), [&](auto index) {
     body(std::integral_constant<Epilogue, static_cast<Epilogue>(decltype(index)::value)>{});
   });
 }
@@ -39,10 +39,10 @@ class TileEpilogue {
       room[i] = row(i) < op.m ? op.n - lane_column : 0;
     }
     if constexpr (EPILOGUE == EPILOGUE_ADD) {
-      UNROLL
-      for (int group = 0; group < AHEAD; group++) load_residual(group);
+      if (PRELOADS) start_residual();
       const float *line = op.float_out(loaded_row(0), 0) + first_column;
-      for (int at = AHEAD * GROUP; at < min(COLUMNS, op.n - first_column); at += 32) prefetch_line(line + at);
+      for (int at = PRELOADS ? AHEAD * GROUP : 0; at < min(COLUMNS, op.n - first_column); at += 32)
+        prefetch_line(line + at);
     } else {
       request_row_constants();
     }
@@ -52,6 +52,7 @@ class TileEpilogue {
   __device__ void finish(const Sums &sums, const Column *constants) {
     constants += threadIdx.x % 4 * (RUN + GAP);
     if constexpr (EPILOGUE == EPILOGUE_ADD) {
+      if (!PRELOADS) start_residual();
       add(sums, constants);
     } else if ((EPILOGUE == EPILOGUE_ACTIVATE || EPILOGUE == EPILOGUE_GATE) && op.activation.erf) {
       store<true>(sums, constants);
@@ -66,6 +67,7 @@ class TileEpilogue {
   static constexpr int ROWS = 2 * SLABS;                            // of a lane
   static constexpr int ROWS_A_LANE_LOADS = (SLABS + 1) / 2, PARTS_AHEAD = 8;
   // Groups of the residual in flight: as many as the registers left by the sums can hold.
+  static constexpr bool PRELOADS = SLABS * COLUMNS < 256;  // else they wait in L2 until the main loop ends
   static constexpr int AFFORDABLE = (SLABS * COLUMNS >= 192 ? 32 : 48) / (4 * ROWS);
   static constexpr int AHEAD = AFFORDABLE < 1 ? 1 : AFFORDABLE < GROUPS ? AFFORDABLE : GROUPS;
 
@@ -101,7 +103,7 @@ class TileEpilogue {
       for (int part = 0; part < PARTS_AHEAD; part++)
         pieces[turn][part] = part < op.normed.parts ? sums[part] : float2{};
       places[turn] = appends(EPILOGUE) ? op.step.places[loaded_row(turn)] : 0;
-      positions[turn] = EPILOGUE == EPILOGUE_ROTATE ? op.step.rows[loaded_row(turn)].position : 0;
+      positions[turn] = EPILOGUE >= EPILOGUE_ROTATE ? op.step.rows[loaded_row(turn)].position : 0;
     }
   }
 
@@ -121,6 +123,22 @@ class TileEpilogue {
     return op.normed.parts ? op.row_norm(sum, squares) : RowNorm{};
   }
 
+  // The tile is one head, and each of its rows lies in four lanes.
+  __device__ void measure_head(float (&scales)[ROWS], const Sums &sums, const Column *constants,
+                               const float (&factor)[ROWS]) const {
+    UNROLL
+    for (int j = 0; j < GROUPS * RUN; j++) {
+      const Column at = constants[j / RUN * 4 * (RUN + GAP) + j % RUN];
+      UNROLL
+      for (int i = 0; i < ROWS; i++) {
+        const float value = fmaf(sum_at(sums, i, j / RUN, j % RUN) * at.scale, factor[i], at.bias);
+        scales[i] = fmaf(value, value, scales[i]);
+      }
+    }
+    UNROLL
+    for (float &scale : scales) scale = op.head_scale(reduce_lanes<4>(scale));
+  }
+
   template <bool ERF>
   __device__ void store(const Sums &sums, const Column *constants) const {
     RowNorm loaded[ROWS_A_LANE_LOADS];
@@ -133,11 +151,13 @@ class TileEpilogue {
       const int holder = i % 4 * 8 + threadIdx.x % 32 / 4;
       factor[i] = __shfl_sync(ALL_LANES, loaded[i / 4].inverse_deviation, holder);
       shift[i] = __shfl_sync(ALL_LANES, -loaded[i / 4].mean, holder);
-      if (EPILOGUE == EPILOGUE_ROTATE) position[i] = __shfl_sync(ALL_LANES, positions[i / 4], holder);
+      if (EPILOGUE >= EPILOGUE_ROTATE) position[i] = __shfl_sync(ALL_LANES, positions[i / 4], holder);
       if (appends(EPILOGUE))
         in_cache[i] = opaque(static_cast<Out *>(op.cache.data) +
                              op.cache.offset(__shfl_sync(ALL_LANES, places[i / 4], holder)));
     }
+    float head_scales[ROWS] = {};
+    if constexpr (EPILOGUE == EPILOGUE_HEAD_NORM) measure_head(head_scales, sums, constants, factor);
     UNROLL
     for (int group = 0; group < GROUPS; group++) {
       const auto run = *reinterpret_cast<const Pack<Column, RUN> *>(constants + group * 4 * (RUN + GAP));
@@ -150,13 +170,15 @@ class TileEpilogue {
           const Column &at = run.at[j];
           values[j] =
               fmaf(fmaf(sum_at(sums, i, group, j), at.scale, shift[i] * at.gain_sum), factor[i], at.bias);
+          if (EPILOGUE == EPILOGUE_HEAD_NORM && !op.is_value(lane_column))
+            values[j] *= head_scales[i] * at.head_gain;
           if (EPILOGUE == EPILOGUE_ACTIVATE) values[j] = activate<ERF>(op.activation, values[j]);
         }
         UNROLL
         for (int j = 0; j < RUN; j += 2) {
           if (EPILOGUE == EPILOGUE_GATE)
             values[j / 2] = activate<ERF>(op.activation, values[j]) * values[j + 1];
-          if (EPILOGUE == EPILOGUE_ROTATE)
+          if (EPILOGUE >= EPILOGUE_ROTATE)
             rotate_pair(values + j, rotation(position[i] * run.at[j].frequency));
         }
         store_floats_if<RUN / SHRINK>(
@@ -165,6 +187,11 @@ class TileEpilogue {
             values);
       }
     }
+  }
+
+  __device__ void start_residual() {
+    UNROLL
+    for (int group = 0; group < AHEAD; group++) load_residual(group);
   }
 
   __device__ void load_residual(int group) {

@@ -28,21 +28,22 @@ struct Tiling {
   static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + CONSTANTS_BYTES + BARRIER_BYTES;
   static_assert(COLUMNS % (32 * CLUSTER) == 0 && STAGE_BYTES % 1024 == 0);
 
+  // Tiles go down a band of rows, and then on to its next columns. Those that run together then share most of
+  // their inputs and weights in L2.
+  static constexpr int BAND_TILES = 2048 / (ROWS * CLUSTER);
+
   int row_tiles, column_tiles;  // of a whole cluster
-  bool tall;
 
   __host__ __device__ explicit Tiling(const GemmOp &op)
-      : row_tiles(blocks_of(op.m, ROWS * CLUSTER)),
-        column_tiles(blocks_of(op.n, COLUMNS)),
-        tall(op.m * 16 >= op.n) {}
+      : row_tiles(blocks_of(op.m, ROWS * CLUSTER)), column_tiles(blocks_of(op.n, COLUMNS)) {}
 
   __host__ __device__ int count() const { return row_tiles * column_tiles; }
-  // Tiles that run together share their inputs, or for a very wide matrix their weights.
-  __device__ int first_row(int tile) const {
-    return ((tall ? tile / column_tiles : tile % row_tiles) * CLUSTER + blockIdx.x % CLUSTER) * ROWS;
-  }
-  __device__ int first_column(int tile) const {
-    return (tall ? tile % column_tiles : tile / row_tiles) * COLUMNS;
+  // A tile's first row and column.
+  __device__ int2 corner(int tile) const {
+    const int band = tile / (BAND_TILES * column_tiles), within = tile - band * BAND_TILES * column_tiles;
+    const int height = min(BAND_TILES, row_tiles - band * BAND_TILES);
+    return make_int2(((band * BAND_TILES + within % height) * CLUSTER + blockIdx.x % CLUSTER) * ROWS,
+                     within / height * COLUMNS);
   }
 };
 
@@ -85,7 +86,8 @@ __device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtenso
   const Tiles tiles(op);
   const int my_share = blockIdx.x % Tiles::CLUSTER * SHARE;
   for (int tile = blockIdx.x / Tiles::CLUSTER; tile < tiles.count(); tile += gridDim.x / Tiles::CLUSTER) {
-    const int row = tiles.first_row(tile), group = (tiles.first_column(tile) + my_share) / GROUP;
+    const int2 corner = tiles.corner(tile);
+    const int row = corner.x, group = (corner.y + my_share) / GROUP;
     for (int at = 0; at < op.k; at += TILE_K, ring.next()) {
       Barrier &full = ring.full[ring.stage];
       ring.empty[ring.stage].wait(ring.phase ^ 1);  // for the consumers to release it
@@ -113,17 +115,17 @@ __device__ inline void consume(Ring<Tiles> ring, const GemmOp &op, int consumer)
   }
 
   for (; tile < tiles.count(); tile += (Tiles::PING_PONG ? 2 : 1) * clusters) {
-    const int first_column = tiles.first_column(tile);
+    const auto [first_row, first_column] = tiles.corner(tile);
     sync_threads(CONSTANTS_BARRIER + consumer, 128);
     for (int i = threadIdx.x % 128; i < Tiles::COLUMNS; i += 128)
       copy_async(constants + i + i / run_of(EPILOGUE), op.constants + first_column + i, true);
     commit_copies();
     TileEpilogue<T, EPILOGUE, SLABS, 64, Tiles::COLUMNS, 1> epilogue(
-        op, tiles.first_row(tile) + consumer_row + threadIdx.x / 32 % 4 * 16, first_column);
+        op, first_row + consumer_row + threadIdx.x / 32 % 4 * 16, first_column);
 
     // A phase is one bit, so a warpgroup must not look at the ring before the other has passed its own tile.
     if (Tiles::PING_PONG && tile >= clusters) sync_threads(ORDER_BARRIER + consumer, 256);
-    float sums[SLABS][Tiles::COLUMNS / 2];
+    float sums[SLABS][Tiles::COLUMNS / 2] = {};  // left unset, they make CUDA 12 serialise every wgmma
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; step++, ring.next()) {
@@ -218,12 +220,12 @@ static void launch_tiles(Stream &stream, const GemmOp &op) {
 void gemm_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
   with_16_bit_type(op.type, [&](auto value) {
     with_index<COUNT_OF(HOPPER_SHAPES)>(choice.shape, [&](auto index) {
-      constexpr HopperShape S = HOPPER_SHAPES[decltype(index)::value];
-      constexpr bool CAN_ADD = S.can_add();
+      constexpr int INDEX = decltype(index)::value;
+      constexpr HopperShape S = HOPPER_SHAPES[INDEX];
       using Tiles = Tiling<S.slabs, S.columns, S.ping_pong, S.cluster>;
       with_epilogue(op.epilogue, [&](auto epilogue) {
         constexpr Epilogue EPILOGUE = decltype(epilogue)::value;
-        if constexpr (EPILOGUE != EPILOGUE_ADD || CAN_ADD)
+        if constexpr (HOPPER_SHAPES[INDEX].has(EPILOGUE))
           launch_tiles<decltype(value), EPILOGUE, Tiles>(stream, op);
       });
     });

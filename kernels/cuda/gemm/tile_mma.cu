@@ -74,8 +74,9 @@ void gemm_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
       const Grid grid = {dim3(blocks_of(op.m, ROWS) * blocks_of(op.n, COLUMNS)),
                          32 * S.row_warps * S.column_warps, MMA_STAGES * (ROWS + COLUMNS) * TILE_ROW_BYTES};
       with_epilogue(op.epilogue, [&](auto epilogue) {
-        launch(stream, mma_kernel<T, decltype(epilogue)::value, S.slabs, S.row_warps, S.column_warps>, grid,
-               op);
+        constexpr Epilogue EPILOGUE = decltype(epilogue)::value;
+        if constexpr (EPILOGUE != EPILOGUE_HEAD_NORM)
+          launch(stream, mma_kernel<T, EPILOGUE, S.slabs, S.row_warps, S.column_warps>, grid, op);
       });
     });
   });

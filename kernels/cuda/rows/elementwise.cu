@@ -58,7 +58,7 @@ __global__ void dequantize_kernel(const Dequantization weights) {
   } else {
     for (size_t at = size_t(worker) * 4; at < weights.bytes; at += size_t(workers) * 4) {
       float values[4];
-      load_floats<4>(values, reinterpret_cast<const int8_t *>(weights.source) + at);
+      load_floats<4>(values, reinterpret_cast<const Int8 *>(weights.source) + at);
       store_floats<4>(static_cast<T *>(weights.dequantized) + at, values);
     }
   }

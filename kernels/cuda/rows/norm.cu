@@ -63,11 +63,15 @@ __global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shap
   }
   const float scale = weight.scales ? weight.scales[row] : 1;
   Column column = {scale,
-                   reduce_lanes(gain_sum) * scale,
+                   {reduce_lanes(gain_sum) * scale},
                    reduce_lanes(bias_sum) * scale + (stage.bias ? stage.bias[row] : 0),
                    {next_gain ? next_gain[row] : 0}};
   if (stage.rotary.frequencies && row < (shape.heads + shape.kv_heads) * shape.head_size)
     column.frequency = stage.rotary.frequencies[row % shape.head_size / 2];
+  if (stage.epilogue == EPILOGUE_HEAD_NORM && norm.rms) {
+    const bool is_query = row < shape.heads * shape.head_size;
+    column.head_gain = (is_query ? stage.rotary.query_gain : stage.rotary.key_gain)[row % shape.head_size];
+  }
   if (threadIdx.x % 32 == 0) out[row] = column;
 }
 
@@ -78,5 +82,5 @@ void fold_constants(Stream &stream, Column *out, const Stage &stage, const PlanS
     launch(stream, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, FOLD_WARPS)), 32 * FOLD_WARPS},
            out, stage, shape, next_gain);
   };
-  weight.format.type == DTYPE_I8 ? fold(int8_t{}) : with_float_type(weight.format.type, fold);
+  weight.format.type == DTYPE_I8 ? fold(Int8{}) : with_float_type(weight.format.type, fold);
 }

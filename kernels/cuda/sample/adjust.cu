@@ -30,7 +30,10 @@ __global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_con
   const StepOutput output = op.step.outputs[op.first_output + blockIdx.x];
   const Sampling sampling = op.step.sampling[output.sequence];
   const int position = op.step.rows[output.row].position, first = blockIdx.y * SLICE_TOKENS;
-  for (int i = threadIdx.x; i < SLICE_TOKENS; i += LOGITS_THREADS) uses[i] = 0, biases[i] = 0;
+  for (int i = threadIdx.x; i < SLICE_TOKENS; i += LOGITS_THREADS) {
+    uses[i] = 0;
+    biases[i] = 0;
+  }
   pdl_wait();
   if (output.target != TARGET_SAMPLE || !sampling_adjusts(&sampling)) return;
   __syncthreads();
@@ -60,7 +63,7 @@ __global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_con
     if (uses[at + i]) logits[i] = sampling_penalized(&sampling, logits[i], offset, uses[at + i] / 2);
     logits[i] = sampling_finite(logits[i] + biases[at + i]);
   }
-  *reinterpret_cast<float4 *>(op.adjusted + size_t(output.sequence) * op.stride + first + at) = {
+  *reinterpret_cast<float4 *>(op.adjusted + size_t(blockIdx.x) * op.stride + first + at) = {
       logits[0], logits[1], logits[2], logits[3]};
 }
 

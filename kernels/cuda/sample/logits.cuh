@@ -22,8 +22,7 @@ __device__ inline bool draws_in_shares(const Sample &op, const Sampling &samplin
 // The row of the output that blockIdx.x takes.
 __device__ inline const float *logits_to_sample(const Sample &op, const StepOutput &output) {
   const bool adjusted = op.step.shape.adjusts && sampling_adjusts(&op.step.sampling[output.sequence]);
-  return adjusted ? op.adjusted + size_t(output.sequence) * op.stride
-                  : op.logits + size_t(blockIdx.x) * op.stride;
+  return (adjusted ? op.adjusted : op.logits) + size_t(blockIdx.x) * op.stride;
 }
 
 // Calls visit(logit, token) for tokens below `count`, with several loads in flight. A thread sees rising ids.

@@ -8,8 +8,10 @@ struct GemmProblem : FixedForm {
   DType type;
   WeightFormat format;
   int m;
-  bool fused;    // a STAGE_LINEAR
-  bool aligned;  // runs of eight columns stay within a head and a row
+  int normed_head_size;  // if the stage has a HEAD_NORM that a GEMM may take on; its `epilogue` is then STORE
+  bool gathers;          // it would gain from that
+  bool fused;            // a STAGE_LINEAR
+  bool aligned;          // runs of eight columns stay within a head and a row
 };
 
 // Why a shape cannot run a problem, or NULL.
@@ -57,14 +59,22 @@ struct HopperShape {
   int cluster;
 
   constexpr int rows() const { return 64 * slabs * (ping_pong ? 1 : 2); }
-  // Four rows a lane leave too few registers for the residual.
-  constexpr bool can_add() const { return slabs == 1; }
+  // The largest tiles leave too few registers for the residual, and HEAD_NORM needs a tile that is a head.
+  constexpr bool has(Epilogue epilogue) const {
+    return epilogue == EPILOGUE_HEAD_NORM ? columns == 128
+                                          : epilogue != EPILOGUE_ADD || slabs * columns <= 256;
+  }
 };
 
-constexpr HopperShape HOPPER_SHAPES[] = {
-    {1, 32, true, 1}, {1, 96, true, 1}, {1, 192, false, 1}, {2, 128, true, 2}};
+constexpr HopperShape HOPPER_SHAPES[] = {{1, 32, true, 1},  {1, 96, true, 1},   {1, 192, false, 1},
+                                         {2, 128, true, 2}, {2, 160, false, 1}, {1, 128, true, 1}};
 
-enum class GemmAlgorithm { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS };
+enum class GemmAlgorithm { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS, STREAMING_MMA, STREAMING_HOPPER };
+
+constexpr int STREAMING_COLUMNS = 128, WEIGHT_STAGE_BYTES = STREAMING_COLUMNS * TILE_ROW_BYTES;
+constexpr int MAX_GEMM_SPLITS = 8;  // the largest cluster
+// Beyond the first it competes with the tile GEMM, and only on sm_90a.
+constexpr int MAX_STREAMING_ROWS = 64, MAX_STREAMING_HOPPER_ROWS = 1024;
 
 using SkinnyKernel = void (*)(GemmOp, int);
 
@@ -76,10 +86,16 @@ struct GemmLaunch {
   SkinnyKernel specialised = nullptr;  // from fixed_hopper.cu or NVRTC
   SkinnyShape specialised_shape = {};
 
+  int tile_rows = 0, splits = 0;  // of the streaming GEMM
+  bool alone = false;             // its blocks each take a whole multiprocessor, on sm_90a
+
+  bool streams() const {
+    return kernel == GemmAlgorithm::STREAMING_MMA || kernel == GemmAlgorithm::STREAMING_HOPPER;
+  }
   // Whether it can read and write rows through a list.
-  bool gathers() const { return kernel == GemmAlgorithm::SKINNY; }
+  bool gathers() const { return kernel == GemmAlgorithm::SKINNY || kernel == GemmAlgorithm::STREAMING_MMA; }
   bool reads_quantized() const {
-    return kernel == GemmAlgorithm::GEMV || kernel == GemmAlgorithm::TILED || gathers();
+    return kernel == GemmAlgorithm::GEMV || kernel == GemmAlgorithm::TILED || gathers() || streams();
   }
   SkinnyShape skinny_shape() const { return specialised ? specialised_shape : SKINNY_SHAPES[shape]; }
 };
@@ -90,6 +106,13 @@ constexpr int TILED_ROWS = 128, TILED_COLUMNS = 64;
 GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
 // How many parts of the next norm's statistics it leaves when it adds to the residual; 0 for none.
 int gemm_parts(const GemmLaunch &gemm, int n);
+GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem);
+// Roughly the cycles that it takes, for more than MAX_STREAMING_ROWS rows.
+double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem);
+// Whether it runs the problem's head norm itself.
+bool norms_heads(const GemmLaunch &gemm, const GemmProblem &problem);
+// The streaming GEMM's split-K partials stay within this many tiles.
+inline int max_partial_tiles(const Gpu &gpu) { return gpu.multiprocessors; }
 // Whether any shape of the skinny GEMM may run it.
 bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
 // Every built-in choice that tuning may make. Returns how many.
@@ -97,7 +120,7 @@ constexpr int MAX_CANDIDATES = 64;
 int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem, GemmLaunch *out);
 const char *gemm_kernel_name(GemmAlgorithm kernel);
 
-enum class AttentionKernel { ROWS, DECODE, MMA, HOPPER };
+enum class AttentionKernel { ROWS, DECODE, MMA, HOPPER, GROUPED };
 
 struct AttentionLaunch {
   AttentionKernel kernel;
@@ -115,6 +138,7 @@ constexpr int MAX_DECODE_HEADS = 4;
 inline int decode_attention_runs(int group, int head_size) {
   return blocks_of(group, head_size <= 64 ? MAX_DECODE_HEADS : DECODE_ATTENTION_THREADS / 128);
 }
+constexpr int MAX_GROUPED_HEADS = 8, MAX_GROUPED_THREADS = 384;
 constexpr int ROW_ATTENTION_THREADS = 256;  // at most
 
 struct AttentionProblem {
@@ -123,12 +147,15 @@ struct AttentionProblem {
   int longest;  // tokens in any sequence
 };
 
+constexpr int LONG_CONTEXT = 1024;  // the only length on which the choice of a kernel depends
 constexpr int MAX_FLASH_HEAD_SIZE = 256;
 
 // Rows x heads x splits stays within this wherever splits is above 1.
-inline int max_split_blocks(const Gpu &gpu) { return MAX_DECODE_HEADS * gpu.multiprocessors; }
+inline int max_split_blocks(const Gpu &gpu) { return 4 * MAX_GROUPED_HEADS * gpu.multiprocessors; }
 
 AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem);
+// For `rows` sequences of one row each, beside prompts. Its kernel is GROUPED.
+AttentionLaunch select_grouped(const Gpu &gpu, const AttentionProblem &problem);
 // Every kernel and block size that can run it, with the default's splits. Returns how many.
 int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, AttentionLaunch *out);
 const char *attention_kernel_name(AttentionKernel kernel);

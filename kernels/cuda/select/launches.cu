@@ -16,6 +16,7 @@ struct Walk {
 
   const float *prescaled_gain = nullptr;  // if BUFFER_NORMED holds every row times this gain
   int prescaled_parts = 0;
+  bool heads_wait = false;       // for attention to norm them
   WeightSlice dequantized = {};  // the latest
 
   void run() {
@@ -30,6 +31,12 @@ struct Walk {
     }
   }
 
+  GemmLaunch gathering_gemm(const Stage &stage) const {
+    GemmProblem problem = selector.gemm_problem(stage, max_int(shape.outputs, 1));
+    problem.gathers = true;
+    return select_gemm(selector.gpu, selector.config.gemm, problem);
+  }
+
   // Pruned rows are left out after the last attention, if most are and every GEMM there can go through a list
   // of rows.
   size_t find_first_gathered() const {
@@ -41,9 +48,7 @@ struct Walk {
       const Stage &stage = plan.stages[i];
       // A norm here needs the statistics that the GEMM before it leaves.
       const bool prescaled = !stage.norm.gain || selector.next_gain(i - 1) == stage.norm.gain;
-      if (stage.kind != STAGE_LINEAR || !prescaled ||
-          !selector.gemm_launch(stage, max_int(shape.outputs, 1)).gathers())
-        return none;
+      if (stage.kind != STAGE_LINEAR || !prescaled || !gathering_gemm(stage).gathers()) return none;
     }
     return first;
   }
@@ -68,13 +73,39 @@ struct Walk {
     launch.gathers = gathers;
     if (stage_has_gemm(&stage)) return add_gemm(launch);
     launch.threads = tuned_threads(tuned_op_of(&stage));
-    if (stage.kind == STAGE_ATTENTION) {
-      launch.attention = selector.attention_launch(shape.rows, shape.sequences, 1, tuning);
-      launch.attention.splits = shape.splits;
-    }
+    if (stage.kind == STAGE_ATTENTION) return add_attention(launch);
+    if (stage.kind == STAGE_SAMPLE) return add_sample(launch);
     if (stage.kind == STAGE_EMBED) launch.next_parts = 1;
     if (stage.kind == STAGE_NORM || stage.output == BUFFER_RESIDUAL) note_prescaled(launch);
     add(launch, LaunchKind::STAGE);
+  }
+
+  AttentionLaunch attention() const {
+    AttentionLaunch chosen = selector.attention_launch(shape.rows, shape.sequences,
+                                                       shape.long_context ? LONG_CONTEXT + 1 : 1, tuning);
+    chosen.splits = shape.splits;
+    return chosen;
+  }
+
+  // Sequences that decode beside prompts get a launch of their own, since a tile would read their contexts
+  // slowly.
+  void add_attention(Launch launch) {
+    launch.norms_heads = std::exchange(heads_wait, false);
+    launch.attention = attention();
+    add(launch, LaunchKind::STAGE);
+    if (shape.tile_rows == 0 || shape.singles == 0) return;
+    launch.attention =
+        select_grouped(selector.gpu, selector.attention_problem(shape.singles, shape.singles, 1));
+    launch.attention.splits = shape.splits;
+    add(launch, LaunchKind::STAGE);
+  }
+
+  void add_sample(Launch launch) const {
+    const int rows = launch.rows, at_once = shape.adjusts ? ADJUSTED_ROWS : rows;
+    for (; launch.first_logit < rows; launch.first_logit += at_once, launch.first_output += at_once) {
+      launch.rows = min_int(at_once, rows - launch.first_logit);
+      add(launch, LaunchKind::STAGE);
+    }
   }
 
   void note_prescaled(const Launch &launch) {
@@ -118,7 +149,9 @@ struct Walk {
   void add_gemm(Launch launch) {
     const Stage &stage = plan.stages[launch.stage];
     const int n = stage.weight.rows;
-    const GemmAlgorithm kernel = (launch.gemm = gemm_of(stage, launch.rows)).kernel;
+    launch.gemm = launch.gathers && !stage.on_outputs ? gathering_gemm(stage) : gemm_of(stage, launch.rows);
+    launch.norms_heads = norms_heads(launch.gemm, selector.gemm_problem(stage, launch.rows));
+    const GemmAlgorithm kernel = launch.gemm.kernel;
     if (!stage.norm.gain) {
       launch.gathers &= !stage.on_outputs;  // STAGE_NORM has gathered them
     } else if (kernel != GemmAlgorithm::GEMV && kernel != GemmAlgorithm::TILED) {
@@ -142,7 +175,11 @@ struct Walk {
       if (kernel == GemmAlgorithm::CUBLAS && (stage.kind == STAGE_LINEAR || dequantizes))
         add(launch, LaunchKind::EPILOGUE);
     }
-    if (stage.epilogue == EPILOGUE_HEAD_NORM) add(launch, LaunchKind::HEADS);
+    if (stage.epilogue == EPILOGUE_HEAD_NORM && !launch.norms_heads) {
+      heads_wait = launch.stage + 1 < plan.count && plan.stages[launch.stage + 1].kind == STAGE_ATTENTION &&
+                   shape.decodes() && attention().kernel == AttentionKernel::DECODE;
+      if (!heads_wait) add(launch, LaunchKind::HEADS);
+    }
     if (stage.epilogue == EPILOGUE_ADD) note_prescaled(launch);
   }
 };

@@ -58,6 +58,9 @@ GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
   problem.type = config.dtype;
   problem.format = stage.weight.format;
   problem.m = m;
+  // The GEMMs keep the head's gains where a LayerNorm has its constants.
+  if (stage.epilogue == EPILOGUE_HEAD_NORM && stage.norm.rms)
+    problem.normed_head_size = plan->shape.head_size;
   problem.fused = stage.kind == STAGE_LINEAR;
   problem.aligned = stage.on_outputs || (stage_appends(&stage) ? plan->shape.head_size : problem.n) % 8 == 0;
   return problem;
@@ -86,15 +89,25 @@ static bool has_stage(const Plan &plan, StageKind kind) {
 }
 
 StepShape Selector::shape_of(const Batch &batch) const {
-  int longest = 0;
-  for (int i = 0; i < batch.sequence_count; i++)
-    longest = max_int(longest, batch.sequences[i].position + batch.sequences[i].rows);
+  int longest = 0, singles = 0, longest_single = 0;
+  for (const BatchSequence *at = batch.sequences; at < batch.sequences + batch.sequence_count; at++) {
+    longest = max_int(longest, at->position + at->rows);
+    if (at->rows > 1) continue;
+    singles++;
+    longest_single = max_int(longest_single, at->position + 1);
+  }
   const int tuning = find_tuning({batch.row_count, batch.sequence_count, longest});
   const AttentionLaunch attention =
       attention_launch(batch.row_count, batch.sequence_count, longest, tuning_at(tuning));
   const bool fused = has_stage(*plan, STAGE_ATTENTION);
-  StepShape shape = step_shape(batch, fused ? attention.tile_rows : min_int(attention.tile_rows, 64));
-  shape.splits = fused ? attention.splits : 0;
+  StepShape shape = fused ? step_shape(batch, attention.tile_rows, singles)
+                          : step_shape(batch, min_int(attention.tile_rows, 64), 0);
+  if (fused && attention.tile_rows == 0) {
+    shape.splits = attention.splits;
+  } else if (shape.singles > 0) {
+    shape.splits = select_grouped(gpu, attention_problem(singles, singles, longest_single)).splits;
+  }
+  shape.long_context = fused && shape.decodes() && longest > LONG_CONTEXT;
   shape.tuning = tuning;
   shape.advances &= plan->stages[plan->count - 1].kind == STAGE_SAMPLE;
   return shape;

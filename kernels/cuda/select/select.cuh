@@ -30,6 +30,8 @@ struct Launch {
   int rows;
   int first_output;  // of the tile of outputs in hand
   bool gathers;      // row i is that of output first_output + i
+  int first_logit;   // of the rows of logits that it samples
+  bool norms_heads;  // it runs EPILOGUE_HEAD_NORM itself: a GEMM, or the attention after one
   int threads;       // if tuned
   AttentionLaunch attention;
   GemmLaunch gemm;
@@ -37,6 +39,9 @@ struct Launch {
   int next_parts;  // of those that it leaves for the next norm
   WeightSlice weights, next_weights;  // the latter are the Hopper GEMM's side job
 };
+
+// Penalties and biases go into a copy of this many rows of logits at most.
+constexpr int ADJUSTED_ROWS = 128;
 
 // A TunedStep that was found fit for the plan and the GPU.
 struct StepTuning : TunedStep {

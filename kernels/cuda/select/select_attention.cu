@@ -6,6 +6,16 @@ static bool takes_tensor_cores(const Gpu &gpu, const AttentionProblem &problem) 
          problem.head_size <= 128;
 }
 
+AttentionLaunch select_grouped(const Gpu &gpu, const AttentionProblem &problem) {
+  const int blocks =
+      problem.rows * problem.kv_heads * blocks_of(problem.heads / problem.kv_heads, MAX_GROUPED_HEADS);
+  // A multiprocessor holds twelve warps. Few blocks get more each, and then split the context too.
+  const int fill = gpu.multiprocessors, warps = blocks <= fill ? 12 : blocks <= 2 * fill ? 6 : 4;
+  const int splits = max_int(
+      min_int(fill / blocks, blocks_of(problem.longest, 2 * decode_attention_tokens(problem.head_size))), 1);
+  return {AttentionKernel::GROUPED, 0, 32 * warps, splits};
+}
+
 AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem) {
   const int vectors = problem.rows * problem.heads, fill = gpu.multiprocessors;
   const bool tensor_cores = takes_tensor_cores(gpu, problem);
@@ -20,8 +30,12 @@ AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem
   const int blocks = tensor_cores ? problem.rows * runs : vectors;
   const int splits = max_int(
       min_int(fill / blocks, blocks_of(problem.longest, decode_attention_tokens(problem.head_size))), 1);
-  if (tensor_cores && (blocks <= fill || blocks < vectors))
+  // The kernel of least latency reads the cache once for each run of heads, which shows in long contexts.
+  const bool rereads = runs > problem.kv_heads && problem.longest > LONG_CONTEXT;
+  if (tensor_cores && blocks <= fill && !rereads)
     return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
+  if (tensor_cores && (problem.heads > problem.kv_heads || (blocks <= 3 * fill && blocks > 2 * fill)))
+    return select_grouped(gpu, problem);
   const bool few = vectors <= 3 * fill || problem.head_size > 128;
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }
@@ -37,6 +51,8 @@ int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, Attent
   }
   if (takes_tensor_cores(gpu, problem))
     out[count++] = {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, usual.splits};
+  for (int threads = 128; takes_tensor_cores(gpu, problem) && threads <= MAX_GROUPED_THREADS; threads += 64)
+    out[count++] = {AttentionKernel::GROUPED, 0, threads, usual.splits};
   for (int threads = 32; threads <= ROW_ATTENTION_THREADS; threads *= 2) {
     if (threads >= problem.head_size) out[count++] = {AttentionKernel::ROWS, 0, threads, usual.splits};
   }
@@ -44,6 +60,7 @@ int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, Attent
 }
 
 const char *attention_kernel_name(AttentionKernel kernel) {
-  static const char *const names[] = {"flash, by row", "flash decode, mma", "flash, mma", "flash, wgmma"};
+  static const char *const names[] = {"flash, by row", "flash decode, mma", "flash, mma", "flash, wgmma",
+                                      "flash decode, grouped mma"};
   return names[static_cast<int>(kernel)];
 }

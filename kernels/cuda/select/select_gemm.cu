@@ -70,7 +70,7 @@ static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const GemmPr
 
 // Roughly the cycles until the last wave of tiles ends.
 static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const GemmProblem &problem) {
-  if (problem.epilogue == EPILOGUE_ADD && !shape.can_add()) return UNFIT;
+  if (!shape.has(problem.epilogue)) return UNFIT;
   // The narrowest tile measures slower on wide GEMMs than this count says.
   if (shape.columns < 96 && problem.n > problem.k) return UNFIT;
   const int tiles =
@@ -78,8 +78,14 @@ static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const GemmPr
   const double waves = blocks_of(tiles, gpu.multiprocessors), area = shape.rows() * shape.columns;
   const double multiplying = area / 32, loading = (shape.rows() + shape.columns / shape.cluster) * 128.0 / 52;
   const double epilogues = area * (shape.ping_pong ? 0.35 : 0.15 * waves);
+  const bool own_kernel = problem.normed_head_size > 0 && shape.columns != problem.normed_head_size;
   return waves * (problem.k / 64) * std::max(multiplying, loading) + epilogues +
-         (shape.cluster > 1 ? 1000 : 0);
+         (shape.cluster > 1 ? 1000 : 0) + (own_kernel ? 3000 + 1e-3 * problem.m * problem.n * 4 : 0);
+}
+
+// The tile GEMM's 16-bit copy costs about this, in writing it and in reading twice the bytes.
+static double dequantizing_cost(const GemmProblem &problem) {
+  return weight_is_quantized(problem.format) ? 1.0 * problem.n * problem.k / 1000 : 0;
 }
 
 static bool takes_tensor_cores(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
@@ -91,28 +97,55 @@ bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem)
   return takes_tensor_cores(gpu, wanted, problem) && problem.m <= MAX_SKINNY_ROWS;
 }
 
+static bool takes_streaming(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
+  return takes_tensor_cores(gpu, wanted, problem) && problem.fused && problem.aligned &&
+         problem.m <= (gpu.hopper && !problem.gathers ? MAX_STREAMING_HOPPER_ROWS : MAX_STREAMING_ROWS) &&
+         blocks_of(problem.n, STREAMING_COLUMNS) * blocks_of(problem.m, MAX_STREAMING_ROWS) <= UINT16_MAX;
+}
+
+// The skinny GEMM has the least latency, so it keeps the matrices that are too small for bandwidth to matter.
+static bool streaming_beats_skinny(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
+  if (problem.m > 16) return 1e-6 * problem.n * problem.k > (problem.m <= 32 ? 4.3 : 2.5);
+  if (skinny_waves(gpu, shape, problem) == 1) return false;
+  const size_t row_bytes = weight_row_bytes(problem.format, problem.k);
+  const double megabytes = 1e-6 * problem.n * row_bytes;
+  return problem.m <= 4 ? (problem.k >= 2048 && megabytes > 10) || megabytes > 200
+                        : row_bytes >= 1024 && megabytes > 10;
+}
+
+// Tiles read a large matrix once for all rows, but not as INT8.
+static bool tiles_beat_skinny(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
+  if (weight_is_quantized(problem.format)) return false;
+  if (skinny_waves(gpu, shape, problem) > (shape.chunks > 4 ? 1 : 2))
+    return problem.m > (shape.rows == 4 ? 8 : 16);
+  return gpu.hopper && problem.m > 48 && problem.n >= 4 * problem.k;
+}
+
 GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
   if (wanted == GEMM_CUBLAS) return {GemmAlgorithm::CUBLAS, 0};
   const bool tiles = takes_tensor_cores(gpu, wanted, problem) && problem.aligned;
+  const bool streams = takes_streaming(gpu, wanted, problem);
   if (takes_skinny(gpu, wanted, problem)) {
     if (GemmLaunch winner; gpu.hopper && find_winner(winner, gpu, problem)) return winner;
     const int index =
         cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
-    // Tiles read a large matrix once for all rows, but not as INT8.
-    const bool large = index >= 0 && skinny_waves(gpu, SKINNY_SHAPES[index], problem) >
-                                         (SKINNY_SHAPES[index].chunks > 4 ? 1 : 2);
-    const int most_rows = large && SKINNY_SHAPES[index].rows == 4 ? 8 : 16;
-    const bool tiles_win =
-        tiles && !weight_is_quantized(problem.format) &&
-        (large ? problem.m > most_rows : gpu.hopper && problem.m > 48 && problem.n >= 4 * problem.k);
-    if (index >= 0 && !tiles_win) return {GemmAlgorithm::SKINNY, index};
+    if (streams && (index < 0 || streaming_beats_skinny(gpu, SKINNY_SHAPES[index], problem)))
+      return select_streaming(gpu, problem);
+    if (index >= 0 && !(tiles && tiles_beat_skinny(gpu, SKINNY_SHAPES[index], problem)))
+      return {GemmAlgorithm::SKINNY, index};
   }
   if (problem.m <= (tiles ? 2 : MAX_GEMV_ROWS)) return {GemmAlgorithm::GEMV, 0};
   if (!tiles) return {GemmAlgorithm::TILED, 0};
   if (gpu.hopper) {
-    return {GemmAlgorithm::HOPPER, cheapest(HOPPER_SHAPES, [&](const HopperShape &shape) {
-              return hopper_cost(gpu, shape, problem);
-            })};
+    const int index =
+        cheapest(HOPPER_SHAPES, [&](const HopperShape &shape) { return hopper_cost(gpu, shape, problem); });
+    if (streams && problem.m > MAX_STREAMING_ROWS) {
+      const GemmLaunch streaming = select_streaming(gpu, problem);
+      if (streaming_cost(gpu, streaming, problem) <
+          hopper_cost(gpu, HOPPER_SHAPES[index], problem) + dequantizing_cost(problem))
+        return streaming;
+    }
+    return {GemmAlgorithm::HOPPER, index};
   }
   const bool large_tiles_fill =
       problem.m > 64 && blocks_of(problem.m, 128) * blocks_of(problem.n, 128) >= gpu.multiprocessors;
@@ -120,13 +153,14 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
 }
 
 int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem, GemmLaunch *out) {
-  static_assert(COUNT_OF(SKINNY_SHAPES) + COUNT_OF(MMA_SHAPES) + COUNT_OF(HOPPER_SHAPES) + 6 <=
+  static_assert(COUNT_OF(SKINNY_SHAPES) + COUNT_OF(MMA_SHAPES) + COUNT_OF(HOPPER_SHAPES) + 7 <=
                 MAX_CANDIDATES);
   if (wanted == GEMM_CUBLAS) return 0;
   int count = 0;
   for (int i = 0; takes_skinny(gpu, wanted, problem) && i < int{COUNT_OF(SKINNY_SHAPES)}; i++) {
     if (!why_skinny_unsupported(gpu, SKINNY_SHAPES[i], problem)) out[count++] = {GemmAlgorithm::SKINNY, i};
   }
+  if (takes_streaming(gpu, wanted, problem)) out[count++] = select_streaming(gpu, problem);
   for (int threads = 32; problem.m <= MAX_GEMV_ROWS && threads <= MAX_GEMV_THREADS; threads *= 2)
     out[count++] = {GemmAlgorithm::GEMV, 0, threads};
   if (!takes_tensor_cores(gpu, wanted, problem) || !problem.aligned) {
@@ -134,11 +168,17 @@ int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &proble
   } else if (problem.m > 2) {
     for (int i = 0; i < int{COUNT_OF(MMA_SHAPES)}; i++) out[count++] = {GemmAlgorithm::MMA, i};
     for (int i = 0; gpu.hopper && i < int{COUNT_OF(HOPPER_SHAPES)}; i++) {
-      if (problem.epilogue != EPILOGUE_ADD || HOPPER_SHAPES[i].can_add())
-        out[count++] = {GemmAlgorithm::HOPPER, i};
+      if (HOPPER_SHAPES[i].has(problem.epilogue)) out[count++] = {GemmAlgorithm::HOPPER, i};
     }
   }
   return count;
+}
+
+bool norms_heads(const GemmLaunch &gemm, const GemmProblem &problem) {
+  const int size = problem.normed_head_size;
+  if (gemm.streams()) return size > 0 && STREAMING_COLUMNS % size == 0;
+  return gemm.kernel == GemmAlgorithm::HOPPER && HOPPER_SHAPES[gemm.shape].has(EPILOGUE_HEAD_NORM) &&
+         HOPPER_SHAPES[gemm.shape].columns == size;
 }
 
 int gemm_parts(const GemmLaunch &gemm, int n) {
@@ -146,11 +186,12 @@ int gemm_parts(const GemmLaunch &gemm, int n) {
     case GemmAlgorithm::SKINNY: return blocks_of(n, gemm.skinny_shape().columns);
     case GemmAlgorithm::MMA: return blocks_of(n, MMA_WARP_COLUMNS);
     case GemmAlgorithm::HOPPER: return blocks_of(n, HOPPER_SHAPES[gemm.shape].columns);
-    default: return 0;
+    default: return gemm.streams() ? blocks_of(n, STREAMING_COLUMNS) : 0;
   }
 }
 
 const char *gemm_kernel_name(GemmAlgorithm kernel) {
-  static const char *const names[] = {"gemv", "tiled", "skinny mma", "mma", "wgmma", "cublas"};
+  static const char *const names[] = {"gemv",  "tiled",  "skinny mma",    "mma",
+                                      "wgmma", "cublas", "streaming mma", "streaming wgmma"};
   return names[static_cast<int>(kernel)];
 }

@@ -22,13 +22,16 @@ LaunchShape launch_shape_of(const GemmLaunch &choice) {
     case GemmAlgorithm::MMA: return {LAUNCH_MMA, MMA_SHAPES[i].rows(), MMA_SHAPES[i].columns(), 0, 0, 0};
     case GemmAlgorithm::HOPPER:
       return {LAUNCH_WGMMA, HOPPER_SHAPES[i].rows(), HOPPER_SHAPES[i].columns, 0, 0, 0};
+    case GemmAlgorithm::STREAMING_MMA:
+    case GemmAlgorithm::STREAMING_HOPPER:
+      return {LAUNCH_STREAMING, choice.tile_rows, STREAMING_COLUMNS, 0, 0, choice.splits};
     default: return {};
   }
 }
 
 // Without splits, which means that they follow the context.
 static LaunchShape shape_of(const AttentionLaunch &choice) {
-  constexpr LaunchKernel KERNELS[] = {LAUNCH_ROWS, LAUNCH_DECODE, LAUNCH_MMA, LAUNCH_WGMMA};
+  constexpr LaunchKernel KERNELS[] = {LAUNCH_ROWS, LAUNCH_DECODE, LAUNCH_MMA, LAUNCH_WGMMA, LAUNCH_GROUPED};
   return {KERNELS[static_cast<int>(choice.kernel)], choice.tile_rows, 0, choice.threads, 0, 0};
 }
 
@@ -44,7 +47,7 @@ static const char *why_specialised_unsupported(const Workspace &space, const Sta
     return "that kernel needs sm_80, a fused 16-bit product, at most 64 rows and a depth in multiples of 64";
   if (shape.rows != 4 && (shape.rows % 16 != 0 || shape.rows < 16 || shape.rows > 64))
     return "its rows must be 4, 16, 32, 48 or 64";
-  if (shape.columns % 8 != 0 || shape.columns < 8 || shape.columns > COLUMN_PADDING)
+  if (shape.columns % 8 != 0 || shape.columns < 8 || shape.columns > 192)
     return "its columns must be a multiple of 8, up to 192";
   if (shape.warps < 2 || shape.chunks < 1 || shape.chunks > 16)
     return "it needs two warps, and 1 to 16 chunks";

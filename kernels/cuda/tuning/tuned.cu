@@ -24,10 +24,10 @@ static KernelRequest request_for(const Workspace &space, const Stage &stage, con
   snprintf(request.options, sizeof request.options,
            "--gpu-architecture=sm_%d%d%s -DFIXED_TYPE=%s -DFIXED_WEIGHT=%s -DFIXED_SHAPE=%d,%d,%d,%d "
            "-DFIXED_FORM=%d,%d,Epilogue(%d),NormKind(%d),%d,%d,%d",
-           major, minor, space.gpu.hopper ? "a" : "", type,
-           weight_is_quantized(form.format) ? "int8_t" : type, shape.rows, shape.columns, shape.threads / 32,
-           shape.chunks, form.n, form.k, static_cast<int>(form.epilogue), static_cast<int>(form.norm),
-           form.kv_heads, form.head_size, form.erf);
+           major, minor, space.gpu.hopper ? "a" : "", type, weight_is_quantized(form.format) ? "Int8" : type,
+           shape.rows, shape.columns, shape.threads / 32, shape.chunks, form.n, form.k,
+           static_cast<int>(form.epilogue), static_cast<int>(form.norm), form.kv_heads, form.head_size,
+           form.erf);
   return request;
 }
 

@@ -55,8 +55,9 @@ const Stage *tuned_stage(const Plan *plan, TunedOp op) {
 }
 
 const char *launch_kernel_name(LaunchKernel kernel) {
-  static const char *const names[LAUNCH_KERNELS] = {"default", "rows",  "decode",      "gemv", "tiled",
-                                                    "skinny",  "fixed", "specialised", "mma",  "wgmma"};
+  static const char *const names[LAUNCH_KERNELS] = {"default", "rows",   "decode",    "gemv",
+                                                    "tiled",   "skinny", "fixed",     "specialised",
+                                                    "mma",     "wgmma",  "streaming", "grouped"};
   return names[kernel];
 }
 
@@ -96,10 +97,10 @@ bool launch_shape_parse(LaunchShape *out, const char *text, Error *error) {
     if (strlen(name) == length && strncmp(text, name, length) == 0) out->kernel = kernel;
   }
   if (out->kernel == LAUNCH_DEFAULT) {
-    return FAIL(
-        error, ERROR_USAGE,
-        "a launch shape starts with rows, decode, gemv, tiled, skinny, fixed, specialised, mma or wgmma, "
-        "as in skinny:rows=4:columns=16:threads=384:chunks=1");
+    return FAIL(error, ERROR_USAGE,
+                "a launch shape starts with rows, decode, gemv, tiled, skinny, fixed, specialised, mma, "
+                "wgmma, streaming or grouped, "
+                "as in skinny:rows=4:columns=16:threads=384:chunks=1");
   }
   for (text += length; *text;) {
     if (parse_field(out, &text)) continue;

@@ -37,6 +37,8 @@ typedef enum {
   LAUNCH_SPECIALISED,  // or compiled so at run time
   LAUNCH_MMA,          // rows, and for a GEMM columns
   LAUNCH_WGMMA,        // likewise
+  LAUNCH_STREAMING,    // rows, columns, splits
+  LAUNCH_GROUPED,      // attention: threads, splits
   LAUNCH_KERNELS
 } LaunchKernel;
 

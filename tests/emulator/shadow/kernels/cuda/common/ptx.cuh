@@ -31,12 +31,12 @@ T *opaque(T *pointer) {
 }
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
-inline uint32_t subtract_bf16_pairs(uint32_t a, uint32_t b) {
+inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
   const auto one = [&](int shift) -> uint32_t {
     const auto value = [&](uint32_t pair) {
       return float{nv_bfloat16{__nv_bfloat16_raw{uint16_t(pair >> shift)}}};
     };
-    return __nv_bfloat16_raw(nv_bfloat16{value(a) - value(b)}).x;
+    return __nv_bfloat16_raw(nv_bfloat16{value(a) * value(b) + value(c)}).x;
   };
   return one(0) | one(16) << 16;
 }

@@ -1,0 +1,233 @@
+// The streaming GEMM (streaming.cuh) for sm_90a, with warps in three roles.
+//   - A producer thread has TMA fill two rings: one of weights, and one of inputs, which come from L2.
+//   - A second warp fetches what the epilogue needs.
+//   - Two consumer warpgroups read the rings with wgmma.
+// A tile's splits are a cluster. Each block finishes some of the rows, and the others send their partials of
+// those into its ring once that is drained.
+#include "kernels/cuda/common/hopper.cuh"
+#include "kernels/cuda/gemm/streaming.cuh"
+
+constexpr int MAX_RING_STAGES = 16;
+
+struct RingDepths {
+  int weights, inputs;
+};
+
+// For tiles of 8, 16 and so on to 256 rows: in half of a multiprocessor's shared memory, and in all of it.
+constexpr RingDepths PAIRED_DEPTHS[] = {{6, 12}, {6, 6}, {5, 7}, {4, 5}, {3, 3}};
+constexpr RingDepths ALONE_DEPTHS[] = {{10, 16}, {10, 16}, {10, 14}, {8, 11}, {6, 7}, {5, 4}};
+
+// For the largest tile the other roles have a whole warpgroup, so that it can pass its registers on.
+__host__ __device__ constexpr int block_threads(int tile_rows) {
+  return STREAMING_THREADS + (tile_rows == 256 ? 128 : 64);
+}
+
+// It follows the rings.
+template <int M>
+struct StreamingState {
+  EpilogueFacts<M> facts;
+  uint64_t ring_barriers[3][MAX_RING_STAGES], epilogue_barrier;
+};
+
+#if BUILT_FOR_HOPPER
+
+// A place in a ring, and the parity of its barrier's phase.
+struct Cursor {
+  int slot = 0, phase = 0;
+
+  __device__ void advance(int depth) {
+    if (++slot < depth) return;
+    slot = 0;
+    phase ^= 1;
+  }
+};
+
+template <typename W, int M>
+struct Rings {
+  static constexpr int INPUT_BYTES = M * TILE_ROW_BYTES;
+
+  RingDepths depths;
+  StreamingState<M> &state;
+  // One release for each step frees its input, and with a stage's last step its weights.
+  Barrier *weights_full = reinterpret_cast<Barrier *>(state.ring_barriers[0]);
+  Barrier *input_full = reinterpret_cast<Barrier *>(state.ring_barriers[1]);
+  Barrier *step_empty = reinterpret_cast<Barrier *>(state.ring_barriers[2]);
+
+  __device__ char *weights(int slot) const { return dynamic_shared() + slot * WEIGHT_STAGE_BYTES; }
+  __device__ char *input(int slot) const { return weights(depths.weights) + slot * INPUT_BYTES; }
+
+  __device__ void produce(const StreamingBlock<W, M> &block, const CUtensorMap &input_map,
+                          const CUtensorMap &weight_map, bool read_once) const {
+    const int steps = block.stages * STAGE_STEPS<W>;
+    const uint64_t policy = read_once ? evict_first() : evict_normal();
+    Cursor weight_at, input_at, released;
+    int stage = 0, step = 0;
+    const auto fetch_weights = [&] {
+      weights_full[weight_at.slot].arrive_expecting(WEIGHT_STAGE_BYTES);
+      tma_load_2d(weights(weight_at.slot), &weight_map, (block.first_stage + stage++) * TILE_K,
+                  block.first_column, weights_full[weight_at.slot], policy);
+      weight_at.advance(depths.weights);
+    };
+    const auto fetch_input = [&] {
+      input_full[input_at.slot].arrive_expecting(INPUT_BYTES);
+      tma_load_2d(input(input_at.slot), &input_map, block.k_at(step++), block.first_row,
+                  input_full[input_at.slot]);
+      input_at.advance(depths.inputs);
+    };
+    // The next kernel's blocks fill their rings as they start. That is best done as this kernel's own reads
+    // run out, unless it has so few rows that latency counts for more.
+    if (M == 8) pdl_launch_dependents();
+    while (stage < min(depths.weights, block.stages)) fetch_weights();
+    pdl_wait();
+    while (step < min(depths.inputs, steps)) fetch_input();
+    for (int done = 1; step < steps || stage < block.stages; done++) {
+      if (stage + 3 >= block.stages) pdl_launch_dependents();
+      step_empty[released.slot].wait(released.phase);
+      released.advance(depths.inputs);
+      if (step < steps) fetch_input();
+      if (done % STAGE_STEPS<W> == 0 && stage < block.stages) fetch_weights();
+    }
+    pdl_launch_dependents();
+  }
+
+  template <typename T>
+  __device__ void consume(float (&sums)[M / 2], int stages) const {
+    // Where wgmma or dequantizing takes long, a step runs on while the next is prepared, and is released a
+    // step late.
+    constexpr int PENDING = sizeof(W) == 1 || M > 64;
+    Cursor weight_at, input_at;
+    __builtin_assume(stages > 0);  // a path around the loop would make the assembler serialise every wgmma
+    int unreleased = -1;
+    uint32_t a[STAGE_STEPS<W>][4][4];
+#pragma unroll 1
+    for (int stage = 0; stage < stages; stage++, weight_at.advance(depths.weights)) {
+      const char *tile = weights(weight_at.slot);
+      weights_full[weight_at.slot].wait(weight_at.phase);
+      UNROLL
+      for (int step = 0; step < STAGE_STEPS<W>; step++) {
+        if constexpr (sizeof(W) == 1)
+          load_weight_operands<T, W>(a[step], weight_at.slot * WEIGHT_STAGE_BYTES, step);
+        const uint64_t mine = tile_descriptor(tile + threadIdx.x / 128 * 64 * TILE_ROW_BYTES);
+        const uint64_t b = tile_descriptor(input(input_at.slot));
+        input_full[input_at.slot].wait(input_at.phase);
+        wgmma_begin();
+        UNROLL
+        for (int k = 0; k < TILE_K / 16; k++) {
+          if constexpr (sizeof(W) == 1) {
+            wgmma_registers<T, false>(sums, a[step][k], b + 2 * k, true);
+          } else {
+            wgmma<T>(sums, mine + 2 * k, b + 2 * k, true);
+          }
+        }
+        wgmma_commit();
+        wgmma_wait<PENDING>();
+        const int finished = PENDING ? unreleased : input_at.slot;
+        if (threadIdx.x % 32 == 0 && finished >= 0) step_empty[finished].arrive();
+        unreleased = input_at.slot;
+        input_at.advance(depths.inputs);
+      }
+    }
+    wgmma_wait<0>();
+    wgmma_settle(sums);
+  }
+};
+
+#endif
+
+template <typename T, typename W, int M>
+__global__ void __launch_bounds__(block_threads(M), M <= 64 * sizeof(W) ? 2 : 1)
+    streaming_hopper_kernel(const __grid_constant__ GemmOp op, const __grid_constant__ CUtensorMap input_map,
+                            const __grid_constant__ CUtensorMap weight_map, const RingDepths depths,
+                            const int ring_bytes) {
+#if BUILT_FOR_HOPPER
+  constexpr int CONSUMERS_BARRIER = 1;
+  const Rings<W, M> rings = {depths, *reinterpret_cast<StreamingState<M> *>(dynamic_shared() + ring_bytes)};
+  // It waits for the facts and for the other splits' partials.
+  Barrier &epilogue_ready = *reinterpret_cast<Barrier *>(&rings.state.epilogue_barrier);
+  const StreamingBlock<W, M> block(op);
+  if (threadIdx.x < MAX_RING_STAGES) {
+    rings.weights_full[threadIdx.x].init(1);
+    rings.input_full[threadIdx.x].init(1);
+    rings.step_empty[threadIdx.x].init(STREAMING_WARPS);
+    if (threadIdx.x == 0) epilogue_ready.init(32);
+    publish_barriers();
+  }
+  if (threadIdx.x == STREAMING_THREADS) {
+    prefetch_tensor_map(&weight_map);
+    prefetch_tensor_map(&input_map);
+  }
+  __syncthreads();
+  // Each split finishes `share` fragments. Rows travel in pairs.
+  const int splits = gridDim.x, split = blockIdx.x, share = blocks_of(blocks_of(block.rows, 8), splits);
+  const int count = max(min(8 * share, block.rows - 8 * share * split), 0);
+  const StreamingEpilogue<T, M> epilogue = {op, rings.state.facts, block.first_row + 8 * share * split, count,
+                                            block.first_column};
+
+  if (const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); warp >= STREAMING_WARPS) {
+    if constexpr (M == 256) give_up_registers<104>();
+    if (warp == STREAMING_WARPS) {
+      if (threadIdx.x % 32 == 0) rings.produce(block, input_map, weight_map, op.m <= M);
+    } else if (warp == STREAMING_WARPS + 1 && count > 0) {
+      epilogue.fetch_constants();
+      pdl_wait();
+      epilogue.fetch_rows();
+      const int bytes = (splits - 1) * blocks_of(count, 2) * STREAMING_COLUMNS * sizeof(float2);
+      epilogue_ready.arrive_expecting(bytes / 32);
+    }
+    return;
+  }
+
+  if constexpr (M == 256) claim_registers<200>();
+  pdl_wait();
+  typename StreamingEpilogue<T, M>::Values residual;
+  if (M != 128) epilogue.load_residual(residual);
+  float sums[M / 2] = {};
+  rings.template consume<T>(sums, block.stages);
+
+  if (M == 128) epilogue.load_residual(residual);  // until now it had no registers to spare
+  splits > 1 ? sync_cluster() : sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
+  float *partials = reinterpret_cast<float *>(dynamic_shared());  // [splits, share] fragments
+  float *mine = partials + split * share * FRAGMENT_FLOATS + own_fragment_place();
+  int owner = 0, index = 0;
+  UNROLL
+  for (int i = 0; i < M / 8; i++) {
+    if (8 * i + lane_col() < block.rows) {
+      float *to = mine + index * FRAGMENT_FLOATS;
+      owner == split ? store_floats<4>(to, sums + 4 * i)
+                     : send_to_block(owner, to, sums + 4 * i, epilogue_ready);
+    }
+    index = index + 1 == share ? 0 : index + 1;
+    owner += index == 0;
+  }
+  if (count == 0) {
+    return;
+  }
+  sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
+  epilogue_ready.wait(0);
+  epilogue.run(residual, splits, [&](int from, int at) {
+    return *reinterpret_cast<const float2 *>(partials + from * share * FRAGMENT_FLOATS + at);
+  });
+#endif
+}
+
+void gemm_streaming_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
+  const auto map_of = [&](const void *data, cuuint64_t rows, cuuint64_t row_bytes, cuuint32_t box_rows) {
+    const cuuint64_t sizes[] = {row_bytes / 2, rows};
+    const cuuint32_t box[] = {TILE_K, box_rows};
+    return tensor_map(stream, data, 2, sizes, &row_bytes, box);
+  };
+  const CUtensorMap inputs = map_of(op.input, op.m, op.k * dtype_bytes(op.type), choice.tile_rows);
+  const CUtensorMap weights = map_of(op.weight, op.n, op.k * dtype_bytes(op.weight_type), STREAMING_COLUMNS);
+  if (stream.status != cudaSuccess) return;
+  const RingDepths depths =
+      (choice.alone ? ALONE_DEPTHS : PAIRED_DEPTHS)[__builtin_ctz(choice.tile_rows / 8)];
+  const int ring_bytes =
+      depths.weights * WEIGHT_STAGE_BYTES + depths.inputs * choice.tile_rows * TILE_ROW_BYTES;
+  with_streaming_types<6>(op, choice.tile_rows, [&](auto value, auto weight, auto rows) {
+    constexpr int M = decltype(rows)::value;
+    const Grid grid = {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
+                       block_threads(M), ring_bytes + sizeof(StreamingState<M>), choice.splits, 100};
+    launch(stream, streaming_hopper_kernel<decltype(value), decltype(weight), M>, grid, op, inputs, weights,
+           depths, ring_bytes);
+  });
+}

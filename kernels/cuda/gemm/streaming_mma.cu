@@ -1,0 +1,126 @@
+// The streaming GEMM (streaming.cuh) for sm_80 and later: cp.async fills the ring and mma.sync reads it.
+// Partials meet in global memory, where the last of a tile's splits to arrive adds them up. It can gather its
+// rows.
+#include <algorithm>
+
+#include "kernels/cuda/gemm/streaming.cuh"
+
+// A stage is the weights, then each of its steps' inputs.
+template <typename W, int M>
+struct MmaRing {
+  static constexpr int INPUT_BYTES = M * TILE_ROW_BYTES,
+                       STAGE_BYTES = WEIGHT_STAGE_BYTES + STAGE_STEPS<W> * INPUT_BYTES;
+  static constexpr int STAGES = std::min<int>((99 * 1024 - sizeof(EpilogueFacts<M>)) / STAGE_BYTES, 4);
+  static constexpr int BYTES = STAGES * STAGE_BYTES;
+  static constexpr size_t SHARED_BYTES = BYTES + sizeof(EpilogueFacts<M>);
+  static constexpr int PARTIAL_FLOATS = M * STREAMING_COLUMNS;
+};
+
+template <typename T, typename W, int M>
+__global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const __grid_constant__ GemmOp op) {
+#if BUILT_CAPABILITY >= 80
+  using Ring = MmaRing<W, M>;
+  constexpr int LINES = STREAMING_THREADS / 8;  // of 128 bytes, that the block copies at once
+  pdl_launch_dependents();
+  const StreamingBlock<W, M> block(op);
+  const auto stage_at = [&](int stage) {
+    return dynamic_shared() + stage % Ring::STAGES * Ring::STAGE_BYTES;
+  };
+  auto &facts = *reinterpret_cast<EpilogueFacts<M> *>(dynamic_shared() + Ring::BYTES);
+  const StreamingEpilogue<T, M> epilogue = {op, facts, block.first_row, block.rows, block.first_column};
+  const int line = threadIdx.x / 8, piece = threadIdx.x % 8;
+
+  const auto load_weights = [&](int stage) {
+    const int at = block.k_at(stage * STAGE_STEPS<W>) + piece * 16 / sizeof(W);
+    UNROLL
+    for (int i = 0; i < STREAMING_COLUMNS; i += LINES) {
+      const size_t column = min(block.first_column + i + line, op.n - 1);
+      copy_async(stage_at(stage) + swizzled(i + line, piece),
+                 static_cast<const W *>(op.weight) + column * op.k + (at < op.k ? at : 0), at < op.k);
+    }
+  };
+  const T *inputs[blocks_of(M, LINES)];
+  UNROLL
+  for (int i = 0; i < M; i += LINES) {
+    const size_t row = op.input_row(block.first_row + min(i + line, block.rows - 1));
+    inputs[i / LINES] = static_cast<const T *>(op.input) + row * op.k + piece * 8;
+  }
+  const auto load_inputs = [&](int stage) {
+    UNROLL
+    for (int step = 0; step < STAGE_STEPS<W>; step++) {
+      const int at = block.k_at(stage * STAGE_STEPS<W> + step);
+      char *tile = stage_at(stage) + WEIGHT_STAGE_BYTES + step * Ring::INPUT_BYTES;
+      UNROLL
+      for (int i = 0; i < M; i += LINES) {
+        if (i + line < M)
+          copy_async(tile + swizzled(i + line, piece), inputs[i / LINES] + (at < op.k ? at : 0), at < op.k);
+      }
+    }
+  };
+
+  // One group of copies for each stage. The first also holds all that was asked for before the wait.
+  for (int stage = 0; stage < min(Ring::STAGES - 1, block.stages); stage++) load_weights(stage);
+  const bool fetches = threadIdx.x / 32 == STREAMING_WARPS - 1;
+  if (fetches) epilogue.fetch_constants();
+  pdl_wait();
+  for (int stage = 0; stage < Ring::STAGES - 1; stage++) {
+    if (stage < block.stages) load_inputs(stage);
+    commit_copies();
+  }
+  if (fetches) epilogue.fetch_rows();
+  typename StreamingEpilogue<T, M>::Values residual;
+  epilogue.load_residual(residual);
+
+  float sums[M / 2] = {};
+  for (int stage = 0; stage < block.stages; stage++) {
+    wait_for_copies<Ring::STAGES - 2>();
+    __syncthreads();
+    if (const int ahead = stage + Ring::STAGES - 1; ahead < block.stages) {
+      load_weights(ahead);
+      load_inputs(ahead);
+    }
+    commit_copies();
+    UNROLL
+    for (int step = 0; step < STAGE_STEPS<W>; step++) {
+      const char *tile = stage_at(stage) + WEIGHT_STAGE_BYTES + step * Ring::INPUT_BYTES;
+      uint32_t a[4][4], b[4];
+      load_weight_operands<T, W>(a, stage % Ring::STAGES * Ring::STAGE_BYTES, step);
+      UNROLL
+      for (int i = 0; i < M / 4; i++) {  // eight rows by 32 of k
+        const int fragment = i % (M / 8), half_step = i / (M / 8);
+        load_matrices<false>(
+            b, tile + swizzled(8 * fragment + threadIdx.x % 8, 4 * half_step + threadIdx.x % 32 / 8));
+        mma<T>(sums + 4 * fragment, a[2 * half_step], b[0], b[1]);
+        mma<T>(sums + 4 * fragment, a[2 * half_step + 1], b[2], b[3]);
+      }
+    }
+  }
+
+  const int splits = gridDim.x;
+  float *partials = splits == 1 ? reinterpret_cast<float *>(dynamic_shared())
+                                : op.partials + size_t(blockIdx.y) * splits * Ring::PARTIAL_FLOATS;
+  __syncthreads();
+  UNROLL
+  for (int i = 0; i < M / 8; i++)
+    store_floats<4>(partials + blockIdx.x * Ring::PARTIAL_FLOATS + i * FRAGMENT_FLOATS + own_fragment_place(),
+                    sums + 4 * i);
+  __syncthreads();
+  if (splits > 1 && !__syncthreads_or(threadIdx.x == 0 && arrives_last(op.arrivals + blockIdx.y, splits)))
+    return;
+  epilogue.run(residual, splits, [&](int split, int at) {
+    const auto *two = reinterpret_cast<const float2 *>(partials + split * Ring::PARTIAL_FLOATS + at);
+    return splits == 1 ? *two : __ldcg(two);
+  });
+#endif
+}
+
+void gemm_streaming_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
+  with_streaming_types<4>(op, choice.tile_rows, [&](auto value, auto weight, auto rows) {
+    using W = decltype(weight);
+    constexpr int M = decltype(rows)::value;
+    launch(stream, streaming_mma_kernel<decltype(value), W, M>,
+           {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)), STREAMING_THREADS,
+            MmaRing<W, M>::SHARED_BYTES},
+           op);
+  });
+}
