@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/chat_defaults.h"
 #include "engine/api/source.h"
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
@@ -76,19 +77,37 @@ static bool open_checkpoint(minf_model *model, const minf_options *options, Erro
   return check_defaults(model, options_notices(options), error);
 }
 
+// A model trained with a tokenizer of its own often keeps the ids of the config that it was copied from.
+static void reconcile_tokens(minf_model *model, const Notices *notices) {
+  const Tokenizer *tokenizer = model->tokenizer->inner;
+  SpecialTokens *tokens = &model->config.tokens;
+  const int32_t bos = tokenizer_bos(tokenizer), eos = tokenizer_eos(tokenizer);
+  if (bos >= 0 && bos < model->config.shape.vocabulary) {
+    if (tokens->bos >= 0 && tokens->bos != bos)
+      notice(notices, "the config's bos_token_id is %d, but the tokenizer's BOS is %d; using the tokenizer's",
+             tokens->bos, bos);
+    tokens->bos = bos;
+  } else if (tokens->bos >= 0) {
+    model->tokenizer->bos = tokens->bos;
+  }
+  bool is_stale = tokens->eos_count > 0 && tokens->eos_count < CONFIG_MAX_EOS_TOKENS;
+  for (int i = 0; i < tokens->eos_count; i++) is_stale &= !tokenizer_is_special(tokenizer, tokens->eos[i]);
+  if (is_stale && tokenizer_is_special(tokenizer, eos) && eos < model->config.shape.vocabulary) {
+    notice(
+        notices,
+        "the config's eos_token_id %d is an ordinary token, so a text also ends at the tokenizer's EOS, %d",
+        tokens->eos[0], eos);
+    tokens->eos[tokens->eos_count++] = eos;
+  }
+}
+
 // A model without a tokenizer still takes ids.
 static bool open_tokenizer(minf_model *model, const minf_options *options, Error *error) {
   const char *folder = model->inventory.checkpoint.folder;
-  SpecialTokens *tokens = &model->config.tokens;
   if (!*option_text(options, OPTION_TOKENIZER) && !(folder && tokenizer_present(folder))) return true;
   model->tokenizer = tokenize_open(folder, options, error);
   if (!model->tokenizer) return false;
-  // The config's BOS wins, and the tokenizer's stands in where it names none.
-  if (tokens->bos >= 0) {
-    model->tokenizer->bos = tokens->bos;
-  } else if (model->tokenizer->bos < model->config.shape.vocabulary) {
-    tokens->bos = model->tokenizer->bos;
-  }
+  reconcile_tokens(model, options_notices(options));
   return true;
 }
 
@@ -154,7 +173,9 @@ minf_status minf_model_open(minf_model **model, const char *name, const minf_opt
   opened->name = format_text(&error, "%s", name);
   // The device comes first, so that a missing GPU is not reported after a long download.
   if (!opened->name || !open_device(opened, options, &error) || !open_checkpoint(opened, options, &error) ||
-      !open_tokenizer(opened, options, &error) || !load_weights(opened, options, &error)) {
+      !open_tokenizer(opened, options, &error) ||
+      !chat_defaults_read(opened, options_notices(options), &error) ||
+      !load_weights(opened, options, &error)) {
     minf_model_close(opened);
     return status_from(&error);
   }
@@ -169,6 +190,7 @@ void minf_model_close(minf_model *model) {
   if (model->pool) pool_close(model->pool);
   inventory_close(&model->inventory);
   minf_tokenizer_close(model->tokenizer);
+  minf_options_free(model->chat_defaults);
   free(model->path);
   free(model->name);
   free(model);

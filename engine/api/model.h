@@ -14,8 +14,8 @@ enum { MAX_HOLES = 256 };
 struct minf_model {
   atomic_int users;  // its opener and its engines
   char *name, *path;
-  ModelConfig
-      config;  // with the tokenizer's BOS where it named none, and only those defaults that options take
+  ModelConfig config;           // with the tokenizer's BOS, and only those defaults that options take
+  minf_options *chat_defaults;  // or NULL
   Inventory inventory;
   minf_tokenizer *tokenizer;  // or NULL
   int32_t holes[MAX_HOLES];   // sampleable ids without a token, which every request bans
@@ -27,3 +27,9 @@ struct minf_model {
   Backend *backend;
   Plan plan;
 };
+
+static inline bool model_ends_at(const minf_model *model, int32_t token) {
+  for (int i = 0; i < model->config.tokens.eos_count; i++)
+    if (model->config.tokens.eos[i] == token) return true;
+  return false;
+}

@@ -183,6 +183,10 @@ bool option_is(const minf_options *options, Option option, const char *value) {
   return strcmp(option_text(options, option), value) == 0;
 }
 
+bool option_was_given(const minf_options *options, Option option) {
+  return options && options->values[option].is_set;
+}
+
 size_t option_list_bytes(const char *list) {
   size_t bytes = 0;
   while (list[bytes]) bytes += strlen(list + bytes) + 1;

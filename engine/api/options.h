@@ -64,6 +64,7 @@ float option_float(const minf_options *options, Option option);
 // A choice, flag or string. A list's items each end in a NUL, and an empty one follows the last.
 const char *option_text(const minf_options *options, Option option);
 bool option_is(const minf_options *options, Option option, const char *value);
+bool option_was_given(const minf_options *options, Option option);
 size_t option_list_bytes(const char *list);
 
 // One item of "logit-bias". False if it is malformed or out of range.

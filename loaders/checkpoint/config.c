@@ -17,6 +17,19 @@ bool config_check(const Json *config, const Notices *notices, Error *error) {
                        "the checkpoint is already quantized; " REMEDY_QUANTIZED);
     }
   }
+  static const struct {
+    const char *field;
+    bool causal;
+  } switches[] = {{"is_causal", true}, {"use_bidirectional_attention", false}, {"is_encoder_decoder", false}};
+  for (size_t i = 0; i < COUNT_OF(switches); i++) {
+    bool value = switches[i].causal;
+    if (!json_get_bool(&value, config, switches[i].field, error)) return false;
+    if (value != switches[i].causal) {
+      return JSON_FAIL(error, ERROR_UNSUPPORTED, config, switches[i].field,
+                       "is %s, but only decoders whose tokens see no later ones are supported",
+                       value ? "true" : "false");
+    }
+  }
   const Json code = json_field(config, "auto_map");
   if (json_count(&code)) {
     notice(notices, "%s: auto_map: the model's own Python code is not run; model_type decides what is",

@@ -35,6 +35,9 @@ bool read_tokenizer_json(Tokenizer *tokenizer, const char *file, Text text, cons
 bool read_loose_settings(Tokenizer *tokenizer, const Settings *settings, const Json *added_ids,
                          const Notices *notices, Error *error);
 
+// Gives a notice for each setting that would change the ids, but that tokenizer.json does not follow.
+void compare_settings(const Tokenizer *tokenizer, const Settings *settings, const Notices *notices);
+
 // Sets bos and eos, after either.
 bool read_bos_and_eos(Tokenizer *tokenizer, const Settings *settings, Error *error);
 

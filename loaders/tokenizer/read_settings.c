@@ -7,6 +7,9 @@
 #include "loaders/tokenizer/scan.h"
 
 static const char END_OF_TEXT[] = "<|endoftext|>";
+static const char *const TOKEN_KEYS[] = {"bos_token", "eos_token", "unk_token", "pad_token",
+                                         "sep_token", "cls_token", "mask_token"};
+static const char *const LIST_KEYS[] = {"additional_special_tokens", "extra_special_tokens"};
 
 bool read_added_token(AddedToken *token, const Json *json, Error *error) {
   const char *key = json_object_is_type(json->value, json_type_string) ? NULL : "content";
@@ -140,18 +143,15 @@ static bool read_special(Tokenizer *tokenizer, const Json *name, bool keeps_swit
 }
 
 static bool read_specials(Tokenizer *tokenizer, const Settings *settings, bool keeps_switches, Error *error) {
-  static const char *const keys[] = {"bos_token", "eos_token", "unk_token", "pad_token",
-                                     "sep_token", "cls_token", "mask_token"};
-  static const char *const list_keys[] = {"additional_special_tokens", "extra_special_tokens"};
   const size_t with_default = 3;
-  for (size_t i = 0; i < COUNT_OF(keys); i++) {
-    const Json name = setting(settings, keys[i]);
+  for (size_t i = 0; i < COUNT_OF(TOKEN_KEYS); i++) {
+    const Json name = setting(settings, TOKEN_KEYS[i]);
     const AddedToken fallback = {.content = text_of(END_OF_TEXT)};
     if (!name.value && i < with_default && !mark_special(tokenizer, fallback, true, error)) return false;
     if (!read_special(tokenizer, &name, keeps_switches, error)) return false;
   }
-  for (size_t i = 0; i < COUNT_OF(list_keys); i++) {
-    const Json list = setting(settings, list_keys[i]);
+  for (size_t i = 0; i < COUNT_OF(LIST_KEYS); i++) {
+    const Json list = setting(settings, LIST_KEYS[i]);
     for (size_t j = 0; j < json_count(&list); j++) {
       const Json name = json_item(&list, j);
       if (!read_special(tokenizer, &name, keeps_switches, error)) return false;
@@ -193,4 +193,63 @@ bool read_loose_settings(Tokenizer *tokenizer, const Settings *settings, const J
          read_bos_and_eos(tokenizer, settings, error) &&
          read_template_switch(&tokenizer->prefix, config, "add_bos_token", tokenizer->bos, error) &&
          read_template_switch(&tokenizer->suffix, config, "add_eos_token", tokenizer->eos, error);
+}
+
+static void compare_switch(const Json *config, const char *key, bool actual, const char *remedy,
+                           const Notices *notices) {
+  const Json field = json_field(config, key);
+  if (!json_object_is_type(field.value, json_type_boolean) || json_object_get_boolean(field.value) == actual)
+    return;
+  notice(notices, "%s: %s: is %s, but tokenizer.json decides the ids, and does otherwise%s", config->file,
+         key, actual ? "false" : "true", remedy);
+}
+
+// transformers would add such a token, and then match it in text. Returns whether there was a notice.
+static bool notice_unlisted(const Tokenizer *tokenizer, const Json *name, const Notices *notices) {
+  const Vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
+  AddedToken token = {0};
+  if (!name->value || !read_added_token(&token, name, &(Error){0}) || !token.content.length) return false;
+  const int32_t id = added_find_id(vocabulary, token.content);
+  if (id >= 0 && vocabulary->tokens[id].added) return false;
+  notice(notices,
+         "%s: %s: \"%s\" is no added token of tokenizer.json, so in a text it is split like any other",
+         name->file, name->path, json_excerpt_bytes(token.content.bytes, token.content.length).text);
+  return true;
+}
+
+// Of a list or a map, the first is enough.
+static void notice_first_unlisted(const Tokenizer *tokenizer, const Json *names, const Notices *notices) {
+  if (json_object_is_type(names->value, json_type_object)) {
+    json_object_iter member;
+    json_object_object_foreachC(names->value, member) {
+      const Json name = json_field(names, member.key);
+      if (notice_unlisted(tokenizer, &name, notices)) return;
+    }
+    return;
+  }
+  for (size_t i = 0; i < json_count(names); i++) {
+    const Json name = json_item(names, i);
+    if (notice_unlisted(tokenizer, &name, notices)) return;
+  }
+}
+
+void compare_settings(const Tokenizer *tokenizer, const Settings *settings, const Notices *notices) {
+  const Json *config = &settings->config;
+  const bool adds_bos = tokenizer->prefix.count > 0;
+  bool adds_space = false;
+  for (size_t i = 0; i < (size_t)tokenizer->splitter.count; i++)
+    adds_space |= tokenizer->splitter.steps[i].adds_prefix_space;
+  compare_switch(config, "add_bos_token", adds_bos,
+                 adds_bos ? "; --add-bos off leaves BOS out" : "; --add-bos on adds BOS", notices);
+  compare_switch(config, "add_eos_token", tokenizer->suffix.count > 0, "", notices);
+  compare_switch(config, "add_prefix_space", adds_space, "", notices);
+  compare_switch(config, "split_special_tokens", false, "", notices);
+  for (size_t i = 0; i < COUNT_OF(TOKEN_KEYS); i++) {
+    const Json name = setting(settings, TOKEN_KEYS[i]);
+    notice_unlisted(tokenizer, &name, notices);
+  }
+  for (size_t i = 0; i <= COUNT_OF(LIST_KEYS); i++) {
+    const Json names = setting(settings, i < COUNT_OF(LIST_KEYS) ? LIST_KEYS[i] : "added_tokens_decoder");
+    notice_first_unlisted(tokenizer, &names, notices);
+  }
 }

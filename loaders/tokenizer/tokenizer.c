@@ -86,6 +86,7 @@ static bool read_folder(Tokenizer *tokenizer, const char *folder, bool is_loose,
          (is_loose ? read_loose_form(tokenizer, paths, &settings, notices, error)
                    : read_large_file(tokenizer, paths[FILE_JSON], FILE_JSON, notices, error) &&
                          read_bos_and_eos(tokenizer, &settings, error));
+  if (read && !is_loose) compare_settings(tokenizer, &settings, notices);
   json_close(&settings.config);
   json_close(&settings.special_tokens);
   for (int i = 0; i < FILE_COUNT; i++) free(paths[i]);

@@ -205,8 +205,9 @@ def test_end_of_text_ids(cli, tmp_path, in_config, generation_config, reason):
     assert run(cli, tmp_path)["finish_reason"] == reason
 
 
-def test_bos_from_generation_config(cli, tmp_path):
+def test_bos_from_generation_config_where_the_tokenizer_has_none(cli, tmp_path):
     write_json(write_model(tmp_path) / "generation_config.json", {"bos_token_id": 5})
+    write_json(tmp_path / "tokenizer_config.json", {"bos_token": None})
     assert cli.json("run", tmp_path, "-p", "", "-n", 1, "--device", "cpu")["prompt_tokens"] == [5]
 
 

@@ -177,6 +177,18 @@ def test_chat_takes_the_checkpoints_defaults_unless_overridden(tiny, tmp_path):
         assert model.chat(talk, temperature=0, **options) == greedy
 
 
+def test_chat_ends_at_the_checkpoints_stop_strings(tiny, tmp_path):
+    for file in tiny.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    (tmp_path / "generation_config.json").write_text('{"stop_strings": "e"}')
+    with mini_infer.Model(tmp_path, threads=1) as model:
+        whole = model.generate("She", max_tokens=30).text
+        assert (
+            model.chat([{"role": "user", "content": "She"}], max_tokens=30).text == whole[: whole.index("e")]
+        )
+
+
 def test_descriptions(model, tiny):
     described = model.describe()
     assert (described["model"]["dtype"], described["engine"]["sequences"]) == ("f32", 4)

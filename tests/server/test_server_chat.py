@@ -121,6 +121,16 @@ def test_chat_alone_takes_the_checkpoints_sampling_defaults(serve, tmp_path):
         assert len({choice["text"] for choice in server.complete(prompt="a", n=3, seed=1)["choices"]}) == 3
 
 
+def test_a_chat_ends_at_the_checkpoints_stop_strings(serve, tmp_path):
+    folder = shutil.copytree(ROOT / TINY, tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps({"stop_strings": ["e"]}))
+    with serve("--chat-template", TEMPLATE, model=folder) as server:
+        body = {"messages": MESSAGES, "temperature": 0, "max_tokens": 40, "ignore_eos": True}
+        [choice] = server.data("/v1/chat/completions", body)["choices"]
+    assert choice["finish_reason"] == "stop"
+    assert "e" not in choice["message"]["content"]
+
+
 def test_a_model_without_a_template_says_so(serve):
     with serve() as server:
         response = server.ask("/v1/chat/completions", {"messages": MESSAGES})

@@ -198,7 +198,7 @@ static void tokenizer_and_embedding_may_differ_in_size(void **state) {
   (void)state;
   minf_model *model = open_model(TINY, "tokenizer=" SMALL_TOKENIZER);
   minf_engine *engine = open_engine(model, "context=128");
-  minf_request *request = run_text(engine, "xy", "max-tokens=100,temperature=100");
+  minf_request *request = run_text(engine, "xy", "max-tokens=100,temperature=100,ignore-eos");
   size_t count = 0;
   const int32_t *ids = new_tokens(request, &count);
   assert_int_equal(count, 100);

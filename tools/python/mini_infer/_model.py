@@ -73,6 +73,7 @@ class Model(Tokenizer):
         model = open_named(slow.minf_model_open, Handle(slow.minf_model_close), name, options, progress)
         self._handle = Handle(lambda _: model)  # the tokenizer is the model's own, and only keeps that open
         self._handle._as_parameter_.value = quick.minf_model_tokenizer(model)
+        self._model_address = model._as_parameter_.value
         self._about = read_json(quick.minf_model_describe, model)
         self._defaults = {
             option: value.decode()
@@ -105,10 +106,14 @@ class Model(Tokenizer):
             raise InputError(f"there is no token {wrong}: the model has ids 0 to {limit - 1}")
         return ids
 
-    def _start(self, prompts: list[Any], given: Mapping[str, Any], streams: bool) -> Stream:
+    def _start(
+        self, prompts: list[Any], given: Mapping[str, Any], streams: bool, is_chat: bool = False
+    ) -> Stream:
         """Checks every prompt at once. The work starts with the first read of the stream."""
-        self._open_handle()
+        _keeps_model_open = self._open_handle()
         options = make_options(given)
+        if is_chat:
+            quick.minf_options_add_chat_defaults(options, self._model_address)
 
         def checked(prompt: object) -> array[int]:
             ids = self._ids(prompt, options)
@@ -129,7 +134,9 @@ class Model(Tokenizer):
         options = make_options(given)
         prompts = convert_each(conversations, lambda messages: self._render(messages, options))
         chosen = {name: value for name, value in given.items() if value is not None}
-        return self._start(prompts, {"max_tokens": CHAT_TOKENS, **self._defaults, **chosen}, streams)
+        return self._start(
+            prompts, {"max_tokens": CHAT_TOKENS, **self._defaults, **chosen}, streams, is_chat=True
+        )
 
     @overload
     def generate(self, prompts: Prompt, **options: Unpack[GenerateOptions]) -> Generation: ...  # type: ignore[overload-overlap]

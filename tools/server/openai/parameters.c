@@ -77,7 +77,7 @@ static bool read_lengths(Job *job, const Members *fields, const Service *service
   if (job->min_tokens > job->max_tokens)
     return BAD_INPUT(&job->problem, "min_tokens", "min_tokens is above the limit of %d new tokens",
                      job->max_tokens);
-  return job_set_integer(job, "min-tokens", job->min_tokens);
+  return !field_value(fields, "min_tokens").at || job_set_integer(job, "min-tokens", job->min_tokens);
 }
 
 static bool read_choice_count(Job *job, const Members *fields) {
@@ -141,7 +141,9 @@ bool read_parameters(Job *job, const Members *fields, const Service *service) {
          read_seed(job, field_value(fields, "seed")) && read_stops(job, field_value(fields, "stop")) &&
          read_token_list(job, fields, "stop_token_ids", "stop-token", service) &&
          read_lengths(job, fields, service) && read_choice_count(job, fields) && read_switches(job, fields) &&
-         read_truncation(job, fields) && read_form(job, fields);
+         read_truncation(job, fields) && read_form(job, fields) &&
+         (!job->is_chat ||
+          succeeded(problem, NULL, minf_options_add_chat_defaults(job->options, service->model)));
 }
 
 bool ask_for_logprobs(Job *job, const Members *fields, const char *param) {
