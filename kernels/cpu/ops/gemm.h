@@ -3,110 +3,12 @@
 // the first-level cache.
 #pragma once
 
-#include "kernels/cpu/ops/inputs.h"
+#include "kernels/cpu/ops/gemm_group.h"
 
 enum {
   BLOCK_BYTES = 300 << 10,  // of packed inputs in a task: they stay in the second-level cache, beside a panel
   MAX_BLOCK_ROWS = 96,
 };
-
-// Steps that use up a cache line of each panel, and that line's prefetch.
-INLINE size_t line_steps(Right right) { return right.step < 64 ? 64 / right.step : 1; }
-
-INLINE void prefetch_line(Tile tile, Right right, size_t k) {
-  UNROLL
-  for (int v = 0; v < tile.vectors; v += PANEL_VECTORS) {
-    __builtin_prefetch(right_at(right, k, v, 0) + PREFETCH_BYTES);
-    if (right.step > 64) __builtin_prefetch(right_at(right, k, v, 0) + PREFETCH_BYTES + 64);
-  }
-}
-
-INLINE Right slice_of(Right right, size_t slice) {
-  right.data += slice * (right.panel_stride / SLICES);
-  return right;
-}
-
-INLINE void gemm_floats(float *out, Tile tile, const FloatChunk *chunk, Right right, int columns) {
-  Vec sums[MAX_SUMS];
-  tile_clear(sums, tile);
-  for (int first = 0; first < columns; first += COLUMN_MULTIPLE, chunk++) {
-    UNROLL_BY(1)
-    for (size_t slice = 0; slice < SLICES; slice++) {
-      const Left left = {(const float *)chunk + slice * SLICE_COLUMNS, COLUMN_MULTIPLE, 1};
-      const Right sliced = slice_of(right, slice);
-      UNROLL_BY(2)
-      for (size_t k = 0; k < SLICE_COLUMNS; k += line_steps(sliced)) {
-        prefetch_line(tile, sliced, k);
-        UNROLL
-        for (size_t i = 0; i < line_steps(sliced); i++) tile_step(sums, tile, left, sliced, k + i);
-      }
-    }
-    right.data += SLICE_COLUMNS * right.step;
-  }
-  tile_store(out, GROUP, sums, tile);
-}
-
-// The integer sums take all the registers, so the float ones are kept in `out`.
-INLINE void gemm_quanta(float *out, Tile tile, const QuantumChunk *chunk, Right right, int columns,
-                        int parts) {
-  for (int r = 0; r < tile.rows; r++) memset(out + (size_t)r * GROUP, 0, tile.vectors * sizeof(Vec));
-  const char *start = right.data;
-  for (int index = 0; index < ceil_div(columns, QUANTUM_BLOCK) * parts; index++, chunk++) {
-    const int first = (index >> (parts - 1)) * QUANTUM_BLOCK;  // with a branch here, gcc spills the sums
-    right.data = start + (size_t)first * (right.step / DOT_DEPTH / SLICES);
-    Ints sums[MAX_SUMS];
-    UNROLL
-    for (int i = 0; i < tile.rows * tile.vectors; i++)
-      sums[i] = ints_all(INT8_OFFSET ? chunk->starts[i / tile.vectors] : 0);
-    const size_t steps = block_columns(first, columns) / DOT_DEPTH / SLICES;
-    UNROLL_BY(1)
-    for (size_t slice = 0; slice < SLICES; slice++) {
-      const Right sliced = slice_of(right, slice);
-      UNROLL_BY(1)
-      for (size_t k = 0; k < steps; k += line_steps(sliced)) {
-        prefetch_line(tile, sliced, k);
-        UNROLL
-        for (size_t i = 0; i < line_steps(sliced); i++)
-          tile_dot_step(sums, tile, (const Quantum *)chunk + slice * SLICE_COLUMNS, sliced, k + i);
-      }
-    }
-    __asm__ volatile("" ::: "memory");  // or gcc keeps a second copy of them on the stack
-    UNROLL
-    for (int i = 0; i < tile.rows * tile.vectors; i++) {
-      float *sum = out + (size_t)(i / tile.vectors) * GROUP + (size_t)(i % tile.vectors) * LANES;
-      vec_store(sum,
-                vec_fma(vec_from_ints(sums[i]), vec_all(chunk->scales[i / tile.vectors]), vec_load(sum)));
-    }
-  }
-}
-
-INLINE void gemm_tile(float *out, Tile tile, const GemmJob *job, const void *packed, int first) {
-  const Panel panel = panel_of(&job->pass->stage->weight, first);
-  const Right right = {panel.data, SLICES * panel.stride,
-                       PANEL * (tile.type == DTYPE_I8 ? DOT_DEPTH : dtype_bytes(tile.type))};
-  if (tile.type == DTYPE_I8) {
-    gemm_quanta(out + first % GROUP, tile, packed, right, job->k, quantum_parts(job->pass->fine));
-  } else {
-    gemm_floats(out + first % GROUP, tile, packed, right, job->k);
-  }
-}
-
-// out [rows, GROUP]. Fewer rows take more panels at once, which keeps enough sums and streams of memory
-// going.
-INLINE void gemm_group(float *out, const GemmJob *job, const char *packed, int rows, int first, DType type) {
-  const size_t last = (rows - 1) / TILE_ROWS;
-  const int last_rows = tile_rows_for((rows - 1) % TILE_ROWS + 1);
-  for (int at = first; at < first + GROUP; at += PANEL) {
-    for (size_t tile = 0; tile < last + (last_rows == TILE_ROWS); tile++)
-      gemm_tile(out + tile * TILE_ROWS * GROUP, (Tile){TILE_ROWS, PANEL_VECTORS, type}, job,
-                packed + tile * job->tile_bytes, at);
-  }
-  out += last * TILE_ROWS * GROUP;
-  packed += last * job->tile_bytes;
-  for (int at = first; last_rows == HALF_ROWS && at < first + GROUP; at += 2 * PANEL)
-    gemm_tile(out, (Tile){HALF_ROWS, 2 * PANEL_VECTORS, type}, job, packed, at);
-  if (last_rows == 1) gemm_tile(out, (Tile){1, GROUP_VECTORS, type}, job, packed, first);
-}
 
 static void rotate_and_append(const Pass *pass, int index, int first, float *sums, int count) {
   if (pass->stage->rotary.frequencies) rotate_row(pass, index, first, sums, count);

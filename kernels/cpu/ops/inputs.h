@@ -4,8 +4,6 @@
 
 #include "kernels/cpu/ops/tile.h"
 
-enum { HALF_ROWS = TILE_ROWS / 2 };
-
 // A tile's packed inputs are a list of one of these.
 typedef struct {
   float values[TILE_ROWS][COLUMN_MULTIPLE];
@@ -42,8 +40,10 @@ static size_t packed_bytes(int rows, int columns) {
   return size_product(ceil_div(rows, TILE_ROWS), floats > quanta ? floats : quanta);
 }
 
-// The rows of the tile that takes `count` of them.
-static int tile_rows_for(int count) { return count == 1 ? 1 : count <= HALF_ROWS ? HALF_ROWS : TILE_ROWS; }
+// The rows of the tile that takes `count` of them. The spare ones are zeros, which cost as much as any.
+static int tile_rows_for(int count) {
+  return count <= 2 ? count : count <= 6 ? round_up(count, 2) : TILE_ROWS;
+}
 
 // A row on its way into a GEMM. Past `width` it is zeros.
 typedef struct {

@@ -48,33 +48,49 @@ INLINE void tile_store(float *out, size_t stride, const Vec *sums, Tile tile) {
     vec_store(out + i / tile.vectors * stride + (size_t)(i % tile.vectors) * LANES, sums[i]);
 }
 
+// Vectors of weights that a step loads before it multiplies. All at once is fastest, except where the sums
+// already overflow the registers, as those of two rows by a whole group do with AVX2.
+INLINE int vectors_at_once(Tile tile) {
+  return tile.rows > 1 && tile.rows * tile.vectors > TILE_ROWS * PANEL_VECTORS ? 1 : tile.vectors;
+}
+
 INLINE void tile_step(Vec *sums, Tile tile, Left left, Right right, size_t k) {
-  Vec weights[GROUP_VECTORS];
+  const int count = vectors_at_once(tile);
   UNROLL
-  for (int v = 0; v < tile.vectors; v++)
-    weights[v] = vec_load_as(right_at(right, k, v, LANES * dtype_bytes(tile.type)), tile.type);
-  UNROLL
-  for (int r = 0; r < tile.rows; r++) {
-    const Vec input = vec_all(left.values[r * left.row_stride + k * left.step]);
+  for (int first = 0; first < tile.vectors; first += count) {
+    Vec *part = sums + first;
+    Vec weights[GROUP_VECTORS];
     UNROLL
-    for (int v = 0; v < tile.vectors; v++)
-      sums[r * tile.vectors + v] = vec_fma(input, weights[v], sums[r * tile.vectors + v]);
+    for (int v = 0; v < count; v++)
+      weights[v] = vec_load_as(right_at(right, k, first + v, LANES * dtype_bytes(tile.type)), tile.type);
+    UNROLL
+    for (int r = 0; r < tile.rows; r++) {
+      const Vec input = vec_all(left.values[r * left.row_stride + k * left.step]);
+      UNROLL
+      for (int v = 0; v < count; v++)
+        part[r * tile.vectors + v] = vec_fma(input, weights[v], part[r * tile.vectors + v]);
+    }
   }
 }
 
 // `inputs` is [rows, QUANTUM_BLOCK], and k counts in steps of DOT_DEPTH.
 INLINE void tile_dot_step(Ints *sums, Tile tile, const Quantum *inputs, Right right, size_t k) {
-  Ints weights[GROUP_VECTORS];
+  const int count = vectors_at_once(tile);
   UNROLL
-  for (int v = 0; v < tile.vectors; v++)
-    weights[v] = vec_load_int8(right_at(right, k, v, (size_t)LANES * DOT_DEPTH));
-  UNROLL
-  for (int r = 0; r < tile.rows; r++) {
-    int32_t quanta = 0;
-    _Static_assert(sizeof quanta == DOT_DEPTH * sizeof(Quantum), "a lane holds one step's inputs");
-    memcpy(&quanta, inputs + (size_t)r * QUANTUM_BLOCK + k * DOT_DEPTH, sizeof quanta);
+  for (int first = 0; first < tile.vectors; first += count) {
+    Ints *part = sums + first;
+    Ints weights[GROUP_VECTORS];
     UNROLL
-    for (int v = 0; v < tile.vectors; v++)
-      sums[r * tile.vectors + v] = vec_dot(sums[r * tile.vectors + v], weights[v], ints_all(quanta));
+    for (int v = 0; v < count; v++)
+      weights[v] = vec_load_int8(right_at(right, k, first + v, (size_t)LANES * DOT_DEPTH));
+    UNROLL
+    for (int r = 0; r < tile.rows; r++) {
+      int32_t quanta = 0;
+      _Static_assert(sizeof quanta == DOT_DEPTH * sizeof(Quantum), "a lane holds one step's inputs");
+      memcpy(&quanta, inputs + (size_t)r * QUANTUM_BLOCK + k * DOT_DEPTH, sizeof quanta);
+      UNROLL
+      for (int v = 0; v < count; v++)
+        part[r * tile.vectors + v] = vec_dot(part[r * tile.vectors + v], weights[v], ints_all(quanta));
+    }
   }
 }

@@ -6,6 +6,7 @@
 
 #define ROWS "1; 3; 1*2; 17; 1*8; 65; 130"
 #define FEW_ROWS "1; 3; 17"
+#define EVERY_TILE "1*2; 1*3; 1*4; 1*5; 1*6; 1*7; 1*8; 1*10; 1*12; 1*14; 1*16"
 #define RAGGED "1; 1@63; 1@64 1@5 1@127; 17@60; 1@3*9; 65; 70@30 1@64 3@126 1@1 55"
 #define CONTEXTS "1; 3; 17@60; 65; 1@63 1@64 1@0 1@127 1@128; 1@640; 1@700 1@2; 66@30 1@64 3@126 1@610 9"
 #define FEW_CONTEXTS "1@64; 1@610 1@0 1@63; 19@50 1@5 3"
@@ -61,6 +62,7 @@ const OpCase op_cases[] = {
     {"down", PART_DOWN, ROWS, .width = 72, .hidden = 51},
     {"down", PART_DOWN, ROWS, .width = 128, .hidden = 192},
     {"down", PART_DOWN, FEW_ROWS, .width = 50, .hidden = 3136},
+    {"down", PART_DOWN, EVERY_TILE, .width = 72, .hidden = 600},
     {"down-bare", PART_DOWN, FEW_ROWS, ALIGNED, .bare = true},
     {"head", PART_HEAD, "1; 5; 3 1n 7 2; 2*17; 1*65", .width = 50, .vocabulary = 203},
     {"head", PART_HEAD, "1; 5; 3 1n 7 2; 2*17; 1*65", .width = 64, .vocabulary = 331},
@@ -136,6 +138,7 @@ const OpCase op_cases[] = {
     {"llama-down", PART_DOWN, "1; 1*9; 17", .width = 32, .hidden = 4864, LLAMA},
     {"llama-down", PART_DOWN, "1; 1*9; 17", .width = 32, .hidden = 8192, LLAMA},
     {"llama-head", PART_HEAD, "1; 3 1n 7 2; 2*17; 1*65", .width = 64, .vocabulary = 331, LLAMA},
+    {"llama-head", PART_HEAD, "1*2; 1*4; 1*6", .width = 320, .vocabulary = 67, LLAMA},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS "; 65", HEADS(6, 2, 64)},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(7, 1, 64)},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(4, 1, 128)},
