@@ -7,6 +7,7 @@ add_library(minf_base STATIC
   file.c
   json_writer.c
   memory.c
+  spaces.c
   utf8.c
   pool.c
 )

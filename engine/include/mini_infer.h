@@ -92,6 +92,13 @@ MINF_API minf_status minf_tokenize(const minf_tokenizer *tokenizer, const minf_o
                                    const char *text, size_t length, int32_t **ids, size_t **offsets,
                                    size_t *count);
 
+// Groups tokens into words: runs of characters between white space. `offsets` [count, 2] are minf_tokenize's
+// for `text`, from any token to the last. A token counts toward the word in which it starts, and white space
+// toward the word after it. Gives a new array [word_count, 4]: a word's first byte, the byte after its last,
+// its number of tokens, and 1 if it is only the rest of a word that began before these tokens, else 0.
+MINF_API minf_status minf_split_words(const char *text, size_t length, const size_t *offsets, size_t count,
+                                      size_t **words, size_t *word_count);
+
 // Gives new text, followed by a NUL, with U+FFFD for bytes that form no character.
 MINF_API minf_status minf_detokenize(const minf_tokenizer *tokenizer, const int32_t *ids, size_t count,
                                      char **text, size_t *length);

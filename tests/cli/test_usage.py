@@ -122,7 +122,11 @@ def test_manual_names_only_flags_that_exist(cli, page):
         ("perplexity --stride 0", "--stride"),
         ("perplexity --window 1", "--window"),
         ("score --add-bos gpt2", "If that is the model, write --add-bos=on"),
-        ("score --format csv", "auto, text, jsonl"),
+        ("score --format xlsx", "auto, text, jsonl, csv"),
+        ("score --format text --column a", "no columns"),
+        ("score --column=", "needs a name"),
+        ("score --output-format csv --per-token", "it takes --per-word"),
+        ("score --output-format csv --json", "does not go with"),
         ("score --top-logprobs 21", "0 to 20"),
     ],
 )

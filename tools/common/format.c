@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <utf8proc.h>
 
 #include "engine/base/utf8.h"
 
@@ -22,23 +21,6 @@ void add_visible(TextBuffer *text, const char *bytes, size_t count) {
       buffer_add(text, bytes + at, length);
     }
   }
-}
-
-size_t space_length(const char *bytes, size_t count) {
-  int32_t code = 0;
-  const size_t length = count ? utf8_next(bytes, count, &code) : 0;
-  if (code == ' ' || (code >= '\t' && code <= '\r') || (code >= 0x1C && code <= 0x1F) || code == 0x85) {
-    return length;
-  }
-  if (code < 0xA0) return 0;
-  const utf8proc_category_t kind = utf8proc_category(code);
-  return kind >= UTF8PROC_CATEGORY_ZS && kind <= UTF8PROC_CATEGORY_ZP ? length : 0;
-}
-
-bool is_blank(const char *bytes, size_t count) {
-  size_t at = 0;
-  for (size_t space = 1; space && at < count; at += space) space = space_length(bytes + at, count - at);
-  return at == count;
 }
 
 Phrase phrase(const char *format, ...) {

@@ -5,13 +5,10 @@
 
 #include "engine/base/buffer.h"
 #include "engine/base/memory.h"
+#include "engine/base/spaces.h"
 
 // Adds what is safe to show on a terminal: control characters and invalid UTF-8 become escapes.
 void add_visible(TextBuffer *text, const char *bytes, size_t count);
-
-// The length of the character at `bytes` if it is white space, else 0.
-size_t space_length(const char *bytes, size_t count);
-bool is_blank(const char *bytes, size_t count);
 
 static inline const char *plural(size_t count) { return count == 1 ? "" : "s"; }
 

@@ -38,6 +38,7 @@ static const Synonyms FLAG_SYNONYMS[] = {
     {"local-files-only", "--offline"},
     {"input i prompt-file", "--file"},
     {"text", "--prompt"},
+    {"csv", "--format csv to read it, or --output-format csv to write it"},
     {"text-column field", "--column"},
 };
 

@@ -1,10 +1,7 @@
 #include "tools/cli/score/line_job.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "engine/base/utf8.h"
 
 #include "tools/common/terminal.h"
 
@@ -32,15 +29,19 @@ static void find_continuation(LineJob *job, const JobRules *rules) {
                "the continuation adds no token to the context's; is it empty, or its leading space missing?");
   } else {
     job->listed = job->first = count;
+    const size_t *first = &job->offsets[2 * count];
+    job->boundary_moved = first[0] != record->context_bytes || first[1] <= record->typed_context_bytes;
   }
 }
 
-static void parse_json(Record *record, const JobRules *rules, const char *line, size_t length) {
-  const char *results[8] = {"logprob", "scored_tokens", "perplexity", "greedy", "error"};
-  size_t count = 5;
-  if (rules->per_token) results[count++] = "tokens";
-  if (rules->per_word) results[count] = "words";
-  record_from_json(record, line, length, results);
+void name_results(JobRules *rules) {
+  static const char *const always[] = {"logprob", "scored_tokens",  "perplexity",
+                                       "greedy",  "boundary_moved", "error"};
+  size_t count = 0;
+  for (; count < COUNT_OF(always); count++) rules->results[count] = always[count];
+  if (rules->per_token) rules->results[count++] = "tokens";
+  if (rules->per_word) rules->results[count++] = "words";
+  rules->results[count] = NULL;
 }
 
 void job_prepare(LineJob *job, const JobRules *rules, const char *line) {
@@ -48,12 +49,12 @@ void job_prepare(LineJob *job, const JobRules *rules, const char *line) {
   job->listed = rules->adds_bos;
   job->first = 1;
   job->greedy = true;
-  if (rules->as_json) {
-    parse_json(record, rules, line, job->line_bytes);
-  } else {
-    record_from_text(record, line, job->line_bytes);
+  if (rules->format == FORMAT_TEXT) record_from_text(record, line, job->line_bytes);
+  if (rules->format == FORMAT_JSON_LINES) {  // CSV renames a field that has a result's name
+    record_from_json(record, line, job->line_bytes, rules->column,
+                     rules->writes_csv ? (const char *const[]){NULL} : rules->results);
   }
-  size_t **offsets = rules->per_token || rules->per_word ? &job->offsets : NULL;
+  size_t **offsets = rules->per_token || rules->per_word || record->is_pair ? &job->offsets : NULL;
   if (record->error.length || !encode(record, rules, record->text.length, &job->ids, offsets, &job->count))
     return;
   if (record->is_pair) find_continuation(job, rules);
@@ -88,43 +89,37 @@ void job_take_window(LineJob *job, const JobRules *rules, const Scored *scored) 
   job->scored += count;
 }
 
-// The first offset from `at` that is not of a space, or with `spaces` false that is.
-static size_t skip(const TextBuffer *text, size_t at, bool spaces) {
-  while (at < text->length) {
-    const size_t length = space_length(text->bytes + at, text->length - at);
-    if ((length > 0) != spaces) break;
-    at += length ? length : 1;
+void job_sum_words(LineJob *job) {
+  if (job->listed >= job->count) return;
+  size_t *spans = NULL, token = job->listed;
+  check(minf_split_words(job->record.text.bytes, job->record.text.length, job->offsets + 2 * token,
+                         job->count - token, &spans, &job->word_count));
+  job->words = new_items(job->word_count, sizeof *job->words);
+  for (size_t i = 0; i < job->word_count; i++) {
+    const size_t *span = &spans[4 * i];
+    WordScore *word = &job->words[i];
+    *word = (WordScore){.start = span[0], .end = span[1], .token_count = span[2]};
+    for (const size_t end = token + word->token_count; token < end; token++) {
+      word->scored_tokens += token >= job->first;
+      word->logprob += token >= job->first ? job->logprobs[token] : 0;
+    }
+    word->is_whole = word->scored_tokens == word->token_count && !span[3];
   }
-  return at;
+  minf_free(spans);
 }
 
-// "words": runs of characters between white space. A token counts toward the word in which it starts, and
-// white space toward the word after it.
 static void emit_words(TextBuffer *json, const LineJob *job) {
-  const TextBuffer *text = &job->record.text;
   json_begin(json, "words", '[');
-  size_t token = job->listed;
-  size_t end = token < job->count ? job->offsets[2 * token] : 0;
-  while (end && utf8_is_continuation(text->bytes[end])) end--;
-  while (token < job->count) {
-    const size_t start = skip(text, end, true), first_token = token;
-    size_t next = start, scored = 0;
-    double logprob = 0;
-    do {  // again only where one token reaches into the next word
-      end = skip(text, next, false);
-      next = skip(text, end, true);
-      for (; token < job->count && (job->offsets[2 * token] < end || next == text->length); token++) {
-        scored += token >= job->first;
-        logprob += token >= job->first ? job->logprobs[token] : 0;
-      }
-    } while (next < text->length && token > first_token && job->offsets[2 * token - 1] > next);
+  for (size_t i = 0; i < job->word_count; i++) {
+    const WordScore *word = &job->words[i];
     json_begin(json, NULL, '{');
-    json_put_bytes(json, "text", text->bytes + start, end - start);
-    json_put_integer(json, "start", (int64_t)start);
-    json_put_integer(json, "end", (int64_t)end);
-    json_put_number(json, "logprob", scored ? logprob : NAN);
-    json_put_integer(json, "token_count", (int64_t)(token - first_token));
-    json_put_integer(json, "scored_tokens", (int64_t)scored);
+    json_put_bytes(json, "text", job->record.text.bytes + word->start, word->end - word->start);
+    json_put_integer(json, "start", (int64_t)word->start);
+    json_put_integer(json, "end", (int64_t)word->end);
+    json_put_number(json, "logprob", word->scored_tokens ? word->logprob : NAN);
+    json_put_integer(json, "token_count", (int64_t)word->token_count);
+    json_put_integer(json, "scored_tokens", (int64_t)word->scored_tokens);
+    json_put_number(json, "surprisal_bits", word->is_whole ? surprisal_bits(word->logprob) : NAN);
     json_end(json, '}');
   }
   json_end(json, ']');
@@ -139,8 +134,9 @@ void job_add_result(TextBuffer *out, LineJob *job, const JobRules *rules) {
   } else {
     json_put_number(out, "logprob", job->logprob);
     json_put_integer(out, "scored_tokens", (int64_t)job->scored);
-    json_put_number(out, "perplexity", job->scored ? exp(-job->logprob / (double)job->scored) : NAN);
+    json_put_number(out, "perplexity", job_perplexity(job));
     if (job->record.is_pair) json_put_bool(out, "greedy", job->greedy);
+    if (job->boundary_moved) json_put_bool(out, "boundary_moved", true);
     if (rules->per_token) {
       json_put_raw(out, "tokens", job->tokens.bytes, job->tokens.length);
       json_end(out, ']');
@@ -156,5 +152,6 @@ void job_free(LineJob *job) {
   minf_free(job->ids);
   minf_free(job->offsets);
   free(job->logprobs);
+  free(job->words);
   free(job);
 }

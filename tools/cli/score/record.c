@@ -24,6 +24,7 @@ void record_from_text(Record *record, const char *line, size_t length) {
 
 // Where the values start. Of two fields with one name the last counts.
 typedef struct {
+  const char *text_name;
   const char *text, *context, *continuation;
 } Fields;
 
@@ -37,7 +38,7 @@ static bool read_field(Record *record, Scanner *scanner, Fields *fields, const c
   scanner_peek(scanner);
   const char *start = scanner->at;
   if (!scanner_string(scanner, key) || !scanner_mark(scanner, ':', "expected a colon")) return false;
-  if (is_named(key, "text")) fields->text = scanner->at;
+  if (is_named(key, fields->text_name)) fields->text = scanner->at;
   if (is_named(key, "context")) fields->context = scanner->at;
   if (is_named(key, "continuation")) fields->continuation = scanner->at;
   if (!scanner_value(scanner, 1)) return false;
@@ -73,7 +74,9 @@ static bool add_field(Record *record, const char *name, const char *value, const
   const size_t start = text->length;
   if (!value) {
     buffer_format(&record->error,
-                  "no field \"%s\"; a record has \"text\", or \"context\" and \"continuation\"", name);
+                  "no field \"%s\"; a record has \"text\", or \"context\" and \"continuation\", unless "
+                  "--column names another",
+                  name);
   } else if (!scanner_string(&(Scanner){value, end, NULL}, text)) {
     buffer_format(&record->error, "\"%s\" must be a string", name);
   } else if (start + utf8_valid_length(text->bytes + start, text->length - start) < text->length) {
@@ -83,27 +86,21 @@ static bool add_field(Record *record, const char *name, const char *value, const
   return !record->error.length;
 }
 
-static size_t without_trailing_space(const char *bytes, size_t count) {
-  while (count) {
-    size_t start = count - 1;
-    while (start && utf8_is_continuation(bytes[start])) start--;
-    if (!space_length(bytes + start, count - start)) break;
-    count = start;
-  }
-  return count;
-}
-
-void record_from_json(Record *record, const char *line, size_t length, const char *const *replaced) {
+void record_from_json(Record *record, const char *line, size_t length, const char *column,
+                      const char *const *replaced) {
   buffer_reserve(&record->json, length);
   json_begin(&record->json, NULL, '{');
-  Fields fields = {0};
+  Fields fields = {.text_name = column ? column : "text"};
   if (!check_utf8(record, line, length) || !read_object(record, &fields, line, length, replaced)) return;
   buffer_cut(&record->text, 0);
-  record->is_pair = fields.continuation || (fields.context && !fields.text);
+  record->is_pair = column ? !strcmp(column, "continuation") && fields.context
+                           : fields.continuation || (fields.context && !fields.text);
+  record->has_idle_context = !record->is_pair && fields.context && fields.context != fields.text;
   if (!record->is_pair) {
-    add_field(record, "text", fields.text, line + length);
+    add_field(record, fields.text_name, fields.text, line + length);
   } else if (add_field(record, "context", fields.context, line + length)) {
     // A space belongs to the token after it, so lm-evaluation-harness moves it to the continuation.
+    record->typed_context_bytes = record->text.length;
     record->context_bytes = without_trailing_space(record->text.bytes, record->text.length);
     add_field(record, "continuation", fields.continuation, line + length);
   }
@@ -114,7 +111,8 @@ void record_drop_field(Record *record, const char *name) {
   json_end(&object, '}');
   record->json = (TextBuffer){0};
   json_begin(&record->json, NULL, '{');
-  read_object(record, &(Fields){0}, object.bytes, object.length, (const char *const[]){name, NULL});
+  read_object(record, &(Fields){.text_name = ""}, object.bytes, object.length,
+              (const char *const[]){name, NULL});
   buffer_free(&object);
 }
 

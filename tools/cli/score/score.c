@@ -1,4 +1,4 @@
-// `mini-infer score`: log-probabilities for each line of a file, as JSON Lines in the same order.
+// `mini-infer score`: log-probabilities for each record of a file, in the same order.
 // A GPU scores short lines faster than one core can parse, tokenize and write them. So lines are read in
 // blocks, and a second thread prepares one block while this one scores the block before it.
 #include <pthread.h>
@@ -6,26 +6,28 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/cli/score/line_job.h"
-#include "tools/common/input.h"
+#include "tools/cli/score/csv_writer.h"
+#include "tools/cli/score/sheet.h"
 #include "tools/common/terminal.h"
 
 enum { BLOCK_LINES = 2048, BLOCK_BYTES = 1 << 17 };
 
 typedef struct {
   const JobRules *rules;
-  TextBuffer lines;  // end to end
+  TextBuffer lines;  // end to end; none of a table
   LineJob *jobs[BLOCK_LINES];
-  size_t count;
+  size_t count, bytes;
 } LineBlock;
 
 typedef struct {
-  InputFile input;
+  Sheet sheet;  // whose reader also gives the lines of a file that is no table
+  InputFile *input;
   Scorer scorer;
   JobRules rules;
-  bool warns_of_json, to_terminal;
+  CsvWriter csv;
+  bool checks_format, to_terminal, noted_context;
   TextBuffer out, first_failure;
-  size_t lines_read, records, failures, scored;
+  size_t records, failures, scored, moved;
   double start, fraction_done;
   Progress progress;
 } Scoring;
@@ -35,11 +37,23 @@ static void take_window(void *context, const Scored *scored) {
   LineJob *job = scored->owner;
   job_take_window(job, &scoring->rules, scored);
   if (!scored->last) return;
-  job_add_result(&scoring->out, job, &scoring->rules);
+  if (job->record.has_idle_context && !scoring->noted_context) {
+    scoring->noted_context = true;
+    note(
+        "line %zu: \"context\" only passes through; to score a text after it, name the text \"continuation\"",
+        job->line);
+  }
+  if (scoring->rules.per_word) job_sum_words(job);
+  if (scoring->rules.writes_csv) {
+    csv_add_result(&scoring->csv, &scoring->out, job);
+  } else {
+    job_add_result(&scoring->out, job, &scoring->rules);
+  }
   scoring->records++;
   scoring->fraction_done = job->fraction_read;
   if (!job->record.error.length) {
     scoring->scored += job->scored;
+    scoring->moved += job->boundary_moved;
   } else if (scoring->failures++ == 0) {
     buffer_format(&scoring->first_failure, "line %zu: %s", job->line, job->record.error.bytes);
   }
@@ -54,36 +68,55 @@ static void flush_results(void *context) {
   Scoring *scoring = context;
   if (scoring->out.length && scoring->to_terminal) progress_clear(&scoring->progress);
   write_output(&scoring->out);
-  progress_show(&scoring->progress, scoring->input.size ? scoring->fraction_done : -1,
+  progress_show(&scoring->progress, scoring->input->size ? scoring->fraction_done : -1,
                 "%s records, %s tokens/s", figure_count((int64_t)scoring->records).text,
                 figure_rate(rate(scoring)).text);
 }
 
-// Returns why the block ended. With `wait` it waits for its first line, and only for that.
-static LineResult read_block(Scoring *scoring, LineBlock *block, bool wait) {
-  while (block->count < BLOCK_LINES && block->lines.length < BLOCK_BYTES) {
-    const char *line = NULL;
-    size_t length = 0;
-    const LineResult result = input_line(&scoring->input, wait && !block->count, &line, &length);
+static void note_other_format(const char *file, const char *line, size_t length) {
+  if (starts_like_json(line, length)) {
+    note("%s looks like JSON Lines, but is scored as plain lines; pass --format jsonl", file);
+  } else if (looks_like_table(line, length)) {
+    note("%s looks like a table, but is scored as plain lines; pass --format csv or --column NAME", file);
+  }
+}
+
+static LineResult read_line(Scoring *scoring, LineBlock *block, bool wait, LineJob *job) {
+  const char *line = NULL;
+  do {
+    const LineResult result = csv_take_line(&scoring->sheet.reader, wait, &line, &job->line_bytes);
     if (result != LINE_READ) return result;
-    scoring->lines_read++;
-    if (is_blank(line, length)) continue;
-    if (scoring->warns_of_json && length > 2 && !memcmp(line, "{\"", 2)) {
-      note("%s looks like JSON Lines, but is scored as plain lines; pass --format jsonl",
-           scoring->input.name);
-    }
-    scoring->warns_of_json = false;
-    LineJob *job = block->jobs[block->count++] = new_items(1, sizeof(LineJob));
-    *job = (LineJob){
-        .line = scoring->lines_read, .line_bytes = length, .fraction_read = input_fraction(&scoring->input)};
-    buffer_add(&block->lines, line, length);
+  } while (is_blank(line, job->line_bytes));
+  if (scoring->checks_format) note_other_format(scoring->input->name, line, job->line_bytes);
+  scoring->checks_format = false;
+  job->line = scoring->sheet.reader.lines_taken;
+  buffer_add(&block->lines, line, job->line_bytes);
+  return LINE_READ;
+}
+
+// The memory that a job holds follows this.
+static size_t input_bytes(const LineJob *job) {
+  return job->line_bytes ? job->line_bytes : job->record.json.length;
+}
+
+// Returns why the block ended. With `wait` it waits for its first record, and only for that.
+static LineResult read_block(Scoring *scoring, LineBlock *block, bool wait) {
+  for (block->bytes = 0; block->count < BLOCK_LINES && block->bytes < BLOCK_BYTES; wait = false) {
+    LineJob job = {0};
+    const LineResult result = scoring->rules.format == FORMAT_TABLE
+                                  ? sheet_read(&scoring->sheet, wait, &job.record, &job.line)
+                                  : read_line(scoring, block, wait, &job);
+    if (result != LINE_READ) return result;
+    job.fraction_read = input_fraction(scoring->input);
+    block->bytes += input_bytes(&job);
+    block->jobs[block->count++] = memcpy(new_items(1, sizeof job), &job, sizeof job);
   }
   return LINE_READ;
 }
 
 static void *prepare_block(void *context) {
   LineBlock *block = context;
-  const char *line = block->lines.bytes;
+  const char *line = block->lines.bytes ? block->lines.bytes : "";
   for (size_t i = 0; i < block->count; line += block->jobs[i++]->line_bytes)
     job_prepare(block->jobs[i], block->rules, line);
   buffer_free(&block->lines);
@@ -91,9 +124,11 @@ static void *prepare_block(void *context) {
 }
 
 static void score_block(Scoring *scoring, LineBlock *block) {
+  if (scoring->rules.writes_csv && block->count)
+    csv_start(&scoring->csv, &scoring->out, block->jobs, block->count);
   for (size_t i = 0; i < block->count; i++) {
     LineJob *job = block->jobs[i];
-    scorer_add(&scoring->scorer, job->ids, job->count, job->first, job, job->line_bytes);
+    scorer_add(&scoring->scorer, job->ids, job->count, job->first, job, input_bytes(job));
   }
   block->count = 0;
 }
@@ -113,6 +148,8 @@ static void score_lines(Scoring *scoring) {
     score_block(scoring, next);  // a writer that pauses may be waiting for these answers
     scorer_drain(&scoring->scorer);
   }
+  if (scoring->rules.writes_csv) csv_start(&scoring->csv, &scoring->out, NULL, 0);
+  write_output(&scoring->out);
 }
 
 static void report_totals(const Scoring *scoring) {
@@ -126,33 +163,78 @@ static void report_totals(const Scoring *scoring) {
          figure_rate(rate(scoring)).text, scoring->rules.adds_bos ? "BOS added" : "no BOS added", line.bytes);
   buffer_free(&line);
   json_object_put(model);
-  if (!scoring->records) note("%s is empty, or holds only blank lines", scoring->input.name);
+  if (!scoring->records) {
+    note("%s is empty, or holds only blank lines%s", scoring->input->name,
+         scoring->rules.format == FORMAT_TABLE ? " below its header" : "");
+  }
+  if (scoring->moved) {
+    note(
+        "in %zu record%s the scored tokens do not start where the continuation does; boundary_moved marks "
+        "them",
+        scoring->moved, plural(scoring->moved));
+  }
   if (!scoring->failures) return;
   note("%zu record%s of %s could not be scored, starting with %s", scoring->failures,
-       plural(scoring->failures), scoring->input.name, scoring->first_failure.bytes);
+       plural(scoring->failures), scoring->input->name, scoring->first_failure.bytes);
+}
+
+static bool argument_is(const Arguments *arguments, const char *name, const char *value) {
+  return argument(arguments, name) && !strcmp(argument(arguments, name), value);
+}
+
+static JobRules read_rules(const Arguments *arguments) {
+  JobRules rules = {
+      .format = format_by_name(argument(arguments, "file")),
+      .column = argument(arguments, "column"),
+      .writes_csv = argument_is(arguments, "output-format", "csv"),
+      .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
+      .per_word = argument_on(arguments, "per-word")};
+  if (rules.column && rules.format == FORMAT_TEXT) rules.format = FORMAT_TABLE;
+  if (argument_is(arguments, "format", "text")) rules.format = FORMAT_TEXT;
+  if (argument_is(arguments, "format", "jsonl")) rules.format = FORMAT_JSON_LINES;
+  if (argument_is(arguments, "format", "csv") || argument_is(arguments, "format", "tsv"))
+    rules.format = FORMAT_TABLE;
+  if (rules.column && !*rules.column) fail_usage("--column needs a name");
+  if (rules.column && rules.format == FORMAT_TEXT)
+    fail_usage("--format text has no columns; leave it out, or --column");
+  if (rules.writes_csv && (rules.per_token || argument_on(arguments, "json")))
+    fail_usage(
+        "--output-format csv does not go with --per-token, --top-logprobs or --json; it takes --per-word");
+  name_results(&rules);
+  return rules;
+}
+
+// Before the model is loaded, so that a wrong column shows at once.
+static void open_input(Scoring *scoring, const Arguments *arguments) {
+  const char *file = argument(arguments, "file");
+  if (!file && isatty(STDIN_FILENO)) fail_usage("score needs text: give -f FILE, or pipe it in");
+  JobRules *rules = &scoring->rules;
+  Sheet *sheet = &scoring->sheet;
+  sheet->reader.input = input_open(file);
+  scoring->input = &sheet->reader.input;
+  refuse_own_output(scoring->input);
+  scoring->checks_format = rules->format == FORMAT_TEXT && !argument_is(arguments, "format", "text");
+  const char *const *results = rules->writes_csv ? csv_result_names(rules->per_word) : rules->results;
+  if (rules->format == FORMAT_TABLE && !sheet_open(sheet, rules->column, results))
+    rules->format = FORMAT_TEXT;
+  scoring->csv =
+      (CsvWriter){.rules = rules, .to_terminal = scoring->to_terminal, .text_column = sheet->text_column};
+  for (size_t i = 0; i < sheet->named_columns; i++)
+    buffer_add(list_add(&scoring->csv.columns), sheet->names.items[i].bytes, sheet->names.items[i].length);
+  if (rules->format == FORMAT_TEXT) buffer_put(list_add(&scoring->csv.columns), "text");
 }
 
 static int command_score(const Arguments *arguments) {
-  const char *file = argument(arguments, "file");
-  const char *format = argument(arguments, "format");
-  const bool by_name = !format || !strcmp(format, "auto");
-  const bool as_json = by_name ? format_by_name(file) == FORMAT_JSON_LINES : !strcmp(format, "jsonl");
-  if (!file && isatty(STDIN_FILENO)) fail_usage("score needs text: give -f FILE, or pipe it in");
-  Scoring scoring = {
-      .input = input_open(file), .warns_of_json = by_name && !as_json, .to_terminal = isatty(STDOUT_FILENO)};
-  refuse_own_output(&scoring.input);
+  Scoring scoring = {.rules = read_rules(arguments), .to_terminal = isatty(STDOUT_FILENO)};
+  open_input(&scoring, arguments);
   scoring.scorer = scorer_open(arguments, true, (ScorerClient){take_window, flush_results, &scoring});
   if (scoring.scorer.stride == scoring.scorer.window) {
     fail_usage("score needs a --stride below the window of %zu tokens, or a long text would lose tokens",
                scoring.scorer.window);
   }
-  scoring.rules = (JobRules){
-      .tokenizer = scoring.scorer.tokenizer,
-      .options = copy_options(scoring.scorer.options),
-      .as_json = as_json,
-      .adds_bos = scoring.scorer.adds_bos,
-      .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
-      .per_word = argument_on(arguments, "per-word")};
+  scoring.rules.tokenizer = scoring.scorer.tokenizer;
+  scoring.rules.options = copy_options(scoring.scorer.options);
+  scoring.rules.adds_bos = scoring.scorer.adds_bos;
   scoring.start = seconds_now();
   score_lines(&scoring);
   progress_clear(&scoring.progress);
@@ -161,29 +243,33 @@ static int command_score(const Arguments *arguments) {
   minf_options_free(scoring.rules.options);
   buffer_free(&scoring.out);
   buffer_free(&scoring.first_failure);
-  input_close(&scoring.input);
+  csv_writer_free(&scoring.csv);
+  sheet_close(&scoring.sheet);
   scorer_close(&scoring.scorer);
   return scoring.failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static const Flag flags[] = {
-    {"file", STRING("FILE"), "",
-     "One record a line, in UTF-8 or in UTF-16 with a byte-order mark; - is stdin."},
-    {"format", ONE_OF("auto, text, jsonl"), "auto",
-     "Plain lines, or JSON Lines with text, or with context and continuation; auto goes by the file's name."},
+    {"file", STRING("FILE"), "", "The records, in UTF-8 or in UTF-16 with a byte-order mark; - is stdin."},
+    {"format", ONE_OF("auto, text, jsonl, csv, tsv"), "auto",
+     "Plain lines, JSON Lines, or a table whose header shows its separator; auto goes by the file's name."},
+    {"column", STRING("NAME"), "text",
+     "The table's column to score, in any letter case, or the field of JSON Lines."},
+    {"output-format", ONE_OF("jsonl, csv"), "jsonl",
+     "CSV has a row a record, or with --per-word a row a word."},
     {"per-token", SWITCH, "", "Add each token's id, text, byte offsets, log-probability and rank."},
     {"top-logprobs", INTEGER_IN(0, 20), "0",
      "Add this many of the likeliest tokens to each token; implies --per-token."},
     {"per-word", SWITCH, "", "Add the sum for each word."},
     SCORER_FLAGS,
-    {"json", SWITCH, "", "Changes nothing: the output is always JSON Lines."},
+    {"json", SWITCH, "", "Changes nothing: the output is JSON Lines by default."},
     {0},
 };
 
 const Command score_command = {
     .name = "score",
     .usage = "-f FILE [FLAGS]",
-    .summary = "Give each line's log-probability, as JSON Lines.",
+    .summary = "Give the log-probability of each line, JSON record or row of a table.",
     .example = "mini-infer score -f sentences.txt --per-word > scores.jsonl",
     .flags = flags,
     .options = "model engine -chat-template -prefix-reuse -profile -cache-sizing",
