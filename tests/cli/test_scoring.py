@@ -258,3 +258,15 @@ def test_results_are_not_appended_to_the_input(cli, tiny, tmp_path):
     with path.open("ab") as out:
         assert "is also the output" in cli.error("score", tiny, "-f", path, stdout=out)
     assert path.read_text() == PASSAGE
+
+
+def test_a_context_beside_a_text_gets_one_notice(cli, tiny):
+    lines = '{"context": "My dear Miss", "text": " Woodhouse"}\n' * 2
+    assert cli("score", tiny, "--format", "jsonl", stdin=lines).stderr.count('"continuation"') == 1
+
+
+def test_a_moved_boundary_is_marked(score, oracle):
+    pairs = [("She s", "ome came"), ("She some", " came"), ("She some ", "came")]
+    records = score([{"context": c, "continuation": k} for c, k in pairs])
+    assert [record.get("boundary_moved") for record in records] == [True, None, None]
+    assert records[0]["logprob"] == near(oracle.logprobs(oracle.encode("She some came"))[-1])

@@ -115,6 +115,7 @@ def outputs():
             yield from fields(f"{words[0]} ", json.loads(printed))
     detail = ["--format", "jsonl", "--per-token", "--per-word", "--top-logprobs", 1]
     lines = '{"context": "It is", "continuation": " a truth"}\nnot JSON'
+    lines += '\n{"context": "She s", "continuation": "ome came"}'
     for line in run(PROGRAM, "score", TINY, *cpu, *detail, input=lines, status=1).splitlines():
         yield from fields("score ", json.loads(line))
 

@@ -35,16 +35,17 @@ static bool is_truth_value(const char *text) {
 
 // Whether it has digits, and no words but those of numbers, dates and times.
 static bool is_like_a_number(const char *text, size_t length) {
-  static const char words[] =
-      "e t z a p am pm jan feb mar apr may jun jul aug sep sept oct nov dec january february march april "
-      "june "
-      "july august september october november december";
-  if (!strpbrk(text, DIGITS)) return false;
+  static const char months[] =
+      "jan feb mar apr may jun jul aug sep sept oct nov dec january february march april june july august "
+      "september october november december";
+  static const char after_digits[] = "e t z a p am pm";
+  const size_t first_digit = strcspn(text, DIGITS);
+  if (!text[first_digit]) return false;
   for (size_t at = 0; at < length;) {
     char word[16] = "";
     for (size_t i = 0; i + 1 < sizeof word && isalpha((unsigned char)text[at]); i++)
       word[i] = (char)tolower((unsigned char)text[at++]);
-    if (*word && !has_word(words, word)) return false;
+    if (*word && !has_word(months, word) && !(at > first_digit && has_word(after_digits, word))) return false;
     if (*word) continue;
     int32_t code = 0;
     at += utf8_next(text + at, length - at, &code);

@@ -139,16 +139,14 @@ bool sheet_open(Sheet *sheet, const char *column, const char *const *results) {
   if (titles) {
     note(
         "%s: line %zu is the header, as the first to hold \"%s\", so the %zu line%s of text above it %s "
-        "skipped; "
-        "--column names another column",
+        "skipped; --column names another column",
         file, reader->lines_taken, name, titles, plural(titles), titles == 1 ? "is" : "are");
   }
   size_t context = sheet->text_column;
   if (find_column(&sheet->header, "context", &context) && context != sheet->text_column) {
     note(
         "%s: the column \"context\" only passes through; to score a text after a context, write JSON Lines "
-        "with "
-        "\"context\" and \"continuation\"",
+        "with \"context\" and \"continuation\"",
         file);
   }
   return true;
