@@ -25,6 +25,7 @@ def facts(name, item):
         yield from (f"{name} derives from {base.__name__}" for base in item.__mro__[1:-3])
     elif inspect.isclass(item):
         special = [] if dataclasses.is_dataclass(item) else ["__init__", "__enter__"]
+        yield from (f"{name}.{field}" for field in getattr(item, "__dataclass_fields__", ()))
         for member in [*special, *(member for member in dir(item) if not member.startswith("_"))]:
             yield from facts(f"{name}.{member}", getattr(item, member))
 

@@ -14,6 +14,12 @@ from mini_infer import InputError, UsageError, _errors, _library
 HEADER = built.HEADER.read_text()
 
 
+class Table(list):
+    """Iterates over the names of its columns, as a DataFrame does."""
+
+    columns = ()
+
+
 @pytest.mark.parametrize(
     ("call", "given", "options", "kind", "says"),
     [
@@ -40,6 +46,10 @@ HEADER = built.HEADER.read_text()
         ("score", ["a"], {"context": ["a", "b"]}, UsageError, "1 texts, but 2 contexts"),
         ("score", "a", {"window": 513}, UsageError, "2 to 512"),
         ("score", "a", {"window": 8, "stride": 8}, UsageError, "1 to 7"),
+        ("generate", "a", {"n": 0}, UsageError, "n is 0"),
+        ("score", Table(["sentence"]), {}, InputError, "one of its columns"),
+        ("score", "a", {"context": Table([0, 1])}, InputError, "one of its columns"),
+        ("generate", Table(["prompt"]), {}, InputError, "one of its columns"),
         ("tokenize", 5, {}, InputError, "not int"),
         ("detokenize", [99999], {}, InputError, "has no token"),
         ("chat", "Hello", {}, InputError, "a conversation is a list"),

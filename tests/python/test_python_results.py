@@ -2,6 +2,8 @@
 
 import json
 import math
+import pickle
+from dataclasses import asdict
 from pathlib import Path
 
 import mini_infer
@@ -98,6 +100,10 @@ def assert_same_scores(scores, records):
         assert score.logprob == pytest.approx(record["logprob"], rel=1e-4)
         assert score.perplexity == pytest.approx(record["perplexity"] or math.nan, rel=1e-3, nan_ok=True)
         assert score.greedy == record.get("greedy", score.greedy)
+        assert score.boundary_moved == record.get("boundary_moved", False)
+        listed = list(zip(score.token_texts, score.offsets, strict=True))[-len(record["tokens"]) :]
+        assert listed == [(token["text"], (token["start"], token["end"])) for token in record["tokens"]]
+        assert [asdict(word) for word in score.words] == [pytest.approx(w, abs=0.02) for w in record["words"]]
 
 
 @pytest.mark.parametrize(
@@ -111,20 +117,21 @@ def assert_same_scores(scores, records):
 def test_scores_are_the_programs(model, program, options, flags):
     def records(rows):
         lines = "\n".join(map(json.dumps, rows))
-        return program("score", "--format", "jsonl", "--per-token", *flags, stdin=lines)
+        return program("score", "--format", "jsonl", "--per-token", "--per-word", *flags, stdin=lines)
 
     texts = ["The dogs bark.", "a", PASSAGE * 2, "naïve 日本語"]
     assert len(model.tokenize(texts[2])) > 512
     assert_same_scores(model.score(texts, **options), records({"text": text} for text in texts))
 
     likeliest = model.generate("It is a truth", max_tokens=3).text
-    contexts = ["It is a truth", "My dear Miss ", PASSAGE * 2, PASSAGE[:200]]
-    endings = [likeliest, "Woodhouse", " and so on", " " + PASSAGE[200:500]]
+    contexts = ["It is a truth", "My dear Miss ", PASSAGE * 2, PASSAGE[:200], "She s", "Q:\n", "日"]
+    endings = [likeliest, "Woodhouse", " and so on", " " + PASSAGE[200:500], "ome came", "A", "本 é"]
     rows = [{"context": a, "continuation": b} for a, b in zip(contexts, endings, strict=True)]
     scores = model.score(endings, context=contexts, **options)
     assert_same_scores(scores, records(rows))
     assert scores[0].greedy or options.get("add_bos")
     assert not scores[3].greedy
+    assert [scores[i].boundary_moved for i in (1, 4, 5)] == [False, True, True]
 
 
 def test_scoring_ids_after_a_shared_context(model):
@@ -213,3 +220,42 @@ def test_a_config_gets_random_weights(model, tiny):
         assert about["random"]
         assert about["parameters"] == model.describe()["model"]["parameters"]
         assert len(random.generate([1, 2, 3], max_tokens=4, ignore_eos=True).tokens) == 4
+
+
+def test_ids_get_bos_and_words_as_their_text_does(model):
+    text = "The dogs bark."
+    ids, expected = model.tokenize(text), model.score(text, add_bos=True)
+    for given in (ids, expected.tokens):
+        score = model.score(given, add_bos=True)
+        assert (score, score.offsets, score.words) == (expected, expected.offsets, expected.words)
+    assert model.score(ids, context=ids, add_bos=True).tokens == expected.tokens + ids
+    assert model.generate(ids, add_bos=True, max_tokens=1).prompt_tokens == expected.tokens
+    assert model.generate(ids, max_tokens=1).prompt_tokens == model.score(ids).tokens == ids
+
+
+def test_a_score_is_a_row_and_can_be_stored(model):
+    score = model.score("The dogs bark.")
+    assert asdict(score)["logprob"] == math.fsum(score.logprobs) < 0  # a DataFrame takes these
+    assert pickle.loads(pickle.dumps(score)).words == score.words != []
+    first_version = b"cmini_infer._results\nScore\n)\x81((K\x01K\x02l(F-1.5\nl(K\x01l]lb."
+    assert (pickle.loads(first_version).logprob, pickle.loads(first_version).words) == (-1.5, [])
+
+
+def test_samples_of_one_prompt(model, caplog):
+    options = {"temperature": 1, "max_tokens": 8, "ignore_eos": True}
+    samples = [sample for seed in range(3) for sample in model.generate("It", n=4, seed=seed, **options)]
+    assert len({sample.text for sample in samples}) == 12
+    assert [sample.seed for sample in samples[:4]] == [i * 0x9E3779B97F4A7C15 % 2**64 for i in range(4)]
+    both = model.generate(["It", "She"], n=2, seed=0, **options)
+    assert [[s.prompt_tokens for s in row] for row in both] == [[p, p] for p in model.tokenize(["It", "She"])]
+    assert not caplog.text
+    assert [result.seed for result in model.generate(["It"] * 2, seed=5, **options)] == [5, 6]
+    assert "with n=" in caplog.text
+
+
+@pytest.mark.parametrize("task", ["generate", "score"])
+def test_progress_counts_the_inputs(model, tiny, task):
+    calls = []
+    options = {"max_tokens": 2} if task == "generate" else {"window": 2}
+    getattr(model, task)(["a", "It is a truth", ""], progress=lambda *call: calls.append(call), **options)
+    assert calls == [(task, str(tiny), done, 3) for done in range(4)]

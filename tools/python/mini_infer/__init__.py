@@ -19,7 +19,7 @@ from ._errors import (
 from ._library import version
 from ._model import Model, devices
 from ._options import ChatOptions, GenerateOptions, ModelOptions, TokenizerOptions
-from ._results import Generation, Piece, Score
+from ._results import Generation, Piece, Score, Word
 from ._tokenizer import Tokenizer
 
 __version__ = version()
@@ -43,5 +43,6 @@ __all__ = [
     "TokenizerOptions",
     "UnsupportedError",
     "UsageError",
+    "Word",
     "devices",
 ]

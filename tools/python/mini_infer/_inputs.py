@@ -19,8 +19,15 @@ def is_message(item: object) -> bool:
     return isinstance(item, Mapping)
 
 
+def refuse_table(given: object) -> None:
+    """A DataFrame iterates over the names of its columns."""
+    if hasattr(given, "columns") and getattr(given, "ndim", 2) != 1:
+        raise InputError(f'a {type(given).__name__} is a table; give one of its columns, as in table["text"]')
+
+
 def as_batch(given: object, is_part: Callable[[object], bool] = is_integer) -> tuple[list[Any], bool]:
     """The inputs, and whether just one was given. `is_part` knows an item of one input, such as an id."""
+    refuse_table(given)
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         return [given], True
     items = list(given)
@@ -47,6 +54,7 @@ def as_utf8(text: object) -> bytes:
 
 
 def as_ids(ids: Any, other: str = "") -> "array[int]":
+    refuse_table(ids)
     if isinstance(ids, str | bytes | bytearray | Mapping) or not isinstance(ids, Iterable):
         raise InputError(f"expected {other}a list of token ids, not {type(ids).__name__}")
     try:

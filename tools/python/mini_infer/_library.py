@@ -30,6 +30,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "minf_tokenizer_open": (c_int, P, TEXT, P),
     "minf_tokenizer_close": (None, P),
     "minf_tokenize": (c_int, P, P, TEXT, SIZE, P, P, P),
+    "minf_split_words": (c_int, TEXT, SIZE, P, SIZE, P, P),
+    "minf_token_bytes": (P, P, c_int32, P),
     "minf_detokenize": (c_int, P, P, SIZE, P, P),
     "minf_chat_prompt": (c_int, P, P, P, P, P, SIZE, P, P, P, P),
     "minf_devices_describe": (c_int, P),

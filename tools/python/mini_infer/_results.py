@@ -1,7 +1,14 @@
 """What the calls return. Log-probabilities are in nats, and are the model's own, before sampling."""
 
 import math
-from dataclasses import dataclass
+from ctypes import byref, c_size_t
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ._library import Sizes, quick
+
+LARGEST_EXPONENT = 709  # whose power of e is still a float
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,28 +35,77 @@ class Piece:
 
 
 @dataclass(frozen=True, slots=True)
+class Word:
+    """A run of characters between white space, with the sum over its tokens. Offsets count UTF-8 bytes."""
+
+    text: str
+    start: int
+    end: int
+    logprob: float | None  # of the scored tokens, if there are any
+    token_count: int
+    scored_tokens: int
+    surprisal_bits: float | None  # only if the whole word was scored
+
+
+class Source(NamedTuple):
+    """Where a score's tokens lie. It is kept packed, since most scores are never asked."""
+
+    text: bytes = b""
+    offsets: bytes = b""  # size_t [tokens, 2], which is unsigned long
+    listed: int = 0  # the first token that is neither an added BOS nor context
+
+
+@dataclass(frozen=True)
 class Score:
-    """A text's scores. The last three lists cover the last `scored_tokens` of `tokens`."""
+    """A text's scores. `logprobs`, `ranks` and `top_logprobs` cover the last `scored_tokens` of `tokens`."""
 
     tokens: list[int]
     logprobs: list[float]
     ranks: list[int]
     top_logprobs: list[dict[int, float]]
+    token_texts: list[str] = field(default_factory=list, compare=False)  # of each of `tokens`
+    boundary_moved: bool = field(default=False, compare=False)  # not just the text's own tokens were scored
+    # These follow from the lists. They are fields so that a DataFrame takes them.
+    logprob: float = field(default=0.0, compare=False)
+    scored_tokens: int = field(default=0, compare=False)
+    perplexity: float = field(default=math.nan, compare=False)  # NaN if no token was scored
+    greedy: bool = field(default=True, compare=False)  # whether each scored token was the likeliest
+    _source = Source()
 
-    @property
-    def scored_tokens(self) -> int:
-        return len(self.logprobs)
+    def __post_init__(self) -> None:
+        logprob, count = math.fsum(self.logprobs), len(self.logprobs)
+        perplexity = math.nan if not count else math.exp(min(-logprob / count, LARGEST_EXPONENT))
+        greedy = self.ranks.count(1) == len(self.ranks)
+        vars(self).update(logprob=logprob, scored_tokens=count, perplexity=perplexity, greedy=greedy)
 
-    @property
-    def logprob(self) -> float:
-        return math.fsum(self.logprobs)
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(vars(Score(*state)) if isinstance(state, list) else state)  # 0.1 pickled a list
 
-    @property
-    def perplexity(self) -> float:
-        """NaN if no token was scored."""
-        return math.exp(-self.logprob / self.scored_tokens) if self.logprobs else math.nan
+    @cached_property
+    def offsets(self) -> list[tuple[int, int]]:
+        """The start and end of each of `tokens`, in the UTF-8 bytes of the context and text joined."""
+        ends = memoryview(self._source.offsets).cast("L").tolist()
+        return list(zip(ends[::2], ends[1::2], strict=True))
 
-    @property
-    def greedy(self) -> bool:
-        """Whether each scored token was the likeliest."""
-        return all(rank == 1 for rank in self.ranks)
+    @cached_property
+    def words(self) -> list[Word]:
+        """The text's words, as `score --per-word` gives them."""
+        text, packed, token = self._source
+        offsets = memoryview(packed).cast("L")[2 * token :]
+        spans, count = Sizes(), c_size_t()
+        try:
+            quick.minf_split_words(
+                text, len(text), bytes(offsets), len(offsets) // 2, byref(spans), byref(count)
+            )
+            rows = [spans[4 * index : 4 * index + 4] for index in range(count.value)]
+        finally:
+            quick.minf_free(spans)
+        words, first = [], len(self.tokens) - self.scored_tokens
+        for start, end, size, is_rest in rows:
+            scored = self.logprobs[max(token - first, 0) : max(token + size - first, 0)]
+            total = math.fsum(scored)
+            bits = (0 - total) / math.log(2) if len(scored) == size and not is_rest else None
+            spelt = text[start:end].decode(errors="replace")
+            words.append(Word(spelt, start, end, total if scored else None, size, len(scored), bits))
+            token += size
+        return words

@@ -1,12 +1,22 @@
 """Cuts texts into windows, as the `score` command does, and joins the windows' results."""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from typing import NamedTuple
 
 from ._errors import UsageError
 from ._inputs import is_integer
-from ._results import Piece, Score
+from ._results import Generation, Piece, Score, Source
 from ._worker import Request
+
+
+class Encoded(NamedTuple):
+    ids: "array[int]"
+    first: int  # the first that is scored
+    token_texts: list[str]
+    source: Source
+    boundary_moved: bool = False
 
 
 def choose_windows(context: int, window: int | None, stride: int | None) -> tuple[int, int]:
@@ -19,28 +29,46 @@ def choose_windows(context: int, window: int | None, stride: int | None) -> tupl
     return int(window), int(stride)
 
 
-def cut(
-    texts: list[tuple["array[int]", int]], window: int, stride: int, owners: list[int]
-) -> Iterator[Request]:
-    """The requests that score each text's ids from its first position on. Notes in `owners` whose each is."""
-    for owner, (ids, start) in enumerate(texts):
+def cut(texts: list[Encoded], window: int, stride: int) -> Iterator[Request]:
+    """The requests that score each text's ids from its first position on."""
+    numbers = count()
+    for ids, start, *_ in texts:
         # A long context is entered as late as leaves its continuation the usual overlap, or a full window.
         first, begin = start, max(0, min(start - (window - stride), len(ids) - window))
         while first < len(ids):
-            owners.append(owner)
-            yield Request(len(owners) - 1, ids[begin : begin + window], first - begin)
+            yield Request(next(numbers), ids[begin : begin + window], first - begin)
             first, begin = begin + window, begin + stride
 
 
-def join(texts: list[tuple["array[int]", int]], pieces: Iterable[Piece], owners: list[int]) -> list[Score]:
-    scores = [Score(ids.tolist(), [], [], []) for ids, _ in texts]
-    early, joined = {}, 0
+def join(texts: list[Encoded], pieces: Iterable[Piece], report: Callable[[int], object]) -> list[Score]:
+    """Tells `report` how many texts are done."""
+    scores: list[Score] = []
+    early: dict[int, Generation | None] = {}
+    logprobs: list[float] = []  # these three are of the text that is next
+    ranks: list[int] = []
+    tops: list[dict[int, float]] = []
+
+    def finish_complete_texts() -> None:
+        nonlocal logprobs, ranks, tops
+        while len(scores) < len(texts):
+            text = texts[len(scores)]
+            if text.first + len(logprobs) < len(text.ids):
+                return
+            scores.append(
+                Score(text.ids.tolist(), logprobs, ranks, tops, text.token_texts, text.boundary_moved)
+            )
+            vars(scores[-1])["_source"] = text.source
+            logprobs, ranks, tops = [], [], []
+            report(len(scores))
+
+    finish_complete_texts()
+    joined = 0
     for piece in pieces:
         early[piece.index] = piece.result
         while result := early.pop(joined, None):
-            score = scores[owners[joined]]
-            score.logprobs.extend(result.logprobs)
-            score.ranks.extend(result.ranks)
-            score.top_logprobs.extend(result.top_logprobs)
+            logprobs += result.logprobs
+            ranks += result.ranks
+            tops += result.top_logprobs
             joined += 1
+            finish_complete_texts()
     return scores

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from ctypes import byref, c_char_p, c_size_t, c_void_p, string_at
+from ctypes import byref, c_char_p, c_size_t, c_void_p, sizeof, string_at
 from typing import TYPE_CHECKING, Any, overload
 
 from ._errors import InputError, UsageError
 from ._inputs import Conversation, as_batch, as_ids, as_utf8, convert_each, is_message
-from ._library import Handle, Ids, quick, slow
+from ._library import Handle, Ids, Sizes, quick, slow
 from ._options import AddBos, Path, Progress, Switch, TokenizerOptions, check_names, make_options, open_named
 
 if TYPE_CHECKING:
@@ -51,16 +51,30 @@ class Tokenizer:
             raise UsageError(f"the {type(self).__name__.lower()} is closed")
         return handle
 
-    def _encode(self, text: object, options: Handle) -> list[int]:
+    def _encode(self, text: object, options: Handle, offsets: object = None) -> list[int]:
         data, ids, count = as_utf8(text), Ids(), c_size_t()
         library = slow if len(data) >= LONG_TEXT_BYTES else quick
         try:
             library.minf_tokenize(
-                self._open_handle(), options, data, len(data), byref(ids), None, byref(count)
+                self._open_handle(), options, data, len(data), byref(ids), offsets, byref(count)
             )
             return ids[: count.value]
         finally:
             quick.minf_free(ids)
+
+    def _locate(self, text: object, options: Handle) -> tuple[list[int], bytes]:
+        """The ids, and their offsets as size_t [ids, 2]."""
+        offsets = Sizes()
+        try:
+            ids = self._encode(text, options, byref(offsets))
+            return ids, string_at(offsets, 2 * len(ids) * sizeof(c_size_t)) if ids else b""
+        finally:
+            quick.minf_free(offsets)
+
+    def _token_bytes(self, token: int) -> bytes:
+        length, handle = c_size_t(), self._open_handle()
+        start = quick.minf_token_bytes(handle, token, byref(length))
+        return string_at(start, length.value) if start else b""
 
     def _decode(self, given: object) -> str:
         ids, text, length = as_ids(given), c_void_p(), c_size_t()
