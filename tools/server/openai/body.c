@@ -9,7 +9,7 @@
 #include "tools/common/scanner.h"
 
 double value_number(JsonSpan value) {
-  return value_kind(value) == '-' || isdigit(value_kind(value)) ? strtod(value.at, NULL) : NAN;
+  return value.at && (*value.at == '-' || isdigit((unsigned char)*value.at)) ? strtod(value.at, NULL) : NAN;
 }
 
 bool value_is(JsonSpan value, const char *json) {
