@@ -154,7 +154,10 @@ minf_status minf_detokenize(const minf_tokenizer *tokenizer, const int32_t *ids,
   size_t bytes = 0;
   char *joined = join_tokens(tokenizer->inner, ids, count, &bytes, &error);
   if (joined) *text = allocate(bytes + 1, UTF8_REPAIR_GROWTH, &error);
-  if (*text) *length = utf8_repair(*text, joined, bytes);
+  if (*text) {
+    const size_t stripped = bytes && *joined == ' ' && tokenizer_strips_space(tokenizer->inner);
+    *length = utf8_repair(*text, joined + stripped, bytes - stripped);
+  }
   free(joined);
   return *text ? MINF_OK : status_from(&error);
 }

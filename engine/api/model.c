@@ -104,7 +104,11 @@ static void reconcile_tokens(minf_model *model, const Notices *notices) {
 // A model without a tokenizer still takes ids.
 static bool open_tokenizer(minf_model *model, const minf_options *options, Error *error) {
   const char *folder = model->inventory.checkpoint.folder;
-  if (!*option_text(options, OPTION_TOKENIZER) && !(folder && tokenizer_present(folder))) return true;
+  if (!*option_text(options, OPTION_TOKENIZER) && !(folder && tokenizer_present(folder))) {
+    if (folder && tokenizer_is_binary(folder))
+      notice(options_notices(options), "%s: " BINARY_TOKENIZER, folder);
+    return true;
+  }
   model->tokenizer = tokenize_open(folder, options, error);
   if (!model->tokenizer) return false;
   reconcile_tokens(model, options_notices(options));

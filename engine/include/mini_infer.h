@@ -99,7 +99,8 @@ MINF_API minf_status minf_tokenize(const minf_tokenizer *tokenizer, const minf_o
 MINF_API minf_status minf_split_words(const char *text, size_t length, const size_t *offsets, size_t count,
                                       size_t **words, size_t *word_count);
 
-// Gives new text, followed by a NUL, with U+FFFD for bytes that form no character.
+// Gives new text, followed by a NUL, with U+FFFD for bytes that form no character. The ids count as a whole
+// text, from whose start a SentencePiece-style tokenizer takes the space that it adds in encoding.
 MINF_API minf_status minf_detokenize(const minf_tokenizer *tokenizer, const int32_t *ids, size_t count,
                                      char **text, size_t *length);
 

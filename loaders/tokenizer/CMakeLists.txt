@@ -3,8 +3,10 @@ add_library(minf_tokenizer STATIC
   bpe.c
   encode.c
   nfc.c
+  normalize.c
   pattern.c
   read_json.c
+  read_pieces.c
   read_settings.c
   scan.c
   split.c

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "engine/base/utf8.h"
-#include "loaders/tokenizer/nfc.h"
 #include "loaders/tokenizer/unicode.h"
 
 int32_t added_find_id(const Vocabulary *vocabulary, Text content) {
@@ -26,17 +25,21 @@ static bool assign_id(Vocabulary *vocabulary, AddedToken *token, Error *error) {
   return vocabulary_add(vocabulary, token->content, TOKEN_TEXT, token->id, error);
 }
 
-static bool copy_content(AddedToken *token, bool uses_nfc, Error *error) {
-  Nfc nfc = {0};
+static bool copy_content(AddedToken *token, Normalizer normalizer, bool has_pieces, Error *error) {
+  Normalized normalized = {0};
   TextBuffer copy = {0};
-  const bool is_ready = !uses_nfc || !token->is_normalized || nfc_apply(&nfc, &token->content, error);
-  if (is_ready) buffer_append(&copy, token->content);
-  nfc_free(&nfc);
-  token->content = buffer_text(&copy);
+  Text content = token->content;
+  const bool is_ready = !token->is_normalized || normalize(&normalized, normalizer, &content, error);
+  char *room = is_ready ? buffer_reserve(&copy, 2 * content.length) : NULL;
+  if (room) {
+    token->content = (Text){memcpy(room, content.bytes, content.length), content.length};
+    token->decoded = has_pieces ? vocabulary_unmark(room + content.length, content) : token->content;
+  }
+  normalized_free(&normalized);
   return is_ready && buffer_check(&copy, error);
 }
 
-bool added_define(AddedTokens *added, Vocabulary *vocabulary, AddedToken *token, bool uses_nfc,
+bool added_define(AddedTokens *added, Vocabulary *vocabulary, AddedToken *token, Normalizer normalizer,
                   Error *error) {
   token->id = -1;
   if (token->content.length == 0) return true;
@@ -46,7 +49,7 @@ bool added_define(AddedTokens *added, Vocabulary *vocabulary, AddedToken *token,
   if (!assign_id(vocabulary, token, error)) return false;
   AddedToken copy = *token;
   if (!grow_array(&added->tokens, &added->capacity, added->count + 1, sizeof copy, error) ||
-      !copy_content(&copy, uses_nfc, error)) {
+      !copy_content(&copy, normalizer, vocabulary->has_pieces, error)) {
     return false;
   }
   Token *entry = &vocabulary->tokens[token->id];
@@ -145,10 +148,13 @@ static bool is_allowed(const AddedSearch *search, const AddedToken *token, Token
                                     !passing_after(search->text, span.end, unicode_is_word));
 }
 
+static bool is_other_space(uint32_t point) { return point != ' ' && unicode_is_space(point); }
+
 static TokenSpan strip(AddedSearch *search, const AddedToken *token, TokenSpan span) {
+  bool (*const is_space)(uint32_t) = search->has_marks ? is_other_space : unicode_is_space;
   if (token->strips_left) {
     for (size_t length = 1; length && span.start > search->consumed; span.start -= length) {
-      length = passing_before(search->text, span.start, unicode_is_space);
+      length = passing_before(search->text, span.start, is_space);
     }
     if (span.start < search->consumed) span.start = search->consumed;
   }
@@ -156,7 +162,7 @@ static TokenSpan strip(AddedSearch *search, const AddedToken *token, TokenSpan s
     // The run's end is remembered, or tokens that are white space themselves would take quadratic time.
     if (span.end < search->spaces_end) span.end = search->spaces_end;
     for (size_t length = 1; length; span.end += length) {
-      length = passing_after(search->text, span.end, unicode_is_space);
+      length = passing_after(search->text, span.end, is_space);
     }
     search->spaces_end = span.end;
   }

@@ -4,26 +4,43 @@
 
 #include <stdlib.h>
 
+#include "engine/base/utf8.h"
+
 bool bpe_prepare(Bpe *bpe, Error *error) {
   for (size_t i = 0; i < COUNT_OF(bpe->byte_ids); i++) {
     const char byte = (char)i;
     const TokenSlot *slot = vocabulary_find(&bpe->vocabulary, (Text){&byte, 1}, TOKEN_BYTES);
+    if (!slot && bpe->falls_back) slot = vocabulary_find(&bpe->vocabulary, (Text){&byte, 1}, TOKEN_FALLBACK);
     bpe->byte_ids[i] = slot ? slot->id : -1;
   }
   return vocabulary_index_merges(&bpe->vocabulary, error);
 }
 
+// The token that merging starts from at *at, or -1, and moves past it: a byte's, or with pieces a
+// character's.
+static int32_t take_symbol(const Bpe *bpe, Text text, int32_t *at) {
+  const int32_t start = (*at)++;
+  const uint8_t byte = (uint8_t)text.bytes[start];
+  if (byte < 0x80 || !bpe->vocabulary.has_pieces || utf8_is_continuation((char)byte))
+    return bpe->byte_ids[byte];
+  const Text character = {text.bytes + start, utf8_decode(text.bytes + start, &(uint32_t){0})};
+  const TokenSlot *slot =
+      vocabulary_find(&bpe->vocabulary, has_space_mark(character, 0) ? text_of(" ") : character, TOKEN_BYTES);
+  if (slot || !bpe->falls_back) *at = start + (int32_t)character.length;
+  return slot ? slot->id : bpe->byte_ids[byte];
+}
+
 static void spell_out(const Bpe *bpe, Text text, Word *word) {
   int32_t count = 0;
   bool after_unknown = false;
-  for (int32_t at = 0; at < (int32_t)text.length; at++) {
-    const int32_t id = bpe->byte_ids[(uint8_t)text.bytes[at]];
+  for (int32_t start = 0, end = 0; start < (int32_t)text.length; start = end) {
+    const int32_t id = take_symbol(bpe, text, &end);
     if (id < 0 && bpe->unknown < 0) {
-      word->dropped_bytes++;
+      word->dropped_bytes += (size_t)(end - start);
     } else if (id < 0 && after_unknown && bpe->fuse_unknown) {
-      word->symbols[count - 1].end++;
+      word->symbols[count - 1].end = end;
     } else {
-      word->symbols[count] = (Symbol){id < 0 ? bpe->unknown : id, at, at + 1, count - 1, count + 1};
+      word->symbols[count] = (Symbol){id < 0 ? bpe->unknown : id, start, end, count - 1, count + 1};
       count++;
     }
     after_unknown = id < 0;

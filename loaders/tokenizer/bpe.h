@@ -6,8 +6,9 @@
 typedef struct {
   Vocabulary vocabulary;
   int32_t byte_ids[256];  // -1 for a byte without a token
-  int32_t unknown;        // what such a byte becomes; with -1 it is dropped
-  bool fuse_unknown;      // a run of such bytes becomes one token
+  bool falls_back;        // a character without a token becomes TOKEN_FALLBACKs; set before bpe_prepare
+  int32_t unknown;        // what such a byte or character becomes otherwise; with -1 it is dropped
+  bool fuse_unknown;      // a run of them becomes one token
   bool ignore_merges;     // a word that is a token is taken whole
 } Bpe;
 

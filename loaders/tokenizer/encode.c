@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "engine/base/utf8.h"
-#include "loaders/tokenizer/nfc.h"
 #include "loaders/tokenizer/parts.h"
 
 // One call's state. Nothing in it is allocated until it is needed, so short texts cost little.
@@ -11,7 +10,7 @@ typedef struct {
   Encoding *out;
   const char *quoted;  // of the whole text, or NULL
   bool wants_spans, skips_special;
-  Nfc nfc;
+  Normalized normalized;
   TextBuffer normalized_quoted;
   SplitScratch scratch;
   Word word;
@@ -45,32 +44,34 @@ static bool encode_word(void *context, Text text, size_t start, bool has_added_s
   return true;
 }
 
-// Spans count from the start of `text`.
-static bool encode_normalized(Encoder *encoder, Text text, const char *quoted, Error *error) {
+// Spans count as if `text` lay at `start` in the whole text.
+static bool encode_normalized(Encoder *encoder, Text text, size_t start, const char *quoted, Error *error) {
   const Tokenizer *tokenizer = encoder->tokenizer;
   AddedSearch search = {.set = &tokenizer->added.normalized,
                         .text = text,
                         .quoted = quoted,
-                        .skips_special = encoder->skips_special};
+                        .skips_special = encoder->skips_special,
+                        .has_marks = tokenizer->normalizer.merges_marks};
   for (;;) {
     const Section section = added_next(&search);
     const Text plain = text_slice(text, section.before.start, section.before.end);
-    if (!split_words(&tokenizer->splitter, &encoder->scratch, plain, section.before.start, encode_word,
-                     encoder, error)) {
+    if (!split_words(&tokenizer->splitter, &encoder->scratch, plain, start + section.before.start,
+                     encode_word, encoder, error)) {
       return false;
     }
     if (!section.token) return true;
-    if (!emit(encoder, section.token->id, section.span, error)) return false;
+    const TokenSpan span = {start + section.span.start, start + section.span.end};
+    if (!emit(encoder, section.token->id, span, error)) return false;
   }
 }
 
-// Carries `quoted` over to the normalized text. A changed cluster is quoted if any of it was.
+// Carries `quoted` over to the normalized text. An edit is quoted if any of its original was.
 static bool normalize_quoted(Encoder *encoder, const char **quoted, size_t length, Error *error) {
   TextBuffer *out = &encoder->normalized_quoted;
   out->length = 0;
   size_t copied = 0;
-  for (size_t i = 0; i < encoder->nfc.edit_count; i++) {
-    const NfcEdit *edit = &encoder->nfc.edits[i];
+  for (size_t i = 0; i < encoder->normalized.edit_count; i++) {
+    const Edit *edit = &encoder->normalized.edits[i];
     buffer_add(out, *quoted + copied, edit->original.start - copied);
     char any = 0;
     for (copied = edit->original.start; copied < edit->original.end; copied++)
@@ -86,15 +87,17 @@ static bool encode_plain(Encoder *encoder, Text whole, TokenSpan part, Error *er
   Encoding *out = encoder->out;
   const size_t first = out->count;
   Text text = text_slice(whole, part.start, part.end);
-  if (encoder->tokenizer->uses_nfc && !nfc_apply(&encoder->nfc, &text, error)) return false;
+  if (!normalize(&encoder->normalized, encoder->tokenizer->normalizer, &text, error)) return false;
   const char *quoted = encoder->quoted ? encoder->quoted + part.start : NULL;
-  if (quoted && encoder->nfc.edit_count && !normalize_quoted(encoder, &quoted, part.end - part.start, error))
+  if (quoted && encoder->normalized.edit_count &&
+      !normalize_quoted(encoder, &quoted, part.end - part.start, error))
     return false;
-  if (!encode_normalized(encoder, text, quoted, error)) return false;
-  if (!encoder->wants_spans || (part.start == 0 && encoder->nfc.edit_count == 0)) return true;
+  if (!encode_normalized(encoder, text, part.start, quoted, error)) return false;
+  if (!encoder->wants_spans || encoder->normalized.edit_count == 0) return true;
   for (size_t i = first; i < out->count; i++) {
-    out->spans[i] = (TokenSpan){part.start + nfc_original_position(&encoder->nfc, out->spans[i].start),
-                                part.start + nfc_original_position(&encoder->nfc, out->spans[i].end)};
+    TokenSpan *span = &out->spans[i];
+    span->start = part.start + normalized_origin(&encoder->normalized, span->start - part.start);
+    span->end = part.start + normalized_origin(&encoder->normalized, span->end - part.start);
   }
   return true;
 }
@@ -148,7 +151,7 @@ bool tokenizer_encode_quoted(const Tokenizer *tokenizer, const char *text, const
   if (!encoded) encoding->count = 0;
   if (encoder.wants_spans) remove_overlaps(encoding->spans, encoding->count);
   encoding->dropped_bytes = encoder.word.dropped_bytes;
-  nfc_free(&encoder.nfc);
+  normalized_free(&encoder.normalized);
   free(encoder.normalized_quoted.bytes);
   split_scratch_free(&encoder.scratch);
   word_free(&encoder.word);

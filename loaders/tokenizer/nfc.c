@@ -3,7 +3,6 @@
 // there.
 #include "loaders/tokenizer/nfc.h"
 
-#include <stdlib.h>
 #include <utf8proc.h>
 
 #include "engine/base/utf8.h"
@@ -17,8 +16,7 @@ static bool can_be_base(uint32_t point) {
   return combining_class((int32_t)point) == 0 && unicode_stand_in(point) == point;
 }
 
-// The first cluster at or after `at`; an empty one if there is none.
-static TokenSpan next_cluster(Text text, size_t at) {
+TokenSpan nfc_next_cluster(Text text, size_t at) {
   uint32_t point = 0, base = 0;
   size_t base_start = at;
   while (at < text.length) {
@@ -56,7 +54,7 @@ static void sort_marks(int32_t *marks, size_t count, int32_t *spare) {
 }
 
 // Leaves the composed cluster in nfc->points, as UTF-8.
-static bool compose(Nfc *nfc, Text cluster, Text *composed, Error *error) {
+bool nfc_compose(Nfc *nfc, Text cluster, Text *composed, Error *error) {
   const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
   size_t count = 0;
   for (size_t at = 0; at < cluster.length;) {
@@ -74,47 +72,4 @@ static bool compose(Nfc *nfc, Text cluster, Text *composed, Error *error) {
   const size_t length = (size_t)utf8proc_reencode(nfc->points, (utf8proc_ssize_t)count, options);
   *composed = (Text){(const char *)nfc->points, length};
   return true;
-}
-
-bool nfc_apply(Nfc *nfc, Text *text, Error *error) {
-  nfc->output.length = nfc->edit_count = 0;
-  size_t copied = 0;
-  for (TokenSpan span = next_cluster(*text, 0); span.start < span.end; span = next_cluster(*text, span.end)) {
-    const Text cluster = text_slice(*text, span.start, span.end);
-    Text composed;
-    if (!compose(nfc, cluster, &composed, error)) return false;
-    if (text_equal(cluster, composed)) continue;
-    if (!grow_array(&nfc->edits, &nfc->edit_capacity, nfc->edit_count + 1, sizeof *nfc->edits, error))
-      return false;
-    buffer_append(&nfc->output, text_slice(*text, copied, span.start));
-    nfc->edits[nfc->edit_count++] =
-        (NfcEdit){span, {nfc->output.length, nfc->output.length + composed.length}};
-    buffer_append(&nfc->output, composed);
-    copied = span.end;
-  }
-  if (nfc->edit_count == 0) return true;
-  buffer_append(&nfc->output, text_slice(*text, copied, text->length));
-  *text = buffer_text(&nfc->output);
-  return buffer_check(&nfc->output, error);
-}
-
-size_t nfc_original_position(const Nfc *nfc, size_t position) {
-  size_t low = 0, high = nfc->edit_count;
-  while (low < high) {
-    const size_t middle = (low + high) / 2;
-    if (nfc->edits[middle].normalized.start < position) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  if (low == 0) return position;
-  const NfcEdit *edit = &nfc->edits[low - 1];
-  return edit->original.end + (position > edit->normalized.end ? position - edit->normalized.end : 0);
-}
-
-void nfc_free(Nfc *nfc) {
-  free(nfc->output.bytes);
-  free(nfc->edits);
-  free(nfc->points);
 }

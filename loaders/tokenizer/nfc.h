@@ -1,4 +1,4 @@
-// Normalization form C, with a record of what changed so that positions can be mapped back.
+// Normalization form C, a cluster at a time. Every text here is valid UTF-8.
 #pragma once
 
 #include <stdint.h>
@@ -6,22 +6,14 @@
 #include "loaders/tokenizer/text.h"
 #include "loaders/tokenizer/tokenizer.h"
 
+// Start from {0}, and free `points`. Each call reuses the memory.
 typedef struct {
-  TokenSpan original, normalized;
-} NfcEdit;
-
-// Start from {0}. Each call reuses the memory.
-typedef struct {
-  TextBuffer output;
-  NfcEdit *edits;
   int32_t *points;  // the cluster at hand, decomposed
-  size_t edit_count, edit_capacity, point_capacity;
+  size_t point_capacity;
 } Nfc;
 
-// Replaces *text, which is valid UTF-8, if it needs a change. The result lives until the next call.
-bool nfc_apply(Nfc *nfc, Text *text, Error *error);
+// The first run of characters at or after `at` that NFC may change; an empty one if there is none.
+TokenSpan nfc_next_cluster(Text text, size_t at);
 
-// Where a position of the last result lies in its original. One within a changed cluster maps to its end.
-size_t nfc_original_position(const Nfc *nfc, size_t position);
-
-void nfc_free(Nfc *nfc);
+// The result lives until the next call.
+bool nfc_compose(Nfc *nfc, Text cluster, Text *composed, Error *error);

@@ -13,11 +13,17 @@ typedef struct {
   size_t count;
 } TemplateIds;
 
+typedef struct {
+  bool fuses;         // its later steps see the whole text, not each token
+  bool strips_space;  // one, from the start of a whole text
+} Decoder;
+
 struct Tokenizer {
   AddedTokens added;
-  bool uses_nfc;
+  Normalizer normalizer;
   Splitter splitter;
   Bpe bpe;
+  Decoder decoder;
   TemplateIds prefix, suffix;  // what the post-processor puts around the text
   int32_t bos, eos;
   char *folder;
@@ -40,6 +46,9 @@ void compare_settings(const Tokenizer *tokenizer, const Settings *settings, cons
 
 // Sets bos and eos, after either.
 bool read_bos_and_eos(Tokenizer *tokenizer, const Settings *settings, Error *error);
+
+// Fails because a field holds `found`, and lists what is `supported`.
+bool refuse_value(const Json *json, const char *key, const char *found, const char *supported, Error *error);
 
 // Reads an object with `content` and its switches, or a bare string, over the defaults in *token.
 bool read_added_token(AddedToken *token, const Json *json, Error *error);

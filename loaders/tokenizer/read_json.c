@@ -1,15 +1,14 @@
 // tokenizer.json. Each part that could change the ids is either honoured or refused by name.
 #include <stdlib.h>
 
-#include "loaders/tokenizer/parts.h"
+#include "loaders/tokenizer/read_pieces.h"
 #include "loaders/tokenizer/tables.h"
 
 typedef bool PartReader(Tokenizer *tokenizer, const Json *part, const char *type, Error *error);
 
 static bool is(const char *text, const char *name) { return strcmp(text, name) == 0; }
 
-static bool refuse(const Json *json, const char *key, const char *found, const char *supported,
-                   Error *error) {
+bool refuse_value(const Json *json, const char *key, const char *found, const char *supported, Error *error) {
   return JSON_FAIL(error, ERROR_UNSUPPORTED, json, key, "\"%s\" is not supported, only %s",
                    json_excerpt(found).text, supported);
 }
@@ -31,13 +30,16 @@ static bool read_parts(Tokenizer *tokenizer, const Json *part, const char *list_
 }
 
 static bool read_normalizer(Tokenizer *tokenizer, const Json *part, const char *type, Error *error) {
-  tokenizer->uses_nfc = true;
-  return is(type, "NFC") || refuse(part, "type", type, "NFC", error);
+  if (is(type, "Prepend") || is(type, "Replace"))
+    return pieces_read_normalizer(&tokenizer->normalizer, part, type, error);
+  tokenizer->normalizer.composes = true;
+  return is(type, "NFC") || refuse_value(part, "type", type, "NFC, Prepend and Replace", error);
 }
 
 static bool read_decoder(Tokenizer *tokenizer, const Json *part, const char *type, Error *error) {
-  (void)tokenizer;
-  return is(type, "ByteLevel") || refuse(part, "type", type, "ByteLevel", error);
+  if (tokenizer->bpe.vocabulary.has_pieces)
+    return pieces_read_decoder(&tokenizer->decoder, part, type, error);
+  return is(type, "ByteLevel") || refuse_value(part, "type", type, "ByteLevel", error);
 }
 
 static bool read_split(SplitStep *step, const Json *part, Error *error) {
@@ -52,7 +54,7 @@ static bool read_split(SplitStep *step, const Json *part, Error *error) {
   }
   const bool removes = is(behavior, "Removed");
   if (!removes && !is(behavior, "Isolated"))
-    return refuse(part, "behavior", behavior, "Isolated and Removed", error);
+    return refuse_value(part, "behavior", behavior, "Isolated and Removed", error);
   *step = (SplitStep){.kind = SPLIT_PATTERN,
                       .pattern = pattern_compile(source, is_literal, error),
                       .drops_matches = removes && !is_inverted,
@@ -61,17 +63,15 @@ static bool read_split(SplitStep *step, const Json *part, Error *error) {
   return step->pattern != NULL;
 }
 
-static bool ends_in_byte_level(const Splitter *splitter) {
-  if (splitter->count == 0) return false;
-  const SplitKind kind = splitter->steps[splitter->count - 1].kind;
-  return kind == SPLIT_GPT2 || kind == SPLIT_NONE;
-}
-
 static bool read_pre_tokenizer(Tokenizer *tokenizer, const Json *part, const char *type, Error *error) {
   Splitter *splitter = &tokenizer->splitter;
-  if (ends_in_byte_level(splitter)) {
-    return JSON_FAIL(error, ERROR_UNSUPPORTED, part, NULL, "\"%s\" after ByteLevel is not supported",
-                     json_excerpt(type).text);
+  if (splitter_ends_in_bytes(splitter) || splitter_ends_in_pieces(splitter)) {
+    return JSON_FAIL(error, ERROR_UNSUPPORTED, part, NULL, "\"%s\" after %s is not supported",
+                     json_excerpt(type).text, splitter_ends_in_bytes(splitter) ? "ByteLevel" : "Metaspace");
+  }
+  if (tokenizer->normalizer.merges_marks && !is(type, "Metaspace")) {
+    return pieces_splits_at_spaces(part) ||
+           refuse_value(part, "type", type, "Metaspace and a Split at spaces, after Replace", error);
   }
   if (splitter->count == MAX_SPLIT_STEPS) {
     return JSON_FAIL(error, ERROR_UNSUPPORTED, part, NULL, "more steps than the limit of %d",
@@ -79,13 +79,15 @@ static bool read_pre_tokenizer(Tokenizer *tokenizer, const Json *part, const cha
   }
   SplitStep *step = &splitter->steps[splitter->count++];
   if (is(type, "Split")) return read_split(step, part, error);
+  if (is(type, "Metaspace")) return pieces_read_metaspace(step, part, error);
   if (is(type, "Digits")) {
     bool each_alone = false;
     if (!json_get_bool(&each_alone, part, "individual_digits", error)) return false;
     step->kind = each_alone ? SPLIT_EACH_DIGIT : SPLIT_DIGIT_RUNS;
     return true;
   }
-  if (!is(type, "ByteLevel")) return refuse(part, "type", type, "ByteLevel, Split and Digits", error);
+  if (!is(type, "ByteLevel"))
+    return refuse_value(part, "type", type, "ByteLevel, Metaspace, Split and Digits", error);
   bool uses_regex = true;
   if (!json_get_bool(&uses_regex, part, "use_regex", error)) return false;
   step->kind = uses_regex ? SPLIT_GPT2 : SPLIT_NONE;
@@ -117,7 +119,7 @@ static bool read_template_ids(TemplateIds *out, const Vocabulary *vocabulary, co
 static bool read_post_processor(Tokenizer *tokenizer, const Json *part, const char *type, Error *error) {
   if (is(type, "ByteLevel")) return true;  // it only trims offsets
   if (!is(type, "TemplateProcessing"))
-    return refuse(part, "type", type, "ByteLevel and TemplateProcessing", error);
+    return refuse_value(part, "type", type, "ByteLevel and TemplateProcessing", error);
   if (tokenizer->prefix.count || tokenizer->suffix.count) {
     return JSON_FAIL(error, ERROR_UNSUPPORTED, part, NULL, "a second TemplateProcessing is not supported");
   }
@@ -145,7 +147,7 @@ static bool check_model(const Json *model, Error *error) {
       !json_get_text(&type, NULL, model, "type", error)) {
     return false;
   }
-  if (!is(type, "BPE")) return refuse(model, "type", type, "byte-level BPE", error);
+  if (!is(type, "BPE")) return refuse_value(model, "type", type, "BPE", error);
   if (!json_get_double(&dropout, model, "dropout", error)) return false;
   if (dropout != 0)
     return JSON_FAIL(error, ERROR_UNSUPPORTED, model, "dropout", "is for training; set it to null");
@@ -153,7 +155,7 @@ static bool check_model(const Json *model, Error *error) {
   for (size_t i = 0; i < COUNT_OF(affixes); i++) {
     const char *affix = "";
     if (!json_get_text(&affix, NULL, model, affixes[i], error)) return false;
-    if (*affix) return refuse(model, affixes[i], affix, "none", error);
+    if (*affix) return refuse_value(model, affixes[i], affix, "none", error);
   }
   return json_require(model, "vocab", json_type_object, error) &&
          json_require(model, "merges", json_type_array, error);
@@ -170,7 +172,8 @@ static bool read_missing_byte_rules(Bpe *bpe, const Json *model, Error *error) {
       !json_get_text(&unknown.bytes, &unknown.length, model, "unk_token", error)) {
     return false;
   }
-  if (falls_back) return JSON_FAIL(error, ERROR_UNSUPPORTED, model, "byte_fallback", "is not supported");
+  if (falls_back && !bpe->vocabulary.has_pieces)
+    return JSON_FAIL(error, ERROR_UNSUPPORTED, model, "byte_fallback", "is not supported with ByteLevel");
   if (!unknown.bytes) return true;
   bpe->unknown = added_find_id(&bpe->vocabulary, unknown);
   return bpe->unknown >= 0 || JSON_FAIL(error, ERROR_FILE, model, "unk_token", "is not in the vocabulary");
@@ -181,7 +184,8 @@ static bool read_model(Bpe *bpe, const Json *model, const Tables *tables, Error 
     return JSON_FAIL(error, ERROR_FILE, model, NULL,
                      "write the keys model, vocab and merges without escapes");
   }
-  return tables_read_vocabulary(&bpe->vocabulary, model->file, "model.vocab", tables->whole,
+  return (!bpe->vocabulary.has_pieces || json_get_bool(&bpe->falls_back, model, "byte_fallback", error)) &&
+         tables_read_vocabulary(&bpe->vocabulary, model->file, "model.vocab", tables->whole,
                                 tables->vocabulary, error) &&
          tables_read_merge_list(&bpe->vocabulary, model->file, tables->whole, tables->merges, error) &&
          bpe_prepare(bpe, error) && json_get_bool(&bpe->ignore_merges, model, "ignore_merges", error) &&
@@ -205,14 +209,21 @@ static bool read_added_tokens(Tokenizer *tokenizer, const Json *list, const Noti
 static bool read_pipeline(Tokenizer *tokenizer, const Json *root, Error *error) {
   const Json normalizer = json_field(root, "normalizer"), pre_tokenizer = json_field(root, "pre_tokenizer"),
              decoder = json_field(root, "decoder");
-  if (!read_parts(tokenizer, &normalizer, "normalizers", read_normalizer, error) ||
-      !read_parts(tokenizer, &pre_tokenizer, "pretokenizers", read_pre_tokenizer, error)) {
-    return false;
+  const Normalizer *rules = &tokenizer->normalizer;
+  Splitter *splitter = &tokenizer->splitter;
+  if (!read_parts(tokenizer, &normalizer, "normalizers", read_normalizer, error)) return false;
+  if (rules->merges_marks ? rules->composes : rules->adds_space) {
+    return JSON_FAIL(error, ERROR_UNSUPPORTED, &normalizer, NULL,
+                     "Prepend is supported only with Replace, and neither with NFC");
   }
-  if (!ends_in_byte_level(&tokenizer->splitter)) {
-    return JSON_FAIL(
-        error, ERROR_UNSUPPORTED, &pre_tokenizer, NULL,
-        "has no ByteLevel step; only byte-level BPE is supported, not SentencePiece's byte_fallback");
+  if (!read_parts(tokenizer, &pre_tokenizer, "pretokenizers", read_pre_tokenizer, error)) return false;
+  if (rules->merges_marks && splitter->count == 0)
+    splitter->steps[splitter->count++].kind = SPLIT_UNMERGED_SPACES;
+  tokenizer->bpe.vocabulary.has_pieces = splitter_ends_in_pieces(splitter);
+  if (!splitter_ends_in_bytes(splitter) && !splitter_ends_in_pieces(splitter)) {
+    return JSON_FAIL(error, ERROR_UNSUPPORTED, &pre_tokenizer, NULL,
+                     "has no ByteLevel or Metaspace step, and no normalizer replaces spaces; only byte-level "
+                     "and SentencePiece-style BPE are supported");
   }
   return read_parts(tokenizer, &decoder, "decoders", read_decoder, error);
 }
@@ -226,6 +237,7 @@ bool read_tokenizer_json(Tokenizer *tokenizer, const char *file, Text text, cons
              post_processor = json_field(&root, "post_processor");
   const bool read = check_model(&model, error) && read_pipeline(tokenizer, &root, error) &&
                     read_model(&tokenizer->bpe, &model, &tables, error) &&
+                    (!tokenizer->bpe.vocabulary.has_pieces || pieces_prepare(tokenizer, &model, error)) &&
                     read_added_tokens(tokenizer, &added, notices, error) &&
                     read_parts(tokenizer, &post_processor, "processors", read_post_processor, error);
   json_close(&root);

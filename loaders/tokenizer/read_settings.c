@@ -30,7 +30,7 @@ bool read_added_token(AddedToken *token, const Json *json, Error *error) {
 bool define_added_token(Tokenizer *tokenizer, AddedToken token, const Json *source, const Notices *notices,
                         Error *error) {
   const int32_t stated = token.id;
-  if (!added_define(&tokenizer->added, &tokenizer->bpe.vocabulary, &token, tokenizer->uses_nfc, error)) {
+  if (!added_define(&tokenizer->added, &tokenizer->bpe.vocabulary, &token, tokenizer->normalizer, error)) {
     error_prefix(error, "%s: %s", source->file, source->path);
     return false;
   }
@@ -61,8 +61,9 @@ static bool read_named_id(int32_t *id, const Vocabulary *vocabulary, const Setti
 
 bool read_bos_and_eos(Tokenizer *tokenizer, const Settings *settings, Error *error) {
   const Vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
-  tokenizer->eos = added_find_id(vocabulary, text_of(END_OF_TEXT));
-  tokenizer->bos = tokenizer->prefix.count ? tokenizer->prefix.ids[0] : tokenizer->eos;
+  tokenizer->eos = added_find_id(vocabulary, text_of(vocabulary->has_pieces ? "</s>" : END_OF_TEXT));
+  tokenizer->bos = added_find_id(vocabulary, text_of(vocabulary->has_pieces ? "<s>" : END_OF_TEXT));
+  if (tokenizer->prefix.count) tokenizer->bos = tokenizer->prefix.ids[0];
   return read_named_id(&tokenizer->bos, vocabulary, settings, "bos_token", error) &&
          read_named_id(&tokenizer->eos, vocabulary, settings, "eos_token", error);
 }
@@ -133,7 +134,7 @@ static bool mark_special(Tokenizer *tokenizer, AddedToken token, bool keeps_swit
     return true;
   }
   token.is_special = true;
-  return added_define(&tokenizer->added, vocabulary, &token, false, error);
+  return added_define(&tokenizer->added, vocabulary, &token, (Normalizer){0}, error);
 }
 
 static bool read_special(Tokenizer *tokenizer, const Json *name, bool keeps_switches, Error *error) {
@@ -236,13 +237,14 @@ static void notice_first_unlisted(const Tokenizer *tokenizer, const Json *names,
 void compare_settings(const Tokenizer *tokenizer, const Settings *settings, const Notices *notices) {
   const Json *config = &settings->config;
   const bool adds_bos = tokenizer->prefix.count > 0;
-  bool adds_space = false;
+  bool adds_space = tokenizer->normalizer.adds_space;
   for (size_t i = 0; i < (size_t)tokenizer->splitter.count; i++)
     adds_space |= tokenizer->splitter.steps[i].adds_prefix_space;
   compare_switch(config, "add_bos_token", adds_bos,
                  adds_bos ? "; --add-bos off leaves BOS out" : "; --add-bos on adds BOS", notices);
   compare_switch(config, "add_eos_token", tokenizer->suffix.count > 0, "", notices);
   compare_switch(config, "add_prefix_space", adds_space, "", notices);
+  if (tokenizer->normalizer.adds_space) compare_switch(config, "legacy", true, "", notices);
   compare_switch(config, "split_special_tokens", false, "", notices);
   for (size_t i = 0; i < COUNT_OF(TOKEN_KEYS); i++) {
     const Json name = setting(settings, TOKEN_KEYS[i]);

@@ -64,6 +64,18 @@ static size_t digits_piece_end(Text text, size_t start, bool each_alone) {
   return end;
 }
 
+static bool splits_pieces(const SplitStep *step) {
+  return step->kind == SPLIT_SPACES || step->kind == SPLIT_UNMERGED_SPACES;
+}
+
+static size_t spaced_word_end(const SplitStep *step, Text text, size_t start) {
+  for (size_t at = start + 1; at < text.length; at++) {
+    const bool is_space = text.bytes[at] == ' ' || has_space_mark(text, at);
+    if (is_space && !step->keeps_space_after[(uint8_t)text.bytes[at - 1]]) return at;
+  }
+  return text.length;
+}
+
 // Moves the cursor past one piece.
 static bool advance(const SplitStep *step, PatternSearch *search, Cursor *cursor, bool *is_dropped,
                     Error *error) {
@@ -78,6 +90,8 @@ static bool advance(const SplitStep *step, PatternSearch *search, Cursor *cursor
     *is_dropped = is_gap ? step->drops_gaps : step->drops_matches;
   } else if (step->kind == SPLIT_NONE) {
     cursor->at = cursor->text.length;
+  } else if (splits_pieces(step)) {
+    cursor->at = spaced_word_end(step, cursor->text, at);
   } else {
     cursor->at = digits_piece_end(cursor->text, at, step->kind == SPLIT_EACH_DIGIT);
   }
@@ -88,6 +102,9 @@ static bool begin(const SplitStep *step, PatternSearch *search, TextBuffer *spac
                   Error *error) {
   if (step->kind == SPLIT_PATTERN) return pattern_start(step->pattern, search, cursor->text, error);
   if (!step->adds_prefix_space || cursor->text.bytes[0] == ' ') return true;
+  if ((step->prefixes_first_only && cursor->start > 0) ||
+      (splits_pieces(step) && has_space_mark(cursor->text, 0)))
+    return true;
   spaced->length = 0;
   buffer_put(spaced, " ");
   buffer_append(spaced, cursor->text);
@@ -122,6 +139,16 @@ bool split_words(const Splitter *splitter, SplitScratch *scratch, Text text, siz
     }
   }
   return true;
+}
+
+bool splitter_ends_in_bytes(const Splitter *splitter) {
+  if (splitter->count == 0) return false;
+  const SplitKind kind = splitter->steps[splitter->count - 1].kind;
+  return kind == SPLIT_GPT2 || kind == SPLIT_NONE;
+}
+
+bool splitter_ends_in_pieces(const Splitter *splitter) {
+  return splitter->count > 0 && splits_pieces(&splitter->steps[splitter->count - 1]);
 }
 
 void splitter_free(Splitter *splitter) {

@@ -10,8 +10,10 @@ typedef enum {
   SPLIT_PATTERN,
   SPLIT_DIGIT_RUNS,
   SPLIT_EACH_DIGIT,
-  SPLIT_GPT2,  // ByteLevel
-  SPLIT_NONE,  // ByteLevel without use_regex
+  SPLIT_GPT2,             // ByteLevel
+  SPLIT_NONE,             // ByteLevel without use_regex
+  SPLIT_SPACES,           // Metaspace: before each space
+  SPLIT_UNMERGED_SPACES,  // Metaspace without split: only before spaces where that changes no id
 } SplitKind;
 
 typedef struct {
@@ -19,6 +21,8 @@ typedef struct {
   Pattern *pattern;
   bool drops_matches, drops_gaps;  // of the pattern
   bool adds_prefix_space;          // to each piece that does not start with one; in the last step only
+  bool prefixes_first_only;        // and only to a piece that starts the whole text
+  bool keeps_space_after[256];     // by byte: no cut between it and a space
 } SplitStep;
 
 typedef struct {
@@ -38,6 +42,10 @@ typedef struct {
 // Passes the words of `text`, which is valid UTF-8 and lies at `start`, to the sink in order.
 bool split_words(const Splitter *splitter, SplitScratch *scratch, Text text, size_t start, WordSink *sink,
                  void *context, Error *error);
+
+// Whether the last step is of one of the two kinds that end a pipeline.
+bool splitter_ends_in_bytes(const Splitter *splitter);
+bool splitter_ends_in_pieces(const Splitter *splitter);
 
 void splitter_free(Splitter *splitter);
 void split_scratch_free(SplitScratch *scratch);

@@ -106,7 +106,7 @@ static bool read_token(TableReader *reader, Error *error) {
                 excerpt_of(spelling).text, MAX_TOKEN_ID);
   }
   Text token;
-  const TokenKind kind = vocabulary_unspell(&token, reader->room, spelling);
+  const TokenKind kind = vocabulary_unspell(reader->vocabulary, &token, reader->room, spelling);
   if (vocabulary_has(reader->vocabulary, id)) return FAIL(error, ERROR_FILE, "two tokens have id %d", id);
   if (vocabulary_find(reader->vocabulary, token, kind)) {
     return FAIL(error, ERROR_FILE, "the token \"%s\" is listed twice", excerpt_of(spelling).text);

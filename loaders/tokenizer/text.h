@@ -27,3 +27,11 @@ static inline bool text_equal(Text a, Text b) {
 static inline bool text_starts_with(Text text, const char *prefix) {
   return text.length >= strlen(prefix) && memcmp(text.bytes, prefix, strlen(prefix)) == 0;
 }
+
+// How SentencePiece spells a space.
+#define SPACE_MARK "\u2581"
+enum { SPACE_MARK_BYTES = sizeof SPACE_MARK - 1 };
+
+static inline bool has_space_mark(Text text, size_t at) {
+  return text_starts_with(text_slice(text, at, text.length), SPACE_MARK);
+}

@@ -27,6 +27,11 @@ bool tokenizer_present(const char *folder) {
           path_exists_in(folder, FILE_NAMES[FILE_MERGES]));
 }
 
+bool tokenizer_is_binary(const char *path) {
+  if (path_is_folder(path)) return !tokenizer_present(path) && path_exists_in(path, "tokenizer.model");
+  return strcmp(path_name(path), "tokenizer.model") == 0;
+}
+
 static bool read_large_file(Tokenizer *tokenizer, const char *path, FileRole role, const Notices *notices,
                             Error *error) {
   Text text;
@@ -98,6 +103,7 @@ static bool is_named(const char *path, FileRole role) {
 }
 
 static bool read_path(Tokenizer *tokenizer, const char *path, const Notices *notices, Error *error) {
+  if (tokenizer_is_binary(path)) return FAIL(error, ERROR_UNSUPPORTED, "%s: " BINARY_TOKENIZER, path);
   if (path_is_folder(path)) {
     if (!tokenizer_present(path)) {
       return FAIL(error, ERROR_FILE,
@@ -146,12 +152,15 @@ const char *tokenizer_token(const Tokenizer *tokenizer, int32_t id, size_t *leng
   // An added token is plain text, unless it shares its id with bytes that ordinary text gives: added to
   // GPT-2, "é" takes the id of the byte 0xE9, which many other characters need.
   const Token *token = &vocabulary->tokens[id];
-  const bool is_plain = token->added && !token->is_merged && token->length > 1;
+  const bool is_plain = token->added && (vocabulary->has_pieces ? token->kind == TOKEN_TEXT
+                                                                : !token->is_merged && token->length > 1);
   const Text text =
-      is_plain ? tokenizer->added.tokens[token->added - 1].content : vocabulary_bytes(vocabulary, id);
+      is_plain ? tokenizer->added.tokens[token->added - 1].decoded : vocabulary_bytes(vocabulary, id);
   *length = text.length;
   return text.bytes;
 }
+
+bool tokenizer_strips_space(const Tokenizer *tokenizer) { return tokenizer->decoder.strips_space; }
 
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id) {
   const Vocabulary *vocabulary = &tokenizer->bpe.vocabulary;

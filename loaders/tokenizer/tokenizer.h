@@ -1,5 +1,6 @@
-// Byte-level BPE: text to token ids, and ids back to bytes. The ids equal those of the `tokenizers` library.
-// Any number of threads may call these functions on one tokenizer at once, except tokenizer_close.
+// Byte-level and SentencePiece-style BPE: text to token ids, and ids back to bytes. The ids equal those of
+// the `tokenizers` library. Any number of threads may call these functions on one tokenizer at once, except
+// tokenizer_close.
 #pragma once
 
 #include <stddef.h>
@@ -18,6 +19,12 @@ void tokenizer_close(Tokenizer *tokenizer);
 
 // Whether the folder has the files of either form.
 bool tokenizer_present(const char *folder);
+
+// Whether the path is SentencePiece's own file, or a folder with no other tokenizer.
+bool tokenizer_is_binary(const char *path);
+#define BINARY_TOKENIZER                                                                          \
+  "SentencePiece's tokenizer.model is not read; load it with transformers' AutoTokenizer, whose " \
+  "save_pretrained writes a tokenizer.json"
 
 // Where its files lie, or NULL for a file of another name, whose neighbours may belong to another tokenizer.
 const char *tokenizer_folder(const Tokenizer *tokenizer);
@@ -57,6 +64,9 @@ int32_t tokenizer_id_count(const Tokenizer *tokenizer);
 // A token's bytes, without a terminator, or NULL for an id that has no token. To decode, join the tokens'
 // bytes and pass them through utf8_repair.
 const char *tokenizer_token(const Tokenizer *tokenizer, int32_t id, size_t *length);
+
+// Whether a whole text, unlike a continuation, loses one space at its start: the one that encoding put there.
+bool tokenizer_strips_space(const Tokenizer *tokenizer);
 
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
 

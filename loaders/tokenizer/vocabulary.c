@@ -57,8 +57,35 @@ static int spelled_byte(uint32_t point) {
   return point == 0x143 ? 0xAD : -1;
 }
 
-TokenKind vocabulary_unspell(Text *token, char *room, Text spelling) {
+Text vocabulary_unmark(char *room, Text text) {
+  size_t length = 0;
+  for (size_t at = 0; at < text.length; length++) {
+    const bool is_mark = has_space_mark(text, at);
+    room[length] = (char)(is_mark ? ' ' : text.bytes[at]);
+    at += is_mark ? SPACE_MARK_BYTES : 1;
+  }
+  return (Text){room, length};
+}
+
+// The byte that a spelling such as "<0x0A>" stands for, or -1.
+static int fallback_byte(Text spelling) {
+  if (spelling.length != strlen("<0x0A>") || !text_starts_with(spelling, "<0x") || spelling.bytes[5] != '>')
+    return -1;
+  const char digits[] = {spelling.bytes[3], spelling.bytes[4], '\0'};
+  return strspn(digits, "0123456789ABCDEF") == 2 ? (int)strtol(digits, NULL, 16) : -1;
+}
+
+static TokenKind unspell_piece(Text *token, char *room, Text spelling) {
+  if (memchr(spelling.bytes, ' ', spelling.length)) return TOKEN_TEXT;
+  const int byte = fallback_byte(spelling);
+  if (byte >= 0) *room = (char)byte;
+  *token = byte >= 0 ? (Text){room, 1} : vocabulary_unmark(room, spelling);
+  return byte >= 0 ? TOKEN_FALLBACK : TOKEN_BYTES;
+}
+
+TokenKind vocabulary_unspell(const Vocabulary *vocabulary, Text *token, char *room, Text spelling) {
   *token = spelling;
+  if (vocabulary->has_pieces) return unspell_piece(token, room, spelling);
   size_t length = 0;
   for (size_t at = 0; at < spelling.length;) {
     uint32_t point = 0;
@@ -73,7 +100,7 @@ TokenKind vocabulary_unspell(Text *token, char *room, Text spelling) {
 
 int32_t vocabulary_find_spelled(const Vocabulary *vocabulary, Text spelling, char *room) {
   Text token;
-  const TokenKind kind = vocabulary_unspell(&token, room, spelling);
+  const TokenKind kind = vocabulary_unspell(vocabulary, &token, room, spelling);
   const TokenSlot *slot = vocabulary_find(vocabulary, token, kind);
   return slot ? slot->id : -1;
 }

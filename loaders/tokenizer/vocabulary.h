@@ -1,5 +1,6 @@
-// Tokens and merges, in hash tables. Files spell each byte of a token as one printable character ("Ġ" is a
-// space); here tokens are held as their bytes, so that text is looked up as it is.
+// Tokens and merges, in hash tables. Byte-level files spell each byte of a token as one printable character
+// ("Ġ" is a space), and SentencePiece's spell characters ("▁" is a space). Here tokens are held as their
+// bytes, so that text is looked up as it is.
 #pragma once
 
 #include <stdatomic.h>
@@ -12,8 +13,9 @@ enum { ID_BITS = 21, RANK_BITS = 22, MAX_TOKEN_ID = (1 << ID_BITS) - 1, NO_RANK 
 
 typedef enum {
   TOKEN_ABSENT,
-  TOKEN_BYTES,  // spelled in the byte alphabet
-  TOKEN_TEXT,   // spelled otherwise, or added: plain text, which merging never gives
+  TOKEN_BYTES,     // spelled in the file's alphabet
+  TOKEN_TEXT,      // spelled otherwise, or added: plain text, which merging never gives
+  TOKEN_FALLBACK,  // SentencePiece's "<0x0A>": one byte of a character that has no token
 } TokenKind;
 
 typedef struct {
@@ -36,6 +38,7 @@ typedef struct {
 
 // Start from {0}. Add the tokens, then the merges, and call vocabulary_index_merges.
 typedef struct {
+  bool has_pieces;  // SentencePiece's alphabet; set before any token is added
   TextBuffer bytes;
   Token *tokens;  // [id_count]
   size_t id_count, token_count, token_capacity;
@@ -55,7 +58,10 @@ bool vocabulary_index_merges(Vocabulary *vocabulary, Error *error);
 void vocabulary_free(Vocabulary *vocabulary);
 
 // Turns a spelling, which is valid UTF-8, into the token's bytes. `room` has the spelling's length.
-TokenKind vocabulary_unspell(Text *token, char *room, Text spelling);
+TokenKind vocabulary_unspell(const Vocabulary *vocabulary, Text *token, char *room, Text spelling);
+
+// Copies a text to `room` with a space for each SPACE_MARK.
+Text vocabulary_unmark(char *room, Text text);
 
 // NULL, or -1, if there is no such token. `room` is as above.
 TokenSlot *vocabulary_find(const Vocabulary *vocabulary, Text bytes, TokenKind kind);

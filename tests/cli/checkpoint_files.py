@@ -11,9 +11,19 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/checkpoints"
 sys.path.insert(0, str(FIXTURES))
 
 from checkpoint_cases import ALPHABET, CASES, END_OF_TEXT, TEXT, Case  # noqa: E402
-from llama_cases import LLAMA3, LLAMA_CASES, LONG_TEXT  # noqa: E402
+from llama_cases import LLAMA3, LLAMA_CASES, LONG_TEXT, LlamaCase  # noqa: E402
 
-__all__ = ["ALPHABET", "CASES", "END_OF_TEXT", "LLAMA3", "LLAMA_CASES", "LONG_TEXT", "TEXT", "Case"]
+__all__ = [
+    "ALPHABET",
+    "CASES",
+    "END_OF_TEXT",
+    "LLAMA3",
+    "LLAMA_CASES",
+    "LONG_TEXT",
+    "TEXT",
+    "Case",
+    "LlamaCase",
+]
 
 REFERENCES = {
     name: np.array(row) for name, row in json.loads((FIXTURES / "references.json").read_text()).items()

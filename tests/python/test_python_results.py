@@ -9,6 +9,7 @@ from pathlib import Path
 import mini_infer
 import numpy as np
 import pytest
+import tokenizers
 from mini_infer import _library
 
 PASSAGE = (Path(__file__).parents[1] / "models/passage.txt").read_text()
@@ -259,3 +260,23 @@ def test_progress_counts_the_inputs(model, tiny, task):
     options = {"max_tokens": 2} if task == "generate" else {"window": 2}
     getattr(model, task)(["a", "It is a truth", ""], progress=lambda *call: calls.append(call), **options)
     assert calls == [(task, str(tiny), done, 3) for done in range(4)]
+
+
+@pytest.mark.parametrize("name", ["llama2", "mistral", "gemma"])
+def test_sentencepiece_decodes_as_the_library_does(name):
+    folder = Path(__file__).parents[1] / "fixtures/tokenizers"
+    library = tokenizers.Tokenizer.from_file(str(folder / name / "tokenizer.json"))
+    texts = [*json.loads((folder / "expected.json").read_bytes())["texts"], "a</s>b\u2581\u2581<\u2581>"]
+    with mini_infer.Tokenizer(folder / name) as tokenizer:
+        for add_bos in ("auto", False):
+            ids = tokenizer.tokenize(texts, add_bos=add_bos)
+            assert tokenizer.detokenize(ids) == library.decode_batch(ids, skip_special_tokens=False)
+
+
+def test_sentencepiece_ids_have_the_offsets_of_their_text(tiny):
+    text = "the other  theme"
+    with mini_infer.Model(tiny, tokenizer=Path(__file__).parents[1] / "fixtures/tokenizers/llama2") as model:
+        expected = model.score(text, add_bos=True)
+        score = model.score(expected.tokens, add_bos=True)
+    assert (score.offsets, score.words) == (expected.offsets, expected.words)
+    assert [text[word.start : word.end] for word in score.words] == text.split()

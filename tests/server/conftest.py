@@ -28,7 +28,7 @@ def serve():
 def make_model(tmp_path_factory):
     """Writes a model that costs almost nothing to run: one narrow, random layer with tiny's tokenizer."""
 
-    def make(overflows_at=None):
+    def make(overflows_at=None, likeliest=()):
         folder, width = tmp_path_factory.mktemp("model"), 16
         shutil.copy(ROOT / TINY / "tokenizer.json", folder)
         config = json.loads((ROOT / TINY / "config.json").read_text())
@@ -49,6 +49,10 @@ def make_model(tmp_path_factory):
             values = draw.normal(0, 0.3, shape).astype("<f4")
             if name == "wpe.weight" and overflows_at:
                 values[overflows_at] = 3e38
+            if name == "wte.weight":
+                values[list(likeliest)] = 1
+            if name == "ln_f.bias" and likeliest:
+                values += 10
             header[name] = {
                 "dtype": "F32",
                 "shape": shape,

@@ -6,7 +6,8 @@
 #include "loaders/json.h"
 #include "tests/unit/tokenizer/helpers.h"
 
-static const char *const NAMES[] = {"gpt2", "loose", "smollm2", "qwen2", "llama3", "added", "unknown"};
+static const char *const NAMES[] = {"gpt2",  "loose",   "smollm2", "qwen2",   "llama3",
+                                    "added", "unknown", "llama2",  "mistral", "gemma"};
 
 static bool ids_equal(const Encoding *encoding, const Json *expected) {
   for (size_t i = 0; i < encoding->count; i++) {
@@ -98,8 +99,10 @@ static TextBuffer megabyte_of(const char *unit) {
 // Quadratic time would not finish, and recursion would overflow the stack.
 static void takes_long_runs(void **state) {
   (void)state;
-  static const char *const cases[][2] = {{"gpt2", "z"},   {"gpt2", "-"},    {"gpt2", "\n"},  {"smollm2", "7"},
-                                         {"llama3", " "}, {"llama3", "\n"}, {"llama3", "7"}, {"loose", "<"}};
+  static const char *const cases[][2] = {{"gpt2", "z"},    {"gpt2", "-"},      {"gpt2", "\n"},
+                                         {"smollm2", "7"}, {"llama3", " "},    {"llama3", "\n"},
+                                         {"llama3", "7"},  {"loose", "<"},     {"gemma", "z"},
+                                         {"mistral", " "}, {"gemma", "the, "}, {"gemma", "\u4e00"}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     Tokenizer *tokenizer = open_fixture(cases[i][0]);
     const TextBuffer text = megabyte_of(cases[i][1]);
@@ -148,6 +151,22 @@ static void spans_point_into_the_original(void **state) {
     expect_span(&encoding, i, expected[i].start, expected[i].end);
   encoding_free(&encoding);
   tokenizer_close(tokenizer);
+}
+
+static void an_added_space_has_no_span_and_a_mark_has_its_own(void **state) {
+  (void)state;
+  static const char *const names[] = {"llama2", "mistral"};
+  for (size_t name = 0; name < COUNT_OF(names); name++) {
+    Tokenizer *tokenizer = open_fixture(names[name]);
+    Encoding encoding = {0};
+    encode_or_fail(tokenizer, text_of("Q\u2581Q\u00ff</s>"), ENCODE_SPANS, &encoding);
+    static const TokenSpan expected[] = {{0, 0}, {0, 1}, {1, 4}, {4, 5}, {5, 6}, {6, 7}, {7, 11}};
+    assert_int_equal(encoding.count, COUNT_OF(expected));
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+      expect_span(&encoding, i, expected[i].start, expected[i].end);
+    encoding_free(&encoding);
+    tokenizer_close(tokenizer);
+  }
 }
 
 static void counts_dropped_bytes(void **state) {
@@ -217,6 +236,7 @@ int main(void) {
                                      cmocka_unit_test(takes_long_runs),
                                      cmocka_unit_test(sorts_a_long_run_of_marks),
                                      cmocka_unit_test(spans_point_into_the_original),
+                                     cmocka_unit_test(an_added_space_has_no_span_and_a_mark_has_its_own),
                                      cmocka_unit_test(counts_dropped_bytes),
                                      cmocka_unit_test(refuses_invalid_utf8),
                                      cmocka_unit_test(threads_share_a_tokenizer)};

@@ -53,7 +53,8 @@ static void fail_every_call(const char *name) {
 
 static void survives_every_failure(void **state) {
   (void)state;
-  static const char *const names[] = {"loose", "smollm2", "qwen2", "llama3", "added", "unknown"};
+  static const char *const names[] = {"loose", "smollm2", "qwen2",  "llama3",
+                                      "added", "unknown", "llama2", "mistral"};
   for (size_t i = 0; i < COUNT_OF(names); i++) fail_every_call(names[i]);
 }
 

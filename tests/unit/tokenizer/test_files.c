@@ -8,6 +8,8 @@
 
 #define VOCABULARY "{`a`:0,`b`:1,`#`:2,`ab`:3,`##`:4,`\\u0120`:5,`<|endoftext|>`:6}"
 #define BYTE_LEVEL "{`type`:`ByteLevel`,`add_prefix_space`:false}"
+#define METASPACE(fields) "{`type`:`Metaspace`,`replacement`:`\u2581`" fields "}"
+#define PIECES ",`vocab`:{`a`:0,`b`:1,`ab`:2,`\u2581`:3,`<0x00>`:4}"
 #define STEPS(steps) "`pre_tokenizer`:{`type`:`Sequence`,`pretokenizers`:[" steps "]},"
 #define SPLIT(regex) \
   STEPS("{`type`:`Split`,`behavior`:`Isolated`,`pattern`:{`Regex`:`" regex "`}}," BYTE_LEVEL)
@@ -164,7 +166,19 @@ static void refuses_by_name_what_is_not_implemented(void **state) {
        "normalizers[0].type: \"NFKC\""},
       {"`normalizer`:{`type`:`\\u001b[2J`},", "", "\"?[2J\""},
       {"`pre_tokenizer`:null,", "", "pre_tokenizer: has no ByteLevel"},
-      {"`pre_tokenizer`:{`type`:`Metaspace`},", "", "\"Metaspace\""},
+      {"", ",`type`:`Unigram`", "model.type: \"Unigram\""},
+      {STEPS("{`type`:`Metaspace`,`replacement`:`_`}"), "", "pretokenizers[0].replacement"},
+      {STEPS(METASPACE(",`prepend_scheme`:`last`")), "", "prepend_scheme: \"last\""},
+      {STEPS(METASPACE("") "," BYTE_LEVEL), "", "\"ByteLevel\" after Metaspace"},
+      {STEPS(METASPACE("")), "", "model.vocab: has no token for a space"},
+      {STEPS(METASPACE("")), PIECES ",`ignore_merges`:true", "model.ignore_merges"},
+      {STEPS(METASPACE("")), PIECES ",`byte_fallback`:true", "<0x01> is missing"},
+      {STEPS(METASPACE("")) "`decoder`:{`type`:`Strip`,`content`:` `,`start`:1},", PIECES, "only after Fuse"},
+      {STEPS(METASPACE("")) "`decoder`:" BYTE_LEVEL ",", PIECES, "decoder.type: \"ByteLevel\""},
+      {"`normalizer`:{`type`:`Prepend`,`prepend`:`\u2581`},", "", "Prepend is supported only with Replace"},
+      {"`normalizer`:{`type`:`Replace`,`pattern`:{`Regex`:` +`}},", "", "normalizer.pattern.String"},
+      {"`normalizer`:{`type`:`Replace`,`pattern`:{`String`:` `},`content`:`\u2581`},", "",
+       "pre_tokenizer.type: \"ByteLevel\""},
       {"`decoder`:{`type`:`Strip`},", "", "decoder.type: \"Strip\""},
       {"`post_processor`:{`type`:`RobertaProcessing`},", "", "\"RobertaProcessing\""},
       {TEMPLATE(""), "", "single: must hold the text exactly once"},

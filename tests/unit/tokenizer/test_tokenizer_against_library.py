@@ -27,6 +27,7 @@ SCRIPTS = list(map(chr, [*range(0xAC40), *range(0xF900, 0x1F000)]))  # with only
 COMPOSITES = [c for c in SCRIPTS if not unicodedata.is_normalized("NFD", c)]
 JOINERS = [c for c in SCRIPTS if unicodedata.combining(c) or "\u1100" <= c <= "\u11c3"]
 ADD_SPECIAL, SPECIAL_AS_TEXT = 1, 2
+MARK = "\u2581"
 
 
 def characters(code_points):
@@ -67,7 +68,7 @@ def check_texts(path, count):
     rng, edges = random.Random(1), table_edges()
     sources = [
         lambda: rng.choice(FRAGMENTS),
-        lambda: rng.choice(" \n\r\t'sS1a"),
+        lambda: rng.choice(f" \n\r\t'sS1a{MARK}"),
         lambda: rng.choice(edges),
         lambda: "".join(characters([rng.randrange(rng.choice([0x80, 0x800, 0x20000, 0x110000]))])),
     ]
@@ -127,6 +128,48 @@ def check_added_tokens(seed):
     assert_same_ids(library, [text(rng.randrange(20)) for _ in range(100)], rng.choice([0, SPECIAL_AS_TEXT]))
 
 
+def check_pieces(seed):
+    """SentencePiece-style BPE in every spelling, with merges across spaces and characters without a token."""
+    rng, tokens, merges = random.Random(seed), [*"ab1\u00e9", MARK, MARK], []
+    falls_back = rng.random() < 0.6
+    if rng.random() < 0.2:
+        tokens += ["<0x0A>", "<unk>"]
+    for _ in range(rng.choice([5, 30])):
+        merges.append((rng.choice(tokens[:14]), rng.choice(tokens[:14])))
+        tokens.append("".join(merges[-1]))
+    tokens = dict.fromkeys([*tokens, "<unk>", " ", *(f"<0x{byte:02X}>" for byte in range(256))])
+    unknown = {"unk_token": "<unk>", "fuse_unk": rng.random() < 0.5} if rng.random() < 0.7 else {}
+    vocabulary = {token: i for i, token in enumerate(tokens)}
+    library = Tokenizer(models.BPE(vocabulary, merges, byte_fallback=falls_back, **unknown))
+
+    replace = normalizers.Replace(" ", MARK)
+    older = normalizers.Sequence([normalizers.Prepend(MARK), replace])
+    scheme = rng.choice(["always", "first", "never"])
+    metaspace = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=rng.random() < 0.4)
+    library.normalizer, library.pre_tokenizer = rng.choice(
+        [
+            (older, None),
+            (older, None),
+            (older, metaspace),
+            (replace, pre_tokenizers.Split(" ", "merged_with_previous")),
+            (None, metaspace),
+            (None, metaspace),
+            (normalizers.NFC(), pre_tokenizers.Sequence([pre_tokenizers.Digits(True), metaspace])),
+        ]
+    )
+
+    def text(length, parts=("a", "b", "1", " ", " ", MARK, "\n", "\u00e9", "e\u0301", "\u2501", "<0x0A>")):
+        return "".join(rng.choices(parts, k=length))
+
+    # Of two tokens that normalize to the same text, the library finds either.
+    for content in {c.replace(MARK, " "): c for c in (text(rng.randrange(1, 4)) for _ in range(3))}.values():
+        switches = {name: rng.random() < 0.4 for name in ("single_word", "rstrip", "normalized", "special")}
+        library.add_tokens(
+            [AddedToken(content, lstrip=rng.random() < 0.3 and not content.isspace(), **switches)]
+        )
+    assert_same_ids(library, [text(rng.randrange(30)) for _ in range(100)], rng.choice([0, SPECIAL_AS_TEXT]))
+
+
 def check_composition(seed):
     """Decomposed characters with their parts shuffled among marks, Hangul jamo and each other."""
     rng, library = random.Random(seed), byte_tokenizer(regex=False)
@@ -156,6 +199,11 @@ def test_random_tokenizers(check):
         check(seed)
 
 
+def test_random_pieces():
+    for seed in range(100):
+        check_pieces(seed)
+
+
 if __name__ == "__main__":
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     for tokenizer_path in [*FIXTURES, *sys.argv[1:]]:
@@ -164,5 +212,6 @@ if __name__ == "__main__":
         check_merges(random_seed)
         check_added_tokens(random_seed)
         check_composition(random_seed)
+        check_pieces(random_seed)
     check_characters(characters(range(0x110000)))
     print("All ids are equal.")

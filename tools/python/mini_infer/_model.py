@@ -316,6 +316,12 @@ class Model(Tokenizer):
         if not self._has_tokenizer():
             return Encoded(ids, 1, [], Source())
         pieces = [b""] * bos + [self._token_bytes(token) for token in ids[bos:]]
+        if (
+            ids[bos:]
+            and pieces[bos][:1] == b" "
+            and b" " + self._decode(ids[bos : bos + 1]).encode() == pieces[bos]
+        ):
+            pieces[bos] = pieces[bos][1:]  # SentencePiece added that space to the text
         ends = list(chain.from_iterable(pairwise(accumulate(map(len, pieces), initial=0))))
         return Encoded(
             ids, 1, self._spell(ids), Source(b"".join(pieces), struct.pack(f"{len(ends)}N", *ends), bos)

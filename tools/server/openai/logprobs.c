@@ -1,4 +1,6 @@
 // Log-probabilities as JSON, with the names and offsets of their tokens.
+#include <string.h>
+
 #include "tools/server/openai/openai.h"
 
 typedef struct {
@@ -41,9 +43,17 @@ static void emit_name(TextBuffer *json, const char *key, const ScoredTokens *tok
   buffer_put(json, "\"");
 }
 
-static void emit_pair(TextBuffer *json, ScoredTokens *tokens, int32_t id, float logprob) {
+// SentencePiece has two tokens for most ASCII characters: the character's, and its byte's.
+static bool have_same_bytes(const ScoredTokens *tokens, int32_t id, int32_t other) {
+  size_t length = 0, other_length = 0;
+  const char *bytes = minf_token_bytes(tokens->tokenizer, id, &length);
+  const char *other_bytes = minf_token_bytes(tokens->tokenizer, other, &other_length);
+  return bytes && other_bytes && length == other_length && memcmp(bytes, other_bytes, length) == 0;
+}
+
+static void emit_pair(TextBuffer *json, ScoredTokens *tokens, int32_t id, bool is_name_taken, float logprob) {
   buffer_cut(&tokens->name, 0);
-  emit_name(&tokens->name, NULL, tokens, id);
+  emit_name(&tokens->name, NULL, is_name_taken ? &(ScoredTokens){.names_by_id = true} : tokens, id);
   json->failed |= tokens->name.failed;
   if (json->failed) return;
   buffer_cut(&tokens->name, tokens->name.length - 1);  // a key goes without its quotes
@@ -60,9 +70,12 @@ static void emit_top_pairs(TextBuffer *json, ScoredTokens *tokens, size_t positi
   json_begin(json, NULL, '{');
   for (size_t i = 0; i < count; i++) {
     has_own |= ids[i] == own;
-    emit_pair(json, tokens, ids[i], ids[i] == own ? tokens->logprobs[index] : logprobs[i]);
+    bool is_name_taken = have_same_bytes(tokens, ids[i], own);
+    for (size_t j = 0; j < i; j++) is_name_taken |= have_same_bytes(tokens, ids[i], ids[j]);
+    emit_pair(json, tokens, ids[i], is_name_taken && ids[i] != own,
+              ids[i] == own ? tokens->logprobs[index] : logprobs[i]);
   }
-  if (!has_own) emit_pair(json, tokens, own, tokens->logprobs[index]);
+  if (!has_own) emit_pair(json, tokens, own, false, tokens->logprobs[index]);
   json_end(json, '}');
 }
 
@@ -78,11 +91,24 @@ static bool count_byte(CharacterCount *count, char byte) {
   return goes_on;
 }
 
+// The text of a prompt of ids may lack its first token's leading space.
+static const char *first_bytes(const ScoredTokens *tokens, size_t *length) {
+  const char *bytes = minf_token_bytes(tokens->tokenizer, tokens->ids[0], length);
+  char *text = NULL;
+  size_t decoded = 0;
+  const bool is_stripped =
+      minf_detokenize(tokens->tokenizer, tokens->ids, 1, &text, &decoded) == MINF_OK && decoded < *length;
+  minf_free(text);
+  *length -= is_stripped;
+  return is_stripped ? bytes + 1 : bytes;
+}
+
 // A token's share of the text. A prompt's own text may differ from its tokens: it has no BOS, for one.
 static const char *bytes_at(const ScoredTokens *tokens, const Prompt *prompt, size_t position,
                             size_t *length) {
   if (position >= tokens->prompt_count || (prompt->count && !prompt->spans))
-    return minf_token_bytes(tokens->tokenizer, tokens->ids[position], length);
+    return position ? minf_token_bytes(tokens->tokenizer, tokens->ids[position], length)
+                    : first_bytes(tokens, length);
   const size_t start = position ? prompt->spans[2 * position] : 0;
   const size_t end = position + 1 < prompt->count ? prompt->spans[2 * position + 2] : prompt->text.length;
   *length = end > start ? end - start : 0;
