@@ -20,8 +20,7 @@ static char *locate_tokenizer(const char *name, const minf_options *options, Err
     return NULL;
   }
   char *path =
-      *other ? source_locate(other, NULL, HUB_TOKENIZER, options, error)
-             : source_locate(name, option_text(options, OPTION_REVISION), HUB_TOKENIZER, options, error);
+      *other ? source_locate(other, NULL, HUB_TOKENIZER, options, error) : format_text(error, "%s", name);
   if (!path || !path_has_suffix(path, ".safetensors") || !path_exists(path) || path_is_folder(path))
     return path;
   char *folder = path_parent(path, error);
@@ -55,7 +54,12 @@ minf_status minf_tokenizer_open(minf_tokenizer **tokenizer, const char *name, co
   if (tokenizer) *tokenizer = NULL;
   if (!tokenizer || !name) return status_null_argument(__func__);
   Error error;
-  *tokenizer = tokenize_open(name, options, &error);
+  ModelSource source = {0};
+  if (*option_text(options, OPTION_TOKENIZER) || source_open(&source, name, HUB_TOKENIZER, options, &error)) {
+    const char *own = source_adapter_tokenizer(&source);
+    *tokenizer = tokenize_open(own ? own : source_weights(&source), options, &error);
+  }
+  source_close(&source);
   return *tokenizer ? MINF_OK : status_from(&error);
 }
 

@@ -13,7 +13,7 @@ struct minf_tokenizer {
   size_t longest_token;  // in bytes
 };
 
-// The tokenizer that the options name, or else that of the model `name`.
+// The tokenizer that the options name, or else that of the model at the path `name`.
 minf_tokenizer *tokenize_open(const char *name, const minf_options *options, Error *error);
 
 // As tokenizer_encode, by the options of scope "text". Release `encoding` after a failure too.

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "engine/api/chat_defaults.h"
-#include "engine/api/source.h"
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -67,12 +66,13 @@ static bool check_defaults(minf_model *model, const Notices *notices, Error *err
 
 static bool open_checkpoint(minf_model *model, const minf_options *options, Error *error) {
   const HubFiles files = *option_text(options, OPTION_TOKENIZER) ? HUB_WEIGHTS : HUB_MODEL;
-  model->path = source_locate(model->name, option_text(options, OPTION_REVISION), files, options, error);
-  if (!model->path ||
-      !inventory_open(&model->inventory, &model->config, model->path, options_notices(options), error))
+  ModelSource *source = &model->source;
+  if (!source_open(source, model->name, files, options, error) ||
+      !inventory_open(&model->inventory, &model->config, source_weights(source),
+                      source->adapter.folder ? &source->adapter : NULL, options_notices(options), error))
     return false;
   const char *revision = option_text(options, OPTION_REVISION);
-  if (strcmp(model->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
+  if (strcmp(source->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
     notice(options_notices(options), "revision %s is ignored, as %s is no hub model", revision, model->name);
   return check_defaults(model, options_notices(options), error);
 }
@@ -103,7 +103,8 @@ static void reconcile_tokens(minf_model *model, const Notices *notices) {
 
 // A model without a tokenizer still takes ids.
 static bool open_tokenizer(minf_model *model, const minf_options *options, Error *error) {
-  const char *folder = model->inventory.checkpoint.folder;
+  const char *folder = source_adapter_tokenizer(&model->source);
+  if (!folder) folder = model->inventory.checkpoint.folder;
   if (!*option_text(options, OPTION_TOKENIZER) && !(folder && tokenizer_present(folder))) {
     if (folder && tokenizer_is_binary(folder))
       notice(options_notices(options), "%s: " BINARY_TOKENIZER, folder);
@@ -164,7 +165,10 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
                                  .pool = model->pool,
                                  .progress = report_load,
                                  .progress_context = &progress};
-  return model_load(&model->plan, &model->inventory, &model->config, model->backend, &load, error);
+  const bool loaded =
+      model_load(&model->plan, &model->inventory, &model->config, model->backend, &load, error);
+  inventory_free_updates(&model->inventory);
+  return loaded;
 }
 
 minf_status minf_model_open(minf_model **model, const char *name, const minf_options *options) {
@@ -195,7 +199,7 @@ void minf_model_close(minf_model *model) {
   inventory_close(&model->inventory);
   minf_tokenizer_close(model->tokenizer);
   minf_options_free(model->chat_defaults);
-  free(model->path);
+  source_close(&model->source);
   free(model->name);
   free(model);
 }

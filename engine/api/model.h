@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "engine/api/minf_tokenizer.h"
+#include "engine/api/source.h"
 #include "engine/base/pool.h"
 #include "kernels/backend.h"
 #include "models/load/inventory.h"
@@ -13,7 +14,8 @@ enum { MAX_HOLES = 256 };
 // Nothing but `users` changes once it is open.
 struct minf_model {
   atomic_int users;  // its opener and its engines
-  char *name, *path;
+  char *name;
+  ModelSource source;
   ModelConfig config;           // with the tokenizer's BOS, and only those defaults that options take
   minf_options *chat_defaults;  // or NULL
   Inventory inventory;

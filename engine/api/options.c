@@ -51,6 +51,8 @@ static const OptionRow table[OPTION_COUNT] = {
     "Quantize every matrix as it loads."},
   [OPTION_THREADS] = {"threads", "model", INTEGER(0, 1024, 0),
     "CPU threads; 0 is every core that the process may use."},
+  [OPTION_LORA] = {"lora", "model", STRING("a folder or hub name", ""),
+    "A LoRA adapter from peft, which is merged into the weights as they load."},
   [OPTION_TOKENIZER] = {"tokenizer", "model", STRING("a file, folder or hub name", ""),
     "A tokenizer to use in place of the model's own."},
   [OPTION_CHAT_TEMPLATE] = {"chat-template", "model", STRING("a file", ""),

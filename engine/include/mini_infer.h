@@ -123,7 +123,8 @@ MINF_API minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const min
 MINF_API minf_status minf_devices_describe(char **json);
 
 // `name` is a folder, a .safetensors file, a hub name, or a preset such as "random:gpt2".
-// "random:PATH" gives random weights to the config.json at PATH, or in that folder.
+// "random:PATH" gives random weights to the config.json at PATH, or in that folder. The folder or hub name of
+// a LoRA adapter stands for its base model with the adapter merged.
 MINF_API minf_status minf_model_open(minf_model **model, const char *name, const minf_options *options);
 
 // The weights are released once the model's engines have closed too.

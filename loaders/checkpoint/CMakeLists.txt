@@ -1,2 +1,2 @@
-add_library(minf_checkpoint STATIC checkpoint.c config.c mistakes.c safetensors.c)
-target_link_libraries(minf_checkpoint PUBLIC minf_json)
+add_library(minf_checkpoint STATIC adapter.c checkpoint.c config.c mistakes.c safetensors.c)
+target_link_libraries(minf_checkpoint PUBLIC minf_json PRIVATE minf::pcre2)

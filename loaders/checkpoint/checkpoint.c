@@ -26,13 +26,14 @@ static bool add_shard(Checkpoint *checkpoint, const char *name, Error *error) {
   return path != NULL;
 }
 
+void shard_close(Shard *shard) {
+  safetensors_close(&shard->contents);
+  file_unmap(&shard->mapping);
+  free(shard->path);
+}
+
 static void drop_shards(Checkpoint *checkpoint) {
-  while (checkpoint->shard_count) {
-    Shard *shard = &checkpoint->shards[--checkpoint->shard_count];
-    safetensors_close(&shard->contents);
-    file_unmap(&shard->mapping);
-    free(shard->path);
-  }
+  while (checkpoint->shard_count) shard_close(&checkpoint->shards[--checkpoint->shard_count]);
 }
 
 static bool set_path(Checkpoint *checkpoint, const char *name, Error *error) {
@@ -46,13 +47,17 @@ static bool list_one_file(Checkpoint *checkpoint, const char *name, Error *error
   return set_path(checkpoint, name, error) && add_shard(checkpoint, name, error);
 }
 
+bool has_control_character(const char *name) {
+  for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
+    if (*c < ' ' || *c == 0x7F || (c[0] == 0xC2 && c[1] < 0xA0)) return true;
+  }
+  return false;
+}
+
 // An index must not lead out of its folder, nor put control characters into messages.
 static bool is_plain_name(const char *name) {
-  for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
-    const bool is_control = *c < ' ' || *c == 0x7F || (c[0] == 0xC2 && c[1] < 0xA0);
-    if (is_control || *c == '/' || *c == '\\') return false;
-  }
-  return name[0] && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+  return name[0] && !has_control_character(name) && !strpbrk(name, "/\\") && strcmp(name, ".") != 0 &&
+         strcmp(name, "..") != 0;
 }
 
 // Only the map's values matter: each shard says what it holds, and the map may list a tied tensor that none
@@ -108,34 +113,37 @@ static bool list_file(Checkpoint *checkpoint, const char *path, Error *error) {
   return list_one_file(checkpoint, name, error);
 }
 
+bool shard_map(Shard *shard, Error *error) {
+  if (!file_map(&shard->mapping, shard->path, error) ||
+      !safetensors_parse(&shard->contents, shard->path, shard->mapping.bytes, shard->mapping.size, error)) {
+    return false;
+  }
+  for (size_t i = 0; i < shard->contents.count; i++) shard->contents.tensors[i].mapping = &shard->mapping;
+  return true;
+}
+
 static bool open_shard(Shard *shard, const char *index_path, Error *error) {
   if (!path_exists(shard->path)) {
     return FAIL(error, ERROR_FILE, "%s: shard %s is missing; download it into the same folder", index_path,
                 path_name(shard->path));
   }
-  if (!file_map(&shard->mapping, shard->path, error) ||
-      !safetensors_parse(&shard->contents, shard->path, shard->mapping.bytes, shard->mapping.size, error)) {
-    return false;
-  }
+  if (!shard_map(shard, error)) return false;
   for (size_t i = 0; i < shard->contents.count; i++) {
-    Tensor *tensor = &shard->contents.tensors[i];
-    tensor->mapping = &shard->mapping;
-    if (explain_wrong_tensor(shard->path, tensor->name, error)) return false;
+    if (explain_wrong_tensor(shard->path, shard->contents.tensors[i].name, error)) return false;
   }
   return true;
 }
 
-bool checkpoint_open(Checkpoint *out, const char *source, const Notices *notices, Error *error) {
+bool checkpoint_present(const char *folder) {
+  return path_exists_in(folder, single_name) || path_exists_in(folder, index_name);
+}
+
+bool checkpoint_open(Checkpoint *out, const char *source, Error *error) {
   *out = (Checkpoint){0};
   bool opened = path_is_folder(source) ? list_folder(out, source, error) : list_file(out, source, error);
   for (size_t i = 0; opened && i < out->shard_count; i++)
     opened = open_shard(&out->shards[i], out->path, error);
-  if (!opened) {
-    checkpoint_close(out);
-  } else if (path_exists_in(out->folder, "adapter_config.json")) {
-    notice(notices, "%s: the LoRA adapter beside the weights is not applied; merge it first to use it",
-           out->folder);
-  }
+  if (!opened) checkpoint_close(out);
   return opened;
 }
 

@@ -11,6 +11,10 @@ typedef struct {
   Safetensors contents;
 } Shard;
 
+// Maps and parses the file at shard->path. The shard must not move afterwards.
+bool shard_map(Shard *shard, Error *error);
+void shard_close(Shard *shard);
+
 typedef struct {
   char *folder;  // where config.json and the tokenizer's files belong
   char *path;    // of the one file or of the index, for messages
@@ -18,7 +22,13 @@ typedef struct {
   size_t shard_count, shard_capacity;
 } Checkpoint;
 
+// Whether the folder has weights, in one file or by an index.
+bool checkpoint_present(const char *folder);
+
+// For a name from a file, before it becomes a path that messages show.
+bool has_control_character(const char *name);
+
 // `source` is a folder or a file; a file that the index beside it names stands for all the shards. On failure
 // `out` is empty.
-bool checkpoint_open(Checkpoint *out, const char *source, const Notices *notices, Error *error);
+bool checkpoint_open(Checkpoint *out, const char *source, Error *error);
 void checkpoint_close(Checkpoint *checkpoint);

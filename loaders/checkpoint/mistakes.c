@@ -17,7 +17,7 @@ typedef struct {
 #define PICKLE "a PyTorch pickle; convert it with `python3 tools/convert_checkpoint.py FILE FOLDER`"
 #define GGUF "a GGUF file, which is llama.cpp's format; use the model's safetensors checkpoint"
 #define KERAS "a TensorFlow checkpoint; load it in transformers and call save_pretrained"
-#define LORA "a LoRA adapter; merge it into its base model with peft's merge_and_unload, and save that"
+#define LORA "a LoRA adapter, not to a whole model; save it with peft's save_pretrained, and name that folder"
 #define QUANTIZED "an already quantized checkpoint; " REMEDY_QUANTIZED
 
 bool explain_wrong_file(const char *file, const unsigned char *bytes, size_t size, Error *error) {
@@ -62,10 +62,18 @@ bool explain_wrong_tensor(const char *file, const char *name, Error *error) {
   return false;
 }
 
+bool tensor_check_float(const Tensor *tensor, Error *error) {
+  if (tensor->is_float) return true;
+  const bool is_wide = strstr(tensor->format, "64");
+  return FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s has type %s%s", tensor->file,
+              json_excerpt(tensor->name).text, tensor->format,
+              is_wide ? "; save it as F32, F16 or BF16" : ", so it is already quantized; " REMEDY_QUANTIZED);
+}
+
 void explain_missing_weights(const char *folder, Error *error) {
   // The first that matches any file is the one to report.
   static const Mistake endings[] = {
-      {"adapter_config.json", ERROR_UNSUPPORTED, "part of " LORA},
+      {"adapter_config.json", ERROR_UNSUPPORTED, "part of a LoRA adapter, but a whole model is needed here"},
       {"model.safetensors", ERROR_FILE,
        "a broken link or misnamed; download it again, or name that file as the model"},
       {".safetensors", ERROR_FILE,

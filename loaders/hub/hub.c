@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "loaders/checkpoint/checkpoint.h"
+#include "loaders/checkpoint/adapter.h"
 #include "loaders/hub/download.h"
 #include "loaders/hub/settings.h"
 #include "loaders/json.h"
@@ -20,7 +20,8 @@ static const char *const OLD_MODELS[] = {"openai-community/gpt2", "openai-commun
 typedef struct {
   const HubRequest *request;
   HubCache cache;
-  Http *http;  // NULL for the cache alone
+  Http *http;       // NULL for the cache alone
+  bool is_lacking;  // it failed only for want of a file
 } Walk;
 
 static bool has(const Walk *walk, const char *file) { return cache_has(&walk->cache, file); }
@@ -31,7 +32,8 @@ static bool obtain(Walk *walk, const char *file, Error *error) {
          download_file(walk->http, &walk->cache, walk->request, file, error);
 }
 
-static bool lacks(const Walk *walk, const char *files, const char *remedy, Error *error) {
+static bool lacks(Walk *walk, const char *files, const char *remedy, Error *error) {
+  walk->is_lacking = true;
   if (!walk->http) return FAIL(error, ERROR_NETWORK, "%s lacks %s", walk->cache.folder, files);
   return FAIL(error, ERROR_FILE, "%s does not offer %s; %s", http_hub(walk->http), files, remedy);
 }
@@ -40,7 +42,7 @@ static bool require(Walk *walk, const char *file, const char *remedy, Error *err
   return obtain(walk, file, error) && (has(walk, file) || lacks(walk, file, remedy, error));
 }
 
-static bool obtain_tokenizer(Walk *walk, Error *error) {
+static bool obtain_tokenizer(Walk *walk, bool is_needed, Error *error) {
   if (!obtain(walk, "tokenizer_config.json", error) || !obtain(walk, "special_tokens_map.json", error) ||
       !obtain(walk, "chat_template.jinja", error) || !obtain(walk, "tokenizer.json", error))
     return false;
@@ -48,7 +50,7 @@ static bool obtain_tokenizer(Walk *walk, Error *error) {
   if (!obtain(walk, "added_tokens.json", error) || !obtain(walk, "vocab.json", error) ||
       !obtain(walk, "merges.txt", error))
     return false;
-  return (has(walk, "vocab.json") && has(walk, "merges.txt")) || walk->request->files == HUB_WEIGHTS ||
+  return (has(walk, "vocab.json") && has(walk, "merges.txt")) || !is_needed ||
          lacks(walk, "tokenizer.json, or vocab.json and merges.txt",
                "check the name, or give the tokenizer option the model that this one was made from", error);
 }
@@ -93,14 +95,30 @@ static bool passes(const Walk *walk, HubCheck *check, Error *error) {
 
 // Optional files come before the needed ones that they go with. So a snapshot that has all it needs has also
 // all there is, wherever its download was cut off.
-static bool obtain_all(Walk *walk, Error *error) {
+static bool obtain_model(Walk *walk, Error *error) {
   if (walk->request->files == HUB_TOKENIZER)
-    return obtain(walk, "config.json", error) && obtain_tokenizer(walk, error);
+    return obtain(walk, "config.json", error) && obtain_tokenizer(walk, true, error);
   return require(walk, "config.json", "check the name and revision; a mirror may not carry this model",
                  error) &&
          passes(walk, walk->request->check_config, error) && obtain(walk, "generation_config.json", error) &&
-         obtain_tokenizer(walk, error) && passes(walk, walk->request->check_tokenizer, error) &&
-         obtain_weights(walk, error);
+         obtain_tokenizer(walk, walk->request->files == HUB_MODEL, error) &&
+         passes(walk, walk->request->check_tokenizer, error) && obtain_weights(walk, error);
+}
+
+static bool obtain_adapter(Walk *walk, Error *error) {
+  return require(walk, ADAPTER_CONFIG, "check that the name is that of a peft adapter", error) &&
+         obtain_tokenizer(walk, false, error) &&
+         (walk->request->files == HUB_TOKENIZER ||
+          require(walk, ADAPTER_WEIGHTS, "if the adapter has an adapter_model.bin, save it again with peft",
+                  error));
+}
+
+static bool obtain_all(Walk *walk, Error *error) {
+  walk->is_lacking = false;
+  if (walk->request->files == HUB_ADAPTER) return obtain_adapter(walk, error);
+  if (obtain_model(walk, error)) return true;
+  return walk->is_lacking && obtain(walk, ADAPTER_CONFIG, &(Error){0}) && has(walk, ADAPTER_CONFIG) &&
+         obtain_adapter(walk, error);
 }
 
 static bool find_in_cache(Walk *walk, const char *name, Error *error) {

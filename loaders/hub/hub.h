@@ -6,10 +6,13 @@
 
 #include "engine/base/error.h"
 
+// A name that holds a LoRA adapter and no whole model gives the adapter's files, and any tokenizer beside
+// them.
 typedef enum {
   HUB_MODEL,      // config, tokenizer and weights
   HUB_TOKENIZER,  // config and tokenizer, without the weights
   HUB_WEIGHTS,    // as HUB_MODEL, but the model may lack a tokenizer: for when another is given
+  HUB_ADAPTER,    // the adapter's files, even beside a whole model
 } HubFiles;
 
 // Follows a download on the calling thread, also while it stalls. `file` is printable, and `total` is 0 where

@@ -8,6 +8,7 @@
 
 #include "engine/base/memory.h"
 #include "loaders/checkpoint/mistakes.h"
+#include "models/load/lora.h"
 
 static size_t count_specs(const TensorSpec *specs) {
   size_t count = 0;
@@ -69,6 +70,15 @@ static const TensorSpec *find_spec(int *layer, const Family *family, const char 
   return spec->name ? spec : NULL;
 }
 
+Source *inventory_find(const Inventory *inventory, const Family *family, const char *name) {
+  int layer = -1;
+  const TensorSpec *spec = find_spec(&layer, family, name);
+  for (Source *source = inventory->sources; source < inventory->sources + inventory->count; source++) {
+    if (source->spec == spec && source->layer == layer) return source;
+  }
+  return NULL;
+}
+
 static const char *feature_field(unsigned feature) {
   if (feature == WITH_HEAD_NORM) return "model_type";
   return feature == WITH_MLP_BIAS ? "mlp_bias" : "attention_bias";
@@ -92,14 +102,13 @@ static bool match_tensor(Inventory *inventory, const ModelConfig *config, const 
         tensor->file, json_excerpt(tensor->name).text, family->name);
   }
   if (spec->role == ROLE_SKIPPED) return true;
-  for (size_t i = 0; i < inventory->count; i++) {
-    Source *source = &inventory->sources[i];
-    if (source->spec != spec || source->layer != layer) continue;
-    if (source->tensor) {
-      return FAIL(error, ERROR_FILE, "%s: tensor %s repeats %s of %s; keep one", tensor->file,
-                  json_excerpt(tensor->name).text, json_excerpt(source->tensor->name).text,
-                  source->tensor->file);
-    }
+  Source *source = inventory_find(inventory, family, tensor->name);
+  if (source && source->tensor) {
+    return FAIL(error, ERROR_FILE, "%s: tensor %s repeats %s of %s; keep one", tensor->file,
+                json_excerpt(tensor->name).text, json_excerpt(source->tensor->name).text,
+                source->tensor->file);
+  }
+  if (source) {
     source->tensor = tensor;
     return true;
   }
@@ -119,15 +128,7 @@ static bool match_tensors(Inventory *inventory, const ModelConfig *config, Error
   return true;
 }
 
-static bool check_type(const Tensor *tensor, Error *error) {
-  if (tensor->is_float) return true;
-  const bool is_wide = strstr(tensor->format, "64");
-  return FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s has type %s%s", tensor->file,
-              json_excerpt(tensor->name).text, tensor->format,
-              is_wide ? "; save it as F32, F16 or BF16" : ", so it is already quantized; " REMEDY_QUANTIZED);
-}
-
-static bool check_shape(const Source *source, const Family *family, Error *error) {
+bool inventory_check_shape(const Source *source, const Family *family, const char *remedy, Error *error) {
   const Tensor *tensor = source->tensor;
   const TensorSpec *spec = source->spec;
   const size_t rank = source_is_vector(source) ? 1 : 2;
@@ -140,11 +141,9 @@ static bool check_shape(const Source *source, const Family *family, Error *error
     const int expected = is_rows ? source->rows : source->columns;
     if (tensor->shape[i] == expected) continue;
     return FAIL(error, ERROR_FILE,
-                "%s: dimension %zu of tensor %s is %" PRId64
-                ", but config.json's %s calls for %d; use the config "
-                "saved with these weights",
+                "%s: dimension %zu of tensor %s is %" PRId64 ", but config.json's %s calls for %d; %s",
                 tensor->file, i, json_excerpt(tensor->name).text, tensor->shape[i],
-                family->extent_fields[is_rows ? spec->rows : spec->columns], expected);
+                family->extent_fields[is_rows ? spec->rows : spec->columns], expected, remedy);
   }
   return true;
 }
@@ -167,7 +166,8 @@ static bool check_tensors(Inventory *inventory, const Family *family, Error *err
       if (!first_matrix) first_matrix = source;
       source->transposed = first_matrix->tensor->shape[0] < first_matrix->tensor->shape[1];
     }
-    if (!check_type(source->tensor, error) || !check_shape(source, family, error) ||
+    if (!tensor_check_float(source->tensor, error) ||
+        !inventory_check_shape(source, family, "use the config saved with these weights", error) ||
         !check_size(source, inventory->count - i, source->tensor->file, error))
       return false;
   }
@@ -233,6 +233,7 @@ static void tie(Inventory *inventory) {
     embedding->tensor = head->tensor;
     memcpy(embedding->name, head->name, sizeof head->name);
   }
+  source_free_update(head);
   inventory->count--;
   memmove(head, head + 1, (size_t)(inventory->sources + inventory->count - head) * sizeof *head);
   inventory->head = embedding;
@@ -268,25 +269,49 @@ static bool take_preset(Inventory *out, ModelConfig *config, const char *source,
 
 static bool take_files(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
                        Error *error) {
-  return checkpoint_open(&out->checkpoint, source, notices, error) &&
+  return checkpoint_open(&out->checkpoint, source, error) &&
          model_config_read(config, out->checkpoint.folder, notices, error) &&
          inventory_list(out, config, error) && match_tensors(out, config, error) &&
          check_tensors(out, config->family, error) && check_complete(out, config, notices, error);
 }
 
-bool inventory_open(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
-                    Error *error) {
+static bool take_adapter(Inventory *out, ModelConfig *config, const Adapter *adapter, const Notices *notices,
+                         Error *error) {
+  const char *folder = out->checkpoint.folder;
+  if (adapter) {
+    return folder
+               ? lora_attach(out, config, adapter, error)
+               : FAIL(error, ERROR_USAGE, "a random model takes no adapter; name the adapter's base model");
+  }
+  if (folder && path_exists_in(folder, ADAPTER_CONFIG)) {
+    notice(notices,
+           "%s: the LoRA adapter beside the weights is not applied; to apply it, give that folder to the "
+           "lora option",
+           folder);
+  }
+  return true;
+}
+
+bool inventory_open(Inventory *out, ModelConfig *config, const char *source, const Adapter *adapter,
+                    const Notices *notices, Error *error) {
   *out = (Inventory){0};
   const bool taken = model_is_preset(source) ? take_preset(out, config, source, notices, error)
                                              : take_files(out, config, source, notices, error);
-  if (!taken || !settle_head(out, config, notices, error)) return false;
+  if (!taken || !take_adapter(out, config, adapter, notices, error) ||
+      !settle_head(out, config, notices, error))
+    return false;
   for (size_t i = 0; i < out->count; i++) {
     if (source_exists(&out->sources[i])) out->parameters += source_elements(&out->sources[i]);
   }
   return true;
 }
 
+void inventory_free_updates(Inventory *inventory) {
+  for (size_t i = 0; i < inventory->count; i++) source_free_update(&inventory->sources[i]);
+}
+
 void inventory_close(Inventory *inventory) {
+  inventory_free_updates(inventory);
   free(inventory->sources);
   checkpoint_close(&inventory->checkpoint);
 }

@@ -2,7 +2,7 @@
 // tensor for it. Taking the inventory validates the checkpoint, and needs no device.
 #pragma once
 
-#include "loaders/checkpoint/checkpoint.h"
+#include "loaders/checkpoint/adapter.h"
 #include "models/load/model_config.h"
 #include "models/load/rows.h"
 
@@ -15,12 +15,20 @@ typedef struct {
 } Inventory;
 
 // `source` is a folder, a .safetensors file beside its config.json, or a preset such as "random:gpt2". Every
-// tensor must be called for or on the family's list of skipped ones. `notices` may be NULL. Close the
-// inventory after a failure too.
-bool inventory_open(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,
-                    Error *error);
+// tensor must be called for or on the family's list of skipped ones. `adapter` and `notices` may be NULL. An
+// adapter has its weights mapped, and outlives the inventory. Close the inventory after a failure too.
+bool inventory_open(Inventory *out, ModelConfig *config, const char *source, const Adapter *adapter,
+                    const Notices *notices, Error *error);
+// Frees an adapter's factors, once the model is loaded.
+void inventory_free_updates(Inventory *inventory);
 // Plans outlive it: their weights belong to the back end.
 void inventory_close(Inventory *inventory);
+
+// The source for a checkpoint's name, or NULL.
+Source *inventory_find(const Inventory *inventory, const Family *family, const char *name);
+
+// Fails unless the source's tensor has the shape that the config calls for. `remedy` ends the message.
+bool inventory_check_shape(const Source *source, const Family *family, const char *remedy, Error *error);
 
 // Fills `sources` with what the config calls for, with no tensors yet.
 bool inventory_list(Inventory *out, const ModelConfig *config, Error *error);

@@ -1,6 +1,7 @@
 #include "models/load/rows.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
@@ -93,6 +94,30 @@ static void read_stored(const Source *source, int first, int count, float *out) 
   if (begin / RELEASE_BYTES != end / RELEASE_BYTES) source_release(source);
 }
 
+static void scale_to_norm(float *row, int columns, float norm) {
+  double squares = 0;
+  for (int j = 0; j < columns; j++) squares += (double)row[j] * row[j];
+  const float scale = (float)(norm / sqrt(squares));
+  for (int j = 0; j < columns; j++) row[j] *= scale;
+}
+
+// Four terms a pass, so that the row is loaded and stored a quarter as often.
+static void update_row(const Update *update, int index, int columns, float *restrict row) {
+  const float *left = update->left + (size_t)index * update->rank, *right = update->right;
+  const size_t stride = (size_t)columns;
+  int k = 0;
+  for (; k + 4 <= update->rank; k += 4, right += 4 * stride) {
+    for (size_t j = 0; j < stride; j++) {
+      row[j] += left[k] * right[j] + left[k + 1] * right[stride + j] + left[k + 2] * right[2 * stride + j] +
+                left[k + 3] * right[3 * stride + j];
+    }
+  }
+  for (; k < update->rank; k++, right += stride) {
+    for (size_t j = 0; j < stride; j++) row[j] += left[k] * right[j];
+  }
+  if (update->norms) scale_to_norm(row, columns, update->norms[index]);
+}
+
 void source_read(const Source *source, int first, int count, float *out) {
   if (source->seed) {
     read_random(source, first, count, out);
@@ -103,6 +128,8 @@ void source_read(const Source *source, int first, int count, float *out) {
   } else {
     read_stored(source, first, count, out);
   }
+  for (int i = 0; source->update.rank && i < count; i++)
+    update_row(&source->update, first + i, source->columns, out + (size_t)i * source->columns);
 }
 
 float source_element(const Source *source, int index) {
@@ -116,6 +143,13 @@ float source_element(const Source *source, int index) {
 // The whole file, since a fault also maps pages of the neighbouring tensors.
 void source_release(const Source *source) {
   if (source->tensor && source->tensor->mapping) file_release(source->tensor->mapping);
+}
+
+void source_free_update(Source *source) {
+  free(source->update.left);
+  free(source->update.right);
+  free(source->update.norms);
+  source->update = (Update){0};
 }
 
 void source_report_not_finite(const Source *source, Error *error) {

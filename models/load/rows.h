@@ -5,6 +5,14 @@
 #include "loaders/checkpoint/safetensors.h"
 #include "models/family.h"
 
+// What an adapter adds to a matrix as it is read: left x right. It owns its arrays.
+typedef struct {
+  int rank;      // 0 for none
+  float *left;   // [rows, rank], with the adapter's scale
+  float *right;  // [rank, columns]
+  float *norms;  // [rows]: DoRA then scales each row to this length; or NULL
+} Update;
+
 typedef struct {
   const TensorSpec *spec;
   int layer;             // or -1
@@ -14,6 +22,7 @@ typedef struct {
   bool transposed;       // the tensor is [columns, rows]
   uint32_t seed;         // not 0 for random values
   DType random_type;     // f32 or bf16, which holds them exactly
+  Update update;
 } Source;
 
 static inline bool source_exists(const Source *source) { return source->tensor || source->seed; }
@@ -31,6 +40,9 @@ float source_element(const Source *source, int index);
 
 // Gives back the file's pages that reading brought into memory.
 void source_release(const Source *source);
+
+// Frees the update's arrays. The source must not be read afterwards.
+void source_free_update(Source *source);
 
 // Fills the error for a source that holds a NaN or an infinity.
 void source_report_not_finite(const Source *source, Error *error);

@@ -191,7 +191,9 @@ static size_t stored_bytes(const Load *load, bool levelled) {
 
 static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
   Backend *backend = load->backend;
-  const bool levelled = level_is_needed(source_dtype(load->inventory->head), load->options->format.type);
+  const Source *head = load->inventory->head;
+  const bool levelled =
+      level_is_needed(head->update.rank ? DTYPE_F32 : source_dtype(head), load->options->format.type);
   if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
   if (levelled && (!measure_head(load, shape->sampleable, error) || !load_levels(load, error))) return false;
   load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);

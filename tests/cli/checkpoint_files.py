@@ -10,7 +10,7 @@ import numpy as np
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/checkpoints"
 sys.path.insert(0, str(FIXTURES))
 
-from checkpoint_cases import ALPHABET, CASES, END_OF_TEXT, TEXT, Case  # noqa: E402
+from checkpoint_cases import ALPHABET, CASES, END_OF_TEXT, TEXT, Case, noise  # noqa: E402
 from llama_cases import LLAMA3, LLAMA_CASES, LONG_TEXT, LlamaCase  # noqa: E402
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "TEXT",
     "Case",
     "LlamaCase",
+    "noise",
 ]
 
 REFERENCES = {

@@ -76,7 +76,6 @@ def test_a_cut_off_download(cli, tmp_path):
         (["ckpt.pt"], "ckpt.pt is a PyTorch pickle; convert"),
         (["gpt2.Q8_0.gguf"], "gpt2.Q8_0.gguf is a GGUF file"),
         (["tf_model.h5"], "is a TensorFlow checkpoint"),
-        (["adapter_model.safetensors", "adapter_config.json"], "LoRA adapter; merge it into its base model"),
         (["weights.safetensors"], "weights.safetensors is there: name that file"),
     ],
 )

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
@@ -88,3 +89,20 @@ def test_an_unsupported_model_is_refused_before_its_weights(hub, storage, start,
 def test_an_unsupported_tokenizer_does_not_matter_when_another_is_given(hub, start):
     publish_changed(hub, "tokenizer.json", normalizer={"type": "Lowercase"})
     assert text_of(start(NAME, "--tokenizer", TINY)) == text_of(start(TINY))
+
+
+@pytest.mark.parametrize("extras", [[], ["tokenizer.json"], ["config.json", "tokenizer.json"]])
+def test_an_adapter_by_hub_name(hub, start, extras):
+    """It replaces the last norm's bias, which is enough to change the text."""
+    bias = {"dtype": "F32", "shape": [128], "data_offsets": [0, 512]}
+    header = json.dumps({"base_model.model.transformer.ln_f.bias": bias}).encode()
+    files = {
+        "adapter_config.json": json.dumps({"base_model_name_or_path": NAME}).encode(),
+        "adapter_model.safetensors": struct.pack(f"<Q{len(header)}s128f", len(header), header, *range(128)),
+    }
+    hub.publish("someone/adapter", files | {name: TINY_FILES[name] for name in extras})
+    text = text_of(start("someone/adapter"))
+    assert text != text_of(start(TINY))
+    requests = len(hub.requests)
+    assert text_of(start("someone/adapter")) == text_of(start(NAME, "--lora", "someone/adapter")) == text
+    assert len(hub.requests) == requests

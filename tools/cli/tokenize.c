@@ -85,6 +85,6 @@ const Command tokenize_command = {
     .summary = "Print a text's token ids.",
     .example = "mini-infer tokenize -p \"Hello, world\" --per-token",
     .flags = flags,
-    .options = "tokenizer revision offline text",
+    .options = "lora tokenizer revision offline text",
     .run = command_tokenize,
 };

@@ -110,7 +110,7 @@ static void check_value(const Flag *flag, const char *value) {
 
 static Setting make_setting(const Command *command, Flag flag, const char *value) {
   const bool is_path =
-      has_word("tokenizer chat-template tuning", flag.name) || has_word("FILE DIR", flag.values);
+      has_word("lora tokenizer chat-template tuning", flag.name) || has_word("FILE DIR", flag.values);
   const char *separators = command->sweeps && !is_path ? "," : "";
   size_t count = 1;
   for (const char *at = value; *at; at++) count += *at == *separators;

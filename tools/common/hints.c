@@ -35,6 +35,7 @@ static const Synonyms FLAG_SYNONYMS[] = {
     {"served-model-name alias", "--model-name"},
     {"system-prompt sys", "--system"},
     {"chat-template-file", "--chat-template"},
+    {"adapter peft lora-path lora-modules", "--lora"},
     {"local-files-only", "--offline"},
     {"input i prompt-file", "--file"},
     {"text", "--prompt"},

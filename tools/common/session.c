@@ -155,6 +155,8 @@ void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool 
   TextBuffer raw = {0};
   buffer_put(&raw, field(model, "name"));
   if (!strcmp(field(model, "random"), "true")) buffer_put(&raw, " (random weights)");
+  if (*field(model, "lora") && strcmp(field(model, "lora"), field(model, "path")) != 0)
+    buffer_format(&raw, " with the adapter %s", field(model, "lora"));
   if (dtype) buffer_format(&raw, ", %s", field(model, "dtype"));
   if (quantize && strcmp(field(model, "quantize"), "none") != 0)
     buffer_format(&raw, " + %s", field(model, "quantize"));
@@ -165,7 +167,7 @@ void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool 
 }
 
 void emit_setup(TextBuffer *json, json_object *model, json_object *engine) {
-  static const char *const of_model[] = {"device", "device_name", "dtype", "quantize"};
+  static const char *const of_model[] = {"lora", "device", "device_name", "dtype", "quantize"};
   static const char *const of_engine[] = {"kernels", "attention", "gemm", "graphs"};
   json_put_string(json, "model", field(model, "name"));
   json_put_bool(json, "random_weights", !strcmp(field(model, "random"), "true"));

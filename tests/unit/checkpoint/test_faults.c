@@ -32,8 +32,20 @@ static void write_sharded_model(const char *folder) {
   copy_from_base(folder, "generation_config.json", "generation_config.json");
 }
 
+// It adapts the tied head, with factors of zeros, so the two tables are parted and then tied again.
+static void write_adapter(const char *folder) {
+  static const char config[] = "{\"r\": 1}";
+  static const char header[] =
+      "{\"lm_head.lora_A.weight\":{\"dtype\":\"F16\",\"shape\":[1,8],\"data_offsets\":[0,16]},"
+      "\"lm_head.lora_B.weight\":{\"dtype\":\"F16\",\"shape\":[37,1],\"data_offsets\":[16,90]}}";
+  unsigned char weights[8 + sizeof header - 1 + 90] = {sizeof header - 1};
+  memcpy(weights + 8, header, sizeof header);
+  write_file(folder, ADAPTER_WEIGHTS, weights, sizeof weights);
+  write_file(folder, ADAPTER_CONFIG, config, strlen(config));
+}
+
 // Returns how many calls of that kind there are.
-static int fail_each(const char *source, FaultKind kind) {
+static int fail_each(const char *source, const char *lora, FaultKind kind) {
   const int held = faults_held();
   for (int n = 1;; n++) {
     Recorder recorder = recorder_open();
@@ -43,14 +55,19 @@ static int fail_each(const char *source, FaultKind kind) {
     const ModelLoadOptions options = {.format.type = DTYPE_I8, .pool = pool_open(1, &error)};
     ModelConfig config;
     Inventory inventory = {0};
-    const bool loaded = options.pool && inventory_open(&inventory, &config, source, NULL, &error) &&
-                        model_load(&plan, &inventory, &config, &recorder.backend, &options, &error);
+    Adapter adapter = {0};
+    const bool loaded =
+        options.pool &&
+        (!lora || (adapter_open(&adapter, lora, &error) && adapter_map_weights(&adapter, &error))) &&
+        inventory_open(&inventory, &config, source, lora ? &adapter : NULL, NULL, &error) &&
+        model_load(&plan, &inventory, &config, &recorder.backend, &options, &error);
     const bool injected = faults_calls(kind) >= n;
     faults_arm(kind, 0);
     assert_int_equal(loaded, !injected);
     if (injected) expect_error(&error, error.kind, faults_message(kind));
     if (loaded) plan_free(&plan);
     inventory_close(&inventory);
+    adapter_close(&adapter);
     if (options.pool) pool_close(options.pool);
     recorder_close(&recorder);
     assert_int_equal(faults_held(), held);
@@ -58,15 +75,17 @@ static int fail_each(const char *source, FaultKind kind) {
   }
 }
 
-static void fail_every_call(const char *source) {
-  assert_true(fail_each(source, FAULT_ALLOCATION) + fail_each(source, FAULT_READ) >= 48);
+static void fail_every_call(const char *source, const char *lora) {
+  assert_true(fail_each(source, lora, FAULT_ALLOCATION) + fail_each(source, lora, FAULT_READ) >= 48);
 }
 
 static void survives_every_failure(void **state) {
-  fail_every_call(BASE_MODEL);
-  fail_every_call(LLAMA_MODEL);
+  fail_every_call(BASE_MODEL, NULL);
+  fail_every_call(LLAMA_MODEL, NULL);
+  write_adapter(*state);
+  fail_every_call(BASE_MODEL, *state);
   write_sharded_model(*state);
-  fail_every_call(path_in(*state, "b").text);
+  fail_every_call(path_in(*state, "b").text, NULL);
 }
 
 int main(void) {

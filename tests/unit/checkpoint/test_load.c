@@ -31,14 +31,15 @@ static int close_pool(void **state) {
 static Opened opened(const char *source) {
   Opened model;
   Error error;
-  if (!inventory_open(&model.inventory, &model.config, source, NULL, &error)) fail_msg("%s", error.message);
+  if (!inventory_open(&model.inventory, &model.config, source, NULL, NULL, &error))
+    fail_msg("%s", error.message);
   return model;
 }
 
 static void expect_refusal(const char *source, ErrorKind kind, const char *text) {
   Opened model;
   Error error;
-  assert_false(inventory_open(&model.inventory, &model.config, source, NULL, &error));
+  assert_false(inventory_open(&model.inventory, &model.config, source, NULL, NULL, &error));
   expect_error(&error, kind, text);
   inventory_close(&model.inventory);
 }

@@ -155,7 +155,7 @@ bool int8_survey_model(Int8Survey *survey, const char *source, const char *filte
   ModelConfig config;
   Inventory inventory;
   Plan plan = {0};
-  const bool surveyed = inventory_open(&inventory, &config, source, NULL, error) &&
+  const bool surveyed = inventory_open(&inventory, &config, source, NULL, NULL, error) &&
                         model_load(&plan, &inventory, &config, &surveyor.base, &options, error);
   plan_free(&plan);
   inventory_close(&inventory);

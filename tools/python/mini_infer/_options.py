@@ -20,6 +20,7 @@ Progress = Callable[[str, str, int, int], object]
 class TokenizerOptions(TypedDict, total=False):
     """Keyword arguments of Tokenizer. Each is the library's option of that name, with _ for -."""
 
+    lora: Path | None
     tokenizer: Path | None
     revision: str | None
     offline: bool
