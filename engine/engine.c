@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/api/generation_rules.h"
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
 
@@ -119,7 +120,14 @@ minf_status minf_submit(minf_engine *engine, const minf_options *options, const 
     engine->distributions = allocate_aligned(engine->distribution_rows, row_bytes, &error);
     if (!engine->distributions) return status_from(&error);
   }
-  *request = request_create(engine->model, engine->settings.runner.context, options, prompt, count, &error);
+  minf_options *ruled = NULL;
+  const minf_status status = generation_rules_apply(&ruled, options, engine->model);
+  if (status == MINF_OK) {
+    *request = request_create(engine->model, engine->settings.runner.context, ruled ? ruled : options, prompt,
+                              count, &error);
+  }
+  minf_options_free(ruled);
+  if (status != MINF_OK) return status;
   if (!*request) return status_from(&error);
   if (!(*request)->finish) hold_request(engine, *request);
   return MINF_OK;

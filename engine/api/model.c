@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/api/chat_defaults.h"
+#include "engine/api/generation_rules.h"
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -182,7 +182,7 @@ minf_status minf_model_open(minf_model **model, const char *name, const minf_opt
   // The device comes first, so that a missing GPU is not reported after a long download.
   if (!opened->name || !open_device(opened, options, &error) || !open_checkpoint(opened, options, &error) ||
       !open_tokenizer(opened, options, &error) ||
-      !chat_defaults_read(opened, options_notices(options), &error) ||
+      !generation_rules_read(opened, options_notices(options), &error) ||
       !load_weights(opened, options, &error)) {
     minf_model_close(opened);
     return status_from(&error);
@@ -198,7 +198,7 @@ void minf_model_close(minf_model *model) {
   if (model->pool) pool_close(model->pool);
   inventory_close(&model->inventory);
   minf_tokenizer_close(model->tokenizer);
-  minf_options_free(model->chat_defaults);
+  minf_options_free(model->generation_rules);
   source_close(&model->source);
   free(model->name);
   free(model);

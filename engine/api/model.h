@@ -16,8 +16,8 @@ struct minf_model {
   atomic_int users;  // its opener and its engines
   char *name;
   ModelSource source;
-  ModelConfig config;           // with the tokenizer's BOS, and only those defaults that options take
-  minf_options *chat_defaults;  // or NULL
+  ModelConfig config;              // with the tokenizer's BOS, and only those defaults that options take
+  minf_options *generation_rules;  // or NULL
   Inventory inventory;
   minf_tokenizer *tokenizer;  // or NULL
   int32_t holes[MAX_HOLES];   // sampleable ids without a token, which every request bans

@@ -142,9 +142,8 @@ MINF_API int64_t minf_model_get(const minf_model *model, const char *key);
 // minf_options_set takes, or NULL. The library applies none of these itself.
 MINF_API const char *minf_model_default(const minf_model *model, const char *option);
 
-// Completes a chat's options, once all others are set: the reply also ends at the tokenizer's EOS, and
-// follows the checkpoint's stop_strings, suppress_tokens and, unless "min-tokens" is set, min_new_tokens.
-MINF_API minf_status minf_options_add_chat_defaults(minf_options *options, const minf_model *model);
+// Makes a chat's reply also end at the tokenizer's EOS, unless the options already have "ignore-eos".
+MINF_API minf_status minf_options_add_chat_eos(minf_options *options, const minf_model *model);
 
 // New JSON: those numbers, the device and formats in use, and the tensors.
 MINF_API minf_status minf_model_describe(const minf_model *model, char **json);

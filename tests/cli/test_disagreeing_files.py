@@ -69,18 +69,23 @@ def test_side_files_that_tokenizer_json_does_not_follow(cli, model, settings, wo
     assert ("tokenizer_config.json" in errors) == bool(words)
 
 
-def test_generation_settings_hold_in_a_chat(cli, model):
-    plain = reply(cli, model)
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_generation_settings_are_obeyed(cli, model, command):
+    def generate(*flags):
+        return cli.records(command, model, *PROMPT, "--json", *flags)[0]
+
+    plain = generate()
     first, word = plain["tokens"][0], plain["text"].split()[2]
     settings = model / "generation_config.json"
     write_json(settings, {"stop_strings": ["never said", word]})
-    assert reply(cli, model)["text"] == plain["text"].split(word)[0]
-    assert "stop_strings: holds in chats" in cli("run", model, *PROMPT).stderr
+    assert generate()["text"] == plain["text"].split(word)[0]
+    assert generate("--ignore-eos")["text"] == plain["text"]
     write_json(settings, {"suppress_tokens": [first, 99999]})
-    assert first not in reply(cli, model)["tokens"]
-    assert "suppress_tokens: ignoring 1 of 2" in cli("run", model, *PROMPT).stderr
+    assert first not in generate()["tokens"]
+    assert "suppress_tokens: ignoring 1 of 2" in cli(command, model, *PROMPT).stderr
     write_json(settings, {"eos_token_id": first, "min_new_tokens": 5})
-    assert len(reply(cli, model)["tokens"]) > 5
+    assert len(generate()["tokens"]) > 5
+    assert generate("--min-tokens", 0)["tokens"] == [first]
 
 
 def test_other_generation_settings_get_a_notice(cli, model):

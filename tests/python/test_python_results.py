@@ -185,16 +185,15 @@ def test_chat_takes_the_checkpoints_defaults_unless_overridden(tiny, tmp_path):
         assert model.chat(talk, temperature=0, **options) == greedy
 
 
-def test_chat_ends_at_the_checkpoints_stop_strings(tiny, tmp_path):
-    for file in tiny.iterdir():
-        (tmp_path / file.name).symlink_to(file)
+def test_chat_ends_at_the_tokenizers_eos(tiny, tmp_path):
+    for file in ("config.json", "model.safetensors", "tokenizer.json"):
+        (tmp_path / file).symlink_to(tiny / file)
     (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}")
-    (tmp_path / "generation_config.json").write_text('{"stop_strings": "e"}')
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "Z"}')
     with mini_infer.Model(tmp_path, threads=1) as model:
-        whole = model.generate("She", max_tokens=30).text
-        assert (
-            model.chat([{"role": "user", "content": "She"}], max_tokens=30).text == whole[: whole.index("e")]
-        )
+        forced = {"allow_token": model.tokenize("Z"), "max_tokens": 2}
+        assert model.generate("She", **forced).text == "ZZ"
+        assert model.chat([{"role": "user", "content": "She"}], **forced).text == ""
 
 
 def test_descriptions(model, tiny):

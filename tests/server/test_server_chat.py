@@ -121,14 +121,21 @@ def test_chat_alone_takes_the_checkpoints_sampling_defaults(serve, tmp_path):
         assert len({choice["text"] for choice in server.complete(prompt="a", n=3, seed=1)["choices"]}) == 3
 
 
-def test_a_chat_ends_at_the_checkpoints_stop_strings(serve, tmp_path):
+def forcing(server, letter):
+    return {"allowed_token_ids": server.data("/tokenize", {"prompt": letter})["tokens"], "max_tokens": 2}
+
+
+def test_the_checkpoints_side_files_end_a_text(serve, tmp_path):
     folder = shutil.copytree(ROOT / TINY, tmp_path / "model")
     (folder / "generation_config.json").write_text(json.dumps({"stop_strings": ["e"]}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "Z"}))
     with serve("--chat-template", TEMPLATE, model=folder) as server:
-        body = {"messages": MESSAGES, "temperature": 0, "max_tokens": 40, "ignore_eos": True}
-        [choice] = server.data("/v1/chat/completions", body)["choices"]
-    assert choice["finish_reason"] == "stop"
-    assert "e" not in choice["message"]["content"]
+        assert server.complete(prompt="It is", **forcing(server, "e"))["choices"][0]["text"] == ""
+        assert server.complete(prompt="It is", **forcing(server, "Z"))["choices"][0]["text"] == "ZZ"
+        [choice] = server.data("/v1/chat/completions", {"messages": MESSAGES, **forcing(server, "Z")})[
+            "choices"
+        ]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("", "stop")
 
 
 def test_a_model_without_a_template_says_so(serve):

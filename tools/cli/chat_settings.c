@@ -31,7 +31,7 @@ ChatSettings chat_settings_open(minf_options *options, const minf_model *model, 
   ChatSettings settings = {.options = options, .model = model};
   for (size_t i = 0; i < CHAT_SETTING_COUNT; i++)
     check(set_choice(&settings, i, argument(arguments, names[i])));
-  check(minf_options_add_chat_defaults(options, model));
+  check(minf_options_add_chat_eos(options, model));
   return settings;
 }
 

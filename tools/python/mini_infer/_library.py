@@ -39,7 +39,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "minf_model_close": (None, P),
     "minf_model_tokenizer": (P, P),
     "minf_model_default": (TEXT, P, TEXT),
-    "minf_options_add_chat_defaults": (c_int, P, P),
+    "minf_options_add_chat_eos": (c_int, P, P),
     "minf_model_describe": (c_int, P, P),
     "minf_engine_open": (c_int, P, P, P),
     "minf_engine_close": (None, P),

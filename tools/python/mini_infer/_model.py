@@ -155,7 +155,7 @@ class Model(Tokenizer):
         _keeps_model_open = self._open_handle()
         options = make_options(given)
         if is_chat:
-            quick.minf_options_add_chat_defaults(options, self._model_address)
+            quick.minf_options_add_chat_eos(options, self._model_address)
         if n is not None and (isinstance(n, bool) or not is_integer(n) or n < 1):
             raise UsageError(f"n is {n!r}; it takes 1 or more")
         samples = int(n or 1)

@@ -142,8 +142,7 @@ bool read_parameters(Job *job, const Members *fields, const Service *service) {
          read_token_list(job, fields, "stop_token_ids", "stop-token", service) &&
          read_lengths(job, fields, service) && read_choice_count(job, fields) && read_switches(job, fields) &&
          read_truncation(job, fields) && read_form(job, fields) &&
-         (!job->is_chat ||
-          succeeded(problem, NULL, minf_options_add_chat_defaults(job->options, service->model)));
+         (!job->is_chat || succeeded(problem, NULL, minf_options_add_chat_eos(job->options, service->model)));
 }
 
 bool ask_for_logprobs(Job *job, const Members *fields, const char *param) {

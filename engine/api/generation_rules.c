@@ -1,4 +1,4 @@
-#include "engine/api/chat_defaults.h"
+#include "engine/api/generation_rules.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -85,7 +85,7 @@ static bool read_obeyed(minf_model *model, const Json *json, size_t row, const N
     char number[32];
     const char *value = value_of(number, model, &item, OBEYED[row].option);
     const minf_status status =
-        value ? minf_options_set(model->chat_defaults, OBEYED[row].name, value) : MINF_ERROR_USAGE;
+        value ? minf_options_set(model->generation_rules, OBEYED[row].name, value) : MINF_ERROR_USAGE;
     if (status == MINF_ERROR_MEMORY) return FAIL(error, ERROR_MEMORY, "out of memory");
     taken += status == MINF_OK;
   }
@@ -93,19 +93,14 @@ static bool read_obeyed(minf_model *model, const Json *json, size_t row, const N
     notice(notices, "%s: %s: ignoring %zu of %zu values, which the option %s does not take", json->file,
            field.path, count - taken, count, OBEYED[row].name);
   }
-  if (taken &&
-      (OBEYED[row].option != OPTION_MIN_TOKENS || option_int(model->chat_defaults, OPTION_MIN_TOKENS))) {
-    notice(notices, "%s: %s: holds in chats; other requests need the option %s", json->file, field.path,
-           OBEYED[row].name);
-  }
   return true;
 }
 
-bool chat_defaults_read(minf_model *model, const Notices *notices, Error *error) {
+bool generation_rules_read(minf_model *model, const Notices *notices, Error *error) {
   static const char name[] = "generation_config.json";
   const char *folder = model->inventory.checkpoint.folder;
   if (!folder || !path_exists_in(folder, name)) return true;
-  if (minf_options_create(&model->chat_defaults, NULL) != MINF_OK)
+  if (minf_options_create(&model->generation_rules, NULL) != MINF_OK)
     return FAIL(error, ERROR_MEMORY, "out of memory");
   char *path = path_join(folder, name, error);
   Json json = {0};
@@ -124,22 +119,34 @@ static minf_status set_integer(minf_options *options, const char *name, int valu
   return minf_options_set(options, name, text);
 }
 
-minf_status minf_options_add_chat_defaults(minf_options *options, const minf_model *model) {
-  if (!options || !model) return status_null_argument(__func__);
+static minf_status add_items(minf_options *options, const minf_options *rules, Option option) {
   minf_status status = MINF_OK;
-  for (size_t row = 0; row < COUNT_OF(OBEYED); row++) {
-    if (OBEYED[row].option == OPTION_MIN_TOKENS) continue;
-    const char *item = option_text(model->chat_defaults, OBEYED[row].option);
-    for (; *item && status == MINF_OK; item += strlen(item) + 1)
-      status = minf_options_set(options, OBEYED[row].name, item);
-  }
-  const int least = option_int(model->chat_defaults, OPTION_MIN_TOKENS);
-  if (status == MINF_OK && least && !option_was_given(options, OPTION_MIN_TOKENS))
-    status = set_integer(options, "min-tokens", least);
-  // Tuning a base model often teaches it to end a turn with a token that only the tokenizer's files name.
+  for (const char *item = option_text(rules, option); *item && status == MINF_OK; item += strlen(item) + 1)
+    status = minf_options_set(options, minf_option_field(option, "name"), item);
+  return status;
+}
+
+minf_status generation_rules_apply(minf_options **ruled, const minf_options *options,
+                                   const minf_model *model) {
+  const minf_options *rules = model->generation_rules;
+  const bool stops = option_was_given(rules, OPTION_STOP) && !option_is(options, OPTION_IGNORE_EOS, "on");
+  const int least = option_was_given(options, OPTION_MIN_TOKENS) ? 0 : option_int(rules, OPTION_MIN_TOKENS);
+  *ruled = NULL;
+  if (option_int(options, OPTION_MAX_TOKENS) == 0 ||
+      !(stops || least || option_was_given(rules, OPTION_LOGIT_BIAS)))
+    return MINF_OK;
+  minf_status status = minf_options_create(ruled, options);
+  if (status == MINF_OK) status = add_items(*ruled, rules, OPTION_LOGIT_BIAS);
+  if (status == MINF_OK && stops) status = add_items(*ruled, rules, OPTION_STOP);
+  return status == MINF_OK && least ? set_integer(*ruled, "min-tokens", least) : status;
+}
+
+// Tuning a base model often teaches it to end a turn with a token that only the tokenizer's files name.
+minf_status minf_options_add_chat_eos(minf_options *options, const minf_model *model) {
+  if (!options || !model) return status_null_argument(__func__);
   const int32_t eos = model->tokenizer ? tokenizer_eos(model->tokenizer->inner) : -1;
-  if (status != MINF_OK || eos < 0 || eos >= model->config.shape.vocabulary || model_ends_at(model, eos) ||
+  if (eos < 0 || eos >= model->config.shape.vocabulary || model_ends_at(model, eos) ||
       option_is(options, OPTION_IGNORE_EOS, "on"))
-    return status;
+    return MINF_OK;
   return set_integer(options, "stop-token", eos);
 }
