@@ -26,6 +26,7 @@ typedef struct {
   const int32_t *pages;  // enough for position + rows tokens. A page may hold anything past them, NaN too
   Sampling sampling;
   const TokenBias *biases;  // [sampling.bias_count]: at most MAX_BIASES, for distinct ids of the vocabulary
+  const uint32_t *mask;  // [mask_words], if sampling.masked: it allows some sampleable id that no bias bans
 } BatchSequence;
 
 // A row whose logits are wanted. Outputs are sorted by row, and only a sequence's last row may sample.

@@ -1,7 +1,8 @@
 // How a token is sampled from logits, the same on every back end. In order, over the sampleable ids:
 //   1. repetition penalty, once for each distinct token of the sequence: a negative true logit is multiplied
 //      by it, any other divided. Then a generated token loses the presence penalty, and the frequency penalty
-//      for each time that it was generated. Then each listed token gains its bias;
+//      for each time that it was generated. Then each listed token gains its bias. A token outside the
+//      sequence's mask is banned;
 //   2. with temperature 0, the largest logit wins, and the lowest id among equals;
 //   3. otherwise logits are divided by the temperature and cut by top-k (ties survive), by top-p over the
 //      survivors (the token that crosses p stays, with its ties), and by min-p;
@@ -32,7 +33,8 @@ typedef struct {
   int32_t top_k;                              // 0, or the sampleable count and above, is off
   float presence_penalty, frequency_penalty;  // 0 is off
   int32_t first_generated;                    // the position from which those two count tokens
-  int32_t bias_count;                         // in BatchSequence.biases
+  int16_t bias_count;                         // in BatchSequence.biases
+  int16_t masked;                             // 1 if BatchSequence.mask holds
   int32_t first_bias;                         // 0; a back end may use it in its own copy
 } Sampling;
 
@@ -51,7 +53,13 @@ SAMPLING_FUNCTION bool sampling_penalizes(const Sampling *sampling) {
 
 // Whether step 1 has anything to do.
 SAMPLING_FUNCTION bool sampling_adjusts(const Sampling *sampling) {
-  return sampling_penalizes(sampling) || sampling->bias_count > 0;
+  return sampling_penalizes(sampling) || sampling->bias_count > 0 || sampling->masked;
+}
+
+// A mask has a bit for each id of the vocabulary, and fills whole TokenBiases.
+SAMPLING_FUNCTION int mask_words(int vocabulary) { return (vocabulary + 63) / 64 * 2; }
+SAMPLING_FUNCTION bool mask_allows(const uint32_t *mask, int token) {
+  return mask[token / 32] >> token % 32 & 1;
 }
 
 SAMPLING_FUNCTION float sampling_finite(float logit) {

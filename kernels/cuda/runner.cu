@@ -87,8 +87,8 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   flight.top_count = batch->top_count;
 
   const StepShape shape = space.shape_of(*batch);
-  const size_t bias_bytes =
-      step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows);
+  const size_t bias_bytes = step_write(step_at(flight.description, shape, context), *batch,
+                                       turn * space.config.max_rows, space.plan->shape.vocabulary);
   upload_unless_expected(self, flight.description, shape, step_bytes(shape, context) + bias_bytes);
   run_step(self, step_at(self->description, shape, context), batch->distributions);
   space.stream.note(cudaEventRecord(flight.done, space.stream.handle));
@@ -178,7 +178,8 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
   largest.rows = largest.outputs = config.max_rows;
   largest.sequences = config.max_sequences;
   largest.tiles = config.max_rows / 64 + config.max_sequences;
-  const size_t bias_bytes = config.max_sequences * sizeof(TokenBias[MAX_BIASES]);
+  const size_t mask_bytes = mask_words(self->space.plan->shape.vocabulary) * sizeof(uint32_t);
+  const size_t bias_bytes = config.max_sequences * (sizeof(TokenBias[MAX_BIASES]) + mask_bytes);
   const size_t bytes = (step_bytes(largest, config.context) + bias_bytes + 15) / 16 * 16;
   Allocations &memory = self->space.allocations;
   self->description = static_cast<char *>(memory.add(bytes, false, "a step", error));

@@ -51,7 +51,7 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   return step;
 }
 
-size_t step_write(const Step &step, const Batch &batch, int first_result) {
+size_t step_write(const Step &step, const Batch &batch, int first_result, int vocabulary) {
   const int tile_rows = step.shape.tile_rows;
   StepTile *tile = step.tiles, *single = step.tiles + step.shape.tiles;
   int biases = 0;
@@ -67,7 +67,9 @@ size_t step_write(const Step &step, const Batch &batch, int first_result) {
     step.sampling[index] = sequence.sampling;
     step.sampling[index].first_bias = biases;
     std::copy_n(sequence.biases, sequence.sampling.bias_count, step.biases() + biases);
-    biases += sequence.sampling.bias_count;
+    const int words = sequence.sampling.masked ? mask_words(vocabulary) : 0;
+    std::copy_n(sequence.mask, words, step.mask_of(step.sampling[index]));
+    biases += sequence.sampling.bias_count + words * sizeof(uint32_t) / sizeof(TokenBias);
     int *pages = step.pages + size_t(index) * step.pages_per_sequence;
     const int used = blocks_of(sequence.position + sequence.rows, PAGE_TOKENS);
     std::fill(std::copy_n(sequence.pages, used, pages), pages + step.pages_per_sequence, 0);

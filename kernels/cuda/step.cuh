@@ -24,7 +24,7 @@ struct StepShape {
   int long_context;  // 1 if a decoding sequence is past LONG_CONTEXT
   int singles;       // sequences of one row that attend without tiles
   int tuning;        // from Workspace::find_tuning
-  int adjusts;       // 1 if some output samples with a penalty or a bias
+  int adjusts;       // 1 if some output samples with a penalty, a bias or a mask
   bool samples;      // some output samples a token
   bool draws;        // at a temperature above 0
   bool scored;
@@ -52,6 +52,10 @@ struct Step {
   // They come last, so that their number is no part of the shape. A sequence's start at its first_bias.
   __host__ __device__ TokenBias *biases() const {
     return reinterpret_cast<TokenBias *>(pages + size_t(shape.sequences) * pages_per_sequence);
+  }
+  // A sequence's mask follows its biases.
+  __host__ __device__ uint32_t *mask_of(const Sampling &sequence) const {
+    return reinterpret_cast<uint32_t *>(biases() + sequence.first_bias + sequence.bias_count);
   }
   // A step advanced past the end of its context never runs, so any page does for it.
   __host__ __device__ int place_of(const StepRow &row) const {
@@ -102,5 +106,5 @@ struct NextRow {
 StepShape step_shape(const Batch &batch, int tile_rows, int singles);
 size_t step_bytes(const StepShape &shape, int context);
 Step step_at(char *memory, const StepShape &shape, int context);
-// Returns the bytes of biases that it wrote past step_bytes.
-size_t step_write(const Step &step, const Batch &batch, int first_result);
+// Returns the bytes of biases and masks that it wrote past step_bytes.
+size_t step_write(const Step &step, const Batch &batch, int first_result, int vocabulary);

@@ -50,6 +50,9 @@ void reference_penalize(double *out, const Reference *reference, const Stage *st
     const TokenBias listed = place.sequence->biases[i];
     if (listed.token < count) out[listed.token] += listed.bias;
   }
+  for (int i = 0; sampling->masked && i < count; i++) {
+    if (!mask_allows(place.sequence->mask, i)) out[i] = SAMPLING_BANNED;
+  }
 }
 
 static int descending(const void *a, const void *b) {

@@ -149,6 +149,16 @@ static void penalize(float *out, const float *logits, float *times, const Pass *
   }
 }
 
+static void apply_mask(float *logits, const uint32_t *mask, int count) {
+  for (int first = 0; first < count; first += 32) {
+    const int size = min_int(32, count - first);
+    const uint32_t word = mask[first / 32];
+    for (int i = 0; word == 0 && i < size; i++) logits[first + i] = SAMPLING_BANNED;
+    for (uint32_t rest = word ? ~word : 0; rest && __builtin_ctz(rest) < size; rest &= rest - 1)
+      logits[first + __builtin_ctz(rest)] = SAMPLING_BANNED;
+  }
+}
+
 static int sample_token(const Pass *pass, int index, const float *logits, float *scratch) {
   const Place place = pass_place(pass, index);
   const Sampling *sampling = &place.sequence->sampling;
@@ -160,6 +170,7 @@ static int sample_token(const Pass *pass, int index, const float *logits, float 
       const TokenBias listed = place.sequence->biases[i];
       adjusted[listed.token] = sampling_finite(adjusted[listed.token] + listed.bias);
     }
+    if (sampling->masked) apply_mask(adjusted, place.sequence->mask, pass->shape.sampleable);
     logits = adjusted;
   }
   return sample(logits, scratch, pass->shape.sampleable, sampling, place.position);

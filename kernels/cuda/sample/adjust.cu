@@ -1,5 +1,5 @@
-// Penalties and biases: step 1 of kernels/sampling.h. They go into a copy, since scores need the model's own
-// logits.
+// Penalties, biases and masks: step 1 of kernels/sampling.h. They go into a copy, since scores need the
+// model's own logits.
 #include "kernels/cuda/sample/logits.cuh"
 
 constexpr int SLICE_TOKENS = 4 * LOGITS_THREADS;
@@ -55,13 +55,14 @@ __global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_con
 
   const int at = 4 * threadIdx.x;
   if (first + at >= op.vocabulary) return;
+  const uint32_t allowed = sampling.masked ? op.step.mask_of(sampling)[(first + at) / 32] >> at % 32 : ~0U;
   float logits[4];
   load_floats<4>(logits, op.logits + size_t(blockIdx.x) * op.stride + first + at);
   UNROLL
   for (int i = 0; i < 4; i++) {
     if (logits[i] - logits[i] != 0) continue;  // not finite, which the next kernel must see
     if (uses[at + i]) logits[i] = sampling_penalized(&sampling, logits[i], offset, uses[at + i] / 2);
-    logits[i] = sampling_finite(logits[i] + biases[at + i]);
+    logits[i] = allowed >> i & 1 ? sampling_finite(logits[i] + biases[at + i]) : SAMPLING_BANNED;
   }
   *reinterpret_cast<float4 *>(op.adjusted + size_t(blockIdx.x) * op.stride + first + at) = {
       logits[0], logits[1], logits[2], logits[3]};

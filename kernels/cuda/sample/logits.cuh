@@ -5,7 +5,7 @@
 
 constexpr int LOGITS_THREADS = 1024;
 
-// Fills op.adjusted, for the outputs that sample with a penalty or a bias.
+// Fills op.adjusted, for the outputs that sample with a penalty, a bias or a mask.
 void adjust_logits(Stream &stream, const Sample &op);
 
 // Leaves in op.best_keys the winner before any cut, for the outputs that draws_in_shares. Its id is

@@ -124,7 +124,7 @@ static void extreme_sampling_settings_become_plain_ones(void **state) {
   const Sampling all = sampling_of(
       "seed=18446744073709551615,temperature=0.5,top-p=0.75,min-p=0.25,repetition-penalty=1.5,top-k=9,"
       "presence-penalty=-0.5,frequency-penalty=2,logit-bias=3:1,logit-bias=9:-100,logit-bias=3:2");
-  const Sampling expected = {UINT64_MAX, 0.5F, 0.75F, 0.25F, 1.5F, 9, -0.5F, 2, 1, 2, 0};
+  const Sampling expected = {UINT64_MAX, 0.5F, 0.75F, 0.25F, 1.5F, 9, -0.5F, 2, 1, 2, 0, 0};
   assert_memory_equal(&all, &expected, sizeof all);
 }
 

@@ -30,6 +30,7 @@ typedef enum {
   VALUES_RANDOM,
   VALUES_INTEGERS,    // inputs and weights up to 127 in size, whose products must be exact
   VALUES_TIED,        // logits in steps of a half
+  VALUES_MASKED,      // random, and most sequences have a mask, another in each step
   VALUES_NOT_FINITE,  // a NaN or infinity among some rows' logits, or in the embedding of position 7
 } Values;
 
@@ -104,6 +105,7 @@ typedef struct {
   BatchSequence sequences[MAX_SCRIPT_SEQUENCES];
   int32_t *tokens;
   BatchOutput *outputs;
+  uint32_t *masks;       // [sequences, mask_words]
   TokenResult *results;  // where a back end's answers go
   TopToken *tops;
 } ScriptStep;

@@ -48,6 +48,18 @@ static Sampling sampling_for(const OpCase *spec, int sequence, uint64_t seed) {
   return sampling;
 }
 
+// From one token to nearly all. Every fifth sequence has no mask.
+static void add_mask(BatchSequence *sequence, uint32_t *mask, const OpCase *spec, uint64_t *random) {
+  static const int per_thousand[] = {0, 2, 100, 990};
+  if (spec->values != VALUES_MASKED || sequence->slot % 5 == 4) return;
+  const int share = per_thousand[random_below(random, COUNT_OF(per_thousand))];
+  const int surely = 1 + random_below(random, case_sampleable(spec) - 1);  // a bias may ban token 0
+  for (int token = 0; token < spec->vocabulary; token++)
+    mask[token / 32] |= (uint32_t)(random_below(random, 1000) < share || token == surely) << token % 32;
+  sequence->mask = mask;
+  sequence->sampling.masked = 1;
+}
+
 static int read_number(const char **text) {
   char *end = NULL;
   const int number = (int)strtol(*text, &end, 10);
@@ -106,6 +118,8 @@ static void read_step(Script *script, const char **text, const OpCase *spec, uin
   step->outputs = must_allocate(rows, sizeof *step->outputs);
   step->results = must_allocate(rows, sizeof *step->results);
   step->tops = must_allocate(rows, MAX_TOP_TOKENS * sizeof *step->tops);
+  const size_t words = mask_words(spec->vocabulary);
+  step->masks = must_allocate(count, words * sizeof *step->masks);
   Batch *batch = &step->batch;
   *batch = (Batch){
       .sequences = step->sequences, .tokens = step->tokens, .outputs = step->outputs, .scored = detailed};
@@ -119,6 +133,7 @@ static void read_step(Script *script, const char **text, const OpCase *spec, uin
                         .rows = items[i].rows,
                         .sampling = sampling_for(spec, i, sampling_mix(i)),
                         .biases = biases};
+    add_mask(&step->sequences[batch->sequence_count - 1], step->masks + i * words, spec, random);
     script->ends[i] += items[i].rows;
   }
   if (detailed) {
@@ -169,6 +184,7 @@ void script_free(Script *script) {
   for (ScriptStep *step = script->steps; step < script->steps + script->step_count; step++) {
     free(step->tokens);
     free(step->outputs);
+    free(step->masks);
     free(step->results);
     free(step->tops);
     free(step->batch.distributions);

@@ -31,6 +31,8 @@ static bool check_sampled(OutputCheck *output, int token) {
   const RowPlace place = reference_place(batch, row);
   const Sampling *sampling = &place.sequence->sampling;
   if (token < 0 || token >= count) return WRONG(&output->verdict, "token %d is not choosable", token);
+  if (sampling->masked && !mask_allows(place.sequence->mask, token))
+    return WRONG(&output->verdict, "token %d is outside the mask", token);
   double *logits = output->scratch, slack = 2 * output->slack;
   reference_penalize(logits, &output->oracle->values, output->stage, batch, output->index);
   if (sampling->repetition_penalty != 1) {
