@@ -1,9 +1,10 @@
 # minf_engine is the library as an archive, for the program and the tests. mini_infer is the shared library,
 # which exports the public header's functions and nothing else.
+add_subdirectory(grammar)
 file(GLOB sources CONFIGURE_DEPENDS *.c api/*.c)
 add_library(minf_engine STATIC ${sources})
 set_source_files_properties(api/status.c PROPERTIES COMPILE_DEFINITIONS MINF_VERSION="${PROJECT_VERSION}")
-set(engine_libraries minf_models minf_chat minf_tokenizer minf_hub minf_json minf_cpu minf_cuda minf_kernels)
+set(engine_libraries minf_grammar minf_models minf_chat minf_tokenizer minf_hub minf_json minf_cpu minf_cuda minf_kernels)
 target_include_directories(minf_engine INTERFACE include)
 target_link_libraries(minf_engine PUBLIC ${engine_libraries})
 

@@ -25,6 +25,7 @@ RULES = [
     (r"kernels/cpu/.*", [r"kernels/(cpu|reference)/.*", INTERFACE, BASE]),
     (r"loaders/.*", [r"loaders/.*", BASE]),
     (r"models/.*", [r"(models|loaders)/.*", INTERFACE, BASE]),
+    (r"engine/grammar/.*", [r"(engine/grammar|loaders)/.*", BASE]),
     (r"engine/.*", [r"(engine|models|loaders)/.*", INTERFACE, BACK_END]),
     (r"tools/common/.*", FLOOR),
     (r"tools/report/.*", [r"tools/report/.*", *FLOOR]),

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 usage() {
-  echo "usage: tests/fuzz/run.sh SECONDS [--seed N] [--build FOLDER] [safetensors] [config] [tokenizer] [chat]" >&2
+  echo "usage: tests/fuzz/run.sh SECONDS [--seed N] [--build FOLDER] [safetensors] [config] [tokenizer] [chat] [grammar]" >&2
   exit 2
 }
 
@@ -25,12 +25,12 @@ while (($#)); do
       [[ ${2:-} ]] || usage
       build=$2 && shift
       ;;
-    safetensors | config | tokenizer | chat) targets+=("$1") ;;
+    safetensors | config | tokenizer | chat | grammar) targets+=("$1") ;;
     *) usage ;;
   esac
   shift
 done
-((${#targets[@]})) || targets=(safetensors config tokenizer chat)
+((${#targets[@]})) || targets=(safetensors config tokenizer chat grammar)
 
 if ! command -v clang >/dev/null; then
   echo "fuzzing needs clang and its runtime; on Debian: apt-get install clang libclang-rt-dev" >&2
@@ -70,6 +70,7 @@ for target in "${targets[@]}"; do
   add_fixtures "$target" "$corpus"
   words=json
   if [[ $target == chat ]]; then words=jinja; fi
+  if [[ $target == grammar ]]; then words=schema; fi
   if ! "$build/bin/fuzz_$target" -seed="$seed" -max_total_time="$seconds" -timeout=20 -max_len=16384 \
     -dict="$root/tests/fuzz/$words.dict" -artifact_prefix="$build/finds/$target-" \
     "$corpus" "$root/tests/fuzz/inputs/$target" 2>"$log"; then

@@ -1,0 +1,25 @@
+// The single characters of a regular expression: literals, escapes, the dot and classes in brackets.
+#pragma once
+
+#include "engine/grammar/automaton.h"
+
+typedef struct {
+  int low, high;
+} CodeRange;
+
+// In any order, and they may overlap.
+typedef struct {
+  CodeRange *ranges;
+  int count;
+} CharacterSet;
+
+// What is left of a pattern.
+typedef struct {
+  Budget *budget;
+  const char *at, *end;
+} PatternText;
+
+bool pattern_take(PatternText *text, const char *wanted);
+
+// The text is not at its end.
+CharacterSet read_character_set(PatternText *text);

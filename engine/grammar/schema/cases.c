@@ -1,0 +1,299 @@
+// Takes references, combinations and negations apart, into cases that have only plain terms.
+#include <string.h>
+
+#include "engine/grammar/schema/compiler.h"
+
+enum { MAX_DEPTH = 600, MAX_OBJECT_CASES = 256, BEING_BUILT = -1 };
+
+typedef struct Link {
+  Term term;
+  const struct Link *earlier;
+} Link;
+
+// Its lists are shared with the case that it came from.
+typedef struct {
+  const Link *plain, *choices;
+  unsigned types;
+  int *object_cases;  // of this value so far, all of which a reply may have to follow at once
+} Case;
+
+static void assume(Compiler *compiler, Case *now, Term term);
+
+bool descend(Compiler *compiler, json_object *node) {
+  if (++compiler->depth > MAX_DEPTH) {
+    refuse(compiler, ERROR_UNSUPPORTED, node,
+           "it is past the limit of %d nested schemas, or a $ref leads only to itself", MAX_DEPTH);
+  }
+  return budget_spend(compiler->budget, 10);
+}
+
+static void assume_each(Compiler *compiler, Case *now, TermKind kind, json_object *list) {
+  for (int i = 0; i < item_count(list) && !budget_failed(compiler->budget); i++)
+    assume(compiler, now, (Term){kind, item_at(list, i), NULL});
+}
+
+static void assume_keyword(Compiler *compiler, Case *now, json_object *node, const struct lh_entry *entry) {
+  static const struct {
+    const char *name;
+    TermKind kind;
+  } simple[] = {{"const", TERM_EQUALS},
+                {"enum", TERM_ENUM},
+                {"anyOf", TERM_ANY_OF},
+                {"oneOf", TERM_ONE_OF},
+                {"not", TERM_FAILS}};
+  const char *key = key_of(entry);
+  for (size_t i = 0; i < COUNT_OF(simple); i++) {
+    if (strcmp(key, simple[i].name) == 0)
+      assume(compiler, now, (Term){simple[i].kind, value_of(entry), NULL});
+  }
+  if (strcmp(key, "$ref") == 0)
+    assume(compiler, now, (Term){TERM_MATCHES, follow_reference(compiler, node), NULL});
+  if (strcmp(key, "allOf") == 0) assume_each(compiler, now, TERM_MATCHES, value_of(entry));
+  if (strcmp(key, "if") == 0 && (member(node, "then") || member(node, "else")))
+    assume(compiler, now, (Term){TERM_CONDITION, node, NULL});
+  if (strncmp(key, "dependen", 8) != 0 || !keyword_types(key)) return;
+  EACH_MEMBER (rule, value_of(entry))
+    assume(compiler, now, (Term){TERM_DEPENDS, value_of(rule), key_of(rule)});
+}
+
+static void assume_schema(Compiler *compiler, Case *now, json_object *node, bool matches) {
+  if (descend(compiler, node) && check_keywords(compiler, node)) {
+    if (is_a(node, json_type_boolean)) {
+      if ((bool)json_object_get_boolean(node) != matches) now->types = 0;
+    } else if (matches) {
+      now->types &= types_of_schema(node);
+      assume(compiler, now, (Term){TERM_OWN, node, NULL});
+      EACH_MEMBER (entry, node) assume_keyword(compiler, now, node, entry);
+    } else {
+      assume(compiler, now, (Term){TERM_VIOLATES, node, NULL});
+    }
+  }
+  compiler->depth--;
+}
+
+static void assume(Compiler *compiler, Case *now, Term term) {
+  if (term.kind == TERM_MATCHES || term.kind == TERM_FAILS) {
+    assume_schema(compiler, now, term.node, term.kind == TERM_MATCHES);
+    return;
+  }
+  if (term.kind == TERM_STRING) now->types &= TYPE_STRING;
+  if (term.kind == TERM_HAS) now->types &= TYPE_OBJECT;
+  if (term.kind == TERM_BREAKS) now->types &= keyword_types(term.key);
+  if (term.kind == TERM_EQUALS) now->types &= type_of_value(term.node);
+  if (term.kind == TERM_DIFFERS)
+    now->types &= ~(type_of_value(term.node) & (TYPE_NULL | TYPE_TRUE | TYPE_FALSE));
+  const Link **list = term.kind >= TERM_ENUM ? &now->choices : &now->plain;
+  Link *link = budget_allocate(compiler->budget, 1, sizeof *link);
+  if (!link) return;
+  *link = (Link){term, *list};
+  *list = link;
+}
+
+static Expression spell_case(Compiler *compiler, Case now) {
+  static const char *const words[] = {"null", "true", "false"};  // by their types' bits
+  Terms terms = {0};
+  for (const Link *link = now.plain; link; link = link->earlier, terms.count++) {
+    const Term term = link->term;  // each type looks at each term, and at its text
+    const size_t text = json_object_get_string_len(term.node) + (term.key ? strlen(term.key) : 0);
+    if (!budget_spend(compiler->budget, 40 + text / 16)) return NOTHING;
+  }
+  terms.items = budget_allocate(compiler->budget, terms.count, sizeof(Term));
+  if (!terms.items) return NOTHING;
+  Term *term = terms.items + terms.count;
+  for (const Link *link = now.plain; link; link = link->earlier) *--term = link->term;
+  Expressions *all = compiler->all;
+  Expression any = now.types & TYPE_OBJECT ? spell_object(compiler, terms) : NOTHING;
+  if (any != NOTHING && ++*now.object_cases > MAX_OBJECT_CASES)
+    budget_fail(compiler->budget, ERROR_UNSUPPORTED, "an object is past the limit of %d forms",
+                MAX_OBJECT_CASES);
+  if (now.types & TYPE_ARRAY) any = expression_or(all, any, spell_array(compiler, terms));
+  if (now.types & TYPE_STRING) any = expression_or(all, any, spell_string(compiler, terms));
+  if (now.types & TYPE_NUMBER) any = expression_or(all, any, spell_number(compiler, terms, now.types));
+  for (size_t i = 0; i < COUNT_OF(words); i++) {
+    if (now.types >> i & 1)
+      any = expression_or(all, any, expression_literal(all, words[i], strlen(words[i])));
+  }
+  return any;
+}
+
+static Expression resolve(Compiler *compiler, Case now);
+
+// Whether some value may satisfy it. Only the answer no is certain, since a rule may turn out never to end.
+static bool is_possible(Compiler *compiler, Case now) {
+  now.object_cases = &(int){0};
+  return resolve(compiler, now) != NOTHING;
+}
+
+// The expressions of a choice's cases.
+typedef struct {
+  Expression *items;
+  int count;
+} Branches;
+
+static void add_branch(Compiler *compiler, Branches *branches, Case now) {
+  const Expression expression = resolve(compiler, now);
+  APPEND(compiler->budget, branches->items, branches->count, expression);
+}
+
+static void branch(Compiler *compiler, Branches *branches, Case now, Term term) {
+  assume(compiler, &now, term);
+  add_branch(compiler, branches, now);
+}
+
+// An alternative must fail each other one that could hold beside it.
+static void branch_on_one_of(Compiler *compiler, Branches *branches, Case now, json_object *list) {
+  for (int i = 0; i < item_count(list) && !budget_failed(compiler->budget); i++) {
+    Case chosen = now;
+    assume(compiler, &chosen, (Term){TERM_MATCHES, item_at(list, i), NULL});
+    Case alone = chosen;
+    for (int j = 0; j < item_count(list) && !budget_failed(compiler->budget); j++) {
+      if (j == i) continue;
+      Case both = chosen;
+      assume(compiler, &both, (Term){TERM_MATCHES, item_at(list, j), NULL});
+      if (is_possible(compiler, both)) assume(compiler, &alone, (Term){TERM_FAILS, item_at(list, j), NULL});
+    }
+    add_branch(compiler, branches, alone);
+  }
+}
+
+static bool is_breakable(const char *key, json_object *value) {
+  return strcmp(key, "pattern") == 0 ||
+         (type_of_value(value) & TYPE_NUMBER && strcmp(key, "multipleOf") != 0 && strcmp(key, "const") != 0);
+}
+
+// Whether a keyword cannot be violated, such as `"items": true`. Draft 4's flags count with their bounds.
+static bool is_idle(const char *key, json_object *value) {
+  if (strcmp(key, "format") == 0) return !find_format(json_object_get_string(value));
+  if (!is_a(value, json_type_boolean)) return false;
+  return strncmp(key, "exclusive", 9) == 0 ||
+         (bool)json_object_get_boolean(value) != (strcmp(key, "uniqueItems") == 0);
+}
+
+// False for a keyword whose opposite cannot be said.
+static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, json_object *node,
+                              const char *key) {
+  json_object *value = member(node, key);
+  if (strcmp(key, "required") == 0) {
+    for (int i = 0; i < item_count(value); i++)
+      branch(compiler, branches, now, (Term){TERM_LACKS, NULL, json_object_get_string(item_at(value, i))});
+  } else if (strcmp(key, "properties") == 0) {
+    EACH_MEMBER (entry, value) {
+      if (check_keywords(compiler, value_of(entry)))
+        branch(compiler, branches, now, (Term){TERM_HAS, value_of(entry), key_of(entry)});
+    }
+  } else if (strcmp(key, "allOf") == 0) {
+    for (int i = 0; i < item_count(value); i++)
+      branch(compiler, branches, now, (Term){TERM_FAILS, item_at(value, i), NULL});
+  } else if (strcmp(key, "$ref") == 0) {
+    branch(compiler, branches, now, (Term){TERM_FAILS, follow_reference(compiler, node), NULL});
+  } else if (strcmp(key, "not") == 0 || strcmp(key, "const") == 0) {
+    branch(compiler, branches, now, (Term){*key == 'n' ? TERM_MATCHES : TERM_DIFFERS, value, NULL});
+  } else if (is_breakable(key, value)) {
+    branch(compiler, branches, now, (Term){TERM_BREAKS, node, key});
+  } else {
+    if (strcmp(key, "type") == 0) {
+      now.types &= ~types_of_schema(node);
+    } else if (strcmp(key, "enum") == 0 || strcmp(key, "anyOf") == 0) {
+      assume_each(compiler, &now, *key == 'e' ? TERM_DIFFERS : TERM_FAILS, value);
+    } else {
+      return (strcmp(key, "if") != 0 && is_idle(key, value)) || !is_possible(compiler, now);
+    }
+    add_branch(compiler, branches, now);
+  }
+  return true;
+}
+
+static void branch_on_violations(Compiler *compiler, Branches *branches, Case now, json_object *node) {
+  EACH_MEMBER (entry, node) {
+    Case typed = now;
+    typed.types &= keyword_types(key_of(entry));
+    if (!typed.types || branch_on_keyword(compiler, branches, typed, node, key_of(entry))) continue;
+    refuse(compiler, ERROR_UNSUPPORTED, node,
+           "%s is not supported under not or if, nor in a oneOf whose alternatives overlap; try anyOf",
+           key_of(entry));
+  }
+}
+
+static void branch_on_condition(Compiler *compiler, Branches *branches, Case now, json_object *node) {
+  for (int holds = 0; holds < 2; holds++) {
+    Case taken = now;
+    json_object *consequence = member(node, holds ? "then" : "else");
+    if (consequence) assume(compiler, &taken, (Term){TERM_MATCHES, consequence, NULL});
+    branch(compiler, branches, taken, (Term){holds ? TERM_MATCHES : TERM_FAILS, member(node, "if"), NULL});
+  }
+}
+
+static void branch_on_dependency(Compiler *compiler, Branches *branches, Case now, Term rule) {
+  branch(compiler, branches, now, (Term){TERM_LACKS, NULL, rule.key});
+  if (!is_a(rule.node, json_type_array)) assume(compiler, &now, (Term){TERM_MATCHES, rule.node, NULL});
+  for (int i = 0; i < item_count(rule.node); i++) {
+    json_object *name = item_at(rule.node, i);
+    if (is_a(name, json_type_string)) {
+      assume(compiler, &now, (Term){TERM_HAS, NULL, json_object_get_string(name)});
+    } else {
+      refuse(compiler, ERROR_USAGE, rule.node, "a dependency must list names");
+    }
+  }
+  branch(compiler, branches, now, (Term){TERM_HAS, NULL, rule.key});
+}
+
+static Expression resolve(Compiler *compiler, Case now) {
+  if (!now.types || budget_failed(compiler->budget)) return NOTHING;
+  if (!now.choices) return spell_case(compiler, now);
+  const Term choice = now.choices->term;
+  now.choices = now.choices->earlier;
+  Branches branches = {0};
+  descend(compiler, choice.node);
+  switch (choice.kind) {
+    case TERM_ONE_OF: branch_on_one_of(compiler, &branches, now, choice.node); break;
+    case TERM_VIOLATES: branch_on_violations(compiler, &branches, now, choice.node); break;
+    case TERM_CONDITION: branch_on_condition(compiler, &branches, now, choice.node); break;
+    case TERM_DEPENDS: branch_on_dependency(compiler, &branches, now, choice); break;
+    default:
+      for (int i = 0; i < item_count(choice.node); i++) {
+        const TermKind kind = choice.kind == TERM_ENUM ? TERM_EQUALS : TERM_MATCHES;
+        branch(compiler, &branches, now, (Term){kind, item_at(choice.node, i), NULL});
+      }
+  }
+  compiler->depth--;
+  return expression_any(compiler->all, branches.items, branches.count);
+}
+
+void add_term(Compiler *compiler, Terms *terms, Term term) {
+  if (!budget_spend(compiler->budget, 1 + terms->count)) return;
+  for (const Term *old = terms->items; old != NULL && old < terms->items + terms->count; old++) {
+    if (old->kind == term.kind && old->node == term.node && old->key == term.key) return;
+  }
+  APPEND(compiler->budget, terms->items, terms->count, term);
+}
+
+static Expression build_value(Compiler *compiler, Terms terms, const char *description) {
+  remember(compiler, description, BEING_BUILT);
+  Case now = {.types = TYPE_ANY, .object_cases = &(int){0}};
+  for (int i = 0; i < terms.count; i++) assume(compiler, &now, terms.items[i]);
+  const Expression body = resolve(compiler, now);
+  json_object *known = recall(compiler, description);
+  if (!known) return NOTHING;
+  const Expression rule = json_object_get_int(known);
+  if (rule != BEING_BUILT) expression_define(compiler->all, rule, body);
+  json_object_set_int(known, body);
+  return body;
+}
+
+Expression compile_value(Compiler *compiler, Terms terms) {
+  TextBuffer description = {0};
+  buffer_put(&description, "value");
+  for (int i = 0; i < terms.count && budget_spend(compiler->budget, 40); i++) {
+    const Term term = terms.items[i];
+    buffer_format(&description, " %d%p%p", term.kind, (void *)term.node, (const void *)term.key);
+  }
+  Expression value = NOTHING;
+  if (descend(compiler, NULL) && buffer_check(&description, &compiler->budget->error)) {
+    json_object *known = recall(compiler, description.bytes);
+    if (json_object_get_int(known) == BEING_BUILT) json_object_set_int(known, expression_rule(compiler->all));
+    value = known ? json_object_get_int(known) : build_value(compiler, terms, description.bytes);
+  }
+  compiler->depth--;
+  buffer_free(&description);
+  return value;
+}

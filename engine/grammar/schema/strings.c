@@ -1,0 +1,134 @@
+// Strings: lengths, patterns, formats and constants.
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/base/utf8.h"
+#include "engine/grammar/regex.h"
+#include "engine/grammar/schema/compiler.h"
+#include "engine/grammar/spelling.h"
+
+const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const char *pattern,
+                                   size_t length) {
+  Budget *budget = compiler->budget;
+  char *description = budget_allocate(budget, length + 2, 1);
+  if (!description) return NULL;
+  description[0] = '/';
+  memcpy(description + 1, pattern, length);
+  const bool has_nul = strlen(description) <= length;
+  json_object *known = has_nul ? NULL : recall(compiler, description);
+  if (known) return (const Automaton *)(intptr_t)json_object_get_int64(known);
+  const Automaton *automaton = regex_compile(budget, pattern, length, true);
+  if (automaton && !has_nul) remember(compiler, description, (intptr_t)automaton);
+  if (automaton || !node) return automaton;
+  const Error cause = budget->error;
+  budget->error.kind = ERROR_NONE;
+  refuse(compiler, cause.kind, node, "pattern \"%s\": %s", json_excerpt(pattern).text, cause.message);
+  return NULL;
+}
+
+// What the terms ask of a string. With a constant, each automaton is only run on it.
+typedef struct {
+  json_object *constant;
+  const Automaton *automaton;  // or NULL for any text
+  bool is_impossible;
+  int min, max;
+} StringRules;
+
+static void apply(Compiler *compiler, StringRules *rules, const Automaton *automaton, bool accepts) {
+  if (rules->constant) {
+    if (!budget_spend(compiler->budget, 2 * (size_t)json_object_get_string_len(rules->constant))) return;
+    rules->is_impossible |= automaton_accepts(automaton, json_object_get_string(rules->constant),
+                                              json_object_get_string_len(rules->constant)) != accepts;
+  } else if (accepts && !rules->automaton) {
+    rules->automaton = automaton;
+  } else {
+    const Automaton *before = rules->automaton ? rules->automaton : pattern_automaton(compiler, NULL, "", 0);
+    rules->automaton = automaton_filter(compiler->budget, before, automaton, accepts);
+  }
+}
+
+static void apply_pattern(Compiler *compiler, StringRules *rules, json_object *node, const char *pattern,
+                          size_t length, bool fits) {
+  apply(compiler, rules, pattern_automaton(compiler, node, pattern, length), fits);
+  if (fits || rules->constant) return;
+  // Only here do validators agree on what a pattern does not match.
+  static const char printable[] = "^[ -~]*$";
+  apply(compiler, rules, pattern_automaton(compiler, NULL, printable, strlen(printable)), true);
+}
+
+static void apply_format(Compiler *compiler, StringRules *rules, json_object *node) {
+  const char *name = json_object_get_string(member(node, "format"));
+  const Format *format = name ? find_format(name) : NULL;
+  if (!format) return;
+  if (!format->pattern) {
+    refuse(compiler, ERROR_UNSUPPORTED, node, "the format %s is not supported", name);
+    return;
+  }
+  apply_pattern(compiler, rules, NULL, format->pattern, strlen(format->pattern), true);
+  if (format->max_length) rules->max = min_int(rules->max, format->max_length);
+}
+
+static void exclude_constants(Compiler *compiler, StringRules *rules, Terms terms) {
+  TextBuffer pattern = {0};
+  for (const Term *term = terms.items; term < terms.items + terms.count; term++) {
+    if (term->kind != TERM_DIFFERS || !is_a(term->node, json_type_string)) continue;
+    if (rules->constant) {
+      rules->is_impossible |= json_object_equal(rules->constant, term->node);
+    } else if (budget_spend(compiler->budget, 4 * (size_t)json_object_get_string_len(term->node))) {
+      buffer_put(&pattern, pattern.bytes ? "|" : "^(");
+      regex_add_literal(&pattern, json_object_get_string(term->node), json_object_get_string_len(term->node));
+    }
+  }
+  if (pattern.bytes) buffer_put(&pattern, ")$");
+  if (!budget_failed(compiler->budget) && buffer_check(&pattern, &compiler->budget->error) && pattern.bytes)
+    apply(compiler, rules, pattern_automaton(compiler, NULL, pattern.bytes, pattern.length), false);
+  buffer_free(&pattern);
+}
+
+static Expression spell_constant(Compiler *compiler, const StringRules *rules) {
+  const char *text = json_object_get_string(rules->constant);
+  const size_t length = json_object_get_string_len(rules->constant);
+  if (!budget_spend(compiler->budget, length)) return NOTHING;
+  int characters = 0;
+  for (size_t i = 0; i < length; i++) characters += !utf8_is_continuation(text[i]);
+  if (rules->is_impossible || characters < rules->min || characters > rules->max) return NOTHING;
+  return spell_json_string(compiler->all, text, length);
+}
+
+static Expression spell_any(Compiler *compiler, const StringRules *rules) {
+  const Automaton *automaton = rules->automaton ? rules->automaton : pattern_automaton(compiler, NULL, "", 0);
+  char description[80];
+  snprintf(description, sizeof description, "string %p %d %d", (const void *)automaton, rules->min,
+           rules->max);
+  json_object *known = recall(compiler, description);
+  if (known) return json_object_get_int(known);
+  Expressions *all = compiler->all;
+  const Expression quote = expression_literal(all, "\"", 1);
+  const Expression text = expression_text(all, automaton, rules->min, rules->max, true);
+  const Expression string = expression_then(all, quote, expression_then(all, text, quote));
+  remember(compiler, description, string);
+  return string;
+}
+
+Expression spell_string(Compiler *compiler, Terms terms) {
+  StringRules rules = {.max = UNLIMITED};
+  read_counts(terms, "minLength", "maxLength", &rules.min, &rules.max);
+  for (const Term *term = terms.items; term < terms.items + terms.count; term++) {
+    if (term->kind != TERM_EQUALS) continue;
+    if (rules.constant && !json_object_equal(rules.constant, term->node)) return NOTHING;
+    rules.constant = term->node;
+  }
+  for (const Term *term = terms.items; term < terms.items + terms.count; term++) {
+    json_object *pattern = member(term->node, "pattern");
+    const bool is_own = term->kind == TERM_OWN;
+    if (is_own) apply_format(compiler, &rules, term->node);
+    if (pattern && (is_own || (term->kind == TERM_BREAKS && strcmp(term->key, "pattern") == 0))) {
+      apply_pattern(compiler, &rules, term->node, json_object_get_string(pattern),
+                    json_object_get_string_len(pattern), is_own);
+    }
+    if (term->kind == TERM_FITS || term->kind == TERM_AVOIDS)
+      apply_pattern(compiler, &rules, term->node, term->key, strlen(term->key), term->kind == TERM_FITS);
+  }
+  exclude_constants(compiler, &rules, terms);
+  return rules.constant ? spell_constant(compiler, &rules) : spell_any(compiler, &rules);
+}

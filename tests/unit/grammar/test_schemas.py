@@ -1,0 +1,208 @@
+"""Compiled schemas and regular expressions against the jsonschema package and Python's re."""
+
+import datetime
+import ipaddress
+import json
+import os
+import re
+import uuid
+from itertools import islice, product
+from random import Random
+
+import pytest
+from grammar_driver import about, ask, is_valid, spellings
+from random_schemas import random_schema, random_value
+
+SCHEMAS = int(os.environ.get("MINF_SCHEMAS", "300"))
+
+
+def accepted(question):
+    (answer,) = ask([question])
+    assert "error" not in answer
+    return [text for text, accepts in zip(question["texts"], answer["accepts"], strict=True) if accepts]
+
+
+def test_generated_schemas_allow_the_valid_values_and_no_others():
+    random = Random(1)
+    cases = [(random_schema(random), [random_value(random) for _ in range(30)]) for _ in range(SCHEMAS)]
+    texts = [[list(spellings(value)) for value in values] for _, values in cases]
+    answers = ask(
+        about(case[0], [text for forms in own for text in forms], 12)
+        for case, own in zip(cases, texts, strict=True)
+    )
+    compiled = walks = 0
+    for (schema, values), own, answer in zip(cases, texts, answers, strict=True):
+        if "error" in answer:
+            assert re.search("nothing satisfies it|supported|past the limit", answer["error"]), schema
+            assert "nothing" not in answer["error"] or not any(is_valid(schema, value) for value in values), (
+                schema
+            )
+            continue
+        accepts = iter(answer["accepts"])
+        for value, forms in zip(values, own, strict=True):
+            assert any(list(islice(accepts, len(forms)))) == is_valid(schema, value), (schema, value)
+        for text in answer["walks"]:
+            assert is_valid(schema, json.loads(text)), (schema, text)
+        compiled += 1
+        walks += len(answer["walks"])
+    assert compiled > SCHEMAS / 2
+    assert walks > 5 * SCHEMAS
+
+
+def test_bounds_on_numbers_hold_to_the_last_digit():
+    bounds = [0, 1, -1, 9, 10, 0.1, -0.07, 99.99, 1e-7, 1 / 3, 2**53, 2**63 - 1, -(2**63) + 1, 1e19]
+    texts = [str(n) for bound in bounds for n in (int(bound) - 1, int(bound), int(bound) + 1)]
+    texts += [
+        f"{n:.{places}f}"
+        for bound in bounds[:10]
+        for places in (1, 2, 7, 12)
+        for n in (bound - 0.1**places, bound, bound + 0.1**places)
+    ]
+    texts = [text for text in texts if text[0] != "-" or float(text)]
+    names = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]
+    schemas = [{"type": "number", name: bound} for name, bound in product(names, bounds)]
+    for schema, answer in zip(schemas, ask(about(schema, texts, 20) for schema in schemas), strict=True):
+        assert answer["accepts"] == [is_valid(schema, json.loads(text)) for text in texts], schema
+        assert all(is_valid(schema, json.loads(text)) for text in answer["walks"]), schema
+    rounds_to_the_bound = "0." + "9" * 17
+    assert accepted(about({"exclusiveMaximum": 1}, [rounds_to_the_bound, "0.999"])) == ["0.999"]
+
+
+def test_older_drafts():
+    schema = {
+        "$schema": "http://json-schema.org/draft-04/schema#",
+        "id": "http://example.com/pair#",
+        "definitions": {"a b/c": {"type": ["integer", "null"], "minimum": 1, "exclusiveMinimum": True}},
+        "items": [{"$ref": "http://example.com/pair#/definitions/a%20b~1c"}],
+        "additionalItems": {"dependencies": {"a": ["b"]}},
+    }
+    texts = ["[2]", "[null]", "[1]", "[2.5]", '[2, {"a": 1}]', '[2, {"b": 1, "a": 1}]']
+    assert accepted(about(schema, texts)) == [text for text in texts if is_valid(schema, json.loads(text))]
+
+
+def test_the_form_of_a_reply():
+    schema = {"properties": {"b": {}, "a": {}}, "required": ["a"]}
+    allowed = ['{"b": 1, "a": [1,2]}', '{"b":1,"a":"\\u00e9\\ud83d\\ude00\\/"}', '{"a": -1.5e+10}']
+    others = [
+        '{"a": 1, "b": 1}',
+        '{"a":  1}',
+        '{ "a": 1}',
+        '{"a": 1}\n',
+        '{"a": 1, "c": 1}',
+        '{"a": "\\ud83d"}',
+    ]
+    assert accepted(about(schema, allowed + others)) == allowed
+    # An escape cannot bring back a listed key with another value.
+    schema = {"properties": {"é": {"type": "null"}}, "additionalProperties": True}
+    assert accepted(about(schema, ['{"\\u00e9": 1}', '{"\\u00e8": 1}'])) == ['{"\\u00e8": 1}']
+
+
+def test_a_long_bound_beside_a_pattern_leaves_no_dead_end():
+    schema = {"type": "string", "pattern": "^(abc)+$", "minLength": 4, "maxLength": 8}
+    assert set(ask([about(schema, walks=20)])[0]["walks"]) == {'"abcabc"'}
+    assert accepted(about({**schema, "maxLength": 10**12}, [json.dumps("abc" * 5000)]))
+
+
+def read_moment(text):
+    return datetime.datetime.fromisoformat(re.sub(r"\.\d+", "", text).replace("Z", "+00:00"))
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "good", "bad"),
+    [
+        ("date", datetime.date.fromisoformat, "2000-02-29", "1900-02-29"),
+        ("date-time", read_moment, "2024-12-31T23:59:59.5+01:00", "2024-04-31T00:00:00Z"),
+        ("time", lambda text: read_moment(f"2024-01-01T{text}"), "08:30:00Z", "24:00:00Z"),
+        ("duration", re.compile(r"P(\d+[YMWD])*(T(\d+[HMS])+)?").fullmatch, "P1Y2M3DT4H5M6S", "PT"),
+        (
+            "email",
+            re.compile(r"[^@]{1,64}@[^@]+\.\w+").fullmatch,
+            "first.last+x@mail-1.example.org",
+            "a..b@example.org",
+        ),
+        ("hostname", lambda text: text.encode("idna"), "www.example.org", "-a.org"),
+        ("ipv4", ipaddress.IPv4Address, "192.0.2.255", "192.0.2.256"),
+        ("ipv6", ipaddress.IPv6Address, "2001:db8::8a2e:370:7334", "1::2::3"),
+        ("uuid", uuid.UUID, str(uuid.UUID(int=7**45)), "1234"),
+        (
+            "uri",
+            re.compile(r"[A-Za-z][\w+.-]*:[!-~]+").fullmatch,
+            "https://example.org:80/a%20b?c=d#e",
+            "example.org",
+        ),
+    ],
+)
+def test_formats(name, read, good, bad):
+    (answer,) = ask([about({"type": "string", "format": name}, [json.dumps(good), json.dumps(bad)], 200)])
+    assert answer["accepts"] == [True, False]
+    assert len(answer["walks"]) > 20
+    assert all(read(json.loads(text)) for text in answer["walks"])
+
+
+def random_regex(random, depth):
+    if not depth:
+        return random.choice(
+            ["a", "b", "é", ".", "[ab]", "[^a]", r"\d", r"\S", r"[\d-]", r"\x61", "(^)", "($)"]
+        )
+    first, second = random_regex(random, depth - 1), random_regex(random, random.randrange(depth))
+    count = random.choice(["*", "+", "?", "*?", "{2}", "{0}", "{1,3}", "{2,}"])
+    return random.choice([first + second, f"({first}|{second})", f"(?:{first}){count}", f"{first}|"])
+
+
+def test_generated_regular_expressions():
+    random = Random(2)
+    patterns = [random_regex(random, 4) for _ in range(150)]
+    texts = ["".join(letters) for length in range(5) for letters in product("abé1", repeat=length)]
+    wholes = ask({"regex": pattern, "texts": texts, "walks": 5} for pattern in patterns)
+    quoted = [f'"{text}"' for text in texts]
+    searches = ask(about({"pattern": pattern}, quoted) for pattern in patterns)
+    for pattern, whole, search in zip(patterns, wholes, searches, strict=True):
+        assert whole.get("accepts", [False] * len(texts)) == [
+            bool(re.fullmatch(pattern, text)) for text in texts
+        ], pattern
+        assert all(re.fullmatch(pattern, text) for text in whole.get("walks", [])), pattern
+        assert search["accepts"] == [bool(re.search(pattern, text)) for text in texts], pattern
+
+
+CHAIN = {"$defs": {str(i): {"items": {"$ref": f"#/$defs/{i + 1}"}} for i in range(999)}, "$ref": "#/$defs/0"}
+REFUSALS = [
+    ({"properties": {"tags": {"uniqueItems": True}}}, "at /properties/tags: the keyword uniqueItems"),
+    ({"contains": {}}, "keyword contains"),
+    ({"allOf": [{"unevaluatedProperties": False}]}, "at /allOf/0: the keyword unevaluatedProperties"),
+    ({"multipleOf": 0.1}, "multipleOf"),
+    ({"minProperties": 2}, "minProperties"),
+    ({"format": "regex"}, "format regex"),
+    ({"oneOf": [{"items": {"type": "null"}}, {}]}, "items is not supported under not or if, nor in a oneOf"),
+    ({"pattern": "(?=a)"}, 'pattern "(?=a)": lookahead'),
+    ({"pattern": r"(a)\1"}, r"escape \1"),
+    ({"pattern": "[a"}, "ends within"),
+    ({"pattern": "a{3,2}"}, "counts in braces"),
+    ({"$ref": "https://example.org/other"}, "$ref"),
+    ({"$ref": "#/$defs/absent"}, "names no schema"),
+    ({"$ref": "#"}, "leads only to itself"),
+    ({"type": "text"}, "type must be"),
+    ({"maxLength": "3"}, "maxLength must be"),
+    ({"properties": {"a": None}}, "a schema must be"),
+    ({"minimum": 10**30}, "64 bits"),
+    (False, "nothing satisfies it"),
+    ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "nothing satisfies it"),
+    ({"type": "string", "pattern": "^(aa)+$", "minLength": 3, "maxLength": 3}, "nothing satisfies it"),
+    ({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "nothing satisfies it"),
+    ({"description": "x" * 2**20}, "limit of 1048576 bytes"),
+    (json.loads('{"not": ' * 70 + "{}" + "}" * 70), "limit of 64"),
+    (CHAIN, "limit of 600"),
+    ({"pattern": "a[ab]{30}$"}, "past the limit"),
+    ({"pattern": "((a{999}){999}){999}"}, "past the limit"),
+    (
+        {"allOf": [{"anyOf": [{"minLength": i}, {"maxLength": i}]} for i in range(40)], "type": "string"},
+        "past the limit",
+    ),
+    ({"dependentRequired": {str(i): ["a"] for i in range(30)}}, "limit of 256 forms"),
+    ({"properties": {str(i): True for i in range(2001)}}, "limit of 2000 properties"),
+]
+
+
+def test_refusals_name_their_cause():
+    answers = ask(about(schema) for schema, _ in REFUSALS)
+    for (_, cause), answer in zip(REFUSALS, answers, strict=True):
+        assert cause in answer.get("error", "")
