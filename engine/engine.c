@@ -29,8 +29,7 @@ static void release_if_retired(minf_engine *engine, minf_request *request) {
 
 static void finish_request(minf_engine *engine, minf_request *request, Finish finish) {
   if (request->finish) return;
-  request->finish = finish;
-  text_stream_end(&request->stream);
+  request_finish(request, finish);
   scheduler_stop(&engine->scheduler, &request->sequence);
   engine->unfinished--;
   engine->distribution_requests -= request->sequence.distributions;
@@ -100,6 +99,7 @@ void minf_engine_close(minf_engine *engine) {
   if (engine->runner) engine->runner->close(engine->runner);
   finish_all(engine, FINISH_CANCELLED);
   scheduler_close(&engine->scheduler);
+  matchers_close(&engine->matchers);
   profile_close(engine->profile);
   plan_free(&engine->plan);
   minf_model_close(engine->model);
@@ -123,8 +123,8 @@ minf_status minf_submit(minf_engine *engine, const minf_options *options, const 
   minf_options *ruled = NULL;
   const minf_status status = generation_rules_apply(&ruled, options, engine->model);
   if (status == MINF_OK) {
-    *request = request_create(engine->model, engine->settings.runner.context, ruled ? ruled : options, prompt,
-                              count, &error);
+    *request = request_create(engine->model, engine->settings.runner.context, &engine->matchers,
+                              ruled ? ruled : options, prompt, count, &error);
   }
   minf_options_free(ruled);
   if (status != MINF_OK) return status;

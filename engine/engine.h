@@ -11,6 +11,7 @@ struct minf_engine {
   Plan plan;
   Runner *runner;
   Scheduler scheduler;
+  Matchers matchers;
   char tuning[TUNING_SUMMARY_BYTES];  // empty but on a GPU
   Profile *profile;                   // or NULL
 

@@ -139,8 +139,19 @@ static bool allocate_results(minf_request *request, const minf_model *model, con
   return is_open;
 }
 
-minf_request *request_create(const minf_model *model, int context, const minf_options *options,
-                             const int32_t *prompt, size_t count, Error *error) {
+static bool read_constraint(minf_request *request, Matchers *matchers, const minf_model *model,
+                            const minf_options *options, Error *error) {
+  Constraint *constraint = &request->constraint;
+  if (!constraint_open(constraint, matchers, model, options, error)) return false;
+  request->sequence.mask = constraint->mask;
+  if (!constraint->mask) return true;
+  return constraint_update(constraint, request->endings, request->sequence.biases, error) &&
+         (!constraint->is_complete ||
+          FAIL(error, ERROR_USAGE, "the reply's format allows only an empty text"));
+}
+
+minf_request *request_create(const minf_model *model, int context, Matchers *matchers,
+                             const minf_options *options, const int32_t *prompt, size_t count, Error *error) {
   if (count == 0 && model->config.tokens.bos < 0) {
     error_set(error, ERROR_INPUT, "the prompt is empty, and the model names no BOS token to start from");
     return NULL;
@@ -155,17 +166,25 @@ minf_request *request_create(const minf_model *model, int context, const minf_op
   request->vocabulary = model->config.shape.vocabulary;
   if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
       !read_token_rules(request, model, options, error) ||
+      !read_constraint(request, matchers, model, options, error) ||
       !allocate_results(request, model, options, error)) {
     request_destroy(request);
     return NULL;
   }
   memcpy(request->sequence.tokens, prompt, count * sizeof *prompt);
   request->sequence.token_count = (int)count;
-  if (all_results(&request->sequence) == 0) request->finish = FINISH_LENGTH;
+  if (all_results(&request->sequence) == 0) request_finish(request, FINISH_LENGTH);
   return request;
 }
 
+void request_finish(minf_request *request, Finish finish) {
+  request->finish = finish;
+  text_stream_end(&request->stream);
+  constraint_close(&request->constraint);
+}
+
 void request_destroy(minf_request *request) {
+  constraint_close(&request->constraint);
   text_stream_close(&request->stream);
   free(request->sequence.pages);
   free(request->sequence.biases.items);
@@ -210,6 +229,15 @@ static bool add_token(minf_request *request, const minf_model *model, int32_t to
          ends;
 }
 
+// A text that nothing may follow ends at once, without a step for its end-of-text token.
+static Finish follow_constraint(minf_request *request, const minf_model *model, int32_t token) {
+  Constraint *constraint = &request->constraint;
+  if (!constraint_advance(constraint, model, token, &request->error) ||
+      !constraint_update(constraint, request->endings, request->sequence.biases, &request->error))
+    return FINISH_ERROR;
+  return constraint->is_complete ? FINISH_STOP : FINISH_NONE;
+}
+
 Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,
                       const TopToken *tops, const float *distribution) {
   const Sequence *sequence = &request->sequence;
@@ -227,9 +255,17 @@ Finish request_accept(minf_request *request, const minf_model *model, const Toke
               position);
     return FINISH_ERROR;
   }
+  const bool is_masked = position >= sequence->prompt_count && sequence->mask;
+  if (is_masked && !mask_allows(sequence->mask, result->token)) {
+    error_set(&request->error, ERROR_NUMERIC, "the token for position %d lies outside the reply's format",
+              position);
+    return FINISH_ERROR;
+  }
   if (sequence->scored) keep_scores(request, result, tops, distribution);
   request->result_count++;
   if (position >= sequence->prompt_count && add_token(request, model, result->token)) return FINISH_STOP;
+  const Finish finish = is_masked ? follow_constraint(request, model, result->token) : FINISH_NONE;
+  if (finish) return finish;
   return position == sequence->rows ? FINISH_LENGTH : FINISH_NONE;
 }
 

@@ -1,7 +1,7 @@
 // One request: its prompt checked, room made for all its results, and the rules for when it is finished.
 #pragma once
 
-#include "engine/biases.h"
+#include "engine/constraint.h"
 #include "engine/text_stream.h"
 
 typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_ERROR } Finish;
@@ -10,8 +10,9 @@ struct minf_request {
   Sequence sequence;  // first, so that a Sequence is its request
   int result_count;   // positions from sequence.first_result on that have been scored or sampled
   int vocabulary;
-  TokenList endings;  // end-of-text and stop tokens
-  TokenList allowed;  // empty for all
+  TokenList endings;      // end-of-text and stop tokens
+  TokenList allowed;      // empty for all
+  Constraint constraint;  // until the request finishes
   bool skips_special;
 
   // By result, where the options ask for them.
@@ -33,8 +34,10 @@ struct minf_request {
 };
 
 // A request with nothing to compute is finished already.
-minf_request *request_create(const minf_model *model, int context, const minf_options *options,
-                             const int32_t *prompt, size_t count, Error *error);
+minf_request *request_create(const minf_model *model, int context, Matchers *matchers,
+                             const minf_options *options, const int32_t *prompt, size_t count, Error *error);
+// It then needs its engine's matchers no more.
+void request_finish(minf_request *request, Finish finish);
 void request_destroy(minf_request *request);
 
 // Takes the result for its next position, with that position's top tokens and distribution where it wants

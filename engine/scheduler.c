@@ -274,6 +274,10 @@ static bool is_decoding(const Sequence *sequence) {
   return sequence->scheduled_tokens >= sequence->known_tokens;
 }
 
+static bool awaits_mask(const Sequence *sequence) {
+  return sequence->mask && sequence->scheduled_tokens >= sequence->token_count;
+}
+
 static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Sequence *sequence, int rows) {
   const int index = batch->sequence_count++, first_output = batch->output_count;
   // Its position settles a row's biases, so they are right however far ahead the step is planned.
@@ -284,8 +288,10 @@ static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Se
                                                       .rows = rows,
                                                       .pages = sequence->pages,
                                                       .sampling = sequence->sampling,
-                                                      .biases = biases.items};
-  scheduler->batch_sequences[index].sampling.bias_count = biases.count;
+                                                      .biases = biases.items,
+                                                      .mask = sequence->mask};
+  scheduler->batch_sequences[index].sampling.bias_count = (int16_t)biases.count;
+  scheduler->batch_sequences[index].sampling.masked = sequence->mask != NULL;
   for (int position = sequence->scheduled_tokens; position < sequence->scheduled_tokens + rows; position++) {
     const int row = batch->row_count++, next = position + 1;
     scheduler->batch_tokens[row] =
@@ -330,7 +336,7 @@ const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch
   for (Sequence *sequence = head->next; sequence != head; sequence = sequence->next) {
     if (!is_running(sequence) && (spare == 0 || !admit(scheduler, sequence, &growing))) break;
     if (is_decoding(sequence)) {
-      add_rows(scheduler, step, batch, sequence, 1);
+      if (!awaits_mask(sequence)) add_rows(scheduler, step, batch, sequence, 1);
     } else if (spare > 0) {
       const int chunk = min_int(prompt_rows_left(sequence), min_int(spare, scheduler->chunk_rows));
       add_rows(scheduler, step, batch, sequence, chunk);

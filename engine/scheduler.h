@@ -6,7 +6,8 @@
 // ahead of much larger ones, and preempts them if it must; fairness.h has the rules.
 //
 // Steps are planned ahead of their results: a row past the known tokens is TOKEN_SAMPLED, and a sequence that
-// stops early leaves rows in flight, whose results its owner drops.
+// stops early leaves rows in flight, whose results its owner drops. A mask depends on the token
+// before it, so a sequence that has one sits out the steps that are planned until that token is known.
 #pragma once
 
 #include "engine/fairness.h"
@@ -32,10 +33,11 @@ struct Sequence {
   int prompt_count, token_count;
   int rows;           // prompt_count + new tokens - 1, and at least 1
   int first_result;   // the first position that is scored or sampled: 1 to prompt_count
-  Sampling sampling;  // but for its bias_count
+  Sampling sampling;  // but for its bias_count and masked
   Biases biases;
   Biases early_biases;  // in their place, for the tokens at positions below min_length
   int min_length;
+  const uint32_t *mask;  // for the token after the `token_count` known ones, or NULL
   bool scored, distributions;
   int top_count;
   bool is_private;  // it neither uses other sequences' pages nor offers its own

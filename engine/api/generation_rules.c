@@ -129,8 +129,11 @@ static minf_status add_items(minf_options *options, const minf_options *rules, O
 minf_status generation_rules_apply(minf_options **ruled, const minf_options *options,
                                    const minf_model *model) {
   const minf_options *rules = model->generation_rules;
-  const bool stops = option_was_given(rules, OPTION_STOP) && !option_is(options, OPTION_IGNORE_EOS, "on");
-  const int least = option_was_given(options, OPTION_MIN_TOKENS) ? 0 : option_int(rules, OPTION_MIN_TOKENS);
+  const bool may_end = options_constraint(options) == OPTION_COUNT;  // a format says itself where a text ends
+  const bool stops =
+      may_end && option_was_given(rules, OPTION_STOP) && !option_is(options, OPTION_IGNORE_EOS, "on");
+  const int least =
+      !may_end || option_was_given(options, OPTION_MIN_TOKENS) ? 0 : option_int(rules, OPTION_MIN_TOKENS);
   *ruled = NULL;
   if (option_int(options, OPTION_MAX_TOKENS) == 0 ||
       !(stops || least || option_was_given(rules, OPTION_LOGIT_BIAS)))

@@ -189,9 +189,11 @@ minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options
   if (count) *count = 0;
   if (text) *text = NULL;
   if (length) *length = 0;
-  const Thinking thinking = option_is(options, OPTION_THINKING, "on")    ? THINKING_ON
-                            : option_is(options, OPTION_THINKING, "off") ? THINKING_OFF
-                                                                         : THINKING_DEFAULT;
+  // A format holds from the reply's first token, which leaves no place for reasoning.
+  const Option format = options_constraint(options);
+  Thinking thinking =
+      format != OPTION_COUNT || option_is(options, OPTION_THINKING, "off") ? THINKING_OFF : THINKING_DEFAULT;
+  if (option_is(options, OPTION_THINKING, "on")) thinking = THINKING_ON;
   const Conversation conversation = {.roles = roles,
                                      .contents = contents,
                                      .lengths = lengths,
@@ -202,6 +204,11 @@ minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options
   if (!tokenizer) return status_no_tokenizer();
 
   Error error;
+  if (thinking == THINKING_ON && format != OPTION_COUNT) {
+    error_set(&error, ERROR_UNSUPPORTED, "%s cannot be combined with thinking; leave one out",
+              minf_option_field(format, "name"));
+    return status_from(&error);
+  }
   ChatPrompt prompt;
   Encoding encoding = {0};
   // The template writes any BOS itself.

@@ -122,6 +122,12 @@ static const OptionRow table[OPTION_COUNT] = {
     "Added to a token's logit before it is chosen; may be given several times."},
   [OPTION_ALLOW_TOKEN] = {"allow-token", "request", LIST("a token id"),
     "Choose only among the tokens that are allowed so; may be given several times."},
+  [OPTION_JSON_SCHEMA] = {"json-schema", "request", STRING("a JSON Schema", ""),
+    "Write only JSON that is valid by this schema; {\"type\": \"object\"} is any object. The program also takes a file's name."},
+  [OPTION_REGEX] = {"regex", "request", STRING("a regular expression", ""),
+    "Write only a text that this matches as a whole."},
+  [OPTION_CHOICE] = {"choice", "request", LIST("non-empty UTF-8 text"),
+    "Write only one of the texts that are given so; may be given several times."},
   [OPTION_SEED] = {"seed", "request", INTEGER(0, 18446744073709551615, 0),
     "The same seed draws the same tokens."},
   [OPTION_STOP] = {"stop", "request", LIST("non-empty UTF-8 text"),
@@ -153,6 +159,7 @@ typedef struct {
   bool is_set;
   Numeric numeric;
   char *text;
+  Grammar *grammar;  // of a schema or a regular expression
 } OptionValue;
 
 struct minf_options {
@@ -193,6 +200,19 @@ size_t option_list_bytes(const char *list) {
   size_t bytes = 0;
   while (list[bytes]) bytes += strlen(list + bytes) + 1;
   return bytes + 1;
+}
+
+Option options_constraint(const minf_options *options) {
+  for (Option option = OPTION_JSON_SCHEMA; option <= OPTION_CHOICE; option++) {
+    if (option_was_given(options, option)) return option;
+  }
+  return OPTION_COUNT;
+}
+
+Grammar *option_grammar(const minf_options *options, Option option, Error *error) {
+  const OptionValue *value = &options->values[option];
+  if (value->grammar) return grammar_hold(value->grammar);
+  return grammar_compile(GRAMMAR_CHOICES, value->text, option_list_bytes(value->text), error);
 }
 
 const Notices *options_notices(const minf_options *options) {
@@ -261,7 +281,8 @@ static bool accepts(Numeric *out, Option option, const char *text) {
     case TYPE_STRING: return option == OPTION_DEVICE ? is_device(text) : *text != '\0';
     case TYPE_LIST:
       if (option == OPTION_LOGIT_BIAS) return option_parse_bias(&(int32_t){0}, &(float){0}, text);
-      if (option != OPTION_STOP) return strlen(text) <= MAX_ID_DIGITS && parse_integer(&out->integer, text);
+      if (option != OPTION_STOP && option != OPTION_CHOICE)
+        return strlen(text) <= MAX_ID_DIGITS && parse_integer(&out->integer, text);
       return *text && utf8_valid_length(text, strlen(text)) == strlen(text);
     default: return is_listed(row->values, text);
   }
@@ -296,6 +317,12 @@ static bool parse_value(OptionValue *value, const minf_options *options, Option 
   }
   value->is_set = true;
   if (row->type == TYPE_INTEGER || row->type == TYPE_NUMBER) return true;
+  if (option == OPTION_JSON_SCHEMA || option == OPTION_REGEX) {
+    value->grammar =
+        grammar_compile(option == OPTION_REGEX ? GRAMMAR_REGEX : GRAMMAR_SCHEMA, text, strlen(text), error);
+    if (!value->grammar) error_prefix(error, "%s", row->name);
+    return value->grammar != NULL;
+  }
   value->text = row->type == TYPE_LIST ? list_with(option_text(options, option), text, option, error)
                                        : format_text(error, "%s", text);
   return value->text != NULL;
@@ -314,13 +341,17 @@ minf_status minf_options_set(minf_options *options, const char *name, const char
   OptionValue parsed = {0};
   if (value && !parse_value(&parsed, options, option, value, &error)) return status_from(&error);
   free(options->values[option].text);
+  grammar_release(options->values[option].grammar);
   options->values[option] = parsed;
   return MINF_OK;
 }
 
 static bool copy_options(minf_options *copy, const minf_options *from, Error *error) {
   *copy = *from;
-  for (int i = 0; i < OPTION_COUNT; i++) copy->values[i].text = NULL;
+  for (int i = 0; i < OPTION_COUNT; i++) {
+    copy->values[i].text = NULL;
+    grammar_hold(copy->values[i].grammar);
+  }
   for (int i = 0; i < OPTION_COUNT; i++) {
     const char *text = from->values[i].text;
     if (!text) continue;
@@ -344,7 +375,10 @@ minf_status minf_options_create(minf_options **options, const minf_options *from
 
 void minf_options_free(minf_options *options) {
   if (!options) return;
-  for (int i = 0; i < OPTION_COUNT; i++) free(options->values[i].text);
+  for (int i = 0; i < OPTION_COUNT; i++) {
+    free(options->values[i].text);
+    grammar_release(options->values[i].grammar);
+  }
   free(options);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/error.h"
+#include "engine/grammar/grammar.h"
 #include "engine/include/mini_infer.h"
 
 // In the order of the table in options.c.
@@ -43,6 +44,9 @@ typedef enum {
   OPTION_FREQUENCY_PENALTY,
   OPTION_LOGIT_BIAS,
   OPTION_ALLOW_TOKEN,
+  OPTION_JSON_SCHEMA,
+  OPTION_REGEX,
+  OPTION_CHOICE,
   OPTION_SEED,
   OPTION_STOP,
   OPTION_STOP_TOKEN,
@@ -70,6 +74,12 @@ size_t option_list_bytes(const char *list);
 
 // One item of "logit-bias". False if it is malformed or out of range.
 bool option_parse_bias(int32_t *token, float *bias, const char *item);
+
+// The first of "json-schema", "regex" and "choice" that is set, or OPTION_COUNT.
+Option options_constraint(const minf_options *options);
+// That option's grammar, for grammar_release. Only choices are compiled here: the others were as they were
+// set.
+Grammar *option_grammar(const minf_options *options, Option option, Error *error);
 
 const Notices *options_notices(const minf_options *options);
 

@@ -80,12 +80,14 @@ def test_generation_settings_are_obeyed(cli, model, command):
     write_json(settings, {"stop_strings": ["never said", word]})
     assert generate()["text"] == plain["text"].split(word)[0]
     assert generate("--ignore-eos")["text"] == plain["text"]
+    assert generate("--choice", word)["text"] == word
     write_json(settings, {"suppress_tokens": [first, 99999]})
     assert first not in generate()["tokens"]
     assert "suppress_tokens: ignoring 1 of 2" in cli(command, model, *PROMPT).stderr
     write_json(settings, {"eos_token_id": first, "min_new_tokens": 5})
     assert len(generate()["tokens"]) > 5
     assert generate("--min-tokens", 0)["tokens"] == [first]
+    assert generate("--choice", "Q")["text"] == "Q"
 
 
 def test_other_generation_settings_get_a_notice(cli, model):

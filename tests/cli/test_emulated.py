@@ -2,6 +2,7 @@
 
 import pytest
 import test_checkpoints_llama as llama
+import test_formats as formats
 import test_run as run
 import test_scoring as scoring
 from checkpoint_files import LLAMA_CASES, TOLERANCE, write_model
@@ -35,6 +36,10 @@ def test_drawn_tokens_and_their_logprobs(emulated, tiny, oracle):
 
 def test_a_batch_of_scored_lines(emulated, tiny, oracle):
     scoring.test_score_lines(emulated, tiny, oracle, "cuda")
+
+
+def test_a_reply_in_a_format(emulated, tiny):
+    formats.test_greedy_tokens_are_the_best_that_fit(emulated, tiny, "cuda")
 
 
 def test_llama_family_in_f32(emulated, tmp_path):

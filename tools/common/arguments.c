@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "tools/common/hints.h"
+#include "tools/common/input.h"
 #include "tools/common/session.h"
 #include "tools/common/terminal.h"
 
@@ -144,7 +145,13 @@ static int parse_flag(Commands commands, Arguments *arguments, char **words) {
     fail_usage("%s cannot be '%s'; it takes %s. If that is the model, write %s=on", word.bytes, value,
                flag.values, word.bytes);
   }
-  arguments->settings[arguments->count++] = make_setting(arguments->command, flag, value);
+  const bool names_schema_file = !strcmp(flag.name, "json-schema") && *value &&
+                                 value[strspn(value, " \t\r\n")] != '{' && !has_word("true false", value);
+  TextBuffer file = names_schema_file ? read_text(value, false) : (TextBuffer){0};
+  if (names_schema_file) buffer_put(&file, "");
+  arguments->settings[arguments->count++] =
+      make_setting(arguments->command, flag, names_schema_file ? file.bytes : value);
+  buffer_free(&file);
   buffer_free(&word);
   return takes_next ? 2 : 1;
 }

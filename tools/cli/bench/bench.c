@@ -134,7 +134,7 @@ const Command bench_command = {
     .options =
         "model engine request -chat-template -prefix-reuse "
         "-sequences -cache-tokens -cache-sizing -stop -stop-token -min-tokens -top-logprobs -score-from "
-        "-distributions -job-tokens -private -keep-stop -skip-special-tokens",
+        "-distributions -job-tokens -private -keep-stop -skip-special-tokens -json-schema -regex -choice",
     .sweeps = true,
     .run = command_bench,
 };
