@@ -30,14 +30,15 @@ BAD_COMPLETIONS = {
     "frequency_penalty": [-2.5],
     "model": [5],
     "suffix": ["the end", 10],
-    "guided_json": [{}],
+    "guided_json": [5],
+    "guided_grammar": ["a"],
 }  # fmt: skip
 BAD_CHATS = {
     "messages": [None, [], "Hi", ["Hi"], [USER] * 4097, [{**USER, "content": "a " * 600}],
                  [{"role": "assistant", "tool_calls": [{}]}]],
     "tools": [[{"type": "function"}]],
     "tool_choice": ["required"],
-    "response_format": [{"type": "json_object"}, {"type": "json_schema", "json_schema": {}}],
+    "response_format": ["json", {"type": "json_schema", "json_schema": {}}],
     "modalities": [["text", "audio"]],
     "logprobs": [1],
     "top_logprobs": [2],

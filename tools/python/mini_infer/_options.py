@@ -1,20 +1,27 @@
 """The library's options as keyword arguments, and the opening of a model or tokenizer with them."""
 
 import difflib
+import json
 import logging
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from queue import SimpleQueue
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 from ._errors import UsageError
-from ._library import Handle, NoticeCallback, ProgressCallback, quick, receive
+from ._library import Handle, NoticeCallback, ProgressCallback, quick, receive, slow
 
 Path = str | os.PathLike[str]
 Switch = bool | Literal["default", "on", "off"]
 AddBos = bool | Literal["auto", "on", "off"]
 Progress = Callable[[str, str, int, int], object]
+
+
+class SchemaClass(Protocol):
+    """A pydantic model's class."""
+
+    def model_json_schema(self) -> dict[str, Any]: ...
 
 
 class TokenizerOptions(TypedDict, total=False):
@@ -62,6 +69,9 @@ class RequestOptions(TypedDict, total=False):
     frequency_penalty: float | None
     logit_bias: Mapping[int, float] | None
     allow_token: int | Sequence[int] | None
+    json_schema: Mapping[str, Any] | SchemaClass | str | None
+    regex: str | None
+    choice: Sequence[str] | None
     seed: int | None
     stop: str | Sequence[str] | None
     stop_token: int | Sequence[int] | None
@@ -111,19 +121,39 @@ def c_string(name: str, value: object) -> bytes:
     return text
 
 
+def schema_text(schema: Any) -> str:
+    if isinstance(schema, str):
+        return schema
+    if hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema()
+    if not isinstance(schema, Mapping):
+        raise UsageError(
+            f"json_schema takes a dict, a pydantic class or JSON text, not {type(schema).__name__}"
+        )
+    try:
+        return json.dumps(dict(schema), ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"json_schema is not JSON: {error}") from None
+
+
 def set_option(options: Handle, name: str, value: object) -> None:
     if isinstance(value, Mapping) and name == "logit_bias":
         items: list[object] = [f"{token}:{bias}" for token, bias in value.items()]
-    elif isinstance(value, list | tuple | set) and name in ("stop", "stop_token", "allow_token"):
-        if name == "allow_token" and not value:
-            raise UsageError("allow_token is empty, which leaves no token to choose")
+    elif isinstance(value, list | tuple | set) and name in ("stop", "stop_token", "allow_token", "choice"):
+        if name in ("allow_token", "choice") and not value:
+            raise UsageError(f"{name} is empty, which leaves no token to choose")
         items = list(value)
+    elif name == "json_schema" and value is not None:
+        items = [schema_text(value)]
     else:
         items = [] if value is None else [value]
     for item in items:
-        if name == "stop" and not isinstance(item, str):
-            raise UsageError(f"stop takes a str or a list of them, not {type(item).__name__}")
-        quick.minf_options_set(options, name.replace("_", "-").encode(), c_string(name, item))
+        if name in ("stop", "choice") and not isinstance(item, str):
+            raise UsageError(f"{name} takes a str or a list of them, not {type(item).__name__}")
+        if name == "regex" and not isinstance(item, str):
+            raise UsageError(f"regex takes a str, not {type(item).__name__}")
+        library = slow if name in ("json_schema", "regex") else quick  # these are compiled as they are set
+        library.minf_options_set(options, name.replace("_", "-").encode(), c_string(name, item))
 
 
 def log_notice(_: object, message: bytes) -> None:

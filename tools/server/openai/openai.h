@@ -16,6 +16,8 @@ bool refuse_field(const char *name, const char *remedy, Problem *problem);
 bool read_parameters(Job *job, const Members *fields, const Service *service);
 // Those of them that say how tokens are chosen, as options of the library.
 bool read_sampling(Job *job, const Members *fields, const Service *service);
+// Those that say what the reply must look like.
+bool read_format(Job *job, const Members *fields);
 // Sets a list option to the field's token ids.
 bool read_token_list(Job *job, const Members *fields, const char *param, const char *option,
                      const Service *service);

@@ -141,7 +141,7 @@ bool read_parameters(Job *job, const Members *fields, const Service *service) {
          read_seed(job, field_value(fields, "seed")) && read_stops(job, field_value(fields, "stop")) &&
          read_token_list(job, fields, "stop_token_ids", "stop-token", service) &&
          read_lengths(job, fields, service) && read_choice_count(job, fields) && read_switches(job, fields) &&
-         read_truncation(job, fields) && read_form(job, fields) &&
+         read_truncation(job, fields) && read_form(job, fields) && read_format(job, fields) &&
          (!job->is_chat || succeeded(problem, NULL, minf_options_add_chat_eos(job->options, service->model)));
 }
 
