@@ -260,7 +260,7 @@ __global__ void built_for_kernel(int *answer) {
   answer[1] = BUILT_FOR_HOPPER;
 }
 
-static bool find_features(CudaBackend *self, const cudaDeviceProp &properties, int max_capability,
+static bool find_features(CudaBackend *self, const cudaDeviceProp &properties, const CudaConfig &config,
                           Error *error) {
   int *built = reinterpret_cast<int *>(self->staging);
   Stream stream = {{}, cudaStreamPerThread, false, false, 0, cudaSuccess};
@@ -273,9 +273,9 @@ static bool find_features(CudaBackend *self, const cudaDeviceProp &properties, i
                 self->name, properties.major, properties.minor);
   }
   if (!cuda_ok(stream.status, "starting a first kernel", error)) return false;
-  const int capability = max_capability ? min_int(built[0], max_capability) : built[0];
+  const int capability = config.max_capability ? min_int(built[0], config.max_capability) : built[0];
   self->gpu = {capability, built[1] && capability >= 90, properties.multiProcessorCount,
-               properties.sharedMemPerBlockOptin};
+               properties.sharedMemPerBlockOptin, config.always_streams};
   if (capability < built[0])
     self->gpu.shared_bytes = std::min<size_t>(self->gpu.shared_bytes, (capability < 80 ? 64 : 99) * 1024);
   return true;
@@ -315,7 +315,7 @@ extern "C" Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Erro
   self->pool = pool;
   self->free_at_start = free_bytes();
   self->staging = static_cast<char *>(self->allocations.add(STAGING_BYTES, true, "loading weights", error));
-  if (self->staging && find_features(self, properties, config->max_capability, error)) return self;
+  if (self->staging && find_features(self, properties, *config, error)) return self;
   close_backend(self);
   return nullptr;
 }

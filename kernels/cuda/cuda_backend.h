@@ -7,6 +7,7 @@
 typedef struct {
   int device;
   int max_capability;  // such as 75 or 89: use no feature of a later GPU, nor more shared memory. 0: no limit
+  bool always_streams;  // take the streaming GEMM wherever it can run, and not only where it is fastest
 } CudaConfig;
 
 // The number of GPUs. With none, `error` says what was found and what to do.

@@ -20,6 +20,7 @@ struct Gpu {
   bool hopper;  // wgmma and TMA
   int multiprocessors;
   size_t shared_bytes;  // for one block
+  bool always_streams;  // as in CudaConfig
 };
 
 struct KernelTimer;

@@ -40,3 +40,8 @@ foreach(format IN LISTS formats)
   add_test(NAME ${name} COMMAND test_ops_emulated filter=/${format}/)
   set_tests_properties(${name} PROPERTIES COST 100)
 endforeach()
+# Few of the cases are large enough to get the streaming GEMM by themselves.
+foreach(format f16 bf16+int8)
+  string(REPLACE "+" "_" name test_ops_emulated_streaming_${format})
+  add_test(NAME ${name} COMMAND test_ops_emulated filter=/${format}/fused capability=89 streams=always)
+endforeach()

@@ -1,5 +1,5 @@
 // The op cases on the CUDA kernels in the host emulator, as an sm_89 card and as one without Tensor Cores.
-// Arguments: filter=WORDS verbose=1 capability=89|75
+// Arguments: filter=WORDS verbose=1 capability=89|75 streams=always
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
@@ -16,7 +16,8 @@ int main(int argc, char **argv) {
   bool opened = pool != NULL;
   for (size_t i = 0; opened && i < COUNT_OF(capabilities); i++) {
     if (!op_selected(argv, "capability", capabilities[i])) continue;
-    const CudaConfig config = {.max_capability = (int)strtol(capabilities[i], NULL, 10)};
+    const CudaConfig config = {.max_capability = (int)strtol(capabilities[i], NULL, 10),
+                               .always_streams = op_argument(argv, "streams", NULL) != NULL};
     targets[count] =
         (OpTarget){.label = capabilities[i], .backend = cuda_backend_open(&config, pool, &error)};
     opened = targets[count].backend != NULL;

@@ -2,7 +2,14 @@
 add_executable(test_ops_cuda test_ops_cuda.c)
 target_link_libraries(test_ops_cuda PRIVATE minf_op_harness minf_cuda)
 add_test(NAME test_ops_gpu COMMAND test_ops_cuda)
-set_tests_properties(test_ops_gpu PROPERTIES SKIP_RETURN_CODE 77)
+add_test(NAME test_ops_streaming_gpu COMMAND test_ops_cuda size=small filter=/fused gemm=auto streams=always)
+set_tests_properties(test_ops_gpu test_ops_streaming_gpu PROPERTIES SKIP_RETURN_CODE 77)
+
+minf_test(test_streaming_bits_gpu SOURCES test_streaming_bits.c LIBRARIES minf_op_harness minf_cuda)
+if(TARGET minf_emulator)
+  enable_language(CXX)
+  minf_test(test_streaming_bits_emulated SOURCES test_streaming_bits.c LIBRARIES minf_op_harness minf_emulator)
+endif()
 
 add_executable(test_ops_cpu test_ops_cpu.c)
 target_link_libraries(test_ops_cpu PRIVATE minf_op_harness minf_cpu)

@@ -1,6 +1,6 @@
 // The op cases on a GPU: with each GEMM, and under the limits of older cards.
 // Arguments: size=small|large filter=WORDS verbose=1 gemm=auto|tensor-core|tiled|cublas capability=0|89|75
-// graphs=off overlap=off
+// streams=always graphs=off overlap=off
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
@@ -26,7 +26,8 @@ int main(int argc, char **argv) {
   bool opened = pool != NULL;
   for (int i = 0; opened && i < CAPABILITIES; i++) {
     if (!op_selected(argv, "capability", capabilities[i])) continue;
-    const CudaConfig config = {.max_capability = (int)strtol(capabilities[i], NULL, 10)};
+    const CudaConfig config = {.max_capability = (int)strtol(capabilities[i], NULL, 10),
+                               .always_streams = op_argument(argv, "streams", NULL) != NULL};
     backends[i] = cuda_backend_open(&config, pool, &error);
     opened = backends[i] != NULL;
     for (GemmChoice gemm = GEMM_AUTO; gemm <= GEMM_CUBLAS; gemm++) {

@@ -64,7 +64,8 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define NAMES_16 NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_24 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define NAMES_32 NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
-#define NAMES_48 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_40 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NAMES_48 NAMES_40 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_80 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
 #define NAMES_96 NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
@@ -77,7 +78,8 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define SUMS_16 EIGHT(0), EIGHT(8)
 #define SUMS_24 SUMS_16, EIGHT(16)
 #define SUMS_32 SUMS_24, EIGHT(24)
-#define SUMS_48 SUMS_32, EIGHT(32), EIGHT(40)
+#define SUMS_40 SUMS_32, EIGHT(32)
+#define SUMS_48 SUMS_40, EIGHT(40)
 #define SUMS_64 SUMS_48, EIGHT(48), EIGHT(56)
 #define SUMS_80 SUMS_64, EIGHT(64), EIGHT(72)
 #define SUMS_96 SUMS_80, EIGHT(80), EIGHT(88)
@@ -108,7 +110,9 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 DEFINE_WGMMA(8, 4, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
 DEFINE_WGMMA(16, 8, "%8", "%9", "%10", "%11", "%12", "%13", "%14")
 DEFINE_WGMMA(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
+DEFINE_WGMMA(48, 24, "%24", "%25", "%26", "%27", "%28", "%29", "%30")
 DEFINE_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
+DEFINE_WGMMA(80, 40, "%40", "%41", "%42", "%43", "%44", "%45", "%46")
 DEFINE_WGMMA(96, 48, "%48", "%49", "%50", "%51", "%52", "%53", "%54")
 DEFINE_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
 DEFINE_WGMMA(160, 80, "%80", "%81", "%82", "%83", "%84", "%85", "%86")

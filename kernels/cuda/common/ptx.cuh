@@ -53,11 +53,12 @@ __device__ inline uint64_t evict_first() {
   return policy;
 }
 
-// 16 bytes that are read once.
+// 16 bytes that are read once, as their neighbours will be. DRAM is faster when asked for all of them
+// together.
 __device__ inline uint4 load_streaming(const void *source) {
   uint4 bits;
 #if BUILT_CAPABILITY >= 80
-  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
 #else
   asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
 #endif
@@ -99,7 +100,7 @@ __device__ inline void store_if(bool wanted, void *destination, uint32_t bits) {
 __device__ inline void load_if(bool wanted, float (&out)[4], const float *source) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %4, 0; mov.b32 %0, 0; mov.b32 %1, 0; mov.b32 %2, 0; mov.b32 %3, 0;"
-      "@p ld.global.v4.f32 {%0, %1, %2, %3}, [%5]; }"
+      "@p ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%5]; }"
       : "=f"(out[0]), "=f"(out[1]), "=f"(out[2]), "=f"(out[3])
       : "r"(int{wanted}), "l"(source));
 }

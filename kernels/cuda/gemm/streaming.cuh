@@ -4,8 +4,8 @@
 // A block takes 128 columns, a tile of M rows and one split of k. It computes the transpose: the weights are
 // the a operand, 16 columns to each of eight warps, and the rows are b. So few rows waste little, and
 // quantized weights become 16-bit values in registers, once each.
-//   1. Weights stream through a ring in shared memory, 128 bytes of each column a stage. The ring fills
-//   before the PDL wait.
+//   1. Weights stream through a ring in shared memory, 128 bytes of each column a stage. It fills before the
+//      PDL wait.
 //   2. A step multiplies 64 of k. A stage holds one step of 16-bit weights, or two of INT8.
 //   3. The splits' partials meet in one block, eight rows at a time, which adds them in the order of k.
 //   4. A warp runs the epilogue on whole rows of the tile, so it sees whole heads.
@@ -28,8 +28,8 @@ struct StreamingBlock {
 
   __device__ explicit StreamingBlock(const GemmOp &op) {
     const int row_tiles = blocks_of(op.m, M), all_stages = blocks_of(op.k, TILE_K * STAGE_STEPS<W>);
-    first_row = blockIdx.y % row_tiles * M;
-    rows = min(M, op.m - first_row);
+    first_row = blockIdx.y % row_tiles * rows_per_tile(op.m, M);
+    rows = min(rows_per_tile(op.m, M), op.m - first_row);
     first_column = blockIdx.y / row_tiles * STREAMING_COLUMNS;
     first_stage = all_stages * blockIdx.x / gridDim.x;
     stages = all_stages * (blockIdx.x + 1) / gridDim.x - first_stage;
@@ -283,14 +283,12 @@ struct StreamingEpilogue {
   }
 };
 
-// Calls body(T{}, W{}, M as a constant) for tiles of 8 to 8 << (SIZES - 1) rows.
-template <int SIZES, typename Body>
-void with_streaming_types(const GemmOp &op, int tile_rows, Body body) {
+// Calls body(T{}, W{}, the shape as a constant), for one of the first SHAPES of STREAMING_SHAPES.
+template <int SHAPES, typename Body>
+void with_streaming_types(const GemmOp &op, int shape, Body body) {
   with_16_bit_type(op.type, [&](auto value) {
     with_weight_type<decltype(value)>(op.weight_type, [&](auto weight) {
-      with_index<SIZES>(__builtin_ctz(tile_rows / 8), [&](auto index) {
-        body(value, weight, std::integral_constant<int, (8 << decltype(index)::value)>{});
-      });
+      with_index<SHAPES>(shape, [&](auto index) { body(value, weight, index); });
     });
   });
 }

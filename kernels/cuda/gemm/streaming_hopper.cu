@@ -9,14 +9,6 @@
 
 constexpr int MAX_RING_STAGES = 16;
 
-struct RingDepths {
-  int weights, inputs;
-};
-
-// For tiles of 8, 16 and so on to 256 rows: in half of a multiprocessor's shared memory, and in all of it.
-constexpr RingDepths PAIRED_DEPTHS[] = {{6, 12}, {6, 6}, {5, 7}, {4, 5}, {3, 3}};
-constexpr RingDepths ALONE_DEPTHS[] = {{10, 16}, {10, 16}, {10, 14}, {8, 11}, {6, 7}, {5, 4}};
-
 // For the largest tile the other roles have a whole warpgroup, so that it can pass its registers on.
 __host__ __device__ constexpr int block_threads(int tile_rows) {
   return STREAMING_THREADS + (tile_rows == 256 ? 128 : 64);
@@ -57,9 +49,9 @@ struct Rings {
   __device__ char *input(int slot) const { return weights(depths.weights) + slot * INPUT_BYTES; }
 
   __device__ void produce(const StreamingBlock<W, M> &block, const CUtensorMap &input_map,
-                          const CUtensorMap &weight_map, bool read_once) const {
-    const int steps = block.stages * STAGE_STEPS<W>;
-    const uint64_t policy = read_once ? evict_first() : evict_normal();
+                          const CUtensorMap &weight_map, int m) const {
+    const int steps = block.stages * STAGE_STEPS<W>, input_bytes = rows_per_tile(m, M) * TILE_ROW_BYTES;
+    const uint64_t policy = m <= M ? evict_first() : evict_normal();
     Cursor weight_at, input_at, released;
     int stage = 0, step = 0;
     const auto fetch_weights = [&] {
@@ -69,7 +61,7 @@ struct Rings {
       weight_at.advance(depths.weights);
     };
     const auto fetch_input = [&] {
-      input_full[input_at.slot].arrive_expecting(INPUT_BYTES);
+      input_full[input_at.slot].arrive_expecting(input_bytes);
       tma_load_2d(input(input_at.slot), &input_map, block.k_at(step++), block.first_row,
                   input_full[input_at.slot]);
       input_at.advance(depths.inputs);
@@ -134,8 +126,8 @@ struct Rings {
 
 #endif
 
-template <typename T, typename W, int M>
-__global__ void __launch_bounds__(block_threads(M), M <= 64 * sizeof(W) ? 2 : 1)
+template <typename T, typename W, int M, bool PAIRS>
+__global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
     streaming_hopper_kernel(const __grid_constant__ GemmOp op, const __grid_constant__ CUtensorMap input_map,
                             const __grid_constant__ CUtensorMap weight_map, const RingDepths depths,
                             const int ring_bytes) {
@@ -166,7 +158,7 @@ __global__ void __launch_bounds__(block_threads(M), M <= 64 * sizeof(W) ? 2 : 1)
   if (const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); warp >= STREAMING_WARPS) {
     if constexpr (M == 256) give_up_registers<104>();
     if (warp == STREAMING_WARPS) {
-      if (threadIdx.x % 32 == 0) rings.produce(block, input_map, weight_map, op.m <= M);
+      if (threadIdx.x % 32 == 0) rings.produce(block, input_map, weight_map, op.m);
     } else if (warp == STREAMING_WARPS + 1 && count > 0) {
       epilogue.fetch_constants();
       pdl_wait();
@@ -180,11 +172,12 @@ __global__ void __launch_bounds__(block_threads(M), M <= 64 * sizeof(W) ? 2 : 1)
   if constexpr (M == 256) claim_registers<200>();
   pdl_wait();
   typename StreamingEpilogue<T, M>::Values residual;
-  if (M != 128) epilogue.load_residual(residual);
+  constexpr bool SPARE_REGISTERS = !PAIRS || M <= 64;
+  if (SPARE_REGISTERS) epilogue.load_residual(residual);
   float sums[M / 2] = {};
   rings.template consume<T>(sums, block.stages);
 
-  if (M == 128) epilogue.load_residual(residual);  // until now it had no registers to spare
+  if (!SPARE_REGISTERS) epilogue.load_residual(residual);
   splits > 1 ? sync_cluster() : sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
   float *partials = reinterpret_cast<float *>(dynamic_shared());  // [splits, share] fragments
   float *mine = partials + split * share * FRAGMENT_FLOATS + own_fragment_place();
@@ -199,9 +192,7 @@ __global__ void __launch_bounds__(block_threads(M), M <= 64 * sizeof(W) ? 2 : 1)
     index = index + 1 == share ? 0 : index + 1;
     owner += index == 0;
   }
-  if (count == 0) {
-    return;
-  }
+  if (count == 0) return;
   sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
   epilogue_ready.wait(0);
   epilogue.run(residual, splits, [&](int from, int at) {
@@ -216,18 +207,21 @@ void gemm_streaming_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &c
     const cuuint32_t box[] = {TILE_K, box_rows};
     return tensor_map(stream, data, 2, sizes, &row_bytes, box);
   };
-  const CUtensorMap inputs = map_of(op.input, op.m, op.k * dtype_bytes(op.type), choice.tile_rows);
+  const StreamingShape &shape = STREAMING_SHAPES[choice.shape];
+  const CUtensorMap inputs =
+      map_of(op.input, op.m, op.k * dtype_bytes(op.type), rows_per_tile(op.m, shape.rows));
   const CUtensorMap weights = map_of(op.weight, op.n, op.k * dtype_bytes(op.weight_type), STREAMING_COLUMNS);
   if (stream.status != cudaSuccess) return;
-  const RingDepths depths =
-      (choice.alone ? ALONE_DEPTHS : PAIRED_DEPTHS)[__builtin_ctz(choice.tile_rows / 8)];
-  const int ring_bytes =
-      depths.weights * WEIGHT_STAGE_BYTES + depths.inputs * choice.tile_rows * TILE_ROW_BYTES;
-  with_streaming_types<6>(op, choice.tile_rows, [&](auto value, auto weight, auto rows) {
-    constexpr int M = decltype(rows)::value;
-    const Grid grid = {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
-                       block_threads(M), ring_bytes + sizeof(StreamingState<M>), choice.splits, 100};
-    launch(stream, streaming_hopper_kernel<decltype(value), decltype(weight), M>, grid, op, inputs, weights,
-           depths, ring_bytes);
-  });
+  const RingDepths depths = choice.alone ? shape.alone : shape.paired;
+  const int ring_bytes = depths.weights * WEIGHT_STAGE_BYTES + depths.inputs * shape.rows * TILE_ROW_BYTES;
+  with_streaming_types<COUNT_OF(STREAMING_SHAPES)>(
+      op, choice.shape, [&](auto value, auto weight, auto index) {
+        constexpr StreamingShape S = STREAMING_SHAPES[decltype(index)::value];
+        constexpr int M = S.rows;
+        const Grid grid = {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
+                           block_threads(M), ring_bytes + sizeof(StreamingState<M>), choice.splits, 100};
+        launch(stream,
+               streaming_hopper_kernel<decltype(value), decltype(weight), M, S.pairs(sizeof weight == 1)>,
+               grid, op, inputs, weights, depths, ring_bytes);
+      });
 }

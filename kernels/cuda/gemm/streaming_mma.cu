@@ -115,9 +115,9 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
 }
 
 void gemm_streaming_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
-  with_streaming_types<4>(op, choice.tile_rows, [&](auto value, auto weight, auto rows) {
+  with_streaming_types<STREAMING_MMA_SHAPES>(op, choice.shape, [&](auto value, auto weight, auto index) {
     using W = decltype(weight);
-    constexpr int M = decltype(rows)::value;
+    constexpr int M = STREAMING_SHAPES[decltype(index)::value].rows;
     launch(stream, streaming_mma_kernel<decltype(value), W, M>,
            {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)), STREAMING_THREADS,
             MmaRing<W, M>::SHARED_BYTES},

@@ -2,7 +2,7 @@
 // short GEMM, so it is compiled for each Epilogue, and finds its addresses once a row.
 #pragma once
 
-#include "kernels/cuda/gemm/gemm.cuh"
+#include "kernels/cuda/select/candidates.cuh"
 
 template <typename Body>
 void with_epilogue(Epilogue epilogue, Body body) {
@@ -41,7 +41,7 @@ class TileEpilogue {
     if constexpr (EPILOGUE == EPILOGUE_ADD) {
       if (PRELOADS) start_residual();
       const float *line = op.float_out(loaded_row(0), 0) + first_column;
-      for (int at = PRELOADS ? AHEAD * GROUP : 0; at < min(COLUMNS, op.n - first_column); at += 32)
+      for (int at = PRELOADS ? AHEAD * 32 : 0; at < min(COLUMNS, op.n - first_column); at += 32)
         prefetch_line(line + at);
     } else {
       request_row_constants();
@@ -63,13 +63,16 @@ class TileEpilogue {
 
  private:
   static constexpr int RUN = run_of(EPILOGUE), GROUP = 4 * RUN, GROUPS = COLUMNS / GROUP;
+  static constexpr int HEAD_GROUPS = TILE_HEAD_SIZE / GROUP;
   static constexpr int SHRINK = EPILOGUE == EPILOGUE_GATE ? 2 : 1;  // columns for one result
   static constexpr int ROWS = 2 * SLABS;                            // of a lane
   static constexpr int ROWS_A_LANE_LOADS = (SLABS + 1) / 2, PARTS_AHEAD = 8;
-  // Groups of the residual in flight: as many as the registers left by the sums can hold.
-  static constexpr bool PRELOADS = SLABS * COLUMNS < 256;  // else they wait in L2 until the main loop ends
-  static constexpr int AFFORDABLE = (SLABS * COLUMNS >= 192 ? 32 : 48) / (4 * ROWS);
-  static constexpr int AHEAD = AFFORDABLE < 1 ? 1 : AFFORDABLE < GROUPS ? AFFORDABLE : GROUPS;
+  // The residual comes a cache line of each row at a time, since a store to a line that is still loading
+  // stalls.
+  static constexpr int LINE_GROUPS = 2, LINES = GROUPS / LINE_GROUPS;
+  static constexpr bool PRELOADS = COLUMNS < 256;  // else the lines wait in L2 until the main loop ends
+  // Lines in flight: as many as the registers left by the sums can hold.
+  static constexpr int AHEAD = LINES == 1 ? 1 : COLUMNS >= 192 ? 2 : 3;
 
   using Out = std::conditional_t<RUN == 4, float, T>;
 
@@ -77,7 +80,7 @@ class TileEpilogue {
   const int warp_row, lane_column;
   Out *out[ROWS];
   int room[ROWS];  // columns from lane_column to the end; 0 for a row past the last
-  float residual[AHEAD][ROWS][4];
+  float residual[AHEAD][ROWS][LINE_GROUPS][4];
   float2 pieces[ROWS_A_LANE_LOADS][PARTS_AHEAD];
   int places[ROWS_A_LANE_LOADS], positions[ROWS_A_LANE_LOADS];
 
@@ -123,20 +126,21 @@ class TileEpilogue {
     return op.normed.parts ? op.row_norm(sum, squares) : RowNorm{};
   }
 
-  // The tile is one head, and each of its rows lies in four lanes.
-  __device__ void measure_head(float (&scales)[ROWS], const Sums &sums, const Column *constants,
+  // The head that starts at group `first`. Each of its rows lies in four lanes.
+  __device__ void measure_head(float (&scales)[ROWS], int first, const Sums &sums, const Column *constants,
                                const float (&factor)[ROWS]) const {
+    float squares[ROWS] = {};
     UNROLL
-    for (int j = 0; j < GROUPS * RUN; j++) {
+    for (int j = first * RUN; j < (first + HEAD_GROUPS) * RUN; j++) {
       const Column at = constants[j / RUN * 4 * (RUN + GAP) + j % RUN];
       UNROLL
       for (int i = 0; i < ROWS; i++) {
         const float value = fmaf(sum_at(sums, i, j / RUN, j % RUN) * at.scale, factor[i], at.bias);
-        scales[i] = fmaf(value, value, scales[i]);
+        squares[i] = fmaf(value, value, squares[i]);
       }
     }
     UNROLL
-    for (float &scale : scales) scale = op.head_scale(reduce_lanes<4>(scale));
+    for (int i = 0; i < ROWS; i++) scales[i] = op.head_scale(reduce_lanes<4>(squares[i]));
   }
 
   template <bool ERF>
@@ -157,9 +161,10 @@ class TileEpilogue {
                              op.cache.offset(__shfl_sync(ALL_LANES, places[i / 4], holder)));
     }
     float head_scales[ROWS] = {};
-    if constexpr (EPILOGUE == EPILOGUE_HEAD_NORM) measure_head(head_scales, sums, constants, factor);
     UNROLL
     for (int group = 0; group < GROUPS; group++) {
+      if (EPILOGUE == EPILOGUE_HEAD_NORM && group % HEAD_GROUPS == 0)
+        measure_head(head_scales, group, sums, constants, factor);
       const auto run = *reinterpret_cast<const Pack<Column, RUN> *>(constants + group * 4 * (RUN + GAP));
       const bool cached = appends(EPILOGUE) && column(group) >= op.stride;
       UNROLL
@@ -170,7 +175,7 @@ class TileEpilogue {
           const Column &at = run.at[j];
           values[j] =
               fmaf(fmaf(sum_at(sums, i, group, j), at.scale, shift[i] * at.gain_sum), factor[i], at.bias);
-          if (EPILOGUE == EPILOGUE_HEAD_NORM && !op.is_value(lane_column))
+          if (EPILOGUE == EPILOGUE_HEAD_NORM && !op.is_value(column(group / HEAD_GROUPS * HEAD_GROUPS)))
             values[j] *= head_scales[i] * at.head_gain;
           if (EPILOGUE == EPILOGUE_ACTIVATE) values[j] = activate<ERF>(op.activation, values[j]);
         }
@@ -191,13 +196,14 @@ class TileEpilogue {
 
   __device__ void start_residual() {
     UNROLL
-    for (int group = 0; group < AHEAD; group++) load_residual(group);
+    for (int i = 0; i < AHEAD * ROWS; i++) load_residual(i / ROWS, i % ROWS);
   }
 
-  __device__ void load_residual(int group) {
+  __device__ void load_residual(int line, int i) {
     UNROLL
-    for (int i = 0; i < ROWS; i++) {
-      load_if(group * GROUP < room[i], residual[group % AHEAD][i], out[i] + group * GROUP);
+    for (int half = 0; half < LINE_GROUPS; half++) {
+      const int at = (line * LINE_GROUPS + half) * GROUP;
+      load_if(at < room[i], residual[line % AHEAD][i][half], out[i] + at);
     }
   }
 
@@ -208,26 +214,37 @@ class TileEpilogue {
     for (int i = 0; i < ROWS; i++)
       next[i] = opaque(static_cast<T *>(op.next.values) + (out[i] - static_cast<float *>(op.out)));
     UNROLL
-    for (int group = 0; group < GROUPS; group++) {
-      const auto run = *reinterpret_cast<const Pack<Column, 4> *>(constants + group * 4 * (RUN + GAP));
-
+    for (int line = 0; line < LINES; line++) {
+      Pack<Column, 4> runs[LINE_GROUPS];
+      UNROLL
+      for (int half = 0; half < LINE_GROUPS; half++)
+        runs[half] = *reinterpret_cast<const Pack<Column, 4> *>(constants + (line * LINE_GROUPS + half) * 4 *
+                                                                                (RUN + GAP));
       UNROLL
       for (int i = 0; i < ROWS; i++) {
-        const bool wanted = group * GROUP < room[i];
-        float values[4], scaled[4];
+        float values[LINE_GROUPS][4];
         UNROLL
-        for (int j = 0; j < 4; j++) {
-          values[j] = fmaf(sum_at(sums, i, group, j), run.at[j].scale, run.at[j].bias) +
-                      residual[group % AHEAD][i][j];
-          scaled[j] = values[j] * run.at[j].next_gain;
-          if (wanted)
-            totals[i] = make_float2(totals[i].x + values[j], fmaf(values[j], values[j], totals[i].y));
+        for (int j = 0; j < 4 * LINE_GROUPS; j++) {
+          const Column &at = runs[j / 4].at[j % 4];
+          values[j / 4][j % 4] = fmaf(sum_at(sums, i, line * LINE_GROUPS + j / 4, j % 4), at.scale, at.bias) +
+                                 residual[line % AHEAD][i][j / 4][j % 4];
         }
-
-        store_floats_if<4>(wanted, out[i] + group * GROUP, values);
-        store_floats_if<4>(wanted && op.next.values, next[i] + group * GROUP, scaled);
+        if (line + AHEAD < LINES) load_residual(line + AHEAD, i);
+        UNROLL
+        for (int half = 0; half < LINE_GROUPS; half++) {
+          const int at = (line * LINE_GROUPS + half) * GROUP;
+          const bool wanted = at < room[i];
+          float scaled[4];
+          UNROLL
+          for (int j = 0; j < 4; j++) {
+            const float value = values[half][j];
+            scaled[j] = value * runs[half].at[j].next_gain;
+            if (wanted) totals[i] = make_float2(totals[i].x + value, fmaf(value, value, totals[i].y));
+          }
+          store_floats_if<4>(wanted, out[i] + at, values[half]);
+          store_floats_if<4>(wanted && op.next.values, next[i] + at, scaled);
+        }
       }
-      if (group + AHEAD < GROUPS) load_residual(group + AHEAD);
     }
     UNROLL
     for (int i = 0; i < ROWS; i++) {

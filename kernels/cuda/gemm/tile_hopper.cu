@@ -1,9 +1,9 @@
 // The tile GEMM for sm_90a: persistent and warp-specialised.
 //
 // Each block stays on its multiprocessor and takes output tiles in turn. For each tile:
-//   1. The producer, one thread of warpgroup 0, waits for an empty stage of a ring in shared memory, and has
-//   TMA fill
-//      it with 64 of k of the input and of the weights. A cluster's blocks multicast their halves of the
+//   1. The producer, one thread of warpgroup 0, waits for an empty stage of a ring in shared memory. It has
+//   TMA
+//      fill that with 64 of k of the input and the weights. A cluster's blocks multicast halves of the
 //      weights.
 //   2. Two consumer warpgroups wait for a full stage, run wgmma on it, and release the stage before it.
 //   3. They run the epilogue from their accumulators (tile_epilogue.cuh), while the producer fetches ahead.
@@ -30,7 +30,7 @@ struct Tiling {
 
   // Tiles go down a band of rows, and then on to its next columns. Those that run together then share most of
   // their inputs and weights in L2.
-  static constexpr int BAND_TILES = 2048 / (ROWS * CLUSTER);
+  static constexpr int BAND_TILES = 1024 / (ROWS * CLUSTER);
 
   int row_tiles, column_tiles;  // of a whole cluster
 

@@ -50,6 +50,8 @@ struct MmaShape {
 
 constexpr MmaShape MMA_SHAPES[] = {{2, 2, 2}, {4, 2, 4}};
 
+constexpr int TILE_HEAD_SIZE = 128;  // the only one whose norm a tile GEMM takes on
+
 // Each of the Hopper GEMM's two multiplying warpgroups holds 64 * slabs rows of `columns`. They stack up
 // to one tile, or ping-pong with a tile each, so that one's epilogue runs under the other's wgmmas. The
 // blocks of a cluster take tiles above one another, and load their weights once.
@@ -59,22 +61,51 @@ struct HopperShape {
   int cluster;
 
   constexpr int rows() const { return 64 * slabs * (ping_pong ? 1 : 2); }
-  // The largest tiles leave too few registers for the residual, and HEAD_NORM needs a tile that is a head.
+  // Two slabs leave too few registers for the residual.
   constexpr bool has(Epilogue epilogue) const {
-    return epilogue == EPILOGUE_HEAD_NORM ? columns == 128
-                                          : epilogue != EPILOGUE_ADD || slabs * columns <= 256;
+    return epilogue == EPILOGUE_HEAD_NORM ? columns % TILE_HEAD_SIZE == 0
+                                          : epilogue != EPILOGUE_ADD || slabs == 1;
   }
 };
 
 constexpr HopperShape HOPPER_SHAPES[] = {{1, 32, true, 1},  {1, 96, true, 1},   {1, 192, false, 1},
-                                         {2, 128, true, 2}, {2, 160, false, 1}, {1, 128, true, 1}};
+                                         {2, 128, true, 2}, {2, 160, false, 1}, {1, 128, true, 1},
+                                         {1, 256, false, 2}};
 
 enum class GemmAlgorithm { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS, STREAMING_MMA, STREAMING_HOPPER };
 
 constexpr int STREAMING_COLUMNS = 128, WEIGHT_STAGE_BYTES = STREAMING_COLUMNS * TILE_ROW_BYTES;
 constexpr int MAX_GEMM_SPLITS = 8;  // the largest cluster
-// Beyond the first it competes with the tile GEMM, and only on sm_90a.
-constexpr int MAX_STREAMING_ROWS = 64, MAX_STREAMING_HOPPER_ROWS = 1024;
+// Beyond this many rows it is one of the tile GEMMs.
+constexpr int MAX_STREAMING_ROWS = 64;
+
+// The rows of its tiles lie close together, so that one more sequence never slows a step by much. The form
+// for sm_90a has two rings, whose depths fill either all of a multiprocessor's shared memory or half of it.
+struct RingDepths {
+  int weights, inputs;
+};
+struct StreamingShape {
+  int rows;
+  RingDepths alone, paired;
+
+  // Whether two blocks' registers fit a multiprocessor.
+  constexpr bool pairs(bool quantized) const { return rows <= (quantized ? 96 : 128); }
+};
+
+// clang-format off
+constexpr StreamingShape STREAMING_SHAPES[] = {
+    {8, {10, 16}, {6, 12}}, {16, {10, 16}, {6, 6}}, {32, {10, 14}, {5, 7}}, {48, {9, 12}, {4, 7}}, {64, {8, 11}, {4, 5}},
+    // only on sm_90a
+    {80, {8, 9}, {4, 4}}, {96, {7, 9}, {3, 5}}, {128, {6, 7}, {3, 3}},
+    {160, {6, 6}, {}}, {192, {6, 5}, {}}, {256, {5, 4}, {}},
+};
+// clang-format on
+constexpr int STREAMING_MMA_SHAPES = 5;
+
+// Tiles share the rows out evenly, and load no others.
+__host__ __device__ inline int rows_per_tile(int m, int tile_rows) {
+  return blocks_of(m, blocks_of(m, tile_rows));
+}
 
 using SkinnyKernel = void (*)(GemmOp, int);
 
@@ -86,8 +117,8 @@ struct GemmLaunch {
   SkinnyKernel specialised = nullptr;  // from fixed_hopper.cu or NVRTC
   SkinnyShape specialised_shape = {};
 
-  int tile_rows = 0, splits = 0;  // of the streaming GEMM
-  bool alone = false;             // its blocks each take a whole multiprocessor, on sm_90a
+  int splits = 0;      // of the streaming GEMM
+  bool alone = false;  // its blocks each take a whole multiprocessor, on sm_90a
 
   bool streams() const {
     return kernel == GemmAlgorithm::STREAMING_MMA || kernel == GemmAlgorithm::STREAMING_HOPPER;
@@ -107,8 +138,13 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
 // How many parts of the next norm's statistics it leaves when it adds to the residual; 0 for none.
 int gemm_parts(const GemmLaunch &gemm, int n);
 GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem);
-// Roughly the cycles that it takes, for more than MAX_STREAMING_ROWS rows.
-double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem);
+int streaming_tiles(const GemmProblem &problem, int tile_rows);
+int most_splits(const GemmProblem &problem);
+// How many blocks run at once, one to a multiprocessor, in clusters of `splits`.
+int blocks_at_once(const Gpu &gpu, int splits);
+// Of sm_90a's tile GEMMs, the one that should be fastest. The streaming GEMM is among them if it
+// `may_stream`.
+GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream);
 // Whether it runs the problem's head norm itself.
 bool norms_heads(const GemmLaunch &gemm, const GemmProblem &problem);
 // The streaming GEMM's split-K partials stay within this many tiles.

@@ -10,7 +10,7 @@ AttentionLaunch select_grouped(const Gpu &gpu, const AttentionProblem &problem) 
   const int blocks =
       problem.rows * problem.kv_heads * blocks_of(problem.heads / problem.kv_heads, MAX_GROUPED_HEADS);
   // A multiprocessor holds twelve warps. Few blocks get more each, and then split the context too.
-  const int fill = gpu.multiprocessors, warps = blocks <= fill ? 12 : blocks <= 2 * fill ? 6 : 4;
+  const int fill = gpu.multiprocessors, warps = blocks <= 4 * fill ? 12 / blocks_of(blocks, fill) : 4;
   const int splits = max_int(
       min_int(fill / blocks, blocks_of(problem.longest, 2 * decode_attention_tokens(problem.head_size))), 1);
   return {AttentionKernel::GROUPED, 0, 32 * warps, splits};

@@ -68,26 +68,6 @@ static double skinny_cost(const Gpu &gpu, const SkinnyShape &shape, const GemmPr
          (waves > 1 && alone ? 1.5 : 1) * (refetches ? 2 : 1);
 }
 
-// Roughly the cycles until the last wave of tiles ends.
-static double hopper_cost(const Gpu &gpu, const HopperShape &shape, const GemmProblem &problem) {
-  if (!shape.has(problem.epilogue)) return UNFIT;
-  // The narrowest tile measures slower on wide GEMMs than this count says.
-  if (shape.columns < 96 && problem.n > problem.k) return UNFIT;
-  const int tiles =
-      round_up(blocks_of(problem.m, shape.rows()), shape.cluster) * blocks_of(problem.n, shape.columns);
-  const double waves = blocks_of(tiles, gpu.multiprocessors), area = shape.rows() * shape.columns;
-  const double multiplying = area / 32, loading = (shape.rows() + shape.columns / shape.cluster) * 128.0 / 52;
-  const double epilogues = area * (shape.ping_pong ? 0.35 : 0.15 * waves);
-  const bool own_kernel = problem.normed_head_size > 0 && shape.columns != problem.normed_head_size;
-  return waves * (problem.k / 64) * std::max(multiplying, loading) + epilogues +
-         (shape.cluster > 1 ? 1000 : 0) + (own_kernel ? 3000 + 1e-3 * problem.m * problem.n * 4 : 0);
-}
-
-// The tile GEMM's 16-bit copy costs about this, in writing it and in reading twice the bytes.
-static double dequantizing_cost(const GemmProblem &problem) {
-  return weight_is_quantized(problem.format) ? 1.0 * problem.n * problem.k / 1000 : 0;
-}
-
 static bool takes_tensor_cores(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
   return wanted != GEMM_CUBLAS && wanted != GEMM_TILED && gpu.capability >= 80 && problem.type != DTYPE_F32 &&
          problem.k % 64 == 0;
@@ -97,15 +77,19 @@ bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem)
   return takes_tensor_cores(gpu, wanted, problem) && problem.m <= MAX_SKINNY_ROWS;
 }
 
+static bool is_large(const GemmProblem &problem) {
+  return 1e-6 * problem.n * problem.k > (problem.m <= 32 ? 4.3 : 2.5);
+}
+
 static bool takes_streaming(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
-  return takes_tensor_cores(gpu, wanted, problem) && problem.fused && problem.aligned &&
-         problem.m <= (gpu.hopper && !problem.gathers ? MAX_STREAMING_HOPPER_ROWS : MAX_STREAMING_ROWS) &&
-         blocks_of(problem.n, STREAMING_COLUMNS) * blocks_of(problem.m, MAX_STREAMING_ROWS) <= UINT16_MAX;
+  const int most_rows = problem.gathers ? MAX_STREAMING_ROWS : gpu.hopper && is_large(problem) ? 2048 : 256;
+  return takes_tensor_cores(gpu, wanted, problem) && problem.fused && problem.aligned && problem.m <= most_rows &&
+         streaming_tiles(problem, MAX_STREAMING_ROWS) <= UINT16_MAX;
 }
 
 // The skinny GEMM has the least latency, so it keeps the matrices that are too small for bandwidth to matter.
 static bool streaming_beats_skinny(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
-  if (problem.m > 16) return 1e-6 * problem.n * problem.k > (problem.m <= 32 ? 4.3 : 2.5);
+  if (problem.m > 16) return is_large(problem);
   if (skinny_waves(gpu, shape, problem) == 1) return false;
   const size_t row_bytes = weight_row_bytes(problem.format, problem.k);
   const double megabytes = 1e-6 * problem.n * row_bytes;
@@ -125,6 +109,7 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
   if (wanted == GEMM_CUBLAS) return {GemmAlgorithm::CUBLAS, 0};
   const bool tiles = takes_tensor_cores(gpu, wanted, problem) && problem.aligned;
   const bool streams = takes_streaming(gpu, wanted, problem);
+  if (streams && gpu.always_streams) return select_streaming(gpu, problem);
   if (takes_skinny(gpu, wanted, problem)) {
     if (GemmLaunch winner; gpu.hopper && find_winner(winner, gpu, problem)) return winner;
     const int index =
@@ -136,17 +121,8 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
   }
   if (problem.m <= (tiles ? 2 : MAX_GEMV_ROWS)) return {GemmAlgorithm::GEMV, 0};
   if (!tiles) return {GemmAlgorithm::TILED, 0};
-  if (gpu.hopper) {
-    const int index =
-        cheapest(HOPPER_SHAPES, [&](const HopperShape &shape) { return hopper_cost(gpu, shape, problem); });
-    if (streams && problem.m > MAX_STREAMING_ROWS) {
-      const GemmLaunch streaming = select_streaming(gpu, problem);
-      if (streaming_cost(gpu, streaming, problem) <
-          hopper_cost(gpu, HOPPER_SHAPES[index], problem) + dequantizing_cost(problem))
-        return streaming;
-    }
-    return {GemmAlgorithm::HOPPER, index};
-  }
+  if (gpu.hopper) return select_hopper_tiles(gpu, problem, streams && problem.m > MAX_STREAMING_ROWS);
+  if (streams && is_large(problem)) return select_streaming(gpu, problem);
   const bool large_tiles_fill =
       problem.m > 64 && blocks_of(problem.m, 128) * blocks_of(problem.n, 128) >= gpu.multiprocessors;
   return {GemmAlgorithm::MMA, large_tiles_fill};
@@ -160,7 +136,10 @@ int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &proble
   for (int i = 0; takes_skinny(gpu, wanted, problem) && i < int{COUNT_OF(SKINNY_SHAPES)}; i++) {
     if (!why_skinny_unsupported(gpu, SKINNY_SHAPES[i], problem)) out[count++] = {GemmAlgorithm::SKINNY, i};
   }
-  if (takes_streaming(gpu, wanted, problem)) out[count++] = select_streaming(gpu, problem);
+  if (takes_streaming(gpu, wanted, problem)) {
+    const GemmLaunch usual = select_gemm(gpu, wanted, problem);
+    out[count++] = usual.streams() ? usual : select_streaming(gpu, problem);
+  }
   for (int threads = 32; problem.m <= MAX_GEMV_ROWS && threads <= MAX_GEMV_THREADS; threads *= 2)
     out[count++] = {GemmAlgorithm::GEMV, 0, threads};
   if (!takes_tensor_cores(gpu, wanted, problem) || !problem.aligned) {
@@ -178,7 +157,7 @@ bool norms_heads(const GemmLaunch &gemm, const GemmProblem &problem) {
   const int size = problem.normed_head_size;
   if (gemm.streams()) return size > 0 && STREAMING_COLUMNS % size == 0;
   return gemm.kernel == GemmAlgorithm::HOPPER && HOPPER_SHAPES[gemm.shape].has(EPILOGUE_HEAD_NORM) &&
-         HOPPER_SHAPES[gemm.shape].columns == size;
+         size == TILE_HEAD_SIZE;
 }
 
 int gemm_parts(const GemmLaunch &gemm, int n) {

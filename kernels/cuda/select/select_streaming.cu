@@ -3,9 +3,10 @@
 
 #include "kernels/cuda/select/candidates.cuh"
 
-// A cluster lies within a group of about 16 multiprocessors, so large ones leave some unused.
-static int blocks_at_once(const Gpu &gpu, int splits) {
-  return gpu.multiprocessors - (splits > 2 ? (splits - 1) * gpu.multiprocessors / 32 : 0);
+// A cluster lies within a group of about 16 multiprocessors, so some sizes leave many unused.
+int blocks_at_once(const Gpu &gpu, int splits) {
+  constexpr int ON_AN_H100[MAX_GEMM_SPLITS] = {132, 132, 117, 120, 110, 102, 105, 120};
+  return gpu.multiprocessors * ON_AN_H100[splits - 1] / ON_AN_H100[0];
 }
 
 // Two blocks fit a multiprocessor, so the next kernel's can fill their rings early. But then two of one
@@ -16,57 +17,23 @@ static bool runs_alone(const Gpu &gpu, const GemmProblem &problem) {
          blocks_of(problem.n, STREAMING_COLUMNS) <= gpu.multiprocessors;
 }
 
-static int most_splits(const GemmProblem &problem) { return std::clamp(problem.k / 128, 1, MAX_GEMM_SPLITS); }
+int most_splits(const GemmProblem &problem) { return std::clamp(problem.k / 128, 1, MAX_GEMM_SPLITS); }
 
-// By the matrix and the GPU alone, so that a row's bits do not depend on the batch.
-static int splits_for(const Gpu &gpu, const GemmProblem &problem) {
-  const int tiles = blocks_of(problem.n, STREAMING_COLUMNS);
-  int splits = most_splits(problem);
-  while (splits > 1 &&
-         splits * tiles > (runs_alone(gpu, problem) ? blocks_at_once(gpu, splits) : gpu.multiprocessors))
-    splits--;
-  return splits;
+int streaming_tiles(const GemmProblem &problem, int tile_rows) {
+  return blocks_of(problem.m, tile_rows) * blocks_of(problem.n, STREAMING_COLUMNS);
 }
 
-static int block_count(const GemmLaunch &gemm, const GemmProblem &problem) {
-  return blocks_of(problem.m, gemm.tile_rows) * blocks_of(problem.n, STREAMING_COLUMNS) * gemm.splits;
-}
-
-// Whether two blocks' registers fit a multiprocessor.
-static bool can_pair(int tile_rows, const GemmProblem &problem) {
-  return tile_rows <= (weight_is_quantized(problem.format) ? 64 : 128);
-}
-
-double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
-  const int rows = gemm.tile_rows, blocks = block_count(gemm, problem),
-            at_once = blocks_at_once(gpu, gemm.splits);
-  const bool quantized = weight_is_quantized(problem.format),
-             paired = can_pair(rows, problem) && blocks > at_once;
-  const double loading = ((quantized ? 64 : 128) + rows) * 128.0 / 52,
-               multiplying = 4.0 * rows + (quantized ? 150 : 0);
-  const double main_loop = blocks_of(problem.k / 64, gemm.splits) * std::max(loading, multiplying);
-  const double combining = 40.0 * rows * (gemm.splits - 1) / gemm.splits,
-               epilogue = 40.0 * rows / gemm.splits;
-  const int waves = max_int(blocks_of(blocks, at_once), paired ? 2 : 1);
-  return waves * main_loop + (paired ? blocks_of(waves, 2) : waves) * (combining + epilogue + 2000) - 2000;
-}
-
+// Up to MAX_STREAMING_ROWS the split follows the matrix and the GPU alone, so a row's bits do not depend on
+// the batch.
 GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem) {
-  GemmLaunch best = {
+  GemmLaunch gemm = {
       gpu.hopper && !problem.gathers ? GemmAlgorithm::STREAMING_HOPPER : GemmAlgorithm::STREAMING_MMA, 0};
-  best.splits = splits_for(gpu, problem);
-  for (best.tile_rows = 8; best.tile_rows < min_int(problem.m, MAX_STREAMING_ROWS);) best.tile_rows *= 2;
-  if (problem.m <= MAX_STREAMING_ROWS) {
-    best.alone = runs_alone(gpu, problem);
-    return best;
-  }
-  // With more rows it is a tile GEMM, whose split-K only has to fill the GPU.
-  for (GemmLaunch other = best; other.tile_rows <= 256; other.tile_rows *= 2) {
-    for (other.splits = 1; other.splits <= most_splits(problem); other.splits++) {
-      if (streaming_cost(gpu, other, problem) < streaming_cost(gpu, best, problem)) best = other;
-    }
-  }
-  best.alone =
-      !can_pair(best.tile_rows, problem) || block_count(best, problem) <= blocks_at_once(gpu, best.splits);
-  return best;
+  while (STREAMING_SHAPES[gemm.shape].rows < rows_per_tile(problem.m, MAX_STREAMING_ROWS)) gemm.shape++;
+  gemm.alone = runs_alone(gpu, problem);
+  const int tiles = streaming_tiles(problem, MAX_STREAMING_ROWS);
+  gemm.splits = most_splits(problem);
+  while (gemm.splits > 1 &&
+         gemm.splits * tiles > (gemm.alone ? blocks_at_once(gpu, gemm.splits) : gpu.multiprocessors))
+    gemm.splits--;
+  return gemm;
 }

@@ -24,7 +24,7 @@ LaunchShape launch_shape_of(const GemmLaunch &choice) {
       return {LAUNCH_WGMMA, HOPPER_SHAPES[i].rows(), HOPPER_SHAPES[i].columns, 0, 0, 0};
     case GemmAlgorithm::STREAMING_MMA:
     case GemmAlgorithm::STREAMING_HOPPER:
-      return {LAUNCH_STREAMING, choice.tile_rows, STREAMING_COLUMNS, 0, 0, choice.splits};
+      return {LAUNCH_STREAMING, STREAMING_SHAPES[i].rows, STREAMING_COLUMNS, 0, 0, choice.splits};
     default: return {};
   }
 }

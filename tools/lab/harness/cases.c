@@ -31,6 +31,12 @@
 #define QWEN3 LLAMA_WITH(TRAIT_NO_QKV_BIAS | TRAIT_HEAD_NORM)
 #define REAL(name, ...) \
   { "llama-real-" name, BLOCKS, FAMILY_ROWS, __VA_ARGS__, .vocabulary = 43, .size = OP_SIZE_LARGE }
+// One GEMM of Qwen3-4B or 8B, with every size of the streaming GEMM's tile.
+#define WIDE(name, parts, ...)                                                                       \
+  {                                                                                                  \
+    "llama-wide-" name, parts, "1; 1*9; 31; 45; 50; 70; 90; 100; 150; 190; 250", __VA_ARGS__, QWEN3, \
+        .heavy = true, .size = OP_SIZE_LARGE                                                         \
+  }
 
 enum {
   MLP = PART_UP | PART_DOWN,
@@ -149,6 +155,7 @@ const OpCase op_cases[] = {
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(7, 1, 64)},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(4, 1, 128)},
     {"llama-attention", PART_ATTENTION, FEW_CONTEXTS, HEADS(9, 1, 32)},
+    {"llama-attention-many", PART_ATTENTION, "1@70*9; 1@1100 1@3; 1@900 17@3 1@64", HEADS(10, 2, 128)},
     {"llama-attention-spans", PART_ATTENTION, "1@511; 1@512; 5@510 1@1100 1@3; 20@500", HEADS(3, 1, 32)},
     {"llama-norm", PART_UP, FEW_ROWS, .width = 50, .hidden = 8, LLAMA, .alone = STAGE_NORM},
     {"llama-gate", PART_UP, FEW_ROWS, .hidden = 51, LLAMA, .alone = STAGE_ACTIVATION},
@@ -156,6 +163,8 @@ const OpCase op_cases[] = {
     {"llama-head-norm", PART_QKV, FEW_ROWS, HEADS(2, 1, 128), QWEN3, .alone = STAGE_HEAD_NORM},
     {"llama-rotate", PART_QKV, FEW_CONTEXTS "; " LATE, HEADS(3, 1, 22), LLAMA, .alone = STAGE_ROTATE},
     {"llama-blocks", BLOCKS, FEW_CONTEXTS "; 67", .width = 64, .hidden = 64, HEADS(3, 1, 64), QWEN2,
+     .vocabulary = 43, .layers = 2},
+    {"llama-blocks-normed", BLOCKS, FEW_CONTEXTS, .width = 64, .hidden = 64, HEADS(4, 1, 128), QWEN3,
      .vocabulary = 43, .layers = 2},
     {"llama-model", BLOCKS | SCORING, SESSION "; !20s 7n 3", .width = 50, .hidden = 36, HEADS(3, 1, 20),
      LLAMA, .vocabulary = 203, .layers = 2, .bare = true},
@@ -191,6 +200,12 @@ const OpCase op_cases[] = {
     REAL("qwen2", .width = 896, .hidden = 4864, HEADS(14, 2, 64), QWEN2, .heavy = true),
     REAL("qwen3", .width = 1024, .hidden = 3072, HEADS(16, 8, 128), QWEN3, .heavy = true),
     REAL("llama3", .width = 2048, .hidden = 8192, HEADS(32, 8, 64), LLAMA, .heavy = true),
+    WIDE("qkv", PART_QKV, .width = 2560, HEADS(32, 8, 128)),
+    WIDE("project", PART_PROJECT, .width = 4096, HEADS(32, 8, 128)),
+    WIDE("up", PART_UP, .width = 2560, .hidden = 9728),
+    WIDE("down", PART_DOWN, .width = 2560, .hidden = 9728),
+    {"llama-real-batch", PART_ATTENTION, "1@200*100; 1@7000*2 16 1@90", HEADS(32, 8, 128), .heavy = true,
+     .size = OP_SIZE_LARGE},
     {"llama-real-late", PART_QKV, "1@32767; 70@32698", HEADS(2, 1, 64), LLAMA, .heavy = true,
      .size = OP_SIZE_LARGE},
     {"llama-real-long", PART_ATTENTION, "1@8191; 1@1000*3", HEADS(32, 8, 64), .heavy = true,

@@ -1,0 +1,77 @@
+// The GEMM for more than 64 rows on sm_90a: a tile GEMM, or the streaming one with any tile and split of k.
+// Costs are microseconds, fitted to the kernels' times within steps of six models on an H100, from 80 to
+// 2,048 rows and in prefill. On those, the choice is 3% slower than the best on average.
+#include <algorithm>
+
+#include "kernels/cuda/select/candidates.cuh"
+
+constexpr double UNIT_AREA = 128 * 128;
+
+// The share of the GPU that `blocks` leave idle. The others then get their operands sooner.
+static double idle_share(const Gpu &gpu, int blocks) {
+  return std::max(1 - 1.0 * blocks / gpu.multiprocessors, 0.0);
+}
+
+// The 16-bit copy that a tile GEMM needs. The previous GEMM hides much of a small one.
+static double dequantizing_cost(const GemmProblem &problem) {
+  const double millions = 1e-6 * problem.n * problem.k;
+  return weight_is_quantized(problem.format) ? millions * (millions > 3 ? 1.2 : 0.5) : 0;
+}
+
+static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
+  const HopperShape &shape = HOPPER_SHAPES[gemm.shape];
+  const int rows = shape.rows(), row_tiles = blocks_of(problem.m, rows);
+  const int tiles = round_up(row_tiles, shape.cluster) * blocks_of(problem.n, shape.columns);
+  const int waves = blocks_of(tiles, gpu.multiprocessors);
+  const double area = rows * shape.columns / UNIT_AREA;
+  // In a single wave, one of two warpgroups that ping-pong has no tile, and TMA's zeros past the last row
+  // show.
+  const double multiplying = 0.27 * area * (waves == 1 && shape.ping_pong ? 1.54 : 1);
+  const double padding = waves == 1 ? 1 + 0.23 * (row_tiles - 1.0 * problem.m / rows) : 1;
+  const double step = std::max(multiplying + 0.15 * (rows + shape.columns / shape.cluster) / 256,
+                               0.2 * (rows + shape.columns) / 128) *
+                      (1 - 0.25 * idle_share(gpu, tiles)) * padding;
+  const double main_loops = std::max(waves * (problem.k / TILE_K) * step, 1e-6 * problem.n * problem.k);
+  const double epilogues = area * (shape.ping_pong ? 0.89 : 1.2 * waves);
+  const bool heads_kernel = problem.normed_head_size > 0 && !norms_heads(gemm, problem);
+  return (shape.cluster > 1 ? 5.6 : 2) + main_loops + epilogues +
+         (heads_kernel ? 3e-6 * problem.m * problem.n : 0) + dequantizing_cost(problem);
+}
+
+static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
+  const int rows = STREAMING_SHAPES[gemm.shape].rows, blocks = streaming_tiles(problem, rows) * gemm.splits;
+  const int waves = blocks_of(blocks, gpu.multiprocessors);
+  const double area = rows * STREAMING_COLUMNS / UNIT_AREA;
+  const double step = (weight_is_quantized(problem.format) ? 0.167 : 0.255) + 0.255 * area;
+  const double main_loops =
+      waves * blocks_of(problem.k / TILE_K, gemm.splits) * step * (1 - 0.71 * idle_share(gpu, blocks));
+  const double combining = 3.5 * area * (gemm.splits - 1) / gemm.splits;
+  // Large clusters on most of the GPU start late, as each waits for room.
+  const bool waits = gemm.splits > 2 && idle_share(gpu, blocks) < 0.36;
+  return (waits ? 3.6 : 2.6) + main_loops + combining + waves * 3.8 * area / gemm.splits;
+}
+
+GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream) {
+  GemmLaunch best = {};
+  double least = INFINITY;
+  const auto offer = [&](const GemmLaunch &gemm, double cost) {
+    if (cost < least) best = gemm, least = cost;
+  };
+  for (int shape = 0; shape < int{COUNT_OF(HOPPER_SHAPES)}; shape++) {
+    const GemmLaunch gemm = {GemmAlgorithm::HOPPER, shape};
+    // On a wide GEMM the narrowest tile measures slower than its cost says.
+    if (HOPPER_SHAPES[shape].columns < 96 && problem.n > problem.k) continue;
+    if (HOPPER_SHAPES[shape].has(problem.epilogue)) offer(gemm, tile_cost(gpu, gemm, problem));
+  }
+  for (int shape = 0; may_stream && shape < int{COUNT_OF(STREAMING_SHAPES)}; shape++) {
+    const int tiles = streaming_tiles(problem, STREAMING_SHAPES[shape].rows);
+    for (int splits = 1; STREAMING_SHAPES[shape].rows >= 48 && splits <= most_splits(problem); splits++) {
+      const bool one_wave = tiles * splits <= blocks_at_once(gpu, splits);
+      GemmLaunch gemm = {GemmAlgorithm::STREAMING_HOPPER, shape};
+      gemm.splits = splits;
+      gemm.alone = one_wave || !STREAMING_SHAPES[shape].pairs(weight_is_quantized(problem.format));
+      if (one_wave || splits == 1) offer(gemm, streaming_cost(gpu, gemm, problem));
+    }
+  }
+  return best;
+}
