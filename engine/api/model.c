@@ -26,8 +26,12 @@ static bool open_cuda(minf_model *model, int index, Error *error) {
     return FAIL(error, ERROR_DEVICE, "there is no device cuda:%d; the last one here is cuda:%d", index,
                 count - 1);
   }
+  const char *limit = getenv("MINF_CUDA_CAPABILITY");
+  if (limit && strcmp(limit, "75") != 0 && strcmp(limit, "89") != 0)
+    return FAIL(error, ERROR_USAGE, "MINF_CUDA_CAPABILITY must be 75 or 89, or unset");
+  const CudaConfig config = {.device = index, .max_capability = limit ? (int)strtol(limit, NULL, 10) : 0};
   snprintf(model->device, sizeof model->device, "cuda:%d", index);
-  model->backend = cuda_backend_open(&(CudaConfig){.device = index}, model->pool, error);
+  model->backend = cuda_backend_open(&config, model->pool, error);
   return model->backend != NULL;
 }
 

@@ -89,6 +89,7 @@ struct Launcher {
   GemmOp gemm() const {
     GemmOp op = epilogue();
     op.input = space.buffers[job.norm_parts ? BUFFER_NORMED : stage.input];
+    op.readable_rows = space.config.max_rows;
     op.weight = stage.weight.data;
     op.weight_type = stage.weight.format.type;
     op.constants = space.constants[job.stage];

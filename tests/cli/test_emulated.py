@@ -52,3 +52,11 @@ def test_llama_family_in_int8_on_tensor_cores(emulated, tmp_path):
     write_model(tmp_path, LLAMA_CASES[name])
     errors = llama.error_of(emulated, tmp_path, name, "--quantize", "int8", device="cuda", dtype="f16")
     assert 0 < errors.mean() < 0.12  # the bound of test_smaller_formats_stay_close
+
+
+def test_an_older_cards_limits_can_be_imposed(emulated, tmp_path):
+    write_model(tmp_path, LLAMA_CASES["llama_heads_of_64"])
+    command = ("inspect", tmp_path, "--device", "cuda", "--dtype", "f16")
+    assert "mma" in emulated(*command).stdout
+    assert "mma" not in emulated(*command, env={"MINF_CUDA_CAPABILITY": 75}).stdout
+    assert "must be 75 or 89" in emulated.error(*command, status=2, env={"MINF_CUDA_CAPABILITY": "7.5"})

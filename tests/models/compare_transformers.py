@@ -3,7 +3,7 @@
     python tests/models/compare_transformers.py MODEL... FILE --device cuda --build build
 
 A MODEL is a checkpoint's folder, or generated:NAME for two random layers at a real model's widths: one of
-smollm2-135m, qwen2.5-0.5b, qwen3-0.6b and llama-3.2-1b.
+smollm2-135m, qwen2.5-0.5b, qwen3-0.6b, llama-3.2-1b, qwen3-4b and qwen3-8b.
 
 In f32, fused and unfused: token ids and greedy tokens are equal, and every log-probability, by prefill and by
 decode, is within 0.002. With --formats, f16, bf16 and INT8 must also stay within their KL bounds of that f32.

@@ -109,6 +109,7 @@ struct FixedForm {
 struct GemmOp {
   DType type, weight_type;
   int m, n, k;
+  int readable_rows;  // of `input`, if more than m. TMA loads rows much faster than it makes up zeros
   const void *input;  // of `type`; or with `gain`, the f32 residual
   const void *weight;
   const Column *constants;

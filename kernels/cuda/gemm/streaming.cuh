@@ -38,21 +38,21 @@ struct StreamingBlock {
   __device__ int k_at(int step) const { return (first_stage * STAGE_STEPS<W> + step) * TILE_K; }
 };
 
-// A warp's a operands for one step of the stage at `offset` in shared memory. Another weight format needs
-// only another case here.
-template <typename T, typename W>
-__device__ inline void load_weight_operands(uint32_t (&a)[4][4], int offset, int step) {
+// A warp's a operands for PIECES runs of 16 of k, from run `first_piece` of the stage at `offset` in shared
+// memory. Another weight format needs only another case here.
+template <typename T, typename W, int PIECES>
+__device__ inline void load_weight_operands(uint32_t (&a)[PIECES][4], int offset, int first_piece) {
   const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * 16;
   // Of piece 0, from which the swizzle reaches the others by XOR. Two lanes read each word of INT8, and take
   // a pair each.
   offset += sizeof(W) == 2 ? swizzled(first + lane % 16, lane / 16)
                            : swizzled(first + lane_row(), 0) + lane % 4 / 2 * 4;
   UNROLL
-  for (int piece = 0; piece < 4; piece++) {
+  for (int piece = 0; piece < PIECES; piece++) {
     if constexpr (sizeof(W) == 2) {
-      load_matrices<false>(a[piece], dynamic_shared() + (offset ^ 32 * piece));
+      load_matrices<false>(a[piece], dynamic_shared() + (offset ^ 32 * (first_piece + piece)));
     } else {
-      const char *sixteen = dynamic_shared() + (offset ^ 16 * (4 * step + piece));
+      const char *sixteen = dynamic_shared() + (offset ^ 16 * (first_piece + piece));
       UNROLL
       for (int i = 0; i < 4; i++) {
         const uint32_t word =

@@ -82,31 +82,33 @@ struct Rings {
     pdl_launch_dependents();
   }
 
-  template <typename T>
+  // PIECES wgmmas, of the four in a step, are committed together.
+  template <typename T, int PIECES>
   __device__ void consume(float (&sums)[M / 2], int stages) const {
-    // Where wgmma or dequantizing takes long, a step runs on while the next is prepared, and is released a
-    // step late.
+    // Where wgmma or dequantizing takes long, they run on while the next are prepared, and a step is released
+    // late.
     constexpr int PENDING = sizeof(W) == 1 || M > 64;
     Cursor weight_at, input_at;
     __builtin_assume(stages > 0);  // a path around the loop would make the assembler serialise every wgmma
     int unreleased = -1;
-    uint32_t a[STAGE_STEPS<W>][4][4];
+    uint32_t operands[2][PIECES][4];
 #pragma unroll 1
     for (int stage = 0; stage < stages; stage++, weight_at.advance(depths.weights)) {
       const char *tile = weights(weight_at.slot);
       weights_full[weight_at.slot].wait(weight_at.phase);
       UNROLL
-      for (int step = 0; step < STAGE_STEPS<W>; step++) {
+      for (int first = 0; first < 4 * STAGE_STEPS<W>; first += PIECES) {
+        auto &a = operands[first / PIECES % 2];
         if constexpr (sizeof(W) == 1)
-          load_weight_operands<T, W>(a[step], weight_at.slot * WEIGHT_STAGE_BYTES, step);
+          load_weight_operands<T, W>(a, weight_at.slot * WEIGHT_STAGE_BYTES, first);
         const uint64_t mine = tile_descriptor(tile + threadIdx.x / 128 * 64 * TILE_ROW_BYTES);
-        const uint64_t b = tile_descriptor(input(input_at.slot));
-        input_full[input_at.slot].wait(input_at.phase);
+        const uint64_t b = tile_descriptor(input(input_at.slot)) + first % 4 * 2;
+        if (first % 4 == 0) input_full[input_at.slot].wait(input_at.phase);
         wgmma_begin();
         UNROLL
-        for (int k = 0; k < TILE_K / 16; k++) {
+        for (int k = 0; k < PIECES; k++) {
           if constexpr (sizeof(W) == 1) {
-            wgmma_registers<T, false>(sums, a[step][k], b + 2 * k, true);
+            wgmma_registers<T, false>(sums, a[k], b + 2 * k, true);
           } else {
             wgmma<T>(sums, mine + 2 * k, b + 2 * k, true);
           }
@@ -114,9 +116,9 @@ struct Rings {
         wgmma_commit();
         wgmma_wait<PENDING>();
         const int finished = PENDING ? unreleased : input_at.slot;
-        if (threadIdx.x % 32 == 0 && finished >= 0) step_empty[finished].arrive();
+        if (first % 4 == 0 && threadIdx.x % 32 == 0 && finished >= 0) step_empty[finished].arrive();
         unreleased = input_at.slot;
-        input_at.advance(depths.inputs);
+        if ((first + PIECES) % 4 == 0) input_at.advance(depths.inputs);
       }
     }
     wgmma_wait<0>();
@@ -175,7 +177,7 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
   constexpr bool SPARE_REGISTERS = !PAIRS || M <= 64;
   if (SPARE_REGISTERS) epilogue.load_residual(residual);
   float sums[M / 2] = {};
-  rings.template consume<T>(sums, block.stages);
+  rings.template consume<T, sizeof(W) == 1 && !SPARE_REGISTERS ? 2 : 4>(sums, block.stages);
 
   if (!SPARE_REGISTERS) epilogue.load_residual(residual);
   splits > 1 ? sync_cluster() : sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
@@ -218,10 +220,10 @@ void gemm_streaming_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &c
       op, choice.shape, [&](auto value, auto weight, auto index) {
         constexpr StreamingShape S = STREAMING_SHAPES[decltype(index)::value];
         constexpr int M = S.rows;
+        constexpr bool PAIRS = S.pairs(std::is_same_v<decltype(weight), Int8>);
         const Grid grid = {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
                            block_threads(M), ring_bytes + sizeof(StreamingState<M>), choice.splits, 100};
-        launch(stream,
-               streaming_hopper_kernel<decltype(value), decltype(weight), M, S.pairs(sizeof weight == 1)>,
-               grid, op, inputs, weights, depths, ring_bytes);
+        launch(stream, streaming_hopper_kernel<decltype(value), decltype(weight), M, PAIRS>, grid, op, inputs,
+               weights, depths, ring_bytes);
       });
 }

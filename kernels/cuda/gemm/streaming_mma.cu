@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
     for (int step = 0; step < STAGE_STEPS<W>; step++) {
       const char *tile = stage_at(stage) + WEIGHT_STAGE_BYTES + step * Ring::INPUT_BYTES;
       uint32_t a[4][4], b[4];
-      load_weight_operands<T, W>(a, stage % Ring::STAGES * Ring::STAGE_BYTES, step);
+      load_weight_operands<T, W>(a, stage % Ring::STAGES * Ring::STAGE_BYTES, 4 * step);
       UNROLL
       for (int i = 0; i < M / 4; i++) {  // eight rows by 32 of k
         const int fragment = i % (M / 8), half_step = i / (M / 8);

@@ -70,7 +70,7 @@ class TileEpilogue {
   // The residual comes a cache line of each row at a time, since a store to a line that is still loading
   // stalls.
   static constexpr int LINE_GROUPS = 2, LINES = GROUPS / LINE_GROUPS;
-  static constexpr bool PRELOADS = COLUMNS < 256;  // else the lines wait in L2 until the main loop ends
+  static constexpr bool PRELOADS = COLUMNS < 256;  // else they wait in L2 until the main loop ends
   // Lines in flight: as many as the registers left by the sums can hold.
   static constexpr int AHEAD = LINES == 1 ? 1 : COLUMNS >= 192 ? 2 : 3;
 

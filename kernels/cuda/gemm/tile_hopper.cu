@@ -202,7 +202,7 @@ __global__ void __launch_bounds__(384, 1)
 template <typename T, Epilogue EPILOGUE, typename Tiles>
 static void launch_tiles(Stream &stream, const GemmOp &op) {
   const cuuint64_t depth = op.k, row_bytes = depth * sizeof(T);
-  const cuuint64_t input_sizes[] = {depth, static_cast<cuuint64_t>(op.m)};
+  const cuuint64_t input_sizes[] = {depth, static_cast<cuuint64_t>(max_int(op.m, op.readable_rows))};
   const cuuint32_t input_box[] = {TILE_K, Tiles::ROWS};
   // The middle dimensions read each group of rows in the order of weight_row_for.
   constexpr int RUN = run_of(EPILOGUE), GROUP = 4 * RUN;

@@ -35,7 +35,7 @@ constexpr SkinnyShape SKINNY_SHAPES[] = {
     // 6,720
     {4, 8, 15, 7}, {4, 16, 15, 7},
     // 8,192
-    {4, 8, 16, 8}, {16, 16, 16, 8},
+    {16, 16, 16, 8},
 };
 // clang-format on
 

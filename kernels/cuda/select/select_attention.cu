@@ -34,9 +34,8 @@ AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem
   const bool rereads = runs > problem.kv_heads && problem.longest > LONG_CONTEXT;
   if (tensor_cores && blocks <= fill && !rereads)
     return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
-  if (tensor_cores && (problem.heads > problem.kv_heads || (blocks <= 3 * fill && blocks > 2 * fill)))
-    return select_grouped(gpu, problem);
-  const bool few = vectors <= 3 * fill || problem.head_size > 128;
+  if (tensor_cores && problem.heads > problem.kv_heads) return select_grouped(gpu, problem);
+  const bool few = vectors <= 5 * fill || problem.head_size > 128;
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }
 

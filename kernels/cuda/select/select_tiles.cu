@@ -1,6 +1,6 @@
 // The GEMM for more than 64 rows on sm_90a: a tile GEMM, or the streaming one with any tile and split of k.
-// Costs are microseconds, fitted to the kernels' times within steps of six models on an H100, from 80 to
-// 2,048 rows and in prefill. On those, the choice is 3% slower than the best on average.
+// Costs are microseconds, fitted to the kernels' times within steps of six models on an H100, from 68 to
+// 2,048 rows and in prefill. On those, the choice is 4% slower than the best on average.
 #include <algorithm>
 
 #include "kernels/cuda/select/candidates.cuh"
@@ -20,21 +20,21 @@ static double dequantizing_cost(const GemmProblem &problem) {
 
 static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
   const HopperShape &shape = HOPPER_SHAPES[gemm.shape];
-  const int rows = shape.rows(), row_tiles = blocks_of(problem.m, rows);
-  const int tiles = round_up(row_tiles, shape.cluster) * blocks_of(problem.n, shape.columns);
+  const int rows = shape.rows(), columns = shape.columns;
+  const int tiles = round_up(blocks_of(problem.m, rows), shape.cluster) * blocks_of(problem.n, columns);
   const int waves = blocks_of(tiles, gpu.multiprocessors);
-  const double area = rows * shape.columns / UNIT_AREA;
-  // In a single wave, one of two warpgroups that ping-pong has no tile, and TMA's zeros past the last row
-  // show.
-  const double multiplying = 0.27 * area * (waves == 1 && shape.ping_pong ? 1.54 : 1);
-  const double padding = waves == 1 ? 1 + 0.23 * (row_tiles - 1.0 * problem.m / rows) : 1;
-  const double step = std::max(multiplying + 0.15 * (rows + shape.columns / shape.cluster) / 256,
-                               0.2 * (rows + shape.columns) / 128) *
-                      (1 - 0.25 * idle_share(gpu, tiles)) * padding;
-  const double main_loops = std::max(waves * (problem.k / TILE_K) * step, 1e-6 * problem.n * problem.k);
-  const double epilogues = area * (shape.ping_pong ? 0.89 : 1.2 * waves);
+  const double area = rows * columns / UNIT_AREA;
+  // In a single wave, one of two warpgroups that ping-pong has no tile.
+  const double multiplying = 0.29 * area * (waves == 1 && shape.ping_pong ? 1.3 : 1);
+  const double step =
+      std::max(multiplying + 0.13 * (rows + columns / shape.cluster) / 256, 0.21 * (rows + columns) / 128) *
+      (1 - 0.12 * idle_share(gpu, tiles));
+  const double main_loops = std::max(waves * (problem.k / TILE_K) * step, 0.87e-6 * problem.n * problem.k);
+  // The widest tile has no registers to fetch the residual early.
+  const bool late_residual = problem.epilogue == EPILOGUE_ADD && columns == 256;
+  const double epilogues = area * (shape.ping_pong ? 1.7 : (late_residual ? 2.5 : 1.2) * waves);
   const bool heads_kernel = problem.normed_head_size > 0 && !norms_heads(gemm, problem);
-  return (shape.cluster > 1 ? 5.6 : 2) + main_loops + epilogues +
+  return (shape.cluster > 1 ? 3.5 : 1.3) + main_loops + epilogues +
          (heads_kernel ? 3e-6 * problem.m * problem.n : 0) + dequantizing_cost(problem);
 }
 
@@ -42,13 +42,13 @@ static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmP
   const int rows = STREAMING_SHAPES[gemm.shape].rows, blocks = streaming_tiles(problem, rows) * gemm.splits;
   const int waves = blocks_of(blocks, gpu.multiprocessors);
   const double area = rows * STREAMING_COLUMNS / UNIT_AREA;
-  const double step = (weight_is_quantized(problem.format) ? 0.167 : 0.255) + 0.255 * area;
+  const double step = (weight_is_quantized(problem.format) ? 0.184 : 0.23) + 0.23 * area;
   const double main_loops =
-      waves * blocks_of(problem.k / TILE_K, gemm.splits) * step * (1 - 0.71 * idle_share(gpu, blocks));
-  const double combining = 3.5 * area * (gemm.splits - 1) / gemm.splits;
+      waves * blocks_of(problem.k / TILE_K, gemm.splits) * step * (1 - 0.54 * idle_share(gpu, blocks));
+  const double combining = 4.4 * area * (gemm.splits - 1) / gemm.splits;
   // Large clusters on most of the GPU start late, as each waits for room.
   const bool waits = gemm.splits > 2 && idle_share(gpu, blocks) < 0.36;
-  return (waits ? 3.6 : 2.6) + main_loops + combining + waves * 3.8 * area / gemm.splits;
+  return (waits ? 3 : 2.5) + main_loops + combining + waves * 4 * area / gemm.splits;
 }
 
 GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream) {
