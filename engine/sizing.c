@@ -152,6 +152,10 @@ static bool size_runner(EngineSettings *settings, const Plan *plan, const minf_m
   RunnerConfig *config = &settings->runner;
   const int context = option_int(options, OPTION_CONTEXT), cache = option_int(options, OPTION_CACHE_TOKENS);
   const int rows = option_int(options, OPTION_STEP_TOKENS), chunk = option_int(options, OPTION_CHUNK_TOKENS);
+  if (context > model->config.context && model->config.context_limit) {
+    return FAIL(error, ERROR_USAGE, "context is %d, but running past the model's %s, %d, is not supported",
+                context, model->config.context_limit, model->config.context);
+  }
   if (context > model->config.context) {
     return FAIL(error, ERROR_USAGE, "context is %d, but the model has only %d positions", context,
                 model->config.context);

@@ -1,11 +1,14 @@
 #include "models/family.h"
 
 #include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "engine/base/memory.h"
 
-const Family *const families[] = {&gpt2_family, &llama_family, &qwen2_family, &qwen3_family, NULL};
+const Family *const families[] = {&gpt2_family,    &gpt_neo_family, &gpt_neox_family, &opt_family,
+                                  &llama_family,   &mistral_family, &phi3_family,     &granite_family,
+                                  &smollm3_family, &qwen2_family,   &qwen3_family,    NULL};
 
 int family_extent(const ModelConfig *config, Extent extent) {
   const PlanShape *shape = &config->shape;
@@ -20,7 +23,7 @@ int family_extent(const ModelConfig *config, Extent extent) {
       [EXTENT_HIDDEN] = config->hidden,
       [EXTENT_GATE_AND_UP] = 2 * config->hidden,
       [EXTENT_VOCABULARY] = shape->vocabulary,
-      [EXTENT_CONTEXT] = config->context};
+      [EXTENT_POSITIONS] = config->position_rows};
   return sizes[extent];
 }
 
@@ -61,4 +64,54 @@ bool family_read_epsilon(ModelConfig *config, const Json *json, const char *key,
   }
   config->epsilon = (float)epsilon;
   return true;
+}
+
+bool family_read_sizes(ModelConfig *config, const Json *json, const char *hidden_key, Error *error) {
+  PlanShape *shape = &config->shape;
+  return json_get_int(&shape->vocabulary, json, "vocab_size", 1, MAX_VOCABULARY, error) &&
+         json_get_int(&shape->width, json, "hidden_size", 1, MAX_WIDTH, error) &&
+         json_get_int(&config->hidden, json, hidden_key, 1, MAX_HIDDEN, error) &&
+         json_get_int(&shape->layers, json, "num_hidden_layers", 1, MAX_LAYERS, error) &&
+         json_get_int(&config->context, json, "max_position_embeddings", 1, MAX_CONTEXT, error) &&
+         json_get_int(&shape->heads, json, "num_attention_heads", 1, MAX_WIDTH, error);
+}
+
+static void limit_context(ModelConfig *config, int tokens, const char *key) {
+  if (tokens >= config->context) return;
+  config->context = tokens;
+  config->context_limit = key;
+}
+
+bool family_read_window(ModelConfig *config, const Json *json, const char *key, int window, Error *error) {
+  if (json_object_object_get_ex(json->value, key, NULL)) window = 0;
+  if (!json_get_int(&window, json, key, 1, INT32_MAX, error)) return false;
+  if (window) limit_context(config, window, key);
+  return true;
+}
+
+bool family_read_rope(ModelConfig *config, const Json *json, const RopeStyle *style, Error *error) {
+  Rope *rope = &config->rope;
+  if (!rope_read(rope, json, style, config->shape.head_size, config->context, error)) return false;
+  // A longer text would change the frequencies of the keys that are already in the cache.
+  if (rope->type == ROPE_LONG) limit_context(config, rope->trained_context, ROPE_TRAINED_CONTEXT);
+  return true;
+}
+
+bool family_split_width(ModelConfig *config, const Json *json, const char *heads_key, const char *width_key,
+                        Error *error) {
+  PlanShape *shape = &config->shape;
+  if (shape->width % shape->heads != 0) {
+    return JSON_FAIL(error, ERROR_FILE, json, heads_key, "%d does not divide %s, %d", shape->heads, width_key,
+                     shape->width);
+  }
+  shape->kv_heads = shape->heads;
+  shape->head_size = shape->width / shape->heads;
+  shape->sampleable = shape->vocabulary;
+  config->score_scale = 1 / sqrtf((float)shape->head_size);
+  return true;
+}
+
+void family_default_tokens(ModelConfig *config, int bos, int eos) {
+  const bool fit = max_int(bos, eos) < config->shape.vocabulary;
+  config->tokens = fit ? (SpecialTokens){bos, {eos}, 1} : (SpecialTokens){.bos = -1};
 }

@@ -6,6 +6,7 @@
 
 #include "kernels/plan.h"
 #include "loaders/checkpoint/config.h"
+#include "models/rope.h"
 
 // With these, every size in elements of one row or one vector fits an int.
 enum {
@@ -21,24 +22,23 @@ typedef struct Family Family;
 // Tensors that only some models of a family have.
 typedef enum { WITH_QKV_BIAS = 1, WITH_OUT_BIAS = 2, WITH_MLP_BIAS = 4, WITH_HEAD_NORM = 8 } Feature;
 
-// Wavelengths above trained_context / low are stretched by `factor`, those below trained_context / high are
-// kept, and those between are blended. With no trained_context all are stretched.
-typedef struct {
-  double theta, factor, low, high;
-  int trained_context;
-  int width;  // RoPE turns this many of each head's first elements: an even number, at most head_size
-} Rope;
-
 typedef struct {
   const Family *family;
   PlanShape shape;
-  int context, hidden;  // hidden: the MLP's width
+  int context;                        // the most tokens in a sequence
+  const char *context_limit;          // the config's field that keeps the context short, or NULL
+  int position_rows, first_position;  // of a learned table: its size, and the row of position 0
+  int hidden;                         // the MLP's width
   float epsilon;
   Activation activation;
-  bool scale_by_head_size, scale_by_layer;  // of attention scores
-  bool tied;                                // as the config claims; the tensors decide
+  float score_scale;                   // of attention
+  bool scale_by_layer;                 // scores are also divided by the layer's number, from 1
+  float embedding_scale, logit_scale;  // folded into vectors as they load; 0 for none
+  bool parallel_residual;              // the MLP reads what attention reads
+  bool tied;                           // as the config claims; the tensors decide
   unsigned features;
   Rope rope;
+  bool skips_rope[MAX_LAYERS];
   SpecialTokens tokens;
   GenerationDefault defaults[CONFIG_DEFAULTS];
 } ModelConfig;
@@ -54,7 +54,7 @@ typedef struct {
 typedef struct {
   Matrix embedding, head;  // one and the same when tied
   Level embedding_level, head_level;
-  const float *positions;                // [context, width]
+  const float *positions;                // [position_rows, width]
   const float *frequencies;              // [head_size / 2]
   const float *final_gain, *final_bias;  // [width]
   LayerWeights *layers;
@@ -84,7 +84,7 @@ typedef enum {
   EXTENT_HIDDEN,
   EXTENT_GATE_AND_UP,
   EXTENT_VOCABULARY,
-  EXTENT_CONTEXT,
+  EXTENT_POSITIONS,
   EXTENT_COUNT
 } Extent;
 
@@ -108,11 +108,26 @@ typedef struct {
   Extent rows, columns;  // [out, in]; a vector has EXTENT_ONE rows
   size_t offset;         // of its place in ModelWeights or LayerWeights
   RowMap map;
-  unsigned needs;  // a Feature, or 0
+  unsigned needs;     // a Feature, or 0
+  const char *alias;  // another name, or NULL
 } TensorSpec;
 
 #define IN_MODEL(member) .offset = offsetof(ModelWeights, member)
 #define IN_LAYER(member) .offset = offsetof(LayerWeights, member)
+
+// Entries of a layer's table, by the module's name. A row map is PLAIN, or a field of RowMap.
+// clang-format off
+#define PLAIN 0
+#define ROTARY(extent) .rotary = EXTENT_##extent
+#define GATE_UP .interleaved_slices = 2
+#define MATRIX(name, rows, columns, member, row_map) \
+  {name ".weight", ROLE_MATRIX, EXTENT_##rows, EXTENT_##columns, IN_LAYER(member), .map = {row_map}}
+#define BIAS(name, size, member, row_map, feature) \
+  {name ".bias", ROLE_BIAS, EXTENT_ONE, EXTENT_##size, IN_LAYER(member), .map = {row_map}, .needs = (feature)}
+#define GAIN(name, size, member, row_map, feature) \
+  {name ".weight", ROLE_GAIN, EXTENT_ONE, EXTENT_##size, IN_LAYER(member), .map = {row_map}, .needs = (feature)}
+#define LAYER_NORM(name, gain, bias) GAIN(name, WIDTH, gain, PLAIN, 0), BIAS(name, WIDTH, bias, PLAIN, 0)
+// clang-format on
 
 typedef struct {
   const char *name;    // after "random:"
@@ -124,22 +139,23 @@ struct Family {
   const char *name;                   // config.json's model_type
   const char *architecture;           // and its `architectures`, for configs older than model_type
   DType default_dtype, preset_dtype;  // for loading, and of random weights before they load
-  const Preset *presets;
-  const char *const *prefixes;  // any of these may come before a tensor's name
-  const char *layer_prefix;     // then this, the layer's number and a dot
+  const Preset *presets;              // or NULL
+  const char *const *prefixes;        // any of these may come before a tensor's name
+  const char *layer_prefix;           // then this, the layer's number and a dot
   const TensorSpec *model_tensors, *layer_tensors;
   bool either_layout;  // matrices may be [in, out] too: a layer's first, with more outputs than inputs, tells
   bool equalizes;      // its layers are gated, have no norm biases, and are equalized for INT8
+  bool centres_keys;   // they are large and nearly constant where RoPE leaves them alone
+  const char *bias_field;  // the one that decides all biases, for messages; NULL if it is as in Llama
   const char *layers_field, *extent_fields[EXTENT_COUNT];  // the config's words for sizes, for messages
 
   // Fills everything but `family`, which is set; `tokens` with their defaults.
   bool (*read_config)(ModelConfig *config, const Json *json, Error *error);
   void (*forward)(Plan *plan, const ModelConfig *config, const ModelWeights *weights);
-  // The angle by which RoPE turns a pair below rope.width / 2 for each position. NULL without RoPE.
-  float (*frequency)(const ModelConfig *config, int pair);
 };
 
-extern const Family gpt2_family, llama_family, qwen2_family, qwen3_family;
+extern const Family gpt2_family, gpt_neo_family, gpt_neox_family, opt_family, llama_family, mistral_family,
+    phi3_family, granite_family, smollm3_family, qwen2_family, qwen3_family;
 extern const Family *const families[];  // all of them, then NULL
 
 int family_extent(const ModelConfig *config, Extent extent);
@@ -147,3 +163,15 @@ int family_extent(const ModelConfig *config, Extent extent);
 // For read_config. Each leaves the config's default alone if `key` is absent.
 bool family_read_activation(ModelConfig *config, const Json *json, const char *key, Error *error);
 bool family_read_epsilon(ModelConfig *config, const Json *json, const char *key, Error *error);
+// The sizes that most configs spell alike, and the MLP's width.
+bool family_read_sizes(ModelConfig *config, const Json *json, const char *hidden_key, Error *error);
+// Attention is exact without a window while the context is no longer, so a window limits the context.
+// `window` is the default, or 0 for none. A null means none.
+bool family_read_window(ModelConfig *config, const Json *json, const char *key, int window, Error *error);
+// RoPE's fields. Call it before anything else limits the context.
+bool family_read_rope(ModelConfig *config, const Json *json, const RopeStyle *style, Error *error);
+// Completes the shape of a model whose heads share out its width, and scales scores by their size.
+bool family_split_width(ModelConfig *config, const Json *json, const char *heads_key, const char *width_key,
+                        Error *error);
+// The ids for a config that names none, if the vocabulary has them.
+void family_default_tokens(ModelConfig *config, int bos, int eos);

@@ -1,13 +1,11 @@
 // GPT-2: its forward pass, its tensors and its config, with the names that transformers and nanoGPT use.
-#include <math.h>
+#include "models/gpt2.h"
 
-#include "models/family.h"
+void gpt2_forward(Plan *plan, const ModelConfig *config, const ModelWeights *model) {
+  const float epsilon = config->epsilon, score_scale = config->score_scale;
+  const float *positions = model->positions + (size_t)config->first_position * config->shape.width;
 
-static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *model) {
-  const float epsilon = config->epsilon;
-  const float score_scale = config->scale_by_head_size ? 1 / sqrtf((float)config->shape.head_size) : 1;
-
-  plan_embed(plan, model->embedding, model->embedding_level, model->positions);
+  plan_embed(plan, model->embedding, model->embedding_level, positions);
   for (int i = 0; i < config->shape.layers; i++) {
     const LayerWeights *layer = &model->layers[i];
     const Norm attention_norm = {layer->attention_gain, layer->attention_bias, epsilon, false};
@@ -24,9 +22,9 @@ static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *m
               model->head_level);
 }
 
-static const TensorSpec model_tensors[] = {
+const TensorSpec gpt2_model_tensors[] = {
     {"wte.weight", ROLE_EMBEDDING, EXTENT_VOCABULARY, EXTENT_WIDTH, IN_MODEL(embedding)},
-    {"wpe.weight", ROLE_POSITIONS, EXTENT_CONTEXT, EXTENT_WIDTH, IN_MODEL(positions)},
+    {"wpe.weight", ROLE_POSITIONS, EXTENT_POSITIONS, EXTENT_WIDTH, IN_MODEL(positions)},
     {"ln_f.weight", ROLE_FINAL_GAIN, EXTENT_ONE, EXTENT_WIDTH, IN_MODEL(final_gain)},
     {"ln_f.bias", ROLE_FINAL_BIAS, EXTENT_ONE, EXTENT_WIDTH, IN_MODEL(final_bias)},
     {"lm_head.weight", ROLE_HEAD, EXTENT_VOCABULARY, EXTENT_WIDTH, IN_MODEL(head)},
@@ -67,15 +65,10 @@ static bool read_sizes(ModelConfig *config, const Json *json, Error *error) {
                        error)) {
     return false;
   }
-  if (shape->width % shape->heads != 0) {
-    return JSON_FAIL(error, ERROR_FILE, json, "n_head", "%d does not divide n_embd, %d", shape->heads,
-                     shape->width);
-  }
-  shape->kv_heads = shape->heads;
-  shape->head_size = shape->width / shape->heads;
-  shape->sampleable = shape->vocabulary;
+  config->position_rows = config->context;
   config->hidden = 4 * shape->width;
-  return json_get_int(&config->hidden, json, "n_inner", 1, MAX_HIDDEN, error);
+  return family_split_width(config, json, "n_head", "n_embd", error) &&
+         json_get_int(&config->hidden, json, "n_inner", 1, MAX_HIDDEN, error);
 }
 
 static bool refuse_variants(const Json *json, Error *error) {
@@ -91,20 +84,21 @@ static bool refuse_variants(const Json *json, Error *error) {
 }
 
 static bool read_config(ModelConfig *config, const Json *json, Error *error) {
-  enum { END_OF_TEXT = 50256 };
-  *config = (ModelConfig){.family = config->family,
-                          .shape = {.layers = 12, .width = 768, .heads = 12, .vocabulary = END_OF_TEXT + 1},
-                          .context = 1024,
-                          .epsilon = 1e-5F,
-                          .activation = ACTIVATION_GELU_TANH,
-                          .scale_by_head_size = true,
-                          .tied = true,
-                          .tokens = {.bos = -1}};
-  if (!refuse_variants(json, error) || !read_sizes(config, json, error)) return false;
-  if (config->shape.vocabulary > END_OF_TEXT) config->tokens = (SpecialTokens){END_OF_TEXT, {END_OF_TEXT}, 1};
+  *config =
+      (ModelConfig){.family = config->family,
+                    .shape = {.layers = 12, .width = 768, .heads = 12, .vocabulary = GPT2_END_OF_TEXT + 1},
+                    .context = 1024,
+                    .epsilon = 1e-5F,
+                    .activation = ACTIVATION_GELU_TANH,
+                    .tied = true};
+  bool is_scaled = true;
+  if (!refuse_variants(json, error) || !read_sizes(config, json, error) ||
+      !json_get_bool(&is_scaled, json, "scale_attn_weights", error))
+    return false;
+  if (!is_scaled) config->score_scale = 1;
+  family_default_tokens(config, GPT2_END_OF_TEXT, GPT2_END_OF_TEXT);
   return family_read_activation(config, json, "activation_function", error) &&
          family_read_epsilon(config, json, "layer_norm_epsilon", error) &&
-         json_get_bool(&config->scale_by_head_size, json, "scale_attn_weights", error) &&
          json_get_bool(&config->scale_by_layer, json, "scale_attn_by_inverse_layer_idx", error) &&
          json_get_bool(&config->tied, json, "tie_word_embeddings", error);
 }
@@ -118,7 +112,7 @@ static const Preset presets[] = {
 };
 
 // From torch.compile, DistributedDataParallel and GPT2LMHeadModel.
-static const char *const prefixes[] = {"_orig_mod.", "module.", "transformer.", NULL};
+const char *const gpt2_prefixes[] = {"_orig_mod.", "module.", "transformer.", NULL};
 
 const Family gpt2_family = {
     .name = "gpt2",
@@ -126,9 +120,9 @@ const Family gpt2_family = {
     .default_dtype = DTYPE_F16,
     .preset_dtype = DTYPE_F32,
     .presets = presets,
-    .prefixes = prefixes,
+    .prefixes = gpt2_prefixes,
     .layer_prefix = "h.",
-    .model_tensors = model_tensors,
+    .model_tensors = gpt2_model_tensors,
     .layer_tensors = layer_tensors,
     .either_layout = true,
     .layers_field = "n_layer",
@@ -136,7 +130,7 @@ const Family gpt2_family = {
                       [EXTENT_QKV] = "n_embd",
                       [EXTENT_HIDDEN] = "n_inner",
                       [EXTENT_VOCABULARY] = "vocab_size",
-                      [EXTENT_CONTEXT] = "n_positions"},
+                      [EXTENT_POSITIONS] = "n_positions"},
     .read_config = read_config,
-    .forward = forward,
+    .forward = gpt2_forward,
 };

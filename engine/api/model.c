@@ -165,6 +165,7 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
       (WeightFormat){.type = option_is(options, OPTION_QUANTIZE, "int8") ? DTYPE_I8 : model->dtype};
   LoadProgress progress = {options, model->name};
   const ModelLoadOptions load = {.format = model->format,
+                                 .dtype = model->dtype,
                                  .sampleable = count_sampleable(model, options),
                                  .pool = model->pool,
                                  .progress = report_load,

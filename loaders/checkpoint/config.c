@@ -53,6 +53,12 @@ bool config_get_size(int *out, const Json *config, const char *key, const char *
   return true;
 }
 
+bool config_get_positive(double *out, const Json *config, const char *key, Error *error) {
+  if (!json_get_double(out, config, key, error)) return false;
+  return (*out >= 1e-6 && *out <= 1e18) ||
+         JSON_FAIL(error, ERROR_FILE, config, key, "must be a number from 1e-6 to 1e18");
+}
+
 // Models trained with a smaller vocabulary often keep GPT-2's 50256, so a stray id is no error: it becomes
 // -1.
 static bool read_id(int *id, const Json *json, int vocabulary, const Notices *notices, Error *error) {

@@ -23,6 +23,9 @@ bool config_check(const Json *config, const Notices *notices, Error *error);
 // A size from 1 to `max` that may go by a second name. Leaves *out alone if neither is given.
 bool config_get_size(int *out, const Json *config, const char *key, const char *alias, int max, Error *error);
 
+// A number from 1e-6 to 1e18, so that its square and its inverse fit a float. A *out of 0 is no default.
+bool config_get_positive(double *out, const Json *config, const char *key, Error *error);
+
 // Overrides `tokens` with the ids that `json` gives. A null means none if `null_clears`, as in config.json,
 // and otherwise nothing, as in generation_config.json. Ids outside the vocabulary are dropped with a notice.
 bool config_read_tokens(SpecialTokens *tokens, const Json *json, bool null_clears, int vocabulary,

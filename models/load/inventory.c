@@ -66,7 +66,8 @@ static const TensorSpec *find_spec(int *layer, const Family *family, const char 
     name += digits + 1;
     spec = family->layer_tensors;
   }
-  while (spec->name && strcmp(spec->name, name) != 0) spec++;
+  while (spec->name && strcmp(spec->name, name) != 0 && !(spec->alias && strcmp(spec->alias, name) == 0))
+    spec++;
   return spec->name ? spec : NULL;
 }
 
@@ -79,8 +80,9 @@ Source *inventory_find(const Inventory *inventory, const Family *family, const c
   return NULL;
 }
 
-static const char *feature_field(unsigned feature) {
+static const char *feature_field(const Family *family, unsigned feature) {
   if (feature == WITH_HEAD_NORM) return "model_type";
+  if (family->bias_field) return family->bias_field;
   return feature == WITH_MLP_BIAS ? "mlp_bias" : "attention_bias";
 }
 
@@ -93,7 +95,7 @@ static bool match_tensor(Inventory *inventory, const ModelConfig *config, const 
     return FAIL(error, ERROR_FILE,
                 "%s: has tensor %s, but config.json's %s does not call for it; use the config saved with "
                 "these weights",
-                tensor->file, json_excerpt(tensor->name).text, feature_field(spec->needs));
+                tensor->file, json_excerpt(tensor->name).text, feature_field(family, spec->needs));
   }
   if (!spec) {
     return FAIL(

@@ -45,8 +45,12 @@ static const Family *find_family(const Json *json, Error *error) {
 static bool read_as(const Family *family, ModelConfig *config, const Json *json, const Notices *notices,
                     Error *error) {
   config->family = family;
-  return family->read_config(config, json, error) &&
-         config_read_tokens(&config->tokens, json, true, config->shape.vocabulary, notices, error);
+  if (!family->read_config(config, json, error)) return false;
+  if (config->context_limit) {
+    notice(notices, "%s: %s: the context is limited to %d tokens, as running past that is not supported",
+           json->file, config->context_limit, config->context);
+  }
+  return config_read_tokens(&config->tokens, json, true, config->shape.vocabulary, notices, error);
 }
 
 bool model_config_parse(ModelConfig *config, const Json *json, const Notices *notices, Error *error) {
@@ -101,7 +105,7 @@ bool model_config_preset(ModelConfig *config, const char *source, const Notices 
   const char *name = source + strlen(preset_prefix);
   NameList known = {{0}};
   for (size_t i = 0; families[i]; i++) {
-    for (const Preset *preset = families[i]->presets; preset->name; preset++) {
+    for (const Preset *preset = families[i]->presets; preset && preset->name; preset++) {
       add_name(&known, preset_prefix, preset->name);
       if (strcmp(name, preset->name) != 0) continue;
       Json json;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
+#include "models/load/centre.h"
 #include "models/load/equalize.h"
 #include "models/load/level.h"
 
@@ -35,6 +36,20 @@ static bool blame(const Source *source, Error *error) {
   return false;
 }
 
+// Attention gives whole scores RoPE's scale, so the queries that RoPE does not turn must cancel it. `values`
+// is [count, columns]: that many of the join's outputs, from `first`.
+static void cancel_rope_scale(const Join *join, int first, int count, int columns, float *values) {
+  const ModelConfig *config = join->config;
+  const size_t offset = join->parts->spec->offset;
+  const bool is_qkv = offset == offsetof(LayerWeights, qkv) || offset == offsetof(LayerWeights, qkv_bias);
+  if (join->parts->layer < 0 || !is_qkv || !config->rope.width || config->rope.score_scale == 1) return;
+  for (int i = first; i < min_int(first + count, family_extent(config, EXTENT_QUERIES));
+       i++, values += columns) {
+    if (i % config->shape.head_size < config->rope.width) continue;
+    for (int j = 0; j < columns; j++) values[j] /= config->rope.score_scale;
+  }
+}
+
 typedef struct {
   const Load *load;
   const Join *join;
@@ -44,6 +59,7 @@ static void read_rows(const void *context, int first, int count, float *out) {
   const Load *load = ((const RowReader *)context)->load;
   const Join *join = ((const RowReader *)context)->join;
   join_read_rows(join, first, count, out);
+  cancel_rope_scale(join, first, count, join->parts->columns, out);
   if (load->levelling.mean && join->parts == load->inventory->head)
     level_rows(&load->levelling, out, count, join->parts->columns);
   if (load->equalizer.qkv_rows) equalize_apply(&load->equalizer, join, first, count, out);
@@ -98,10 +114,12 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
   float *values = allocate_aligned(count, sizeof *values, error);
   if (!values) return false;
   join_read_all(join, values);
+  cancel_rope_scale(join, 0, join->outputs, 1, values);
   if (load->equalizer.qkv_rows) equalize_apply(&load->equalizer, join, 0, join->outputs, values);
   const Role role = join->parts->spec->role;
-  if (load->levelling.mean && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS)) {
-    for (size_t i = 0; i < count; i++) values[i] *= load->levelling.scale[i];
+  for (size_t i = 0; i < count && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS); i++) {
+    if (load->levelling.mean) values[i] *= load->levelling.scale[i];
+    if (load->config->logit_scale != 0) values[i] *= load->config->logit_scale;
   }
   const bool loaded =
       check_finite(join, values, count, error) &&
@@ -112,12 +130,12 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
 
 static bool load_frequencies(Load *load, Error *error) {
   const ModelConfig *config = load->config;
-  if (!config->family->frequency) return true;
+  if (!config->rope.width) return true;
   const int pairs = config->shape.head_size / 2;
   float *values = allocate((size_t)pairs, sizeof *values, error);
   if (!values) return false;
   // The other pairs keep a frequency of 0, which leaves them as they are.
-  for (int i = 0; i < config->rope.width / 2; i++) values[i] = config->family->frequency(config, i);
+  for (int i = 0; i < config->rope.width / 2; i++) values[i] = rope_frequency(&config->rope, i);
   const bool loaded =
       load->backend->load_vector(load->backend, &load->weights.frequencies, values, (size_t)pairs, error);
   free(values);
@@ -163,23 +181,49 @@ static bool measure_head(Load *load, int sampleable, Error *error) {
   return level_measure(&load->levelling, head, sampleable, load->options->pool, error) || blame(head, error);
 }
 
-static bool load_levels(Load *load, Error *error) {
+static bool load_head_level(Load *load, Error *error) {
+  return load->backend->load_vector(load->backend, &load->weights.head_level.shift, load->levelling.shift,
+                                    (size_t)load->config->shape.width, error);
+}
+
+static bool embedding_has_level(const Load *load, bool levelled) {
+  return (levelled && load->inventory->head == load->inventory->embedding) ||
+         load->config->embedding_scale != 0;
+}
+
+// It undoes a tied head's levelling, and applies the config's scale.
+static bool load_embedding_level(Load *load, Error *error) {
+  const size_t width = (size_t)load->config->shape.width;
+  const bool is_levelled = load->levelling.mean && load->inventory->head == load->inventory->embedding;
+  const float factor = load->config->embedding_scale != 0 ? load->config->embedding_scale : 1;
+  float *mean = allocate(2 * width, sizeof(float), error);
+  if (!mean) return false;
+  float *scale = mean + width;
+  for (size_t i = 0; i < width; i++) {
+    mean[i] = is_levelled ? factor * load->levelling.mean[i] : 0;
+    scale[i] = is_levelled ? factor * load->levelling.scale[i] : factor;
+  }
   Backend *backend = load->backend;
-  const Levelling *from = &load->levelling;
-  const size_t width = (size_t)load->inventory->head->columns;
-  if (!backend->load_vector(backend, &load->weights.head_level.shift, from->shift, width, error))
-    return false;
-  if (load->inventory->head != load->inventory->embedding) return true;
   Level *level = &load->weights.embedding_level;
-  return backend->load_vector(backend, &level->mean, from->mean, width, error) &&
-         backend->load_vector(backend, &level->scale, from->scale, width, error);
+  const bool loaded = backend->load_vector(backend, &level->mean, mean, width, error) &&
+                      backend->load_vector(backend, &level->scale, scale, width, error);
+  free(mean);
+  return loaded;
+}
+
+static bool centres_keys(const Load *load) {
+  const ModelConfig *config = load->config;
+  return config->family->centres_keys && config->rope.width < config->shape.head_size &&
+         load->options->dtype != DTYPE_F32;
 }
 
 static size_t stored_bytes(const Load *load, bool levelled) {
   const Inventory *inventory = load->inventory;
-  const size_t level_vectors = !levelled ? 0 : inventory->head == inventory->embedding ? 3 : 1;
-  size_t bytes = level_vectors * inventory->head->columns * sizeof(float);
-  if (load->config->family->frequency) bytes += load->config->shape.head_size / 2 * sizeof(float);
+  const ModelConfig *config = load->config;
+  size_t floats = (size_t)(levelled + 2 * embedding_has_level(load, levelled)) * config->shape.width;
+  if (config->rope.width) floats += config->shape.head_size / 2;
+  if (centres_keys(load)) floats += (size_t)config->shape.layers * family_extent(config, EXTENT_QKV);
+  size_t bytes = floats * sizeof(float);
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
     const WeightFormat format = is_matrix(source) ? load->options->format : (WeightFormat){.type = DTYPE_F32};
@@ -195,9 +239,36 @@ static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
   const bool levelled =
       level_is_needed(head->update.rank ? DTYPE_F32 : source_dtype(head), load->options->format.type);
   if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
-  if (levelled && (!measure_head(load, shape->sampleable, error) || !load_levels(load, error))) return false;
+  if (levelled && (!measure_head(load, shape->sampleable, error) || !load_head_level(load, error)))
+    return false;
+  if (embedding_has_level(load, levelled) && !load_embedding_level(load, error)) return false;
   load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);
   return load->weights.layers && load_frequencies(load, error) && load_sources(load, error);
+}
+
+// Gives each QKV stage a new bias, from which that layer's typical key is taken.
+static bool load_centred_biases(Load *load, Plan *plan, Error *error) {
+  const Inventory *inventory = load->inventory;
+  const size_t outputs = (size_t)family_extent(load->config, EXTENT_QKV), layers = (size_t)plan->shape.layers;
+  float *biases = allocate(layers * outputs, sizeof *biases, error);
+  if (!biases) return false;
+  for (size_t i = 0; i < inventory->count;) {
+    const Join join = join_at(&inventory->sources[i], inventory->count - i, load->config);
+    i += (size_t)join.count;
+    if (join.parts->layer < 0 || join.parts->spec->offset != offsetof(LayerWeights, qkv_bias)) continue;
+    float *bias = biases + join.parts->layer * outputs;
+    join_read_all(&join, bias);
+    cancel_rope_scale(&join, 0, join.outputs, 1, bias);
+    source_release(join.parts);
+  }
+  bool loaded = centre_keys(biases, load->backend, plan, load->options->dtype, load->config, error);
+  for (Stage *stage = plan->stages; loaded && stage < plan->stages + plan->count; stage++) {
+    if (stage_appends(stage))
+      loaded = load->backend->load_vector(load->backend, &stage->bias, biases + stage->layer * outputs,
+                                          outputs, error);
+  }
+  free(biases);
+  return loaded;
 }
 
 bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
@@ -210,6 +281,7 @@ bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *confi
   if (loaded) config->family->forward(plan, config, &load.weights);
   if (plan->out_of_memory)
     loaded = FAIL(error, ERROR_MEMORY, "out of memory while planning the forward pass");
+  loaded = loaded && (!centres_keys(&load) || load_centred_biases(&load, plan, error));
   if (!loaded) plan_free(plan);
   free(load.weights.layers);
   free(load.levelling.mean);

@@ -7,6 +7,7 @@
 
 typedef struct {
   WeightFormat format;  // of matrices
+  DType dtype;          // of the runners to come, and of their KV caches
   int sampleable;       // ids below this have a token. 0, or more than the vocabulary, means all
   Pool *pool;           // for levelling and equalizing
   // Called on the loading thread between tensors, with parameters done and in all. Returning false cancels

@@ -11,18 +11,22 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/checkpoints"
 sys.path.insert(0, str(FIXTURES))
 
 from checkpoint_cases import ALPHABET, CASES, END_OF_TEXT, TEXT, Case, noise  # noqa: E402
+from family_cases import FAMILY_CASES, YARN, longrope  # noqa: E402
 from llama_cases import LLAMA3, LLAMA_CASES, LONG_TEXT, LlamaCase  # noqa: E402
 
 __all__ = [
     "ALPHABET",
     "CASES",
     "END_OF_TEXT",
+    "FAMILY_CASES",
     "LLAMA3",
     "LLAMA_CASES",
     "LONG_TEXT",
     "TEXT",
+    "YARN",
     "Case",
     "LlamaCase",
+    "longrope",
     "noise",
 ]
 

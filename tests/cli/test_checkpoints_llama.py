@@ -109,7 +109,7 @@ def test_bare_names_saved_frequencies_and_no_model_type(cli, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "mistral"}, "supported model types: gpt2, llama, qwen2, qwen3"),
+        ({"model_type": "gemma3_text"}, '"gemma3_text" is not supported; supported model types: gpt2, '),
         ({"model_type": "qwen2"}, "tensor layers.0.self_attn.q_proj.bias is missing"),
         ({"model_type": "qwen3"}, "config.json's num_attention_heads x head_dim calls for 384"),
         ({"attention_bias": True}, "tensor layers.0.self_attn.q_proj.bias is missing"),
@@ -127,14 +127,12 @@ def test_bare_names_saved_frequencies_and_no_model_type(cli, tmp_path):
         ({"rope_theta": 0}, "rope_theta: must be a number from"),
         ({"rope_scaling": "linear"}, "rope_scaling: expected an object"),
         ({"rope_scaling": {"type": "dynamic"}}, 'rope_scaling.type: "dynamic" is not supported'),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "supported RoPE types: default, linear, llama3"),
+        ({"rope_parameters": {"rope_type": "new"}}, "RoPE types: default, linear, llama3, yarn, longrope"),
         ({"rope_parameters": {"rope_type": "linear"}}, "rope_parameters.factor: must be a number from"),
         ({"rope_scaling": LLAMA3 | {"high_freq_factor": 1}}, "must be above low_freq_factor"),
         ({"rope_parameters": {"full_attention": {}}}, "full_attention: this form of RoPE is not supported"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor: this form of RoPE is not supported"),
         ({"rope_interleaved": True}, "rope_interleaved: this form of RoPE is not supported"),
-        (WINDOW | {"max_window_layers": 1}, "use_sliding_window: sliding-window attention is not supported"),
-        (WINDOW | {"layer_types": ["full_attention", "sliding_attention"]}, "to the window, 4,"),
         (
             WINDOW | {"layer_types": ["linear_attention"]},
             'layer_types[0]: "linear_attention" is not supported',

@@ -1,11 +1,15 @@
 """A few of the other files' GPU cases on mini-infer-emulated, which runs the CUDA back end without a GPU."""
 
+from pathlib import Path
+from typing import Any
+
 import pytest
+import test_checkpoints_families as families
 import test_checkpoints_llama as llama
 import test_formats as formats
 import test_run as run
 import test_scoring as scoring
-from checkpoint_files import LLAMA_CASES, TOLERANCE, write_model
+from checkpoint_files import FAMILY_CASES, LLAMA_CASES, TOLERANCE, write_model
 
 
 @pytest.fixture
@@ -54,9 +58,22 @@ def test_llama_family_in_int8_on_tensor_cores(emulated, tmp_path):
     assert 0 < errors.mean() < 0.12  # the bound of test_smaller_formats_stay_close
 
 
+<<<<<<< HEAD
 def test_an_older_cards_limits_can_be_imposed(emulated, tmp_path):
     write_model(tmp_path, LLAMA_CASES["llama_heads_of_64"])
     command = ("inspect", tmp_path, "--device", "cuda", "--dtype", "f16")
     assert "mma" in emulated(*command).stdout
     assert "mma" not in emulated(*command, env={"MINF_CUDA_CAPABILITY": 75}).stdout
     assert "must be 75 or 89" in emulated.error(*command, status=2, env={"MINF_CUDA_CAPABILITY": "7.5"})
+=======
+# A parallel residual, whose second norm nothing has prepared; and a layer without RoPE after one with it.
+@pytest.mark.parametrize("name", ["neox_wide", "smollm3_wide"])
+def test_other_orders_of_stages_on_tensor_cores(emulated: Any, tmp_path: Path, name: str) -> None:
+    write_model(tmp_path, FAMILY_CASES[name])
+    errors = families.error_of(emulated, tmp_path, name, "--chunk-tokens", 80, device="cuda", dtype="f16")
+    assert 0 < errors.mean() < 0.006  # the bound of test_smaller_formats_stay_close
+
+
+def test_keys_are_centred(emulated: Any, tmp_path: Path) -> None:
+    families.test_centring_rescues_large_keys(emulated, "cuda", tmp_path)
+>>>>>>> 2bdbd45 (wip)

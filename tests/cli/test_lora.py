@@ -1,11 +1,13 @@
 """An adapter gives the results of a checkpoint into which NumPy has merged it, or is refused by name."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 from checkpoint_files import (
     BASE,
+    FAMILY_CASES,
     LLAMA_CASES,
     REFERENCES,
     TOLERANCE,
@@ -103,7 +105,14 @@ def with_a_shared_table():
     return adapter.adapt(EMBEDDING)
 
 
+def on_every_matrix(name: str) -> Adapter:
+    case = FAMILY_CASES[name]
+    matrices = [key for key, values in case.tensors().items() if values.ndim == 2 and ".1." in key]
+    return Adapter(case).adapt(*(key.removesuffix(".weight") for key in matrices))
+
+
 ADAPTERS = {
+    **{name: partial(on_every_matrix, name) for name in ("neox", "opt", "neo", "phi3", "granite_tied")},
     "gpt2": lambda: Adapter(GPT2, fan_in_fan_out=True, target_modules=["c_attn", "c_proj", "c_fc"]).adapt(
         *CONV1D
     ),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-PRESETS = ["gpt2", "gpt2-xl", "smollm2-135m", "qwen2.5-0.5b", "qwen3-0.6b", "llama-3.2-1b"]
+PRESETS = ["gpt2", "gpt2-xl", "pythia-160m", "smollm2-135m", "qwen2.5-0.5b", "qwen3-0.6b", "llama-3.2-1b"]
 # Sequences drop out one by one, so a run passes through every batch size from 64 to 1.
 LINES = "".join(f"{i} " + "and so on, " + "x y " * (i // 2) + "z" * (i % 2) + "\n" for i in range(64))
 
@@ -21,7 +21,7 @@ def test_decoding_agrees_with_prefill_on_cuda_cores(cli, cuda, tiny, preset, qua
     expected = logprobs("--gemm", "tiled")
     decoded = logprobs("--chunk-tokens", 1, "--sequences", 64, "--step-tokens", 64)
     assert max(expected) - min(expected) > 1
-    assert decoded == pytest.approx(expected, abs=0.01 if preset.startswith("gpt2") else 0.08)
+    assert decoded == pytest.approx(expected, abs=0.01 if preset.startswith(("gpt2", "pythia")) else 0.08)
 
 
 def write_config(folder, tiny, **changes):

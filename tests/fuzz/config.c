@@ -15,6 +15,8 @@ static void check_config(const ModelConfig *config) {
   REQUIRE(within(shape->vocabulary, 1, MAX_VOCABULARY) && within(config->context, 1, MAX_CONTEXT));
   REQUIRE(within(config->hidden, 1, MAX_HIDDEN));
   REQUIRE(isfinite(config->epsilon) && config->epsilon >= 0);
+  REQUIRE(within(config->rope.width, 0, shape->head_size) && config->rope.width % 2 == 0);
+  REQUIRE(isfinite(config->score_scale) && config->score_scale > 0 && isfinite(config->rope.score_scale));
   const SpecialTokens *tokens = &config->tokens;
   REQUIRE(within(tokens->bos, -1, shape->vocabulary - 1) &&
           within(tokens->eos_count, 0, CONFIG_MAX_EOS_TOKENS));

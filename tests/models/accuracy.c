@@ -160,25 +160,31 @@ minf_status accuracy_measure(Accuracy *accuracy, const Reference *reference, min
   return status;
 }
 
-static bool is_gpt2(const minf_model *model) {
+// `member` is as minf_model_describe writes it.
+static bool is_described(const minf_model *model, const char *member) {
   char *json = NULL;
-  const bool found = minf_model_describe(model, &json) == MINF_OK && strstr(json, "\"family\": \"gpt2\"");
+  const bool found = minf_model_describe(model, &json) == MINF_OK && strstr(json, member);
   minf_free(json);
   return found;
 }
+
+static bool is_gpt2(const minf_model *model) { return is_described(model, "\"family\": \"gpt2\""); }
 
 double perplexity_bound(const minf_model *model) { return is_gpt2(model) ? 0.005 : 0.01; }
 
 double kl_bound(const minf_model *model) {
   char *json = NULL;
   if (minf_model_describe(model, &json) != MINF_OK) return NAN;
-  *strstr(json, "\"tensors\": ") = '\0';  // they have dtypes of their own
-  const double weights = is_gpt2(model) ? 0.002 : 0.004;
-  const double int8 =
-      weights + (minf_model_get(model, "gpu") ? 0 : 0.001);  // the CPU quantizes activations too
-  const double bound = strstr(json, "\"quantize\": \"int8\"") ? int8
-                       : strstr(json, "\"dtype\": \"bf16\"")  ? 0.0005
-                       : strstr(json, "\"dtype\": \"f16\"")   ? 0.00002
+  *strstr(json, "\"tensors\": ") = '\0';                                // they have dtypes of their own
+  const double activations = minf_model_get(model, "gpu") ? 0 : 0.001;  // the CPU quantizes them too
+  typedef struct {
+    double f16, bf16, int8;
+  } Bounds;
+  Bounds bounds = {0.00002, 0.0005, (is_gpt2(model) ? 0.002 : 0.004) + activations};
+  if (strstr(json, "\"family\": \"gpt_neox\"")) bounds = (Bounds){0.0001, 0.01, 0.01};
+  const double bound = strstr(json, "\"quantize\": \"int8\"") ? bounds.int8
+                       : strstr(json, "\"dtype\": \"bf16\"")  ? bounds.bf16
+                       : strstr(json, "\"dtype\": \"f16\"")   ? bounds.f16
                                                               : 0;
   minf_free(json);
   return bound;

@@ -40,7 +40,7 @@ minf_status accuracy_measure(Accuracy *accuracy, const Reference *reference, min
                              const minf_options *options, Text text);
 void reference_free(Reference *reference);
 
-// The bounds of docs/accuracy.md: GPT-2's, or for the Llama family SmolLM2's.
+// The bounds of docs/accuracy.md: GPT-2's, Pythia's, or for any other family SmolLM2's.
 #define F32_LOGPROB_BOUND 2e-3
 // The most mean KL divergence that the model's formats may cost. 0 for f32, which has the bound above.
 double kl_bound(const minf_model *model);

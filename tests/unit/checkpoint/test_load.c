@@ -109,6 +109,14 @@ static void llama_presets_have_the_real_sizes(void **state) {
   }
 }
 
+static void pythia_has_its_published_size(void **state) {
+  (void)state;
+  Opened model = opened("random:pythia-160m");
+  assert_int_equal(model.inventory.parameters, 162322944);
+  assert_int_equal(model.config.rope.width, 16);
+  inventory_close(&model.inventory);
+}
+
 static void a_config_alone_gets_random_weights_of_the_checkpoints_sizes(void **state) {
   (void)state;
   static const char *const pairs[][2] = {{BASE_MODEL, "random:" BASE_MODEL},
@@ -136,7 +144,7 @@ static void frequencies_are_those_of_transformers(void **state) {
   Error error;
   assert_true(model_config_preset(&config, "random:llama-3.2-1b", NULL, &error));
   for (size_t i = 0; i < COUNT_OF(known); i++)
-    assert_true(config.family->frequency(&config, known[i].pair) == known[i].frequency);
+    assert_true(rope_frequency(&config.rope, known[i].pair) == known[i].frequency);
 }
 
 static void reserves_what_a_llama_loads_and_joins_its_matrices(void **state) {
@@ -321,6 +329,7 @@ int main(void) {
       cmocka_unit_test(describes_a_checkpoint),
       cmocka_unit_test(presets_have_the_real_sizes),
       cmocka_unit_test(llama_presets_have_the_real_sizes),
+      cmocka_unit_test(pythia_has_its_published_size),
       cmocka_unit_test(a_config_alone_gets_random_weights_of_the_checkpoints_sizes),
       cmocka_unit_test(frequencies_are_those_of_transformers),
       cmocka_unit_test(reserves_what_a_llama_loads_and_joins_its_matrices),

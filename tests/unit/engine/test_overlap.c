@@ -70,8 +70,10 @@ static void in_every_format(void **preset) {
 
 int main(void) {
   require_gpu();
-  // All have RMSNorm, RoPE, GQA and SwiGLU. Qwen2 adds a bias to q, k and v, and Qwen3 a norm on each head.
+  // Four have RMSNorm, RoPE, GQA and SwiGLU. Qwen2 adds a bias to q, k and v, and Qwen3 a norm on each head.
+  // Pythia runs its stages in another order.
   const struct CMUnitTest tests[] = {PRESET("random:smollm2-135m"), PRESET("random:qwen2.5-0.5b"),
-                                     PRESET("random:qwen3-0.6b"), PRESET("random:llama-3.2-1b")};
+                                     PRESET("random:qwen3-0.6b"), PRESET("random:llama-3.2-1b"),
+                                     PRESET("random:pythia-160m")};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
