@@ -58,14 +58,14 @@ def test_llama_family_in_int8_on_tensor_cores(emulated, tmp_path):
     assert 0 < errors.mean() < 0.12  # the bound of test_smaller_formats_stay_close
 
 
-<<<<<<< HEAD
 def test_an_older_cards_limits_can_be_imposed(emulated, tmp_path):
     write_model(tmp_path, LLAMA_CASES["llama_heads_of_64"])
     command = ("inspect", tmp_path, "--device", "cuda", "--dtype", "f16")
     assert "mma" in emulated(*command).stdout
     assert "mma" not in emulated(*command, env={"MINF_CUDA_CAPABILITY": 75}).stdout
     assert "must be 75 or 89" in emulated.error(*command, status=2, env={"MINF_CUDA_CAPABILITY": "7.5"})
-=======
+
+
 # A parallel residual, whose second norm nothing has prepared; and a layer without RoPE after one with it.
 @pytest.mark.parametrize("name", ["neox_wide", "smollm3_wide"])
 def test_other_orders_of_stages_on_tensor_cores(emulated: Any, tmp_path: Path, name: str) -> None:
@@ -76,4 +76,3 @@ def test_other_orders_of_stages_on_tensor_cores(emulated: Any, tmp_path: Path, n
 
 def test_keys_are_centred(emulated: Any, tmp_path: Path) -> None:
     families.test_centring_rescues_large_keys(emulated, "cuda", tmp_path)
->>>>>>> 2bdbd45 (wip)
