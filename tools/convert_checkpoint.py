@@ -23,6 +23,7 @@ TOKENIZER_FILES = (
     "added_tokens.json",
     "vocab.json",
     "merges.txt",
+    "chat_template.jinja",
 )
 MATRICES = ("attn.c_attn.weight", "attn.c_proj.weight", "mlp.c_fc.weight", "mlp.c_proj.weight")
 NANOGPT_SIZES = {
@@ -68,8 +69,8 @@ def own_tensors(state: Any, path: Path) -> Tensors:
     if not isinstance(state, dict) or not state or not all(map(torch.is_tensor, state.values())):
         raise ConversionError(f"{path}: is neither a state dict nor a nanoGPT checkpoint with model_args")
     tensors = {name.removeprefix("module.").removeprefix("_orig_mod."): t for name, t in state.items()}
-    head, embedding = tensors.get("lm_head.weight"), tensors.get("transformer.wte.weight")
-    if head is not None and embedding is not None and head.data_ptr() == embedding.data_ptr():
+    head = tensors.get("lm_head.weight")
+    if head is not None and sum(t.data_ptr() == head.data_ptr() for t in tensors.values()) > 1:
         del tensors["lm_head.weight"]
     return {name: t.detach().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
 

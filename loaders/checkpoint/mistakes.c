@@ -1,8 +1,10 @@
 #include "loaders/checkpoint/mistakes.h"
 
 #include <dirent.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/buffer.h"
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
@@ -14,11 +16,31 @@ typedef struct {
   const char *explanation;
 } Mistake;
 
-#define PICKLE "a PyTorch pickle; convert it with `python3 tools/convert_checkpoint.py FILE FOLDER`"
+#define PICKLE "a PyTorch pickle"
 #define GGUF "a GGUF file, which is llama.cpp's format; use the model's safetensors checkpoint"
 #define KERAS "a TensorFlow checkpoint; load it in transformers and call save_pretrained"
 #define LORA "a LoRA adapter, not to a whole model; save it with peft's save_pretrained, and name that folder"
 #define QUANTIZED "an already quantized checkpoint; " REMEDY_QUANTIZED
+
+// As one word for a shell, which no program takes for a flag.
+static void put_path(TextBuffer *out, const char *path) {
+  static const char plain[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789/._-";
+  const char *quote = path[strspn(path, plain)] ? "'" : "";
+  buffer_format(out, "%s%s", quote, *path == '-' ? "./" : "");
+  for (; *path; path++) buffer_format(out, *path == '\'' ? "%c\\''" : "%c", *path);
+  buffer_format(out, "%s", quote);
+}
+
+// Ends the message about a pickle with the command that converts it.
+static void add_conversion(const Mistake *mistake, const char *file, Error *error) {
+  if (!path_has_suffix(mistake->explanation, PICKLE)) return;
+  TextBuffer text = {0};
+  buffer_format(&text, "%s; convert it with `python3 tools/convert_checkpoint.py ", error->message);
+  put_path(&text, file);
+  buffer_format(&text, " converted-model`");
+  if (buffer_check(&text, error)) error_set(error, mistake->kind, "%s", text.bytes);
+  buffer_free(&text);
+}
 
 bool explain_wrong_file(const char *file, const unsigned char *bytes, size_t size, Error *error) {
   static const Mistake starts[] = {
@@ -40,6 +62,7 @@ bool explain_wrong_file(const char *file, const unsigned char *bytes, size_t siz
     const size_t length = strlen(starts[i].sign);
     if (size - at < length || memcmp(bytes + at, starts[i].sign, length) != 0) continue;
     error_set(error, starts[i].kind, "%s: is %s", file, starts[i].explanation);
+    add_conversion(&starts[i], file, error);
     return true;
   }
   return false;
@@ -98,6 +121,9 @@ void explain_missing_weights(const char *folder, Error *error) {
       best = i;
       error_set(error, endings[i].kind, "%s: has no model.safetensors to load; %s is %s", folder,
                 json_excerpt(entry->d_name).text, endings[i].explanation);
+      char *file = path_join(folder, entry->d_name, error);
+      if (file) add_conversion(&endings[i], file, error);
+      free(file);
     }
   }
   closedir(entries);

@@ -1,6 +1,7 @@
 // Which files make a model. One walk over them serves twice: on the cache alone, and then with the hub.
 #include "loaders/hub/hub.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,15 +71,21 @@ static bool obtain_listed_shards(Walk *walk, const Json *index, Error *error) {
   return true;
 }
 
+static bool lacks_weights(Walk *walk, Error *error) {
+  char remedy[ERROR_MESSAGE_BYTES];
+  snprintf(remedy, sizeof remedy,
+           "if the model has a pytorch_model.bin, convert it with `hf download %s --revision %s --local-dir "
+           "old-model && "
+           "python3 tools/convert_checkpoint.py old-model/pytorch_model.bin converted-model`",
+           walk->request->name, walk->request->revision);
+  return lacks(walk, "model.safetensors or " SHARD_INDEX, remedy, error);
+}
+
 static bool obtain_weights(Walk *walk, Error *error) {
   if (!obtain(walk, "model.safetensors", error)) return false;
   if (has(walk, "model.safetensors")) return true;
   if (!obtain(walk, SHARD_INDEX, error)) return false;
-  if (!has(walk, SHARD_INDEX))
-    return lacks(
-        walk, "model.safetensors or " SHARD_INDEX,
-        "if the model has a pytorch_model.bin, download it and convert it with tools/convert_checkpoint.py",
-        error);
+  if (!has(walk, SHARD_INDEX)) return lacks_weights(walk, error);
   char path[PATH_MAX];
   Json index = {0};
   const bool ok = cache_path(path, &walk->cache, SHARD_INDEX, error) &&

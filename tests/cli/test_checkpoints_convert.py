@@ -4,9 +4,20 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import pytest
-from checkpoint_files import BASE, CASES, check, transposed, write_model, write_tokenizer
+from checkpoint_files import (
+    BASE,
+    CASES,
+    FAMILY_CASES,
+    TOLERANCE,
+    check,
+    transposed,
+    write_model,
+    write_tokenizer,
+)
+from test_checkpoints_families import error_of
 
 torch = pytest.importorskip("torch", reason="needs torch")
 pytest.importorskip("safetensors", reason="needs torch and safetensors")
@@ -61,6 +72,19 @@ def test_pytorch_model_bin(cli, convert, tmp_path):
     assert "convert_checkpoint.py" in cli.error("inspect", tmp_path / "pytorch_model.bin", "--device", "cpu")
     convert(tmp_path / "pytorch_model.bin", tmp_path / "out")
     check(cli, tmp_path / "out", "base")
+
+
+@pytest.mark.parametrize(
+    ("name", "embedding"), [("neox", None), ("opt", "model.decoder.embed_tokens"), ("neo", "transformer.wte")]
+)
+def test_other_families(cli: Any, convert: Any, tmp_path: Path, name: str, embedding: str | None) -> None:
+    (write_model(tmp_path, FAMILY_CASES[name]) / "model.safetensors").unlink()
+    state = {key: torch.from_numpy(values) for key, values in FAMILY_CASES[name].tensors().items()}
+    tied = {"lm_head.weight": state[f"{embedding}.weight"]} if embedding else {}
+    torch.save(state | tied, tmp_path / "pytorch_model.bin")
+    convert(tmp_path / "pytorch_model.bin", tmp_path / "out")
+    assert b"lm_head" not in (tmp_path / "out/model.safetensors").read_bytes()
+    assert error_of(cli, tmp_path / "out", name).max() < TOLERANCE
 
 
 class MakesFolder:

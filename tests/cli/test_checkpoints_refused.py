@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import shlex
 import zipfile
 
 import numpy as np
@@ -53,9 +54,17 @@ def test_says_what_a_wrong_file_is(cli, tmp_path, kind):
     assert f"model.safetensors: {message}" in refusal(cli, tmp_path)
 
 
-def test_a_pickle_named_as_the_model(cli, tmp_path):
-    (tmp_path / "ckpt.pt").write_bytes(zip_archive())
-    assert "tools/convert_checkpoint.py" in refusal(cli, tmp_path / "ckpt.pt")
+@pytest.mark.parametrize("folder", ["plain", "Ada's $model", "-old"])
+def test_a_pickle_gets_the_command_that_converts_it(cli, tmp_path, folder):
+    file = tmp_path / folder / "pytorch_model.bin"
+    file.parent.mkdir()
+    file.write_bytes(zip_archive())
+    for model in (folder, f"{folder}/{file.name}"):
+        command = cli.error("inspect", "--device", "cpu", "--", model, cwd=tmp_path).split("`")[1]
+        *script, path, _converted = shlex.split(command)
+        assert script == ["python3", "tools/convert_checkpoint.py"]
+        assert tmp_path / path == file
+        assert not path.startswith("-")
 
 
 def test_a_cut_off_download(cli, tmp_path):

@@ -70,7 +70,10 @@ def test_weights_without_a_tokenizer_are_fetched_only_when_another_is_given(clie
 
 def test_a_pickle_gets_the_way_to_convert_it(client, hub):
     hub.publish(NAME, without(WEIGHTS) | {"pytorch_model.bin": b"pickle"})
-    assert "tools/convert_checkpoint.py" in client.error("file")
+    assert (
+        f"`hf download {NAME} --revision main --local-dir old-model && "
+        "python3 tools/convert_checkpoint.py old-model/pytorch_model.bin converted-model`"
+    ) in client.error("file")
 
 
 def test_shards(client, hub, storage):
