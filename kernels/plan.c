@@ -93,8 +93,9 @@ static void expand_attention(Plan *out, Stage stage) {
 }
 
 bool plan_expand(Plan *out, const Plan *plan, bool linear, bool attention, Error *error) {
-  *out = (Plan){
-      .shape = plan->shape, .sensitive_head = plan->sensitive_head, .out_of_memory = plan->out_of_memory};
+  *out = *plan;
+  out->stages = NULL;
+  out->count = out->capacity = 0;
   for (size_t i = 0; i < plan->count; i++) {
     const Stage stage = plan->stages[i];
     if (linear && stage.kind == STAGE_LINEAR) {

@@ -114,6 +114,7 @@ typedef struct {
   Stage *stages;
   size_t count, capacity;
   bool sensitive_head;  // rounding the head's inputs to 8 bits would cost this model too much accuracy
+  bool sensitive_qkv;   // and so would rounding those of QKV
   bool out_of_memory;   // an append failed; plan_expand reports it, so that a forward pass needs no checks
 } Plan;
 

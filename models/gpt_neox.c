@@ -21,6 +21,8 @@ static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *m
   }
   plan_logits(plan, (Norm){model->final_gain, model->final_bias, epsilon, false}, model->head,
               model->head_level);
+  // Large queries magnify any error in the keys.
+  plan->sensitive_qkv = true;
 }
 
 static const TensorSpec model_tensors[] = {

@@ -20,7 +20,10 @@ typedef struct {
 } CpuRunner;
 
 static bool needs_fine_inputs(const CpuRunner *cpu, const Stage *stage) {
-  return cpu->plan->sensitive_head && stage->output == BUFFER_LOGITS;
+  if (stage->output == BUFFER_LOGITS) return cpu->plan->sensitive_head;
+  if (!cpu->plan->sensitive_qkv) return false;
+  while (stage->output == BUFFER_GEMM) stage++;  // unfused, the last primitive tells what the sums are for
+  return stage_appends(stage);
 }
 
 static const Matrix *weight_after(const Plan *plan, size_t index) {

@@ -8,11 +8,23 @@ from typing import Any
 
 import numpy as np
 import pytest
-from checkpoint_files import FAMILY_CASES, FIXTURES, LLAMA_CASES, LONG_TEXT, TOLERANCE, YARN, longrope, score, write_model
+from checkpoint_files import (
+    FAMILY_CASES,
+    FIXTURES,
+    LLAMA_CASES,
+    LONG_TEXT,
+    TOLERANCE,
+    YARN,
+    longrope,
+    score,
+    write_model,
+)
 from numpy.typing import NDArray
 from test_checkpoints_llama import NAIVE_NOTICE, WINDOW, refusal
 
-REFERENCES = {name: np.array(row) for name, row in json.loads((FIXTURES / "family_references.json").read_text()).items()}
+REFERENCES = {
+    name: np.array(row) for name, row in json.loads((FIXTURES / "family_references.json").read_text()).items()
+}
 LIMIT_NOTICE = r"(mini-infer: \S+config.json: \w+: the context is limited to (88|90) tokens, [^\n]*\n?)?"
 # One of each family, with whatever it folds into its weights.
 SAMPLES = ["neox_yarn", "opt", "neo", "mistral", "phi3_long_partial", "granite_tied", "smollm3_yarn"]
@@ -51,7 +63,10 @@ def test_smaller_formats_stay_close(cli: Any, device: str, tmp_path: Path, name:
     for dtype, quantize, bound in MEAN_BOUNDS:
         for chunk in (0, 1):
             flags = ("--quantize", quantize, "--chunk-tokens", chunk)
-            assert 0 < error_of(cli, tmp_path, name, *flags, device=device, dtype=dtype).mean() < bound, (dtype, flags)
+            assert 0 < error_of(cli, tmp_path, name, *flags, device=device, dtype=dtype).mean() < bound, (
+                dtype,
+                flags,
+            )
 
 
 def test_centring_rescues_large_keys(cli: Any, device: str, tmp_path: Path) -> None:
@@ -76,13 +91,17 @@ def test_centring_rescues_large_keys(cli: Any, device: str, tmp_path: Path) -> N
         ("qwen2", WINDOW | {"layer_types": ["full_attention", "sliding_attention"]}, "sliding_window", 4),
     ],
 )
-def test_the_context_ends_where_attention_would_change(cli: Any, tmp_path: Path, name: str, changes: dict[str, Any], field: str, limit: int) -> None:
+def test_the_context_ends_where_attention_would_change(
+    cli: Any, tmp_path: Path, name: str, changes: dict[str, Any], field: str, limit: int
+) -> None:
     write_model(tmp_path, (FAMILY_CASES | LLAMA_CASES)[name], **changes)
     result = cli("inspect", tmp_path, "--device", "cpu", "--json")
     assert json.loads(result.stdout)["model"]["context"] == limit
     assert f"{field}: the context is limited to {limit} tokens" in result.stderr
     run = ("run", tmp_path, "--device", "cpu", "-p")
-    assert f"running past the model's {field}, {limit}," in cli.error(*run, "a", "--context", limit + 1, status=2)
+    assert f"running past the model's {field}, {limit}," in cli.error(
+        *run, "a", "--context", limit + 1, status=2
+    )
     assert f"the context holds {limit}" in cli.error(*run, "a" * (limit + 1))
 
 
@@ -95,7 +114,9 @@ def test_the_context_ends_where_attention_would_change(cli: Any, tmp_path: Path,
         ("neo", lambda name: name, "transformer.h.1.attn.attention.masked_bias"),
     ],
 )
-def test_names_of_other_versions(cli: Any, tmp_path: Path, name: str, rename: Callable[[str], str], extra: str | None) -> None:
+def test_names_of_other_versions(
+    cli: Any, tmp_path: Path, name: str, rename: Callable[[str], str], extra: str | None
+) -> None:
     case = FAMILY_CASES[name]
     tensors = {rename(key): values for key, values in case.tensors().items()}
     write_model(tmp_path, case, tensors | ({extra: np.ones(4, bool)} if extra else {}))

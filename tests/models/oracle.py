@@ -36,5 +36,11 @@ class Oracle:
         ids = list(prompt)
         for _ in range(count):  # without a cache, whose interface differs from version to version
             hidden = self.model.base_model(torch.tensor([ids], device=self.device)).last_hidden_state
-            ids.append(int(self.model.get_output_embeddings()(hidden[0, -1])[: self.tokenizer.get_vocab_size()].argmax()))
+            ids.append(
+                int(
+                    self.model.get_output_embeddings()(hidden[0, -1])[
+                        : self.tokenizer.get_vocab_size()
+                    ].argmax()
+                )
+            )
         return ids[len(prompt) :]
