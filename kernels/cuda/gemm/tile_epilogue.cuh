@@ -201,9 +201,9 @@ class TileEpilogue {
 
   __device__ void load_residual(int line, int i) {
     UNROLL
-    for (int half = 0; half < LINE_GROUPS; half++) {
-      const int at = (line * LINE_GROUPS + half) * GROUP;
-      load_if(at < room[i], residual[line % AHEAD][i][half], out[i] + at);
+    for (int part = 0; part < LINE_GROUPS; part++) {
+      const int at = (line * LINE_GROUPS + part) * GROUP;
+      load_if(at < room[i], residual[line % AHEAD][i][part], out[i] + at);
     }
   }
 
@@ -217,8 +217,8 @@ class TileEpilogue {
     for (int line = 0; line < LINES; line++) {
       Pack<Column, 4> runs[LINE_GROUPS];
       UNROLL
-      for (int half = 0; half < LINE_GROUPS; half++)
-        runs[half] = *reinterpret_cast<const Pack<Column, 4> *>(constants + (line * LINE_GROUPS + half) * 4 *
+      for (int part = 0; part < LINE_GROUPS; part++)
+        runs[part] = *reinterpret_cast<const Pack<Column, 4> *>(constants + (line * LINE_GROUPS + part) * 4 *
                                                                                 (RUN + GAP));
       UNROLL
       for (int i = 0; i < ROWS; i++) {
@@ -231,17 +231,17 @@ class TileEpilogue {
         }
         if (line + AHEAD < LINES) load_residual(line + AHEAD, i);
         UNROLL
-        for (int half = 0; half < LINE_GROUPS; half++) {
-          const int at = (line * LINE_GROUPS + half) * GROUP;
+        for (int part = 0; part < LINE_GROUPS; part++) {
+          const int at = (line * LINE_GROUPS + part) * GROUP;
           const bool wanted = at < room[i];
           float scaled[4];
           UNROLL
           for (int j = 0; j < 4; j++) {
-            const float value = values[half][j];
-            scaled[j] = value * runs[half].at[j].next_gain;
+            const float value = values[part][j];
+            scaled[j] = value * runs[part].at[j].next_gain;
             if (wanted) totals[i] = make_float2(totals[i].x + value, fmaf(value, value, totals[i].y));
           }
-          store_floats_if<4>(wanted, out[i] + at, values[half]);
+          store_floats_if<4>(wanted, out[i] + at, values[part]);
           store_floats_if<4>(wanted && op.next.values, next[i] + at, scaled);
         }
       }
