@@ -60,8 +60,9 @@ typedef struct {
   Expressions *all;
   Budget *budget;
   const char *id_keyword;
-  json_object *known;  // from a description of something built to its expression or automaton
-  json_object *names;  // from a member's key to that key as a value
+  json_object *known;          // from a description of something built to its expression or automaton
+  json_object *names;          // from a member's key to that key as a value
+  const char *impossible_key;  // the innermost required member to blame for an object that cannot be
   int depth;
 } Compiler;
 

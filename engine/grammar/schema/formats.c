@@ -17,6 +17,7 @@
 #define WORD "[\\w%+'-]+"
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
 #define HEX "[0-9A-Fa-f]"
+#define UUID(version) "^" HEX "{8}-" HEX "{4}-" #version HEX "{3}-[89ABab]" HEX "{3}-" HEX "{12}$"
 #define GROUP HEX "{1,4}"
 #define GROUPS(most) "(" GROUP "(:" GROUP "){0," #most "})?"
 #define ELIDED(before, after) "|(" GROUP ":){" #before "}:" GROUPS(after)
@@ -40,7 +41,13 @@ static const Format formats[] = {
          ELIDED(5, 1) ELIDED(6, 0) "|(" GROUP ":){7}:)$",
      0},
     {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$", 0},
-    {"uuid4", "^" HEX "{8}-" HEX "{4}-4" HEX "{3}-[89ABab]" HEX "{3}-" HEX "{12}$", 0},
+    {"uuid1", UUID(1), 0},
+    {"uuid3", UUID(3), 0},
+    {"uuid4", UUID(4), 0},
+    {"uuid5", UUID(5), 0},
+    {"uuid6", UUID(6), 0},
+    {"uuid7", UUID(7), 0},
+    {"uuid8", UUID(8), 0},
     {"uri iri url", "^" URI "$", 0},
     {"uri-reference iri-reference", "^(" URI "|([\\w.~-]+|/[\\w.~-]+)" PATH "|/?" QUERY ")$", 0},
     {"json-pointer", "^" POINTER "$", 0},

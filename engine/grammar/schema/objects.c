@@ -176,13 +176,18 @@ Expression spell_object(Compiler *compiler, Terms terms) {
   Expressions *all = compiler->all;
   Object object = {.compiler = compiler, .terms = terms};
   name_members(&object);
+  compiler->impossible_key = NULL;
   bool has_member = false;
   for (int required = 1; required >= 0; required--) {
     for (int i = 0; i < object.count && !budget_failed(compiler->budget); i++) {
       Member *named = &object.members[i];
       if (named->is_required != required) continue;
       named->spelled = spell_named(&object, named->key);
-      if (required && named->spelled == NOTHING) return NOTHING;
+      if (required && named->spelled == NOTHING) {
+        if (!compiler->impossible_key) compiler->impossible_key = named->key;
+        return NOTHING;
+      }
+      compiler->impossible_key = NULL;
       has_member |= named->spelled != NOTHING;
     }
   }

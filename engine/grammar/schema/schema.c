@@ -117,6 +117,9 @@ Expression schema_compile(Expressions *all, const char *source, size_t length) {
                        .names = json_object_new_object()};
   if (!compiler.known || !compiler.names) budget_fail(all->budget, ERROR_MEMORY, "out of memory");
   const Expression start = compile_value(&compiler, (Terms){&(Term){TERM_MATCHES, json.value, NULL}, 1});
+  if (start == NOTHING && compiler.impossible_key)
+    budget_fail(all->budget, ERROR_USAGE, "nothing satisfies it: no value fits the required property \"%s\"",
+                json_excerpt(compiler.impossible_key).text);
   json_object_put(compiler.known);
   json_object_put(compiler.names);
   json_close(&json);

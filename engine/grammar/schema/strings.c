@@ -56,6 +56,53 @@ static void apply_pattern(Compiler *compiler, StringRules *rules, json_object *n
   apply(compiler, rules, pattern_automaton(compiler, NULL, printable, strlen(printable)), true);
 }
 
+// The first of `stops` outside groups, brackets and escapes, or else the end.
+static const char *find_outermost(const char *at, const char *end, const char *stops) {
+  bool in_brackets = false;
+  for (int depth = 0; at < end; at++) {
+    if (*at == '\\') {
+      at += at + 1 < end;
+    } else if (in_brackets || *at == '[') {
+      in_brackets = *at != ']';
+    } else if (depth == 0 && *at && strchr(stops, *at)) {
+      return at;
+    } else {
+      depth += (*at == '(') - (*at == ')');
+    }
+  }
+  return end;
+}
+
+static void apply_at_start(Compiler *compiler, StringRules *rules, json_object *node, const char *part,
+                           const char *end, bool fits) {
+  TextBuffer pattern = {0};
+  buffer_put(&pattern, "^(?:");
+  buffer_add(&pattern, part, (size_t)(end - part));
+  buffer_put(&pattern, ")");
+  if (!budget_failed(compiler->budget) && buffer_check(&pattern, &compiler->budget->error))
+    apply_pattern(compiler, rules, node, pattern.bytes, pattern.length, fits);
+  buffer_free(&pattern);
+}
+
+// Each lookahead right after a leading ^ is a pattern of its own, which the string must fit or avoid.
+static void apply_with_lookaheads(Compiler *compiler, StringRules *rules, json_object *node,
+                                  const char *pattern, size_t length) {
+  const char *const end = pattern + length, *rest = pattern;
+  const bool is_anchored =
+      *pattern == '^' && budget_spend(compiler->budget, length) && find_outermost(pattern, end, "|)") == end;
+  for (const char *at = pattern + 1; is_anchored && (!strncmp(at, "(?=", 3) || !strncmp(at, "(?!", 3));) {
+    const char *close = find_outermost(at + 3, end, ")");
+    if (close == end || close[1] == '{') break;
+    apply_at_start(compiler, rules, node, at + 3, close, at[2] == '=');
+    rest = at = close + 1;
+  }
+  if (rest == pattern) {
+    apply_pattern(compiler, rules, node, pattern, length, true);
+  } else {
+    apply_at_start(compiler, rules, node, rest, end, true);
+  }
+}
+
 static void apply_format(Compiler *compiler, StringRules *rules, json_object *node) {
   const char *name = json_object_get_string(member(node, "format"));
   const Format *format = name ? find_format(name) : NULL;
@@ -122,10 +169,11 @@ Expression spell_string(Compiler *compiler, Terms terms) {
     json_object *pattern = member(term->node, "pattern");
     const bool is_own = term->kind == TERM_OWN;
     if (is_own) apply_format(compiler, &rules, term->node);
-    if (pattern && (is_own || (term->kind == TERM_BREAKS && strcmp(term->key, "pattern") == 0))) {
-      apply_pattern(compiler, &rules, term->node, json_object_get_string(pattern),
-                    json_object_get_string_len(pattern), is_own);
-    }
+    const char *text = json_object_get_string(pattern);
+    const size_t length = json_object_get_string_len(pattern);
+    if (text && is_own) apply_with_lookaheads(compiler, &rules, term->node, text, length);
+    if (text && term->kind == TERM_BREAKS && strcmp(term->key, "pattern") == 0)
+      apply_pattern(compiler, &rules, term->node, text, length, false);
     if (term->kind == TERM_FITS || term->kind == TERM_AVOIDS)
       apply_pattern(compiler, &rules, term->node, term->key, strlen(term->key), term->kind == TERM_FITS);
   }

@@ -124,6 +124,7 @@ def read_moment(text):
         ("ipv4", ipaddress.IPv4Address, "192.0.2.255", "192.0.2.256"),
         ("ipv6", ipaddress.IPv6Address, "2001:db8::8a2e:370:7334", "1::2::3"),
         ("uuid", uuid.UUID, str(uuid.UUID(int=7**45)), "1234"),
+        ("uuid1", lambda text: uuid.UUID(text).version == 1, str(uuid.NAMESPACE_DNS), str(uuid.UUID(int=0))),
         (
             "uri",
             re.compile(r"[A-Za-z][\w+.-]*:[!-~]+").fullmatch,
@@ -164,6 +165,28 @@ def test_generated_regular_expressions():
         assert search["accepts"] == [bool(re.search(pattern, text)) for text in texts], pattern
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^(?!\.)(?!.*\.\.)([\w'+\-\.]*)[\w+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$",  # zod's email
+        r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$",  # pydantic's Decimal
+        r"^(?=.*a)(?=.*\d).{3,}$",
+        r"^(?!a|[)|]|\))(?=(1|\.)+)",
+    ],
+)
+def test_lookaheads_at_the_start(pattern):
+    texts = ["".join(letters) for length in range(5) for letters in product("a1.)", repeat=length)]
+    texts += [f"{text}@a.org" for text in texts]
+    (answer,) = ask([about({"type": "string", "pattern": pattern}, map(json.dumps, texts), 100)])
+    assert answer["accepts"] == [bool(re.search(pattern, text)) for text in texts]
+    assert answer["walks"]
+    assert all(re.search(pattern, json.loads(text)) for text in answer["walks"])
+
+
+def object_of(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
 CHAIN = {"$defs": {str(i): {"items": {"$ref": f"#/$defs/{i + 1}"}} for i in range(999)}, "$ref": "#/$defs/0"}
 REFUSALS = [
     ({"properties": {"tags": {"uniqueItems": True}}}, "at /properties/tags: the keyword uniqueItems"),
@@ -174,6 +197,11 @@ REFUSALS = [
     ({"format": "regex"}, "format regex"),
     ({"oneOf": [{"items": {"type": "null"}}, {}]}, "items is not supported under not or if, nor in a oneOf"),
     ({"pattern": "(?=a)"}, 'pattern "(?=a)": lookahead'),
+    ({"pattern": "^(?!a)b|c"}, "lookahead"),
+    ({"pattern": "^(?=a){0}b"}, "lookahead"),
+    ({"pattern": "^(?=a)?b"}, "nothing to repeat"),
+    ({"pattern": "^(?=a"}, "lookahead"),
+    ({"not": {"pattern": "^(?=a)"}}, "lookahead"),
     ({"pattern": r"(a)\1"}, r"escape \1"),
     ({"pattern": "[a"}, "ends within"),
     ({"pattern": "a{3,2}"}, "counts in braces"),
@@ -188,6 +216,10 @@ REFUSALS = [
     ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "nothing satisfies it"),
     ({"type": "string", "pattern": "^(aa)+$", "minLength": 3, "maxLength": 3}, "nothing satisfies it"),
     ({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "nothing satisfies it"),
+    (
+        object_of(tag={"anyOf": [object_of(stale=False), True]}, outer=object_of(inner={"enum": []})),
+        'nothing satisfies it: no value fits the required property "inner"',
+    ),
     ({"description": "x" * 2**20}, "limit of 1048576 bytes"),
     (json.loads('{"not": ' * 70 + "{}" + "}" * 70), "limit of 64"),
     (CHAIN, "limit of 600"),
