@@ -1,5 +1,5 @@
-// Validators disagree on \d, \w, \s and the dot outside ASCII. A set here holds what they all agree on, so a
-// class has two readings: the characters that are surely in it, and for a negation those that may be.
+// Validators disagree on \d, \w, \s and the dot outside ASCII. So a class has two readings: the characters
+// that are surely in it, and those that may be. A negation takes the other reading.
 #include "engine/grammar/character_set.h"
 
 #include <ctype.h>
@@ -30,7 +30,8 @@ static const struct {
       {0x3000, 0x3000},
       {0xFEFF, 0xFEFF}}},
 };
-static const CodeRange line_ends[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}, {0}};
+static const CodeRange sure_line_ends[] = {{'\n', '\n'}, {0}};
+static const CodeRange doubtful_line_ends[] = {{'\r', '\r'}, {0x2028, 0x2029}, {0}};
 
 bool pattern_take(PatternText *text, const char *wanted) {
   const size_t length = strlen(wanted);
@@ -100,16 +101,16 @@ static int read_member(PatternText *text, CharacterSet *set, bool with_doubtful)
 
 static CharacterSet read_brackets(PatternText *text) {
   Budget *budget = text->budget;
-  const bool negated = pattern_take(text, "^");
+  const bool negated = pattern_take(text, "^"), with_doubtful = negated != text->is_loose;
   CharacterSet set = {0}, complement = {0};
   if (pattern_take(text, "]"))
     budget_fail(budget, ERROR_UNSUPPORTED, "a ] that is first in brackets is ambiguous; write \\]");
   while (!budget_failed(budget) && !pattern_take(text, "]")) {
     if (pattern_take(text, "[:")) budget_fail(budget, ERROR_UNSUPPORTED, "POSIX classes are not supported");
-    const int low = read_member(text, &set, negated);
+    const int low = read_member(text, &set, with_doubtful);
     if (low == NOT_ONE_CHARACTER) continue;
     const bool is_range = text->end - text->at > 1 && text->at[1] != ']' && pattern_take(text, "-");
-    const int high = is_range ? read_member(text, &set, negated) : low;
+    const int high = is_range ? read_member(text, &set, with_doubtful) : low;
     if (high < low) budget_fail(budget, ERROR_USAGE, "a range in brackets does not rise");
     APPEND(budget, set.ranges, set.count, (CodeRange){low, high});
   }
@@ -122,11 +123,12 @@ CharacterSet read_character_set(PatternText *text) {
   CharacterSet set = {0};
   if (pattern_take(text, ".")) {
     CharacterSet excluded = {0};
-    add_ranges(text->budget, &excluded, line_ends);
+    add_ranges(text->budget, &excluded, sure_line_ends);
+    if (!text->is_loose) add_ranges(text->budget, &excluded, doubtful_line_ends);
     add_complement(text->budget, &set, excluded);
     return set;
   }
-  const int code = read_member(text, &set, false);
+  const int code = read_member(text, &set, text->is_loose);
   if (code != NOT_ONE_CHARACTER) APPEND(text->budget, set.ranges, set.count, (CodeRange){code, code});
   return set;
 }

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
   Budget *budget;
   const char *at, *end;
+  bool is_loose;  // a set holds what any validator puts in it, and not only what all do
 } PatternText;
 
 bool pattern_take(PatternText *text, const char *wanted);

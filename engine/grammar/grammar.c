@@ -20,7 +20,7 @@ static Expression compile_choices(Expressions *all, const char *list) {
 static Expression compile(Expressions *all, GrammarKind kind, const char *source, size_t length) {
   if (kind == GRAMMAR_SCHEMA) return schema_compile(all, source, length);
   if (kind == GRAMMAR_CHOICES) return compile_choices(all, source);
-  return expression_text(all, regex_compile(all->budget, source, length, false), 0, UNLIMITED, false);
+  return expression_text(all, regex_compile(all->budget, source, length, MATCHED_WHOLE), 0, UNLIMITED, false);
 }
 
 Grammar *grammar_compile(GrammarKind kind, const char *source, size_t length, Error *error) {

@@ -10,7 +10,7 @@ enum { MAX_GROUP_DEPTH = 64, MAX_COUNT = 100000, NONE = -1 };
 
 typedef enum { PASS, READ, AT_START, AT_END } NodeKind;
 
-// A state of the nondeterministic automaton. Only a PASS has two ways on.
+// A state of the nondeterministic automaton. Only a PASS or an AT_END has two ways on.
 typedef struct {
   NodeKind kind;
   int next, other;
@@ -230,17 +230,28 @@ static const Automaton *determinize(const Nfa *nfa, Fragment whole, int past_end
   return budget_failed(budget) ? NULL : out;
 }
 
-const Automaton *regex_compile(Budget *budget, const char *pattern, size_t length, bool searches) {
-  Nfa nfa = {.text = {budget, pattern, pattern + length}};
+// For Python, a $ also matches before a line feed that ends the text.
+static void allow_last_line_feed(Nfa *nfa, int final) {
+  static CodeRange line_feed = {'\n', '\n'};
+  const Fragment reader = add_node(nfa, READ, (CharacterSet){&line_feed, 1});
+  for (int i = 0; i < nfa->count; i++) {
+    if (nfa->nodes[i].kind == AT_END) nfa->nodes[i].other = reader.first;
+  }
+  join(nfa, join(nfa, reader, add_node(nfa, AT_END, (CharacterSet){0})), (Fragment){final, final});
+}
+
+const Automaton *regex_compile(Budget *budget, const char *pattern, size_t length, RegexReading reading) {
+  Nfa nfa = {.text = {budget, pattern, pattern + length, reading == POSSIBLY_FOUND}};
   add_pass(&nfa);
   if (!nfa.nodes) return NULL;
   Fragment whole = read_alternatives(&nfa);
   if (nfa.text.at < nfa.text.end) budget_fail(budget, ERROR_USAGE, "a ) closes nothing");
-  if (!searches) return determinize(&nfa, whole, NONE);
+  if (reading == MATCHED_WHOLE) return determinize(&nfa, whole, NONE);
   const CharacterSet any = {&(CodeRange){0, LAST_CODE_POINT}, 1};
   const Fragment before = add_node(&nfa, READ, any), after = add_node(&nfa, READ, any);
   whole = join(&nfa, repeat_freely(&nfa, before), whole);
   whole = join(&nfa, whole, repeat_freely(&nfa, after));
+  if (reading == POSSIBLY_FOUND) allow_last_line_feed(&nfa, whole.last);
   return determinize(&nfa, whole, after.first);
 }
 

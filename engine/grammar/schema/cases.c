@@ -60,6 +60,8 @@ static void assume_schema(Compiler *compiler, Case *now, json_object *node, bool
   if (descend(compiler, node) && check_keywords(compiler, node)) {
     if (is_a(node, json_type_boolean)) {
       if ((bool)json_object_get_boolean(node) != matches) now->types = 0;
+    } else if (compiler->ref_hides_siblings && member(node, "$ref") && reads_loosely(compiler, matches)) {
+      assume_schema(compiler, now, follow_reference(compiler, node), matches);
     } else if (matches) {
       now->types &= types_of_schema(node);
       assume(compiler, now, (Term){TERM_OWN, node, NULL});
@@ -118,10 +120,15 @@ static Expression spell_case(Compiler *compiler, Case now) {
 
 static Expression resolve(Compiler *compiler, Case now);
 
-// Whether some value may satisfy it. Only the answer no is certain, since a rule may turn out never to end.
-static bool is_possible(Compiler *compiler, Case now) {
+// Whether some value may satisfy it, and the schema `also` if there is one. Only the answer no is certain.
+static bool is_possible(Compiler *compiler, Case now, json_object *also) {
   now.object_cases = &(int){0};
-  return resolve(compiler, now) != NOTHING;
+  const bool was_generous = compiler->is_generous;
+  compiler->is_generous = true;
+  if (also) assume_schema(compiler, &now, also, true);
+  const Expression any = resolve(compiler, now);
+  compiler->is_generous = was_generous;
+  return any != NOTHING;
 }
 
 // The expressions of a choice's cases.
@@ -140,17 +147,15 @@ static void branch(Compiler *compiler, Branches *branches, Case now, Term term) 
   add_branch(compiler, branches, now);
 }
 
-// An alternative must fail each other one that could hold beside it.
+// An alternative must fail each other one that could hold beside it. Being generous, it need not.
 static void branch_on_one_of(Compiler *compiler, Branches *branches, Case now, json_object *list) {
   for (int i = 0; i < item_count(list) && !budget_failed(compiler->budget); i++) {
     Case chosen = now;
     assume(compiler, &chosen, (Term){TERM_MATCHES, item_at(list, i), NULL});
     Case alone = chosen;
-    for (int j = 0; j < item_count(list) && !budget_failed(compiler->budget); j++) {
-      if (j == i) continue;
-      Case both = chosen;
-      assume(compiler, &both, (Term){TERM_MATCHES, item_at(list, j), NULL});
-      if (is_possible(compiler, both)) assume(compiler, &alone, (Term){TERM_FAILS, item_at(list, j), NULL});
+    for (int j = 0; j < item_count(list) && !compiler->is_generous && !budget_failed(compiler->budget); j++) {
+      if (j != i && is_possible(compiler, chosen, item_at(list, j)))
+        assume(compiler, &alone, (Term){TERM_FAILS, item_at(list, j), NULL});
     }
     add_branch(compiler, branches, alone);
   }
@@ -196,7 +201,7 @@ static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, 
     } else if (strcmp(key, "enum") == 0 || strcmp(key, "anyOf") == 0) {
       assume_each(compiler, &now, *key == 'e' ? TERM_DIFFERS : TERM_FAILS, value);
     } else {
-      return (strcmp(key, "if") != 0 && is_idle(key, value)) || !is_possible(compiler, now);
+      return (strcmp(key, "if") != 0 && is_idle(key, value)) || !is_possible(compiler, now, NULL);
     }
     add_branch(compiler, branches, now);
   }
@@ -282,7 +287,7 @@ static Expression build_value(Compiler *compiler, Terms terms, const char *descr
 
 Expression compile_value(Compiler *compiler, Terms terms) {
   TextBuffer description = {0};
-  buffer_put(&description, "value");
+  buffer_put(&description, compiler->is_generous ? "generous value" : "value");
   for (int i = 0; i < terms.count && budget_spend(compiler->budget, 40); i++) {
     const Term term = terms.items[i];
     buffer_format(&description, " %d%p%p", term.kind, (void *)term.node, (const void *)term.key);

@@ -3,10 +3,14 @@
 // A value must satisfy a list of terms. cases.c takes references and combinations apart, until each case has
 // only plain terms; strings.c, numbers.c, arrays.c and objects.c spell each type that the case leaves. A
 // member or item has a list of terms again. Equal lists give one expression, which is how recursion ends.
+//
+// The expression for a reply may leave out valid values, so its being NOTHING proves nothing. A proof needs a
+// generous one, which is NOTHING only if no value is valid, and is of no other use.
 #pragma once
 
 #include "engine/base/buffer.h"
 #include "engine/grammar/expression.h"
+#include "engine/grammar/regex.h"
 #include "loaders/json.h"
 
 enum {
@@ -64,7 +68,14 @@ typedef struct {
   json_object *names;          // from a member's key to that key as a value
   const char *impossible_key;  // the innermost required member to blame for an object that cannot be
   int depth;
+  bool is_generous;
+  bool ref_hides_siblings;  // up to draft 7, though not for every validator
 } Compiler;
+
+// Whether to read a rule as the most lenient validator would, where a value must pass it or must fail it.
+static inline bool reads_loosely(const Compiler *compiler, bool must_pass) {
+  return must_pass == compiler->is_generous;
+}
 
 static inline bool is_a(const json_object *node, json_type type) { return json_object_is_type(node, type); }
 static inline json_object *member(const json_object *node, const char *key) {
@@ -125,13 +136,15 @@ Expression spell_separator(Expressions *all, char mark);
 // Fails if the value must differ from a given list or object.
 void refuse_differing(Compiler *compiler, Terms terms, json_type type);
 // A failure blames `node`.
-const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const char *pattern, size_t length);
+const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const char *pattern, size_t length,
+                                   RegexReading reading);
 
 // formats.c
 
 typedef struct {
   const char *names, *pattern;  // a format that is not enforced has no pattern
   int max_length;               // or 0
+  const char *outline;          // a pattern that is found in every valid string
 } Format;
 
 // NULL for a name that no standard gives a meaning.

@@ -26,33 +26,36 @@
 #define PATH "(/" PATH_CHARACTER "*)*" QUERY
 #define URI "[A-Za-z][A-Za-z0-9+.-]*:(//([\\w.~-]+(:\\d{1,5})?)?|" PATH_CHARACTER "+)" PATH
 #define POINTER "(/([^~/]|~[01])*)*"
+#define ANY_DATE "^\\d{4}-\\d\\d-\\d\\d"
+#define ANY_UUID "^(urn:uuid:)?.{8}-.{4}-"
 
 static const Format formats[] = {
-    {"date", "^" DATE "$", 0},
-    {"time", "^" TIME "$", 0},
-    {"date-time", "^" DATE "T" TIME "$", 0},
-    {"duration", "^P((" COUNT "Y(" MONTHS ")?|" MONTHS "|" COUNT "D)(" HOURS ")?|" HOURS "|" COUNT "W)$", 0},
+    {"date", "^" DATE "$", 0, ANY_DATE "$"},
+    {"time", "^" TIME "$", 0, "^\\d\\d?:"},
+    {"date-time", "^" DATE "T" TIME "$", 0, ANY_DATE "."},
+    {"duration", "^P((" COUNT "Y(" MONTHS ")?|" MONTHS "|" COUNT "D)(" HOURS ")?|" HOURS "|" COUNT "W)$", 0,
+     "^[+-]?[Pp]"},
     // At this length no part can pass its own limit.
-    {"email idn-email", "^" WORD "(\\." WORD ")*@([A-Za-z0-9]+(-[A-Za-z0-9]+)*\\.)+[A-Za-z]{2,}$", 68},
-    {"hostname idn-hostname", "^" LABEL "(\\." LABEL ")*$", 253},
-    {"ipv4", "^" OCTET "(\\." OCTET "){3}$", 0},
+    {"email idn-email", "^" WORD "(\\." WORD ")*@([A-Za-z0-9]+(-[A-Za-z0-9]+)*\\.)+[A-Za-z]{2,}$", 68, "@"},
+    {"hostname idn-hostname", "^" LABEL "(\\." LABEL ")*$", 253, "^[^@:/]*$"},
+    {"ipv4", "^" OCTET "(\\." OCTET "){3}$", 0, "^\\d+(\\.\\d+){3}$"},
     {"ipv6",
      "^((" GROUP ":){7}" GROUP "|::" GROUPS(6) ELIDED(1, 5) ELIDED(2, 4) ELIDED(3, 3) ELIDED(4, 2)
          ELIDED(5, 1) ELIDED(6, 0) "|(" GROUP ":){7}:)$",
-     0},
-    {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$", 0},
-    {"uuid1", UUID(1), 0},
-    {"uuid3", UUID(3), 0},
-    {"uuid4", UUID(4), 0},
-    {"uuid5", UUID(5), 0},
-    {"uuid6", UUID(6), 0},
-    {"uuid7", UUID(7), 0},
-    {"uuid8", UUID(8), 0},
-    {"uri iri url", "^" URI "$", 0},
-    {"uri-reference iri-reference", "^(" URI "|([\\w.~-]+|/[\\w.~-]+)" PATH "|/?" QUERY ")$", 0},
-    {"json-pointer", "^" POINTER "$", 0},
-    {"relative-json-pointer", "^(0|[1-9]\\d{0,8})(#|" POINTER ")$", 0},
-    {"regex uri-template", NULL, 0},
+     0, "^" HEX "*:"},
+    {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$", 0, ANY_UUID},
+    {"uuid1", UUID(1), 0, ANY_UUID},
+    {"uuid3", UUID(3), 0, ANY_UUID},
+    {"uuid4", UUID(4), 0, ANY_UUID},
+    {"uuid5", UUID(5), 0, ANY_UUID},
+    {"uuid6", UUID(6), 0, ANY_UUID},
+    {"uuid7", UUID(7), 0, ANY_UUID},
+    {"uuid8", UUID(8), 0, ANY_UUID},
+    {"uri iri url", "^" URI "$", 0, "^[A-Za-z][\\w+.-]*:"},
+    {"uri-reference iri-reference", "^(" URI "|([\\w.~-]+|/[\\w.~-]+)" PATH "|/?" QUERY ")$", 0, ""},
+    {"json-pointer", "^" POINTER "$", 0, "^(/|$)"},
+    {"relative-json-pointer", "^(0|[1-9]\\d{0,8})(#|" POINTER ")$", 0, "^\\d"},
+    {"regex uri-template", NULL, 0, NULL},
 };
 
 const Format *find_format(const char *name) {

@@ -85,7 +85,7 @@ static void read_divisor(Compiler *compiler, NumberRules *rules, json_object *no
 }
 
 static const Automaton *automaton_for(Compiler *compiler, const char *pattern) {
-  return pattern_automaton(compiler, NULL, pattern, strlen(pattern));
+  return pattern_automaton(compiler, NULL, pattern, strlen(pattern), SURELY_FOUND);
 }
 
 // The numbers of the bound's sign that lie further from 0 than it, or `as_far`.
@@ -148,9 +148,22 @@ static const Automaton *numbers_by(Compiler *compiler, const NumberRules *rules,
                             : numbers;
 }
 
+// Whether a range that is not empty holds a number of these types, with however many digits.
+static bool holds_number(const NumberRules *rules, unsigned types) {
+  const Bound low = rules->low, high = rules->high;
+  const int step = max_int(rules->divisor, 1);
+  if (high.value - low.value > step) return true;
+  const long double rest = fmodl(low.value, step);
+  if (low.value == high.value) return types & (rest == 0 ? TYPE_INTEGER : TYPE_FRACTION);
+  const long double first = low.value - rest + (rest > 0 || (rest == 0 && low.excluded) ? step : 0);
+  return types & TYPE_FRACTION || first < high.value || (first == high.value && !high.excluded);
+}
+
 static Expression spell_range(Compiler *compiler, const NumberRules *rules, unsigned types) {
   const Bound low = rules->low, high = rules->high;
   if (low.value > high.value || (low.value == high.value && (low.excluded || high.excluded))) return NOTHING;
+  if (compiler->is_generous)
+    return holds_number(rules, types) ? expression_literal(compiler->all, "0", 1) : NOTHING;
   if (rules->is_constant) {
     char digits[DIGITS_BYTES];
     if (rules->divisor && fmodl(low.value, rules->divisor) != 0) return NOTHING;

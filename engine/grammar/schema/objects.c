@@ -110,6 +110,11 @@ static Expression spell_member(Object *object, Terms of_key, const char *key, Te
   return expression_then(compiler->all, compile_value(compiler, of_key), rest);
 }
 
+static bool key_fits(Compiler *compiler, const char *key, Term pattern, RegexReading reading) {
+  return automaton_accepts(
+      pattern_automaton(compiler, pattern.node, pattern.key, strlen(pattern.key), reading), key, strlen(key));
+}
+
 static Expression spell_named(Object *object, const char *key) {
   Compiler *compiler = object->compiler;
   Terms of_key = {0}, fits = {0};
@@ -117,9 +122,14 @@ static Expression spell_named(Object *object, const char *key) {
   for (int i = 0; i < object->patterns.count; i++) {
     const Term pattern = object->patterns.items[i];
     if (!budget_spend(compiler->budget, 4 * strlen(key))) return NOTHING;
-    if (automaton_accepts(pattern_automaton(compiler, pattern.node, pattern.key, strlen(pattern.key)), key,
-                          strlen(key)))
+    if (key_fits(compiler, key, pattern, SURELY_FOUND)) {
       add_term(compiler, &fits, pattern);
+    } else if (key_fits(compiler, key, pattern, POSSIBLY_FOUND)) {
+      refuse(compiler, ERROR_UNSUPPORTED, pattern.node,
+             "patternProperties \"%s\" is not supported beside the key \"%s\", which only some validators "
+             "match with it",
+             json_excerpt(pattern.key).text, json_excerpt(key).text);
+    }
   }
   return spell_member(object, of_key, key, fits);
 }

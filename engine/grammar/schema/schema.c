@@ -58,11 +58,10 @@ void remember(Compiler *compiler, const char *description, int64_t value) {
   budget_fail(compiler->budget, ERROR_MEMORY, "out of memory");
 }
 
-// The oldest drafts wrote "$id" as "id".
-static const char *id_keyword(json_object *root) {
+static bool is_draft_up_to(json_object *root, char last) {
   json_object *draft = member(root, "$schema");
-  const char *name = is_a(draft, json_type_string) ? json_object_get_string(draft) : "";
-  return strstr(name, "draft-04") || strstr(name, "draft-03") ? "id" : "$id";
+  const char *name = is_a(draft, json_type_string) ? strstr(json_object_get_string(draft), "draft-0") : NULL;
+  return name && name[strlen("draft-0")] <= last;
 }
 
 // The address that makes a schema a document of its own, or NULL.
@@ -112,7 +111,8 @@ Expression schema_compile(Expressions *all, const char *source, size_t length) {
   link_parents(json.value, NULL);
   Compiler compiler = {.all = all,
                        .budget = all->budget,
-                       .id_keyword = id_keyword(json.value),
+                       .id_keyword = is_draft_up_to(json.value, '4') ? "id" : "$id",
+                       .ref_hides_siblings = is_draft_up_to(json.value, '7'),
                        .known = json_object_new_object(),
                        .names = json_object_new_object()};
   if (!compiler.known || !compiler.names) budget_fail(all->budget, ERROR_MEMORY, "out of memory");

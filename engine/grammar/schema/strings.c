@@ -3,21 +3,20 @@
 #include <string.h>
 
 #include "engine/base/utf8.h"
-#include "engine/grammar/regex.h"
 #include "engine/grammar/schema/compiler.h"
 #include "engine/grammar/spelling.h"
 
-const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const char *pattern,
-                                   size_t length) {
+const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const char *pattern, size_t length,
+                                   RegexReading reading) {
   Budget *budget = compiler->budget;
   char *description = budget_allocate(budget, length + 2, 1);
   if (!description) return NULL;
-  description[0] = '/';
+  description[0] = reading == SURELY_FOUND ? '/' : '?';
   memcpy(description + 1, pattern, length);
   const bool has_nul = strlen(description) <= length;
   json_object *known = has_nul ? NULL : recall(compiler, description);
   if (known) return (const Automaton *)(intptr_t)json_object_get_int64(known);
-  const Automaton *automaton = regex_compile(budget, pattern, length, true);
+  const Automaton *automaton = regex_compile(budget, pattern, length, reading);
   if (automaton && !has_nul) remember(compiler, description, (intptr_t)automaton);
   if (automaton || !node) return automaton;
   const Error cause = budget->error;
@@ -34,6 +33,10 @@ typedef struct {
   int min, max;
 } StringRules;
 
+static const Automaton *texts_of(Compiler *compiler, const StringRules *rules) {
+  return rules->automaton ? rules->automaton : pattern_automaton(compiler, NULL, "", 0, SURELY_FOUND);
+}
+
 static void apply(Compiler *compiler, StringRules *rules, const Automaton *automaton, bool accepts) {
   if (rules->constant) {
     if (!budget_spend(compiler->budget, 2 * (size_t)json_object_get_string_len(rules->constant))) return;
@@ -42,18 +45,14 @@ static void apply(Compiler *compiler, StringRules *rules, const Automaton *autom
   } else if (accepts && !rules->automaton) {
     rules->automaton = automaton;
   } else {
-    const Automaton *before = rules->automaton ? rules->automaton : pattern_automaton(compiler, NULL, "", 0);
-    rules->automaton = automaton_filter(compiler->budget, before, automaton, accepts);
+    rules->automaton = automaton_filter(compiler->budget, texts_of(compiler, rules), automaton, accepts);
   }
 }
 
 static void apply_pattern(Compiler *compiler, StringRules *rules, json_object *node, const char *pattern,
                           size_t length, bool fits) {
-  apply(compiler, rules, pattern_automaton(compiler, node, pattern, length), fits);
-  if (fits || rules->constant) return;
-  // Only here do validators agree on what a pattern does not match.
-  static const char printable[] = "^[ -~]*$";
-  apply(compiler, rules, pattern_automaton(compiler, NULL, printable, strlen(printable)), true);
+  const RegexReading reading = reads_loosely(compiler, fits) ? POSSIBLY_FOUND : SURELY_FOUND;
+  apply(compiler, rules, pattern_automaton(compiler, node, pattern, length, reading), fits);
 }
 
 // The first of `stops` outside groups, brackets and escapes, or else the end.
@@ -111,8 +110,9 @@ static void apply_format(Compiler *compiler, StringRules *rules, json_object *no
     refuse(compiler, ERROR_UNSUPPORTED, node, "the format %s is not supported", name);
     return;
   }
-  apply_pattern(compiler, rules, NULL, format->pattern, strlen(format->pattern), true);
-  if (format->max_length) rules->max = min_int(rules->max, format->max_length);
+  const char *pattern = compiler->is_generous ? format->outline : format->pattern;
+  apply_pattern(compiler, rules, NULL, pattern, strlen(pattern), true);
+  if (format->max_length && !compiler->is_generous) rules->max = min_int(rules->max, format->max_length);
 }
 
 static void exclude_constants(Compiler *compiler, StringRules *rules, Terms terms) {
@@ -128,7 +128,8 @@ static void exclude_constants(Compiler *compiler, StringRules *rules, Terms term
   }
   if (pattern.bytes) buffer_put(&pattern, ")$");
   if (!budget_failed(compiler->budget) && buffer_check(&pattern, &compiler->budget->error) && pattern.bytes)
-    apply(compiler, rules, pattern_automaton(compiler, NULL, pattern.bytes, pattern.length), false);
+    apply(compiler, rules, pattern_automaton(compiler, NULL, pattern.bytes, pattern.length, SURELY_FOUND),
+          false);
   buffer_free(&pattern);
 }
 
@@ -143,7 +144,7 @@ static Expression spell_constant(Compiler *compiler, const StringRules *rules) {
 }
 
 static Expression spell_any(Compiler *compiler, const StringRules *rules) {
-  const Automaton *automaton = rules->automaton ? rules->automaton : pattern_automaton(compiler, NULL, "", 0);
+  const Automaton *automaton = texts_of(compiler, rules);
   char description[80];
   snprintf(description, sizeof description, "string %p %d %d", (const void *)automaton, rules->min,
            rules->max);

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import uuid
-from itertools import islice, product
+from itertools import compress, islice, product
 from random import Random
 
 import pytest
@@ -183,6 +183,67 @@ def test_lookaheads_at_the_start(pattern):
     assert all(re.search(pattern, json.loads(text)) for text in answer["walks"])
 
 
+def string(**keywords):
+    return {"type": "string", **keywords}
+
+
+def test_no_pair_of_schemas_hides_an_overlap():
+    """Each of these has values that a reply never spells, or on which validators differ."""
+    patterns = ["^é", "^(?!a)", r"^\w$", r"^\W$", r"^[^\d]$", r"^\s$", "^.$", "^a$", r"^a\s$", r"^\r", "^٣"]
+    strings = ["é", "٣", "a", "a\n", "\r", "\xa0", "é@b", "a" * 70 + "@b.org", "::ffff:1.2.3.4"]
+    texts = [string(pattern=pattern) for pattern in patterns] + [{"const": text} for text in strings]
+    texts += [string(**{"not": {"pattern": pattern}}) for pattern in ("^a", r"\w")]
+    texts += [string(format="email"), string(format="ipv6"), string(minLength=70), string(pattern=r"\.4$")]
+    ranges = [{}, {"minimum": 1e30}, {"exclusiveMinimum": 0, "maximum": 1e-30}, {"minimum": 0.1}]
+    ranges += [{"exclusiveMinimum": 0.1, "exclusiveMaximum": 0.1 + 1e-16}, {"multipleOf": 2, "minimum": 1e30}]
+    numbers = [{"type": "number", **bounds} for bounds in ranges]
+    objects = [{"required": ["é"]}, {"patternProperties": {r"\w": False}, "minProperties": 1}]
+    objects += [{"propertyNames": {"not": {"pattern": "^a"}}, "minProperties": 1}, object_of(é=texts[1])]
+    objects += [object_of(é=texts[0]), {"patternProperties": {"^é": True}, "minProperties": 1}]
+    groups = [
+        (texts, [json.dumps(text, ensure_ascii=False) for text in strings]),
+        (numbers, ["1e40", "1e-40", "0.10000000000000003"]),
+        ([{"type": "object", **keywords} for keywords in objects], ['{"é": "é"}']),
+    ]
+    questions = [
+        about(schema, values, 3)
+        for schemas, values in groups
+        for a, b in product(schemas, repeat=2)
+        for schema in ({"oneOf": [a, b]}, {"allOf": [a], "not": b}, {"allOf": [a], "if": b, "then": False})
+    ]
+    compiled = 0
+    for question, answer in zip(questions, ask(questions), strict=True):
+        schema = json.loads(question["schema"])
+        if "error" in answer:
+            assert re.search("nothing satisfies it|not supported", answer["error"]), schema
+            continue
+        for text in [*compress(question["texts"], answer["accepts"]), *answer["walks"]]:
+            assert is_valid(schema, json.loads(text)), (schema, text)
+        compiled += 1
+    assert compiled > len(questions) / 2
+
+
+@pytest.mark.parametrize(
+    ("alternatives", "allowed", "others"),
+    [
+        ([string(**{"not": {"pattern": "^a"}}), string(pattern="^é")], ["b", "è"], ["é", "a"]),
+        ([string(format="ipv4"), string(format="ipv6"), {"const": "none"}], ["1.2.3.4", "::1", "none"], []),
+        ([string(format="date"), string(format="date-time")], ["2024-01-01", "2024-01-01T00:00:00Z"], []),
+        ([{"type": "integer", "multipleOf": 5}, {"exclusiveMinimum": 0, "exclusiveMaximum": 5}], [5, 4], []),
+    ],
+)
+def test_one_of_keeps_what_is_in_just_one(alternatives, allowed, others):
+    texts = [json.dumps(value, ensure_ascii=False) for value in allowed + others]
+    assert accepted(about({"oneOf": alternatives}, texts)) == texts[: len(allowed)]
+
+
+def test_old_drafts_may_ignore_what_stands_beside_a_reference():
+    base = {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"n": {"type": "integer"}}}
+    large = {"$ref": "#/definitions/n", "minimum": 5}
+    assert accepted(about(base | {"not": large}, ["1", "null"])) == ["null"]
+    assert accepted(about(base | {"oneOf": [large, {"const": 1}]}, ["1", "5"])) == ["5"]
+
+
 def object_of(**properties):
     return {"type": "object", "properties": properties, "required": list(properties)}
 
@@ -196,6 +257,9 @@ REFUSALS = [
     ({"minProperties": 2}, "minProperties"),
     ({"format": "regex"}, "format regex"),
     ({"oneOf": [{"items": {"type": "null"}}, {}]}, "items is not supported under not or if, nor in a oneOf"),
+    ({"oneOf": [string(pattern="^(?!a)"), string(pattern="^é")]}, 'pattern "^(?!a)": lookahead'),
+    ({"oneOf": [string(format="email"), string(minLength=70)]}, "format is not supported under"),
+    ({"required": ["é"], "patternProperties": {r"\w": False}}, "only some validators match"),
     ({"pattern": "(?=a)"}, 'pattern "(?=a)": lookahead'),
     ({"pattern": "^(?!a)b|c"}, "lookahead"),
     ({"pattern": "^(?=a){0}b"}, "lookahead"),
