@@ -62,15 +62,32 @@ def test_each_way_to_ask(server, fields, pattern):
             {"response_format": {"type": "json_schema", "json_schema": {"name": "a"}}},
             "needs its field schema",
         ),
-        ({"structured_outputs": {"json": {"uniqueItems": True}}}, "uniqueItems"),
         ({"structured_outputs": {"grammar": "root ::= 'a'"}}, "structured_outputs.grammar is not supported"),
         ({"structured_outputs": {"choice": []}}, "one or more strings"),
         ({"structured_outputs": {"regex": "a\0"}}, "U+0000"),
         ({"structured_outputs": {"regex": "a"}, "response_format": {"type": "json_object"}}, "one format"),
-        ({"guided_regex": "a", "stop": "b", "stream": True}, "cannot be combined with stop"),
     ],
 )
 def test_refusals(server, fields, message):
     response = server.ask("/v1/chat/completions", {"messages": MESSAGES, **fields})
     assert response.status == 400
     assert message in response.data["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("param", "value", "others", "rest"),
+    [
+        ("response_format", {"type": "json_object", "schema": False}, {}, ": nothing satisfies it"),
+        ("structured_outputs", {"json": {"uniqueItems": True}}, {}, ": the keyword uniqueItems"),
+        ("structured_outputs", {"regex": "("}, {}, ": a ( is not closed"),
+        ("response_format", {"type": "json_object"}, {"stop": "b"}, " cannot be combined with stop"),
+        ("guided_regex", "a", {"stop": "b", "stream": True}, " cannot be combined with stop"),
+        ("guided_choice", ["a"], {"stop": "b"}, " cannot be combined with stop"),
+        ("guided_choice", ["a" * 40000], {}, ""),
+        ("guided_json", FLAG, {"chat_template_kwargs": {"enable_thinking": True}}, " cannot be combined"),
+    ],
+)
+def test_the_librarys_refusals_name_the_clients_field(server, param, value, others, rest):
+    response = server.ask("/v1/chat/completions", {"messages": MESSAGES, param: value, **others})
+    assert (response.status, response.data["error"]["param"]) == (400, param)
+    assert response.data["error"]["message"].startswith(param + rest)

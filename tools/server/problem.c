@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void problem_set(Problem *problem, int status, const char *param, const char *code, const char *format, ...) {
   if (problem->status) return;
@@ -16,7 +17,11 @@ bool succeeded(Problem *problem, const char *param, minf_status status) {
   if (status == MINF_OK) return true;
   if (status == MINF_ERROR_MEMORY || status == MINF_ERROR_DEVICE || status == MINF_ERROR_NUMERIC)
     return REFUSE(problem, 500, NULL, "%s", minf_error_message());
-  return BAD_INPUT(problem, param, "%s", minf_error_message());
+  const char *message = minf_error_message(), *option = problem->format_option;
+  const size_t length = strcspn(message, ": ");
+  if (option && length == strlen(option) && memcmp(message, option, length) == 0)
+    return BAD_INPUT(problem, problem->format_param, "%s%s", problem->format_param, message + length);
+  return BAD_INPUT(problem, param, "%s", message);
 }
 
 void *request_items(size_t count, size_t item_bytes, Problem *problem) {

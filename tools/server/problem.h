@@ -10,6 +10,7 @@ typedef struct {
   int status;                // of HTTP; 0 while there is no problem
   const char *param, *code;  // constants, or NULL
   char message[512];
+  const char *format_option, *format_param;  // the library's name for the reply's format, and the client's
 } Problem;
 
 __attribute__((format(printf, 5, 6))) void problem_set(Problem *problem, int status, const char *param,
@@ -19,7 +20,8 @@ __attribute__((format(printf, 5, 6))) void problem_set(Problem *problem, int sta
 #define BAD_INPUT(problem, param, ...) (problem_set(problem, 400, param, NULL, __VA_ARGS__), false)
 #define REFUSE(problem, status, code, ...) (problem_set(problem, status, NULL, code, __VA_ARGS__), false)
 
-// Whether a library call succeeded. If not, its message becomes the problem.
+// Whether a library call succeeded. If not, its message becomes the problem, with the client's name for a
+// format.
 bool succeeded(Problem *problem, const char *param, minf_status status);
 
 // These leave a 500 where memory has run out: for `count` zeroed items, and for a buffer that lacks bytes.

@@ -15,6 +15,8 @@ typedef struct {
 
 // A string stands for its characters, and a schema may also stand for itself.
 static bool set_text(Job *job, const char *option, JsonSpan value, bool takes_json, const char *param) {
+  job->problem.format_option = option;
+  job->problem.format_param = param;
   TextBuffer text = {0};
   if (takes_json && value_kind(value) != '"') {
     buffer_add(&text, value.at, (size_t)(value.end - value.at));
