@@ -124,8 +124,11 @@ static bool obtain_all(Walk *walk, Error *error) {
   walk->is_lacking = false;
   if (walk->request->files == HUB_ADAPTER) return obtain_adapter(walk, error);
   if (obtain_model(walk, error)) return true;
-  return walk->is_lacking && obtain(walk, ADAPTER_CONFIG, &(Error){0}) && has(walk, ADAPTER_CONFIG) &&
-         obtain_adapter(walk, error);
+  if (!walk->is_lacking) return false;
+  const Error lack = *error;  // which a retry would overwrite
+  if (!obtain(walk, ADAPTER_CONFIG, error)) return false;
+  *error = lack;
+  return has(walk, ADAPTER_CONFIG) && obtain_adapter(walk, error);
 }
 
 static bool find_in_cache(Walk *walk, const char *name, Error *error) {

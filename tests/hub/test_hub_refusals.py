@@ -78,6 +78,21 @@ def test_a_403_with_a_message_is_no_absence(client, hub, file):
     assert contents(client.fetch()) == FILES
 
 
+@pytest.mark.parametrize(
+    ("status", "kind", "message"), [(429, "cancelled", "cancelled"), (401, "file", "not now")]
+)
+def test_a_failed_look_for_an_adapter_is_reported(client, hub, status, kind, message):
+    hub.publish("org/adapter", {"adapter_config.json": b"{}"})
+    refuse(hub, "adapter_config.json", status, {"X-Error-Message": "not now"})
+    assert message in client.error(kind, "cancel-at=0", name="org/adapter")
+
+
+def test_a_second_look_for_an_adapter_leaves_the_models_error(client, hub):
+    hub.publish("org/empty", {})
+    refuse(hub, "adapter_config.json", 429, {"Retry-After": 0}, times=1)
+    assert "does not offer config.json" in client.error("file", name="org/empty")
+
+
 def test_the_hubs_reasons(client, hub):
     assert "no such model" in client.error("file", name="org/other")
     assert 'no revision "v2"' in client.error("file", "revision=v2")
