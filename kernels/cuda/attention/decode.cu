@@ -2,8 +2,7 @@
 // in two of mma's eight columns, over one split of the context.
 //   1. Before the PDL wait, twelve warps load earlier steps' keys and values into registers, as mma operands.
 //   2. After it each loads the query, and makes a partial from its tokens with an online softmax. The
-//   thirteenth warp makes
-//      one from the step's own token.
+//      thirteenth warp makes one from the step's own token.
 //   3. combine.cuh joins the warps' partials, and then the splits'.
 // As in mma's layout, g is a lane's row (lane / 4) and t its place in that row's quad (lane % 4).
 #include "kernels/cuda/attention/combine.cuh"

@@ -3,8 +3,7 @@
 // tokens, and meet only at the end.
 //   1. Keys and values go from memory straight into mma operands, the first run before the PDL wait.
 //   2. S [heads, tokens] = Q K', and an online softmax. The next run's keys are requested at once.
-//   3. O' [dimensions, heads] += V' P', for which S already has b's layout. Then the next run's values are
-//   requested.
+//   3. O' [dimensions, heads] += V' P', for which S already has b's layout. The next values are requested.
 //   4. combine.cuh joins the warps' partials, and then the splits'.
 // As in mma's layout, g is a lane's row (lane / 4) and t its place in that row's quad (lane % 4).
 #include "kernels/cuda/attention/combine.cuh"

@@ -1,10 +1,8 @@
 // The skinny GEMM: a few rows against weights that are read once. A small model's step is a chain of these,
 // each limited only by latency, so a block does all that it can while earlier kernels still run.
-//   1. Before the PDL wait, it copies its columns' weights, over all of k, to shared memory and works out
-//   every address.
+//   1. Before the PDL wait, it copies all of its columns' weights to shared memory, and works out addresses.
 //   2. After it, each warp loads a slice of k of the input straight into mma operands, and multiplies. Spare
-//   warps
-//      add up the norm's statistics.
+//      warps add up the norm's statistics.
 //   3. The warps' split-K partials meet in shared memory, and a thread runs the epilogue on a run of columns.
 //
 // A dot product does not mind the order of its terms, so a lane takes 16 neighbouring bytes of a column's

@@ -1,10 +1,8 @@
 // The tile GEMM for sm_90a: persistent and warp-specialised.
 //
 // Each block stays on its multiprocessor and takes output tiles in turn. For each tile:
-//   1. The producer, one thread of warpgroup 0, waits for an empty stage of a ring in shared memory. It has
-//   TMA
-//      fill that with 64 of k of the input and the weights. A cluster's blocks multicast halves of the
-//      weights.
+//   1. The producer, one thread of warpgroup 0, waits for an empty stage of a ring in shared memory. TMA then
+//      fills it with 64 of k of the input and the weights, of which a cluster's blocks multicast a half each.
 //   2. Two consumer warpgroups wait for a full stage, run wgmma on it, and release the stage before it.
 //   3. They run the epilogue from their accumulators (tile_epilogue.cuh), while the producer fetches ahead.
 // The consumers either share a tile, or ping-pong: each has its own, and one's epilogue hides under the

@@ -83,8 +83,8 @@ static bool is_large(const GemmProblem &problem) {
 
 static bool takes_streaming(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
   const int most_rows = problem.gathers ? MAX_STREAMING_ROWS : gpu.hopper && is_large(problem) ? 2048 : 256;
-  return takes_tensor_cores(gpu, wanted, problem) && problem.fused && problem.aligned && problem.m <= most_rows &&
-         streaming_tiles(problem, MAX_STREAMING_ROWS) <= UINT16_MAX;
+  return takes_tensor_cores(gpu, wanted, problem) && problem.fused && problem.aligned &&
+         problem.m <= most_rows && streaming_tiles(problem, MAX_STREAMING_ROWS) <= UINT16_MAX;
 }
 
 // The skinny GEMM has the least latency, so it keeps the matrices that are too small for bandwidth to matter.
