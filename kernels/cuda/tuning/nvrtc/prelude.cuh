@@ -5,6 +5,7 @@
 using int8_t = signed char;
 using uint8_t = unsigned char;
 using uint16_t = unsigned short;
+using int16_t = short;
 using int32_t = int;
 using uint32_t = unsigned;
 using int64_t = long;
