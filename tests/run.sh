@@ -3,7 +3,7 @@
 #
 #   tests/run.sh [--strict] [--gpu] [BUILD_FOLDER] [CMAKE_ARGUMENT...]
 #
-# --strict counts a skipped test as failed, unless all it lacks is a GPU or PyTorch.
+# --strict counts a skipped test as failed, unless it only lacks a GPU, PyTorch or a build without CUDA.
 # --gpu counts a test that lacks a GPU as failed.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

@@ -26,7 +26,8 @@ def outcome(case: ElementTree.Element, strict: bool, gpu: bool) -> tuple[str, st
     lacks_gpu = "no CUDA device" in reason or (
         case.get("status") == "notrun" and "gpu" in case.get("name", "")
     )
-    forbidden = gpu if lacks_gpu else strict and "needs torch" not in reason
+    excused = "needs torch" in reason or "needs a build without CUDA" in reason
+    forbidden = gpu if lacks_gpu else strict and not excused
     if forbidden:
         return "failed", f"may not be skipped: {reason}"
     return "skipped", reason
@@ -35,7 +36,7 @@ def outcome(case: ElementTree.Element, strict: bool, gpu: bool) -> tuple[str, st
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reports", nargs="+", type=Path)
-    parser.add_argument("--strict", action="store_true", help="tests may skip only for a GPU or PyTorch")
+    parser.add_argument("--strict", action="store_true", help="fail the skips that installing would cure")
     parser.add_argument("--gpu", action="store_true", help="tests may not skip for a GPU")
     arguments = parser.parse_args()
 

@@ -13,11 +13,13 @@ from checkpoint_files import FAMILY_CASES, LLAMA_CASES, TOLERANCE, write_model
 
 
 @pytest.fixture
-def emulated(cli, tmp_path):
+def emulated(cli, tiny, tmp_path):
     """In place of `cli`. The emulator has neither graphs nor cuBLAS, so it turns both off."""
     path = cli.path.with_name("mini-infer-emulated")
     if not path.is_file():
-        pytest.skip("this build has no emulated program")
+        # The emulator replaces CUDA's runtime, so one program cannot link both.
+        has_cuda = "no CUDA back end" not in cli("inspect", tiny).stderr
+        pytest.skip("needs a build without CUDA" if has_cuda else "this build has no emulated program")
 
     class Emulated(type(cli)):
         def start(self, *arguments, **options):

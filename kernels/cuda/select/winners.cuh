@@ -25,7 +25,7 @@ struct Winner {
 // The first row that matches wins. Fewer and larger blocks often do, as they leave multiprocessors free to
 // load the weights of later kernels.
 // clang-format off
-inline constexpr Winner WINNERS[] = {
+constexpr Winner WINNERS[] = {
     // swept on GPT-2
     {F16,        1,  4, {4, 56, 6, 2},   {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
     {F16,        1,  4, {4, 32, 12, 1},  {768, 768, EPILOGUE_ADD}},
