@@ -262,9 +262,11 @@ struct StreamingEpilogue {
     total += __shfl_xor_sync(ALL_LANES, inside ? (lane % 2 ? sum : squares) : 0, 1);
     UNROLL
     for (int gap = 2; gap < 32; gap *= 2) total += __shfl_xor_sync(ALL_LANES, total, gap);
-    store_if(wanted && lane < 2,
-             &op.next.sums[row * op.next.parts + first_column / STREAMING_COLUMNS].x + lane,
-             same_bits<uint32_t>(total));
+    store_if(
+        wanted && lane < 2,
+        reinterpret_cast<float *>(op.next.sums + row * op.next.parts + first_column / STREAMING_COLUMNS) +
+            lane,
+        same_bits<uint32_t>(total));
   }
 
   __device__ void normalize_heads(Values &values, const Column (&constants)[4]) const {
