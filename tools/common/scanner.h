@@ -1,4 +1,4 @@
-// Checks JSON in place, so that `score` can copy a record's fields as they were written. json-c will not do
+// Checks JSON in place, so that a record's fields can be copied as they were written. json-c will not do
 // for that: it takes 01 and 1. for numbers, misreads some surrogate pairs, and is several times slower.
 // As in Python, which writes them, NaN and Infinity are values.
 #pragma once

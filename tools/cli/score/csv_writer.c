@@ -134,7 +134,7 @@ void csv_start(CsvWriter *writer, TextBuffer *out, LineJob *const *jobs, size_t 
   writer->started = true;
   TextList *columns = &writer->columns, names = {0};
   for (size_t i = 0; i < count; i++) {
-    writer->has_pairs |= jobs[i]->record.is_pair;
+    writer->has_pairs |= jobs[i]->is_pair;
     Scanner fields = fields_of(jobs[i]);
     bool is_string = false;
     for (size_t likely = 0; next_field(writer, &fields, &is_string); likely++) {
@@ -211,8 +211,8 @@ static void add_totals(CsvWriter *writer, TextBuffer *out, const LineJob *job) {
   add_number(writer, out, surprisal_bits(logprob));
   add_count(out, job->scored);
   add_number(writer, out, job_perplexity(job));
-  if (writer->has_pairs && job->record.is_pair) add_truth(out, job->greedy);
-  if (writer->has_pairs && !job->record.is_pair) buffer_put(out, ",");
+  if (writer->has_pairs && job->is_pair) add_truth(out, job->greedy);
+  if (writer->has_pairs && !job->is_pair) buffer_put(out, ",");
 }
 
 // An item with an error, or without words, still gets its row.

@@ -1,8 +1,8 @@
 // `score`'s results as CSV that a spreadsheet opens with its text as text and its numbers as numbers.
 #pragma once
 
-#include "tools/cli/score/columns.h"
 #include "tools/cli/score/line_job.h"
+#include "tools/common/records/columns.h"
 
 // Set the first fields, and add any columns that are known beforehand.
 typedef struct {

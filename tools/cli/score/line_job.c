@@ -19,7 +19,7 @@ static void find_continuation(LineJob *job, const JobRules *rules) {
   Record *record = &job->record;
   int32_t *ids = NULL;
   size_t count = 0;
-  if (!encode(record, rules, record->context_bytes, &ids, NULL, &count)) return;
+  if (!encode(record, rules, job->context_bytes, &ids, NULL, &count)) return;
   minf_free(ids);
   if (count == 0) {
     buffer_put(&record->error,
@@ -30,7 +30,7 @@ static void find_continuation(LineJob *job, const JobRules *rules) {
   } else {
     job->listed = job->first = count;
     const size_t *first = &job->offsets[2 * count];
-    job->boundary_moved = first[0] != record->context_bytes || first[1] <= record->typed_context_bytes;
+    job->boundary_moved = first[0] != job->context_bytes || first[1] <= job->typed_context_bytes;
   }
 }
 
@@ -44,20 +44,46 @@ void name_results(JobRules *rules) {
   rules->results[count] = NULL;
 }
 
+static bool add_field(Record *record, const WantedField *field) {
+  if (field->value) return record_add_string(record, field);
+  buffer_format(&record->error,
+                "no field \"%s\"; a record has \"text\", or \"context\" and \"continuation\", unless "
+                "--column names another",
+                field->name);
+  return false;
+}
+
+static void read_json(LineJob *job, const JobRules *rules, const char *line) {
+  Record *record = &job->record;
+  WantedField fields[] = {
+      {.name = rules->column ? rules->column : "text"}, {.name = "context"}, {.name = "continuation"}, {0}};
+  const WantedField *text = &fields[0], *context = &fields[1], *continuation = &fields[2];
+  ResultNames results = {.names = rules->results};  // CSV renames a field that has a result's name
+  if (!record_from_json(record, line, job->line_bytes, fields, rules->writes_csv ? NULL : &results)) return;
+  job->is_pair = rules->column ? !strcmp(rules->column, "continuation") && context->value
+                               : continuation->value || (context->value && !text->value);
+  job->has_idle_context = !job->is_pair && context->value && context->value != text->value;
+  if (!job->is_pair) {
+    add_field(record, text);
+  } else if (add_field(record, context)) {
+    // A space belongs to the token after it, so lm-evaluation-harness moves it to the continuation.
+    job->typed_context_bytes = record->text.length;
+    job->context_bytes = without_trailing_space(record->text.bytes, record->text.length);
+    add_field(record, continuation);
+  }
+}
+
 void job_prepare(LineJob *job, const JobRules *rules, const char *line) {
   Record *record = &job->record;
   job->listed = rules->adds_bos;
   job->first = 1;
   job->greedy = true;
-  if (rules->format == FORMAT_TEXT) record_from_text(record, line, job->line_bytes);
-  if (rules->format == FORMAT_JSON_LINES) {  // CSV renames a field that has a result's name
-    record_from_json(record, line, job->line_bytes, rules->column,
-                     rules->writes_csv ? (const char *const[]){NULL} : rules->results);
-  }
-  size_t **offsets = rules->per_token || rules->per_word || record->is_pair ? &job->offsets : NULL;
+  if (rules->format == FORMAT_TEXT) record_from_text(record, "text", line, job->line_bytes);
+  if (rules->format == FORMAT_JSON_LINES) read_json(job, rules, line);
+  size_t **offsets = rules->per_token || rules->per_word || job->is_pair ? &job->offsets : NULL;
   if (record->error.length || !encode(record, rules, record->text.length, &job->ids, offsets, &job->count))
     return;
-  if (record->is_pair) find_continuation(job, rules);
+  if (job->is_pair) find_continuation(job, rules);
   if (record->error.length) job->count = 0;
   if (rules->per_word) job->logprobs = new_items(job->count, sizeof(float));
   if (rules->per_token) json_begin(&job->tokens, NULL, '[');
@@ -135,7 +161,7 @@ void job_add_result(TextBuffer *out, LineJob *job, const JobRules *rules) {
     json_put_number(out, "logprob", job->logprob);
     json_put_integer(out, "scored_tokens", (int64_t)job->scored);
     json_put_number(out, "perplexity", job_perplexity(job));
-    if (job->record.is_pair) json_put_bool(out, "greedy", job->greedy);
+    if (job->is_pair) json_put_bool(out, "greedy", job->greedy);
     if (job->boundary_moved) json_put_bool(out, "boundary_moved", true);
     if (rules->per_token) {
       json_put_raw(out, "tokens", job->tokens.bytes, job->tokens.length);

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "tools/cli/score/record.h"
 #include "tools/cli/score/scorer.h"
 #include "tools/common/input.h"
+#include "tools/common/records/record.h"
 
 // What is the same for every line.
 typedef struct {
@@ -30,10 +30,14 @@ typedef struct {
 typedef struct {
   size_t line, line_bytes;  // its number, from 1, and its length
   double fraction_read;     // of the input, with this line
-  Record record;
-  int32_t *ids;     // [count]; none if the record has an error
-  size_t *offsets;  // [count, 2]
-  float *logprobs;  // [count], from `first` on
+  Record record;            // whose text, for a pair, is the context and then the continuation
+  bool is_pair;
+  bool has_idle_context;  // beside a text, where it only passes through
+  size_t typed_context_bytes;
+  size_t context_bytes;  // of a pair, without the white space at the context's end
+  int32_t *ids;          // [count]; none if the record has an error
+  size_t *offsets;       // [count, 2]
+  float *logprobs;       // [count], from `first` on
   size_t count;
   size_t listed;      // the first token that is listed
   size_t first;       // the first that is scored

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "tools/cli/score/csv_writer.h"
-#include "tools/cli/score/sheet.h"
+#include "tools/common/records/record_reader.h"
 #include "tools/common/terminal.h"
 
 enum { BLOCK_LINES = 2048, BLOCK_BYTES = 1 << 17 };
@@ -20,12 +20,11 @@ typedef struct {
 } LineBlock;
 
 typedef struct {
-  Sheet sheet;  // whose reader also gives the lines of a file that is no table
-  InputFile *input;
+  RecordReader reader;
   Scorer scorer;
   JobRules rules;
   CsvWriter csv;
-  bool checks_format, to_terminal, noted_context;
+  bool to_terminal, noted_context;
   TextBuffer out, first_failure;
   size_t records, failures, scored, moved;
   double start, fraction_done;
@@ -37,7 +36,7 @@ static void take_window(void *context, const Scored *scored) {
   LineJob *job = scored->owner;
   job_take_window(job, &scoring->rules, scored);
   if (!scored->last) return;
-  if (job->record.has_idle_context && !scoring->noted_context) {
+  if (job->has_idle_context && !scoring->noted_context) {
     scoring->noted_context = true;
     note(
         "line %zu: \"context\" only passes through; to score a text after it, name the text \"continuation\"",
@@ -68,30 +67,9 @@ static void flush_results(void *context) {
   Scoring *scoring = context;
   if (scoring->out.length && scoring->to_terminal) progress_clear(&scoring->progress);
   write_output(&scoring->out);
-  progress_show(&scoring->progress, scoring->input->size ? scoring->fraction_done : -1,
+  progress_show(&scoring->progress, scoring->reader.input->size ? scoring->fraction_done : -1,
                 "%s records, %s tokens/s", figure_count((int64_t)scoring->records).text,
                 figure_rate(rate(scoring)).text);
-}
-
-static void note_other_format(const char *file, const char *line, size_t length) {
-  if (starts_like_json(line, length)) {
-    note("%s looks like JSON Lines, but is scored as plain lines; pass --format jsonl", file);
-  } else if (looks_like_table(line, length)) {
-    note("%s looks like a table, but is scored as plain lines; pass --format csv or --column NAME", file);
-  }
-}
-
-static LineResult read_line(Scoring *scoring, LineBlock *block, bool wait, LineJob *job) {
-  const char *line = NULL;
-  do {
-    const LineResult result = csv_take_line(&scoring->sheet.reader, wait, &line, &job->line_bytes);
-    if (result != LINE_READ) return result;
-  } while (is_blank(line, job->line_bytes));
-  if (scoring->checks_format) note_other_format(scoring->input->name, line, job->line_bytes);
-  scoring->checks_format = false;
-  job->line = scoring->sheet.reader.lines_taken;
-  buffer_add(&block->lines, line, job->line_bytes);
-  return LINE_READ;
 }
 
 // The memory that a job holds follows this.
@@ -103,11 +81,13 @@ static size_t input_bytes(const LineJob *job) {
 static LineResult read_block(Scoring *scoring, LineBlock *block, bool wait) {
   for (block->bytes = 0; block->count < BLOCK_LINES && block->bytes < BLOCK_BYTES; wait = false) {
     LineJob job = {0};
-    const LineResult result = scoring->rules.format == FORMAT_TABLE
-                                  ? sheet_read(&scoring->sheet, wait, &job.record, &job.line)
-                                  : read_line(scoring, block, wait, &job);
+    RecordLine line;
+    const LineResult result = records_next(&scoring->reader, wait, &job.record, &line);
     if (result != LINE_READ) return result;
-    job.fraction_read = input_fraction(scoring->input);
+    job.line = line.number;
+    job.line_bytes = line.length;
+    buffer_add(&block->lines, line.bytes, line.length);
+    job.fraction_read = input_fraction(scoring->reader.input);
     block->bytes += input_bytes(&job);
     block->jobs[block->count++] = memcpy(new_items(1, sizeof job), &job, sizeof job);
   }
@@ -164,7 +144,7 @@ static void report_totals(const Scoring *scoring) {
   buffer_free(&line);
   json_object_put(model);
   if (!scoring->records) {
-    note("%s is empty, or holds only blank lines%s", scoring->input->name,
+    note("%s is empty, or holds only blank lines%s", scoring->reader.input->name,
          scoring->rules.format == FORMAT_TABLE ? " below its header" : "");
   }
   if (scoring->moved) {
@@ -175,7 +155,7 @@ static void report_totals(const Scoring *scoring) {
   }
   if (!scoring->failures) return;
   note("%zu record%s of %s could not be scored, starting with %s", scoring->failures,
-       plural(scoring->failures), scoring->input->name, scoring->first_failure.bytes);
+       plural(scoring->failures), scoring->reader.input->name, scoring->first_failure.bytes);
 }
 
 static bool argument_is(const Arguments *arguments, const char *name, const char *value) {
@@ -184,19 +164,10 @@ static bool argument_is(const Arguments *arguments, const char *name, const char
 
 static JobRules read_rules(const Arguments *arguments) {
   JobRules rules = {
-      .format = format_by_name(argument(arguments, "file")),
       .column = argument(arguments, "column"),
       .writes_csv = argument_is(arguments, "output-format", "csv"),
       .per_token = argument_on(arguments, "per-token") || argument_integer(arguments, "top-logprobs", 0),
       .per_word = argument_on(arguments, "per-word")};
-  if (rules.column && rules.format == FORMAT_TEXT) rules.format = FORMAT_TABLE;
-  if (argument_is(arguments, "format", "text")) rules.format = FORMAT_TEXT;
-  if (argument_is(arguments, "format", "jsonl")) rules.format = FORMAT_JSON_LINES;
-  if (argument_is(arguments, "format", "csv") || argument_is(arguments, "format", "tsv"))
-    rules.format = FORMAT_TABLE;
-  if (rules.column && !*rules.column) fail_usage("--column needs a name");
-  if (rules.column && rules.format == FORMAT_TEXT)
-    fail_usage("--format text has no columns; leave it out, or --column");
   if (rules.writes_csv && (rules.per_token || argument_on(arguments, "json")))
     fail_usage(
         "--output-format csv does not go with --per-token, --top-logprobs or --json; it takes --per-word");
@@ -204,19 +175,21 @@ static JobRules read_rules(const Arguments *arguments) {
   return rules;
 }
 
-// Before the model is loaded, so that a wrong column shows at once.
 static void open_input(Scoring *scoring, const Arguments *arguments) {
-  const char *file = argument(arguments, "file");
-  if (!file && isatty(STDIN_FILENO)) fail_usage("score needs text: give -f FILE, or pipe it in");
   JobRules *rules = &scoring->rules;
-  Sheet *sheet = &scoring->sheet;
-  sheet->reader.input = input_open(file);
-  scoring->input = &sheet->reader.input;
-  refuse_own_output(scoring->input);
-  scoring->checks_format = rules->format == FORMAT_TEXT && !argument_is(arguments, "format", "text");
-  const char *const *results = rules->writes_csv ? csv_result_names(rules->per_word) : rules->results;
-  if (rules->format == FORMAT_TABLE && !sheet_open(sheet, rules->column, results))
-    rules->format = FORMAT_TEXT;
+  scoring->reader =
+      (RecordReader){.column = "text",
+                     .column_is_optional = true,
+                     .results = rules->writes_csv ? csv_result_names(rules->per_word) : rules->results};
+  records_open(&scoring->reader, arguments);
+  rules->format = scoring->reader.format;
+  const Sheet *sheet = &scoring->reader.sheet;
+  if (rules->format == FORMAT_TABLE && sheet_has_other(sheet, "context")) {
+    note(
+        "%s: the column \"context\" only passes through; to score a text after a context, write JSON Lines "
+        "with \"context\" and \"continuation\"",
+        scoring->reader.input->name);
+  }
   scoring->csv =
       (CsvWriter){.rules = rules, .to_terminal = scoring->to_terminal, .text_column = sheet->text_column};
   for (size_t i = 0; i < sheet->named_columns; i++)
@@ -244,15 +217,13 @@ static int command_score(const Arguments *arguments) {
   buffer_free(&scoring.out);
   buffer_free(&scoring.first_failure);
   csv_writer_free(&scoring.csv);
-  sheet_close(&scoring.sheet);
+  records_close(&scoring.reader);
   scorer_close(&scoring.scorer);
   return scoring.failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static const Flag flags[] = {
-    {"file", STRING("FILE"), "", "The records, in UTF-8 or in UTF-16 with a byte-order mark; - is stdin."},
-    {"format", ONE_OF("auto, text, jsonl, csv, tsv"), "auto",
-     "Plain lines, JSON Lines, or a table whose header shows its separator; auto goes by the file's name."},
+    RECORD_FLAGS,
     {"column", STRING("NAME"), "text",
      "The table's column to score, in any letter case, or the field of JSON Lines."},
     {"output-format", ONE_OF("jsonl, csv"), "jsonl",

@@ -1,4 +1,4 @@
-#include "tools/cli/score/columns.h"
+#include "tools/common/records/columns.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "tools/cli/score/sheet.h"
+#include "tools/common/records/sheet.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,7 +76,7 @@ static void guess_header(Sheet *sheet) {
   if (first < end) csv_split(reader, first, NO_SEPARATOR, &sheet->header);
 }
 
-static void report_missing_column(Sheet *sheet, const char *column) {
+static void report_missing_column(Sheet *sheet, const char *column, bool is_optional) {
   guess_header(sheet);
   TextBuffer columns = {0};
   for (size_t i = 0; i < sheet->header.cells.count; i++) {
@@ -84,14 +84,15 @@ static void report_missing_column(Sheet *sheet, const char *column) {
     if (!is_empty(cell)) buffer_format(&columns, "%s\"%.60s\"", columns.length ? ", " : "", cell->bytes);
   }
   const char *file = sheet->reader.input.name;
-  if (column)
-    fail("%s has no column \"%s\"; its columns are %s", file, column,
-         columns.length ? columns.bytes : "none");
+  if (!is_optional) {
+    fail(
+        "%s has no column \"%s\"; its columns are %s. --column names one, and --format text reads plain "
+        "lines",
+        file, column, columns.length ? columns.bytes : "none");
+  }
   if (columns.length) {
-    note(
-        "%s has no column \"text\", so it is scored as plain lines; --column NAME scores one of its columns: "
-        "%s",
-        file, columns.bytes);
+    note("%s has no column \"%s\", so it is read as plain lines; --column NAME takes one of its columns: %s",
+         file, column, columns.bytes);
   }
   buffer_free(&columns);
 }
@@ -117,13 +118,13 @@ static void name_columns(Sheet *sheet, const char *const *results) {
   }
 }
 
-bool sheet_open(Sheet *sheet, const char *column, const char *const *results) {
+bool sheet_open(Sheet *sheet, const char *name, bool is_optional, const char *const *results) {
   CsvReader *reader = &sheet->reader;
-  const char *file = reader->input.name, *name = column ? column : "text";
+  const char *file = reader->input.name;
   size_t at = 0, titles = 0;
   for (size_t line = 0;; line++) {
     if (line == HEADER_LINES || at > MAX_HELD_BYTES || csv_hold(reader, at, true) != LINE_READ) {
-      report_missing_column(sheet, column);
+      report_missing_column(sheet, name, is_optional);
       return false;
     }
     if (is_header(sheet, at, name)) break;
@@ -133,7 +134,7 @@ bool sheet_open(Sheet *sheet, const char *column, const char *const *results) {
   }
   csv_split(reader, at, sheet->separator, &sheet->header);
   if (find_column(&sheet->header, name, &sheet->text_column) > 1)
-    fail("%s has more than one column \"%s\"; rename those that are not to be scored", file, name);
+    fail("%s has more than one column \"%s\"; rename those that are not to be read", file, name);
   name_columns(sheet, results);
   csv_take(reader, sheet->header.end);
   if (titles) {
@@ -142,14 +143,12 @@ bool sheet_open(Sheet *sheet, const char *column, const char *const *results) {
         "skipped; --column names another column",
         file, reader->lines_taken, name, titles, plural(titles), titles == 1 ? "is" : "are");
   }
-  size_t context = sheet->text_column;
-  if (find_column(&sheet->header, "context", &context) && context != sheet->text_column) {
-    note(
-        "%s: the column \"context\" only passes through; to score a text after a context, write JSON Lines "
-        "with \"context\" and \"continuation\"",
-        file);
-  }
   return true;
+}
+
+bool sheet_has_other(const Sheet *sheet, const char *name) {
+  size_t index = 0;
+  return find_column(&sheet->header, name, &index) && index != sheet->text_column;
 }
 
 void sheet_close(Sheet *sheet) {
@@ -192,9 +191,9 @@ static void note_doubts(Sheet *sheet, const TextBuffer *text, size_t line) {
       {swallows_rows(sheet),
        "a quoted cell holds tabs and line ends; if those are rows, double their quotes"},
       {strstr(bytes, "\u00A0") != NULL,
-       "the text has a no-break space, which scores differently from a space"},
+       "the text has a no-break space, which a model reads differently from a space"},
       {strchr(bytes, '\xCC') != NULL,
-       "the text has combining accents, which may score differently from composed ones"},
+       "the text has combining accents, which a model may read differently from composed ones"},
   };
   for (size_t i = 0; i < COUNT_OF(doubts); i++) {
     if (!doubts[i].found || sheet->noted & 1U << i) continue;
@@ -241,14 +240,14 @@ LineResult sheet_read(Sheet *sheet, bool wait, Record *record, size_t *line) {
   return LINE_READ;
 }
 
-bool looks_like_table(const char *line, size_t length) {
+bool looks_like_table(const char *line, size_t length, const char *column) {
   const size_t indent = leading_space(line, length);
   if (memchr(line + indent, '\t', length - indent)) return true;
   Sheet alone = {.reader.input = {.descriptor = STDIN_FILENO, .ended = true}};
   buffer_put(&alone.reader.input.decoded, "");
   buffer_add(&alone.reader.held, line, length);
   buffer_put(&alone.reader.held, "\n");
-  const bool found = is_header(&alone, 0, "text") && alone.separator != NO_SEPARATOR;
+  const bool found = is_header(&alone, 0, column) && alone.separator != NO_SEPARATOR;
   sheet_close(&alone);
   return found;
 }

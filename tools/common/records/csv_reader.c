@@ -1,4 +1,4 @@
-#include "tools/cli/score/csv_reader.h"
+#include "tools/common/records/csv_reader.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 // Splits a file into rows of cells, as RFC 4180 has them, with any separator.
 #pragma once
 
-#include "tools/cli/score/columns.h"
 #include "tools/common/input.h"
+#include "tools/common/records/columns.h"
 
 enum {
   NO_SEPARATOR = '\n',       // in a table of one column
