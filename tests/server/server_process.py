@@ -106,7 +106,7 @@ class Server(Client):
             self.process = subprocess.Popen(
                 command, cwd=ROOT, env=environment(**env or {}), stderr=log, **options
             )
-        listening = re.compile(r"listening on http://127\.0\.0\.1:(\d+)\n")
+        listening = re.compile(r"listening on http://(?:127\.0\.0\.1|0\.0\.0\.0):(\d+)\n")
         wait_until(lambda: listening.search(self.log()) or self.process.poll() is not None)
         found = listening.search(self.log())
         assert found, self.log()

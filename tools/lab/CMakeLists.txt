@@ -23,13 +23,8 @@ set_source_files_properties(ops/cpu_kernels.c PROPERTIES COMPILE_OPTIONS -fno-tr
 add_library(minf_tune STATIC tune/search.c tune/steps.c)
 target_link_libraries(minf_tune PUBLIC minf_tuning m)
 
-# The shipped calibration becomes an array, so that the program needs no file beside it.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS predict/h100.json)
-file(READ predict/h100.json bytes HEX)
-string(REGEX REPLACE ".." "0x\\0," bytes ${bytes})
-file(CONFIGURE OUTPUT shipped.c CONTENT "const char shipped_calibration[] = {${bytes}0};\n")
-
 file(GLOB predict CONFIGURE_DEPENDS predict/*.c)
 target_sources(mini-infer PRIVATE ops/comparisons.c ops/int8.c ops/op_results.c ops/ops_command.c
-               tune/search_results.c tune/tune.c tune/tuner.c ${predict} ${CMAKE_CURRENT_BINARY_DIR}/shipped.c)
+               tune/search_results.c tune/tune.c tune/tuner.c ${predict})
+minf_embed(mini-infer predict/h100.json shipped_calibration)
 target_link_libraries(mini-infer PRIVATE minf_lab minf_lab_cuda minf_tune)

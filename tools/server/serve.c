@@ -32,6 +32,8 @@ static const Flag flags[] = {
     {"api-key", STRING("KEY"), "",
      "Require this bearer token; MINF_API_KEY keeps it out of the process list."},
     {"api-key-file", STRING("FILE"), "", "Read the API key from a file."},
+    {"cors", STRING("ORIGIN"), "",
+     "Let pages at this origin, or with a key at * for any, call the API; may be given several times."},
     {"model-name", STRING("NAME"), "", "Serve the model under this name, and refuse requests for another."},
     {"max-queue", AT_LEAST(0), "1024", "The most sequences that wait; further requests get 429."},
     {"max-connections", AT_LEAST(1), "2048", "The most open connections; others wait to be accepted."},
@@ -74,6 +76,23 @@ static TextBuffer read_api_key(const Arguments *arguments) {
   if (!key.length) fail_usage("the API key is empty; to serve without one, give none and unset MINF_API_KEY");
   if (visible < key.length) fail_usage("an API key must be one word of printable ASCII, to fit in a header");
   return key;
+}
+
+static Access read_access(const Arguments *arguments) {
+  Access access = {.key = read_api_key(arguments)};
+  for (const Setting *each = arguments->settings; each < arguments->settings + arguments->count; each++) {
+    if (strcmp(each->flag.name, "cors") != 0) continue;
+    const char *origin = each->values[0];
+    if (!strcmp(origin, "*") && !access.key.length)
+      fail_usage("--cors '*' would let every web page use the server; name the origin, or set an API key");
+    if (!access_add_origin(&access, origin))
+      fail_usage("--cors cannot be '%s'; it takes one origin without a path, such as http://localhost:3000",
+                 origin);
+  }
+  char name[NI_MAXHOST] = "";
+  if (gethostname(name, sizeof name - 1) == 0) access_add_name(&access, name);
+  access_add_name(&access, setting(arguments, "host"));
+  return access;
 }
 
 // Adds the address that it got, as a URL has it, to `address`.
@@ -220,7 +239,7 @@ static void run_server(Server *server) {
 
 static int command_serve(const Arguments *arguments) {
   Server server = {.router = {.service = &server.service,
-                              .access.key = read_api_key(arguments),
+                              .access = read_access(arguments),
                               .logs = argument_on(arguments, "access-log"),
                               .max_body = number(arguments, "max-body-bytes")},
                    .drain_seconds = number(arguments, "drain-timeout")};
@@ -277,7 +296,7 @@ static int command_serve(const Arguments *arguments) {
   minf_engine_close(engine);
   minf_model_close(model);
   minf_options_free(options);
-  buffer_free(&server.router.access.key);
+  access_free(&server.router.access);
   buffer_free(&server.address);
   return server.service.broken ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -285,7 +304,7 @@ static int command_serve(const Arguments *arguments) {
 const Command serve_command = {
     .name = "serve",
     .usage = "[FLAGS]",
-    .summary = "Serve the OpenAI API over HTTP.",
+    .summary = "Serve the OpenAI API and a chat page over HTTP.",
     .example = "mini-infer serve --port 8000",
     .flags = flags,
     .options =

@@ -10,6 +10,7 @@ enum { CLIENT_LEFT = 499 };
 
 #define JSON_TYPE "application/json"
 #define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
+#define HTML_TYPE "text/html; charset=utf-8"
 #define MODEL_PATH "/v1/models/"
 
 static const char *path_of(const struct evhttp_request *request) {
@@ -43,6 +44,19 @@ static void reply_problem(Connection *connection, const Problem *problem) {
 }
 
 typedef void Page(TextBuffer *body, const Router *router);
+
+extern const char chat_page_html[];  // chat.html
+
+// The page can reach only this server, turn no text into markup, and stand in no other page's frame.
+static const char PAGE_POLICY[] =
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; connect-src "
+    "'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+static void chat_page(TextBuffer *body, const Router *router) {
+  (void)router;
+  buffer_put(body, chat_page_html);
+}
 
 static void health_page(TextBuffer *body, const Router *router) {
   (void)router;
@@ -96,7 +110,7 @@ static const Route routes[] = {
     {"/v1/models", models_page, NULL},          {MODEL_PATH, model_page, NULL},
     {"/tokenize", NULL, read_tokenize},         {"/detokenize", NULL, read_detokenize},
     {"/tokenizer_info", tokenizer_page, NULL},  {"/health", health_page, NULL},
-    {"/metrics", metrics_page, NULL},
+    {"/metrics", metrics_page, NULL},           {"/", chat_page, NULL},
 };
 
 static bool names_model(const char *path, const char *name) {
@@ -123,7 +137,8 @@ static void refuse_path(const char *path, Problem *problem) {
 static const Route *find_route(const Router *router, struct evhttp_request *request, Problem *problem) {
   const char *path = names_model(path_of(request), router->service->name) ? MODEL_PATH : path_of(request);
   if (strcmp(path, "/health") != 0 &&
-      !check_access(&router->access, evhttp_request_get_input_headers(request), problem))
+      !check_access(&router->access, evhttp_request_get_input_headers(request), strcmp(path, "/") != 0,
+                    problem))
     return NULL;
   for (const Route *route = routes; route < routes + COUNT_OF(routes); route++) {
     if (strcmp(route->path, path) != 0) continue;
@@ -170,10 +185,21 @@ static void start_job(Router *router, Connection *connection, JobReader *read, P
   queue_add_one(is_long ? &service->long_bodies : &service->short_bodies, &job->link);
 }
 
+static const char *type_of(Page *page) {
+  if (page == chat_page) return HTML_TYPE;
+  return page == metrics_page ? METRICS_TYPE : JSON_TYPE;
+}
+
 void route_request(void *context, Connection *connection, struct evhttp_request *request) {
   Router *router = context;
   Problem problem = {0};
-  const Route *route = find_route(router, request, &problem);
+  if (add_cors_headers(&router->access, request) &&
+      check_access(&router->access, evhttp_request_get_input_headers(request), false, &problem)) {
+    record(router, connection, HTTP_NOCONTENT, NULL);
+    connection_reply(connection, HTTP_NOCONTENT, "text/plain", &(TextBuffer){0});
+    return;
+  }
+  const Route *route = problem.status ? NULL : find_route(router, request, &problem);
   if (route && route->read) start_job(router, connection, route->read, &problem);
   TextBuffer body = {0};
   Page *page = route ? route->page : NULL;
@@ -183,7 +209,9 @@ void route_request(void *context, Connection *connection, struct evhttp_request 
     reply_problem(connection, &problem);
   } else if (page) {
     record(router, connection, HTTP_OK, NULL);
-    connection_reply(connection, HTTP_OK, page == metrics_page ? METRICS_TYPE : JSON_TYPE, &body);
+    if (page == chat_page)
+      evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Security-Policy", PAGE_POLICY);
+    connection_reply(connection, HTTP_OK, type_of(page), &body);
   }
   buffer_free(&body);
 }

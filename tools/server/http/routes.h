@@ -1,19 +1,9 @@
 // The event loop's side of the API: it answers what takes no work, and starts and delivers jobs for the rest.
 #pragma once
 
+#include "tools/server/http/access.h"
 #include "tools/server/http/connections.h"
 #include "tools/server/service.h"
-
-// Who may use the server: whoever has its key, or without one, programs but not web pages.
-typedef struct {
-  TextBuffer key;  // empty if there is none
-  bool on_loopback;
-} Access;
-
-// `host` is a name or an address as a URL has it, with or without a port.
-bool is_loopback(const char *host);
-
-bool check_access(const Access *access, const struct evkeyvalq *headers, Problem *problem);
 
 typedef struct {
   Service *service;
