@@ -34,6 +34,7 @@ RULES = [
     (r"tools/server/http/.*", [r"tools/server/(http|openai)/.*", *SERVER_FLOOR]),
     (r"tools/server/(openai|worker)/.*", [r"tools/server/openai/.*", *SERVER_FLOOR]),
     (r"tools/server/.*", SERVER_FLOOR),
+    (r"tools/batch/.*", [r"tools/(batch|server/openai)/.*", *SERVER_FLOOR]),
     (r"tools/lab/.*", [r"tools/(lab|report)/.*", *LAB_ONLY, *FLOOR]),
 ]
 

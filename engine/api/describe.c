@@ -131,6 +131,7 @@ minf_status minf_model_describe(const minf_model *model, char **json) {
   json_put_api_string(&out, "name", model->name);
   json_put_api_string(&out, "path", model->source.path);
   json_put_api_string(&out, "lora", model->source.adapter.folder ? model->source.adapter.folder : "");
+  json_put_api_string(&out, "base", model->source.base ? model->source.base : "");
   json_put_api_string(&out, "family", model->config.family->name);
   json_put_bool(&out, "random", !model->inventory.checkpoint.folder);
   json_put_api_string(&out, "device", model->device);

@@ -9,6 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = [
     "run",
     "chat",
+    "batch",
     "serve",
     "bench",
     "perplexity",
@@ -49,7 +50,7 @@ def test_options_page_is_current(cli):
     assert page == cli("help", "options").stdout, "run: mini-infer help options > docs/options.md"
 
 
-@pytest.mark.parametrize("page", ["command-line.md", "chat.md"])
+@pytest.mark.parametrize("page", ["command-line.md", "chat.md", "batch.md"])
 def test_manual_names_only_flags_that_exist(cli, page):
     known = {"--help", "--version", *re.findall(r"--[\w-]+", cli("help", "options").stdout)}
     assert set(re.findall(r"--[a-z][\w-]*", (ROOT / "docs" / page).read_text())) <= known

@@ -118,6 +118,10 @@ def outputs():
     lines += '\n{"context": "She s", "continuation": "ome came"}'
     for line in run(PROGRAM, "score", TINY, *cpu, *detail, input=lines, status=1).splitlines():
         yield from fields("score ", json.loads(line))
+    lines = '{"prompt": "It is"}\nnot JSON\n{"url": "/v1/completions", "body": {"prompt": "It is"}}'
+    detail = ["--format", "jsonl", "-n", 2, "--top-logprobs", 1]
+    for line in run(PROGRAM, "batch", TINY, *cpu, *detail, input=lines, status=1).splitlines():
+        yield from fields("batch ", json.loads(line))
 
 
 def routes():
@@ -128,7 +132,7 @@ def routes():
     with Server(TINY, "--device", "cpu", "--threads", 1, "--chat-template", TEMPLATE) as server:
         model = "/v1/models/" + server.data("/v1/models")["data"][0]["id"]
         for path, body in [
-            *((path, None) for path in ["/v1/models", model, "/health", "/tokenizer_info", "/metrics"]),
+            *((path, None) for path in ["/", "/v1/models", model, "/health", "/tokenizer_info", "/metrics"]),
             *(("/v1/completions", completion | more) for more in [{}, streamed, {"top_p": 2}]),
             *(("/v1/chat/completions", chat | more) for more in [{}, streamed]),
             ("/tokenize", {"prompt": "It is", "add_special_tokens": False}),

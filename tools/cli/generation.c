@@ -80,12 +80,3 @@ void emit_generation(TextBuffer *json, const Generation *generation) {
   json_put_number(json, "first_token_seconds", generation->first_token_seconds);
   json_put_number(json, "decode_tokens_per_s", generation->decode_rate);
 }
-
-void note_idle_sampling(const Arguments *arguments) {
-  static const char *const names[] = {"top-k", "top-p", "min-p", "seed"};
-  for (size_t i = 0; !argument(arguments, "temperature") && i < COUNT_OF(names); i++) {
-    if (!argument(arguments, names[i])) continue;
-    note("--%s changes nothing: decoding is greedy without --temperature", names[i]);
-    return;
-  }
-}

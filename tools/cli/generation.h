@@ -23,6 +23,3 @@ minf_status generate(Generation *generation, Streaming streaming);
 
 // Its text, ids, finish reason, time to the first token and rate of decoding.
 void emit_generation(TextBuffer *json, const Generation *generation);
-
-// Says so if a flag for sampling was given although decoding is greedy.
-void note_idle_sampling(const Arguments *arguments);

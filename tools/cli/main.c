@@ -5,11 +5,13 @@
 #include "tools/common/output.h"
 #include "tools/common/terminal.h"
 
-extern const Command run_command, chat_command, serve_command, bench_command, perplexity_command,
-    score_command, tokenize_command, inspect_command, ops_command, tune_command, predict_command;
+extern const Command run_command, chat_command, batch_command, serve_command, bench_command,
+    perplexity_command, score_command, tokenize_command, inspect_command, ops_command, tune_command,
+    predict_command;
 
 static const Command *const commands[] = {&run_command,
                                           &chat_command,
+                                          &batch_command,
                                           &serve_command,
                                           &bench_command,
                                           &perplexity_command,

@@ -52,27 +52,13 @@ static void report_profile(const RunResult *run) {
   buffer_free(&table);
 }
 
-static void emit_logprobs(TextBuffer *json, const RunResult *run, const int32_t *ids) {
-  const minf_tokenizer *tokenizer = minf_model_tokenizer(run->model);
-  size_t count = 0;
-  minf_request_logprobs(run->out.request, NULL, &count);
-  json_begin(json, "logprobs", '[');
-  for (size_t i = 0; i < count; i++) {
-    open_token(json, tokenizer, ids[i], NULL);
-    emit_token_score(json, tokenizer, run->out.request, i);
-    json_end(json, '}');
-  }
-  json_end(json, ']');
-}
-
 static void print_json(const RunResult *run, json_object *model, json_object *engine, bool with_logprobs,
                        bool with_profile) {
   static const char *const sizes[] = {"weight_bytes", "kv_bytes", "scratch_bytes", "peak_bytes"};
-  const int32_t *ids = minf_request_tokens(run->out.request, NULL, NULL);
   TextBuffer json = {0};
   json_begin(&json, NULL, '{');
   emit_generation(&json, &run->out);
-  if (with_logprobs) emit_logprobs(&json, run, ids + run->out.prompt_count);
+  if (with_logprobs) emit_new_logprobs(&json, "logprobs", minf_model_tokenizer(run->model), run->out.request);
   emit_setup(&json, model, engine);
   json_put_number(&json, "load_seconds", run->load_seconds);
   json_put_number(&json, "prefill_tokens_per_s", prefill_rate(run));

@@ -70,6 +70,7 @@ bool command_flag(const Command *command, size_t index, Flag *flag) {
 char short_name(const char *name) {
   if (!strcmp(name, "max-tokens")) return 'n';
   if (!strcmp(name, "prompt")) return 'p';
+  if (!strcmp(name, "output")) return 'o';
   return !strcmp(name, "file") ? 'f' : '\0';
 }
 

@@ -33,11 +33,13 @@ static const Synonyms FLAG_SYNONYMS[] = {
     {"gpu-memory-utilization", "--cache-tokens"},
     {"enable-prefix-caching cache-prompt", "--prefix-reuse"},
     {"served-model-name alias", "--model-name"},
+    {"allowed-origins cors-origin cors-origins origin origins", "--cors"},
     {"system-prompt sys", "--system"},
     {"chat-template-file", "--chat-template"},
     {"adapter peft lora-path lora-modules", "--lora"},
     {"local-files-only", "--offline"},
-    {"input i prompt-file", "--file"},
+    {"input i input-file prompt-file", "--file"},
+    {"out o output-file", "--output"},
     {"text", "--prompt"},
     {"csv", "--format csv to read it, or --output-format csv to write it"},
     {"text-column field", "--column"},
@@ -151,6 +153,8 @@ void fail_unknown_flag(Commands commands, const Command *command, const char *wo
   const Phrase name = usual_spelling(word + strspn(word, "-"));
   const Phrase meant = flag_meant(command, name.text);
   if (*meant.text) fail_usage("unknown flag %s; did you mean %s?", word, meant.text);
+  if (has_word("output out o", name.text))
+    fail_usage("unknown flag %s; results go to standard output, so end the command with > FILE", word);
   Flag flag;
   for (; *commands; commands++) {
     if (find_flag(*commands, word, &flag))
@@ -158,8 +162,6 @@ void fail_unknown_flag(Commands commands, const Command *command, const char *wo
   }
   if (!command->operands && has_word("model m hf hf-repo model-path", name.text))
     fail_usage("unknown flag %s; name the model without one: mini-infer %s MODEL", word, command->name);
-  if (has_word("output out o", name.text))
-    fail_usage("unknown flag %s; results go to standard output, so end the command with > FILE", word);
   Guess guess = {.typed = name.text};
   for (size_t i = 0; command_flag(command, i, &flag); i++) consider(&guess, flag.name);
   if (guess.name) fail_usage("unknown flag %s; did you mean --%s?", word, guess.name);

@@ -202,9 +202,6 @@ void note_records(const char *reader, const char *path, const TextBuffer *text) 
   FileFormat format = format_by_name(path);
   if (starts_like_json(text->bytes, text->length) && strstr(text->bytes, "\n{\"")) format = FORMAT_JSON_LINES;
   if (format == FORMAT_TEXT) return;
-  note(
-      "%s reads %s as one plain text, not as %s; score reads records, and Python's generate takes many "
-      "prompts",
-      reader, is_standard_input(path) ? "standard input" : path,
-      format == FORMAT_TABLE ? "a table" : "JSON Lines");
+  note("%s reads %s as one plain text, not as %s; batch and score read records", reader,
+       is_standard_input(path) ? "standard input" : path, format == FORMAT_TABLE ? "a table" : "JSON Lines");
 }

@@ -37,6 +37,7 @@ static void check_output_file(const Arguments *arguments, const char *name) {
 void check_output_files(const Arguments *arguments) {
   check_output_file(arguments, "html");
   check_output_file(arguments, "trace");
+  check_output_file(arguments, "output");
 }
 
 void write_output_file(const char *path, const TextBuffer *text) {

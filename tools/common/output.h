@@ -1,4 +1,4 @@
-// The files that --html and --trace name.
+// The files that --html, --trace and --output name.
 #pragma once
 
 #include "tools/common/arguments.h"

@@ -92,6 +92,15 @@ const minf_tokenizer *tokenizer_of(const minf_model *model, const char *name) {
   return tokenizer;
 }
 
+void note_idle_sampling(const Arguments *arguments) {
+  static const char *const names[] = {"top-k", "top-p", "min-p", "seed"};
+  for (size_t i = 0; !argument(arguments, "temperature") && i < COUNT_OF(names); i++) {
+    if (!argument(arguments, names[i])) continue;
+    note("--%s changes nothing: decoding is greedy without --temperature", names[i]);
+    return;
+  }
+}
+
 TextBuffer read_prompt(const Arguments *arguments, bool unix_lines) {
   const char *prompt = argument(arguments, "prompt");
   const char *file = argument(arguments, "file");
@@ -207,6 +216,20 @@ void emit_token_score(TextBuffer *json, const minf_tokenizer *tokenizer, const m
   for (size_t i = 0; i < count; i++) {
     open_token(json, tokenizer, ids[i], NULL);
     json_put_number(json, "logprob", logprobs[i]);
+    json_end(json, '}');
+  }
+  json_end(json, ']');
+}
+
+void emit_new_logprobs(TextBuffer *json, const char *key, const minf_tokenizer *tokenizer,
+                       const minf_request *request) {
+  size_t prompt_count = 0, count = 0;
+  const int32_t *ids = minf_request_tokens(request, &prompt_count, NULL);
+  minf_request_logprobs(request, NULL, &count);
+  json_begin(json, key, '[');
+  for (size_t i = 0; i < count; i++) {
+    open_token(json, tokenizer, ids[prompt_count + i], NULL);
+    emit_token_score(json, tokenizer, request, i);
     json_end(json, '}');
   }
   json_end(json, ']');

@@ -32,6 +32,9 @@ minf_tokenizer *open_tokenizer(const char *name, const minf_options *options);
 minf_engine *open_engine(minf_model *model, const minf_options *options);
 const minf_tokenizer *tokenizer_of(const minf_model *model, const char *name);
 
+// Says so if a flag for sampling was given although decoding is greedy.
+void note_idle_sampling(const Arguments *arguments);
+
 // From --prompt, --file or standard input.
 TextBuffer read_prompt(const Arguments *arguments, bool unix_lines);
 
@@ -51,5 +54,8 @@ void emit_setup(TextBuffer *json, json_object *model, json_object *engine);
 // "logprob", "rank" and any "top_logprobs" of a request's scored token `index`.
 void emit_token_score(TextBuffer *json, const minf_tokenizer *tokenizer, const minf_request *request,
                       size_t index);
+// The list of a request's new tokens, each with its score.
+void emit_new_logprobs(TextBuffer *json, const char *key, const minf_tokenizer *tokenizer,
+                       const minf_request *request);
 // Opens a token's object with "id" and "text", and with "start" and "end" unless `span` [2] is NULL.
 void open_token(TextBuffer *json, const minf_tokenizer *tokenizer, int32_t id, const size_t *span);

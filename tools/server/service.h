@@ -27,8 +27,10 @@ typedef struct {
   minf_engine *engine;                       // the stepper's alone
   const minf_options *options;               // the command line's
   bool sampling_flags[SAMPLING_FLAG_COUNT];  // which of them it has
-  const char *name;                          // the model's, in answers
-  bool checks_name;                          // whether a request for another model is refused
+  bool has_token_limit;                      // for a request that gives none, in place of its route's
+  int token_limit;
+  const char *name;  // the model's, in answers
+  bool checks_name;  // whether a request for another model is refused
   int context, vocabulary;
   int64_t capacity;   // of `places`
   int64_t share;      // the most choices that one job has in the engine
@@ -144,6 +146,12 @@ void job_pack(Job *job, bool is_last, Chain *parcels);
 void send_parcels(Service *service, Chain parcels);
 void wake_loop(const Service *service);
 void job_release(Job *job, Service *service);
+
+// A job's way through the engine. job_read returns whether it has choices to run; if not, it has its answer
+// or a problem. job_follow comes after each step, and returns whether the job goes on; if not, it is packed.
+bool job_read(Job *job, Service *service);
+void job_submit(Job *job, const Service *service);
+bool job_follow(Job *job, Service *service, double now, Chain *parcels);
 
 // The workers, for pthread_create. Each takes the Service, and returns once its queue is closed and empty.
 void *read_short_bodies(void *service);

@@ -67,9 +67,9 @@ static bool read_field(Record *record, Scanner *scanner, const char *line, Wante
   }
   for (size_t i = 0; results && results->names[i]; i++) {
     if (!is_named(key, results->names[i])) continue;
-    results->met = results->names[i];
+    results->met |= 1U << i;
     if (results->renames)
-      add_renamed(record, (Scanner){line, scanner->end, NULL}, results->met, value, scanner->at);
+      add_renamed(record, (Scanner){line, scanner->end, NULL}, results->names[i], value, scanner->at);
     return true;
   }
   json_put_copy(&record->json, NULL, start, (size_t)(scanner->at - start));
@@ -111,6 +111,10 @@ bool record_add_string(Record *record, const WantedField *field) {
                   field->name);
   }
   return !record->error.length;
+}
+
+bool record_has_field(const Record *record, const char *name) {
+  return has_field((Scanner){record->json.bytes, record->json.bytes + record->json.length, NULL}, name);
 }
 
 void record_drop_field(Record *record, const char *name) {

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
   const char *const *names;  // end with NULL
   bool renames;              // to input_NAME; otherwise it is dropped
-  const char *met;           // set to the last of the names that a field had
+  unsigned met;              // gets a bit for each of the names that a field has
 } ResultNames;
 
 // Copies an object's fields into `json`, and finds the `wanted`, which end with {0}. `results` may be NULL.
@@ -32,6 +32,8 @@ bool record_from_json(Record *record, const char *line, size_t length, WantedFie
 
 // Adds the characters of a field that is present to `text`.
 bool record_add_string(Record *record, const WantedField *field);
+
+bool record_has_field(const Record *record, const char *name);
 
 // Takes the fields of that name out of `json`. This uses up `text`.
 void record_drop_field(Record *record, const char *name);

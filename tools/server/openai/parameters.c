@@ -65,6 +65,7 @@ static bool read_lengths(Job *job, const Members *fields, const Service *service
   const char *const names[] = {
       field_value(fields, "max_completion_tokens").at ? "max_completion_tokens" : "max_tokens", "n_predict",
       "max_new_tokens"};
+  if (service->has_token_limit) job->max_tokens = service->token_limit;
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     if (!field_value(fields, names[i]).at) continue;
     int limit = 0;

@@ -19,13 +19,17 @@ static bool begin_choices(Job *job, const Service *service) {
   return job->choices && set_job_size(job, service) && answer_begin(job, service);
 }
 
-static void read_job(Job *job, Service *service) {
+bool job_read(Job *job, Service *service) {
   Members fields;
   const bool is_read = !job->abandoned && read_body(&fields, &job->body, &job->problem) &&
                        succeeded(&job->problem, NULL, minf_options_create(&job->options, service->options)) &&
                        job->read(job, &fields, service) && job_check_output(job, service, job->output.length);
   buffer_free(&job->body);
-  if (is_read && job->prompts && begin_choices(job, service)) {
+  return is_read && job->prompts && begin_choices(job, service);
+}
+
+static void read_job(Job *job, Service *service) {
+  if (job_read(job, service)) {
     queue_add_one(&service->ready, &job->link);
     return;
   }

@@ -13,7 +13,7 @@ static bool set_seed(Job *job, size_t choice) {
 }
 
 // A job has only its share of choices in the engine at a time, so that jobs of like size take turns.
-static void submit_choices(Job *job, const Service *service) {
+void job_submit(Job *job, const Service *service) {
   while (job->held_back && job->unfinished - job->held_back < (size_t)service->share &&
          !job->problem.status) {
     const size_t index = job->prompt_count * job->n - job->held_back--;
@@ -63,8 +63,7 @@ static void follow_choice(Job *job, Choice *choice, Service *service, double now
   job->unfinished--;
 }
 
-// Returns whether the job goes on. If not, it is packed and no longer ours.
-static bool follow_job(Job *job, Service *service, double now, Chain *parcels) {
+bool job_follow(Job *job, Service *service, double now, Chain *parcels) {
   const size_t submitted = job->prompt_count * job->n - job->held_back;
   if (service->gives_up)
     problem_set(&job->problem, 503, NULL, "shutting_down", "the server is shutting down");
@@ -103,7 +102,7 @@ void *run_stepper(void *context) {
     Chain arrived = queue_take(&service->ready, is_idle);
     if (is_idle && !arrived.first) return NULL;
     for (Job *job = NULL; (job = chain_take(&arrived));) chain_add(&running, &job->link);
-    for (Link *link = running.first; link; link = link->next) submit_choices((Job *)link, service);
+    for (Link *link = running.first; link; link = link->next) job_submit((Job *)link, service);
     if (minf_step(engine) != MINF_OK && !atomic_exchange(&service->broken, true)) {
       service->log("mini-infer: stopping, as the device has failed: %s", minf_error_message());
       wake_loop(service);
@@ -112,7 +111,7 @@ void *run_stepper(void *context) {
     Chain parcels = {0}, kept = {0};
     size_t held_back = 0;
     for (Job *job = NULL; (job = chain_take(&running));) {
-      if (!follow_job(job, service, now, &parcels)) continue;
+      if (!job_follow(job, service, now, &parcels)) continue;
       chain_add(&kept, &job->link);
       held_back += job->held_back;
     }
