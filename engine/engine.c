@@ -6,8 +6,6 @@
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
 
-enum { DISTRIBUTION_ROWS = 1024 };
-
 static void hold_request(minf_engine *engine, minf_request *request) {
   atomic_store(&request->engine, engine);
   request->next = engine->requests;
@@ -15,6 +13,7 @@ static void hold_request(minf_engine *engine, minf_request *request) {
   engine->requests = request;
   engine->unfinished++;
   engine->distribution_requests += request->sequence.distributions;
+  engine->unpooled_requests += request->sequence.states == STATES_EACH;
   scheduler_add(&engine->scheduler, &request->sequence);
 }
 
@@ -33,6 +32,7 @@ static void finish_request(minf_engine *engine, minf_request *request, Finish fi
   scheduler_stop(&engine->scheduler, &request->sequence);
   engine->unfinished--;
   engine->distribution_requests -= request->sequence.distributions;
+  engine->unpooled_requests -= request->sequence.states == STATES_EACH;
 }
 
 // Forgets the steps in flight too, so the runner must take no more.
@@ -71,7 +71,6 @@ static bool open_engine(minf_engine *engine, const minf_options *options, Error 
       !scheduler_open(&engine->scheduler, config, settings->chunk_rows, settings->prefix_reuse, error)) {
     return false;
   }
-  engine->distribution_rows = min_int(config->max_rows, max_int(DISTRIBUTION_ROWS, config->max_sequences));
   engine->results = allocate(config->max_rows, sizeof(TokenResult), error);
   engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
   engine->peak_bytes = backend->used_bytes(backend);
@@ -115,9 +114,10 @@ minf_status minf_submit(minf_engine *engine, const minf_options *options, const 
   if (!engine || !request || (!prompt && count)) return status_null_argument(__func__);
   if (engine->failure.kind) return status_from(&engine->failure);
   Error error;
+  if (!inventory_check_head(&engine->model->inventory, &error)) return status_from(&error);
   if (!engine->distributions && option_is(options, OPTION_DISTRIBUTIONS, "on")) {
     const size_t row_bytes = engine->plan.shape.vocabulary * sizeof(float);
-    engine->distributions = allocate_aligned(engine->distribution_rows, row_bytes, &error);
+    engine->distributions = allocate_aligned(runner_token_rows(&engine->settings.runner), row_bytes, &error);
     if (!engine->distributions) return status_from(&error);
   }
   minf_options *ruled = NULL;
@@ -130,6 +130,20 @@ minf_status minf_submit(minf_engine *engine, const minf_options *options, const 
   if (status != MINF_OK) return status;
   if (!*request) return status_from(&error);
   if (!(*request)->finish) hold_request(engine, *request);
+  return MINF_OK;
+}
+
+minf_status minf_submit_embedding(minf_engine *engine, const minf_options *options, const int32_t *ids,
+                                  size_t count, minf_request **request) {
+  if (request) *request = NULL;
+  if (!engine || !request || (!ids && count)) return status_null_argument(__func__);
+  if (engine->failure.kind) return status_from(&engine->failure);
+  Error error;
+  if (engine->runner->reserve_spans(engine->runner, &error))
+    *request =
+        request_create_embedding(engine->model, engine->settings.runner.context, options, ids, count, &error);
+  if (!*request) return status_from(&error);
+  hold_request(engine, *request);
   return MINF_OK;
 }
 
@@ -188,8 +202,9 @@ static void apply_cancels(minf_engine *engine) {
 
 static bool queue_steps(minf_engine *engine, Error *error) {
   Scheduler *scheduler = &engine->scheduler;
-  const int rows =
-      engine->distribution_requests ? engine->distribution_rows : engine->settings.runner.max_rows;
+  const RunnerConfig *config = &engine->settings.runner;
+  const int rows = engine->distribution_requests || engine->unpooled_requests ? runner_token_rows(config)
+                                                                              : config->max_rows;
   // There is one buffer for distributions, and a step may fill it as soon as it is submitted.
   const int depth = engine->distribution_requests ? 1 : engine->runner->depth;
   while (scheduler->steps_in_flight < depth) {
@@ -211,7 +226,7 @@ static bool collect_step(minf_engine *engine, Error *error) {
   if (!engine->runner->collect(engine->runner, engine->results, engine->tops, error)) return false;
   if (engine->profile) profile_collected(engine->profile);
   const ScheduledStep *step = scheduler_retire(&engine->scheduler);
-  size_t first = 0;
+  size_t first = 0, span = 0;
   for (int i = 0; i < step->member_count; i++) {
     minf_request *request = (minf_request *)step->members[i].sequence;
     const size_t end = first + step->members[i].outputs;
@@ -220,6 +235,12 @@ static bool collect_step(minf_engine *engine, Error *error) {
           step->distributions ? engine->distributions + output * engine->plan.shape.vocabulary : NULL;
       const Finish finish = request_accept(request, engine->model, &engine->results[output],
                                            engine->tops + output * step->top_count, distribution);
+      if (finish) finish_request(engine, request, finish);
+    }
+    for (const size_t last = span + step->members[i].spans; span < last; span++) {
+      if (request->finish) continue;
+      const float *sum = engine->runner->span_sums + span * engine->plan.shape.width;
+      const Finish finish = request_accept_states(request, engine->model, sum, step->members[i].span_rows);
       if (finish) finish_request(engine, request, finish);
     }
     release_if_retired(engine, request);

@@ -23,9 +23,9 @@ struct minf_engine {
   // Where a step's results land.
   TokenResult *results;
   TopToken *tops;
-  float *distributions;  // [distribution_rows, vocabulary], from the first request that wants them
-  int distribution_rows;
-  int distribution_requests;  // unfinished ones; while there are any, a step has at most distribution_rows
+  float *distributions;  // [runner_token_rows, vocabulary], from the first request that wants them
+  // Unfinished ones. While there are any of either kind, a step has at most runner_token_rows.
+  int distribution_requests, unpooled_requests;
 
   int64_t steps;
   size_t peak_bytes;

@@ -7,22 +7,22 @@
 #include "engine/api/status.h"
 #include "engine/base/memory.h"
 
+// `noun` is "prompt" or "text".
 static bool check_prompt(const minf_model *model, int context, const int32_t *prompt, size_t count,
-                         Error *error) {
+                         const char *noun, Error *error) {
   if (count > (size_t)context) {
     char remedy[80] = "";
     if (context < model->config.context)
       snprintf(remedy, sizeof remedy, " or raise the context option, to at most %d", model->config.context);
-    return FAIL(error, ERROR_INPUT, "the prompt has %zu tokens, but the context holds %d; shorten it%s",
+    return FAIL(error, ERROR_INPUT, "the %s has %zu tokens, but the context holds %d; shorten it%s", noun,
                 count, context, remedy);
   }
   for (size_t i = 0; i < count; i++) {
     if (prompt[i] < 0 || prompt[i] >= model->config.shape.vocabulary) {
-      return FAIL(
-          error, ERROR_INPUT,
-          "the prompt holds token %d at position %zu, but the model's embedding has only ids 0 to %d; "
-          "leave that token out, or use the model's own tokenizer",
-          prompt[i], i, model->config.shape.vocabulary - 1);
+      return FAIL(error, ERROR_INPUT,
+                  "the %s holds token %d at position %zu, but the model's embedding has only ids 0 to %d; "
+                  "leave that token out, or use the model's own tokenizer",
+                  noun, prompt[i], i, model->config.shape.vocabulary - 1);
     }
   }
   return true;
@@ -61,6 +61,11 @@ static void read_sampling(Sequence *sequence, const minf_model *model, const min
   read_draw(sampling, options, model->plan.shape.sampleable);
 }
 
+static void read_scheduling(Sequence *sequence, const minf_options *options) {
+  sequence->job_tokens = option_int(options, OPTION_JOB_TOKENS);
+  sequence->is_private = option_is(options, OPTION_PRIVATE, "on");
+}
+
 static bool describe_sequence(Sequence *sequence, const minf_model *model, int context,
                               const minf_options *options, int count, Error *error) {
   const int score_from = option_int(options, OPTION_SCORE_FROM);
@@ -71,14 +76,13 @@ static bool describe_sequence(Sequence *sequence, const minf_model *model, int c
     return FAIL(error, ERROR_USAGE, "stop needs a tokenizer; " REMEDY_NO_TOKENIZER);
   }
   sequence->prompt_count = count;
-  sequence->job_tokens = option_int(options, OPTION_JOB_TOKENS);
-  sequence->is_private = option_is(options, OPTION_PRIVATE, "on");
   sequence->rows = count + count_new_tokens(options, context, count) - 1;
   sequence->first_result = score_from ? score_from : count;
   sequence->top_count = min_int(option_int(options, OPTION_TOP_LOGPROBS), model->config.shape.vocabulary);
   sequence->distributions = option_is(options, OPTION_DISTRIBUTIONS, "on");
   sequence->scored = score_from || sequence->top_count || sequence->distributions ||
                      option_is(options, OPTION_LOGPROBS, "on");
+  read_scheduling(sequence, options);
   read_sampling(sequence, model, options);
   return true;
 }
@@ -130,7 +134,7 @@ static bool allocate_results(minf_request *request, const minf_model *model, con
   if (!sequence->tokens || !sequence->pages || (sequence->scored && !allocate_scores(request, error)))
     return false;
   const int new_tokens = sequence->rows + 1 - sequence->prompt_count;
-  if (!model->tokenizer || new_tokens == 0) return true;
+  if (!model->tokenizer || new_tokens == 0 || sequence->states) return true;
   const char *stops = option_text(options, OPTION_STOP);
   const bool is_open = text_stream_open(&request->stream, new_tokens, model->tokenizer->longest_token, stops,
                                         option_list_bytes(stops), error);
@@ -160,8 +164,9 @@ minf_request *request_create(const minf_model *model, int context, Matchers *mat
     prompt = &model->config.tokens.bos;
     count = 1;
   }
-  minf_request *request =
-      check_prompt(model, context, prompt, count, error) ? allocate(1, sizeof *request, error) : NULL;
+  minf_request *request = check_prompt(model, context, prompt, count, "prompt", error)
+                              ? allocate(1, sizeof *request, error)
+                              : NULL;
   if (!request) return NULL;
   request->vocabulary = model->config.shape.vocabulary;
   if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
@@ -175,6 +180,31 @@ minf_request *request_create(const minf_model *model, int context, Matchers *mat
   request->sequence.token_count = (int)count;
   if (all_results(&request->sequence) == 0) request_finish(request, FINISH_LENGTH);
   return request;
+}
+
+minf_request *request_create_embedding(const minf_model *model, int context, const minf_options *options,
+                                       const int32_t *ids, size_t count, Error *error) {
+  if (count == 0) {
+    error_set(error, ERROR_INPUT, "the text has no tokens, so there is nothing to embed");
+    return NULL;
+  }
+  minf_request *request =
+      check_prompt(model, context, ids, count, "text", error) ? allocate(1, sizeof *request, error) : NULL;
+  if (!request) return NULL;
+  Sequence *sequence = &request->sequence;
+  sequence->prompt_count = sequence->token_count = sequence->rows = (int)count;
+  read_scheduling(sequence, options);
+  if (embedding_open(&request->embedding, model, options, sequence->rows, error)) {
+    const Pooling pooling = request->embedding.pooling;
+    sequence->states = pooling == POOLING_NONE ? STATES_EACH : STATES_SUMMED;
+    sequence->first_result = pooling == POOLING_LAST ? sequence->rows : 1;
+    if (allocate_results(request, model, options, error)) {
+      memcpy(sequence->tokens, ids, count * sizeof *ids);
+      return request;
+    }
+  }
+  request_destroy(request);
+  return NULL;
 }
 
 void request_finish(minf_request *request, Finish finish) {
@@ -197,6 +227,7 @@ void request_destroy(minf_request *request) {
   free(request->top_ids);
   free(request->top_logprobs);
   free(request->distributions);
+  free(request->embedding.values);
   free(request);
 }
 
@@ -238,15 +269,28 @@ static Finish follow_constraint(minf_request *request, const minf_model *model, 
   return constraint->is_complete ? FINISH_STOP : FINISH_NONE;
 }
 
+static const char *why_not_finite(const minf_model *model) {
+  return model->dtype == DTYPE_F16 ? "the model may overflow f16, so try dtype bf16 or f32"
+                                   : "the checkpoint may be damaged";
+}
+
+Finish request_accept_states(minf_request *request, const minf_model *model, const float *sum, int rows) {
+  embedding_add(&request->embedding, sum, request->result_count);
+  request->result_count += rows;
+  if (request->result_count < all_results(&request->sequence)) return FINISH_NONE;
+  if (embedding_finish(&request->embedding, request->result_count)) return FINISH_LENGTH;
+  error_set(&request->error, ERROR_NUMERIC, "the embedding holds a NaN or an infinity; %s",
+            why_not_finite(model));
+  return FINISH_ERROR;
+}
+
 Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,
                       const TopToken *tops, const float *distribution) {
   const Sequence *sequence = &request->sequence;
   const int position = sequence->first_result + request->result_count;
   if (result->token == TOKEN_NOT_FINITE) {
     error_set(&request->error, ERROR_NUMERIC, "the logits for position %d hold a NaN or an infinity; %s",
-              position,
-              model->dtype == DTYPE_F16 ? "the model may overflow f16, so try dtype bf16 or f32"
-                                        : "the checkpoint may be damaged");
+              position, why_not_finite(model));
     return FINISH_ERROR;
   }
   if (position >= sequence->prompt_count && request->allowed.count &&
@@ -309,6 +353,13 @@ size_t minf_request_top(const minf_request *request, size_t index, const int32_t
   if (ids) *ids = count ? request->top_ids + index * count : NULL;
   if (logprobs) *logprobs = count ? request->top_logprobs + index * count : NULL;
   return count;
+}
+
+const float *minf_request_embedding(const minf_request *request, size_t *rows, size_t *width) {
+  const bool is_ready = request && request->sequence.states && request->finish == FINISH_LENGTH;
+  if (rows) *rows = is_ready ? request->embedding.rows : 0;
+  if (width) *width = is_ready ? request->embedding.width : 0;
+  return is_ready ? request->embedding.values : NULL;
 }
 
 const float *minf_request_distribution(const minf_request *request, size_t index) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/constraint.h"
+#include "engine/embedding.h"
 #include "engine/text_stream.h"
 
 typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_ERROR } Finish;
@@ -22,6 +23,8 @@ struct minf_request {
   float *top_logprobs;
   float *distributions;  // [results, vocabulary]
 
+  Embedding embedding;  // all zero unless it asks for one
+
   TextStream stream;  // all zero without a tokenizer or new tokens
   size_t bytes_read;
   Finish finish;
@@ -36,6 +39,8 @@ struct minf_request {
 // A request with nothing to compute is finished already.
 minf_request *request_create(const minf_model *model, int context, Matchers *matchers,
                              const minf_options *options, const int32_t *prompt, size_t count, Error *error);
+minf_request *request_create_embedding(const minf_model *model, int context, const minf_options *options,
+                                       const int32_t *ids, size_t count, Error *error);
 // It then needs its engine's matchers no more.
 void request_finish(minf_request *request, Finish finish);
 void request_destroy(minf_request *request);
@@ -44,3 +49,5 @@ void request_destroy(minf_request *request);
 // them. Returns why that finishes it, if it does.
 Finish request_accept(minf_request *request, const minf_model *model, const TokenResult *result,
                       const TopToken *tops, const float *distribution);
+// The same for the sum [width] of its next `rows` hidden states.
+Finish request_accept_states(minf_request *request, const minf_model *model, const float *sum, int rows);

@@ -21,8 +21,9 @@ bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_
   scheduler->batch_sequences = allocate(slots, sizeof(BatchSequence), error);
   scheduler->batch_tokens = allocate(config->max_rows, sizeof(int32_t), error);
   scheduler->batch_outputs = allocate(config->max_rows, sizeof(BatchOutput), error);
+  scheduler->batch_spans = allocate(runner_token_rows(config), sizeof(BatchSpan), error);
   return scheduler->batch_sequences && scheduler->batch_tokens && scheduler->batch_outputs &&
-         pages_open(&scheduler->pool, config->pages, error);
+         scheduler->batch_spans && pages_open(&scheduler->pool, config->pages, error);
 }
 
 void scheduler_close(Scheduler *scheduler) {
@@ -30,6 +31,7 @@ void scheduler_close(Scheduler *scheduler) {
   free(scheduler->batch_sequences);
   free(scheduler->batch_tokens);
   free(scheduler->batch_outputs);
+  free(scheduler->batch_spans);
   free(scheduler->free_slots);
   pages_close(&scheduler->pool);
 }
@@ -253,8 +255,8 @@ static bool admit_small_sequences(Scheduler *scheduler, int rows) {
 // Steps run in order, so a sequence that samples no token can pass its pages to the very next step. A page
 // for each short text in every step in flight would otherwise keep steps small.
 static void release_pages_if_done(Scheduler *scheduler, Sequence *sequence) {
-  const bool only_scores = sequence->rows < sequence->prompt_count;
-  if (sequence->state == SEQUENCE_STOPPED && (only_scores || !sequence->steps_in_flight))
+  const bool samples = sequence->rows >= sequence->prompt_count && !sequence->states;
+  if (sequence->state == SEQUENCE_STOPPED && (!samples || !sequence->steps_in_flight))
     release_pages(scheduler, sequence);
 }
 
@@ -278,8 +280,16 @@ static bool awaits_mask(const Sequence *sequence) {
   return sequence->mask && sequence->scheduled_tokens >= sequence->token_count;
 }
 
+// Asks for the hidden states of the batch's last `count` rows.
+static void add_spans(Scheduler *scheduler, StepMember *member, Batch *batch, int count) {
+  member->span_rows = member->sequence->states == STATES_EACH ? 1 : count;
+  for (int row = batch->row_count - count; row < batch->row_count; row += member->span_rows, member->spans++)
+    scheduler->batch_spans[batch->span_count++] = (BatchSpan){row, member->span_rows};
+}
+
 static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Sequence *sequence, int rows) {
   const int index = batch->sequence_count++, first_output = batch->output_count;
+  const int first_result = sequence->next_result;
   // Its position settles a row's biases, so they are right however far ahead the step is planned.
   const bool is_early = sequence->scheduled_tokens + rows < sequence->min_length;
   const Biases biases = is_early ? sequence->early_biases : sequence->biases;
@@ -298,6 +308,7 @@ static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Se
         position < sequence->known_tokens ? sequence->tokens[position] : TOKEN_SAMPLED;
     if (next < sequence->next_result) continue;
     sequence->next_result++;
+    if (sequence->states) continue;
     const int32_t target = next < sequence->prompt_count ? sequence->tokens[next] : TARGET_SAMPLE;
     scheduler->batch_outputs[batch->output_count++] = (BatchOutput){row, index, target};
   }
@@ -307,7 +318,9 @@ static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Se
   sequence->furthest = max_int(sequence->furthest, sequence->scheduled_tokens);
   sequence->steps_in_flight++;
   if (shares_pages(sequence)) index_full_pages(scheduler, sequence, scheduler->plans);
-  step->members[step->member_count++] = (StepMember){sequence, batch->output_count - first_output};
+  StepMember *member = &step->members[step->member_count++];
+  *member = (StepMember){.sequence = sequence, .outputs = batch->output_count - first_output};
+  if (sequence->states) add_spans(scheduler, member, batch, sequence->next_result - first_result);
   if (batch->output_count == first_output) return;
   step->first_token |= sequence->scheduled_tokens == sequence->prompt_count;
   batch->scored |= sequence->scored;
@@ -325,7 +338,8 @@ const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch
   *step = (ScheduledStep){.members = step->members};
   *batch = (Batch){.sequences = scheduler->batch_sequences,
                    .tokens = scheduler->batch_tokens,
-                   .outputs = scheduler->batch_outputs};
+                   .outputs = scheduler->batch_outputs,
+                   .spans = scheduler->batch_spans};
 
   // Every decode gets its row, and prompts share the rest in the queue's order.
   int spare = rows, growing = 0;

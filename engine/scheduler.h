@@ -26,6 +26,9 @@ typedef struct {
   int count;
 } Biases;
 
+// What a sequence gives in place of tokens and scores. Row p's hidden state counts as the result for p + 1.
+typedef enum { STATES_NONE, STATES_SUMMED, STATES_EACH } States;
+
 typedef struct Sequence Sequence;
 struct Sequence {
   // Set by the owner. Row p reads the token at position p and predicts the one at p + 1.
@@ -39,6 +42,7 @@ struct Sequence {
   int min_length;
   const uint32_t *mask;  // for the token after the `token_count` known ones, or NULL
   bool scored, distributions;
+  States states;  // with any, it has a row for each token of its prompt and no more
   int top_count;
   bool is_private;  // it neither uses other sequences' pages nor offers its own
   int job_tokens;   // of the job that it is part of, or 0
@@ -71,6 +75,7 @@ static inline bool sequence_is_retired(const Sequence *sequence) {
 typedef struct {
   Sequence *sequence;
   int outputs;
+  int spans, span_rows;  // and the rows in each of them
 } StepMember;
 
 // A step in flight. Its results belong to its members in order.
@@ -97,6 +102,7 @@ typedef struct {
   BatchSequence *batch_sequences;
   int32_t *batch_tokens;
   BatchOutput *batch_outputs;
+  BatchSpan *batch_spans;
   int64_t waiting, preemptions, reused_tokens;
 } Scheduler;
 
@@ -112,8 +118,8 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence);
 void scheduler_stop(Scheduler *scheduler, Sequence *sequence);
 
 // Fills `batch`, valid until the next call, and puts it in flight. NULL if there is nothing to run, or a step
-// must retire first. `rows` is from max_sequences to max_rows, and fewer than MAX_STEPS_IN_FLIGHT steps are
-// in flight.
+// must retire first. `rows` is from max_sequences to max_rows, or to runner_token_rows beside STATES_EACH,
+// and fewer than MAX_STEPS_IN_FLIGHT steps are in flight.
 const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch);
 
 // Takes the oldest step out of flight. It stays readable until the next plan.

@@ -29,6 +29,12 @@ static inline int runner_logit_rows(const RunnerConfig *config) {
   return wanted < 512 ? wanted : 512;
 }
 
+// The most rows of a step in which each row sends the host a whole vector.
+static inline int runner_token_rows(const RunnerConfig *config) {
+  const int wanted = config->max_sequences > 1024 ? config->max_sequences : 1024;
+  return wanted < config->max_rows ? wanted : config->max_rows;
+}
+
 typedef struct Runner Runner;
 struct Runner {
   int depth;  // steps that may be submitted and not yet collected: 1 to MAX_STEPS_IN_FLIGHT
@@ -39,6 +45,9 @@ struct Runner {
   bool (*submit)(Runner *runner, const Batch *batch, Error *error);
   // Waits for the oldest step. Fills results [output_count] and tops [output_count, top_count].
   bool (*collect)(Runner *runner, TokenResult *results, TopToken *tops, Error *error);
+  // Makes room for the sums of spans, unless it has done so before.
+  bool (*reserve_spans)(Runner *runner, Error *error);
+  const float *span_sums;  // [span_count, width] of the step last collected, until the next submit
   // The kernel that runs `stage` of the runner's plan on `rows` rows from `sequences` sequences.
   const char *(*kernel_name)(const Runner *runner, size_t stage, int rows, int sequences);
   // Applies what `mini-infer tune` saved for this device, plan and `version` of the program. `setting` is

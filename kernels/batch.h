@@ -35,6 +35,11 @@ typedef struct {
   int32_t target;  // the token to score, or TARGET_SAMPLE
 } BatchOutput;
 
+// Consecutive rows whose last hidden states, the output of the plan's final norm, are wanted as one sum.
+typedef struct {
+  int32_t row, rows;
+} BatchSpan;
+
 typedef struct {
   int sequence_count, row_count, output_count;  // output_count may be 0, and at most row_count
   const BatchSequence *sequences;
@@ -44,6 +49,8 @@ typedef struct {
   int top_count;  // at most MAX_TOP_TOKENS and the vocabulary
   // Host [output_count, vocabulary] log-probabilities, or NULL. The step owns them from submit to collect.
   float *distributions;
+  int span_count;  // at most runner_token_rows, and 0 until the runner has had reserve_spans
+  const BatchSpan *spans;
 } Batch;
 
 // Log-probabilities are the model's own: before penalty, temperature and cuts, over the whole vocabulary.

@@ -113,6 +113,7 @@ typedef struct {
   PlanShape shape;
   Stage *stages;
   size_t count, capacity;
+  Norm final_norm;      // as the checkpoint has it: the head's own may have scales folded in
   bool sensitive_head;  // rounding the head's inputs to 8 bits would cost this model too much accuracy
   bool sensitive_qkv;   // and so would rounding those of QKV
   bool out_of_memory;   // an append failed; plan_expand reports it, so that a forward pass needs no checks

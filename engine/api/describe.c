@@ -38,6 +38,7 @@ static KeyedNumbers model_figures(const minf_model *model) {
                          {"parameters", (int64_t)model->inventory.parameters},
                          {"weight_bytes", (int64_t)model->backend->weight_bytes},
                          {"gpu", model->backend->is_gpu},
+                         {"head", !model->inventory.lacks_head},
                          {"bos_token", config->tokens.bos},
                          {"eos_token", config->tokens.eos_count ? config->tokens.eos[0] : -1}}};
 }
@@ -138,7 +139,8 @@ minf_status minf_model_describe(const minf_model *model, char **json) {
   json_put_api_string(&out, "device_name", model->backend->name);
   json_put_api_string(&out, "dtype", dtype_name(model->dtype));
   json_put_api_string(&out, "quantize", weight_is_quantized(model->format) ? "int8" : "none");
-  json_put_bool(&out, "tied", model->inventory.head == model->inventory.embedding);
+  json_put_bool(&out, "tied",
+                model->inventory.head == model->inventory.embedding && !model->inventory.lacks_head);
   json_put_bool(&out, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);
   put_figures(&out, model_figures(model));
   json_begin(&out, "eos_tokens", '[');

@@ -68,6 +68,13 @@ static bool check_defaults(minf_model *model, const Notices *notices, Error *err
   return true;
 }
 
+// An adapter's comes before its base model's.
+static bool read_recipe(minf_model *model, const Notices *notices, Error *error) {
+  const char *folder = model->source.adapter.folder;
+  if (!folder || !path_exists_in(folder, RECIPE_MODULES)) folder = model->inventory.checkpoint.folder;
+  return !folder || sentence_recipe_read(&model->recipe, folder, notices, error);
+}
+
 static bool open_checkpoint(minf_model *model, const minf_options *options, Error *error) {
   const HubFiles files = *option_text(options, OPTION_TOKENIZER) ? HUB_WEIGHTS : HUB_MODEL;
   ModelSource *source = &model->source;
@@ -78,7 +85,8 @@ static bool open_checkpoint(minf_model *model, const minf_options *options, Erro
   const char *revision = option_text(options, OPTION_REVISION);
   if (strcmp(source->path, model->name) == 0 && *revision && strcmp(revision, "main") != 0)
     notice(options_notices(options), "revision %s is ignored, as %s is no hub model", revision, model->name);
-  return check_defaults(model, options_notices(options), error);
+  return check_defaults(model, options_notices(options), error) &&
+         read_recipe(model, options_notices(options), error);
 }
 
 // A model trained with a tokenizer of its own often keeps the ids of the config that it was copied from.
@@ -214,7 +222,12 @@ const minf_tokenizer *minf_model_tokenizer(const minf_model *model) {
 }
 
 const char *minf_model_default(const minf_model *model, const char *option) {
-  for (int i = 0; model && option && i < CONFIG_DEFAULTS; i++) {
+  if (!model || !option) return NULL;
+  const SentenceRecipe *recipe = &model->recipe;
+  if (recipe->is_present && !recipe->fault.kind && strcmp(option, "pooling") == 0)
+    return pooling_name(recipe->pooling);
+  if (recipe->is_present && strcmp(option, "normalize") == 0) return recipe->normalizes ? "on" : "off";
+  for (int i = 0; i < CONFIG_DEFAULTS; i++) {
     const GenerationDefault *item = &model->config.defaults[i];
     if (*item->value && strcmp(item->option, option) == 0) return item->value;
   }

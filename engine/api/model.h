@@ -7,6 +7,7 @@
 #include "engine/api/source.h"
 #include "engine/base/pool.h"
 #include "kernels/backend.h"
+#include "loaders/checkpoint/sentence_recipe.h"
 #include "models/load/inventory.h"
 
 enum { MAX_HOLES = 256 };
@@ -18,6 +19,7 @@ struct minf_model {
   ModelSource source;
   ModelConfig config;              // with the tokenizer's BOS, and only those defaults that options take
   minf_options *generation_rules;  // or NULL
+  SentenceRecipe recipe;
   Inventory inventory;
   minf_tokenizer *tokenizer;  // or NULL
   int32_t holes[MAX_HOLES];   // sampleable ids without a token, which every request bans

@@ -152,6 +152,13 @@ static const OptionRow table[OPTION_COUNT] = {
     "The prompt and new tokens of the whole job that a request is part of; much smaller jobs go ahead of it."},
   [OPTION_PRIVATE] = {"private", "request", FLAG,
     "Keep a request out of prefix-reuse, so that it neither finds nor leaves pages."},
+
+  [OPTION_POOLING] = {"pooling", "embedding", CHOICE("auto, mean, last, none", "auto"),
+    "The mean of a text's last hidden states, its last token's, or one for each token: auto is the checkpoint's way, or else mean."},
+  [OPTION_NORMALIZE] = {"normalize", "embedding", CHOICE("auto, on, off", "auto"),
+    "Scale each vector to length 1: auto does if the checkpoint says so."},
+  [OPTION_DIMENSIONS] = {"dimensions", "embedding", INTEGER(0, 65536, 0),
+    "Keep only this many of a vector's first values, before it is normalized; 0 is all."},
 };
 // clang-format on
 

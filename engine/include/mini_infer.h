@@ -53,7 +53,7 @@ MINF_API void minf_free(void *memory);
 
 // A field of the option table's row `index`, or NULL past the last row or for an unknown field:
 //   "name"     such as "top-k"
-//   "scope"    "model", "engine", "text", "chat" or "request"
+//   "scope"    "model", "engine", "text", "chat", "request" or "embedding"
 //   "type"     "flag" ("on" or "off", off by default), "choice", "integer", "number", "string" or "list"
 //   "values"   what it accepts, such as "fused, unfused" or "0 to 20"
 //   "default"  "" where there is none
@@ -134,12 +134,13 @@ MINF_API void minf_model_close(minf_model *model);
 MINF_API const minf_tokenizer *minf_model_tokenizer(const minf_model *model);
 
 // One of "layers", "width", "heads", "kv_heads", "head_size", "context", "vocabulary", "parameters",
-// "weight_bytes", "gpu" (1 or 0), "bos_token", "eos_token" (the first, if there are several) and
+// "weight_bytes", "gpu" and "head" (1 or 0), "bos_token", "eos_token" (the first, if there are several) and
 // "energy_millijoules" (the GPU's running count, from NVML). -1 for another key, or where the model has none.
 MINF_API int64_t minf_model_get(const minf_model *model, const char *key);
 
 // What the checkpoint's generation_config.json gives for a request option such as "top-p", in the form that
-// minf_options_set takes, or NULL. The library applies none of these itself.
+// minf_options_set takes, or NULL. The library applies none of these itself. For "pooling" and "normalize" it
+// is what the checkpoint's sentence-transformers files give, and that is what "auto" does.
 MINF_API const char *minf_model_default(const minf_model *model, const char *option);
 
 // Makes a chat's reply also end at the tokenizer's EOS, unless the options already have "ignore-eos".
@@ -179,6 +180,11 @@ MINF_API minf_status minf_submit(minf_engine *engine, const minf_options *option
                                  size_t count, minf_request **request);
 MINF_API minf_status minf_submit_text(minf_engine *engine, const minf_options *options, const char *prompt,
                                       size_t length, minf_request **request);
+
+// Queues a request for the embedding of a text's ids. It reads the options of scope "embedding", and
+// "job-tokens" and "private". A text that is empty or longer than the context is refused.
+MINF_API minf_status minf_submit_embedding(minf_engine *engine, const minf_options *options,
+                                           const int32_t *ids, size_t count, minf_request **request);
 
 // Keeps the device busy with the submitted requests, waits for one step and hands out its results. With
 // nothing to do it returns at once. A failure here is the device's, and ends every request and the engine's
@@ -220,6 +226,10 @@ MINF_API size_t minf_request_top(const minf_request *request, size_t index, cons
 
 // With "distributions": every id's log-probability [vocabulary] for the scored token `index`. Else NULL.
 MINF_API const float *minf_request_distribution(const minf_request *request, size_t index);
+
+// From minf_submit_embedding: the vectors [rows, width], once the request has finished without a failure.
+// Else NULL. There is one row, or with "pooling" "none" one for each token. Either count may be NULL.
+MINF_API const float *minf_request_embedding(const minf_request *request, size_t *rows, size_t *width);
 
 // Ends the request at the next step. Safe from any thread and from a signal handler, except while the
 // request is being freed or its engine closed.

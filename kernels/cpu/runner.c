@@ -17,6 +17,7 @@ typedef struct {
   PlanTail tail;
   const float *frequencies;     // of the plan's RoPE, or NULL
   int result_count, top_count;  // of the step to collect
+  float *span_sums;             // [runner_token_rows, width], once reserved
 } CpuRunner;
 
 static bool needs_fine_inputs(const CpuRunner *cpu, const Stage *stage) {
@@ -74,6 +75,36 @@ static void fill_cos_sin(void *context, int row, int worker) {
   }
 }
 
+static void sum_span(void *context, int index, int worker) {
+  (void)worker;
+  const CpuRunner *cpu = context;
+  const BatchSpan span = cpu->pass.batch->spans[index];
+  const size_t width = cpu->pass.shape.width;
+  const float *state = cpu->pass.buffers[BUFFER_RESIDUAL] + span.row * width;
+  float *restrict sum = memset(cpu->span_sums + index * width, 0, width * sizeof *sum);
+  for (int row = 0; row < span.rows; row++, state += width)
+    for (size_t i = 0; i < width; i++) sum[i] += state[i];
+}
+
+// The head has read the residual by now, so the final norm may overwrite it.
+static void sum_spans(CpuRunner *cpu) {
+  const Stage norm = {
+      .kind = STAGE_NORM, .input = BUFFER_RESIDUAL, .output = BUFFER_RESIDUAL, .norm = cpu->plan->final_norm};
+  Pass pass = cpu->pass;
+  pass.stage = &norm;
+  pass.rows = cpu->all_rows;
+  pass.count = pass.batch->row_count;
+  cpu->base.launches += cpu->kernels->run(&pass) + 1;
+  pool_run(pass.pool, pass.batch->span_count, sum_span, cpu);
+}
+
+static bool reserve_spans(Runner *runner, Error *error) {
+  CpuRunner *cpu = (CpuRunner *)runner;
+  const size_t spans = runner_token_rows(&cpu->config), bytes = cpu->pass.shape.width * sizeof(float);
+  if (!cpu->span_sums) runner->span_sums = cpu->span_sums = allocate_aligned(spans, bytes, error);
+  return cpu->span_sums != NULL;
+}
+
 static bool submit(Runner *runner, const Batch *batch, Error *error) {
   (void)error;
   CpuRunner *cpu = (CpuRunner *)runner;
@@ -85,14 +116,16 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   for (int i = 0; i < batch->output_count; i++) cpu->output_rows[i] = batch->outputs[i].row;
   if (cpu->frequencies) pool_run(pass->pool, batch->row_count, fill_cos_sin, cpu);
 
-  run_stages(cpu, 0, cpu->tail.first_pruned, cpu->all_rows, batch->row_count);
-  run_stages(cpu, cpu->tail.first_pruned, cpu->tail.first_on_outputs, cpu->output_rows, batch->output_count);
+  const size_t first_pruned = batch->span_count ? cpu->tail.first_on_outputs : cpu->tail.first_pruned;
+  run_stages(cpu, 0, first_pruned, cpu->all_rows, batch->row_count);
+  run_stages(cpu, first_pruned, cpu->tail.first_on_outputs, cpu->output_rows, batch->output_count);
   const int tile = runner_logit_rows(&cpu->config);
   for (int first = 0; first < batch->output_count; first += tile) {
     pass->first_output = first;
     run_stages(cpu, cpu->tail.first_on_outputs, cpu->plan->count, cpu->output_rows + first,
                min_int(tile, batch->output_count - first));
   }
+  if (batch->span_count) sum_spans(cpu);
   cpu->result_count = batch->output_count;
   cpu->top_count = batch->top_count;
   return true;
@@ -160,9 +193,9 @@ static bool read_page(Runner *runner, int layer, int page, float *values, Error 
 static void close_runner(Runner *runner) {
   CpuRunner *cpu = (CpuRunner *)runner;
   const Pass *pass = &cpu->pass;
-  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,  pass->scratch, pass->runs,
-                         pass->sampled,     pass->places,       pass->results, pass->tops,    cpu->all_rows,
-                         cpu->output_rows,  pass->cos_sin,      pass->gathered};
+  void *const owned[] = {pass->cache.heads, pass->cache.tokens, pass->packed,   pass->scratch, pass->runs,
+                         pass->sampled,     pass->places,       pass->results,  pass->tops,    cpu->all_rows,
+                         cpu->output_rows,  pass->cos_sin,      pass->gathered, cpu->span_sums};
   for (size_t i = 0; i < COUNT_OF(owned); i++) free(owned[i]);
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) free(pass->buffers[buffer]);
   free(cpu);
@@ -246,6 +279,7 @@ Runner *cpu_runner_open(const CpuKernels *kernels, Pool *pool, const Plan *plan,
   cpu->base = (Runner){.depth = 1,
                        .submit = submit,
                        .collect = collect,
+                       .reserve_spans = reserve_spans,
                        .kernel_name = kernel_name,
                        .close = close_runner,
                        .write_buffer = write_buffer,

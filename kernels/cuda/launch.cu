@@ -38,6 +38,7 @@ struct Launcher {
                                                         : launch_gemm(stream, gemm(), job.gemm);
       case LaunchKind::EPILOGUE: return run_cublas();
       case LaunchKind::HEADS: return run_heads();
+      case LaunchKind::SPANS: return run_spans();
     }
   }
 
@@ -152,6 +153,17 @@ struct Launcher {
               {space.config.dtype, job.rows, plan.shape.width, floats(BUFFER_RESIDUAL), gather(), stage.norm,
                space.buffers[BUFFER_NORMED], sums},
               job.threads);
+  }
+
+  // The head has read the residual by now, so the final norm may overwrite it. A profile lists the plan's
+  // stages, which these two are not.
+  void run_spans() const {
+    KernelTimer *timer = std::exchange(stream.timer, nullptr);
+    float *states = floats(BUFFER_RESIDUAL);
+    normalize(stream,
+              {DTYPE_F32, job.rows, plan.shape.width, states, nullptr, plan.final_norm, states, nullptr});
+    sum_spans(stream, space.span_sums, states, plan.shape.width, step);
+    stream.timer = timer;
   }
 
   void run_heads() const {

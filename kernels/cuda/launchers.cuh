@@ -35,6 +35,9 @@ constexpr int NORM_THREADS = 128, ELEMENTWISE_THREADS = 256;
 
 void normalize(Stream &stream, const Normalize &op, int threads = 0);
 
+// Adds up the rows of states [rows, width] in each of the step's spans, into sums [its result, width].
+void sum_spans(Stream &stream, float *sums, const float *states, int width, const Step &step);
+
 // Fills a stage's constants, once, when a runner opens.
 void fold_constants(Stream &stream, Column *out, const Stage &stage, const PlanShape &shape,
                     const float *next_gain);

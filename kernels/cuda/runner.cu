@@ -87,8 +87,9 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   flight.top_count = batch->top_count;
 
   const StepShape shape = space.shape_of(*batch);
-  const size_t bias_bytes = step_write(step_at(flight.description, shape, context), *batch,
-                                       turn * space.config.max_rows, space.plan->shape.vocabulary);
+  const size_t bias_bytes =
+      step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows,
+                 turn * runner_token_rows(&space.config), space.plan->shape.vocabulary);
   upload_unless_expected(self, flight.description, shape, step_bytes(shape, context) + bias_bytes);
   run_step(self, step_at(self->description, shape, context), batch->distributions);
   space.stream.note(cudaEventRecord(flight.done, space.stream.handle));
@@ -109,9 +110,21 @@ static bool collect(Runner *runner, TokenResult *results, TopToken *tops, Error 
     std::copy_n(self->space.tops + (first + i) * MAX_TOP_TOKENS, flight.top_count,
                 tops + size_t(i) * flight.top_count);
   }
+  if (const float *sums = self->space.span_sums)
+    self->span_sums =
+        sums + size_t(turn) * runner_token_rows(&self->space.config) * self->space.plan->shape.width;
   if (!self->timer) return true;
   timer_read_step(*self->timer, self->space.stream);
   return cuda_ok(self->space.stream.status, "timing a step", error);
+}
+
+static bool reserve_spans(Runner *runner, Error *error) {
+  Workspace &space = enter(runner)->space;
+  const size_t spans = size_t{MAX_STEPS_IN_FLIGHT} * runner_token_rows(&space.config);
+  const size_t bytes = spans * space.plan->shape.width * sizeof(float);
+  if (!space.span_sums)
+    space.span_sums = static_cast<float *>(space.allocations.add(bytes, true, "embeddings", error));
+  return space.span_sums != nullptr;
 }
 
 static void replay(Runner *runner, int times) {
@@ -176,6 +189,7 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
   const RunnerConfig &config = self->space.config;
   StepShape largest = {};
   largest.rows = largest.outputs = config.max_rows;
+  largest.spans = runner_token_rows(&config);
   largest.sequences = config.max_sequences;
   largest.tiles = config.max_rows / 64 + config.max_sequences;
   const size_t mask_bytes = mask_words(self->space.plan->shape.vocabulary) * sizeof(uint32_t);
@@ -210,6 +224,7 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
   self->depth = MAX_STEPS_IN_FLIGHT;
   self->submit = submit;
   self->collect = collect;
+  self->reserve_spans = reserve_spans;
   self->kernel_name = kernel_name;
   self->load_tuning = cuda_load_tuning;
   self->replay = replay;

@@ -13,6 +13,7 @@ StepShape step_shape(const Batch &batch, int tile_rows, int singles) {
   shape.rows = batch.row_count;
   shape.sequences = batch.sequence_count;
   shape.outputs = batch.output_count;
+  shape.spans = batch.span_count;
   shape.tile_rows = tile_rows;
   shape.singles = singles;
   shape.top_count = batch.top_count;
@@ -34,7 +35,7 @@ StepShape step_shape(const Batch &batch, int tile_rows, int singles) {
 
 size_t step_bytes(const StepShape &shape, int context) {
   return shape.rows * (sizeof(StepRow) + sizeof(int)) + shape.outputs * sizeof(StepOutput) +
-         listed_tiles(shape) * sizeof(StepTile) +
+         shape.spans * sizeof(StepSpan) + listed_tiles(shape) * sizeof(StepTile) +
          shape.sequences * (sizeof(Sampling) + blocks_of(context, PAGE_TOKENS) * sizeof(int));
 }
 
@@ -43,7 +44,8 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   step.shape = shape;
   step.rows = reinterpret_cast<StepRow *>(memory);
   step.outputs = reinterpret_cast<StepOutput *>(step.rows + shape.rows);
-  step.tiles = reinterpret_cast<StepTile *>(step.outputs + shape.outputs);
+  step.spans = reinterpret_cast<StepSpan *>(step.outputs + shape.outputs);
+  step.tiles = reinterpret_cast<StepTile *>(step.spans + shape.spans);
   step.sampling = reinterpret_cast<Sampling *>(step.tiles + listed_tiles(shape));
   step.places = reinterpret_cast<int *>(step.sampling + shape.sequences);
   step.pages = step.places + shape.rows;
@@ -51,7 +53,7 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   return step;
 }
 
-size_t step_write(const Step &step, const Batch &batch, int first_result, int vocabulary) {
+size_t step_write(const Step &step, const Batch &batch, int first_result, int first_sum, int vocabulary) {
   const int tile_rows = step.shape.tile_rows;
   StepTile *tile = step.tiles, *single = step.tiles + step.shape.tiles;
   int biases = 0;
@@ -87,5 +89,7 @@ size_t step_write(const Step &step, const Batch &batch, int first_result, int vo
     const BatchOutput &output = batch.outputs[i];
     step.outputs[i] = {output.row, output.sequence, output.target, first_result + i};
   }
+  for (int i = 0; i < batch.span_count; i++)
+    step.spans[i] = {batch.spans[i].row, batch.spans[i].rows, first_sum + i, 0};
   return biases * sizeof(TokenBias);
 }

@@ -18,9 +18,15 @@ struct alignas(16) StepTile {
   int first_row, rows, position, sequence;
 };
 
+struct alignas(16) StepSpan {
+  int row, rows;
+  int result;  // where its sum goes in the host's ring
+  int unused;
+};
+
 // All that decides a step's launches. It has no padding, and compares as bytes.
 struct StepShape {
-  int rows, sequences, outputs, tiles, tile_rows, splits, top_count;
+  int rows, sequences, outputs, spans, tiles, tile_rows, splits, top_count;
   int long_context;  // 1 if a decoding sequence is past LONG_CONTEXT
   int singles;       // sequences of one row that attend without tiles
   int tuning;        // from Workspace::find_tuning
@@ -37,6 +43,7 @@ struct Step {
   StepShape shape;
   StepRow *rows;
   StepOutput *outputs;
+  StepSpan *spans;
   Sampling *sampling;  // [sequences]
   StepTile *tiles;     // in the order that they should start; then the singles, unless all rows are
   int *places;         // [rows]: page * PAGE_TOKENS + the place in it
@@ -107,4 +114,4 @@ StepShape step_shape(const Batch &batch, int tile_rows, int singles);
 size_t step_bytes(const StepShape &shape, int context);
 Step step_at(char *memory, const StepShape &shape, int context);
 // Returns the bytes of biases and masks that it wrote past step_bytes.
-size_t step_write(const Step &step, const Batch &batch, int first_result, int vocabulary);
+size_t step_write(const Step &step, const Batch &batch, int first_result, int first_sum, int vocabulary);

@@ -32,6 +32,7 @@ struct Workspace : Selector {
   uint32_t *sink;
   TokenResult *results;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]
   TopToken *tops;        // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]
+  float *span_sums;      // pinned [MAX_STEPS_IN_FLIGHT, runner_token_rows, width], once reserved
   Cublas *cublas;
 
   LoadedKernel *loaded;

@@ -47,13 +47,14 @@ static bool check_choice(const Json *config, const char *key, const char *const 
 
 static bool check_settings(const Json *config, Error *error) {
   static const char merge[] = "merge the adapter with peft's merge_and_unload, and save that";
-  static const char *const types[] = {"LORA", NULL}, *const tasks[] = {"CAUSAL_LM", NULL};
+  static const char *const types[] = {"LORA", NULL}, *const tasks[] = {"CAUSAL_LM", "FEATURE_EXTRACTION",
+                                                                       NULL};
   // The others, such as PiSSA, also change the base model's weights.
   static const char *const starts[] = {"gaussian", "eva", "orthogonal", NULL};
   const bool is_named = json_object_is_type(json_field(config, "init_lora_weights").value, json_type_string);
   if (!json_require(config, NULL, json_type_object, error) ||
       !check_choice(config, "peft_type", types, "only LORA is", error) ||
-      !check_choice(config, "task_type", tasks, "only CAUSAL_LM is", error) ||
+      !check_choice(config, "task_type", tasks, "only CAUSAL_LM and FEATURE_EXTRACTION are", error) ||
       (is_named && !check_choice(config, "init_lora_weights", starts, merge, error))) {
     return false;
   }

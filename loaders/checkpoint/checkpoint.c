@@ -54,8 +54,7 @@ bool has_control_character(const char *name) {
   return false;
 }
 
-// An index must not lead out of its folder, nor put control characters into messages.
-static bool is_plain_name(const char *name) {
+bool is_plain_name(const char *name) {
   return name[0] && !has_control_character(name) && !strpbrk(name, "/\\") && strcmp(name, ".") != 0 &&
          strcmp(name, "..") != 0;
 }

@@ -27,6 +27,8 @@ bool checkpoint_present(const char *folder);
 
 // For a name from a file, before it becomes a path that messages show.
 bool has_control_character(const char *name);
+// Whether it neither has one nor leads out of its folder.
+bool is_plain_name(const char *name);
 
 // `source` is a folder or a file; a file that the index beside it names stands for all the shards. On failure
 // `out` is empty.

@@ -238,7 +238,8 @@ bool blob_finish(Blob *blob, const HubCache *cache, Error *error) {
 
 bool blob_link(const Blob *blob, const HubCache *cache, const char *file, Error *error) {
   char path[PATH_MAX], target[PATH_MAX], fresh[PATH_MAX];
-  if (!cache_path(path, cache, file, error) || !format_path(target, error, "../../blobs/%s", blob->etag) ||
+  if (!cache_path(path, cache, file, error) ||
+      !format_path(target, error, "%s../../blobs/%s", strchr(file, '/') ? "../" : "", blob->etag) ||
       !make_parents(path, error))
     return false;
   errno = ENOTSUP;

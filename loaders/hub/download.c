@@ -161,7 +161,7 @@ static bool ask(Download *download, bool *exists, Error *error) {
   download->asked_at = time(NULL);
   download->body_begun = false;
   if (!format_path(path, error, "%s/resolve/%s/%s", request->name, name_escape(revision).text,
-                   name_escape(download->file).text) ||
+                   name_escape_file(download->file).text) ||
       !http_head(download->http, response, path,
                  &(HttpListener){.tick = tick_while_asking, .context = download}, error))
     return false;

@@ -7,6 +7,7 @@
 
 #include "engine/base/memory.h"
 #include "loaders/checkpoint/adapter.h"
+#include "loaders/checkpoint/sentence_recipe.h"
 #include "loaders/hub/download.h"
 #include "loaders/hub/settings.h"
 #include "loaders/json.h"
@@ -54,6 +55,23 @@ static bool obtain_tokenizer(Walk *walk, bool is_needed, Error *error) {
   return (has(walk, "vocab.json") && has(walk, "merges.txt")) || !is_needed ||
          lacks(walk, "tokenizer.json, or vocab.json and merges.txt",
                "check the name, or give the tokenizer option the model that this one was made from", error);
+}
+
+// Whatever is wrong with these files is for their reader to report, when a text is embedded.
+static bool obtain_recipe(Walk *walk, Error *error) {
+  if (!obtain(walk, RECIPE_MODULES, error)) return false;
+  if (!walk->http || !has(walk, RECIPE_MODULES)) return true;
+  char path[PATH_MAX], pooling_config[PATH_MAX] = "";
+  Json modules = {0};
+  if (!cache_path(path, &walk->cache, RECIPE_MODULES, error)) return false;
+  if (!json_read_file(&modules, path, RECIPE_MAX_BYTES, error)) return error->kind != ERROR_MEMORY;
+  const Json pooling = json_item(&modules, 1);
+  const char *folder = "";
+  if (json_get_text(&folder, NULL, &pooling, "path", error) && name_is_file(folder))
+    snprintf(pooling_config, sizeof pooling_config, "%s/config.json", folder);
+  json_close(&modules);
+  return (!*pooling_config || obtain(walk, pooling_config, error)) &&
+         obtain(walk, RECIPE_MODEL_CONFIG, error) && obtain(walk, RECIPE_TEXT_CONFIG, error);
 }
 
 static bool obtain_listed_shards(Walk *walk, const Json *index, Error *error) {
@@ -109,15 +127,17 @@ static bool obtain_model(Walk *walk, Error *error) {
                  error) &&
          passes(walk, walk->request->check_config, error) && obtain(walk, "generation_config.json", error) &&
          obtain_tokenizer(walk, walk->request->files == HUB_MODEL, error) &&
-         passes(walk, walk->request->check_tokenizer, error) && obtain_weights(walk, error);
+         passes(walk, walk->request->check_tokenizer, error) && obtain_recipe(walk, error) &&
+         obtain_weights(walk, error);
 }
 
 static bool obtain_adapter(Walk *walk, Error *error) {
   return require(walk, ADAPTER_CONFIG, "check that the name is that of a peft adapter", error) &&
          obtain_tokenizer(walk, false, error) &&
          (walk->request->files == HUB_TOKENIZER ||
-          require(walk, ADAPTER_WEIGHTS, "if the adapter has an adapter_model.bin, save it again with peft",
-                  error));
+          (obtain_recipe(walk, error) &&
+           require(walk, ADAPTER_WEIGHTS, "if the adapter has an adapter_model.bin, save it again with peft",
+                   error)));
 }
 
 static bool obtain_all(Walk *walk, Error *error) {

@@ -34,10 +34,13 @@ bool name_is_hex(const char *text, size_t digits) {
   return strspn(text, "0123456789abcdef") == digits && text[digits] == '\0';
 }
 
-UrlSegment name_escape(const char *name) {
+static UrlSegment escape_all_but(const char *kept, const char *name) {
   UrlSegment segment = {{0}};
   char *out = segment.text;
   for (int i = 0; name[i] && i < NAME_MAX_BYTES; i++)
-    out += snprintf(out, 4, strchr(WORD "-.", name[i]) ? "%c" : "%%%02X", (unsigned char)name[i]);
+    out += snprintf(out, 4, strchr(kept, name[i]) ? "%c" : "%%%02X", (unsigned char)name[i]);
   return segment;
 }
+
+UrlSegment name_escape(const char *name) { return escape_all_but(WORD "-.", name); }
+UrlSegment name_escape_file(const char *file) { return escape_all_but(WORD "-./", file); }

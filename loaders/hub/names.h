@@ -17,3 +17,4 @@ typedef struct {
   char text[3 * NAME_MAX_BYTES + 1];
 } UrlSegment;
 UrlSegment name_escape(const char *name);
+UrlSegment name_escape_file(const char *file);  // which may lie one folder down

@@ -200,7 +200,8 @@ static bool check_complete(const Inventory *inventory, const ModelConfig *config
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
     const bool is_table = source == inventory->embedding || source == inventory->head;
-    if (source->tensor || (is_optional_bias(source) && !has_bias) || (is_table && has_table && config->tied))
+    if (source->tensor || source == inventory->head || (is_optional_bias(source) && !has_bias) ||
+        (is_table && has_table && config->tied))
       continue;
     return FAIL(error, ERROR_FILE, "%s: tensor %s is missing%s", path, source->name,
                 is_optional_bias(source) ? ", though other biases are there; save the whole model again"
@@ -253,8 +254,20 @@ static bool settle_head(Inventory *inventory, const ModelConfig *config, const N
              head->tensor->file, head->name, embedding->name);
     }
   }
-  if (tied) tie(inventory);
+  inventory->lacks_head = !tied && !source_exists(head);
+  if (tied || inventory->lacks_head) tie(inventory);
   return true;
+}
+
+bool inventory_check_head(const Inventory *inventory, Error *error) {
+  if (!inventory->lacks_head) return true;
+  const TensorSpec *head = inventory->embedding->spec;
+  while (head->role != ROLE_HEAD) head++;
+  return FAIL(
+      error, ERROR_FILE,
+      "%s: tensor %s is missing, though config.json's tie_word_embeddings is false; set it to true if "
+      "they are tied. A model without a head gives only embeddings",
+      inventory->checkpoint.path, head->name);
 }
 
 static bool take_preset(Inventory *out, ModelConfig *config, const char *source, const Notices *notices,

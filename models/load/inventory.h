@@ -11,6 +11,7 @@ typedef struct {
   Source *sources;        // the model's own, then layer by layer, in the order of the family's tables
   size_t count;
   Source *embedding, *head;  // when tied they are the same source, and there is no other for the head
+  bool lacks_head;           // so the model only embeds, and its embedding stands in for the head
   uint64_t parameters;       // a tied table counts once, and a bias that the checkpoint lacks not at all
 } Inventory;
 
@@ -23,6 +24,9 @@ bool inventory_open(Inventory *out, ModelConfig *config, const char *source, con
 void inventory_free_updates(Inventory *inventory);
 // Plans outlive it: their weights belong to the back end.
 void inventory_close(Inventory *inventory);
+
+// Fails if the checkpoint has no head, and so gives no logits.
+bool inventory_check_head(const Inventory *inventory, Error *error);
 
 // The source for a checkpoint's name, or NULL.
 Source *inventory_find(const Inventory *inventory, const Family *family, const char *name);

@@ -17,6 +17,7 @@ typedef struct {
   Levelling levelling;  // all NULL if the head is stored as it came
   Equalizer equalizer;  // of the layer in hand; all NULL if layers are stored as they came
   ModelWeights weights;
+  const float *final_gain, *final_bias;  // as they came, if the head's have scales folded in
 } Load;
 
 static bool is_matrix(const Source *source) {
@@ -109,6 +110,23 @@ static bool check_finite(const Join *join, const float *values, size_t count, Er
   return true;
 }
 
+static bool head_scales_norm(const Load *load, bool levelled) {
+  return levelled || load->config->logit_scale != 0;
+}
+
+// Embeddings need the final norm as it came, so that is loaded too.
+static bool fold_head_scales(Load *load, Role role, float *values, size_t count, Error *error) {
+  if ((role != ROLE_FINAL_GAIN && role != ROLE_FINAL_BIAS) || !head_scales_norm(load, load->levelling.mean))
+    return true;
+  const float **unfolded = role == ROLE_FINAL_GAIN ? &load->final_gain : &load->final_bias;
+  if (!load->backend->load_vector(load->backend, unfolded, values, count, error)) return false;
+  for (size_t i = 0; i < count; i++) {
+    if (load->levelling.mean) values[i] *= load->levelling.scale[i];
+    if (load->config->logit_scale != 0) values[i] *= load->config->logit_scale;
+  }
+  return true;
+}
+
 static bool load_vector(Load *load, const Join *join, Error *error) {
   const size_t count = join_elements(join);
   float *values = allocate_aligned(count, sizeof *values, error);
@@ -116,12 +134,8 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
   join_read_all(join, values);
   cancel_rope_scale(join, 0, join->outputs, 1, values);
   if (load->equalizer.qkv_rows) equalize_apply(&load->equalizer, join, 0, join->outputs, values);
-  const Role role = join->parts->spec->role;
-  for (size_t i = 0; i < count && (role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS); i++) {
-    if (load->levelling.mean) values[i] *= load->levelling.scale[i];
-    if (load->config->logit_scale != 0) values[i] *= load->config->logit_scale;
-  }
   const bool loaded =
+      fold_head_scales(load, join->parts->spec->role, values, count, error) &&
       check_finite(join, values, count, error) &&
       load->backend->load_vector(load->backend, place_of(load, join->parts), values, count, error);
   free(values);
@@ -229,6 +243,9 @@ static size_t stored_bytes(const Load *load, bool levelled) {
     const WeightFormat format = is_matrix(source) ? load->options->format : (WeightFormat){.type = DTYPE_F32};
     const size_t scale_bytes = weight_is_quantized(format) ? sizeof(float) : 0;
     bytes += source->rows * (weight_row_bytes(format, source->columns) + scale_bytes);
+    const Role role = source->spec->role;
+    if ((role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS) && head_scales_norm(load, levelled))
+      bytes += source->columns * sizeof(float);
   }
   return bytes;
 }
@@ -271,6 +288,11 @@ static bool load_centred_biases(Load *load, Plan *plan, Error *error) {
   return loaded;
 }
 
+static Norm final_norm(const Load *load, const Plan *plan) {
+  const Norm head = plan->stages[plan_tail(plan).first_on_outputs].norm;
+  return load->final_gain ? (Norm){load->final_gain, load->final_bias, head.epsilon, head.rms} : head;
+}
+
 bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *config, Backend *backend,
                 const ModelLoadOptions *options, Error *error) {
   *plan = (Plan){.shape = config->shape};
@@ -281,6 +303,7 @@ bool model_load(Plan *plan, const Inventory *inventory, const ModelConfig *confi
   if (loaded) config->family->forward(plan, config, &load.weights);
   if (plan->out_of_memory)
     loaded = FAIL(error, ERROR_MEMORY, "out of memory while planning the forward pass");
+  if (loaded) plan->final_norm = final_norm(&load, plan);
   loaded = loaded && (!centres_keys(&load) || load_centred_biases(&load, plan, error));
   if (!loaded) plan_free(plan);
   free(load.weights.layers);

@@ -51,8 +51,8 @@ class Oracle:
     def _linear(self, x, name):
         return x @ self.tensors[f"{name}.weight"] + self.tensors[f"{name}.bias"]
 
-    def distributions(self, ids):
-        """Log-probabilities [tokens, vocabulary] of the token after each of `ids`."""
+    def hidden_states(self, ids):
+        """The final norm's output [tokens, width]."""
         count = len(ids)
         x = self.tensors["wte.weight"][ids] + self.tensors["wpe.weight"][:count]
         for layer in (f"h.{i}" for i in range(self.config["n_layer"])):
@@ -64,7 +64,11 @@ class Oracle:
             up = self._linear(self._norm(x, f"{layer}.ln_2"), f"{layer}.mlp.c_fc")
             hidden = up / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (up + 0.044715 * up * up * up)))
             x = x + self._linear(hidden, f"{layer}.mlp.c_proj")
-        return log_softmax(self._norm(x, "ln_f") @ self.tensors["wte.weight"].T)
+        return self._norm(x, "ln_f")
+
+    def distributions(self, ids):
+        """Log-probabilities [tokens, vocabulary] of the token after each of `ids`."""
+        return log_softmax(self.hidden_states(ids) @ self.tensors["wte.weight"].T)
 
     def logprobs(self, ids):
         """Of ids[1:]."""

@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 import test_checkpoints_families as families
 import test_checkpoints_llama as llama
+import test_embed as embed
 import test_formats as formats
 import test_run as run
 import test_scoring as scoring
-from checkpoint_files import FAMILY_CASES, LLAMA_CASES, TOLERANCE, write_model
+from checkpoint_files import FAMILY_CASES, LLAMA_CASES, TEXT, TOLERANCE, write_model
 
 
 @pytest.fixture
@@ -78,3 +80,25 @@ def test_other_orders_of_stages_on_tensor_cores(emulated: Any, tmp_path: Path, n
 
 def test_keys_are_centred(emulated: Any, tmp_path: Path) -> None:
     families.test_centring_rescues_large_keys(emulated, "cuda", tmp_path)
+
+
+@pytest.mark.parametrize("kernels", ["fused", "unfused"])
+def test_embeddings_on_tensor_cores(emulated: Any, tmp_path: Path, kernels: str) -> None:
+    model = write_model(tmp_path, LLAMA_CASES["llama_heads_of_64"])
+    found = embed.embed(
+        emulated, model, TEXT, "--pooling", "last", "--kernels", kernels, device="cuda", dtype="f16"
+    )
+    errors = np.abs(found - embed.embed(emulated, model, TEXT, "--pooling", "last"))
+    assert 0 < errors.mean() < 0.003  # the bound of test_smaller_formats_differ_only_by_their_rounding
+
+
+def test_a_batch_of_embeddings(emulated: Any, tmp_path: Path) -> None:
+    model, texts = write_model(tmp_path), "\n".join(TEXT[:end] for end in range(1, len(TEXT)))
+    command = ("embed", model, "--dtype", "f32", "--step-tokens", 16)  # more steps than are in flight
+    for pooling in ("mean", "none"):
+        found = [
+            emulated.records(*command, "--pooling", pooling, "--device", d, stdin=texts)
+            for d in ("cuda", "cpu")
+        ]
+        for record, expected in zip(*found, strict=True):
+            np.testing.assert_allclose(record["embedding"], expected["embedding"], rtol=0, atol=TOLERANCE)

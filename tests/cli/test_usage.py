@@ -14,6 +14,7 @@ COMMANDS = [
     "bench",
     "perplexity",
     "score",
+    "embed",
     "tokenize",
     "inspect",
     "ops",

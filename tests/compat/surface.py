@@ -104,6 +104,7 @@ def outputs():
         ["perplexity", TINY, *cpu, "-f", text],
         ["tokenize", TINY, "-p", "It is", "--per-token"],
         ["inspect", TINY, *cpu],
+        ["embed", TINY, *cpu, "-p", "It is"],
         ["ops", *cpu, "--repeats", 1],
         ["tune", "--show-cache"],
         ["predict", 1024, 2304, 768, "--calibration", FROZEN / "calibration-1.json"],
@@ -135,6 +136,10 @@ def routes():
             *((path, None) for path in ["/", "/v1/models", model, "/health", "/tokenizer_info", "/metrics"]),
             *(("/v1/completions", completion | more) for more in [{}, streamed, {"top_p": 2}]),
             *(("/v1/chat/completions", chat | more) for more in [{}, streamed]),
+            *(
+                ("/v1/embeddings", {"input": "It is", "encoding_format": form})
+                for form in ["float", "base64"]
+            ),
             ("/tokenize", {"prompt": "It is", "add_special_tokens": False}),
             ("/detokenize", {"tokens": [5]}),
         ]:

@@ -132,7 +132,8 @@ class MockHub(ThreadingHTTPServer):
             return self.content(request, *parts[1:])
         if parts[0] == "api":
             return self.listing("/".join(parts[2:4]), parts[4:])
-        repository, (revision, file) = "/".join(parts[:-3]), parts[-2:]
+        at = parts.index("resolve")
+        repository, revision, file = "/".join(parts[:at]), parts[at + 1], "/".join(parts[at + 2 :])
         if repository not in self.refs:
             return self.missing(401, "RepoNotFound")
         if revision not in self.refs[repository]:
@@ -142,7 +143,10 @@ class MockHub(ThreadingHTTPServer):
             return self.missing(404, "EntryNotFound", **{"X-Repo-Commit": commit})
         if not self.storage:
             return self.content(request, commit, file)
-        data, location = self.commits[commit][file], f"/content/{commit}/{quote(file)}?signature=secret"
+        data, location = (
+            self.commits[commit][file],
+            f"/content/{commit}/{quote(file, safe='')}?signature=secret",
+        )
         headers = {
             "X-Repo-Commit": commit,
             "X-Linked-Etag": f'"{etag_of(file, data)}"',

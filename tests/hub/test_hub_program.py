@@ -106,3 +106,26 @@ def test_an_adapter_by_hub_name(hub, start, extras):
     requests = len(hub.requests)
     assert text_of(start("someone/adapter")) == text_of(start(NAME, "--lora", "someone/adapter")) == text
     assert len(hub.requests) == requests
+
+
+def test_sentence_transformers_files_come_with_the_model(client, hub):
+    fixtures = TINY.parents[1] / "tests/fixtures/checkpoints"
+    reference = json.loads((fixtures / "embedding_references.json").read_text())["sentence"]
+    paths = [path for path in (fixtures / "sentence").rglob("*") if path.is_file()]
+    hub.publish(NAME, {str(path.relative_to(fixtures / "sentence")): path.read_bytes() for path in paths})
+    command = [
+        client.driver.with_name("mini-infer"),
+        "embed",
+        NAME,
+        "-p",
+        reference["text"],
+        "--dtype",
+        "f32",
+    ]
+    for flags in ([], ["--offline"]):
+        result = subprocess.run(
+            [*command, *flags], env=client.env, capture_output=True, timeout=60, check=True
+        )
+        assert json.loads(result.stdout)["embedding"] == pytest.approx(reference["embedding"], abs=1e-4)
+    assert any(request.path.endswith("/1_Pooling/config.json") for request in hub.requests)
+    assert hub.gets("config_sentence_transformers.json") == hub.gets("sentence_bert_config.json") == [None]

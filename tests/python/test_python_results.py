@@ -211,7 +211,8 @@ def test_every_option_of_the_library_is_a_typed_keyword():
     names = {field(index, b"name") for index in range(200)} - {None}
     kinds = [mini_infer.ModelOptions, mini_infer.GenerateOptions, mini_infer.ChatOptions]
     typed = {name.replace("_", "-").encode() for kind in kinds for name in kind.__annotations__}
-    assert names ^ typed == {b"score-from", b"distributions", b"job-tokens"}
+    embeds = {b"pooling", b"normalize", b"dimensions"}  # which are named parameters of embed
+    assert names ^ typed == {b"score-from", b"distributions", b"job-tokens"} | embeds
 
 
 def test_a_config_gets_random_weights(model, tiny):

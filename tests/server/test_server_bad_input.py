@@ -155,7 +155,7 @@ def test_unknown_routes_and_methods(server):
     for path in ("/completions", "/v1/edits"):
         response = server.ask(path, {})
         assert response.status == 404
-        assert "POST /v1/completions, POST /v1/chat/completions, GET /v1/models" in response.text
+        assert "POST /v1/completions, POST /v1/chat/completions, POST /v1/" in response.text
     response = server.ask("/v1/completions")
     assert (response.status, response.getheader("Allow")) == (405, "POST")
     assert server.ask("/health", method="DELETE").data["error"]["code"] == "method_not_allowed"

@@ -6,8 +6,8 @@
 #include "tools/common/terminal.h"
 
 extern const Command run_command, chat_command, batch_command, serve_command, bench_command,
-    perplexity_command, score_command, tokenize_command, inspect_command, ops_command, tune_command,
-    predict_command;
+    perplexity_command, score_command, embed_command, tokenize_command, inspect_command, ops_command,
+    tune_command, predict_command;
 
 static const Command *const commands[] = {&run_command,
                                           &chat_command,
@@ -16,6 +16,7 @@ static const Command *const commands[] = {&run_command,
                                           &bench_command,
                                           &perplexity_command,
                                           &score_command,
+                                          &embed_command,
                                           &tokenize_command,
                                           &inspect_command,
 #if MINF_LAB

@@ -49,6 +49,10 @@ static const Flag flags[] = {
      "CPU."},
     {"prefix-reuse", ONE_OF("on, off"), "on", "Let a prompt skip what it shares with an earlier sequence."},
     {"temperature", NUMBER_IN(0, 1000), "1", "The temperature of a request that gives none."},
+    {"pooling", ONE_OF("auto, mean, last"), "auto",
+     "How a text's hidden states become its embedding: auto is the checkpoint's way, or else mean."},
+    {"normalize", ONE_OF("auto, on, off"), "auto",
+     "Scale embeddings to length 1: auto follows the checkpoint, or else does, as OpenAI does."},
     {0},
 };
 
@@ -248,6 +252,8 @@ static int command_serve(const Arguments *arguments) {
   const minf_tokenizer *tokenizer = tokenizer_of(model, arguments->model);
   minf_engine *engine = open_serving_engine(model, options, arguments);
   exit_if_interrupted();
+  if (!strcmp(setting(arguments, "normalize"), "auto") && !minf_model_default(model, "normalize"))
+    set_option(options, "normalize", "on");
   minf_options_on_notice(options, NULL, NULL);  // requests must not fill the log
 
   const char *name = argument(arguments, "model-name");

@@ -97,6 +97,7 @@ struct Job {
   int64_t places;
 
   bool is_chat, streams, echoes, has_logprobs, ignores_eos;
+  bool embeds, as_base64;
   bool reports_usage, repeats_usage;  // in a stream's last event, and in the others too
   bool has_ids, names_by_id;          // the answer lists its ids; its log-probabilities name tokens by them
   int top_count;

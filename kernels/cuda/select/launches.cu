@@ -29,6 +29,11 @@ struct Walk {
       for (size_t i = tail.first_on_outputs; i < plan.count; i++)
         add_stage(i, min_int(tile, shape.outputs - first), first, true);
     }
+    if (shape.spans == 0) return;
+    Launch spans = {};
+    spans.stage = tail.first_on_outputs;
+    spans.rows = shape.rows;
+    add(spans, LaunchKind::SPANS);
   }
 
   GemmLaunch gathering_gemm(const Stage &stage) const {
@@ -42,7 +47,7 @@ struct Walk {
   size_t find_first_gathered() const {
     const size_t first = tail.first_pruned + 1, none = plan.count;
     if (first > tail.first_on_outputs || plan.stages[first - 1].kind != STAGE_ATTENTION ||
-        shape.outputs * 2 > shape.rows)
+        shape.outputs * 2 > shape.rows || shape.spans > 0)
       return none;
     for (size_t i = first; i < tail.first_on_outputs; i++) {
       const Stage &stage = plan.stages[i];

@@ -15,6 +15,7 @@ enum class LaunchKind {
   GEMM,
   EPILOGUE,  // after cuBLAS
   HEADS,     // EPILOGUE_HEAD_NORM, after a GEMM that stored its sums
+  SPANS,     // the final norm of every row, and the sums of the step's spans
 };
 
 // Rows first to first + n - 1 of a stage's matrix, dequantized in one of two buffers. With n = 0 there are

@@ -5,7 +5,7 @@ foreach(name api fairness options paging requests scheduler text_stream)
   minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
 endforeach()
 
-foreach(name constraint profile properties sampler)
+foreach(name constraint embedding profile properties sampler)
   minf_device_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
 endforeach()
 

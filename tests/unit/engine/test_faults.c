@@ -21,7 +21,7 @@ typedef struct {
   minf_options *options;
   minf_model *model;
   minf_engine *engine;
-  minf_request *request;
+  minf_request *request, *embedding;
   int32_t *ids;
   size_t *offsets;
   char *texts[3];
@@ -58,8 +58,9 @@ static minf_status use_library(Session *session, Results *results, const minf_op
   TRY(minf_options_set(session->options, "top-logprobs", "2"));
   TRY(minf_options_set(session->options, "distributions", "on"));
   TRY(minf_submit(session->engine, session->options, session->ids, count, &session->request));
+  TRY(minf_submit_embedding(session->engine, NULL, session->ids, count, &session->embedding));
   const int allocations = faults_calls(FAULT_ALLOCATION);
-  while (!minf_request_finish_reason(session->request)) TRY(minf_step(session->engine));
+  while (minf_engine_get(session->engine, "requests")) TRY(minf_step(session->engine));
   assert_int_equal(faults_calls(FAULT_ALLOCATION), allocations);  // a step allocates nothing
   TRY(minf_request_read(session->request, NULL, NULL));
   const float *logprobs = minf_request_logprobs(session->request, NULL, &count);
@@ -76,6 +77,7 @@ static minf_status run_session(Results *results, const minf_options *base, const
   minf_free(session.ids);
   minf_free(session.offsets);
   minf_request_free(session.request);
+  minf_request_free(session.embedding);
   minf_engine_close(session.engine);
   minf_model_close(session.model);
   minf_options_free(session.options);

@@ -70,22 +70,37 @@ static bool adds_bos(const Scorer *scorer) {
   return count > 0;
 }
 
-Scorer scorer_open(const Arguments *arguments, bool short_texts, ScorerClient client) {
+static Scorer load_model(const Arguments *arguments, ScorerClient client) {
   Scorer scorer = {.options = options_from(arguments), .client = client};
   set_option(scorer.options, "max-tokens", "0");
   set_integer_option(scorer.options, "job-tokens", INT32_MAX);  // one job, so that its texts run in order
   scorer.model = open_model(arguments->model, scorer.options, true);
   scorer.tokenizer = tokenizer_of(scorer.model, arguments->model);
+  return scorer;
+}
+
+static void open_queue(Scorer *scorer, const Arguments *arguments, bool short_texts) {
+  choose_windows(scorer, arguments);
+  open_batching_engine(scorer, arguments, short_texts);
+  scorer->capacity = scorer->budget / 2 + 1;
+  scorer->queue = new_items(scorer->capacity, sizeof *scorer->queue);
+}
+
+Scorer scorer_open_for_embeddings(const Arguments *arguments, ScorerClient client) {
+  Scorer scorer = load_model(arguments, client);
+  open_queue(&scorer, arguments, true);
+  return scorer;
+}
+
+Scorer scorer_open(const Arguments *arguments, bool short_texts, ScorerClient client) {
+  Scorer scorer = load_model(arguments, client);
   if (!argument(arguments, "add-bos")) {
     if (adds_bos(&scorer))
       note("this model's tokenizer starts a text with BOS, which is left out without --add-bos");
     set_option(scorer.options, "add-bos", "off");
   }
   scorer.adds_bos = adds_bos(&scorer);
-  choose_windows(&scorer, arguments);
-  open_batching_engine(&scorer, arguments, short_texts);
-  scorer.capacity = scorer.budget / 2 + 1;
-  scorer.queue = new_items(scorer.capacity, sizeof *scorer.queue);
+  open_queue(&scorer, arguments, short_texts);
   return scorer;
 }
 
@@ -128,14 +143,17 @@ static void enqueue(Scorer *scorer, QueuedWindow window) {
   while (scorer->count == scorer->capacity || scorer->cost >= scorer->budget) advance(scorer);
 }
 
+static void note_refusal(QueuedWindow *window, minf_status status) {
+  if (status != MINF_ERROR_INPUT) check(status);
+  if (status == MINF_ERROR_INPUT) buffer_put(&window->refusal, minf_error_message());
+}
+
 static void submit(Scorer *scorer, QueuedWindow *window, const int32_t *ids, size_t count,
                    size_t score_from) {
   if (score_from != scorer->score_from)
     set_integer_option(scorer->options, "score-from", (int64_t)score_from);
   scorer->score_from = score_from;
-  const minf_status status = minf_submit(scorer->engine, scorer->options, ids, count, &window->request);
-  if (status != MINF_ERROR_INPUT) check(status);
-  if (status == MINF_ERROR_INPUT) buffer_put(&window->refusal, minf_error_message());
+  note_refusal(window, minf_submit(scorer->engine, scorer->options, ids, count, &window->request));
 }
 
 void scorer_add(Scorer *scorer, const int32_t *ids, size_t count, size_t first, void *owner,
@@ -154,6 +172,15 @@ void scorer_add(Scorer *scorer, const int32_t *ids, size_t count, size_t first, 
     enqueue(scorer, window);
     first = end;
   }
+}
+
+void scorer_add_embedding(Scorer *scorer, const int32_t *ids, size_t count, bool is_skipped, void *owner,
+                          size_t held_bytes) {
+  QueuedWindow text = {.scored = {.owner = owner, .last = true},
+                       .cost = count + held_bytes / BYTES_PER_TOKEN};
+  if (!is_skipped)
+    note_refusal(&text, minf_submit_embedding(scorer->engine, scorer->options, ids, count, &text.request));
+  enqueue(scorer, text);
 }
 
 void scorer_drain(Scorer *scorer) {

@@ -11,8 +11,10 @@
   {"stride", AT_LEAST(1), "half the window", "Tokens from one window's start to the next one's."}, \
   {"add-bos", ONE_OF("off, on, auto"), "off", \
    "Put the BOS token first, so that the text's first token is scored too."}, \
+  BATCH_SIZE_FLAGS
+#define BATCH_SIZE_FLAGS \
   {"step-tokens", AT_LEAST(0), "16384 on a GPU, 1024 on the CPU", "The most tokens in one batch."}, \
-  {"sequences", AT_LEAST(1), "to fill a batch", "The most windows in progress."}, \
+  {"sequences", AT_LEAST(1), "to fill a batch", "The most texts or windows in progress."}, \
   {"cache-tokens", AT_LEAST(0), "to fill a batch", "The KV cache's capacity."}
 // clang-format on
 
@@ -54,6 +56,8 @@ typedef struct {
 
 // Batching many `short_texts` takes more KV cache than a long one does.
 Scorer scorer_open(const Arguments *arguments, bool short_texts, ScorerClient client);
+// The same queue for whole texts to embed.
+Scorer scorer_open_for_embeddings(const Arguments *arguments, ScorerClient client);
 void scorer_close(Scorer *scorer);
 
 // Queues the scoring of ids[first] onward, where `first` is at least 1. Earlier results may be handed back
@@ -61,6 +65,10 @@ void scorer_close(Scorer *scorer);
 // bound.
 void scorer_add(Scorer *scorer, const int32_t *ids, size_t count, size_t first, void *owner,
                 size_t held_bytes);
+
+// As scorer_add. A text that `is_skipped` only keeps its place in the order.
+void scorer_add_embedding(Scorer *scorer, const int32_t *ids, size_t count, bool is_skipped, void *owner,
+                          size_t held_bytes);
 
 // Hands back everything that is queued.
 void scorer_drain(Scorer *scorer);

@@ -47,12 +47,14 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "minf_engine_describe": (c_int, P, P),
     "minf_engine_profile": (c_int, P, P),
     "minf_submit": (c_int, P, P, P, SIZE, P),
+    "minf_submit_embedding": (c_int, P, P, P, SIZE, P),
     "minf_step": (c_int, P),
     "minf_request_read": (c_int, P, P, P),
     "minf_request_finish_reason": (TEXT, P),
     "minf_request_tokens": (Ids, P, P, P),
     "minf_request_logprobs": (Floats, P, P, P),
     "minf_request_top": (SIZE, P, SIZE, P, P),
+    "minf_request_embedding": (Floats, P, P, P),
     "minf_request_free": (None, P),
 }
 

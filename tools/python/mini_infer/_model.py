@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import accumulate, chain, pairwise
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _scoring
 from ._errors import InputError, UsageError
@@ -32,15 +32,17 @@ from ._options import (
 from ._results import Generation, Piece, Score, Source
 from ._scoring import Encoded
 from ._tokenizer import DEFAULT_MODEL, Tokenizer
-from ._worker import Job, Request, Worker
+from ._worker import EmbeddingJob, Job, Request, Worker
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Stream = Generator[Piece, None, None]
+Vector = list[float]
+Pooled = Literal["auto", "mean", "last"]
 CHAT_TOKENS = 1024
 CHOICE_SPACING = 0x9E3779B97F4A7C15  # between the seeds of one prompt's samples, as in the server
-STEPS_QUEUED = 6  # of windows to score: more than a GPU has in flight
+STEPS_QUEUED = 6  # of windows to score or texts to embed: more than a GPU has in flight
 
 
 def devices() -> dict[str, Any]:
@@ -123,6 +125,14 @@ class Model(Tokenizer):
         bos = array("i", self._encode("", options)[:1])
         return ids if ids[:1] == bos else bos + ids
 
+    def _fitting_ids(self, prompt: object, options: Handle, add_bos: object, noun: str) -> array[int]:
+        ids = self._ids(prompt, options)
+        if not isinstance(prompt, str) and add_bos in (True, "on"):
+            ids = self._with_bos(ids, options)
+        if len(ids) > self._context:
+            raise InputError(f"the {noun} has {len(ids)} tokens, but the context holds {self._context}")
+        return ids
+
     def _reporter(self, progress: Progress | None, task: str, total: int) -> Callable[[int], object]:
         if progress is None:
             return lambda _: None
@@ -160,16 +170,10 @@ class Model(Tokenizer):
             raise UsageError(f"n is {n!r}; it takes 1 or more")
         samples = int(n or 1)
 
-        def checked(prompt: object) -> array[int]:
-            ids = self._ids(prompt, options)
-            if not isinstance(prompt, str) and given.get("add_bos") in (True, "on"):
-                ids = self._with_bos(ids, options)
-            if len(ids) > self._context:
-                raise InputError(f"the prompt has {len(ids)} tokens, but the context holds {self._context}")
-            return ids
-
         seed = secrets.randbits(32) if given.get("seed") is None else int(given["seed"])
-        prompts = convert_each(prompts, checked)
+        prompts = convert_each(
+            prompts, lambda prompt: self._fitting_ids(prompt, options, given.get("add_bos"), "prompt")
+        )
         note_repeats(prompts, given, samples)
         requests = (
             Request(index * samples + sample, ids, (seed + index + sample * CHOICE_SPACING) % 2**64)
@@ -410,3 +414,84 @@ class Model(Tokenizer):
         with closing(self._run(job)) as pieces:
             scores = _scoring.join(encoded, pieces, self._reporter(progress, "score", len(items)))
         return scores[0] if single else scores
+
+    @overload
+    def embed(  # type: ignore[overload-overlap]
+        self,
+        texts: Prompt,
+        *,
+        pooling: Pooled = ...,
+        normalize: bool | None = ...,
+        dimensions: int | None = ...,
+        add_bos: AddBos = ...,
+        progress: Progress | None = ...,
+    ) -> Vector: ...
+    @overload
+    def embed(
+        self,
+        texts: Iterable[Prompt],
+        *,
+        pooling: Pooled = ...,
+        normalize: bool | None = ...,
+        dimensions: int | None = ...,
+        add_bos: AddBos = ...,
+        progress: Progress | None = ...,
+    ) -> list[Vector]: ...
+    @overload
+    def embed(  # type: ignore[overload-overlap]
+        self,
+        texts: Prompt,
+        *,
+        pooling: Literal["none"],
+        normalize: bool | None = ...,
+        dimensions: int | None = ...,
+        add_bos: AddBos = ...,
+        progress: Progress | None = ...,
+    ) -> list[Vector]: ...
+    @overload
+    def embed(
+        self,
+        texts: Iterable[Prompt],
+        *,
+        pooling: Literal["none"],
+        normalize: bool | None = ...,
+        dimensions: int | None = ...,
+        add_bos: AddBos = ...,
+        progress: Progress | None = ...,
+    ) -> list[list[Vector]]: ...
+    def embed(
+        self,
+        texts: object,
+        *,
+        pooling: str = "auto",
+        normalize: bool | None = None,
+        dimensions: int | None = None,
+        add_bos: AddBos = "auto",
+        progress: Progress | None = None,
+    ) -> object:
+        """A vector for a text or a list of ids, or for each of many. `pooling="none"` gives one a token.
+
+        The defaults are those of the checkpoint's sentence-transformers files, or else the plain mean.
+        """
+        self._open_handle()
+        items, single = as_batch(texts)
+        options = make_options(
+            {"pooling": pooling, "normalize": normalize, "dimensions": dimensions, "add_bos": add_bos}
+        )
+
+        def checked(text: object) -> array[int]:
+            ids = self._fitting_ids(text, options, add_bos, "text")
+            if not ids:
+                raise InputError("the text has no tokens, so there is nothing to embed")
+            return ids
+
+        requests = [Request(index, ids, 0) for index, ids in enumerate(convert_each(items, checked))]
+        job = EmbeddingJob(iter(requests), options, b"", STEPS_QUEUED * self._sequences)
+        found: list[object] = [None] * len(items)
+        report = self._reporter(progress, "embed", len(items))
+        with closing(self._worker.run(job)) as results:
+            for done, (index, values, width) in enumerate(results, 1):
+                vectors = [values[start : start + width].tolist() for start in range(0, len(values), width)]
+                found[index] = vectors if pooling == "none" else vectors[0]
+                report(done)
+        return found[0] if single else found

@@ -83,17 +83,23 @@ class Job:
             quick.minf_options_set(self.options, b"job-tokens", b"%d" % tokens)
         self.begun = True
         for request in batch:
-            quick.minf_options_set(self.options, self.varying, b"%d" % request.setting)
-            quick.minf_submit(engine, self.options, *request.ids.buffer_info(), byref(request.pointer))
+            self.start(engine, request)
             self.active.append(request)
 
+    def start(self, engine: Handle, request: Request) -> None:
+        quick.minf_options_set(self.options, self.varying, b"%d" % request.setting)
+        quick.minf_submit(engine, self.options, *request.ids.buffer_info(), byref(request.pointer))
+
+    def finish(self, request: Request, text: str, reason: bytes) -> object:
+        return Piece(request.index, text, request.result(reason))
+
     def collect(self) -> None:
-        pieces = []
+        pieces: list[object] = []
         for request in self.active:
             reason = quick.minf_request_finish_reason(request.pointer)
             text = request.read() if reason or self.streams else ""
             if reason:
-                pieces.append(Piece(request.index, text, request.result(reason)))
+                pieces.append(self.finish(request, text, reason))
                 quick.minf_request_free(request.pointer)
                 request.pointer.value = None
             elif text:
@@ -107,6 +113,18 @@ class Job:
             quick.minf_request_free(request.pointer)
         self.active = []
         self.replies.put(failure)
+
+
+class EmbeddingJob(Job):
+    """Gives each request's index, its vectors end to end, and their width."""
+
+    def start(self, engine: Handle, request: Request) -> None:
+        quick.minf_submit_embedding(engine, self.options, *request.ids.buffer_info(), byref(request.pointer))
+
+    def finish(self, request: Request, _text: str, _reason: bytes) -> object:
+        rows, width = c_size_t(), c_size_t()
+        values = quick.minf_request_embedding(request.pointer, byref(rows), byref(width))
+        return request.index, array("f", string_at(values, 4 * rows.value * width.value)), width.value
 
 
 @dataclass
@@ -142,7 +160,7 @@ class Worker:
         if self.stopped:  # checked last, as the thread empties the inbox after it sets this
             raise UsageError("the model is closed")
 
-    def run(self, job: Job) -> Generator[Piece, None, None]:
+    def run(self, job: Job) -> Generator[Any, None, None]:
         try:
             self.post(job)
             while pieces := receive(job.replies):

@@ -4,15 +4,18 @@
 #include "tools/server/openai/body.h"
 #include "tools/server/service.h"
 
-JobReader read_completion, read_chat, read_tokenize, read_detokenize;
+JobReader read_completion, read_chat, read_embeddings, read_tokenize, read_detokenize;
 
 // These refuse the fields that would change the answer and are not implemented.
 bool check_completion_fields(const Members *fields, Problem *problem);
+bool check_embedding_fields(const Members *fields, Problem *problem);
 bool check_tokenize_fields(const Members *fields, Problem *problem);
 // False. `remedy` continues the sentence "NAME is not supported".
 bool refuse_field(const char *name, const char *remedy, Problem *problem);
 
-// The fields that both kinds of completion share. Also refuses a model that the server does not serve.
+// Refuses a model that the server does not serve.
+bool check_model(JsonSpan value, const Service *service, Problem *problem);
+// That, and the fields that both kinds of completion share.
 bool read_parameters(Job *job, const Members *fields, const Service *service);
 // Those of them that say how tokens are chosen, as options of the library.
 bool read_sampling(Job *job, const Members *fields, const Service *service);
@@ -26,6 +29,10 @@ bool ask_for_logprobs(Job *job, const Members *fields, const char *param);
 
 // Gives the job `count` empty prompts, and places in the queue for their choices.
 bool make_prompts(Job *job, Service *service, size_t count);
+// Fills them from the field `param`: a string, a list of ids, or a list of either.
+bool read_prompts(Job *job, const Members *fields, const char *param, Service *service);
+// A flag that, if false, keeps the tokenizer from adding its own tokens.
+bool read_special_tokens(Job *job, const Members *fields, const char *param);
 // As truncate_prompt_tokens asks. Returns whether it took any tokens off.
 bool truncate_prompt(const Job *job, Prompt *prompt, const Service *service);
 // Whether the prompt and the new tokens that were asked for fit the context.
@@ -39,6 +46,10 @@ bool answer_begin(Job *job, const Service *service);
 // What is new in a choice that is streamed or finished. `text` is its new text.
 void answer_choice(Job *job, Choice *choice, const char *text, size_t length, const Service *service);
 void answer_end(Job *job);
+
+// The same for embeddings, which are never streamed.
+void answer_embedding(Job *job, Choice *choice);
+void answer_embeddings_end(Job *job, const Service *service);
 
 // The "logprobs" of a choice's tokens from choice->written on, in the form of either route.
 void emit_completion_logprobs(TextBuffer *json, const Job *job, Choice *choice,

@@ -9,7 +9,7 @@
 
 enum { MAX_N = 128, MAX_TOP_TOKENS = 20 };
 
-static bool check_model(JsonSpan value, const Service *service, Problem *problem) {
+bool check_model(JsonSpan value, const Service *service, Problem *problem) {
   TextBuffer name = {0};
   if (value.at && read_string(&name, value, "model", problem) && service->checks_name &&
       (name.length != strlen(service->name) || strcmp(name.bytes, service->name) != 0)) {

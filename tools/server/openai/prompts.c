@@ -11,7 +11,6 @@ static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // Choices that are held back take no places, so one job never fills the queue.
 bool make_prompts(Job *job, Service *service, size_t count) {
-  if (count > MAX_PROMPTS) return BAD_INPUT(&job->problem, "prompt", "give at most %d prompts", MAX_PROMPTS);
   const int64_t places =
       smaller((int64_t)count * job->n, smaller(service->share, (service->capacity + 1) / 2));
   if (!job_reserve(job, service, places - job->places)) return false;
@@ -53,46 +52,49 @@ bool check_length(Job *job, const Prompt *prompt, const char *param, const Servi
   return false;
 }
 
-static bool read_prompt(Job *job, Prompt *prompt, JsonSpan value, const Service *service) {
+static bool read_prompt(Job *job, Prompt *prompt, JsonSpan value, const char *param, const Service *service) {
   Problem *problem = &job->problem;
   prompt->came_as_ids = value_kind(value) == '[';
   if (prompt->came_as_ids) {
-    if (!read_ids(&prompt->ids, &prompt->count, value, service->vocabulary, "prompt", problem)) return false;
-    if (prompt->count == 0) return BAD_INPUT(problem, "prompt", "prompt holds an empty list");
-  } else if (!read_string(&prompt->text, value, "prompt", problem) ||
+    if (!read_ids(&prompt->ids, &prompt->count, value, service->vocabulary, param, problem)) return false;
+    if (prompt->count == 0) return BAD_INPUT(problem, param, "%s holds an empty list", param);
+  } else if (!read_string(&prompt->text, value, param, problem) ||
              !succeeded(
-                 problem, "prompt",
+                 problem, param,
                  minf_tokenize(service->tokenizer, job->options, prompt->text.bytes, prompt->text.length,
                                &prompt->ids, job->has_logprobs ? &prompt->spans : NULL, &prompt->count))) {
     return false;
   }
   const bool is_cut = truncate_prompt(job, prompt, service);
-  if (!check_length(job, prompt, "prompt", service)) return false;
+  if (!check_length(job, prompt, param, service)) return false;
   if (!is_cut && !prompt->came_as_ids) return true;
   // Only its ids tell its text.
   buffer_free(&prompt->text);
   minf_free(prompt->spans);
   prompt->spans = NULL;
-  return !job->echoes || add_detokenized(&prompt->text, prompt, "prompt", service, problem);
+  return !job->echoes || add_detokenized(&prompt->text, prompt, param, service, problem);
 }
 
-static bool read_prompts(Job *job, JsonSpan value, Service *service) {
+bool read_prompts(Job *job, const Members *fields, const char *param, Service *service) {
+  const JsonSpan value = field_value(fields, param);
   if (value_kind(value) != '"' && value_kind(value) != '[')
-    return BAD_INPUT(&job->problem, "prompt",
-                     "prompt must be a string, a list of token ids, or a list of either");
+    return BAD_INPUT(&job->problem, param, "%s must be a string, a list of token ids, or a list of either",
+                     param);
   JsonSpan rest = value, item = {0};
   if (*value.at == '[') next_item(&rest, NULL, &item);
   const bool is_list = value_kind(item) == '"' || value_kind(item) == '[';
-  if (!make_prompts(job, service, is_list ? count_items(value) : 1)) return false;
+  const size_t count = is_list ? count_items(value) : 1;
+  if (count > MAX_PROMPTS) return BAD_INPUT(&job->problem, param, "give at most %d %ss", MAX_PROMPTS, param);
+  if (!make_prompts(job, service, count)) return false;
   if (!is_list) item = value;
   for (size_t i = 0; i < job->prompt_count; i++) {
     if (i) next_item(&rest, NULL, &item);
-    if (!read_prompt(job, &job->prompts[i], item, service)) return false;
+    if (!read_prompt(job, &job->prompts[i], item, param, service)) return false;
   }
   return true;
 }
 
-static bool read_special_tokens(Job *job, const Members *fields, const char *param) {
+bool read_special_tokens(Job *job, const Members *fields, const char *param) {
   bool adds = true;
   return read_flag(&adds, fields, param, &job->problem) && (adds || job_set(job, "add-bos", "off", NULL));
 }
@@ -105,7 +107,7 @@ bool read_completion(Job *job, const Members *fields, Service *service) {
   return read_parameters(job, fields, service) && read_special_tokens(job, fields, "add_special_tokens") &&
          read_flag(&job->echoes, fields, "echo", &job->problem) &&
          (!logprobs.at || value_is(logprobs, "false") || ask_for_logprobs(job, fields, "logprobs")) &&
-         read_prompts(job, field_value(fields, "prompt"), service);
+         read_prompts(job, fields, "prompt", service);
 }
 
 bool read_tokenize(Job *job, const Members *fields, Service *service) {

@@ -71,6 +71,14 @@ static const Unsupported in_completions[] = {
     {0},
 };
 
+static const Unsupported in_embeddings[] = {{"truncate_prompt_tokens", {0}},
+                                            {"messages", {0}},
+                                            {"embed_dtype", {"\"float32\""}},
+                                            {"endianness", {"\"little\"", "\"native\""}},
+                                            {"embd_normalize", {0}},
+                                            {"stream", {"false"}},
+                                            {0}};
+
 static const Unsupported in_tokenize[] = {
     {"return_token_strs", {"false"}}, {"with_pieces", {"false"}}, {"parse_special", {"true"}}, {0}};
 
@@ -92,6 +100,10 @@ static bool check_fields(const Unsupported *row, const Members *fields, Problem 
 
 bool check_completion_fields(const Members *fields, Problem *problem) {
   return check_fields(in_completions, fields, problem);
+}
+
+bool check_embedding_fields(const Members *fields, Problem *problem) {
+  return check_fields(in_embeddings, fields, problem);
 }
 
 bool check_tokenize_fields(const Members *fields, Problem *problem) {

@@ -16,7 +16,7 @@ static bool begin_choices(Job *job, const Service *service) {
   if (!check_answer_size(job, service)) return false;
   job->unfinished = job->held_back = job->prompt_count * job->n;
   job->choices = request_items(job->unfinished, sizeof(Choice), &job->problem);
-  return job->choices && set_job_size(job, service) && answer_begin(job, service);
+  return job->choices && set_job_size(job, service) && (job->embeds || answer_begin(job, service));
 }
 
 bool job_read(Job *job, Service *service) {

@@ -22,9 +22,10 @@ void job_submit(Job *job, const Service *service) {
     if (!set_seed(job, index) ||
         !job_set_integer(job, "max-tokens", job_new_tokens(job, choice->prompt, service)))
       return;
-    succeeded(&job->problem, NULL,
-              minf_submit(service->engine, job->options, choice->prompt->ids, choice->prompt->count,
-                          &choice->request));
+    succeeded(
+        &job->problem, NULL,
+        (job->embeds ? minf_submit_embedding : minf_submit)(
+            service->engine, job->options, choice->prompt->ids, choice->prompt->count, &choice->request));
   }
 }
 
@@ -56,7 +57,8 @@ static void follow_choice(Job *job, Choice *choice, Service *service, double now
   const char *text = NULL;
   size_t length = 0;
   if (!succeeded(&job->problem, NULL, minf_request_read(choice->request, &text, &length))) return;
-  answer_choice(job, choice, text, length, service);
+  if (job->embeds) answer_embedding(job, choice);
+  if (!job->embeds) answer_choice(job, choice, text, length, service);
   if (!is_finished) return;
   minf_request_free(choice->request);
   choice->request = NULL;
@@ -81,7 +83,8 @@ bool job_follow(Job *job, Service *service, double now, Chain *parcels) {
   if (job->problem.status) {
     buffer_free(&job->output);
   } else if (!job->unfinished) {
-    answer_end(job);
+    if (job->embeds) answer_embeddings_end(job, service);
+    if (!job->embeds) answer_end(job);
     observe(&service->metrics.duration, now - job->arrived);
   }
   for (size_t i = 0; i < submitted; i++) {
