@@ -68,7 +68,7 @@ def test_a_reply_that_is_cut_short_says_so(cli, tiny):
     [
         (("--json-schema", "absent.json"), "absent.json"),
         (("--json-schema", '{"type": '), "json-schema: the schema: invalid JSON"),
-        (("--json-schema", '{"contains": {}}'), "json-schema: the keyword contains is not supported"),
+        (("--json-schema", '{"extends": {}}'), "json-schema: the keyword extends is not supported"),
         (("--regex", "(a"), "regex: a ( is not closed"),
         (("--regex", "a{0}"), "only an empty text"),
         (("--choice", ""), "choice cannot be"),

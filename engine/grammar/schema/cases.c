@@ -13,6 +13,7 @@ typedef struct Link {
 // Its lists are shared with the case that it came from.
 typedef struct {
   const Link *plain, *choices;
+  const Link *last_choices;  // which need all of the object's names
   unsigned types;
   int *object_cases;  // of this value so far, all of which a reply may have to follow at once
 } Case;
@@ -85,24 +86,32 @@ static void assume(Compiler *compiler, Case *now, Term term) {
   if (term.kind == TERM_DIFFERS)
     now->types &= ~(type_of_value(term.node) & (TYPE_NULL | TYPE_TRUE | TYPE_FALSE));
   const Link **list = term.kind >= TERM_ENUM ? &now->choices : &now->plain;
+  if (term.kind == TERM_EXCEEDS) list = &now->last_choices;
   Link *link = budget_allocate(compiler->budget, 1, sizeof *link);
   if (!link) return;
   *link = (Link){term, *list};
   *list = link;
 }
 
-static Expression spell_case(Compiler *compiler, Case now) {
-  static const char *const words[] = {"null", "true", "false"};  // by their types' bits
+// It has no items after a failure.
+static Terms plain_terms(Compiler *compiler, Case now) {
   Terms terms = {0};
   for (const Link *link = now.plain; link; link = link->earlier, terms.count++) {
     const Term term = link->term;  // each type looks at each term, and at its text
     const size_t text = json_object_get_string_len(term.node) + (term.key ? strlen(term.key) : 0);
-    if (!budget_spend(compiler->budget, 40 + text / 16)) return NOTHING;
+    if (!budget_spend(compiler->budget, 40 + text / 16)) return (Terms){0};
   }
   terms.items = budget_allocate(compiler->budget, terms.count, sizeof(Term));
-  if (!terms.items) return NOTHING;
+  if (!terms.items) return (Terms){0};
   Term *term = terms.items + terms.count;
   for (const Link *link = now.plain; link; link = link->earlier) *--term = link->term;
+  return terms;
+}
+
+static Expression spell_case(Compiler *compiler, Case now) {
+  static const char *const words[] = {"null", "true", "false"};  // by their types' bits
+  const Terms terms = plain_terms(compiler, now);
+  if (!terms.items) return NOTHING;
   Expressions *all = compiler->all;
   Expression any = now.types & TYPE_OBJECT ? spell_object(compiler, terms) : NOTHING;
   if (any != NOTHING && ++*now.object_cases > MAX_OBJECT_CASES)
@@ -169,9 +178,35 @@ static bool is_breakable(const char *key, json_object *value) {
 // Whether a keyword cannot be violated, such as `"items": true`. Draft 4's flags count with their bounds.
 static bool is_idle(const char *key, json_object *value) {
   if (strcmp(key, "format") == 0) return !find_format(json_object_get_string(value));
-  if (!is_a(value, json_type_boolean)) return false;
+  if (strcmp(key, "contains") == 0) return false;
+  if (!is_a(value, json_type_boolean))
+    return is_a(value, json_type_object) && !json_object_object_length(value);
   return strncmp(key, "exclusive", 9) == 0 ||
          (bool)json_object_get_boolean(value) != (strcmp(key, "uniqueItems") == 0);
+}
+
+// No alternative holds, or two do.
+static void branch_on_not_one(Compiler *compiler, Branches *branches, Case now, json_object *list) {
+  for (int i = 0; i < item_count(list) && !budget_failed(compiler->budget); i++) {
+    Case first = now;
+    assume(compiler, &first, (Term){TERM_MATCHES, item_at(list, i), NULL});
+    for (int j = 0; j < i && !budget_failed(compiler->budget); j++)
+      branch(compiler, branches, first, (Term){TERM_MATCHES, item_at(list, j), NULL});
+  }
+  assume_each(compiler, &now, TERM_FAILS, list);
+  add_branch(compiler, branches, now);
+}
+
+// The consequence that applies `matches`, or else fails.
+static void branch_on_condition(Compiler *compiler, Branches *branches, Case now, json_object *node,
+                                bool matches) {
+  for (int holds = 0; holds < 2; holds++) {
+    Case taken = now;
+    json_object *consequence = member(node, holds ? "then" : "else");
+    if (consequence) assume(compiler, &taken, (Term){matches ? TERM_MATCHES : TERM_FAILS, consequence, NULL});
+    if (consequence || matches)
+      branch(compiler, branches, taken, (Term){holds ? TERM_MATCHES : TERM_FAILS, member(node, "if"), NULL});
+  }
 }
 
 // False for a keyword whose opposite cannot be said.
@@ -185,6 +220,8 @@ static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, 
     EACH_MEMBER (entry, value) {
       if (check_keywords(compiler, value_of(entry)))
         branch(compiler, branches, now, (Term){TERM_HAS, value_of(entry), key_of(entry)});
+      if (requires_itself(value_of(entry)) && compiler->is_generous)
+        branch(compiler, branches, now, (Term){TERM_LACKS, NULL, key_of(entry)});
     }
   } else if (strcmp(key, "allOf") == 0) {
     for (int i = 0; i < item_count(value); i++)
@@ -193,6 +230,14 @@ static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, 
     branch(compiler, branches, now, (Term){TERM_FAILS, follow_reference(compiler, node), NULL});
   } else if (strcmp(key, "not") == 0 || strcmp(key, "const") == 0) {
     branch(compiler, branches, now, (Term){*key == 'n' ? TERM_MATCHES : TERM_DIFFERS, value, NULL});
+  } else if (strcmp(key, "oneOf") == 0) {
+    branch_on_not_one(compiler, branches, now, value);
+  } else if (strcmp(key, "if") == 0) {
+    branch_on_condition(compiler, branches, now, node, false);
+  } else if (strcmp(key, "additionalProperties") == 0) {
+    if (!is_idle(key, value)) branch(compiler, branches, now, (Term){TERM_EXCEEDS, node, NULL});
+  } else if (strcmp(key, "items") == 0 && !is_a(value, json_type_array) && !member(node, "prefixItems")) {
+    if (!is_idle(key, value)) branch(compiler, branches, now, (Term){TERM_MISFIT, value, NULL});
   } else if (is_breakable(key, value)) {
     branch(compiler, branches, now, (Term){TERM_BREAKS, node, key});
   } else {
@@ -201,31 +246,37 @@ static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, 
     } else if (strcmp(key, "enum") == 0 || strcmp(key, "anyOf") == 0) {
       assume_each(compiler, &now, *key == 'e' ? TERM_DIFFERS : TERM_FAILS, value);
     } else {
-      return (strcmp(key, "if") != 0 && is_idle(key, value)) || !is_possible(compiler, now, NULL);
+      return is_idle(key, value) || !is_possible(compiler, now, NULL);
     }
     add_branch(compiler, branches, now);
   }
   return true;
 }
 
+static void refuse_opposite(Compiler *compiler, json_object *node, const char *key) {
+  refuse(compiler, ERROR_UNSUPPORTED, node,
+         "%s is not supported under not or if, nor in a oneOf whose alternatives overlap; try anyOf", key);
+}
+
 static void branch_on_violations(Compiler *compiler, Branches *branches, Case now, json_object *node) {
   EACH_MEMBER (entry, node) {
     Case typed = now;
     typed.types &= keyword_types(key_of(entry));
-    if (!typed.types || branch_on_keyword(compiler, branches, typed, node, key_of(entry))) continue;
-    refuse(compiler, ERROR_UNSUPPORTED, node,
-           "%s is not supported under not or if, nor in a oneOf whose alternatives overlap; try anyOf",
-           key_of(entry));
+    if (typed.types && !branch_on_keyword(compiler, branches, typed, node, key_of(entry)))
+      refuse_opposite(compiler, node, key_of(entry));
   }
 }
 
-static void branch_on_condition(Compiler *compiler, Branches *branches, Case now, json_object *node) {
-  for (int holds = 0; holds < 2; holds++) {
-    Case taken = now;
-    json_object *consequence = member(node, holds ? "then" : "else");
-    if (consequence) assume(compiler, &taken, (Term){TERM_MATCHES, consequence, NULL});
-    branch(compiler, branches, taken, (Term){holds ? TERM_MATCHES : TERM_FAILS, member(node, "if"), NULL});
+// Being generous, it need not have such a member.
+static void branch_on_excess(Compiler *compiler, Branches *branches, Case now, json_object *node) {
+  Terms ways = {0};
+  if (compiler->is_generous) {
+    add_branch(compiler, branches, now);
+  } else if (!list_excesses(compiler, plain_terms(compiler, now), node, &ways) &&
+             is_possible(compiler, now, NULL)) {
+    refuse_opposite(compiler, node, "additionalProperties");
   }
+  for (int i = 0; i < ways.count; i++) branch(compiler, branches, now, ways.items[i]);
 }
 
 static void branch_on_dependency(Compiler *compiler, Branches *branches, Case now, Term rule) {
@@ -244,15 +295,17 @@ static void branch_on_dependency(Compiler *compiler, Branches *branches, Case no
 
 static Expression resolve(Compiler *compiler, Case now) {
   if (!now.types || budget_failed(compiler->budget)) return NOTHING;
-  if (!now.choices) return spell_case(compiler, now);
-  const Term choice = now.choices->term;
-  now.choices = now.choices->earlier;
+  const Link **list = now.choices ? &now.choices : &now.last_choices;
+  if (!*list) return spell_case(compiler, now);
+  const Term choice = (*list)->term;
+  *list = (*list)->earlier;
   Branches branches = {0};
   descend(compiler, choice.node);
   switch (choice.kind) {
     case TERM_ONE_OF: branch_on_one_of(compiler, &branches, now, choice.node); break;
     case TERM_VIOLATES: branch_on_violations(compiler, &branches, now, choice.node); break;
-    case TERM_CONDITION: branch_on_condition(compiler, &branches, now, choice.node); break;
+    case TERM_CONDITION: branch_on_condition(compiler, &branches, now, choice.node, true); break;
+    case TERM_EXCEEDS: branch_on_excess(compiler, &branches, now, choice.node); break;
     case TERM_DEPENDS: branch_on_dependency(compiler, &branches, now, choice); break;
     default:
       for (int i = 0; i < item_count(choice.node); i++) {

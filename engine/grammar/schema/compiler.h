@@ -34,6 +34,8 @@ typedef enum {
   TERM_DIFFERS,  // another value
   TERM_HAS,      // the member `key`, which fails the schema `node` if there is one
   TERM_LACKS,    // no such member
+  TERM_STRAYS,   // a member that no term names, nor the properties of `node`
+  TERM_MISFIT,   // an item that fails the schema `node`
   TERM_FITS,     // a string in which the pattern `key` is found
   TERM_AVOIDS,   // one in which it is not
   // To be taken apart.
@@ -47,6 +49,7 @@ typedef enum {
   TERM_VIOLATES,   // some keyword of the schema `node`
   TERM_CONDITION,  // its if, then and else
   TERM_DEPENDS,    // no member `key`, or else the schema or the list of members `node`
+  TERM_EXCEEDS,    // a member that the additionalProperties of `node` refuse
 } TermKind;
 
 typedef struct {
@@ -111,6 +114,11 @@ void remember(Compiler *compiler, const char *description, int64_t value);
 bool check_keywords(Compiler *compiler, json_object *node);
 // The types that a keyword constrains: none for an annotation.
 unsigned keyword_types(const char *name);
+// Draft 3 says this in the property's own schema.
+static inline bool requires_itself(json_object *node) {
+  return is_a(member(node, "required"), json_type_boolean) &&
+         json_object_get_boolean(member(node, "required"));
+}
 unsigned types_of_schema(json_object *node);
 unsigned type_of_value(json_object *value);
 // Narrows the range by the terms' counts of two such names as minItems and maxItems.
@@ -131,6 +139,10 @@ Expression spell_number(Compiler *compiler, Terms terms, unsigned types);
 Expression spell_array(Compiler *compiler, Terms terms);
 Expression spell_object(Compiler *compiler, Terms terms);
 
+// The terms, one of which gives the object a member that the additionalProperties of `node` refuse. False if
+// they leave some ways out.
+bool list_excesses(Compiler *compiler, Terms terms, json_object *node, Terms *ways);
+
 // The mark, and at most one space.
 Expression spell_separator(Expressions *all, char mark);
 // Fails if the value must differ from a given list or object.
@@ -142,9 +154,9 @@ const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const 
 // formats.c
 
 typedef struct {
-  const char *names, *pattern;  // a format that is not enforced has no pattern
-  int max_length;               // or 0
-  const char *outline;          // a pattern that is found in every valid string
+  const char *names, *pattern;
+  int max_length;       // or 0
+  const char *outline;  // a pattern that is found in every valid string
 } Format;
 
 // NULL for a name that no standard gives a meaning.

@@ -26,6 +26,13 @@
 #define PATH "(/" PATH_CHARACTER "*)*" QUERY
 #define URI "[A-Za-z][A-Za-z0-9+.-]*:(//([\\w.~-]+(:\\d{1,5})?)?|" PATH_CHARACTER "+)" PATH
 #define POINTER "(/([^~/]|~[01])*)*"
+#define VARIABLE "\\w+(\\.\\w+)*(\\*|:[1-9]\\d{0,3})?"
+// Of regular expressions: what every dialect takes, with groups two deep.
+#define ESCAPE "\\\\[dDwWsStnr^$.*+?()[\\]{}|/\\\\]"
+#define CLASS "\\[\\^?([\\w .,:;!?@#%*+=/'()]|a-z|A-Z|a-f|A-F|[01]-9|" ESCAPE ")+-?\\]"
+#define QUANTIFIER "(([*+?]|\\{(\\d\\d?,?|[01],[1-9]\\d?|\\d,[1-9]\\d)\\})[?]?)?"
+#define GROUPED(inner) "\\((\\?:)?" inner "\\)"
+#define SEQUENCES(groups) "([|^$]|([\\w .,:;!@#%&=<>~/'\"-]|" ESCAPE "|" CLASS groups ")" QUANTIFIER ")*"
 #define ANY_DATE "^\\d{4}-\\d\\d-\\d\\d"
 #define ANY_UUID "^(urn:uuid:)?.{8}-.{4}-"
 
@@ -55,7 +62,9 @@ static const Format formats[] = {
     {"uri-reference iri-reference", "^(" URI "|([\\w.~-]+|/[\\w.~-]+)" PATH "|/?" QUERY ")$", 0, ""},
     {"json-pointer", "^" POINTER "$", 0, "^(/|$)"},
     {"relative-json-pointer", "^(0|[1-9]\\d{0,8})(#|" POINTER ")$", 0, "^\\d"},
-    {"regex uri-template", NULL, 0, NULL},
+    {"regex", "^" SEQUENCES("|" GROUPED(SEQUENCES("|" GROUPED(SEQUENCES(""))))) "$", 0, ""},
+    {"uri-template", "^([\\w.~!#$&()*+,/:;=?@-]|%" HEX HEX "|\\{[+#./;?&]?" VARIABLE "(," VARIABLE ")*\\})*$",
+     0, ""},
 };
 
 const Format *find_format(const char *name) {

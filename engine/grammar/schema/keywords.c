@@ -49,6 +49,7 @@ static const struct Keyword {
     {"minItems", TYPE_ARRAY, A_COUNT},
     {"maxItems", TYPE_ARRAY, A_COUNT},
     {"uniqueItems", TYPE_ARRAY, A_FLAG},
+    {"contains", TYPE_ARRAY, A_SCHEMA},
     {"properties", TYPE_OBJECT, AN_OBJECT},
     {"patternProperties", TYPE_OBJECT, AN_OBJECT},
     {"additionalProperties", TYPE_OBJECT, A_SCHEMA},
@@ -59,7 +60,6 @@ static const struct Keyword {
     {"dependencies", TYPE_OBJECT, AN_OBJECT},
     {"dependentRequired", TYPE_OBJECT, AN_OBJECT},
     {"dependentSchemas", TYPE_OBJECT, AN_OBJECT},
-    {"contains", TYPE_ARRAY, UNENFORCED},
     {"unevaluatedItems", TYPE_ARRAY, UNENFORCED},
     {"unevaluatedProperties", TYPE_OBJECT, UNENFORCED},
     {"$dynamicRef", TYPE_ANY, UNENFORCED},
@@ -88,7 +88,7 @@ static unsigned types_named(json_object *name) {
   } names[] = {{"null", TYPE_NULL},       {"boolean", TYPE_TRUE | TYPE_FALSE},
                {"integer", TYPE_INTEGER}, {"number", TYPE_NUMBER},
                {"string", TYPE_STRING},   {"array", TYPE_ARRAY},
-               {"object", TYPE_OBJECT}};
+               {"object", TYPE_OBJECT},   {"any", TYPE_ANY}};
   for (size_t i = 0; is_a(name, json_type_string) && i < COUNT_OF(names); i++) {
     if (strcmp(names[i].name, json_object_get_string(name)) == 0) return names[i].types;
   }
@@ -127,8 +127,8 @@ static bool has_form(json_object *value, Form form) {
     case A_NUMBER_OR_FLAG: return type & (TYPE_NUMBER | flag);
     case A_STRING: return type == TYPE_STRING;
     case A_TYPE: return type == TYPE_ARRAY || types_named(value);
-    case A_LIST:
-    case A_LIST_OF_NAMES: return type == TYPE_ARRAY;
+    case A_LIST: return type == TYPE_ARRAY;
+    case A_LIST_OF_NAMES: return type & (TYPE_ARRAY | flag);
     case A_SCHEMA: return type & (TYPE_OBJECT | flag);
     case A_SCHEMA_OR_LIST: return type & (TYPE_OBJECT | flag | TYPE_ARRAY);
     case AN_OBJECT: return type == TYPE_OBJECT;

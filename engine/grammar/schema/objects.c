@@ -20,6 +20,7 @@ typedef struct {
   bool lists_keys;    // in properties or patternProperties
   bool invites_keys;  // with additionalProperties
   bool is_constant;
+  bool needs_unnamed;  // at least one member that it does not name
 } Object;
 
 static void name_member(Object *object, const char *key, bool is_required) {
@@ -42,7 +43,8 @@ static void name_members(Object *object) {
     if (term->kind == TERM_EQUALS)
       EACH_MEMBER (entry, term->node) name_member(object, key_of(entry), true);
     if (term->kind != TERM_OWN) continue;
-    EACH_MEMBER (entry, member(term->node, "properties")) name_member(object, key_of(entry), false);
+    EACH_MEMBER (entry, member(term->node, "properties"))
+      name_member(object, key_of(entry), requires_itself(value_of(entry)) && !object->compiler->is_generous);
     EACH_MEMBER (entry, member(term->node, "patternProperties"))
       add_term(object->compiler, &object->patterns, (Term){TERM_FITS, term->node, key_of(entry)});
     object->invites_keys |= member(term->node, "additionalProperties") != NULL;
@@ -54,6 +56,9 @@ static void name_members(Object *object) {
       name_member(object, json_object_get_string(item_at(required, i)), true);
     if (term->kind == TERM_HAS || term->kind == TERM_LACKS)
       name_member(object, term->key, term->kind == TERM_HAS);
+    if (term->kind != TERM_STRAYS || object->compiler->is_generous) continue;
+    EACH_MEMBER (entry, member(term->node, "properties")) name_member(object, key_of(entry), false);
+    object->needs_unnamed = object->invites_keys = true;
   }
 }
 
@@ -159,27 +164,56 @@ static Expression spell_unnamed(Object *object, int decided, bool fits_any) {
   return spell_member(object, of_key, NULL, object->patterns);
 }
 
-// Members are not counted as they come, and unnamed ones may repeat a key. So minProperties and maxProperties
-// hold only where little is left open. Returns how many unnamed members may come, or -1 if no object fits.
-static int settle_counts(Object *object, Expression unnamed, int min, int max) {
-  int required = 0, possible = 0;
-  for (int i = 0; i < object->count; i++) {
-    required += object->members[i].is_required;
-    possible += object->members[i].spelled != NOTHING;
+static bool bars_other_keys(json_object *node) {
+  json_object *others = member(node, "additionalProperties");
+  return is_a(others, json_type_boolean) && !json_object_get_boolean(others) &&
+         !member(node, "patternProperties");
+}
+
+bool list_excesses(Compiler *compiler, Terms terms, json_object *node, Terms *ways) {
+  if (member(node, "patternProperties")) return false;
+  Object object = {.compiler = compiler, .terms = terms};
+  name_members(&object);
+  for (int i = 0; i < object.count && !budget_failed(compiler->budget); i++) {
+    const char *key = object.members[i].key;
+    if (!json_object_object_get_ex(member(node, "properties"), key, NULL))
+      add_term(compiler, ways, (Term){TERM_HAS, member(node, "additionalProperties"), key});
   }
-  if (min > max || required > max || (unnamed == NOTHING && possible < min)) return -1;
-  for (int i = 0; i < object->count; i++) {
-    Member *named = &object->members[i];
-    if (required == max && !named->is_required) named->spelled = NOTHING;
-    if (unnamed == NOTHING && possible == min && named->spelled != NOTHING) named->is_required = true;
+  bool is_closed = object.is_constant;
+  for (int i = 0; i < terms.count; i++)
+    is_closed |= terms.items[i].kind == TERM_OWN && bars_other_keys(terms.items[i].node);
+  if (!is_closed && bars_other_keys(node)) add_term(compiler, ways, (Term){TERM_STRAYS, node, NULL});
+  return is_closed || bars_other_keys(node);
+}
+
+// From the last member back. After `count` members, some[count] is one or more further ones, which may all be
+// left out where may_end[count]. Counting stops where no limit is left to reach.
+static Expression spell_members(const Object *object, Expression unnamed, int min, int max) {
+  Expressions *all = object->compiler->all;
+  const int top = min_int(max == UNLIMITED ? min : max, object->count);
+  Expression *some = budget_allocate(all->budget, top + 1, sizeof *some);
+  bool *may_end = budget_allocate(all->budget, top + 1, sizeof *may_end);
+  if (!some || !may_end) return NOTHING;
+  const Expression comma = spell_separator(all, ','), more = expression_then(all, comma, unnamed);
+  for (int count = 0; count <= top; count++) {
+    may_end[count] = count >= min && !object->needs_unnamed;
+    if (count + 1 >= min &&
+        count < max)  // unnamed members may repeat a key, so they count for sure only as one
+      some[count] = expression_then(
+          all, unnamed, expression_repeat(all, more, 0, max == UNLIMITED ? max : max - count - 1));
   }
-  if (min > max_int(required, 1) && (unnamed != NOTHING || possible > min))
-    budget_fail(object->compiler->budget, ERROR_UNSUPPORTED,
-                "minProperties is supported only up to 1, or the number of required properties");
-  if (max != UNLIMITED && required < max && possible > required && (unnamed != NOTHING || possible > max))
-    budget_fail(object->compiler->budget, ERROR_UNSUPPORTED,
-                "maxProperties is not supported where optional properties could pass it");
-  return max == UNLIMITED ? max : max - required;
+  for (int i = object->count; i-- > 0 && budget_spend(all->budget, top);) {
+    const Member named = object->members[i];
+    for (int count = 0; count <= min_int(top, i); count++) {
+      const int next = min_int(count + 1, top);
+      const Expression rest =
+          expression_or(all, expression_then(all, comma, some[next]), may_end[next] ? EMPTY : NOTHING);
+      const Expression with = count < max ? expression_then(all, named.spelled, rest) : NOTHING;
+      some[count] = expression_or(all, with, named.is_required ? NOTHING : some[count]);
+      may_end[count] &= !named.is_required;
+    }
+  }
+  return expression_or(all, some[0], may_end[0] ? EMPTY : NOTHING);
 }
 
 Expression spell_object(Compiler *compiler, Terms terms) {
@@ -187,7 +221,7 @@ Expression spell_object(Compiler *compiler, Terms terms) {
   Object object = {.compiler = compiler, .terms = terms};
   name_members(&object);
   compiler->impossible_key = NULL;
-  bool has_member = false;
+  int required_count = 0, possible = 0;
   for (int required = 1; required >= 0; required--) {
     for (int i = 0; i < object.count && !budget_failed(compiler->budget); i++) {
       Member *named = &object.members[i];
@@ -198,33 +232,23 @@ Expression spell_object(Compiler *compiler, Terms terms) {
         return NOTHING;
       }
       compiler->impossible_key = NULL;
-      has_member |= named->spelled != NOTHING;
+      required_count += required;
+      possible += named->spelled != NOTHING;
     }
   }
   refuse_differing(compiler, terms, json_type_object);
   int min = 0, max = UNLIMITED;
   read_counts(terms, "minProperties", "maxProperties", &min, &max);
-  object.invites_keys |= min > has_member;  // the count must not seem out of reach
+  object.invites_keys |= min > possible;  // the count must not seem out of reach
   const Expression unnamed = object.is_constant ? NOTHING : spell_unnamed(&object, 0, false);
-  const int room = settle_counts(&object, unnamed, min, max);
-  if (room < 0) return NOTHING;
-
-  // From the last member back: `some` is one or more members, which may all be left out while `may_skip`.
-  const Expression comma = spell_separator(all, ',');
-  Expression some = NOTHING;
-  if (room > 0) {
-    const Expression more = expression_then(all, comma, unnamed);
-    some =
-        expression_then(all, unnamed, expression_repeat(all, more, 0, room == UNLIMITED ? room : room - 1));
+  if (min > max) return NOTHING;
+  if (unnamed == NOTHING && max >= possible) max = UNLIMITED;
+  if (unnamed != NOTHING && min > required_count + 1) {
+    budget_fail(compiler->budget, ERROR_UNSUPPORTED,
+                "where keys are free, minProperties is supported only up to one above the number of required "
+                "properties");
   }
-  bool may_skip = true;
-  for (int i = object.count; i-- > 0;) {
-    const Member named = object.members[i];
-    const Expression rest = expression_or(all, expression_then(all, comma, some), may_skip ? EMPTY : NOTHING);
-    some = expression_or(all, expression_then(all, named.spelled, rest), named.is_required ? NOTHING : some);
-    may_skip &= !named.is_required;
-  }
-  if (may_skip && min == 0) some = expression_or(all, some, EMPTY);
+  Expression some = spell_members(&object, unnamed, min, max);
   some = expression_then(all, some, expression_literal(all, "}", 1));
   return expression_then(all, expression_literal(all, "{", 1), some);
 }

@@ -6,6 +6,57 @@
 #include "engine/grammar/schema/compiler.h"
 #include "engine/grammar/spelling.h"
 
+// The first of `stops` outside groups, brackets and escapes, or else the end.
+static const char *find_outermost(const char *at, const char *end, const char *stops) {
+  bool in_brackets = false;
+  for (int depth = 0; at < end; at++) {
+    if (*at == '\\') {
+      at += at + 1 < end;
+    } else if (in_brackets || *at == '[') {
+      in_brackets = *at != ']';
+    } else if (depth == 0 && *at && strchr(stops, *at)) {
+      return at;
+    } else {
+      depth += (*at == '(') - (*at == ')');
+    }
+  }
+  return end;
+}
+
+static const Automaton *compile_at_start(Budget *budget, const char *part, const char *end,
+                                         RegexReading reading) {
+  TextBuffer pattern = {0};
+  buffer_put(&pattern, "^(?:");
+  buffer_add(&pattern, part, (size_t)(end - part));
+  buffer_put(&pattern, ")");
+  const bool is_whole = !budget_failed(budget) && buffer_check(&pattern, &budget->error);
+  const Automaton *automaton =
+      is_whole ? regex_compile(budget, pattern.bytes, pattern.length, reading) : NULL;
+  buffer_free(&pattern);
+  return automaton;
+}
+
+// Each lookahead right after a leading ^ is a pattern of its own, which the string must fit or avoid.
+static const Automaton *compile_with_lookaheads(Budget *budget, const char *pattern, size_t length,
+                                                RegexReading reading) {
+  const char *const end = pattern + length, *rest = pattern + 1;
+  const bool is_anchored =
+      *pattern == '^' && budget_spend(budget, length) && find_outermost(pattern, end, "|)") == end;
+  const RegexReading opposite = reading == SURELY_FOUND ? POSSIBLY_FOUND : SURELY_FOUND;
+  const Automaton *texts = NULL;
+  while (is_anchored && !budget_failed(budget) && (!strncmp(rest, "(?=", 3) || !strncmp(rest, "(?!", 3))) {
+    const char *close = find_outermost(rest + 3, end, ")");
+    if (close == end || close[1] == '{') break;
+    const bool fits = rest[2] == '=';
+    if (!texts) texts = regex_compile(budget, "", 0, reading);
+    texts = automaton_filter(budget, texts,
+                             compile_at_start(budget, rest + 3, close, fits ? reading : opposite), fits);
+    rest = close + 1;
+  }
+  if (rest == pattern + 1) return regex_compile(budget, pattern, length, reading);
+  return automaton_filter(budget, compile_at_start(budget, rest, end, reading), texts, true);
+}
+
 const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const char *pattern, size_t length,
                                    RegexReading reading) {
   Budget *budget = compiler->budget;
@@ -16,7 +67,7 @@ const Automaton *pattern_automaton(Compiler *compiler, json_object *node, const 
   const bool has_nul = strlen(description) <= length;
   json_object *known = has_nul ? NULL : recall(compiler, description);
   if (known) return (const Automaton *)(intptr_t)json_object_get_int64(known);
-  const Automaton *automaton = regex_compile(budget, pattern, length, reading);
+  const Automaton *automaton = compile_with_lookaheads(budget, pattern, length, reading);
   if (automaton && !has_nul) remember(compiler, description, (intptr_t)automaton);
   if (automaton || !node) return automaton;
   const Error cause = budget->error;
@@ -55,61 +106,10 @@ static void apply_pattern(Compiler *compiler, StringRules *rules, json_object *n
   apply(compiler, rules, pattern_automaton(compiler, node, pattern, length, reading), fits);
 }
 
-// The first of `stops` outside groups, brackets and escapes, or else the end.
-static const char *find_outermost(const char *at, const char *end, const char *stops) {
-  bool in_brackets = false;
-  for (int depth = 0; at < end; at++) {
-    if (*at == '\\') {
-      at += at + 1 < end;
-    } else if (in_brackets || *at == '[') {
-      in_brackets = *at != ']';
-    } else if (depth == 0 && *at && strchr(stops, *at)) {
-      return at;
-    } else {
-      depth += (*at == '(') - (*at == ')');
-    }
-  }
-  return end;
-}
-
-static void apply_at_start(Compiler *compiler, StringRules *rules, json_object *node, const char *part,
-                           const char *end, bool fits) {
-  TextBuffer pattern = {0};
-  buffer_put(&pattern, "^(?:");
-  buffer_add(&pattern, part, (size_t)(end - part));
-  buffer_put(&pattern, ")");
-  if (!budget_failed(compiler->budget) && buffer_check(&pattern, &compiler->budget->error))
-    apply_pattern(compiler, rules, node, pattern.bytes, pattern.length, fits);
-  buffer_free(&pattern);
-}
-
-// Each lookahead right after a leading ^ is a pattern of its own, which the string must fit or avoid.
-static void apply_with_lookaheads(Compiler *compiler, StringRules *rules, json_object *node,
-                                  const char *pattern, size_t length) {
-  const char *const end = pattern + length, *rest = pattern;
-  const bool is_anchored =
-      *pattern == '^' && budget_spend(compiler->budget, length) && find_outermost(pattern, end, "|)") == end;
-  for (const char *at = pattern + 1; is_anchored && (!strncmp(at, "(?=", 3) || !strncmp(at, "(?!", 3));) {
-    const char *close = find_outermost(at + 3, end, ")");
-    if (close == end || close[1] == '{') break;
-    apply_at_start(compiler, rules, node, at + 3, close, at[2] == '=');
-    rest = at = close + 1;
-  }
-  if (rest == pattern) {
-    apply_pattern(compiler, rules, node, pattern, length, true);
-  } else {
-    apply_at_start(compiler, rules, node, rest, end, true);
-  }
-}
-
 static void apply_format(Compiler *compiler, StringRules *rules, json_object *node) {
   const char *name = json_object_get_string(member(node, "format"));
   const Format *format = name ? find_format(name) : NULL;
   if (!format) return;
-  if (!format->pattern) {
-    refuse(compiler, ERROR_UNSUPPORTED, node, "the format %s is not supported", name);
-    return;
-  }
   const char *pattern = compiler->is_generous ? format->outline : format->pattern;
   apply_pattern(compiler, rules, NULL, pattern, strlen(pattern), true);
   if (format->max_length && !compiler->is_generous) rules->max = min_int(rules->max, format->max_length);
@@ -172,7 +172,7 @@ Expression spell_string(Compiler *compiler, Terms terms) {
     if (is_own) apply_format(compiler, &rules, term->node);
     const char *text = json_object_get_string(pattern);
     const size_t length = json_object_get_string_len(pattern);
-    if (text && is_own) apply_with_lookaheads(compiler, &rules, term->node, text, length);
+    if (text && is_own) apply_pattern(compiler, &rules, term->node, text, length, true);
     if (text && term->kind == TERM_BREAKS && strcmp(term->key, "pattern") == 0)
       apply_pattern(compiler, &rules, term->node, text, length, false);
     if (term->kind == TERM_FITS || term->kind == TERM_AVOIDS)

@@ -6,7 +6,7 @@ from typing import Any
 KEYS = ["a", "b", "ab", 'c"']
 NUMBERS = [-12, -1.5, -1, -0.25, 0, 0.05, 0.5, 1, 2, 2.75, 3, 10, 99, 100, 120.5]
 STRINGS = ["", "a", "b", "ab", "ba", "abc", "a1", "12", "bbbbb", '"\\', "a b"]
-PATTERNS = ["a", "^a", "b$", "^[ab]*$", r"^\w\d$", "^(ab|b)+$", r"\d{2}|^$", "^[^a]"]
+PATTERNS = ["a", "^a", "b$", "^[ab]*$", r"^\w\d$", "^(ab|b)+$", r"\d{2}|^$", "^[^a]", "^(?!a).", "^(?=.b)a"]
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 
 
@@ -42,14 +42,17 @@ def random_schema(random: Random, depth: int = 3, is_member: bool = False) -> An
         lambda: {random.choice(["maximum", "exclusiveMaximum"]): random.choice(NUMBERS)},
         lambda: {"multipleOf": random.choice([1, 2, 3, 10])},
         lambda: {random.choice(["minLength", "maxLength", "minItems", "maxItems"]): random.randrange(4)},
-        lambda: {random.choice(["minProperties", "maxProperties"]): random.randrange(3)},
+        lambda: {random.choice(["minProperties", "maxProperties"]): random.randrange(4)},
         lambda: {"pattern": random.choice(PATTERNS)},
         lambda: {"required": some(KEYS, 2)},
         lambda: {"dependentRequired": {random.choice(KEYS): some(KEYS, 2)}},
+        lambda: {"uniqueItems": True, "items": {"enum": [random_value(random, 0) for _ in range(8)]}},
         lambda: {"$ref": "#"} if is_member else {},
     ]
     nested = [
         lambda: {"items": within()},
+        lambda: {"contains": within()},
+        lambda: {"properties": dict.fromkeys(some(KEYS, 3), True), "additionalProperties": False},
         lambda: {"prefixItems": [within(), within()]},
         lambda: {"properties": {key: within() for key in some(KEYS, 3)}, "additionalProperties": True},
         lambda: {"properties": {key: within() for key in some(KEYS, 3)}, "additionalProperties": within()},

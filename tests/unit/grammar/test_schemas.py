@@ -121,6 +121,8 @@ def read_moment(text):
             "a..b@example.org",
         ),
         ("hostname", lambda text: text.encode("idna"), "www.example.org", "-a.org"),
+        ("regex", re.compile, r"^(?:[a-z0-9_-]{3,16}|(\d+\.)*?x)$", "a{3,2}"),
+        ("uri-template", re.compile(r"([^{} ]|{[^{} ]+})*").fullmatch, "/users/{id}{?q,page:3}", "/{id"),
         ("ipv4", ipaddress.IPv4Address, "192.0.2.255", "192.0.2.256"),
         ("ipv6", ipaddress.IPv6Address, "2001:db8::8a2e:370:7334", "1::2::3"),
         ("uuid", uuid.UUID, str(uuid.UUID(int=7**45)), "1234"),
@@ -187,6 +189,54 @@ def string(**keywords):
     return {"type": "string", **keywords}
 
 
+def closed(*keys, **keywords):
+    return {"properties": {key: {"const": 1} for key in keys}, "additionalProperties": False, **keywords}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"uniqueItems": True, "items": {"enum": [1, 1.0, True, "a", "a", None, *range(20, 28)]}},
+        {
+            "uniqueItems": True,
+            "minItems": 2,
+            "maxItems": 3,
+            "items": {"$ref": "#/$defs/a", "not": {"const": 1}},
+            "$defs": {"a": {"anyOf": [{"const": None}, {"enum": [1, True, "a", None]}]}},
+        },
+        {"allOf": [{"contains": {"const": 1}}, {"contains": {"type": ["integer", "null"]}}], "minItems": 2},
+        {"contains": {"const": "a"}, "prefixItems": [{"type": ["string", "null"]}], "maxItems": 3},
+        {"oneOf": [{"items": {"type": ["null", "string"]}}, {"items": {"type": ["null", "boolean"]}}]},
+        {"oneOf": [closed("a", "b"), closed("b", "c"), closed("d")]},
+        {"oneOf": [closed("a"), closed("b"), {"type": "object"}]},
+        {
+            "allOf": [{"anyOf": [closed("a", "b"), closed("c")]}],
+            "not": {"additionalProperties": False, "properties": {"a": {}, "c": {}}},
+        },
+        closed("a", "b", "c", "d", minProperties=2, maxProperties=3),
+        closed("a", "b", required=["b"], minProperties=2, maxProperties=3) | {"additionalProperties": True},
+        {"not": {"oneOf": [{"required": ["a"]}, {"required": ["b"]}, {"maxItems": 1, "type": "array"}]}},
+        {"not": {"if": {"required": ["a"]}, "then": {"required": ["b"]}, "else": {"maxProperties": 0}}},
+        {"patternProperties": {"^(?!a|d).": {"const": 1}}, "additionalProperties": False},
+        {
+            "$schema": "http://json-schema.org/draft-03/schema#",
+            "additionalProperties": True,
+            "properties": {"a": {"required": True, "type": "any"}, "b": {"required": False}},
+        },
+    ],
+)
+def test_every_small_array_and_object(schema):
+    values = [list(items) for length in range(5) for items in product([1, True, "a", None], repeat=length)]
+    values += [dict.fromkeys(compress("abcd", chosen), 1) for chosen in product([0, 1], repeat=4)]
+    forms = [list(spellings(value)) for value in values]
+    (answer,) = ask([about(schema, [text for own in forms for text in own], 100)])
+    accepts = iter(answer["accepts"])
+    expected = [is_valid(schema, value) for value in values]
+    assert [any(list(islice(accepts, len(own)))) for own in forms] == expected
+    assert set(expected) == {True, False}
+    assert all(is_valid(schema, json.loads(text)) for text in answer["walks"])
+
+
 def test_no_pair_of_schemas_hides_an_overlap():
     """Each of these has values that a reply never spells, or on which validators differ."""
     patterns = ["^é", "^(?!a)", r"^\w$", r"^\W$", r"^[^\d]$", r"^\s$", "^.$", "^a$", r"^a\s$", r"^\r", "^٣"]
@@ -251,13 +301,20 @@ def object_of(**properties):
 CHAIN = {"$defs": {str(i): {"items": {"$ref": f"#/$defs/{i + 1}"}} for i in range(999)}, "$ref": "#/$defs/0"}
 REFUSALS = [
     ({"properties": {"tags": {"uniqueItems": True}}}, "at /properties/tags: the keyword uniqueItems"),
-    ({"contains": {}}, "keyword contains"),
+    ({"uniqueItems": True, "items": {"enum": list(range(13))}}, "enum of up to 12 scalars"),
+    ({"uniqueItems": True, "items": {"enum": [[1], [1.0]]}}, "enum of up to 12 scalars"),
+    ({"contains": {}, "maxContains": 1}, "maxContains"),
+    ({"not": {"contains": True}}, "contains is not supported under"),
+    ({"allOf": [{"contains": {"const": i}} for i in range(4)]}, "limit of 3 rules"),
+    ({"contains": {}, "maxItems": 10**9}, "past the limit"),
     ({"allOf": [{"unevaluatedProperties": False}]}, "at /allOf/0: the keyword unevaluatedProperties"),
     ({"multipleOf": 0.1}, "multipleOf"),
     ({"minProperties": 2}, "minProperties"),
-    ({"format": "regex"}, "format regex"),
-    ({"oneOf": [{"items": {"type": "null"}}, {}]}, "items is not supported under not or if, nor in a oneOf"),
-    ({"oneOf": [string(pattern="^(?!a)"), string(pattern="^é")]}, 'pattern "^(?!a)": lookahead'),
+    (
+        {"oneOf": [{"prefixItems": [False]}, {}]},
+        "prefixItems is not supported under not or if, nor in a oneOf",
+    ),
+    ({"not": {"additionalProperties": {"type": "null"}}}, "additionalProperties is not supported under"),
     ({"oneOf": [string(format="email"), string(minLength=70)]}, "format is not supported under"),
     ({"required": ["é"], "patternProperties": {r"\w": False}}, "only some validators match"),
     ({"pattern": "(?=a)"}, 'pattern "(?=a)": lookahead'),
@@ -265,7 +322,6 @@ REFUSALS = [
     ({"pattern": "^(?=a){0}b"}, "lookahead"),
     ({"pattern": "^(?=a)?b"}, "nothing to repeat"),
     ({"pattern": "^(?=a"}, "lookahead"),
-    ({"not": {"pattern": "^(?=a)"}}, "lookahead"),
     ({"pattern": r"(a)\1"}, r"escape \1"),
     ({"pattern": "[a"}, "ends within"),
     ({"pattern": "a{3,2}"}, "counts in braces"),
