@@ -37,8 +37,8 @@ void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_QUERY);
 }
 
-void plan_attention(Plan *plan, int layer, float score_scale) {
-  const Stage stage = {.layer = layer, .score_scale = score_scale};
+void plan_attention(Plan *plan, int layer, float score_scale, int window) {
+  const Stage stage = {.layer = layer, .score_scale = score_scale, .window = window};
   append_as(plan, stage, STAGE_ATTENTION, BUFFER_QUERY, BUFFER_ATTENDED);
 }
 
@@ -60,6 +60,13 @@ void plan_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *b
   append_as(plan, stage, STAGE_LINEAR, input, BUFFER_RESIDUAL);
 }
 
+// A norm needs whole rows of sums, which no block of a GEMM has.
+void plan_normed_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *bias, Norm norm) {
+  append_as(plan, (Stage){.layer = layer, .weight = weight, .bias = bias}, STAGE_LINEAR, input, BUFFER_GEMM);
+  const Stage stage = {.layer = layer, .norm = norm, .weight.rows = weight.rows, .epilogue = EPILOGUE_ADD};
+  append_as(plan, stage, STAGE_NORM_ADD, BUFFER_GEMM, BUFFER_RESIDUAL);
+}
+
 void plan_logits(Plan *plan, Norm norm, Matrix head, Level level) {
   const Stage stage = {.on_outputs = true, .norm = norm, .weight = head, .level = level};
   append_as(plan, stage, STAGE_LINEAR, BUFFER_RESIDUAL, BUFFER_LOGITS);
@@ -74,8 +81,8 @@ static void expand_linear(Plan *out, Stage fused) {
   const Stage matmul = {.layer = fused.layer, .on_outputs = fused.on_outputs, .weight = fused.weight};
   append_as(out, matmul, STAGE_MATMUL, fused.norm.gain ? BUFFER_NORMED : fused.input,
             stores ? fused.output : BUFFER_GEMM);
-  if (stores) return;
   if (fused.bias) append_as(out, part, STAGE_BIAS, BUFFER_GEMM, BUFFER_GEMM);
+  if (stores) return;
   if (fused.rotary.query_gain) append_as(out, part, STAGE_HEAD_NORM, BUFFER_GEMM, BUFFER_GEMM);
   if (fused.rotary.frequencies) append_as(out, part, STAGE_ROTATE, BUFFER_GEMM, BUFFER_GEMM);
   static const StageKind last[] = {[EPILOGUE_ACTIVATE] = STAGE_ACTIVATION,
@@ -84,6 +91,13 @@ static void expand_linear(Plan *out, Stage fused) {
                                    [EPILOGUE_APPEND] = STAGE_APPEND};
   part.epilogue = stage_appends(&fused) ? EPILOGUE_APPEND : fused.epilogue;
   append_as(out, part, last[part.epilogue], BUFFER_GEMM, fused.output);
+}
+
+static void expand_norm_add(Plan *out, Stage fused) {
+  Stage part = fused;
+  part.epilogue = EPILOGUE_STORE;
+  append_as(out, part, STAGE_NORM, BUFFER_GEMM, BUFFER_GEMM);
+  append_as(out, fused, STAGE_ADD, BUFFER_GEMM, BUFFER_RESIDUAL);
 }
 
 static void expand_attention(Plan *out, Stage stage) {
@@ -100,6 +114,8 @@ bool plan_expand(Plan *out, const Plan *plan, bool linear, bool attention, Error
     const Stage stage = plan->stages[i];
     if (linear && stage.kind == STAGE_LINEAR) {
       expand_linear(out, stage);
+    } else if (linear && stage.kind == STAGE_NORM_ADD) {
+      expand_norm_add(out, stage);
     } else if (attention && stage.kind == STAGE_ATTENTION) {
       expand_attention(out, stage);
     } else {
@@ -150,7 +166,7 @@ const char *stage_name(const Stage *stage) {
       [STAGE_NORM] = "norm",     [STAGE_MATMUL] = "matmul",         [STAGE_BIAS] = "bias",
       [STAGE_ADD] = "add",       [STAGE_ACTIVATION] = "activation", [STAGE_APPEND] = "append",
       [STAGE_SCORES] = "scores", [STAGE_SOFTMAX] = "softmax",       [STAGE_WEIGHTED_SUM] = "weighted sum",
-      [STAGE_ROTATE] = "rotate", [STAGE_HEAD_NORM] = "head norm",
+      [STAGE_ROTATE] = "rotate", [STAGE_HEAD_NORM] = "head norm",   [STAGE_NORM_ADD] = "norm+add",
   };
   static const char *const linear_names[] = {
       [EPILOGUE_STORE] = "norm+head",
@@ -161,5 +177,6 @@ const char *stage_name(const Stage *stage) {
       [EPILOGUE_ROTATE] = "norm+linear+rotate+append",
       [EPILOGUE_HEAD_NORM] = "norm+linear+rotate+append",
   };
+  if (stage->kind == STAGE_LINEAR && stage->output == BUFFER_GEMM) return "linear";
   return stage->kind == STAGE_LINEAR ? linear_names[stage->epilogue] : names[stage->kind];
 }

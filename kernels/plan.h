@@ -13,7 +13,7 @@ typedef enum {
   BUFFER_ATTENDED,  // compute [rows, heads * head_size]
   BUFFER_HIDDEN,    // compute [rows, the MLP's width]
   BUFFER_GEMM,      // f32 [rows, weight.rows]: bare sums between primitives
-  BUFFER_SCORES,    // f32 [rows, heads, context]; entries past a row's position are unspecified
+  BUFFER_SCORES,    // f32 [rows, heads, context]; entries that a row does not see are unspecified
   BUFFER_LOGITS,    // f32 [outputs, plan_logits_stride]; entries past the vocabulary are unspecified
   BUFFER_COUNT
 } Buffer;
@@ -24,12 +24,14 @@ typedef enum {
   STAGE_EMBED,
   // [NORM,] MATMUL, [BIAS,] and then the primitives of its epilogue.
   STAGE_LINEAR,
-  // QUERY -> ATTENDED: causal, over the layer's pages, without a matrix of scores.
+  // QUERY -> ATTENDED: causal and within the window, over the layer's pages, without a matrix of scores.
   STAGE_ATTENTION,
+  // NORM of GEMM, ADD: the end of a branch whose result is normed.
+  STAGE_NORM_ADD,
   // LOGITS -> each output's TokenResult. It may overwrite LOGITS.
   STAGE_SAMPLE,
 
-  STAGE_NORM,          // RESIDUAL -> NORMED
+  STAGE_NORM,          // RESIDUAL -> NORMED, or GEMM in place
   STAGE_MATMUL,        // input x weight -> GEMM, or LOGITS for the head
   STAGE_BIAS,          // GEMM += bias
   STAGE_ACTIVATION,    // GEMM -> HIDDEN; if gated, HIDDEN[i] = activation(GEMM[2i]) * GEMM[2i + 1]
@@ -73,7 +75,7 @@ typedef struct {
 // and 2i + 1 into (x cos - y sin, y cos + x sin), by the f32 product position * frequencies[i]. Checkpoints
 // pair i with i + head_size / 2, so a family reorders rows as it loads, which changes no score.
 typedef struct {
-  const float *frequencies;            // [head_size / 2], the same in all of a plan; or NULL for no RoPE
+  const float *frequencies;            // [head_size / 2], or NULL for no RoPE
   const float *query_gain, *key_gain;  // [head_size], of an RMSNorm that comes first; or both NULL
   float epsilon;
 } Rotary;
@@ -91,13 +93,14 @@ typedef struct {
   Buffer input, output;
   int layer;
   bool on_outputs;  // runs on the batch's outputs, not its rows: row i reads RESIDUAL row outputs[i].row
-  Norm norm;        // with one, input is RESIDUAL
+  Norm norm;        // with one, a linear stage's input is RESIDUAL
   Matrix weight;
   const float *bias;  // [weight.rows], or NULL
   Epilogue epilogue;  // of a primitive, only what that one does
   Activation activation;
   Rotary rotary;
   float score_scale;
+  int window;              // a row sees only so many tokens, its own among them; or 0 for all
   const float *positions;  // [positions, width], or NULL
   Level level;
 } Stage;
@@ -125,10 +128,11 @@ void plan_free(Plan *plan);
 // The fused stages, as a family's forward pass uses them.
 void plan_embed(Plan *plan, Matrix table, Level level, const float *positions);
 void plan_qkv(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Rotary rotary);
-void plan_attention(Plan *plan, int layer, float score_scale);
+void plan_attention(Plan *plan, int layer, float score_scale, int window);
 void plan_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Activation activation);
 void plan_gated_up(Plan *plan, int layer, Norm norm, Matrix weight, const float *bias, Activation activation);
 void plan_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *bias);
+void plan_normed_add(Plan *plan, int layer, Buffer input, Matrix weight, const float *bias, Norm norm);
 void plan_logits(Plan *plan, Norm norm, Matrix head, Level level);
 
 // Copies `plan` to `out`, with its linear stages, its attention stages, both or neither as primitives.
@@ -153,6 +157,11 @@ static inline bool stage_has_gemm(const Stage *stage) {
 
 // Whether it writes QUERY and the layer's pages.
 static inline bool stage_appends(const Stage *stage) { return stage->epilogue >= EPILOGUE_APPEND; }
+
+// The first position that a row at `position` attends to.
+static inline int stage_first_seen(const Stage *stage, int position) {
+  return stage->window && position >= stage->window ? position + 1 - stage->window : 0;
+}
 
 // The width of what a linear stage, or an activation, writes to BUFFER_HIDDEN.
 static inline int stage_hidden_width(const Stage *stage) {

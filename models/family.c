@@ -6,9 +6,10 @@
 
 #include "engine/base/memory.h"
 
-const Family *const families[] = {&gpt2_family,    &gpt_neo_family, &gpt_neox_family, &opt_family,
-                                  &llama_family,   &mistral_family, &phi3_family,     &granite_family,
-                                  &smollm3_family, &qwen2_family,   &qwen3_family,    NULL};
+const Family *const families[] = {
+    &gpt2_family, &gpt_neo_family, &gpt_neox_family, &opt_family,   &llama_family, &mistral_family,
+    &phi3_family, &granite_family, &smollm3_family,  &qwen2_family, &qwen3_family, &gemma3_family,
+    NULL};
 
 int family_extent(const ModelConfig *config, Extent extent) {
   const PlanShape *shape = &config->shape;
@@ -76,24 +77,20 @@ bool family_read_sizes(ModelConfig *config, const Json *json, const char *hidden
          json_get_int(&shape->heads, json, "num_attention_heads", 1, MAX_WIDTH, error);
 }
 
-static void limit_context(ModelConfig *config, int tokens, const char *key) {
-  if (tokens >= config->context) return;
-  config->context = tokens;
-  config->context_limit = key;
-}
-
 bool family_read_window(ModelConfig *config, const Json *json, const char *key, int window, Error *error) {
-  if (json_object_object_get_ex(json->value, key, NULL)) window = 0;
-  if (!json_get_int(&window, json, key, 1, INT32_MAX, error)) return false;
-  if (window) limit_context(config, window, key);
-  return true;
+  if (!memchr(config->slides, true, (size_t)config->shape.layers)) return true;
+  config->window = json_object_object_get_ex(json->value, key, NULL) ? 0 : window;
+  return json_get_int(&config->window, json, key, 1, INT32_MAX, error);
 }
 
 bool family_read_rope(ModelConfig *config, const Json *json, const RopeStyle *style, Error *error) {
-  Rope *rope = &config->rope;
+  Rope *rope = style->local ? &config->local_rope : &config->rope;
   if (!rope_read(rope, json, style, config->shape.head_size, config->context, error)) return false;
   // A longer text would change the frequencies of the keys that are already in the cache.
-  if (rope->type == ROPE_LONG) limit_context(config, rope->trained_context, ROPE_TRAINED_CONTEXT);
+  if (rope->type == ROPE_LONG && rope->trained_context < config->context) {
+    config->context = rope->trained_context;
+    config->context_limit = ROPE_TRAINED_CONTEXT;
+  }
   return true;
 }
 

@@ -34,11 +34,15 @@ typedef struct {
   float score_scale;                   // of attention
   bool scale_by_layer;                 // scores are also divided by the layer's number, from 1
   float embedding_scale, logit_scale;  // folded into vectors as they load; 0 for none
+  float gain_offset, branch_scale;     // likewise: added to every gain; a factor of the gains after branches
   bool parallel_residual;              // the MLP reads what attention reads
   bool tied;                           // as the config claims; the tensors decide
   unsigned features;
   Rope rope;
+  Rope local_rope;  // if it has a width, the layers that slide take this one
   bool skips_rope[MAX_LAYERS];
+  int window;  // of the layers that slide, or 0
+  bool slides[MAX_LAYERS];
   SpecialTokens tokens;
   GenerationDefault defaults[CONFIG_DEFAULTS];
 } ModelConfig;
@@ -49,14 +53,15 @@ typedef struct {
   Matrix qkv, out, up, down;
   const float *qkv_bias, *out_bias, *up_bias, *down_bias;
   const float *query_gain, *key_gain;  // [head_size]
+  const float *out_gain, *down_gain;   // of the norms after the branches, [width]
 } LayerWeights;
 
 typedef struct {
   Matrix embedding, head;  // one and the same when tied
   Level embedding_level, head_level;
-  const float *positions;                // [position_rows, width]
-  const float *frequencies;              // [head_size / 2]
-  const float *final_gain, *final_bias;  // [width]
+  const float *positions;                        // [position_rows, width]
+  const float *frequencies, *local_frequencies;  // [head_size / 2]
+  const float *final_gain, *final_bias;          // [width]
   LayerWeights *layers;
 } ModelWeights;
 
@@ -155,20 +160,22 @@ struct Family {
 };
 
 extern const Family gpt2_family, gpt_neo_family, gpt_neox_family, opt_family, llama_family, mistral_family,
-    phi3_family, granite_family, smollm3_family, qwen2_family, qwen3_family;
+    phi3_family, granite_family, smollm3_family, qwen2_family, qwen3_family, gemma3_family;
 extern const Family *const families[];  // all of them, then NULL
 
 int family_extent(const ModelConfig *config, Extent extent);
+static inline int family_window(const ModelConfig *config, int layer) {
+  return config->slides[layer] ? config->window : 0;
+}
 
 // For read_config. Each leaves the config's default alone if `key` is absent.
 bool family_read_activation(ModelConfig *config, const Json *json, const char *key, Error *error);
 bool family_read_epsilon(ModelConfig *config, const Json *json, const char *key, Error *error);
 // The sizes that most configs spell alike, and the MLP's width.
 bool family_read_sizes(ModelConfig *config, const Json *json, const char *hidden_key, Error *error);
-// Attention is exact without a window while the context is no longer, so a window limits the context.
-// `window` is the default, or 0 for none. A null means none.
+// The window of the layers that slide, if any do. `window` is the default, or 0 for none. A null means none.
 bool family_read_window(ModelConfig *config, const Json *json, const char *key, int window, Error *error);
-// RoPE's fields. Call it before anything else limits the context.
+// RoPE's fields, into `rope` or, for a local style, `local_rope`.
 bool family_read_rope(ModelConfig *config, const Json *json, const RopeStyle *style, Error *error);
 // Completes the shape of a model whose heads share out its width, and scales scores by their size.
 bool family_split_width(ModelConfig *config, const Json *json, const char *heads_key, const char *width_key,

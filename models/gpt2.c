@@ -12,7 +12,8 @@ void gpt2_forward(Plan *plan, const ModelConfig *config, const ModelWeights *mod
     const Norm mlp_norm = {layer->mlp_gain, layer->mlp_bias, epsilon, false};
 
     plan_qkv(plan, i, attention_norm, layer->qkv, layer->qkv_bias, (Rotary){0});
-    plan_attention(plan, i, config->scale_by_layer ? score_scale / (float)(i + 1) : score_scale);
+    plan_attention(plan, i, config->scale_by_layer ? score_scale / (float)(i + 1) : score_scale,
+                   family_window(config, i));
     plan_add(plan, i, BUFFER_ATTENDED, layer->out, layer->out_bias);
 
     plan_up(plan, i, mlp_norm, layer->up, layer->up_bias, config->activation);

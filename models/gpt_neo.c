@@ -24,13 +24,39 @@ static const TensorSpec layer_tensors[] = {
     {0},
 };
 
-// attention_types is a list of [[kind, ...], repeats], from which attention_layers is made. Without either,
-// every other layer is local.
-static bool has_local_layer(const Json *json) {
-  json_object *types = json_field(json, "attention_types").value,
-              *layers = json_field(json, "attention_layers").value;
-  const char *grouped = json_object_to_json_string(types), *listed = json_object_to_json_string(layers);
-  return !types || !grouped || !listed || strstr(grouped, "local") || strstr(listed, "local");
+// Adds a list of kinds to the *count layers so far, `repeats` times.
+static bool add_layers(ModelConfig *config, int *count, const Json *kinds, int repeats, Error *error) {
+  if (!json_require(kinds, NULL, json_type_array, error)) return false;
+  for (size_t i = 0; i < repeats * json_count(kinds) && *count <= MAX_LAYERS; i++, ++*count) {
+    const Json item = json_item(kinds, i % json_count(kinds));
+    const char *kind = "";
+    if (!json_get_text(&kind, NULL, &item, NULL, error)) return false;
+    const bool local = strcmp(kind, "local") == 0;
+    if (!local && strcmp(kind, "global") != 0)
+      return JSON_FAIL(error, ERROR_FILE, &item, NULL, "must be \"global\" or \"local\"");
+    if (*count < MAX_LAYERS) config->slides[*count] = local;
+  }
+  return true;
+}
+
+// attention_layers lists each layer's kind. It is made from attention_types, a list of [[kind, ...],
+// repeats]. Without either, every other layer is local.
+static bool read_local_layers(ModelConfig *config, const Json *json, Error *error) {
+  const Json listed = json_field(json, "attention_layers"), groups = json_field(json, "attention_types");
+  for (int i = 0; i < config->shape.layers; i++) config->slides[i] = i % 2;
+  if (!listed.value && !groups.value) return true;
+  int count = 0;
+  if (listed.value && !add_layers(config, &count, &listed, 1, error)) return false;
+  for (size_t i = 0; !listed.value && i < json_count(&groups); i++) {
+    const Json group = json_item(&groups, i), kinds = json_item(&group, 0), times = json_item(&group, 1);
+    int repeats = 0;
+    if (!json_get_int(&repeats, &times, NULL, 0, MAX_LAYERS, error) ||
+        !add_layers(config, &count, &kinds, repeats, error))
+      return false;
+  }
+  return count == config->shape.layers ||
+         JSON_FAIL(error, ERROR_FILE, listed.value ? &listed : &groups, NULL,
+                   "must give a kind for each of the %d layers", config->shape.layers);
 }
 
 static bool read_config(ModelConfig *config, const Json *json, Error *error) {
@@ -51,7 +77,8 @@ static bool read_config(ModelConfig *config, const Json *json, Error *error) {
   config->position_rows = config->context;
   config->score_scale = 1;
   family_default_tokens(config, GPT2_END_OF_TEXT, GPT2_END_OF_TEXT);
-  return (!has_local_layer(json) || family_read_window(config, json, "window_size", 256, error)) &&
+  return read_local_layers(config, json, error) &&
+         family_read_window(config, json, "window_size", 256, error) &&
          family_read_activation(config, json, "activation_function", error) &&
          family_read_epsilon(config, json, "layer_norm_epsilon", error) &&
          json_get_bool(&config->tied, json, "tie_word_embeddings", error);

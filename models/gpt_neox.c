@@ -12,7 +12,7 @@ static void forward(Plan *plan, const ModelConfig *config, const ModelWeights *m
 
     plan_qkv(plan, i, attention_norm, layer->qkv, layer->qkv_bias,
              (Rotary){.frequencies = model->frequencies});
-    plan_attention(plan, i, config->score_scale * config->rope.score_scale);
+    plan_attention(plan, i, config->score_scale * config->rope.score_scale, 0);
     // With a parallel residual, the MLP reads it before attention adds to it.
     if (!config->parallel_residual) plan_add(plan, i, BUFFER_ATTENDED, layer->out, layer->out_bias);
     plan_up(plan, i, mlp_norm, layer->up, layer->up_bias, config->activation);

@@ -1,4 +1,4 @@
-// Llama: its forward pass, its tensors and its config. The table also has Qwen3's norm on each head.
+// Llama: its forward pass, its tensors and its config.
 #include "models/llama.h"
 
 #include <math.h>
@@ -16,7 +16,8 @@ void llama_forward(Plan *plan, const ModelConfig *config, const ModelWeights *mo
     const Rotary rotary = {rotates ? model->frequencies : NULL, layer->query_gain, layer->key_gain, epsilon};
 
     plan_qkv(plan, i, attention_norm, layer->qkv, layer->qkv_bias, rotary);
-    plan_attention(plan, i, config->score_scale * (rotates ? config->rope.score_scale : 1));
+    plan_attention(plan, i, config->score_scale * (rotates ? config->rope.score_scale : 1),
+                   family_window(config, i));
     plan_add(plan, i, BUFFER_ATTENDED, layer->out, layer->out_bias);
 
     plan_gated_up(plan, i, mlp_norm, layer->up, layer->up_bias, config->activation);
@@ -39,16 +40,7 @@ const TensorSpec llama_model_tensors[] = {
 
 const TensorSpec llama_layer_tensors[] = {
     GAIN("input_layernorm", WIDTH, attention_gain, PLAIN, 0),
-    MATRIX("self_attn.q_proj", QUERIES, WIDTH, qkv, ROTARY(QUERIES)),
-    MATRIX("self_attn.k_proj", KEYS, WIDTH, qkv, ROTARY(KEYS)),
-    MATRIX("self_attn.v_proj", KEYS, WIDTH, qkv, PLAIN),
-    BIAS("self_attn.q_proj", QUERIES, qkv_bias, ROTARY(QUERIES), WITH_QKV_BIAS),
-    BIAS("self_attn.k_proj", KEYS, qkv_bias, ROTARY(KEYS), WITH_QKV_BIAS),
-    BIAS("self_attn.v_proj", KEYS, qkv_bias, PLAIN, WITH_QKV_BIAS),
-    GAIN("self_attn.q_norm", HEAD, query_gain, ROTARY(HEAD), WITH_HEAD_NORM),
-    GAIN("self_attn.k_norm", HEAD, key_gain, ROTARY(HEAD), WITH_HEAD_NORM),
-    MATRIX("self_attn.o_proj", WIDTH, QUERIES, out, PLAIN),
-    BIAS("self_attn.o_proj", WIDTH, out_bias, PLAIN, WITH_OUT_BIAS),
+    LLAMA_ATTENTION_TENSORS,
 
     GAIN("post_attention_layernorm", WIDTH, mlp_gain, PLAIN, 0),
     MATRIX("mlp.gate_proj", HIDDEN, WIDTH, up, GATE_UP),
@@ -115,24 +107,30 @@ bool llama_read_biases(ModelConfig *config, const Json *json, bool with_mlp, Err
   return true;
 }
 
-bool llama_read_layer_types(bool *slides, const Json *json, Error *error) {
+static bool read_layer_types(ModelConfig *config, const Json *json, Error *error) {
   const Json types = json_field(json, "layer_types");
   if (!types.value) return true;
   if (!json_require(&types, NULL, json_type_array, error)) return false;
-  *slides = false;
   for (size_t i = 0; i < json_count(&types); i++) {
     const Json item = json_item(&types, i);
     const char *type = "";
     if (!json_get_text(&type, NULL, &item, NULL, error)) return false;
-    if (strcmp(type, "full_attention") == 0) continue;
-    *slides = true;
-    if (strcmp(type, "sliding_attention") != 0) {
+    const bool slides = strcmp(type, "sliding_attention") == 0;
+    if (i < MAX_LAYERS) config->slides[i] = slides;
+    if (!slides && strcmp(type, "full_attention") != 0) {
       return JSON_FAIL(error, ERROR_UNSUPPORTED, &item, NULL,
                        "\"%s\" is not supported; supported: full_attention, sliding_attention",
                        json_excerpt(type).text);
     }
   }
-  return true;
+  return json_count(&types) == (size_t)config->shape.layers ||
+         JSON_FAIL(error, ERROR_FILE, &types, NULL, "must list a type for each of the %d layers",
+                   config->shape.layers);
+}
+
+bool llama_read_windows(ModelConfig *config, const Json *json, int window, Error *error) {
+  return read_layer_types(config, json, error) &&
+         family_read_window(config, json, "sliding_window", window, error);
 }
 
 static bool read_config(ModelConfig *config, const Json *json, Error *error) {

@@ -12,9 +12,8 @@ static bool read_config(ModelConfig *config, const Json *json, Error *error) {
                                          .rope = LLAMA_ROPE(1e4)};
   if (!llama_read_config(config, json, &defaults, error)) return false;
   family_default_tokens(config, 1, 2);
-  bool listed = false;  // only some of transformers' classes read the list, so the window counts either way
-  return llama_read_layer_types(&listed, json, error) &&
-         family_read_window(config, json, "sliding_window", 4096, error);
+  for (int i = 0; i < config->shape.layers; i++) config->slides[i] = true;
+  return llama_read_windows(config, json, 4096, error);
 }
 
 const Family mistral_family = {LLAMA_KIN,

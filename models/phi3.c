@@ -28,6 +28,7 @@ static bool read_config(ModelConfig *config, const Json *json, Error *error) {
                                                   .yarn_is_long = true}};
   if (!llama_read_config(config, json, &defaults, error)) return false;
   family_default_tokens(config, 1, 32000);
+  for (int i = 0; i < config->shape.layers; i++) config->slides[i] = true;
   return family_read_window(config, json, "sliding_window", 0, error);
 }
 

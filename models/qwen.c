@@ -17,9 +17,8 @@ static bool read_shared(ModelConfig *config, const Json *json, int head_size, Er
       !json_get_bool(&slides, json, "use_sliding_window", error) ||
       (slides && !json_get_int(&full_layers, json, "max_window_layers", 0, INT32_MAX, error)))
     return false;
-  slides &= full_layers < config->shape.layers;
-  return llama_read_layer_types(&slides, json, error) &&
-         (!slides || family_read_window(config, json, "sliding_window", 4096, error));
+  for (int i = full_layers; i < config->shape.layers; i++) config->slides[i] = slides;
+  return llama_read_windows(config, json, 4096, error);
 }
 
 static bool read_qwen2(ModelConfig *config, const Json *json, Error *error) {

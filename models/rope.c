@@ -149,6 +149,18 @@ static bool read_trained_context(Rope *rope, const Json *config, const Json *fie
   return true;
 }
 
+static bool find_parameters(Json *parameters, const Json *config, const RopeStyle *style, Error *error) {
+  const Json all = json_field(config, "rope_parameters");
+  *parameters = all;
+  if (all.value && !json_require(&all, NULL, json_type_object, error)) return false;
+  if (!style->by_layer_type) return true;
+  if (json_field(&all, "rope_type").value || json_field(&all, "rope_theta").value)
+    return JSON_FAIL(error, ERROR_FILE, &all, NULL,
+                     "must have its fields under full_attention and sliding_attention");
+  *parameters = json_field(&all, style->local ? "sliding_attention" : "full_attention");
+  return !parameters->value || json_require(parameters, NULL, json_type_object, error);
+}
+
 // transformers 4 writes rope_theta and rope_scaling; 5 writes both within rope_parameters.
 bool rope_read(Rope *rope, const Json *config, const RopeStyle *style, int head_size, int context,
                Error *error) {
@@ -160,17 +172,19 @@ bool rope_read(Rope *rope, const Json *config, const RopeStyle *style, int head_
                {"llama3", ROPE_LLAMA3, read_llama3},
                {"yarn", ROPE_YARN, read_yarn},
                {"longrope", ROPE_LONG, read_long}};
-  const Json scaling = json_field(config, "rope_scaling"), parameters = json_field(config, "rope_parameters");
+  const Json scaling = json_field(config, "rope_scaling");
+  Json parameters;
   if ((scaling.value && !json_require(&scaling, NULL, json_type_object, error)) ||
-      (parameters.value && !json_require(&parameters, NULL, json_type_object, error))) {
+      !find_parameters(&parameters, config, style, error)) {
     return false;
   }
-  const Json *fields = json_count(&scaling) ? &scaling : &parameters;
+  const Json *fields = json_count(&scaling) && !style->local ? &scaling : &parameters;
   const char *type = "default", *type_key = json_field(fields, "rope_type").value ? "rope_type" : "type";
   *rope = (Rope){.theta = style->theta, .factor = 1, .score_scale = 1};
   if (!read_width(rope, config, fields, style, head_size, error) || !refuse_variants(config, style, error) ||
       !refuse_variants(fields, style, error) ||
       !config_get_positive(&rope->theta, config, style->theta_key, error) ||
+      (style->by_layer_type && !config_get_positive(&rope->theta, &parameters, "rope_theta", error)) ||
       !config_get_positive(&rope->theta, fields, "rope_theta", error) ||
       !json_get_text(&type, NULL, fields, type_key, error)) {
     return false;

@@ -31,6 +31,8 @@ typedef struct {
   const char *share_key;  // NULL if the family always turns the whole head
   int trained_context;    // if not 0, it overrides the one within rope_parameters
   bool yarn_is_long;      // the first Phi-3 models call LongRoPE "yarn" or "su"
+  bool by_layer_type;     // rope_parameters has a part for each type of layer
+  bool local;             // and this is for the sliding ones, which rope_scaling leaves alone
 } RopeStyle;
 
 bool rope_read(Rope *rope, const Json *config, const RopeStyle *style, int head_size, int context,

@@ -37,10 +37,11 @@ static bool read_config(ModelConfig *config, const Json *json, Error *error) {
   if (!llama_read_config(config, json, &defaults, error)) return false;
   family_default_tokens(config, 128000, 128001);
   bool slides = false;
-  return llama_read_biases(config, json, true, error) && read_rope_layers(config, json, error) &&
-         json_get_bool(&slides, json, "use_sliding_window", error) &&
-         llama_read_layer_types(&slides, json, error) &&
-         (!slides || family_read_window(config, json, "sliding_window", 0, error));
+  if (!llama_read_biases(config, json, true, error) || !read_rope_layers(config, json, error) ||
+      !json_get_bool(&slides, json, "use_sliding_window", error))
+    return false;
+  for (int i = 0; i < config->shape.layers; i++) config->slides[i] = slides && config->skips_rope[i];
+  return llama_read_windows(config, json, 0, error);
 }
 
 const Family smollm3_family = {LLAMA_KIN, .name = "smollm3", .architecture = "SmolLM3ForCausalLM",

@@ -28,12 +28,16 @@ static int64_t find_figure(const KeyedNumbers *figures, const char *key) {
 
 static KeyedNumbers model_figures(const minf_model *model) {
   const ModelConfig *config = &model->config;
+  int window_layers = 0;
+  for (int i = 0; i < config->shape.layers; i++) window_layers += family_window(config, i) > 0;
   return (KeyedNumbers){{{"layers", config->shape.layers},
                          {"width", config->shape.width},
                          {"heads", config->shape.heads},
                          {"kv_heads", config->shape.kv_heads},
                          {"head_size", config->shape.head_size},
                          {"context", config->context},
+                         {"window", config->window},
+                         {"window_layers", window_layers},
                          {"vocabulary", config->shape.vocabulary},
                          {"parameters", (int64_t)model->inventory.parameters},
                          {"weight_bytes", (int64_t)model->backend->weight_bytes},

@@ -28,7 +28,8 @@ struct Profile {
   int64_t cache_bytes, compute_bytes;  // of one value
   int64_t opened_ns;
   KernelLog log;
-  Attended in_flight[MAX_STEPS_IN_FLIGHT];  // a ring
+  const Stage *windowed;  // one of the stages with a window, which all have the same; or NULL
+  Attended in_flight[MAX_STEPS_IN_FLIGHT][2];  // a ring: without the window, and with it
   uint64_t submitted, collected;
 
   // Since it was last written.
@@ -42,6 +43,8 @@ Profile *profile_open(const Plan *plan, RunnerConfig *config, bool is_gpu, Error
   Profile *profile = allocate(1, sizeof *profile, error);
   if (!profile) return NULL;
   profile->plan = plan;
+  for (size_t i = 0; i < plan->count; i++)
+    if (plan->stages[i].window) profile->windowed = &plan->stages[i];
   profile->cache_bytes = (int64_t)dtype_bytes(config->kv_type);
   profile->compute_bytes = is_gpu ? (int64_t)dtype_bytes(config->dtype) : 4;
   profile->opened_ns = nanoseconds_now();
@@ -57,14 +60,20 @@ void profile_close(Profile *profile) {
   free(profile);
 }
 
-void profile_submitted(Profile *profile, const Batch *batch) {
+static Attended count_attended(const Stage *stage, const Batch *batch) {
   Attended attended = {0};
   for (int i = 0; i < batch->sequence_count; i++) {
-    const int64_t position = batch->sequences[i].position, rows = batch->sequences[i].rows;
-    attended.tokens += position + rows;
-    attended.pairs += rows * position + rows * (rows + 1) / 2;
+    const int position = batch->sequences[i].position, end = position + batch->sequences[i].rows;
+    attended.tokens += end - stage_first_seen(stage, position);
+    for (int at = position; at < end; at++) attended.pairs += at + 1 - stage_first_seen(stage, at);
   }
-  profile->in_flight[profile->submitted++ % MAX_STEPS_IN_FLIGHT] = attended;
+  return attended;
+}
+
+void profile_submitted(Profile *profile, const Batch *batch) {
+  Attended *attended = profile->in_flight[profile->submitted++ % MAX_STEPS_IN_FLIGHT];
+  attended[0] = count_attended(&(Stage){0}, batch);
+  if (profile->windowed) attended[1] = count_attended(profile->windowed, batch);
 }
 
 static int64_t buffer_bytes(const Profile *profile, const Stage *stage, Buffer buffer, int rows,
@@ -135,14 +144,14 @@ static void add_call(Profile *profile, const KernelCall *call, int64_t bytes) {
 
 // A stage that takes several kernels shares its bytes among them by their times.
 void profile_collected(Profile *profile) {
-  const Attended attended = profile->in_flight[profile->collected++ % MAX_STEPS_IN_FLIGHT];
+  const Attended *attended = profile->in_flight[profile->collected++ % MAX_STEPS_IN_FLIGHT];
   const KernelCall *calls = profile->log.calls;
   for (size_t first = 0, end = 0; first < profile->log.count; first = end) {
     int64_t time = 0;
     while (end < profile->log.count && calls[end].stage == calls[first].stage)
       time += calls[end++].duration_ns;
-    int64_t bytes =
-        stage_bytes(profile, &profile->plan->stages[calls[first].stage], calls[first].rows, attended);
+    const Stage *stage = &profile->plan->stages[calls[first].stage];
+    int64_t bytes = stage_bytes(profile, stage, calls[first].rows, attended[stage->window > 0]);
     for (const KernelCall *call = calls + first; call < calls + end; call++) {
       const int64_t share = call->duration_ns < time
                                 ? (int64_t)((double)bytes * (double)call->duration_ns / (double)time)

@@ -134,8 +134,9 @@ MINF_API void minf_model_close(minf_model *model);
 MINF_API const minf_tokenizer *minf_model_tokenizer(const minf_model *model);
 
 // One of "layers", "width", "heads", "kv_heads", "head_size", "context", "vocabulary", "parameters",
-// "weight_bytes", "gpu" and "head" (1 or 0), "bos_token", "eos_token" (the first, if there are several) and
-// "energy_millijoules" (the GPU's running count, from NVML). -1 for another key, or where the model has none.
+// "window" (in tokens, or 0), "window_layers" (how many have it), "weight_bytes", "gpu" and "head" (1 or 0),
+// "bos_token", "eos_token" (the first, if there are several) and "energy_millijoules" (the GPU's running
+// count, from NVML). -1 for another key, or where the model has none.
 MINF_API int64_t minf_model_get(const minf_model *model, const char *key);
 
 // What the checkpoint's generation_config.json gives for a request option such as "top-p", in the form that

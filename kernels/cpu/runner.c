@@ -15,7 +15,7 @@ typedef struct {
   size_t buffer_floats[BUFFER_COUNT];
   int *all_rows, *output_rows;  // [max_rows]
   PlanTail tail;
-  const float *frequencies;     // of the plan's RoPE, or NULL
+  const float *frequencies;     // that Pass.cos_sin holds for this step, or NULL
   int result_count, top_count;  // of the step to collect
   float *span_sums;             // [runner_token_rows, width], once reserved
 } CpuRunner;
@@ -44,24 +44,7 @@ static const char *kernel_name(const Runner *runner, size_t index, int rows, int
   return cpu->kernels->gemm_name(stage->weight.format.type, rows, needs_fine_inputs(cpu, stage));
 }
 
-static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows, int count) {
-  Pass *pass = &cpu->pass;
-  pass->rows = rows;
-  pass->count = count;
-  for (size_t i = first; count > 0 && i < end; i++) {
-    pass->stage = &cpu->plan->stages[i];
-    pass->fine = needs_fine_inputs(cpu, pass->stage);
-    pass->next_weight = weight_after(cpu->plan, i);
-    for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++)
-      pass->widths[buffer] = stage_row_elements(&pass->shape, pass->stage, buffer, pass->context);
-    KernelLog *log = cpu->config.log;
-    const int64_t start = log ? nanoseconds_now() : 0;
-    cpu->base.launches += cpu->kernels->run(pass);
-    if (log) kernel_log_add(log, kernel_name(&cpu->base, i, count, 1), i, count, start, nanoseconds_now());
-  }
-}
-
-// Once for all layers and heads.
+// Once for all heads, and for all layers in a row that have the same frequencies.
 static void fill_cos_sin(void *context, int row, int worker) {
   (void)worker;
   const CpuRunner *cpu = context;
@@ -72,6 +55,27 @@ static void fill_cos_sin(void *context, int row, int worker) {
     cosines[i] = cosines[i + 1] = cosf(angle);
     sines[i + 1] = sinf(angle);
     sines[i] = -sines[i + 1];
+  }
+}
+
+static void run_stages(CpuRunner *cpu, size_t first, size_t end, const int *rows, int count) {
+  Pass *pass = &cpu->pass;
+  pass->rows = rows;
+  pass->count = count;
+  for (size_t i = first; count > 0 && i < end; i++) {
+    pass->stage = &cpu->plan->stages[i];
+    pass->fine = needs_fine_inputs(cpu, pass->stage);
+    pass->next_weight = weight_after(cpu->plan, i);
+    for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++)
+      pass->widths[buffer] = stage_row_elements(&pass->shape, pass->stage, buffer, pass->context);
+    if (pass->stage->rotary.frequencies && pass->stage->rotary.frequencies != cpu->frequencies) {
+      cpu->frequencies = pass->stage->rotary.frequencies;
+      pool_run(pass->pool, pass->batch->row_count, fill_cos_sin, cpu);
+    }
+    KernelLog *log = cpu->config.log;
+    const int64_t start = log ? nanoseconds_now() : 0;
+    cpu->base.launches += cpu->kernels->run(pass);
+    if (log) kernel_log_add(log, kernel_name(&cpu->base, i, count, 1), i, count, start, nanoseconds_now());
   }
 }
 
@@ -114,7 +118,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   for (const BatchSequence *sequence = batch->sequences; row < batch->row_count; sequence++)
     for (int i = 0; i < sequence->rows; i++) pass->places[row++] = (Place){sequence, sequence->position + i};
   for (int i = 0; i < batch->output_count; i++) cpu->output_rows[i] = batch->outputs[i].row;
-  if (cpu->frequencies) pool_run(pass->pool, batch->row_count, fill_cos_sin, cpu);
+  cpu->frequencies = NULL;
 
   const size_t first_pruned = batch->span_count ? cpu->tail.first_on_outputs : cpu->tail.first_pruned;
   run_stages(cpu, 0, first_pruned, cpu->all_rows, batch->row_count);
@@ -236,12 +240,13 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   const int rows = config->max_rows, logit_rows = runner_logit_rows(config);
   CpuAllocator allocator = {.error = error};
   int columns = 0;
+  bool rotates = false;
   size_t head_norm_width =
       0;  // a head's norm needs all of the head, so even a fused stage keeps them in a buffer
   for (const Stage *stage = cpu->plan->stages; stage < cpu->plan->stages + cpu->plan->count; stage++) {
     columns = max_int(columns, stage->weight.columns);
     if (stage->epilogue == EPILOGUE_HEAD_NORM) head_norm_width = stage->weight.rows;
-    if (stage->rotary.frequencies) cpu->frequencies = stage->rotary.frequencies;
+    rotates |= stage->rotary.frequencies != NULL;
   }
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
     size_t width = plan_row_elements(cpu->plan, buffer, config->context);
@@ -260,7 +265,7 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   pass->runs = take(&allocator, rows, sizeof(RowRun));
   pass->sampled = take(&allocator, config->max_sequences, sizeof(int32_t));
   pass->places = take(&allocator, rows, sizeof(Place));
-  pass->cos_sin = take(&allocator, cpu->frequencies ? rows : 0, 2 * sizeof(float) * pass->shape.head_size);
+  pass->cos_sin = take(&allocator, rotates ? rows : 0, 2 * sizeof(float) * pass->shape.head_size);
   pass->results = take(&allocator, rows, sizeof(TokenResult));
   pass->tops = take(&allocator, rows, MAX_TOP_TOKENS * sizeof(TopToken));
   cpu->all_rows = take(&allocator, rows, sizeof(int));

@@ -48,6 +48,7 @@ struct Launcher {
       case STAGE_ATTENTION: return run_attention();
       case STAGE_SAMPLE: return run_sample();
       case STAGE_NORM: return run_norm(nullptr);
+      case STAGE_NORM_ADD: return run_norm_add();
       case STAGE_SCORES: return attention_scores(stream, attention());
       case STAGE_SOFTMAX: return attention_softmax(stream, attention());
       case STAGE_WEIGHTED_SUM: return attention_weighted_sum(stream, attention());
@@ -149,10 +150,16 @@ struct Launcher {
   }
 
   void run_norm(float2 *sums) const {
+    const Buffer out = sums ? BUFFER_NORMED : stage.output;
     normalize(stream,
-              {space.config.dtype, job.rows, plan.shape.width, floats(BUFFER_RESIDUAL), gather(), stage.norm,
-               space.buffers[BUFFER_NORMED], sums},
+              {space.buffer_type(out), job.rows, plan.shape.width, floats(stage.input), gather(), stage.norm,
+               space.buffers[out], sums},
               job.threads);
+  }
+
+  void run_norm_add() const {
+    norm_and_add(stream, {space.config.dtype, job.rows, plan.shape.width, floats(BUFFER_GEMM), stage.norm,
+                          floats(BUFFER_RESIDUAL), space.next_gain(job.stage), prescaled(job.next_parts)});
   }
 
   // The head has read the residual by now, so the final norm may overwrite it. A profile lists the plan's
@@ -177,6 +184,7 @@ struct Launcher {
     return {space.config.dtype,
             plan.shape.heads,
             stage.score_scale,
+            stage.window && stage.window < space.config.context ? stage.window : NO_WINDOW,
             space.buffers[BUFFER_QUERY],
             space.buffers[BUFFER_ATTENDED],
             space.layer_cache(stage.layer),

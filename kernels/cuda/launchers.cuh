@@ -35,6 +35,19 @@ constexpr int NORM_THREADS = 128, ELEMENTWISE_THREADS = 256;
 
 void normalize(Stream &stream, const Normalize &op, int threads = 0);
 
+// residual += norm(sums). With `next_gain`, `next` is filled, in one part.
+struct NormAdd {
+  DType type;
+  int rows, width;
+  const float *sums;
+  Norm norm;
+  float *residual;
+  const float *next_gain;
+  Prescaled next;
+};
+
+void norm_and_add(Stream &stream, const NormAdd &op);
+
 // Adds up the rows of states [rows, width] in each of the step's spans, into sums [its result, width].
 void sum_spans(Stream &stream, float *sums, const float *states, int width, const Step &step);
 
@@ -77,10 +90,14 @@ Cublas *cublas_open(cudaStream_t stream, void *workspace, Error *error);
 void cublas_close(Cublas *cublas);
 void gemm_cublas(Stream &stream, Cublas *cublas, const GemmOp &op, float *sums, int sums_stride);
 
+constexpr int NO_WINDOW = 1 << 30;
+constexpr float NO_SCORE = -1e30F;  // finite, so that an empty sum rescales to 0 and not to NaN
+
 struct Attention {
   DType type;
   int heads;
   float scale;
+  int window;         // or NO_WINDOW
   const void *query;  // [rows, heads, head_size], like `attended`
   void *attended;
   Cache cache;
@@ -96,6 +113,12 @@ struct Attention {
   const float *qkv_sums;
   Rotary rotary;
 
+  // The first token that a row at `position` sees, and whether it sees one that is `distance` before its own.
+  template <bool WINDOWED = true>
+  __device__ int first_seen(int position) const {
+    return WINDOWED ? max(position + 1 - window, 0) : 0;
+  }
+  __device__ bool sees(int distance) const { return unsigned(distance) < unsigned(window); }
   __device__ int kv_head(int head) const { return head / (heads / cache.kv_heads); }
   __device__ size_t vector_at(int row, int head) const {
     return (size_t(row) * heads + head) * cache.head_size;
@@ -104,6 +127,17 @@ struct Attention {
     return scores + (size_t(row) * heads + head) * context;
   }
 };
+
+// Calls `body` with two constants: the panels of 64 dimensions that hold a head, and whether the kernel must
+// obey op.window. Those that need not are the faster, but the widest heads have only one kernel.
+template <typename Body>
+void with_panels(const Attention &op, Body body) {
+  const int size = op.cache.head_size;
+  with_index<5>(size > 128 ? 4 : 2 * (size > 64) + (op.window != NO_WINDOW), [&](auto index) {
+    constexpr int I = decltype(index)::value;
+    body(std::integral_constant<int, 1 << I / 2>{}, std::bool_constant < I % 2 == 1 || I == 4 > {});
+  });
+}
 
 void attend_rows(Stream &stream, const Attention &op, const AttentionLaunch &choice);
 void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &choice);

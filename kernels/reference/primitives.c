@@ -36,6 +36,10 @@ RowPlace reference_place(const Batch *batch, int row) {
   return (RowPlace){sequence, sequence->position + row};
 }
 
+RowPlace reference_first_seen(const Stage *stage, RowPlace place) {
+  return (RowPlace){place.sequence, stage_first_seen(stage, place.position)};
+}
+
 double *reference_page(const Reference *reference, int layer, int page) {
   return reference->pages +
          ((size_t)layer * reference->config.pages + page) * reference_page_elements(&reference->shape);
@@ -145,7 +149,7 @@ static void append(double *query, const double *in, const RowJob *job, RowPlace 
 }
 
 static void score(double *scores, const double *query, const RowJob *job, int kv_head, RowPlace place) {
-  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+  for (RowPlace at = reference_first_seen(job->stage, place); at.position <= place.position; at.position++) {
     const double *key = reference_cached(job->reference, job->stage->layer, CACHED_KEY, kv_head, at);
     double sum = 0;
     for (int i = 0; i < job->reference->shape.head_size; i++) sum += query[i] * key[i];
@@ -161,7 +165,7 @@ static void softmax(double *scores, int count) {
 static void weigh(double *out, const double *weights, const RowJob *job, int kv_head, RowPlace place) {
   const int size = job->reference->shape.head_size;
   for (int i = 0; i < size; i++) out[i] = 0;
-  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+  for (RowPlace at = reference_first_seen(job->stage, place); at.position <= place.position; at.position++) {
     const double *value = reference_cached(job->reference, job->stage->layer, CACHED_VALUE, kv_head, at);
     for (int i = 0; i < size; i++) out[i] += weights[at.position] * value[i];
   }
@@ -170,11 +174,12 @@ static void weigh(double *out, const double *weights, const RowJob *job, int kv_
 static void run_heads(double *out, const double *in, const RowJob *job, RowPlace place) {
   const PlanShape *shape = &job->reference->shape;
   const size_t context = job->reference->config.context, size = shape->head_size;
+  const int first = stage_first_seen(job->stage, place.position);
   for (int head = 0; head < shape->heads; head++) {
     const int kv_head = head / (shape->heads / shape->kv_heads);
     switch (job->stage->kind) {
       case STAGE_SCORES: score(out + head * context, in + head * size, job, kv_head, place); break;
-      case STAGE_SOFTMAX: softmax(out + head * context, place.position + 1); break;
+      case STAGE_SOFTMAX: softmax(out + head * context + first, place.position + 1 - first); break;
       default: weigh(out + head * size, in + head * context, job, kv_head, place);
     }
   }

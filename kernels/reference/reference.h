@@ -30,6 +30,7 @@ bool reference_open(Reference *reference, const Plan *plan, const RunnerConfig *
 void reference_close(Reference *reference);
 
 RowPlace reference_place(const Batch *batch, int row);
+RowPlace reference_first_seen(const Stage *stage, RowPlace place);
 size_t reference_page_elements(const PlanShape *shape);
 double *reference_page(const Reference *reference, int layer, int page);
 // One token's [head_size] in the cache.

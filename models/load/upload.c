@@ -110,6 +110,15 @@ static bool check_finite(const Join *join, const float *values, size_t count, Er
   return true;
 }
 
+static void complete_gains(const Join *join, float *values, size_t count) {
+  const TensorSpec *spec = join->parts->spec;
+  if (spec->role != ROLE_GAIN && spec->role != ROLE_FINAL_GAIN) return;
+  const bool ends_branch = spec->role == ROLE_GAIN && (spec->offset == offsetof(LayerWeights, out_gain) ||
+                                                       spec->offset == offsetof(LayerWeights, down_gain));
+  const float scale = ends_branch && join->config->branch_scale != 0 ? join->config->branch_scale : 1;
+  for (size_t i = 0; i < count; i++) values[i] = (values[i] + join->config->gain_offset) * scale;
+}
+
 static bool head_scales_norm(const Load *load, bool levelled) {
   return levelled || load->config->logit_scale != 0;
 }
@@ -133,6 +142,7 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
   if (!values) return false;
   join_read_all(join, values);
   cancel_rope_scale(join, 0, join->outputs, 1, values);
+  complete_gains(join, values, count);
   if (load->equalizer.qkv_rows) equalize_apply(&load->equalizer, join, 0, join->outputs, values);
   const bool loaded =
       fold_head_scales(load, join->parts->spec->role, values, count, error) &&
@@ -142,16 +152,14 @@ static bool load_vector(Load *load, const Join *join, Error *error) {
   return loaded;
 }
 
-static bool load_frequencies(Load *load, Error *error) {
-  const ModelConfig *config = load->config;
-  if (!config->rope.width) return true;
-  const int pairs = config->shape.head_size / 2;
+static bool load_frequencies(Load *load, const Rope *rope, const float **out, Error *error) {
+  if (!rope->width) return true;
+  const int pairs = load->config->shape.head_size / 2;
   float *values = allocate((size_t)pairs, sizeof *values, error);
   if (!values) return false;
   // The other pairs keep a frequency of 0, which leaves them as they are.
-  for (int i = 0; i < config->rope.width / 2; i++) values[i] = rope_frequency(&config->rope, i);
-  const bool loaded =
-      load->backend->load_vector(load->backend, &load->weights.frequencies, values, (size_t)pairs, error);
+  for (int i = 0; i < rope->width / 2; i++) values[i] = rope_frequency(rope, i);
+  const bool loaded = load->backend->load_vector(load->backend, out, values, (size_t)pairs, error);
   free(values);
   return loaded;
 }
@@ -236,6 +244,7 @@ static size_t stored_bytes(const Load *load, bool levelled) {
   const ModelConfig *config = load->config;
   size_t floats = (size_t)(levelled + 2 * embedding_has_level(load, levelled)) * config->shape.width;
   if (config->rope.width) floats += config->shape.head_size / 2;
+  if (config->local_rope.width) floats += config->shape.head_size / 2;
   if (centres_keys(load)) floats += (size_t)config->shape.layers * family_extent(config, EXTENT_QKV);
   size_t bytes = floats * sizeof(float);
   for (size_t i = 0; i < inventory->count; i++) {
@@ -260,7 +269,10 @@ static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
     return false;
   if (embedding_has_level(load, levelled) && !load_embedding_level(load, error)) return false;
   load->weights.layers = allocate((size_t)shape->layers, sizeof(LayerWeights), error);
-  return load->weights.layers && load_frequencies(load, error) && load_sources(load, error);
+  return load->weights.layers &&
+         load_frequencies(load, &load->config->rope, &load->weights.frequencies, error) &&
+         load_frequencies(load, &load->config->local_rope, &load->weights.local_frequencies, error) &&
+         load_sources(load, error);
 }
 
 // Gives each QKV stage a new bias, from which that layer's typical key is taken.

@@ -1,4 +1,4 @@
-"""GPT-NeoX, OPT, GPT-Neo, Llama's further kin and YaRN give transformers' results, or are refused by name."""
+"""The further families, sliding windows and YaRN give transformers' results, or are refused by name."""
 
 import json
 import re
@@ -11,7 +11,6 @@ import pytest
 from checkpoint_files import (
     FAMILY_CASES,
     FIXTURES,
-    LLAMA_CASES,
     LONG_TEXT,
     TOLERANCE,
     YARN,
@@ -20,14 +19,16 @@ from checkpoint_files import (
     write_model,
 )
 from numpy.typing import NDArray
-from test_checkpoints_llama import NAIVE_NOTICE, WINDOW, refusal
+from test_checkpoints_llama import NAIVE_NOTICE, refusal
 
 REFERENCES = {
     name: np.array(row) for name, row in json.loads((FIXTURES / "family_references.json").read_text()).items()
 }
-LIMIT_NOTICE = r"(mini-infer: \S+config.json: \w+: the context is limited to (88|90) tokens, [^\n]*\n?)?"
+LIMIT_NOTICE = r"(mini-infer: \S+config.json: \w+: the context is limited to 90 tokens, [^\n]*\n?)?"
 # One of each family, with whatever it folds into its weights.
 SAMPLES = ["neox_yarn", "opt", "neo", "mistral", "phi3_long_partial", "granite_tied", "smollm3_yarn"]
+SAMPLES += ["gemma_biases"]
+WINDOWED = ["neo_window", "mistral_window", "qwen3_window", "gemma_wide"]
 # The Llama family's.
 MEAN_BOUNDS = [("f16", "none", 0.006), ("bf16", "none", 0.05), ("f16", "int8", 0.12)]
 
@@ -51,13 +52,13 @@ def test_references_tell_the_models_apart() -> None:
 @pytest.mark.parametrize("name", FAMILY_CASES)
 def test_matches_transformers(cli: Any, device: str, tmp_path: Path, name: str) -> None:
     write_model(tmp_path, FAMILY_CASES[name])
-    for kernels in ("fused", "unfused") if name in SAMPLES else ("fused",):
+    for kernels in ("fused", "unfused") if name in SAMPLES + WINDOWED else ("fused",):
         for chunk in (0, 1):
             flags = ("--kernels", kernels, "--chunk-tokens", chunk)
             assert error_of(cli, tmp_path, name, *flags, device=device).max() < TOLERANCE, flags
 
 
-@pytest.mark.parametrize("name", [*SAMPLES, "neox_no_biases", "neox_wide", "smollm3_wide"])
+@pytest.mark.parametrize("name", [*SAMPLES, "neox_no_biases", "neox_wide", "smollm3_wide", "gemma_wide"])
 def test_smaller_formats_stay_close(cli: Any, device: str, tmp_path: Path, name: str) -> None:
     write_model(tmp_path, FAMILY_CASES[name])
     for dtype, quantize, bound in MEAN_BOUNDS:
@@ -77,24 +78,24 @@ def test_centring_rescues_large_keys(cli: Any, device: str, tmp_path: Path) -> N
         assert error_of(cli, tmp_path, name, device=device, dtype=dtype).mean() < bound
 
 
-@pytest.mark.parametrize(
-    ("name", "changes", "field", "limit"),
-    [
-        ("mistral", {"sliding_window": 4}, "sliding_window", 4),
-        ("mistral", {"max_position_embeddings": 5000}, "sliding_window", 4096),
-        ("phi3", {"sliding_window": 4}, "sliding_window", 4),
-        ("phi3_long", {}, "original_max_position_embeddings", 90),
-        ("phi3_long", {"sliding_window": 40}, "sliding_window", 40),
-        ("smollm3", {"use_sliding_window": True, "sliding_window": 4}, "sliding_window", 4),
-        ("neo", {"window_size": 4}, "window_size", 4),
-        ("qwen2", WINDOW | {"max_window_layers": 1}, "sliding_window", 4),
-        ("qwen2", WINDOW | {"layer_types": ["full_attention", "sliding_attention"]}, "sliding_window", 4),
-    ],
-)
-def test_the_context_ends_where_attention_would_change(
-    cli: Any, tmp_path: Path, name: str, changes: dict[str, Any], field: str, limit: int
-) -> None:
-    write_model(tmp_path, (FAMILY_CASES | LLAMA_CASES)[name], **changes)
+def test_a_residual_past_the_range_of_f16(cli: Any, device: str, tmp_path: Path) -> None:
+    name = "gemma_large_residual"
+    write_model(tmp_path, FAMILY_CASES[name])
+    for chunk in (0, 1):
+        error = error_of(cli, tmp_path, name, "--chunk-tokens", chunk, device=device, dtype="f16")
+        assert error.mean() < 0.006
+
+
+def test_a_window_leaves_the_context_whole(cli: Any, tmp_path: Path) -> None:
+    write_model(tmp_path, FAMILY_CASES["gemma_six_layers"])
+    model = cli.json("inspect", tmp_path, "--device", "cpu")["model"]
+    assert (model["context"], model["window"], model["window_layers"]) == (96, 9, 5)
+    assert "9 tokens, in 5 of the layers" in cli("inspect", tmp_path, "--device", "cpu").stdout
+
+
+def test_the_context_ends_where_longrope_would_change(cli: Any, tmp_path: Path) -> None:
+    field, limit = "original_max_position_embeddings", 90
+    write_model(tmp_path, FAMILY_CASES["phi3_long"])
     result = cli("inspect", tmp_path, "--device", "cpu", "--json")
     assert json.loads(result.stdout)["model"]["context"] == limit
     assert f"{field}: the context is limited to {limit} tokens" in result.stderr
@@ -137,6 +138,14 @@ def test_names_of_other_versions(
         ("opt", {"enable_bias": False}, "config.json's enable_bias does not call for it"),
         ("opt", {"max_position_embeddings": 98}, "max_position_embeddings + 2 calls for 100"),
         ("neo", {"window_size": 0}, "window_size: "),
+        ("neo", {"attention_types": [[["local"], 3]]}, "attention_types: must give a kind for each of the 2"),
+        ("neo", {"attention_layers": ["local", "far"]}, 'attention_layers[1]: must be "global" or "local"'),
+        ("gemma", {"layer_types": ["full_attention"]}, "layer_types: must list a type for each of the 2"),
+        ("gemma", {"use_bidirectional_attention": True}, "use_bidirectional_attention: is true, but"),
+        ("gemma", {"final_logit_softcapping": 30.0}, "final_logit_softcapping: soft caps are not"),
+        ("gemma", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping: soft caps are not"),
+        ("gemma", {"rope_parameters": YARN}, "rope_parameters: must have its fields under full_attention"),
+        ("gemma", {"sliding_window_pattern": 0}, "sliding_window_pattern: "),
         ("mistral", {"partial_rotary_factor": 0.5}, "partial_rotary_factor: this form of RoPE"),
         ("phi3", {"num_key_value_heads": 3}, "2 num_key_value_heads) x head_dim calls for 72"),
         ("phi3", {"intermediate_size": 24}, "2 x intermediate_size calls for 48"),

@@ -109,7 +109,7 @@ def test_bare_names_saved_frequencies_and_no_model_type(cli, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "gemma3_text"}, '"gemma3_text" is not supported; supported model types: gpt2, '),
+        ({"model_type": "gemma4_text"}, '"gemma4_text" is not supported; supported model types: gpt2, '),
         ({"model_type": "qwen2"}, "tensor layers.0.self_attn.q_proj.bias is missing"),
         ({"model_type": "qwen3"}, "config.json's num_attention_heads x head_dim calls for 384"),
         ({"attention_bias": True}, "tensor layers.0.self_attn.q_proj.bias is missing"),

@@ -78,6 +78,17 @@ def test_other_orders_of_stages_on_tensor_cores(emulated: Any, tmp_path: Path, n
     assert 0 < errors.mean() < 0.006  # the bound of test_smaller_formats_stay_close
 
 
+@pytest.mark.parametrize(
+    ("kernels", "chunk", "dtype"), [("fused", 0, "f16"), ("fused", 1, "f16"), ("unfused", 0, "f32")]
+)
+def test_gemma_with_its_window(emulated: Any, tmp_path: Path, kernels: str, chunk: int, dtype: str) -> None:
+    name = "gemma_large_residual"
+    write_model(tmp_path, FAMILY_CASES[name])
+    flags = ("--kernels", kernels, "--gemm", "auto", "--chunk-tokens", chunk)
+    errors = families.error_of(emulated, tmp_path, name, *flags, device="cuda", dtype=dtype)
+    assert errors.max() < TOLERANCE if dtype == "f32" else errors.mean() < 0.006
+
+
 def test_keys_are_centred(emulated: Any, tmp_path: Path) -> None:
     families.test_centring_rescues_large_keys(emulated, "cuda", tmp_path)
 

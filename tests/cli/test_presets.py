@@ -5,6 +5,7 @@ import json
 import pytest
 
 PRESETS = ["gpt2", "gpt2-xl", "pythia-160m", "smollm2-135m", "qwen2.5-0.5b", "qwen3-0.6b", "llama-3.2-1b"]
+PRESETS += ["gemma-3-1b"]
 # Sequences drop out one by one, so a run passes through every batch size from 64 to 1.
 LINES = "".join(f"{i} " + "and so on, " + "x y " * (i // 2) + "z" * (i % 2) + "\n" for i in range(64))
 
@@ -53,7 +54,7 @@ def test_a_preset_wins_over_a_folder_of_its_name(cli, tiny, tmp_path):
     ("name", "status", "message"),
     [
         ("", 2, "there is no preset random:;"),
-        ("absent", 2, "random:qwen3-8b; or put the path of a config.json, or of its folder, after random:"),
+        ("absent", 2, "random:gemma-3-1b; or put the path of a config.json, or of its folder, after random:"),
         ("absent.json", 1, "absent.json"),
         (".", 1, "./config.json"),
         ("other", 1, '"bert" is not supported'),

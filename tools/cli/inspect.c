@@ -34,6 +34,11 @@ static void add_summary(TextBuffer *out, json_object *model, json_object *engine
              field(model, "family"), field(model, "layers"), field(model, "width"), field(model, "heads"),
              field(model, "head_size"), field(model, "kv_heads"), field(model, "context"),
              field(model, "vocabulary"));
+  if (field_integer(model, "window")) {
+    table_cell(&table, "window");
+    table_cell(&table, "%s tokens, in %s of the layers", field(model, "window"),
+               field(model, "window_layers"));
+  }
   table_cell(&table, "weights");
   table_cell(&table, "%s parameters; the head is %s and %s",
              figure_count(field_integer(model, "parameters")).text,

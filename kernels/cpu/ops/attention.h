@@ -55,14 +55,15 @@ static void clear_sums(QueryTile *tile) {
   memset(tile->sums, 0, sizeof(float) * tile->rows * tile->pass->cache.value_stride);
 }
 
-// A row that sees nothing of the span is left with NaN.
+// A row that sees nothing of the span is left with nothing of use.
 static void attend_span(QueryTile *tile, int first, int end) {
   clear_sums(tile);
   for (int row = 0; row < tile->count; row++) {
     tile->largest[row] = -INFINITY;
     tile->totals[row] = vec_all(0);
   }
-  for (int start = first; start < min_int(first + SPAN_TOKENS, end); start += PAGE_TOKENS) {
+  for (int start = max_int(first, tile->begin); start < min_int(first + SPAN_TOKENS, end);
+       start += PAGE_TOKENS) {
     score_page(tile, start);
     for (int row = 0; row < tile->count; row++) soften_page(tile, row, start);
     weigh_page(tile, start);
@@ -73,12 +74,13 @@ static void attend_span(QueryTile *tile, int first, int end) {
 static void attend_tile(QueryTile *tile, int end, float *scratch) {
   const Pass *pass = tile->pass;
   Gathered *span = gathered_at(scratch, pass, TILE_ROWS);
-  for (int first = 0; first < end; first += SPAN_TOKENS) {
+  for (int first = tile->begin / SPAN_TOKENS * SPAN_TOKENS; first < end; first += SPAN_TOKENS) {
     attend_span(tile, first, end);
     for (int row = 0; row < tile->count; row++) {
-      if (tile->members[row].position < first) continue;
-      keep_row(first ? span : gathered_at(scratch, pass, row), tile, row);
-      if (first) join_span(gathered_at(scratch, pass, row), span, pass->cache.value_stride);
+      const int from = first_seen(pass, tile->members[row]);
+      if (tile->members[row].position < first || from >= first + SPAN_TOKENS) continue;
+      keep_row(from < first ? span : gathered_at(scratch, pass, row), tile, row);
+      if (from < first) join_span(gathered_at(scratch, pass, row), span, pass->cache.value_stride);
     }
   }
   for (int row = 0; row < tile->count; row++)
@@ -96,14 +98,15 @@ static void join_shared_spans(void *context, int task, int worker) {
   const Pass *pass = job->pass;
   const int index = task / pass->shape.heads;
   const Query query = {index, task % pass->shape.heads, pass_place(pass, index).position};
-  Gathered *all = shared_span(job, query, 0);
-  for (int span = 1; span <= query.position / SPAN_TOKENS; span++)
+  const int first = first_seen(pass, query) / SPAN_TOKENS;
+  Gathered *all = shared_span(job, query, first);
+  for (int span = first + 1; span <= query.position / SPAN_TOKENS; span++)
     join_span(all, shared_span(job, query, span), pass->cache.value_stride);
   store_gathered(pass, query, all);
 }
 
 static void score_tile(QueryTile *tile, int end) {
-  for (int start = 0; start < end; start += PAGE_TOKENS) {
+  for (int start = tile->begin; start < end; start += PAGE_TOKENS) {
     score_page(tile, start);
     for (int row = 0; row < tile->count; row++)
       memcpy(scores_of(tile, row, start), tile->scores + (size_t)row * PAGE_TOKENS,
@@ -113,11 +116,13 @@ static void score_tile(QueryTile *tile, int end) {
 
 static void weigh_tile(QueryTile *tile, int end) {
   clear_sums(tile);
-  for (int start = 0; start < end; start += PAGE_TOKENS) {
+  for (int start = tile->begin; start < end; start += PAGE_TOKENS) {
     memset(tile->scores, 0, sizeof(float) * tile->rows * PAGE_TOKENS);
-    for (int row = 0; row < tile->count; row++)
-      memcpy(tile->scores + (size_t)row * PAGE_TOKENS, scores_of(tile, row, start),
-             visible(tile, row, start) * sizeof(float));
+    for (int row = 0; row < tile->count; row++) {
+      const int first = hidden(tile, row, start);
+      memcpy(tile->scores + (size_t)row * PAGE_TOKENS + first, scores_of(tile, row, start) + first,
+             (visible(tile, row, start) - first) * sizeof(float));
+    }
     weigh_page(tile, start);
   }
   for (int row = 0; row < tile->count; row++)
@@ -144,6 +149,7 @@ static void attend_run(void *context, int task, int worker) {
       end = pass_place(pass, index).position + 1;
       tile.members[row] = (Query){index, tile.kv_head * group + (first + row) % group, end - 1};
     }
+    tile.begin = first_seen(pass, tile.members[0]) / PAGE_TOKENS * PAGE_TOKENS;
     if (pass->stage->kind != STAGE_WEIGHTED_SUM) load_queries(&tile);
     if (pass->stage->kind == STAGE_SCORES) {
       score_tile(&tile, end);
@@ -179,9 +185,10 @@ static int run_attention(const Pass *pass) {
 }
 
 static void softmax_row(const Pass *pass, int index) {
-  const int count = pass_place(pass, index).position + 1;
+  const int position = pass_place(pass, index).position, first = stage_first_seen(pass->stage, position);
+  const int count = position + 1 - first;
   for (int head = 0; head < pass->shape.heads; head++) {
-    float *scores = pass_row(pass, BUFFER_SCORES, index) + (size_t)head * pass->context;
+    float *scores = pass_row(pass, BUFFER_SCORES, index) + (size_t)head * pass->context + first;
     const float inverse = 1 / row_exp(scores, scores, count, row_largest(scores, count), 1);
     for (int i = 0; i < count; i += LANES)
       vec_store_some(scores + i, count - i, vec_load_some(scores + i, count - i, 0) * inverse);

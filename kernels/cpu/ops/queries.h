@@ -11,7 +11,8 @@ typedef struct {
 typedef struct {
   const Pass *pass;
   int kv_head, count;
-  int rows;  // that the GEMMs compute: 1, FEW_ROWS or TILE_ROWS, the spare ones from zeros
+  int begin;  // the first position of the first page that any of them sees
+  int rows;   // that the GEMMs compute: 1, FEW_ROWS or TILE_ROWS, the spare ones from zeros
   Query members[TILE_ROWS];
   float *queries;  // [head_size, TILE_ROWS], scaled
   float *sums;     // [rows, value_stride]
@@ -20,7 +21,13 @@ typedef struct {
   _Alignas(64) float scores[TILE_ROWS * PAGE_TOKENS];
 } QueryTile;
 
-// How many tokens of the page from position `start` a row may see.
+static int first_seen(const Pass *pass, Query query) { return stage_first_seen(pass->stage, query.position); }
+
+// Of the page from position `start`, a row sees the tokens from hidden() up to visible().
+static int hidden(const QueryTile *tile, int row, int start) {
+  return max_int(0, min_int(first_seen(tile->pass, tile->members[row]) - start, PAGE_TOKENS));
+}
+
 static int visible(const QueryTile *tile, int row, int start) {
   return max_int(0, min_int(tile->members[row].position + 1 - start, PAGE_TOKENS));
 }
@@ -34,7 +41,8 @@ static const char *page_of(const QueryTile *tile, int start) {
 // After the last page, this thread most likely takes the next head.
 static const char *page_after(const QueryTile *tile, int start) {
   const bool last = visible(tile, tile->count - 1, start + PAGE_TOKENS) == 0;
-  return last ? page_of(tile, 0) + tile->pass->cache.head_bytes : page_of(tile, start + PAGE_TOKENS);
+  return last ? page_of(tile, tile->begin) + tile->pass->cache.head_bytes
+              : page_of(tile, start + PAGE_TOKENS);
 }
 
 // A query's part of a buffer that gives each head `width` values.
@@ -89,6 +97,12 @@ static void weigh_page(QueryTile *tile, int start) {
 // Turns a row's scores into weights relative to its largest score so far, and rescales what came before.
 static void soften_page(QueryTile *tile, int row, int start) {
   float *scores = tile->scores + (size_t)row * PAGE_TOKENS;
+  const int first = hidden(tile, row, start);
+  if (first == PAGE_TOKENS) {
+    memset(scores, 0, PAGE_TOKENS * sizeof *scores);
+    return;
+  }
+  for (int i = 0; i < first; i++) scores[i] = -INFINITY;
   for (int i = visible(tile, row, start); i < PAGE_TOKENS; i++) scores[i] = -INFINITY;
   Vec most = vec_all(tile->largest[row]);
   for (int i = 0; i < PAGE_TOKENS; i += LANES) most = vec_max(most, vec_load(scores + i));

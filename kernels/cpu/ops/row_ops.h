@@ -40,6 +40,13 @@ static void add_row(float *out, const float *values, int count) {
                    vec_load_some(out + i, count - i, 0) + vec_load_some(values + i, count - i, 0));
 }
 
+static void add_normed_row(float *out, const float *x, int width, const Norm *norm) {
+  const RowMoments moments = norm_moments(x, width, norm);
+  for (int i = 0; i < width; i += LANES)
+    vec_store_some(out + i, width - i,
+                   vec_load_some(out + i, width - i, 0) + normed_at(x, i, width, norm, moments));
+}
+
 // x * sigmoid(gate)
 INLINE Vec gated(Vec x, Vec gate) { return x / (1 + vec_exp(-vec_max(gate, vec_all(-60)))); }
 

@@ -14,6 +14,7 @@ static void run_row(const Pass *pass, int index) {
   switch (stage->kind) {
     case STAGE_EMBED: embed_row(pass, index); break;
     case STAGE_NORM: norm_row(out, in, pass->shape.width, &stage->norm); break;
+    case STAGE_NORM_ADD: add_normed_row(out, in, pass->shape.width, &stage->norm); break;
     case STAGE_BIAS: add_row(out, stage->bias, stage->weight.rows); break;
     case STAGE_ACTIVATION: activate_sums(out, stage, 0, in, stage->weight.rows); break;
     case STAGE_ADD: add_row(out, in, stage->weight.rows); break;

@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
   const int row = blockIdx.x, head = blockIdx.y, size = op.cache.head_size;
   const StepRow about = op.step.rows[row];
   const int lanes_apart = blockDim.x / LANES, pass_tokens = lanes_apart * ROW_TOKENS;
-  const int splits = min(about.position / pass_tokens + 1, static_cast<int>(gridDim.z));
+  const int begin = op.first_seen(about.position);
+  const int splits = min((about.position - begin) / pass_tokens + 1, static_cast<int>(gridDim.z));
   if (static_cast<int>(blockIdx.z) >= splits) return;
 
   const int dimension = threadIdx.x % LANES * 8;
@@ -21,7 +22,7 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
   const int *pages = op.step.pages_of(about.sequence);
   const T *cache =
       static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements() + dimension;
-  int first = blockIdx.z * pass_tokens + threadIdx.x / LANES;
+  int first = begin + blockIdx.z * pass_tokens + threadIdx.x / LANES;
   const T *sources[ROW_TOKENS];
   Eight keys[ROW_TOKENS] = {}, values[ROW_TOKENS] = {};
   const auto locate = [&] {

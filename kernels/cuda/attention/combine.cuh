@@ -4,8 +4,6 @@
 
 #include "kernels/cuda/launchers.cuh"
 
-constexpr float NO_SCORE = -1e30F;  // finite, so that an empty partial rescales to 0 and not to NaN
-
 // A partial is [head_size weighted values, sum of weights, largest score], with weights relative to that
 // score.
 __host__ __device__ constexpr int partial_stride(int head_size) { return head_size + 4; }

@@ -134,7 +134,7 @@ struct OwnToken {
 
 // Block (row, run of heads, split). With NORMS the last warp also finishes QKV: a skinny GEMM's block holds
 // no whole head.
-template <typename T, int PANELS, bool NORMS>
+template <typename T, int PANELS, bool NORMS, bool WINDOWED>
 __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     attend_decode_kernel(const __grid_constant__ Attention op, const HeadRuns cut) {
 #if BUILT_CAPABILITY >= 80
@@ -146,8 +146,8 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
   const HeadRun heads(cut);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const StepRow about = op.step.rows[row];
-  const int end = about.position,
-            splits = min(max(blocks_of(end, PASS_TOKENS), 1), static_cast<int>(gridDim.z));
+  const int end = about.position, begin = op.first_seen<WINDOWED>(end) / 16 * 16;
+  const int splits = min(max(blocks_of(end - begin, PASS_TOKENS), 1), static_cast<int>(gridDim.z));
   if (static_cast<int>(blockIdx.z) >= splits) return;
   const int *pages = op.step.pages_of(about.sequence);
   const T *cache = static_cast<const T *>(op.cache.data) + heads.kv_head * op.cache.head_elements();
@@ -205,7 +205,7 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     if (writes && lane % 8 == 0) store_weights(mine, size, 1, blockIdx.z == 0 ? score : -INFINITY);
   } else {
     CachedTokens<T, PANELS, GROUPS> tokens;
-    int first = blockIdx.z * PASS_TOKENS + warp * 16 * GROUPS;
+    int first = begin + blockIdx.z * PASS_TOKENS + warp * 16 * GROUPS;
     tokens.load(op, cache, pages, first, end);
     early.hold(tokens);
     early.finish(op.sink);
@@ -233,7 +233,8 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
       UNROLL
       for (int i = 0; i < 2 * GROUPS; i++) {
         float &score = scores[i / 2][i % 2 * 2];
-        score = first + i * 8 + lane / 4 < end ? score * scale : -INFINITY;
+        const int token = first + i * 8 + lane / 4;
+        score = token < end && (!WINDOWED || op.sees(end - token)) ? score * scale : -INFINITY;
         new_top = fmaxf(new_top, score);
       }
       UNROLL
@@ -283,10 +284,10 @@ void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &c
                      sizeof(float) * block_heads * choice.threads / 32 * partial_stride(size)};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    with_index<2>(op.qkv_sums != nullptr, [&](auto index) {
-      constexpr bool NORMS = decltype(index)::value;
-      launch(stream, size > 64 ? attend_decode_kernel<T, 2, NORMS> : attend_decode_kernel<T, 1, NORMS>, grid,
-             op, HeadRuns{group, runs, block_heads});
+    with_index<8>(4 * (size > 64) + 2 * (op.qkv_sums != nullptr) + (op.window != NO_WINDOW), [&](auto index) {
+      constexpr int I = decltype(index)::value;
+      launch(stream, attend_decode_kernel<T, I / 4 + 1, I / 2 % 2 == 1, I % 2 == 1>, grid, op,
+             HeadRuns{group, runs, block_heads});
     });
   });
 }

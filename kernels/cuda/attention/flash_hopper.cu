@@ -53,11 +53,11 @@ __device__ inline void clear_values(char *values, int first_token) {
 // counts. Beside two warpgroups, a ninth warp would leave them too few registers.
 __host__ __device__ constexpr int flash_threads(int warpgroups) { return warpgroups == 1 ? 160 : 256; }
 
-template <typename T, int PANELS, int WARPGROUPS>
+template <typename T, int PANELS, int WARPGROUPS, bool WINDOWED>
 __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - WARPGROUPS : 1)
     hopper_flash_kernel(const __grid_constant__ Attention op, const __grid_constant__ CUtensorMap cache) {
 #if BUILT_FOR_HOPPER
-  using Tile = AttentionTile<T, PANELS>;
+  using Tile = AttentionTile<T, PANELS, WINDOWED>;
   constexpr int THREADS = flash_threads(WARPGROUPS);
   constexpr bool PRODUCER_CONSUMES = THREADS == 128 * WARPGROUPS;
   constexpr int LEAD =
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(flash_threads(WARPGROUPS), PANELS == 1 ? 4 - W
 
   Operand query[PANELS], weights;
   Panel scores, sums[PANELS] = {};
-  OnlineSoftmax softmax;
+  OnlineSoftmax softmax(WINDOWED);
   block.load_query(query);
   for (int turn = 0; PRODUCER_CONSUMES && produces && turn <= min(LEAD, all_pages); turn++) produce(turn);
   __syncwarp();
@@ -165,9 +165,10 @@ void attend_hopper(Stream &stream, const Attention &op) {
   const Grid grid = {dim3(op.step.shape.tiles * op.heads), flash_threads(tile_rows / 64),
                      PAGE_STAGES * 2 * (panels * PANEL_BYTES + sizeof(uint64_t))};
   with_16_bit_type(op.type, [&](auto value) {
-    with_index<4>(2 * (panels - 1) + tile_rows / 128, [&](auto index) {
+    with_index<8>(4 * (panels - 1) + 2 * (tile_rows / 128) + (op.window != NO_WINDOW), [&](auto index) {
       constexpr int I = decltype(index)::value;
-      launch(stream, hopper_flash_kernel<decltype(value), I / 2 + 1, I % 2 + 1>, grid, op, cache);
+      launch(stream, hopper_flash_kernel<decltype(value), I / 4 + 1, I / 2 % 2 + 1, I % 2 == 1>, grid, op,
+             cache);
     });
   });
 }

@@ -2,25 +2,27 @@
 // through their context a page at a time, with an online softmax, so no matrix of scores is ever stored.
 #include "kernels/cuda/attention/tile.cuh"
 
-template <typename T, int PANELS>
+template <typename T, int PANELS, bool WINDOWED>
 __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
     flash_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS>;
+  using Tile = AttentionTile<T, PANELS, WINDOWED>;
   pdl_launch_dependents();
   const Tile block(op);
   pdl_wait();
-  const auto stage = [&](int page) { return dynamic_shared() + page % 2 * 2 * Tile::PAGE_BYTES; };
+  const auto stage = [&](int page) {
+    return dynamic_shared() + page % 2 * (Tile::PAGE_BYTES + Tile::VALUE_BYTES);
+  };
   const auto load = [&](int page) {
-    block.load_page(stage(page), page, false);
-    block.load_page(stage(page) + Tile::PAGE_BYTES, page, true);
+    block.template load_page<false>(stage(page), page);
+    block.template load_page<true>(stage(page) + Tile::PAGE_BYTES, page);
     commit_copies();
   };
   load(0);
 
   Operand query[PANELS], weights;
-  Panel scores, sums[PANELS] = {};
-  OnlineSoftmax softmax;
+  Panel scores, sums[Tile::VALUE_PANELS] = {};
+  OnlineSoftmax softmax(WINDOWED);
   block.load_query(query);
   for (int page = 0; page < block.page_count(); page++) {
     wait_for_copies<0>();
@@ -37,10 +39,13 @@ __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
 }
 
 void attend_flash(Stream &stream, const Attention &op) {
-  const size_t panels = blocks_of(op.cache.head_size, 64);
+  const dim3 blocks(op.step.shape.tiles * op.heads, value_blocks(op.cache.head_size));
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(stream, panels == 1 ? flash_kernel<T, 1> : flash_kernel<T, 2>,
-           {dim3(op.step.shape.tiles * op.heads), TILE_THREADS, 4 * panels * PANEL_BYTES}, op);
+    with_panels(op, [&](auto panels, auto windowed) {
+      constexpr int PANELS = decltype(panels)::value;
+      launch(stream, flash_kernel<T, PANELS, decltype(windowed)::value>,
+             {blocks, TILE_THREADS, size_t{2} * (PANELS + value_panels(PANELS)) * PANEL_BYTES}, op);
+    });
   });
 }

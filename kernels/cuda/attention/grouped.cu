@@ -47,11 +47,11 @@ struct TokenRun {
 };
 
 // Block (run of heads, row, split).
-template <typename T, int PANELS>
-__global__ void __launch_bounds__(MAX_GROUPED_THREADS)
+template <typename T, int PANELS, bool WINDOWED>
+__global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
     attend_grouped_kernel(const __grid_constant__ Attention op, const int runs) {
 #if BUILT_CAPABILITY >= 80
-  constexpr int GROUPS = 2 / PANELS, RUN_TOKENS = 16 * GROUPS;
+  constexpr int GROUPS = PANELS == 1 ? 2 : 1, RUN_TOKENS = 16 * GROUPS;
   pdl_launch_dependents();
   const int size = op.cache.head_size, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const int single = blockIdx.x / (runs * op.cache.kv_heads), run = blockIdx.x % runs,
@@ -62,13 +62,14 @@ __global__ void __launch_bounds__(MAX_GROUPED_THREADS)
   const int row = op.step.single_row(single);
   const StepRow about = op.step.rows[row];
   const int length = about.position + 1, pass_tokens = warps * RUN_TOKENS;
-  const int splits = min(blocks_of(length, pass_tokens), static_cast<int>(gridDim.z));
+  const int begin = op.first_seen<WINDOWED>(about.position) / RUN_TOKENS * RUN_TOKENS;
+  const int splits = min(blocks_of(length - begin, pass_tokens), static_cast<int>(gridDim.z));
   if (static_cast<int>(blockIdx.z) >= splits) return;
 
   const int *pages = op.step.pages_of(about.sequence);
   const T *cache = static_cast<const T *>(op.cache.data) + kv_head * op.cache.head_elements();
   const auto run_at = [&](int first) { return cache + op.cache.offset(pages, first < length ? first : 0); };
-  int first = blockIdx.z * pass_tokens + warp * RUN_TOKENS;
+  int first = begin + blockIdx.z * pass_tokens + warp * RUN_TOKENS;
   TokenRun<T, PANELS, GROUPS> tokens;
   const T *start = run_at(first);
   tokens.load(tokens.keys, start, size, 0, about.position - first);
@@ -117,7 +118,8 @@ __global__ void __launch_bounds__(MAX_GROUPED_THREADS)
     UNROLL
     for (int i = 0; i < 4 * GROUPS; i++) {
       float &score = scores[i / 2][i % 2];
-      score = i / 2 * 8 + i % 2 < visible ? score * scale : -INFINITY;
+      const int token = i / 2 * 8 + i % 2;
+      score = (WINDOWED ? op.sees(visible - 1 - token) : token < visible) ? score * scale : -INFINITY;
       new_top = fmaxf(new_top, score);
     }
     new_top = reduce_lanes<4>(new_top, Max{});
@@ -172,6 +174,9 @@ void attend_grouped(Stream &stream, const Attention &op, const AttentionLaunch &
       sizeof(float) * min_int(group, MAX_GROUPED_HEADS) * choice.threads / 32 * partial_stride(size)};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(stream, size > 64 ? attend_grouped_kernel<T, 2> : attend_grouped_kernel<T, 1>, grid, op, runs);
+    with_panels(op, [&](auto panels, auto windowed) {
+      launch(stream, attend_grouped_kernel<T, decltype(panels)::value, decltype(windowed)::value>, grid, op,
+             runs);
+    });
   });
 }

@@ -1,15 +1,15 @@
 // Materialised attention, the baseline: scores, softmax and weighted sum as three passes over an f32 matrix.
 // cuBLAS cannot follow a page table, so the two GEMMs are ours: on Tensor Cores for tiles of rows, and on
-// CUDA cores for single rows of any type and head size. Neither computes the masked half.
+// CUDA cores for single rows of any type and head size. Neither computes the pages that are masked.
 #include "kernels/cuda/attention/tile.cuh"
 
 constexpr int NAIVE_THREADS = TILE_THREADS, NAIVE_SUM_THREADS = 512;
 
 // Block (tile and head, page).
-template <typename T, int PANELS>
+template <typename T, int PANELS, bool WINDOWED>
 __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS>;
+  using Tile = AttentionTile<T, PANELS, WINDOWED>;
   pdl_launch_dependents();
   pdl_wait();
   const Tile block(op);
@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid
   if (page >= block.page_count()) return;
   Operand query[PANELS];
   Panel scores;
-  block.load_page(dynamic_shared(), page, false);
+  block.template load_page<false>(dynamic_shared(), page);
   commit_copies();
   block.load_query(query);
   wait_for_copies<0>();
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid
   for (int i = 0; i < 32; i += 2) {
     const int row = frag_row(i), token = page * PAGE_TOKENS + frag_col(i);
     if (row >= block.tile.rows || token >= block.length) continue;
-    float *out = op.scores_of(block.tile.first_row + row, block.head) + token;
+    float *out = op.scores_of(block.tile.first_row + row, block.head) + block.skipped + token;
     const float pair[2] = {scores[i] * op.scale, scores[i + 1] * op.scale};
     if (op.context % 2 == 0) {
       store_floats<2>(out, pair);
@@ -39,24 +39,25 @@ __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid
 #endif
 }
 
-template <typename T, int PANELS>
+template <typename T, int PANELS, bool WINDOWED>
 __global__ void __launch_bounds__(NAIVE_THREADS)
     tile_weighted_sum_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS>;
+  using Tile = AttentionTile<T, PANELS, WINDOWED>;
   pdl_launch_dependents();
   pdl_wait();
   const Tile block(op);
-  Panel sums[PANELS] = {}, loaded;
+  Panel sums[Tile::VALUE_PANELS] = {}, loaded;
   const auto load = [&](int page) {
     if (page >= block.page_count()) return;
-    block.load_page(dynamic_shared() + page % 2 * Tile::PAGE_BYTES, page, true);
+    block.template load_page<true>(dynamic_shared() + page % 2 * Tile::VALUE_BYTES, page);
     commit_copies();
     UNROLL
     for (int i = 0; i < 32; i++) {
       const int row = frag_row(i), token = page * PAGE_TOKENS + frag_col(i);
-      const bool seen = row < block.tile.rows && token <= block.tile.position + row;
-      loaded[i] = seen ? op.scores_of(block.tile.first_row + row, block.head)[token] : 0;
+      const bool seen = row < block.tile.rows && (WINDOWED ? op.sees(block.tile.position + row - token)
+                                                           : token <= block.tile.position + row);
+      loaded[i] = seen ? op.scores_of(block.tile.first_row + row, block.head)[block.skipped + token] : 0;
     }
   };
   load(0);
@@ -66,20 +67,20 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
     wait_for_copies<0>();
     __syncthreads();
     load(page + 1);
-    Tile::gemm_pv(sums, weights, dynamic_shared() + page % 2 * Tile::PAGE_BYTES);
+    Tile::gemm_pv(sums, weights, dynamic_shared() + page % 2 * Tile::VALUE_BYTES);
   }
   block.store(sums, {1, 1});
 #endif
 }
 
 // Block (row and head, page). Eight lanes share a token, and load N dimensions at a time.
-template <typename T, int N>
+template <typename T, int N, bool WINDOWED>
 __global__ void row_scores_kernel(const Attention op) {
   pdl_launch_dependents();
   pdl_wait();
   const int row = blockIdx.x / op.heads, head = blockIdx.x % op.heads, first = blockIdx.y * PAGE_TOKENS;
   const StepRow about = op.step.rows[row];
-  if (first > about.position) return;
+  if (first > about.position || (WINDOWED && first + PAGE_TOKENS <= op.first_seen(about.position))) return;
   const T *query = static_cast<const T *>(op.query) + op.vector_at(row, head);
   const T *keys = static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements() +
                   op.cache.offset(op.step.pages_of(about.sequence), first);
@@ -104,7 +105,7 @@ __global__ void row_scores_kernel(const Attention op) {
 }
 
 // Block (row and head, run of 8 * N dimensions).
-template <typename T, int N>
+template <typename T, int N, bool WINDOWED>
 __global__ void row_weighted_sum_kernel(const Attention op) {
   __shared__ float shares[NAIVE_SUM_THREADS / 32][8 * N];
   pdl_launch_dependents();
@@ -117,7 +118,8 @@ __global__ void row_weighted_sum_kernel(const Attention op) {
   const int length = dimension < op.cache.head_size ? about.position + 1 : 0;
   float sums[N] = {};
 #pragma unroll 4
-  for (int token = threadIdx.x / 8; token < length; token += NAIVE_SUM_THREADS / 8) {
+  for (int token = op.first_seen<WINDOWED>(about.position) + threadIdx.x / 8; token < length;
+       token += NAIVE_SUM_THREADS / 8) {
     float v[N];
     load_floats<N>(v, values + op.cache.offset(op.step.pages_of(about.sequence), token));
     const float weight = op.scores_of(row, head)[token];
@@ -140,14 +142,17 @@ __global__ void row_weighted_sum_kernel(const Attention op) {
 }
 
 // A warp for each row and head. Up to 32 * HELD scores stay in registers; any further ones are read again.
+template <bool WINDOWED>
 __global__ void softmax_kernel(const Attention op) {
   constexpr int HELD = 32;
   pdl_launch_dependents();
   pdl_wait();
   const int vector = blockIdx.x * (NAIVE_THREADS / 32) + threadIdx.x / 32, row = vector / op.heads;
   if (row >= op.step.shape.rows) return;
-  float *scores = op.scores_of(row, vector % op.heads) + threadIdx.x % 32;
-  const int length = op.step.rows[row].position + 1 - threadIdx.x % 32;
+  const int position = op.step.rows[row].position,
+            first = op.first_seen<WINDOWED>(position) + threadIdx.x % 32;
+  float *scores = op.scores_of(row, vector % op.heads) + first;
+  const int length = position + 1 - first;
   float held[HELD], top = -INFINITY, total = 0;
   UNROLL
   for (int i = 0; i < HELD; i++) held[i] = 32 * i < length ? scores[32 * i] : -INFINITY;
@@ -167,27 +172,40 @@ __global__ void softmax_kernel(const Attention op) {
   for (int at = 32 * HELD; at < length; at += 32) scores[at] = weight(scores[at]) * factor;
 }
 
+// Calls `body` with a value of T, and the row kernels' N and WINDOWED as constants. Rare head sizes have only
+// one kernel.
+template <typename Body>
+static void with_row_form(const Attention &op, Body body) {
+  with_float_type(op.type, [&](auto value) {
+    with_index<3>(op.cache.head_size % 8 != 0 ? 2 : op.window != NO_WINDOW, [&](auto index) {
+      constexpr int I = decltype(index)::value;
+      body(value, std::integral_constant < int, I == 2 ? 1 : 8 > {}, std::bool_constant<I != 0>{});
+    });
+  });
+}
+
 void attention_scores(Stream &stream, const Attention &op) {
   const StepShape &shape = op.step.shape;
-  const int pages = op.step.pages_per_sequence, size = op.cache.head_size;
+  const int pages = op.step.pages_per_sequence;
   if (shape.tiles > 0) {
     with_16_bit_type(op.type, [&](auto value) {
       using T = decltype(value);
-      launch(stream, size > 64 ? tile_scores_kernel<T, 2> : tile_scores_kernel<T, 1>,
-             {dim3(shape.tiles * op.heads, pages), NAIVE_THREADS, size_t{PANEL_BYTES} * blocks_of(size, 64)},
-             op);
+      with_panels(op, [&](auto panels, auto windowed) {
+        constexpr int PANELS = decltype(panels)::value;
+        launch(stream, tile_scores_kernel<T, PANELS, decltype(windowed)::value>,
+               {dim3(shape.tiles * op.heads, pages), NAIVE_THREADS, size_t{PANEL_BYTES} * PANELS}, op);
+      });
     });
     return;
   }
-  with_float_type(op.type, [&](auto value) {
-    using T = decltype(value);
-    launch(stream, size % 8 == 0 ? row_scores_kernel<T, 8> : row_scores_kernel<T, 1>,
+  with_row_form(op, [&](auto value, auto n, auto windowed) {
+    launch(stream, row_scores_kernel<decltype(value), decltype(n)::value, decltype(windowed)::value>,
            {dim3(shape.rows * op.heads, pages), NAIVE_THREADS}, op);
   });
 }
 
 void attention_softmax(Stream &stream, const Attention &op) {
-  launch(stream, softmax_kernel,
+  launch(stream, op.window == NO_WINDOW ? softmax_kernel<false> : softmax_kernel<true>,
          {dim3(blocks_of(op.step.shape.rows * op.heads, NAIVE_THREADS / 32)), NAIVE_THREADS}, op);
 }
 
@@ -197,15 +215,18 @@ void attention_weighted_sum(Stream &stream, const Attention &op) {
   if (shape.tiles > 0) {
     with_16_bit_type(op.type, [&](auto value) {
       using T = decltype(value);
-      launch(stream, size > 64 ? tile_weighted_sum_kernel<T, 2> : tile_weighted_sum_kernel<T, 1>,
-             {dim3(shape.tiles * op.heads), NAIVE_THREADS, size_t{2} * PANEL_BYTES * blocks_of(size, 64)},
-             op);
+      with_panels(op, [&](auto panels, auto windowed) {
+        constexpr int PANELS = decltype(panels)::value;
+        launch(stream, tile_weighted_sum_kernel<T, PANELS, decltype(windowed)::value>,
+               {dim3(shape.tiles * op.heads, value_blocks(size)), NAIVE_THREADS,
+                size_t{2} * PANEL_BYTES * value_panels(PANELS)},
+               op);
+      });
     });
     return;
   }
-  with_float_type(op.type, [&](auto value) {
-    using T = decltype(value);
-    launch(stream, size % 8 == 0 ? row_weighted_sum_kernel<T, 8> : row_weighted_sum_kernel<T, 1>,
-           {dim3(shape.rows * op.heads, blocks_of(size, size % 8 == 0 ? 64 : 8)), NAIVE_SUM_THREADS}, op);
+  with_row_form(op, [&](auto value, auto n, auto windowed) {
+    launch(stream, row_weighted_sum_kernel<decltype(value), decltype(n)::value, decltype(windowed)::value>,
+           {dim3(shape.rows * op.heads, blocks_of(size, 8 * decltype(n)::value)), NAIVE_SUM_THREADS}, op);
   });
 }

@@ -24,7 +24,10 @@ __device__ inline void round_panel(Operand &out, const Panel &panel) {
 // the same precision, so most pages need no rescaling.
 struct OnlineSoftmax {
   static constexpr float SLACK = 6;
-  float base[2] = {-INFINITY, -INFINITY}, total[2] = {}, shrink[2];
+  float base[2], total[2] = {}, shrink[2];
+
+  // Within a window a row may see nothing of its tile's first pages, and -INFINITY less itself is NaN.
+  __device__ explicit OnlineSoftmax(bool windowed) { base[0] = base[1] = windowed ? NO_SCORE : -INFINITY; }
 
   // Turns a page's scores into weights. `scale` is positive, and includes log2(e). Returns, for the whole
   // warp, whether sums over earlier pages need rescale().
@@ -65,13 +68,21 @@ struct OnlineSoftmax {
   }
 };
 
-// Block x takes tile x / heads for head x % heads.
-template <typename T, int PANELS>
+// A wider head's sums would not fit the registers, nor two of its pages the shared memory. So blocks share
+// its values out, and each computes all the scores.
+__host__ __device__ constexpr int value_panels(int panels) { return panels < 2 ? panels : 2; }
+inline int value_blocks(int head_size) { return blocks_of(head_size, 128); }
+
+// Block (x, y) takes tile x / heads for head x % heads, and share y of the values. Positions and pages count
+// from the first page that the tile sees.
+template <typename T, int PANELS, bool WINDOWED>
 struct AttentionTile {
-  static constexpr int PAGE_BYTES = PANELS * PANEL_BYTES;
+  static constexpr int VALUE_PANELS = value_panels(PANELS);
+  static constexpr int PAGE_BYTES = PANELS * PANEL_BYTES, VALUE_BYTES = VALUE_PANELS * PANEL_BYTES;
 
   const Attention &op;
-  const StepTile tile;
+  StepTile tile;
+  const int skipped;       // tokens before that page
   const int head, length;  // of the context
   const int *const pages;
   const T *const cache;
@@ -79,22 +90,27 @@ struct AttentionTile {
   __device__ explicit AttentionTile(const Attention &attention)
       : op(attention),
         tile(op.step.tiles[blockIdx.x / op.heads]),
+        skipped(op.first_seen<WINDOWED>(tile.position) / PAGE_TOKENS * PAGE_TOKENS),
         head(blockIdx.x % op.heads),
-        length(tile.position + tile.rows),
-        pages(op.step.pages_of(tile.sequence)),
-        cache(static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements()) {}
+        length(tile.position - skipped + tile.rows),
+        pages(op.step.pages_of(tile.sequence) + skipped / PAGE_TOKENS),
+        cache(static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements()) {
+    tile.position -= skipped;
+  }
 
   __device__ int page_count() const { return blocks_of(length, PAGE_TOKENS); }
+  __device__ static int first_value() { return PANELS > VALUE_PANELS ? blockIdx.y * 64 * VALUE_PANELS : 0; }
 
   // Tokens past the context become zeros, since a page may hold NaN there.
-  __device__ void load_page(char *shared, int page, bool values) const {
+  template <bool VALUES>
+  __device__ void load_page(char *shared, int page) const {
     const int size = op.cache.head_size, piece = threadIdx.x % 8;
     const T *source =
-        cache + pages[page] * op.cache.page_elements() + (values ? op.cache.values_offset() : 0);
+        cache + pages[page] * op.cache.page_elements() + (VALUES ? op.cache.values_offset() : 0);
     UNROLL
-    for (int i = 0; i < PANELS * 512 / TILE_THREADS; i++) {
+    for (int i = 0; i < (VALUES ? VALUE_PANELS : PANELS) * 512 / TILE_THREADS; i++) {
       const int panel = i * TILE_THREADS / 512, token = i * TILE_THREADS % 512 / 8 + threadIdx.x / 8;
-      const int dimension = panel * 64 + piece * 8;
+      const int dimension = (VALUES ? first_value() : 0) + panel * 64 + piece * 8;
       const bool valid = page * PAGE_TOKENS + token < length && dimension < size;
       copy_async(shared + panel * PANEL_BYTES + swizzled(token, piece),
                  source + (valid ? token * size + dimension : 0), valid);
@@ -130,23 +146,28 @@ struct AttentionTile {
     }
   }
 
-  // Hides the tokens that come after a row's own. Most pages have none.
+  // Hides the tokens that come after a row's own, or before its window. Most pages have none.
   __device__ void mask(Panel &scores, int page) const {
     const int visible = tile.position - page * PAGE_TOKENS;  // the last column that the tile's first row sees
-    if (visible + static_cast<int>(threadIdx.x / 32 * 16) >= PAGE_TOKENS - 1) return;
+    const int warp_lead = visible + static_cast<int>(threadIdx.x / 32 * 16);
+    if (warp_lead >= PAGE_TOKENS - 1 && (!WINDOWED || op.sees(warp_lead + 15))) return;
     // Rows past the tile see what its last one does: stale keys would sway the warp's vote on rescaling.
     const auto lead = [&](int i) { return visible + min(frag_row(i), tile.rows - 1) - frag_col(0); };
     const int leads[2] = {lead(0), lead(2)};
     UNROLL
-    for (int i = 0; i < 32; i++) scores[i] = frag_offset(i) <= leads[frag_half(i)] ? scores[i] : -INFINITY;
+    for (int i = 0; i < 32; i++) {
+      const bool seen =
+          WINDOWED ? op.sees(leads[frag_half(i)] - frag_offset(i)) : frag_offset(i) <= leads[frag_half(i)];
+      scores[i] = seen ? scores[i] : -INFINITY;
+    }
   }
 
-  __device__ static void gemm_pv(Panel (&sums)[PANELS], const Operand &weights, const char *values) {
+  __device__ static void gemm_pv(Panel (&sums)[VALUE_PANELS], const Operand &weights, const char *values) {
     const int lane = threadIdx.x % 32;
     UNROLL
     for (int step = 0; step < 4; step++) {
       UNROLL
-      for (int i = 0; i < PANELS * 4; i++) {
+      for (int i = 0; i < VALUE_PANELS * 4; i++) {
         uint32_t b[4];
         load_matrices<true>(
             b, values + i / 4 * PANEL_BYTES + swizzled(step * 16 + lane % 16, i % 4 * 2 + lane / 16));
@@ -157,16 +178,16 @@ struct AttentionTile {
   }
 
   // Neighbouring lanes swap pairs, so that each stores four dimensions and a row's stores fill whole sectors.
-  __device__ void store(const Panel (&sums)[PANELS], float2 factors) const {
+  __device__ void store(const Panel (&sums)[VALUE_PANELS], float2 factors) const {
     const bool odd = threadIdx.x % 2;
-    const int first = (odd ? 8 : 0) + threadIdx.x % 4 / 2 * 4;
+    const int first = first_value() + (odd ? 8 : 0) + threadIdx.x % 4 / 2 * 4;
     UNROLL
     for (int half_index = 0; half_index < 2; half_index++) {
       const int row = frag_row(2 * half_index);
       const float factor = half_index ? factors.y : factors.x;
       T *out = static_cast<T *>(op.attended) + op.vector_at(tile.first_row + row, head) + first;
       UNROLL
-      for (int group = 0; group < PANELS * 4; group++) {
+      for (int group = 0; group < VALUE_PANELS * 4; group++) {
         const float *four = &sums[group / 4][group % 4 * 8 + 2 * half_index];
         const uint32_t left = round_pair<T>(four[0] * factor, four[1] * factor),
                        right = round_pair<T>(four[4] * factor, four[5] * factor);

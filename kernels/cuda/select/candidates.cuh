@@ -174,7 +174,8 @@ constexpr int MAX_DECODE_HEADS = 4;
 inline int decode_attention_runs(int group, int head_size) {
   return blocks_of(group, head_size <= 64 ? MAX_DECODE_HEADS : DECODE_ATTENTION_THREADS / 128);
 }
-constexpr int MAX_GROUPED_HEADS = 8, MAX_GROUPED_THREADS = 384;
+constexpr int MAX_GROUPED_HEADS = 8;
+__host__ __device__ constexpr int max_grouped_threads(int head_size) { return head_size <= 128 ? 384 : 256; }
 constexpr int ROW_ATTENTION_THREADS = 256;  // at most
 
 struct AttentionProblem {

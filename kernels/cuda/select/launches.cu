@@ -80,7 +80,7 @@ struct Walk {
     launch.threads = tuned_threads(tuned_op_of(&stage));
     if (stage.kind == STAGE_ATTENTION) return add_attention(launch);
     if (stage.kind == STAGE_SAMPLE) return add_sample(launch);
-    if (stage.kind == STAGE_EMBED) launch.next_parts = 1;
+    if (stage.kind == STAGE_EMBED || stage.kind == STAGE_NORM_ADD) launch.next_parts = 1;
     if (stage.kind == STAGE_NORM || stage.output == BUFFER_RESIDUAL) note_prescaled(launch);
     add(launch, LaunchKind::STAGE);
   }

@@ -25,11 +25,10 @@ const char *tuned_op_name(TunedOp op) {
 
 static TunedOp gemm_op(const Stage *stage) {
   if (stage_appends(stage)) return TUNED_QKV;
-  switch (stage->epilogue) {
-    case EPILOGUE_STORE: return stage->on_outputs ? TUNED_HEAD : TUNED_MATMUL;
-    case EPILOGUE_ADD: return stage->input == BUFFER_HIDDEN ? TUNED_DOWN : TUNED_PROJECT;
-    default: return TUNED_UP;
-  }
+  if (stage->on_outputs) return TUNED_HEAD;
+  if (stage->kind == STAGE_MATMUL) return TUNED_MATMUL;
+  if (stage->output == BUFFER_HIDDEN) return TUNED_UP;
+  return stage->input == BUFFER_HIDDEN ? TUNED_DOWN : TUNED_PROJECT;
 }
 
 TunedOp tuned_op_of(const Stage *stage) {

@@ -19,7 +19,7 @@ static Plan expanded(bool linear, bool attention) {
   const Norm norm = {vector, vector, 1e-5F, false};
   plan_embed(&plan, (Matrix){.rows = 65, .columns = 8}, (Level){0}, vector);
   plan_qkv(&plan, 0, norm, (Matrix){.rows = 36, .columns = 8}, vector, (Rotary){0});
-  plan_attention(&plan, 0, 0.5F);
+  plan_attention(&plan, 0, 0.5F, 0);
   plan_add(&plan, 0, BUFFER_ATTENDED, (Matrix){.rows = 8, .columns = 12}, vector);
   plan_up(&plan, 0, norm, (Matrix){.rows = 40, .columns = 8}, vector, ACTIVATION_RELU);
   plan_add(&plan, 0, BUFFER_HIDDEN, (Matrix){.rows = 8, .columns = 40}, NULL);

@@ -239,7 +239,7 @@ minf_model *fake_model_open(Fake *fake) {
   if (!model->tokenizer) fail_msg("%s", error.message);
   plan_qkv(&model->plan, 0, (Norm){vector, vector, 0, false}, (Matrix){.rows = 2304, .columns = 768}, vector,
            (Rotary){0});
-  plan_attention(&model->plan, 0, 1);
+  plan_attention(&model->plan, 0, 1, 0);
   return model;
 }
 

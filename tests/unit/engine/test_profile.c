@@ -91,7 +91,7 @@ static void every_call_is_timed_and_no_result_changes(void **state) {
 static void totals_go_on_once_the_list_of_calls_is_full(void **state) {
   (void)state;
   Plan plan = {.shape = {.heads = 4, .kv_heads = 2, .head_size = 8}};
-  plan_attention(&plan, 0, 1);
+  plan_attention(&plan, 0, 1, 0);
   RunnerConfig config = {.dtype = DTYPE_F16, .kv_type = DTYPE_F16};
   Error error;
   Profile *profile = profile_open(&plan, &config, true, &error);
@@ -116,9 +116,32 @@ static void totals_go_on_once_the_list_of_calls_is_full(void **state) {
   plan_free(&plan);
 }
 
+static void a_window_counts_only_its_own_tokens(void **state) {
+  (void)state;
+  Plan plan = {.shape = {.heads = 4, .kv_heads = 2, .head_size = 8}};
+  plan_attention(&plan, 0, 1, 4);
+  plan_attention(&plan, 1, 1, 0);
+  RunnerConfig config = {.dtype = DTYPE_F16, .kv_type = DTYPE_F16};
+  Error error;
+  Profile *profile = profile_open(&plan, &config, true, &error);
+  profile_submitted(profile,
+                    &(Batch){.sequence_count = 1, .sequences = &(BatchSequence){.position = 9, .rows = 1}});
+  kernel_log_add(config.log, "sliding", 0, 1, 0, 1);
+  kernel_log_add(config.log, "full", 1, 1, 1, 3);
+  profile_collected(profile);
+  TextBuffer written = {0};
+  assert_true(profile_write(profile, &written, &error));
+  assert_contains(written.bytes, "\"max_ns\": 1, \"bytes\": 384}");
+  assert_contains(written.bytes, "\"max_ns\": 2, \"bytes\": 768}");
+  buffer_free(&written);
+  profile_close(profile);
+  plan_free(&plan);
+}
+
 int main(int argc, char **argv) {
   device = device_under_test(argc, argv);
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_call_is_timed_and_no_result_changes),
-                                     cmocka_unit_test(totals_go_on_once_the_list_of_calls_is_full)};
+                                     cmocka_unit_test(totals_go_on_once_the_list_of_calls_is_full),
+                                     cmocka_unit_test(a_window_counts_only_its_own_tokens)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

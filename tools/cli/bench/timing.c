@@ -191,8 +191,12 @@ static void time_decode(Timer *timer, double *rates, double *waits) {
   }
   row->decode = spread_of(rates, timer->bench->repeats);
   row->first_token_seconds = spread_of(waits, timer->bench->repeats).median;
-  // A step reads the weights once, and each sequence's cache.
-  const double cached = (double)prompt + row->new_tokens / 2.0;
+  // A step reads the weights once, and each sequence's cache or, in some share of the layers, its window.
+  const minf_model *model = timer->model;
+  const double length = (double)prompt + row->new_tokens / 2.0;
+  const double share =
+      (double)minf_model_get(model, "window_layers") / (double)minf_model_get(model, "layers");
+  const double cached = length - share * fmax(length - (double)minf_model_get(model, "window"), 0);
   const double token_bytes = (double)minf_engine_get(timer->engine, "weight_bytes") / row->batch +
                              cached * (double)minf_engine_get(timer->engine, "kv_bytes_per_token");
   row->bytes_per_second = token_bytes * row->decode.median;

@@ -13,6 +13,8 @@
 #define REAL_ROWS "1; 1*2; 1*3; 1*4; 5; 1*8; 9; 1*16; 17; 1*32; 33; 48; 1*64; 200; 1024"
 #define LONG_CONTEXTS "1@1023; 1@4000 1@100; 1@300*33; 200@900 1@2047 70"
 #define OTHER_SIZES_ROWS "1@9; 1*5; 1*20; 1*64; 130"
+// Windows that start in, at and just past the edge of a page, of a span and of a tile of rows.
+#define WINDOWS "1@3 1@132; 1@133; 1@600 1@580 1@581; 19@570 1@200 3; 70@100"
 #define SESSION "5 66n 1 | c 3 c | c c 0 | c c c | 0 c 2 | !c c c; 3 | c | c | c | c | c"
 
 #define HEADS(queries, keys, size) .heads = (queries), .kv_heads = (keys), .head_size = (size)
@@ -29,6 +31,7 @@
 #define LLAMA LLAMA_WITH(TRAIT_NO_QKV_BIAS)
 #define QWEN2 LLAMA_WITH(0)
 #define QWEN3 LLAMA_WITH(TRAIT_NO_QKV_BIAS | TRAIT_HEAD_NORM)
+#define GEMMA GELU, .traits = TRAIT_RMS | TRAIT_GATED | TRAIT_ROPE | TRAIT_HEAD_NORM | TRAIT_BRANCH_NORM
 #define REAL(name, ...) \
   { "llama-real-" name, BLOCKS, FAMILY_ROWS, __VA_ARGS__, .vocabulary = 43, .size = OP_SIZE_LARGE }
 // One GEMM of Qwen3-4B or 8B, with every size of the streaming GEMM's tile.
@@ -171,6 +174,19 @@ const OpCase op_cases[] = {
     {"llama-model", BLOCKS | SCORING, SESSION "; !20s 7n 3", .width = 64, .hidden = 64, HEADS(2, 1, 64),
      QWEN3, .vocabulary = 203, .layers = 2, .bare = true},
 
+    {"window", PART_ATTENTION, WINDOWS, HEADS(3, 1, 20), .window = 70},
+    {"window", PART_ATTENTION, WINDOWS "; 1@150*9", HEADS(2, 2, 64), .window = 70},
+    {"window", PART_ATTENTION, WINDOWS "; 1@150*17", HEADS(2, 1, 128), .window = 5},
+    {"window-of-one", PART_ATTENTION, "1@64; 1@70*17; 66 1@9", HEADS(2, 1, 32), .window = 1},
+    {"window-long", PART_ATTENTION, "1@1000; 1@1700; 3@1020 1@1100", HEADS(5, 1, 32), .window = 900},
+    {"window-softmax", PART_ATTENTION, WINDOWS, NARROW, .window = 70, .alone = STAGE_SOFTMAX},
+    {"wide-heads", PART_ATTENTION, "1@300 1@2; 66@30 1@64", HEADS(2, 1, 256)},
+    {"wide-heads-window", PART_ATTENTION, "1@300; 9@190 1@64", HEADS(3, 1, 200), .window = 70},
+    {"gemma-down", PART_DOWN, "1; 3; 65", .width = 50, .hidden = 72, GEMMA},
+    {"gemma-down", PART_DOWN, "1; 1*9; 65", .width = 64, .hidden = 128, GEMMA},
+    {"gemma-model", BLOCKS | SCORING, "5 20n | c c | !c c; !9s 7n 3; 1@130", .width = 64, .hidden = 64,
+     HEADS(2, 1, 64), GEMMA, .vocabulary = 43, .layers = 2, .window = 6},
+
     {"embed", PART_EMBED, "1; 1024", GPT2, .vocabulary = 1031},
     {"qkv", PART_QKV, REAL_ROWS, GPT2},
     {"project", PART_PROJECT, REAL_ROWS, GPT2},
@@ -200,6 +216,12 @@ const OpCase op_cases[] = {
     REAL("qwen2", .width = 896, .hidden = 4864, HEADS(14, 2, 64), QWEN2, .heavy = true),
     REAL("qwen3", .width = 1024, .hidden = 3072, HEADS(16, 8, 128), QWEN3, .heavy = true),
     REAL("llama3", .width = 2048, .hidden = 8192, HEADS(32, 8, 64), LLAMA, .heavy = true),
+    REAL("gemma3", .width = 1152, .hidden = 6912, HEADS(4, 1, 256), GEMMA, .window = 64, .heavy = true),
+    {"window", PART_ATTENTION, LONG_CONTEXTS "; 700*8", HEADS(4, 2, 64), .window = 300,
+     .size = OP_SIZE_LARGE},
+    {"window", PART_ATTENTION, LONG_CONTEXTS "; 700*8", HEADS(4, 1, 128), .window = 37,
+     .size = OP_SIZE_LARGE},
+    {"wide-heads", PART_ATTENTION, LONG_CONTEXTS, HEADS(4, 1, 256), .window = 512, .size = OP_SIZE_LARGE},
     WIDE("qkv", PART_QKV, .width = 2560, HEADS(32, 8, 128)),
     WIDE("project", PART_PROJECT, .width = 4096, HEADS(32, 8, 128)),
     WIDE("up", PART_UP, .width = 2560, .hidden = 9728),

@@ -24,6 +24,7 @@ enum {
   TRAIT_HEAD_NORM = 8,
   TRAIT_NO_QKV_BIAS = 16,
   TRAIT_NO_OTHER_BIAS = 32,
+  TRAIT_BRANCH_NORM = 64,  // and each layer has its own RoPE
 };
 
 typedef enum {
@@ -45,6 +46,7 @@ typedef struct {
   const char *scripts;
   int width, hidden, heads, kv_heads, head_size, vocabulary;
   int layers;       // 0 is one layer, numbered 1 so that the number matters
+  int window;       // of layer 1
   StageKind alone;  // unless 0, only the primitives of this kind run
   Activation activation;
   Values values;
@@ -75,7 +77,7 @@ static inline int random_below(uint64_t *state, int limit) {
 // Entry `column` of a row whose every 32 values reach 127, so that any scale for them is exact.
 float random_integer(uint64_t *state, int row, int column);
 
-enum { MAX_TENSORS = 48, MAX_SCRIPT_STEPS = 8, MAX_SCRIPT_SEQUENCES = 160 };
+enum { MAX_TENSORS = 56, MAX_SCRIPT_STEPS = 8, MAX_SCRIPT_SEQUENCES = 160 };
 
 typedef struct {
   float *values;
@@ -89,7 +91,7 @@ typedef struct {
   uint64_t random;
   CaseTensor tensors[MAX_TENSORS];
   int tensor_count;
-  const float *frequencies;  // of every layer's RoPE, or NULL
+  const float *frequencies;  // of RoPE, or NULL
   Plan plan;
 } Fixture;
 

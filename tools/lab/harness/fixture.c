@@ -81,16 +81,18 @@ static Norm add_norm(Fixture *fixture) {
   return (Norm){gain, rms ? NULL : add_vector(fixture, fixture->plan.shape.width, 0, 0.5F), 1e-5F, rms};
 }
 
-static const float *add_frequencies(Fixture *fixture) {
+static const float *add_frequencies(Fixture *fixture, float base) {
   const int pairs = fixture->plan.shape.head_size / 2;
   float *values = add_tensor(fixture, 0, pairs);
-  for (int i = 0; i < pairs; i++) values[i] = powf(1e5F, (float)-i / (float)pairs);
+  for (int i = 0; i < pairs; i++) values[i] = powf(base, (float)-i / (float)pairs);
   return values;
 }
 
 // The epsilon is large enough to count.
 static Rotary add_rotary(Fixture *fixture) {
   Rotary rotary = {.frequencies = fixture->frequencies};
+  if (fixture->spec->traits & TRAIT_BRANCH_NORM)
+    rotary.frequencies = add_frequencies(fixture, 1e3F * (float)fixture->tensor_count);
   if (!(fixture->spec->traits & TRAIT_HEAD_NORM)) return rotary;
   rotary.query_gain = add_vector(fixture, fixture->plan.shape.head_size, 1, 0.5F);
   rotary.key_gain = add_vector(fixture, fixture->plan.shape.head_size, 1, 0.5F);
@@ -105,14 +107,17 @@ static void add_linear(Fixture *fixture, unsigned part, int layer, int rows, int
   const bool unbiased = spec->traits & (part == PART_QKV ? TRAIT_NO_QKV_BIAS : TRAIT_NO_OTHER_BIAS);
   const Matrix weight = add_matrix(fixture, gated ? 2 * rows : rows, columns);
   const float *bias = unbiased ? NULL : add_optional(fixture, weight.rows, 0, 1);
+  const Buffer input = part == PART_DOWN ? BUFFER_HIDDEN : BUFFER_ATTENDED;
   if (part == PART_QKV) {
     const Norm norm = add_norm(fixture);
     plan_qkv(&fixture->plan, layer, norm, weight, bias, add_rotary(fixture));
   } else if (part == PART_UP) {
     (gated ? plan_gated_up : plan_up)(&fixture->plan, layer, add_norm(fixture), weight, bias,
                                       spec->activation);
+  } else if (spec->traits & TRAIT_BRANCH_NORM) {
+    plan_normed_add(&fixture->plan, layer, input, weight, bias, add_norm(fixture));
   } else {
-    plan_add(&fixture->plan, layer, part == PART_DOWN ? BUFFER_HIDDEN : BUFFER_ATTENDED, weight, bias);
+    plan_add(&fixture->plan, layer, input, weight, bias);
   }
 }
 
@@ -120,7 +125,8 @@ static void add_layer(Fixture *fixture, int layer) {
   const PlanShape shape = fixture->plan.shape;
   add_linear(fixture, PART_QKV, layer, (shape.heads + 2 * shape.kv_heads) * shape.head_size, shape.width);
   if (fixture->spec->parts & PART_ATTENTION)
-    plan_attention(&fixture->plan, layer, 0.9F / sqrtf((float)shape.head_size));
+    plan_attention(&fixture->plan, layer, 0.9F / sqrtf((float)shape.head_size),
+                   layer == 1 ? fixture->spec->window : 0);
   add_linear(fixture, PART_PROJECT, layer, shape.width, shape.heads * shape.head_size);
   add_linear(fixture, PART_UP, layer, fixture->spec->hidden, shape.width);
   add_linear(fixture, PART_DOWN, layer, shape.width, fixture->spec->hidden);
@@ -148,7 +154,7 @@ void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int c
     level.scale = add_optional(fixture, shape.width, root, root / 2);
     level.shift = add_optional(fixture, shape.width, 0, 5 / root);
   }
-  if (spec->traits & TRAIT_ROPE) fixture->frequencies = add_frequencies(fixture);
+  if (spec->traits & TRAIT_ROPE) fixture->frequencies = add_frequencies(fixture, 1e5F);
   if (spec->parts & PART_EMBED) {
     float *positions = fixture->frequencies ? NULL : add_optional(fixture, context * shape.width, 0, 1);
     if (positions && spec->values == VALUES_NOT_FINITE) positions[7 * shape.width + 3] = NAN;

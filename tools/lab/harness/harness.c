@@ -97,7 +97,7 @@ static size_t first_wrong(Verdict *verdict, const float *got, const double *want
   return count;
 }
 
-// Of each `period` elements of a row, the first `specified` count.
+// Of each `period` elements of a row, those from `first` to `specified` count.
 static bool check_rows(Verdict *verdict, const Oracle *oracle, Buffer buffer, const float *got,
                        const Batch *batch) {
   static const char *const names[] = {"RESIDUAL", "NORMED",  "QUERY",  "ATTENDED",
@@ -112,10 +112,15 @@ static bool check_rows(Verdict *verdict, const Oracle *oracle, Buffer buffer, co
   const size_t period = buffer == BUFFER_SCORES ? (size_t)oracle->values.config.context : width;
   for (size_t start = 0; start < region->count; start += period) {
     size_t specified = period < region->count - start ? period : region->count - start;
-    if (start < rows * width && buffer == BUFFER_SCORES)
-      specified = reference_place(batch, (int)(start / width)).position + 1;
+    size_t first = 0;
+    if (start < rows * width && buffer == BUFFER_SCORES) {
+      const int position = reference_place(batch, (int)(start / width)).position;
+      first = region->writer ? stage_first_seen(region->writer, position) : 0;
+      specified = position + 1;
+    }
     if (start < rows * width && buffer == BUFFER_LOGITS) specified = oracle->plan.shape.vocabulary;
-    const size_t i = start + first_wrong(verdict, got + start, wanted + start, noise + start, specified);
+    const size_t at = start + first;
+    const size_t i = at + first_wrong(verdict, got + at, wanted + at, noise + at, specified - first);
     if (i < start + specified) {
       return WRONG(verdict, "%s %srow %zu, column %zu is %.9g, not %.9g +- %.2g", names[buffer],
                    i < rows * width ? "" : "guard ", i / width, i % width, got[i], wanted[i],
@@ -169,6 +174,8 @@ static bool run_form(Verdict *verdict, const Oracle *shared, const FormRun *run,
   Oracle oracle = *shared;
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++)
     if (plan_row_elements(&run->plan, buffer, 1) == 0) oracle.regions[buffer].count = 0;
+  for (size_t i = 0; i < run->plan.count; i++)  // it need not leave the normed sums behind
+    if (run->plan.stages[i].kind == STAGE_NORM_ADD) oracle.regions[BUFFER_GEMM].count = 0;
   Error error;
   if (!load_inputs(&oracle, run->runner, script, &error) ||
       !run_steps(run->runner, script, oracle.plan.shape.vocabulary, &error))

@@ -166,7 +166,7 @@ static NoisyRow cached_row(const StageNoise *pass, Cached part, int kv_head, Row
 static void scores_noise(NoisyRow out, NoisyRow query, const StageNoise *pass, int kv_head, RowPlace place) {
   const int size = pass->oracle->plan.shape.head_size;
   const double relative = summing(pass, size);
-  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+  for (RowPlace at = reference_first_seen(pass->stage, place); at.position <= place.position; at.position++) {
     const NoisyRow key = cached_row(pass, CACHED_KEY, kv_head, at);
     double sum = 0;
     for (int i = 0; i < size; i++)
@@ -192,10 +192,10 @@ static void softmax_noise(NoisyRow row, int count) {
 static void weighted_sum_noise(NoisyRow out, NoisyRow weights, const StageNoise *pass, int kv_head,
                                RowPlace place) {
   const int size = pass->oracle->plan.shape.head_size;
-  const double relative = summing(pass, place.position + 1);
+  const double relative = summing(pass, place.position + 1 - stage_first_seen(pass->stage, place.position));
   for (int i = 0; i < size; i++)
     out.noise[i] = rounding(pass->compute, out.value[i]) + relative * square(out.value[i]) / 4;
-  for (RowPlace at = {place.sequence, 0}; at.position <= place.position; at.position++) {
+  for (RowPlace at = reference_first_seen(pass->stage, place); at.position <= place.position; at.position++) {
     const NoisyRow value = cached_row(pass, CACHED_VALUE, kv_head, at);
     const double weight = weights.value[at.position];
     const double noise =
@@ -208,13 +208,14 @@ static void weighted_sum_noise(NoisyRow out, NoisyRow weights, const StageNoise 
 static void heads_noise(NoisyRow out, NoisyRow in, const StageNoise *pass, RowPlace place) {
   const PlanShape *shape = &pass->oracle->plan.shape;
   const size_t context = pass->oracle->values.config.context, size = shape->head_size;
+  const int first = stage_first_seen(pass->stage, place.position);
   for (int head = 0; head < shape->heads; head++) {
     const int kv_head = head / (shape->heads / shape->kv_heads);
     switch (pass->stage->kind) {
       case STAGE_SCORES:
         scores_noise(skip(out, head * context), skip(in, head * size), pass, kv_head, place);
         break;
-      case STAGE_SOFTMAX: softmax_noise(skip(out, head * context), place.position + 1); break;
+      case STAGE_SOFTMAX: softmax_noise(skip(out, head * context + first), place.position + 1 - first); break;
       default: weighted_sum_noise(skip(out, head * size), skip(in, head * context), pass, kv_head, place);
     }
   }
@@ -236,7 +237,8 @@ static void row_noise(void *context, int row, int worker) {
   switch (stage->kind) {
     case STAGE_EMBED: embed_noise(out, pass, place); break;
     case STAGE_NORM:
-      norm_noise(out.noise, in, &stage->norm, pass->oracle->plan.shape.width, pass->compute);
+      norm_noise(out.noise, in, &stage->norm, pass->oracle->plan.shape.width,
+                 stage->output == BUFFER_GEMM ? DTYPE_F32 : pass->compute);
       break;
     case STAGE_MATMUL: matmul_noise(out, in, pass); break;
     case STAGE_ACTIVATION: activation_noise(out, in, pass); break;
@@ -271,7 +273,7 @@ void oracle_run(const Oracle *oracle, const Batch *batch) {
   Pool *pool = oracle->values.pool;
   for (const Stage *stage = oracle->plan.stages; stage < oracle->plan.stages + oracle->plan.count; stage++) {
     if (stage->kind == STAGE_SAMPLE) continue;
-    const bool noise_first = stage->kind == STAGE_HEAD_NORM;
+    const bool noise_first = stage->kind == STAGE_HEAD_NORM || stage->kind == STAGE_NORM;
     if (!noise_first) reference_run(&oracle->values, stage, batch);
     StageNoise pass = {oracle, stage, batch, oracle->is_gpu ? oracle->values.config.dtype : DTYPE_F32,
                        must_allocate(stage->weight.rows, sizeof(double))};

@@ -100,7 +100,8 @@ static void prepare_region(Oracle *oracle, Buffer buffer, const Batch *batch, ui
     fill_input(region->initial + i * width, width, oracle, buffer, batch, i, random);
 }
 
-// Earlier positions hold keys and values, and so do the script's own unless the plan appends them.
+// Earlier positions hold keys and values, and so do the script's own unless the plan appends them. Whole
+// pages before the window hold none.
 static void prepare_pages(Oracle *oracle, const Script *script, uint64_t *random) {
   const PlanShape *shape = &oracle->plan.shape;
   const size_t elements = reference_page_elements(shape), size = shape->head_size;
@@ -109,10 +110,13 @@ static void prepare_pages(Oracle *oracle, const Script *script, uint64_t *random
   for (int layer = oracle->spec->layers ? 0 : 1; layer < shape->layers; layer++) {
     for (int i = 0; i < script->sequence_count; i++) {
       const int known = oracle->spec->parts & PART_QKV ? script->starts[i] : script->ends[i];
+      const int window = layer == 1 ? oracle->spec->window : 0;
+      const int unseen = window ? script->starts[i] + 1 - window : 0;
       for (int first = 0; first < script->ends[i]; first += PAGE_TOKENS) {
         float *page = oracle->initial_pages +
                       (layer * script->pages + script->page_lists[i][first / PAGE_TOKENS]) * elements;
-        const int tokens = max_int(0, min_int(known - first, PAGE_TOKENS));
+        const int tokens =
+            first + PAGE_TOKENS <= unseen ? 0 : max_int(0, min_int(known - first, PAGE_TOKENS));
         fill(page, elements, NAN);
         for (size_t at = 0; at < elements; at += PAGE_TOKENS * size)
           fill_random(page + at, tokens * size, 2, random);
