@@ -33,6 +33,29 @@ static void assume_each(Compiler *compiler, Case *now, TermKind kind, json_objec
     assume(compiler, now, (Term){kind, item_at(list, i), NULL});
 }
 
+static bool lists_property(Compiler *compiler, json_object *node, const char *key) {
+  bool lists = member(member(node, "properties"), key);
+  if (descend(compiler, node) && !lists) {
+    json_object *alternatives = member(node, "oneOf");
+    lists = item_count(alternatives) > 0;
+    for (int i = 0; lists && i < item_count(alternatives); i++)
+      lists = lists_property(compiler, item_at(alternatives, i), key);
+    if (!lists && is_a(member(node, "$ref"), json_type_string))
+      lists = lists_property(compiler, follow_reference(compiler, node), key);
+  }
+  compiler->depth--;
+  return lists;
+}
+
+// pydantic needs a union's tag even where a default keeps it out of `required`. A validator does not, so only
+// a reply takes this as a rule.
+static void assume_tag(Compiler *compiler, Case *now, json_object *node) {
+  json_object *tag = member(member(node, "discriminator"), "propertyName");
+  if (!compiler->is_generous && is_a(tag, json_type_string) &&
+      lists_property(compiler, node, json_object_get_string(tag)))
+    assume(compiler, now, (Term){TERM_HAS, NULL, json_object_get_string(tag)});
+}
+
 static void assume_keyword(Compiler *compiler, Case *now, json_object *node, const struct lh_entry *entry) {
   static const struct {
     const char *name;
@@ -49,6 +72,7 @@ static void assume_keyword(Compiler *compiler, Case *now, json_object *node, con
   }
   if (strcmp(key, "$ref") == 0)
     assume(compiler, now, (Term){TERM_MATCHES, follow_reference(compiler, node), NULL});
+  if (strcmp(key, "oneOf") == 0) assume_tag(compiler, now, node);
   if (strcmp(key, "allOf") == 0) assume_each(compiler, now, TERM_MATCHES, value_of(entry));
   if (strcmp(key, "if") == 0 && (member(node, "then") || member(node, "else")))
     assume(compiler, now, (Term){TERM_CONDITION, node, NULL});

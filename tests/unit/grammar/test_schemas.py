@@ -8,7 +8,9 @@ import re
 import uuid
 from itertools import compress, islice, product
 from random import Random
+from typing import Annotated, Literal
 
+import pydantic
 import pytest
 from grammar_driver import about, ask, is_valid, spellings
 from random_schemas import random_schema, random_value
@@ -285,6 +287,22 @@ def test_no_pair_of_schemas_hides_an_overlap():
 def test_one_of_keeps_what_is_in_just_one(alternatives, allowed, others):
     texts = [json.dumps(value, ensure_ascii=False) for value in allowed + others]
     assert accepted(about({"oneOf": alternatives}, texts)) == texts[: len(allowed)]
+
+
+def test_a_discriminated_union_gets_its_tag_even_if_that_has_a_default():
+    class Cat(pydantic.BaseModel):
+        kind: Literal["cat"] = "cat"
+        toys: list[bool] = []
+
+    class Dog(pydantic.BaseModel, extra="forbid"):
+        kind: Literal["dog"] = "dog"
+        born: datetime.date | None = None
+
+    adapter = pydantic.TypeAdapter(Annotated[Cat | Dog, pydantic.Field(discriminator="kind")] | None)
+    texts = ['{"kind": "cat"}', '{"kind": "dog", "born": null}', "null", "{}", '{"toys": []}']
+    (answer,) = ask([about(adapter.json_schema(), texts, walks=30)])
+    assert answer["accepts"] == [True, True, True, False, False]
+    assert {type(adapter.validate_json(text)) for text in answer["walks"]} == {Cat, Dog, type(None)}
 
 
 def test_old_drafts_may_ignore_what_stands_beside_a_reference():
