@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/reply_options.h"
+
 enum { IDLE_MATCHERS = 4 };
 
 typedef struct SharedMatcher {
@@ -69,14 +71,15 @@ static SharedMatcher *share_matcher(Matchers *matchers, Grammar *grammar, const 
   return shared;
 }
 
-// These would cut a valid text short, add to it, or leave it no way on.
-static bool check_other_options(const minf_options *options, Option chosen, Error *error) {
+// These would cut a valid text short, add to it, or leave it no way on. A stop text cannot cut a call.
+static bool check_other_options(const minf_options *options, Error *error) {
+  const Option format = options_format(options), chosen = format == OPTION_COUNT ? OPTION_TOOLS : format;
   const struct {
     Option option;
     bool is_set;
   } others[] = {{OPTION_REGEX, option_was_given(options, OPTION_REGEX)},
                 {OPTION_CHOICE, *option_text(options, OPTION_CHOICE)},
-                {OPTION_STOP, *option_text(options, OPTION_STOP)},
+                {OPTION_STOP, chosen == format && *option_text(options, OPTION_STOP)},
                 {OPTION_ALLOW_TOKEN, *option_text(options, OPTION_ALLOW_TOKEN)},
                 {OPTION_KEEP_STOP, option_is(options, OPTION_KEEP_STOP, "on")},
                 {OPTION_MIN_TOKENS, option_int(options, OPTION_MIN_TOKENS) > 0}};
@@ -89,17 +92,18 @@ static bool check_other_options(const minf_options *options, Option chosen, Erro
 }
 
 bool constraint_open(Constraint *constraint, Matchers *matchers, const minf_model *model,
-                     const minf_options *options, Error *error) {
+                     const minf_options *options, ReasoningStart start, Error *error) {
   const Option chosen = options_constraint(options);
+  if (!options_check_tools(options, error)) return false;
   if (chosen == OPTION_COUNT) return true;
   if (!model->tokenizer) {
     return FAIL(error, ERROR_USAGE, "%s needs a tokenizer; " REMEDY_NO_TOKENIZER,
                 minf_option_field(chosen, "name"));
   }
   Grammar *grammar =
-      check_other_options(options, chosen, error) ? option_grammar(options, chosen, error) : NULL;
+      check_other_options(options, error) ? options_grammar(options, model->tokenizer, error) : NULL;
   if (!grammar) return false;
-  constraint->state = grammar->start;
+  constraint->state = grammar->starts[start];
   constraint->shared = share_matcher(matchers, grammar, model, error);
   grammar_release(grammar);
   if (!constraint->shared) return false;

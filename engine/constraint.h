@@ -1,4 +1,4 @@
-// A request's json-schema, regex or choice, as the mask of the tokens that may come next.
+// A request's json-schema, regex, choice or tools, as the mask of the tokens that may come next.
 #pragma once
 
 #include "engine/biases.h"
@@ -22,7 +22,7 @@ typedef struct {
 
 // Close it after a failure too.
 bool constraint_open(Constraint *constraint, Matchers *matchers, const minf_model *model,
-                     const minf_options *options, Error *error);
+                     const minf_options *options, ReasoningStart start, Error *error);
 // Before its engine closes. It may be called again.
 void constraint_close(Constraint *constraint);
 

@@ -127,7 +127,7 @@ static bool allocate_scores(minf_request *request, Error *error) {
 }
 
 static bool allocate_results(minf_request *request, const minf_model *model, const minf_options *options,
-                             Error *error) {
+                             ReasoningStart start, Error *error) {
   Sequence *sequence = &request->sequence;
   sequence->tokens = allocate((size_t)sequence->rows + 1, sizeof(int32_t), error);
   sequence->pages = allocate(sequence_pages(sequence), sizeof(int32_t), error);
@@ -135,18 +135,14 @@ static bool allocate_results(minf_request *request, const minf_model *model, con
     return false;
   const int new_tokens = sequence->rows + 1 - sequence->prompt_count;
   if (!model->tokenizer || new_tokens == 0 || sequence->states) return true;
-  const char *stops = option_text(options, OPTION_STOP);
-  const bool is_open = text_stream_open(&request->stream, new_tokens, model->tokenizer->longest_token, stops,
-                                        option_list_bytes(stops), error);
-  request->stream.keeps_stop = option_is(options, OPTION_KEEP_STOP, "on");
   request->skips_special = option_is(options, OPTION_SKIP_SPECIAL_TOKENS, "on");
-  return is_open;
+  return reply_open(&request->reply, model->tokenizer, options, start, new_tokens, error);
 }
 
 static bool read_constraint(minf_request *request, Matchers *matchers, const minf_model *model,
-                            const minf_options *options, Error *error) {
+                            const minf_options *options, ReasoningStart start, Error *error) {
   Constraint *constraint = &request->constraint;
-  if (!constraint_open(constraint, matchers, model, options, error)) return false;
+  if (!constraint_open(constraint, matchers, model, options, start, error)) return false;
   request->sequence.mask = constraint->mask;
   if (!constraint->mask) return true;
   return constraint_update(constraint, request->endings, request->sequence.biases, error) &&
@@ -169,10 +165,11 @@ minf_request *request_create(const minf_model *model, int context, Matchers *mat
                               : NULL;
   if (!request) return NULL;
   request->vocabulary = model->config.shape.vocabulary;
+  const ReasoningStart start = reasoning_after(model->tokenizer, options, prompt, count);
   if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
       !read_token_rules(request, model, options, error) ||
-      !read_constraint(request, matchers, model, options, error) ||
-      !allocate_results(request, model, options, error)) {
+      !read_constraint(request, matchers, model, options, start, error) ||
+      !allocate_results(request, model, options, start, error)) {
     request_destroy(request);
     return NULL;
   }
@@ -198,7 +195,7 @@ minf_request *request_create_embedding(const minf_model *model, int context, con
     const Pooling pooling = request->embedding.pooling;
     sequence->states = pooling == POOLING_NONE ? STATES_EACH : STATES_SUMMED;
     sequence->first_result = pooling == POOLING_LAST ? sequence->rows : 1;
-    if (allocate_results(request, model, options, error)) {
+    if (allocate_results(request, model, options, REASONING_NONE, error)) {
       memcpy(sequence->tokens, ids, count * sizeof *ids);
       return request;
     }
@@ -209,13 +206,13 @@ minf_request *request_create_embedding(const minf_model *model, int context, con
 
 void request_finish(minf_request *request, Finish finish) {
   request->finish = finish;
-  text_stream_end(&request->stream);
+  reply_end(&request->reply);
   constraint_close(&request->constraint);
 }
 
 void request_destroy(minf_request *request) {
   constraint_close(&request->constraint);
-  text_stream_close(&request->stream);
+  reply_close(&request->reply);
   free(request->sequence.pages);
   free(request->sequence.biases.items);
   free(request->sequence.early_biases.items);
@@ -246,6 +243,12 @@ static void keep_scores(minf_request *request, const TokenResult *result, const 
   }
 }
 
+// A marker that a grammar has counted, or that the reply is split at, stays.
+static bool is_skipped(const minf_request *request, const Tokenizer *tokenizer, int32_t token) {
+  if (!request->skips_special || !tokenizer_is_special(tokenizer, token)) return false;
+  return !(request->sequence.mask || request->reply.reasoning.text) || !token_is_text(tokenizer, token);
+}
+
 // Returns whether the token ends the text.
 static bool add_token(minf_request *request, const minf_model *model, int32_t token) {
   Sequence *sequence = &request->sequence;
@@ -253,11 +256,10 @@ static bool add_token(minf_request *request, const minf_model *model, int32_t to
   const bool ends = token_list_has(request->endings, token);
   size_t length = 0;
   const char *bytes = minf_token_bytes(model->tokenizer, token, &length);
-  if (!bytes || (ends && !request->stream.keeps_stop) ||
-      (request->skips_special && tokenizer_is_special(model->tokenizer->inner, token)))
+  if (!bytes || (ends && !request->reply.text.keeps_stop) ||
+      is_skipped(request, model->tokenizer->inner, token))
     return ends;
-  return text_stream_add(&request->stream, bytes, length, sequence->token_count > sequence->min_length) ||
-         ends;
+  return reply_add(&request->reply, bytes, length, sequence->token_count > sequence->min_length) || ends;
 }
 
 // A text that nothing may follow ends at once, without a step for its end-of-text token.
@@ -318,12 +320,25 @@ minf_status minf_request_read(minf_request *request, const char **text, size_t *
   if (length) *length = 0;
   if (!request || !text != !length) return status_null_argument(__func__);
   if (request->finish == FINISH_ERROR) return status_from(&request->error);
-  if (text && request->stream.text) {
-    *text = request->stream.text + request->bytes_read;
-    *length = request->stream.ready - request->bytes_read;
-    request->bytes_read = request->stream.ready;
+  if (text && request->reply.text.text) {
+    *text = request->reply.text.text + request->bytes_read;
+    *length = request->reply.text.ready - request->bytes_read;
+    request->bytes_read = request->reply.text.ready;
   }
   return MINF_OK;
+}
+
+const char *minf_request_reasoning(const minf_request *request, size_t *length) {
+  if (length) *length = request ? request->reply.reasoning.ready : 0;
+  return request && request->reply.reasoning.text ? request->reply.reasoning.text : "";
+}
+
+const char *minf_request_call(const minf_request *request, size_t index, const char **arguments,
+                              size_t *length) {
+  const Call *call = request && index < (size_t)request->reply.named ? &request->reply.list[index] : NULL;
+  if (arguments) *arguments = call ? request->reply.calls.text + call->arguments : "";
+  if (length) *length = call ? call->end - call->arguments : 0;
+  return call ? request->reply.calls.text + call->name : NULL;
 }
 
 const char *minf_request_finish_reason(const minf_request *request) {
@@ -332,6 +347,7 @@ const char *minf_request_finish_reason(const minf_request *request) {
                                         [FINISH_LENGTH] = "length",
                                         [FINISH_CANCELLED] = "cancelled",
                                         [FINISH_ERROR] = "error"};
+  if (request && request->finish == FINISH_STOP && request->reply.whole) return "tool_calls";
   return reasons[request ? request->finish : FINISH_ERROR];
 }
 

@@ -3,7 +3,7 @@
 
 #include "engine/constraint.h"
 #include "engine/embedding.h"
-#include "engine/text_stream.h"
+#include "engine/reply.h"
 
 typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_ERROR } Finish;
 
@@ -25,7 +25,7 @@ struct minf_request {
 
   Embedding embedding;  // all zero unless it asks for one
 
-  TextStream stream;  // all zero without a tokenizer or new tokens
+  Reply reply;  // all zero without a tokenizer or new tokens
   size_t bytes_read;
   Finish finish;
   Error error;  // for FINISH_ERROR

@@ -90,7 +90,10 @@ int64_t minf_engine_get(minf_engine *engine, const char *key) {
 }
 
 int64_t minf_request_get(const minf_request *request, const char *key) {
-  return request && key && strcmp(key, "reused_tokens") == 0 ? request->sequence.reused : -1;
+  if (!request || !key) return -1;
+  if (strcmp(key, "calls") == 0) return request->reply.whole;
+  if (strcmp(key, "reasoning_tokens") == 0) return request->reply.reasoning_tokens;
+  return strcmp(key, "reused_tokens") == 0 ? request->sequence.reused : -1;
 }
 
 // Closes the outermost object, and gives the text to the caller or frees it.

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/reply_options.h"
 #include "engine/api/status.h"
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
@@ -129,11 +130,12 @@ static minf_status add_items(minf_options *options, const minf_options *rules, O
 minf_status generation_rules_apply(minf_options **ruled, const minf_options *options,
                                    const minf_model *model) {
   const minf_options *rules = model->generation_rules;
-  const bool may_end = options_constraint(options) == OPTION_COUNT;  // a format says itself where a text ends
+  const bool may_end = options_format(options) == OPTION_COUNT;  // a format says itself where a text ends
   const bool stops =
       may_end && option_was_given(rules, OPTION_STOP) && !option_is(options, OPTION_IGNORE_EOS, "on");
-  const int least =
-      !may_end || option_was_given(options, OPTION_MIN_TOKENS) ? 0 : option_int(rules, OPTION_MIN_TOKENS);
+  const bool has_least =
+      options_constraint(options) == OPTION_COUNT && !option_was_given(options, OPTION_MIN_TOKENS);
+  const int least = has_least ? option_int(rules, OPTION_MIN_TOKENS) : 0;
   *ruled = NULL;
   if (option_int(options, OPTION_MAX_TOKENS) == 0 ||
       !(stops || least || option_was_given(rules, OPTION_LOGIT_BIAS)))

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/api/open_message.h"
+#include "engine/api/reply_options.h"
 #include "engine/api/source.h"
 #include "engine/api/status.h"
 #include "engine/base/file.h"
@@ -100,7 +101,7 @@ bool tokenize_text(Encoding *encoding, const minf_tokenizer *tokenizer, const mi
   return !option_is(options, OPTION_ADD_BOS, "on") || prepend_bos(encoding, tokenizer->bos, spans, error);
 }
 
-static minf_status status_no_tokenizer(void) {
+minf_status status_no_tokenizer(void) {
   Error error;
   error_set(&error, ERROR_USAGE, "the model has no tokenizer; " REMEDY_NO_TOKENIZER);
   return status_from(&error);
@@ -182,33 +183,43 @@ static bool is_complete(const Conversation *conversation) {
   return true;
 }
 
+// Reasoning that is not split off would break a format.
+static Thinking thinking_of(const minf_options *options) {
+  if (option_is(options, OPTION_THINKING, "on")) return THINKING_ON;
+  const bool has_no_place = options_format(options) != OPTION_COUNT && !options_split_reasoning(options);
+  return has_no_place || option_is(options, OPTION_THINKING, "off") ? THINKING_OFF : THINKING_DEFAULT;
+}
+
 minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const minf_options *options,
                              const char *const *roles, const char *const *contents, const size_t *lengths,
                              size_t messages, int32_t **ids, size_t *count, char **text, size_t *length) {
+  return minf_chat_prompt_with_calls(tokenizer, options, roles, contents, lengths, NULL, NULL, messages, ids,
+                                     count, text, length);
+}
+
+minf_status minf_chat_prompt_with_calls(const minf_tokenizer *tokenizer, const minf_options *options,
+                                        const char *const *roles, const char *const *contents,
+                                        const size_t *lengths, const char *const *call_ids,
+                                        const char *const *names, size_t messages, int32_t **ids,
+                                        size_t *count, char **text, size_t *length) {
   if (ids) *ids = NULL;
   if (count) *count = 0;
   if (text) *text = NULL;
   if (length) *length = 0;
-  // A format holds from the reply's first token, which leaves no place for reasoning.
-  const Option format = options_constraint(options);
-  Thinking thinking =
-      format != OPTION_COUNT || option_is(options, OPTION_THINKING, "off") ? THINKING_OFF : THINKING_DEFAULT;
-  if (option_is(options, OPTION_THINKING, "on")) thinking = THINKING_ON;
   const Conversation conversation = {.roles = roles,
                                      .contents = contents,
                                      .lengths = lengths,
+                                     .call_ids = call_ids,
+                                     .names = names,
                                      .count = messages,
-                                     .thinking = thinking,
+                                     .tools = options_tools(options),
+                                     .answers_in_json = options_answer_in_json(options),
+                                     .thinking = thinking_of(options),
                                      .is_closed = !option_is(options, OPTION_CHAT_END, "reply")};
-  if (!ids || !count || !is_complete(&conversation)) return status_null_argument(__func__);
+  if (!ids || !count || !is_complete(&conversation)) return status_null_argument("minf_chat_prompt");
   if (!tokenizer) return status_no_tokenizer();
 
   Error error;
-  if (thinking == THINKING_ON && format != OPTION_COUNT) {
-    error_set(&error, ERROR_UNSUPPORTED, "%s cannot be combined with thinking; leave one out",
-              minf_option_field(format, "name"));
-    return status_from(&error);
-  }
   ChatPrompt prompt;
   Encoding encoding = {0};
   // The template writes any BOS itself.

@@ -13,6 +13,8 @@ struct minf_tokenizer {
   size_t longest_token;  // in bytes
 };
 
+minf_status status_no_tokenizer(void);
+
 // The tokenizer that the options name, or else that of the model at the path `name`.
 minf_tokenizer *tokenize_open(const char *name, const minf_options *options, Error *error);
 

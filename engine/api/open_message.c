@@ -26,6 +26,8 @@ bool chat_render_open(const ChatTemplate *template, const Conversation *conversa
                       Error *error) {
   *prompt = (ChatPrompt){0};
   const size_t last = conversation->count - 1, length = conversation->lengths[last];
+  if (strcmp(conversation->roles[last], "call") == 0)
+    return FAIL(error, ERROR_INPUT, "the last message ends with a tool call, so it cannot be continued");
   const char **contents = (const char **)allocate(conversation->count, sizeof *contents, error);
   size_t *lengths = allocate(conversation->count, sizeof *lengths, error);
   char *marked = allocate(length + sizeof MARK, 1, error);

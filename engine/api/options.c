@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "engine/api/status.h"
+#include "engine/api/tool_list.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
 #include "kernels/sampling.h"
@@ -153,6 +154,17 @@ static const OptionRow table[OPTION_COUNT] = {
   [OPTION_PRIVATE] = {"private", "request", FLAG,
     "Keep a request out of prefix-reuse, so that it neither finds nor leaves pages."},
 
+  [OPTION_TOOLS] = {"tools", "reply", STRING("a JSON list, as in OpenAI's API", ""),
+    "The functions that a chat's prompt describes, and that its reply may call."},
+  [OPTION_TOOL_CHOICE] = {"tool-choice", "reply", CHOICE("auto, none, required", "auto"),
+    "Whether the reply calls a tool: auto leaves that to the model."},
+  [OPTION_ALLOW_TOOL] = {"allow-tool", "reply", LIST("a tool's name"),
+    "Call only the tools that are allowed so; may be given several times."},
+  [OPTION_PARALLEL_CALLS] = {"parallel-calls", "reply", CHOICE("on, off", "on"),
+    "Whether one reply may hold several calls."},
+  [OPTION_SPLIT_REASONING] = {"split-reasoning", "reply", FLAG,
+    "Give a model's reasoning apart from the text of its reply."},
+
   [OPTION_POOLING] = {"pooling", "embedding", CHOICE("auto, mean, last, none", "auto"),
     "The mean of a text's last hidden states, its last token's, or one for each token: auto is the checkpoint's way, or else mean."},
   [OPTION_NORMALIZE] = {"normalize", "embedding", CHOICE("auto, on, off", "auto"),
@@ -166,7 +178,7 @@ typedef struct {
   bool is_set;
   Numeric numeric;
   char *text;
-  Grammar *grammar;  // of a schema or a regular expression
+  Grammar *grammar;  // see option_grammar
 } OptionValue;
 
 struct minf_options {
@@ -209,17 +221,13 @@ size_t option_list_bytes(const char *list) {
   return bytes + 1;
 }
 
-Option options_constraint(const minf_options *options) {
-  for (Option option = OPTION_JSON_SCHEMA; option <= OPTION_CHOICE; option++) {
-    if (option_was_given(options, option)) return option;
-  }
-  return OPTION_COUNT;
+Grammar *option_grammar(const minf_options *options, Option option) {
+  return options->values[option].grammar;
 }
 
-Grammar *option_grammar(const minf_options *options, Option option, Error *error) {
-  const OptionValue *value = &options->values[option];
-  if (value->grammar) return grammar_hold(value->grammar);
-  return grammar_compile(GRAMMAR_CHOICES, value->text, option_list_bytes(value->text), error);
+void options_keep_calls(minf_options *options, Grammar *grammar) {
+  grammar_release(options->values[OPTION_TOOLS].grammar);
+  options->values[OPTION_TOOLS].grammar = grammar;
 }
 
 const Notices *options_notices(const minf_options *options) {
@@ -288,7 +296,7 @@ static bool accepts(Numeric *out, Option option, const char *text) {
     case TYPE_STRING: return option == OPTION_DEVICE ? is_device(text) : *text != '\0';
     case TYPE_LIST:
       if (option == OPTION_LOGIT_BIAS) return option_parse_bias(&(int32_t){0}, &(float){0}, text);
-      if (option != OPTION_STOP && option != OPTION_CHOICE)
+      if (option != OPTION_STOP && option != OPTION_CHOICE && option != OPTION_ALLOW_TOOL)
         return strlen(text) <= MAX_ID_DIGITS && parse_integer(&out->integer, text);
       return *text && utf8_valid_length(text, strlen(text)) == strlen(text);
     default: return is_listed(row->values, text);
@@ -330,6 +338,10 @@ static bool parse_value(OptionValue *value, const minf_options *options, Option 
     if (!value->grammar) error_prefix(error, "%s", row->name);
     return value->grammar != NULL;
   }
+  if (option == OPTION_TOOLS) {
+    value->text = tool_list_read(text, error);
+    return value->text != NULL;
+  }
   value->text = row->type == TYPE_LIST ? list_with(option_text(options, option), text, option, error)
                                        : format_text(error, "%s", text);
   return value->text != NULL;
@@ -350,6 +362,8 @@ minf_status minf_options_set(minf_options *options, const char *name, const char
   free(options->values[option].text);
   grammar_release(options->values[option].grammar);
   options->values[option] = parsed;
+  if (option == OPTION_JSON_SCHEMA || (option > OPTION_TOOLS && option <= OPTION_PARALLEL_CALLS))
+    options_keep_calls(options, NULL);
   return MINF_OK;
 }
 

@@ -59,6 +59,11 @@ typedef enum {
   OPTION_DISTRIBUTIONS,
   OPTION_JOB_TOKENS,
   OPTION_PRIVATE,
+  OPTION_TOOLS,
+  OPTION_TOOL_CHOICE,
+  OPTION_ALLOW_TOOL,
+  OPTION_PARALLEL_CALLS,
+  OPTION_SPLIT_REASONING,
   OPTION_POOLING,
   OPTION_NORMALIZE,
   OPTION_DIMENSIONS,
@@ -78,11 +83,10 @@ size_t option_list_bytes(const char *list);
 // One item of "logit-bias". False if it is malformed or out of range.
 bool option_parse_bias(int32_t *token, float *bias, const char *item);
 
-// The first of "json-schema", "regex" and "choice" that is set, or OPTION_COUNT.
-Option options_constraint(const minf_options *options);
-// That option's grammar, for grammar_release. Only choices are compiled here: the others were as they were
-// set.
-Grammar *option_grammar(const minf_options *options, Option option, Error *error);
+// Borrowed, or NULL. A schema or regular expression has one from when it is set. "tools" has the one that
+// options_keep_calls took over, until an option that bears on it changes.
+Grammar *option_grammar(const minf_options *options, Option option);
+void options_keep_calls(minf_options *options, Grammar *grammar);
 
 const Notices *options_notices(const minf_options *options);
 

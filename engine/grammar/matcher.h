@@ -1,5 +1,6 @@
 // Which tokens a grammar allows in each state. It keeps what it has worked out, so replies that follow one
-// grammar share one matcher, on one thread. A state is an Expression, and grammar->start is the first.
+// grammar share one matcher, on one thread. A state is an Expression, and one of grammar->starts is the
+// first.
 #pragma once
 
 #include "engine/grammar/grammar.h"

@@ -5,6 +5,8 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
+#include "loaders/chat/markers.h"
+#include "loaders/tokenizer/text.h"
 
 typedef struct {
   const char *bytes;
@@ -51,6 +53,18 @@ static bool build_trie(Trie *trie, Spelled *tokens, int count, Error *error) {
   return true;
 }
 
+bool token_is_text(const Tokenizer *tokenizer, int32_t id) {
+  if (!tokenizer_is_special(tokenizer, id)) return true;
+  const char *const markers[] = {REASONING_OPENS, REASONING_CLOSES, CALL_SYNTAX[CALLS_TAGGED].marker,
+                                 "</tool_call>", CALL_SYNTAX[CALLS_LISTED].marker};
+  Text token;
+  token.bytes = tokenizer_token(tokenizer, id, &token.length);
+  for (size_t i = 0; i < COUNT_OF(markers); i++) {
+    if (text_equal(token, text_of(markers[i]))) return true;
+  }
+  return false;
+}
+
 // `tokens` [token_count] takes the plain ones from its start, and the others from its end.
 static bool sort_tokens(TokenTries *tries, Spelled *tokens, const Tokenizer *tokenizer, Error *error) {
   int plain = 0, first_other = tries->token_count;
@@ -58,7 +72,7 @@ static bool sort_tokens(TokenTries *tries, Spelled *tokens, const Tokenizer *tok
   for (int32_t id = 0; id < tries->token_count; id++) {
     size_t length = 0;
     const char *bytes = tokenizer_token(tokenizer, id, &length);
-    if (!bytes || length == 0 || length > MAX_TOKEN_BYTES || tokenizer_is_special(tokenizer, id)) continue;
+    if (!bytes || length == 0 || length > MAX_TOKEN_BYTES || !token_is_text(tokenizer, id)) continue;
     const int characters = plain_length(bytes, length);
     tokens[characters == NOT_PLAIN ? --first_other : plain++] = (Spelled){bytes, (int)length, id};
     if (characters == NOT_PLAIN) continue;

@@ -19,7 +19,7 @@ typedef struct {
 enum { MAX_TOKEN_BYTES = 1024, NOT_PLAIN = UINT8_MAX };
 
 // A plain token is whole characters that a JSON string takes as they are. Nearly all are, and within a free
-// string their lengths alone decide. Special tokens and longer ones are in neither trie.
+// string their lengths alone decide. Longer tokens, and those that are no text, are in neither trie.
 typedef struct {
   int token_count;
   Trie plain, others;
@@ -27,6 +27,9 @@ typedef struct {
   uint32_t *plain_mask;    // a bit for each
   int longest_plain;
 } TokenTries;
+
+// False for a special token, unless it is a marker of reasoning or of calls.
+bool token_is_text(const Tokenizer *tokenizer, int32_t id);
 
 // Of the ids below `token_count`.
 TokenTries *token_tries_create(const Tokenizer *tokenizer, int token_count, Error *error);

@@ -53,7 +53,7 @@ MINF_API void minf_free(void *memory);
 
 // A field of the option table's row `index`, or NULL past the last row or for an unknown field:
 //   "name"     such as "top-k"
-//   "scope"    "model", "engine", "text", "chat", "request" or "embedding"
+//   "scope"    "model", "engine", "text", "chat", "request", "reply" or "embedding"
 //   "type"     "flag" ("on" or "off", off by default), "choice", "integer", "number", "string" or "list"
 //   "values"   what it accepts, such as "fused, unfused" or "0 to 20"
 //   "default"  "" where there is none
@@ -116,6 +116,22 @@ MINF_API minf_status minf_chat_prompt(const minf_tokenizer *tokenizer, const min
                                       const char *const *roles, const char *const *contents,
                                       const size_t *lengths, size_t messages, int32_t **ids, size_t *count,
                                       char **text, size_t *length);
+
+// The same, for a conversation with tools. Both read the options of scope "reply" too, as the request must.
+// This one takes three more roles:
+//   "call"       the assistant calls the tool names[i], with the JSON contents[i]. Its id is call_ids[i]
+//   "tool"       the result of the call with that id, and of the tool names[i] if that is not NULL
+//   "reasoning"  what the assistant thought before its next message or calls
+// Calls join the assistant's message before them, if there is one. Either array or any entry may be NULL.
+MINF_API minf_status minf_chat_prompt_with_calls(const minf_tokenizer *tokenizer, const minf_options *options,
+                                                 const char *const *roles, const char *const *contents,
+                                                 const size_t *lengths, const char *const *call_ids,
+                                                 const char *const *names, size_t messages, int32_t **ids,
+                                                 size_t *count, char **text, size_t *length);
+
+// Checks and compiles the schemas of "tools" on this thread, once the other options are set. Without this
+// call, every minf_submit does so, while its engine waits.
+MINF_API minf_status minf_options_compile_tools(minf_options *options, const minf_tokenizer *tokenizer);
 
 // ---- Models
 
@@ -205,11 +221,23 @@ MINF_API minf_status minf_generate(minf_engine *engine, const minf_options *opti
 // and `length` may both be NULL, to ask for that alone.
 MINF_API minf_status minf_request_read(minf_request *request, const char **text, size_t *length);
 
-// NULL until it finishes; then "stop" (end-of-text, a stop token or a stop string), "length", "cancelled" or
-// "error".
+// With "split-reasoning": all the reasoning so far, in whole characters and not followed by a NUL.
+MINF_API const char *minf_request_reasoning(const minf_request *request, size_t *length);
+
+// With "tools": the name of the tool that the reply's call `index` is for, or NULL if there is no such call
+// yet. `arguments` gets its JSON so far, which is not followed by a NUL. Neither calls nor split reasoning
+// are in the text.
+MINF_API const char *minf_request_call(const minf_request *request, size_t index, const char **arguments,
+                                       size_t *length);
+
+// NULL until it finishes; then "stop" (end-of-text, a stop token or a stop string), "tool_calls" (the same,
+// after calls), "length", "cancelled" or "error".
 MINF_API const char *minf_request_finish_reason(const minf_request *request);
 
-// "reused_tokens": how many of the prompt's tokens "prefix-reuse" found in the cache. -1 for another key.
+// -1 for a key that is none of these:
+//   "reused_tokens"     how many of the prompt's tokens "prefix-reuse" found in the cache
+//   "reasoning_tokens"  how many new tokens were reasoning that is split off
+//   "calls"             how many tool calls are whole, and so have valid arguments
 MINF_API int64_t minf_request_get(const minf_request *request, const char *key);
 
 // The ids [count] so far: the prompt's [prompt_count], then the new ones. Either count may be NULL.

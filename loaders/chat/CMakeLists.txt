@@ -10,6 +10,7 @@ add_library(minf_chat STATIC
   lexer.c
   lookup.c
   loop.c
+  messages.c
   numbers.c
   operators.c
   parse_expressions.c

@@ -1,15 +1,16 @@
 #include "loaders/chat/template.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
+#include "loaders/chat/messages.h"
 #include "loaders/chat/syntax.h"
 #include "loaders/chat/tokens.h"
 
 // A rendering's budgets: a fixed part, and a part for each byte of the conversation. docs/chat.md gives them.
 enum {
-  BYTES_PER_MESSAGE = 256,  // besides its content
   FIXED_OUTPUT = 1 << 20,
   OUTPUT_PER_BYTE = 8,
   FIXED_MEMORY = 32 << 20,
@@ -21,6 +22,9 @@ enum {
 struct ChatTemplate {
   Machine machine;  // holds the tree and the tokens
   const Node *root;
+  const Node *tool_root;  // for a conversation with tools; most often the same
+  bool reasons;
+  Abilities shows;
   Value tokens;  // a dict: "bos_token" and the like
   char *file;
   Error fault;  // why there is no root
@@ -39,9 +43,11 @@ static bool parse_source(ChatTemplate *template, const char *file, Text source, 
     return FAIL(error, ERROR_FILE, "%s: the chat template is above the limit of %d bytes", file,
                 MAX_TEMPLATE_BYTES);
   }
-  template->file = format_text(error, "%s", file);
+  if (!template->file) template->file = format_text(error, "%s", file);
   if (!template->file) return false;
-  template->root = syntax_parse(&template->machine, source);
+  template->reasons |= memmem(source.bytes, source.length, "think>", strlen("think>")) != NULL;
+  template->tool_root = syntax_parse(&template->machine, source);
+  if (!template->root) template->root = template->tool_root;
   return check_machine(&template->machine, file);
 }
 
@@ -57,16 +63,22 @@ static bool parse_file(ChatTemplate *template, const char *file, Error *error) {
 // The field is a template, or a list of named ones.
 static bool parse_field(ChatTemplate *template, const Json *config, Error *error) {
   const Json field = json_field(config, "chat_template");
-  Json chosen = field;
+  Json chosen = field, for_tools = {0};
   for (size_t i = 0; json_object_is_type(field.value, json_type_array) && i < json_count(&field); i++) {
     const Json entry = json_item(&field, i);
     const char *name = "";
     if (!json_get_text(&name, NULL, &entry, "name", error)) return false;
     if (strcmp(name, "default") == 0) chosen = json_field(&entry, "template");
+    if (strcmp(name, "tool_use") == 0) for_tools = json_field(&entry, "template");
   }
-  Text source = {0};
-  if (!json_get_text(&source.bytes, &source.length, &chosen, NULL, error)) return false;
-  if (source.length) return parse_source(template, config->file, source, error);
+  Text source = {0}, tool_source = {0};
+  if (!json_get_text(&source.bytes, &source.length, &chosen, NULL, error) ||
+      !json_get_text(&tool_source.bytes, &tool_source.length, &for_tools, NULL, error))
+    return false;
+  if (source.length) {
+    return parse_source(template, config->file, source, error) &&
+           (!tool_source.length || parse_source(template, config->file, tool_source, error));
+  }
   return FAIL(error, ERROR_UNSUPPORTED,
               "this model has no chat template; use one that was tuned to chat, such as "
               "HuggingFaceTB/SmolLM2-135M-Instruct, or name a template's file with the chat-template option");
@@ -95,12 +107,104 @@ static bool read_template(ChatTemplate *template, const Tokenizer *tokenizer, co
   return read;
 }
 
+static bool render(const ChatTemplate *template, const Conversation *conversation, Abilities shows,
+                   ChatPrompt *prompt, Error *error) {
+  size_t size = 0;
+  if (!conversation_check(conversation, &size, error)) return false;
+  Machine machine = {.bytes_left = FIXED_MEMORY + MEMORY_PER_BYTE * size,
+                     .steps_left = FIXED_STEPS + STEPS_PER_BYTE * size,
+                     .error = error};
+  const Value variables = value_new(&machine, VALUE_DICT);
+  conversation_put(&machine, variables, conversation, shows);
+  value_put(&machine, variables, value_text("add_generation_prompt"),
+            value_boolean(!conversation->is_closed));
+  value_put(&machine, variables, value_text("documents"), NONE);
+  if (conversation->thinking != THINKING_DEFAULT) {
+    value_put(&machine, variables, value_text("enable_thinking"),
+              value_boolean(conversation->thinking == THINKING_ON));
+  }
+  for (size_t i = 0; i < template->tokens.items->count; i++)
+    value_push(&machine, variables, template->tokens.items->at[i]);
+
+  const Node *root = conversation->tools && shows.tools ? template->tool_root : template->root;
+  const String text = syntax_render(&machine, root, variables, FIXED_OUTPUT + OUTPUT_PER_BYTE * size);
+  char *block = check_machine(&machine, template->file) ? allocate(2 * text.length + 1, 1, error) : NULL;
+  if (block) {
+    *prompt = (ChatPrompt){memcpy(block, text.bytes, text.length), block + text.length + 1, text.length};
+    if (text.quoted) memcpy(block + text.length + 1, text.quoted, text.length);
+  }
+  machine_free(&machine);
+  return block != NULL;
+}
+
+// Renders some messages of a sample conversation as they are, with a tool unless the system message is among
+// them. The new text is empty where the template refuses them. Fails only for lack of memory.
+static bool render_sample(const ChatTemplate *template, size_t first, size_t count, char **text,
+                          Error *error) {
+  static const char *const roles[] = {"system", "user", "call", "tool"},
+                           *const contents[] = {"sample_system", "Hi", "{\"a\": 1}", "sample_result"},
+                           *const ids[] = {NULL, NULL, "123456789", "123456789"},
+                           *const names[] = {NULL, NULL, "sample_call", "sample_call"};
+  static const char tools[] =
+      "[{\"type\": \"function\", \"function\": {\"name\": \"sample_tool\", \"description\": \"A tool.\", "
+      "\"parameters\": {\"type\": \"object\", \"properties\": {\"a\": {\"type\": \"integer\", "
+      "\"description\": \"A number.\"}}, \"required\": [\"a\"]}}}]";
+  size_t lengths[COUNT_OF(roles)];
+  for (size_t i = 0; i < COUNT_OF(roles); i++) lengths[i] = strlen(contents[i]);
+  const Conversation sample = {.roles = roles + first,
+                               .contents = contents + first,
+                               .lengths = lengths + first,
+                               .call_ids = ids + first,
+                               .names = names + first,
+                               .count = count,
+                               .tools = first ? tools : NULL};
+  const Abilities all = {.system = true, .tools = true, .calls = true, .results = true};
+  ChatPrompt prompt = {0};
+  Error refusal;
+  if (render(template, &sample, all, &prompt, &refusal) || refusal.kind != ERROR_MEMORY) {
+    *text = prompt.bytes ? prompt.bytes : format_text(error, "%s", "");
+    return *text != NULL;
+  }
+  *error = refusal;
+  return false;
+}
+
+static bool writes_calls_as(const char *text, const CallSyntax *syntax) {
+  char call[128];
+  snprintf(call, sizeof call, "%s%s \"sample_call\", \"%s\": {\"a\": 1}", syntax->marker, syntax->opening,
+           syntax->key);
+  return strstr(text, call) != NULL;
+}
+
+// A template's own description of tools serves only if the calls that it asks for can be read.
+static bool find_abilities(ChatTemplate *template, Error *error) {
+  char *plain = NULL, *text = NULL;
+  const bool rendered =
+      render_sample(template, 0, 2, &plain, error) && render_sample(template, 1, 3, &text, error);
+  Abilities *shows = &template->shows;
+  shows->system = rendered && strstr(plain, "sample_system");
+  if (rendered && strstr(text, "sample_tool") && strstr(text, "sample_result")) {
+    for (CallStyle style = 0; style < CALL_STYLES && !shows->calls; style++) {
+      shows->calls = writes_calls_as(text, &CALL_SYNTAX[style]);
+      if (shows->calls) shows->style = style;
+    }
+    // SmolLM3's asks for tagged calls, and expects earlier ones within the messages' text.
+    const bool asks_for_tags = !strstr(text, "sample_call") && strstr(text, CALL_SYNTAX[CALLS_TAGGED].marker);
+    shows->tools = shows->results = shows->calls || asks_for_tags;
+  }
+  free(plain);
+  free(text);
+  return rendered;
+}
+
 ChatTemplate *chat_template_open(const Tokenizer *tokenizer, const char *file, Error *error) {
   ChatTemplate *template = allocate(1, sizeof *template, error);
   if (!template) return NULL;
   template->machine =
       (Machine){.bytes_left = FIXED_MEMORY, .steps_left = FIXED_STEPS, .error = &template->fault};
-  if (read_template(template, tokenizer, file, &template->fault)) return template;
+  if (read_template(template, tokenizer, file, &template->fault) &&
+      find_abilities(template, &template->fault))
+    return template;
   if (!file && template->fault.kind != ERROR_MEMORY) return template;
   *error = template->fault;
   chat_template_close(template);
@@ -114,74 +218,25 @@ void chat_template_close(ChatTemplate *template) {
   free(template);
 }
 
-// Adds up the conversation's size, and the length of its longest message.
-static bool check_conversation(const Conversation *conversation, size_t *size, size_t *longest,
-                               Error *error) {
-  if (!conversation->count) return FAIL(error, ERROR_INPUT, "a conversation needs at least one message");
-  for (size_t i = 0; i < conversation->count; i++) {
-    const char *role = conversation->roles[i];
-    const size_t length = conversation->lengths[i];
-    if (strcmp(role, "system") != 0 && strcmp(role, "user") != 0 && strcmp(role, "assistant") != 0) {
-      return FAIL(error, ERROR_INPUT, "message %zu: the role '%s' is none of system, user and assistant", i,
-                  json_excerpt(role).text);
-    }
-    if (length && !utf8_check(conversation->contents[i], length, error)) {
-      error_prefix(error, "message %zu", i);
-      return false;
-    }
-    *size += BYTES_PER_MESSAGE + length;
-    if (length > *longest) *longest = length;
-  }
-  return true;
-}
+bool chat_template_reasons(const ChatTemplate *template) { return template->reasons; }
 
-static Value make_messages(Machine *machine, const Conversation *conversation, size_t longest) {
-  char *quoted = machine_allocate(machine, longest);
-  if (quoted) memset(quoted, 1, longest);
-  const Value messages = value_new(machine, VALUE_LIST);
-  for (size_t i = 0; i < conversation->count; i++) {
-    const size_t length = conversation->lengths[i];
-    const String content = {length ? conversation->contents[i] : "", length, quoted};
-    const Value message = value_new(machine, VALUE_DICT);
-    value_put(machine, message, value_text("role"), value_text(conversation->roles[i]));
-    value_put(machine, message, value_text("content"), value_string(content));
-    value_push(machine, messages, message);
-  }
-  return messages;
+// A bare call could not be told from a reply in JSON.
+CallStyle chat_call_style(const ChatTemplate *template, bool answers_in_json) {
+  const CallStyle own = template->shows.style;
+  return own == CALLS_BARE && answers_in_json ? CALLS_TAGGED : own;
 }
 
 bool chat_render(const ChatTemplate *template, const Conversation *conversation, ChatPrompt *prompt,
                  Error *error) {
   *prompt = (ChatPrompt){0};
-  if (!template->root) {
+  if (!template->root || (conversation->tools && !template->tool_root)) {
     *error = template->fault;
     return false;
   }
-  size_t size = 0, longest = 0;
-  if (!check_conversation(conversation, &size, &longest, error)) return false;
-  Machine machine = {.bytes_left = FIXED_MEMORY + MEMORY_PER_BYTE * size,
-                     .steps_left = FIXED_STEPS + STEPS_PER_BYTE * size,
-                     .error = error};
-  const Value variables = value_new(&machine, VALUE_DICT);
-  value_put(&machine, variables, value_text("messages"), make_messages(&machine, conversation, longest));
-  value_put(&machine, variables, value_text("add_generation_prompt"),
-            value_boolean(!conversation->is_closed));
-  value_put(&machine, variables, value_text("tools"), NONE);
-  value_put(&machine, variables, value_text("documents"), NONE);
-  if (conversation->thinking != THINKING_DEFAULT) {
-    value_put(&machine, variables, value_text("enable_thinking"),
-              value_boolean(conversation->thinking == THINKING_ON));
-  }
-  for (size_t i = 0; i < template->tokens.items->count; i++)
-    value_push(&machine, variables, template->tokens.items->at[i]);
-
-  const String text =
-      syntax_render(&machine, template->root, variables, FIXED_OUTPUT + OUTPUT_PER_BYTE * size);
-  char *block = check_machine(&machine, template->file) ? allocate(2 * text.length + 1, 1, error) : NULL;
-  if (block) {
-    *prompt = (ChatPrompt){memcpy(block, text.bytes, text.length), block + text.length + 1, text.length};
-    if (text.quoted) memcpy(block + text.length + 1, text.quoted, text.length);
-  }
-  machine_free(&machine);
-  return block != NULL;
+  Abilities shows = template->shows;
+  // A template that is only for tools knows nothing of a conversation without them.
+  if (chat_call_style(template, conversation->answers_in_json) != shows.style ||
+      (!conversation->tools && template->tool_root != template->root))
+    shows = (Abilities){.system = shows.system};
+  return render(template, conversation, shows, prompt, error);
 }

@@ -2,6 +2,7 @@
 // Any number of threads may render with one template at once.
 #pragma once
 
+#include "loaders/chat/markers.h"
 #include "loaders/tokenizer/text.h"
 #include "loaders/tokenizer/tokenizer.h"
 
@@ -16,12 +17,21 @@ void chat_template_close(ChatTemplate *template);
 
 typedef enum { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
 
+// Whether its model may start a reply with REASONING_OPENS.
+bool chat_template_reasons(const ChatTemplate *template);
+// How its model is to write calls.
+CallStyle chat_call_style(const ChatTemplate *template, bool answers_in_json);
+
+// The messages are those of minf_chat_prompt_with_calls.
 typedef struct {
   const char *const *roles, *const *contents;  // [count]
   const size_t *lengths;                       // [count], of the contents
+  const char *const *call_ids, *const *names;  // [count], or NULL
   size_t count;
-  Thinking thinking;  // the template's enable_thinking
-  bool is_closed;     // no reply follows: the opposite of add_generation_prompt
+  const char *tools;     // a JSON list of {"type": "function", "function": {...}}, or NULL
+  bool answers_in_json;  // where it calls none of them
+  Thinking thinking;     // the template's enable_thinking
+  bool is_closed;        // no reply follows: the opposite of add_generation_prompt
 } Conversation;
 
 // One block, released with free(bytes).

@@ -54,9 +54,6 @@ def test_every_reply_of_a_chat_has_the_format(cli, tiny, tmp_path):
     replies = cli.records(*flags, stdin="One\nTwo\n")
     assert [bool(re.fullmatch(r"[A-Z]{2}-\d{3}", reply["text"])) for reply in replies] == [True, True]
     assert replies[0]["prompt_tokens"] == Oracle(tiny).encode("One\n")
-    assert "regex cannot be combined with thinking" in cli.error(
-        *flags, "-p", "One", "--thinking", "on", status=None
-    )
 
 
 def test_a_reply_that_is_cut_short_says_so(cli, tiny):

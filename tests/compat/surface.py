@@ -130,12 +130,23 @@ def routes():
     chat = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2, "temperature": 0}
     chat |= {"logprobs": True, "top_logprobs": 1}
     streamed = {"stream": True, "stream_options": {"include_usage": True}}
+    calling = {"tools": [{"name": "f"}], "tool_choice": {"name": "f"}, "temperature": 0, "max_tokens": 60}
+    thinking = {"messages": [{"role": "assistant", "content": "<think>"}], "continue_final_message": True}
+    thinking |= {"reasoning_format": "deepseek"}
+    asked = {"input": "Hello", "max_output_tokens": 2, "temperature": 0}
     with Server(TINY, "--device", "cpu", "--threads", 1, "--chat-template", TEMPLATE) as server:
         model = "/v1/models/" + server.data("/v1/models")["data"][0]["id"]
         for path, body in [
             *((path, None) for path in ["/", "/v1/models", model, "/health", "/tokenizer_info", "/metrics"]),
             *(("/v1/completions", completion | more) for more in [{}, streamed, {"top_p": 2}]),
-            *(("/v1/chat/completions", chat | more) for more in [{}, streamed]),
+            *(
+                ("/v1/chat/completions", chat | more)
+                for more in [{}, streamed, calling, calling | streamed, thinking]
+            ),
+            *(
+                ("/v1/responses", asked | more)
+                for more in [{}, streamed, calling | {"max_output_tokens": 60}]
+            ),
             *(
                 ("/v1/embeddings", {"input": "It is", "encoding_format": form})
                 for form in ["float", "base64"]

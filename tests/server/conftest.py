@@ -1,5 +1,7 @@
 """Fixtures for the server's tests, which run $MINF_BUILD/bin/mini-infer."""
 
+import contextlib
+import functools
 import json
 import shutil
 import subprocess
@@ -7,7 +9,9 @@ import subprocess
 import numpy as np
 import openai
 import pytest
+from scripted_model import ScriptedModel
 from server_process import PROGRAM, ROOT, TEMPLATE, TINY, Server, environment
+from tool_cases import REPLIES
 
 # f32, so that results hardly depend on what shares a step.
 EXACT = ("--device", "cpu", "--threads", "1", "--dtype", "f32")
@@ -75,6 +79,23 @@ def quick(make_model):
 def server(serve):
     with serve("--chat-template", TEMPLATE) as shared:
         yield shared
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    return ScriptedModel(tmp_path_factory.mktemp("scripted"), REPLIES)
+
+
+@pytest.fixture(scope="session")
+def scripted_server(serve, scripted):
+    """The scripted model's server, with a template whose calls have that style."""
+    with contextlib.ExitStack() as servers:
+        start = functools.cache(
+            lambda style: servers.enter_context(
+                serve("--chat-template", scripted.template(style), model=scripted.folder)
+            )
+        )
+        yield lambda style="tagged": start(style)
 
 
 @pytest.fixture(scope="session")

@@ -43,6 +43,9 @@ def raw_post(path, body):
 
 def events_of(text):
     """The objects of a whole stream."""
+    if text.startswith("event: "):  # a response's events are named, and only a failure ends in [DONE]
+        assert re.fullmatch(r'(event: (.+)\ndata: \{"type": "\2"[^\r\n]*\n\n)+(data: .*\n\n)*', text)
+        text = re.sub(r"(?m)^event: .*\n", "", text).removesuffix("data: [DONE]\n\n") + "data: [DONE]\n\n"
     *events, done, end = text.split("\n\n")
     assert (done, end) == ("data: [DONE]", "")
     assert all(event.startswith("data: ") and "\n" not in event for event in events)

@@ -34,8 +34,7 @@ BAD_COMPLETIONS = {
     "guided_grammar": ["a"],
 }  # fmt: skip
 BAD_CHATS = {
-    "messages": [None, [], "Hi", ["Hi"], [USER] * 4097, [{**USER, "content": "a " * 600}],
-                 [{"role": "assistant", "tool_calls": [{}]}]],
+    "messages": [None, [], "Hi", ["Hi"], [USER] * 4097, [{**USER, "content": "a " * 600}]],
     "tools": [[{"type": "function"}]],
     "tool_choice": ["required"],
     "response_format": ["json", {"type": "json_schema", "json_schema": {}}],
@@ -46,7 +45,7 @@ BAD_CHATS = {
     "chat_template_kwargs": [{"other": 1}],
 }  # fmt: skip
 BAD_MESSAGES = {
-    "role": [None, "tool", "User", "us er", 5],
+    "role": [None, "call", "User", "us er", 5],
     "content": [None, 5, ["Hi"], [{"type": "image_url", "image_url": {"url": "data:,"}}]],
 }
 CASES = [

@@ -17,6 +17,9 @@ SAMPLED |= {"min_tokens": 1, "stop_token_ids": [9], "allowed_token_ids": [5, 6, 
 COMPLETION = {**SAMPLED, "prompt": ["Un café", [5, 6]], "echo": True, "logprobs": 1, "ignore_eos": True}
 MESSAGES = [{"role": "system", "content": []}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
 CHAT = {**SAMPLED, "model": "any", "messages": MESSAGES, "logprobs": True, "top_logprobs": 1}
+# Without arguments and tools, which json-c would parse: it does not survive every failed allocation.
+CALL = {"type": "function_call", "call_id": "a", "name": "f", "arguments": ""}
+RESPONSE = {"input": [*MESSAGES, CALL], "max_output_tokens": 3, "seed": 1}
 STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 
 
@@ -72,6 +75,8 @@ def content(response):
     if "error" in last:
         assert last["error"]["type"] == "server_error"
         return None
+    if "response" in last:
+        return [item["content"] for item in last["response"]["output"]]
     texts = {}
     for choice in (event["choices"][0] for event in events):
         text = choice["text"] if "text" in choice else choice["delta"].get("content", "")
@@ -87,6 +92,7 @@ def content(response):
         ("/v1/completions", {**COMPLETION, **STREAM}),
         ("/v1/chat/completions", CHAT),
         ("/v1/chat/completions", {**CHAT, **STREAM, "continue_final_message": True}),
+        ("/v1/responses", {**RESPONSE, **STREAM}),
         ("/tokenize", {"prompt": "Un café", "add_special_tokens": False}),
         ("/detokenize", {"tokens": [5, 6]}),
         ("/v1/models", None),

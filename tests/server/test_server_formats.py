@@ -84,7 +84,6 @@ def test_refusals(server, fields, message):
         ("guided_regex", "a", {"stop": "b", "stream": True}, " cannot be combined with stop"),
         ("guided_choice", ["a"], {"stop": "b"}, " cannot be combined with stop"),
         ("guided_choice", ["a" * 40000], {}, ""),
-        ("guided_json", FLAG, {"chat_template_kwargs": {"enable_thinking": True}}, " cannot be combined"),
     ],
 )
 def test_the_librarys_refusals_name_the_clients_field(server, param, value, others, rest):

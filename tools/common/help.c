@@ -18,8 +18,8 @@ static void add_model_help(TextBuffer *out, const char *fallback) {
 
 static const struct {
   const char *scope, *heading;
-} sections[] = {{"model", "Model"}, {"engine", "Engine"},   {"text", "Text"},
-                {"chat", "Chat"},   {"request", "Request"}, {"embedding", "Embedding"}};
+} sections[] = {{"model", "Model"},     {"engine", "Engine"}, {"text", "Text"},          {"chat", "Chat"},
+                {"request", "Request"}, {"reply", "Reply"},   {"embedding", "Embedding"}};
 
 static void add_overview(TextBuffer *out, Commands commands) {
   buffer_put(out,

@@ -314,7 +314,8 @@ const Command serve_command = {
     .example = "mini-infer serve --port 8000",
     .flags = flags,
     .options =
-        "model engine text chat -chat-end -profile -cache-sizing top-k top-p min-p repetition-penalty "
+        "model engine text chat split-reasoning -chat-end -profile -cache-sizing top-k top-p min-p "
+        "repetition-penalty "
         "presence-penalty frequency-penalty",
     .run = command_serve,
 };

@@ -72,7 +72,12 @@ typedef struct {
   size_t written;  // tokens, the prompt's included
   size_t counted;  // tokens, likewise, in the metrics
   CharacterCount cursor;
-  TextBuffer json;  // unless streamed: the whole choice, kept until all are done
+  TextBuffer
+      json;  // unless streamed: the whole choice, kept until all are done. Or a response's closed items
+  size_t reasoning_taken, arguments_taken;  // bytes that are written, the latter of the tool call `call`
+  int call;
+  int item, closed_items;  // of a response: the one that is open, and how many came before it
+  TextBuffer item_text;
 } Choice;
 
 typedef struct Job Job;
@@ -97,6 +102,7 @@ struct Job {
   int64_t places;
 
   bool is_chat, streams, echoes, has_logprobs, ignores_eos;
+  bool is_response, hides_reasoning;  // of a chat: it is for the Responses API; its reasoning is left out
   bool embeds, as_base64;
   bool reports_usage, repeats_usage;  // in a stream's last event, and in the others too
   bool has_ids, names_by_id;          // the answer lists its ids; its log-probabilities name tokens by them
@@ -118,6 +124,7 @@ struct Job {
   TextBuffer head;               // what the answer, or each of its events, starts with
   double due;                    // of a stream's next parcel
   bool has_token, has_event;
+  int event_count;  // of a response
   size_t held_bytes, prompt_tokens, reused_tokens, new_tokens;
   TextBuffer output;
   Problem problem;

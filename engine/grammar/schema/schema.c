@@ -102,26 +102,32 @@ json_object *follow_reference(Compiler *compiler, json_object *node) {
   return target;
 }
 
+Expression schema_compile_parsed(Expressions *all, json_object *schema, json_object *also) {
+  link_parents(schema, NULL);
+  Compiler compiler = {.all = all,
+                       .budget = all->budget,
+                       .id_keyword = is_draft_up_to(schema, '4') ? "id" : "$id",
+                       .ref_hides_siblings = is_draft_up_to(schema, '7'),
+                       .known = json_object_new_object(),
+                       .names = json_object_new_object()};
+  if (!compiler.known || !compiler.names) budget_fail(all->budget, ERROR_MEMORY, "out of memory");
+  Term terms[] = {{TERM_MATCHES, schema, NULL}, {TERM_MATCHES, also, NULL}};
+  const Expression start = compile_value(&compiler, (Terms){terms, also ? 2 : 1});
+  if (start == NOTHING && compiler.impossible_key)
+    budget_fail(all->budget, ERROR_USAGE, "nothing satisfies it: no value fits the required property \"%s\"",
+                json_excerpt(compiler.impossible_key).text);
+  json_object_put(compiler.known);
+  json_object_put(compiler.names);
+  return start;
+}
+
 Expression schema_compile(Expressions *all, const char *source, size_t length) {
   Json json;
   if (!json_parse(&json, "the schema", source, length, &all->budget->error)) {
     if (all->budget->error.kind == ERROR_FILE) all->budget->error.kind = ERROR_USAGE;
     return NOTHING;
   }
-  link_parents(json.value, NULL);
-  Compiler compiler = {.all = all,
-                       .budget = all->budget,
-                       .id_keyword = is_draft_up_to(json.value, '4') ? "id" : "$id",
-                       .ref_hides_siblings = is_draft_up_to(json.value, '7'),
-                       .known = json_object_new_object(),
-                       .names = json_object_new_object()};
-  if (!compiler.known || !compiler.names) budget_fail(all->budget, ERROR_MEMORY, "out of memory");
-  const Expression start = compile_value(&compiler, (Terms){&(Term){TERM_MATCHES, json.value, NULL}, 1});
-  if (start == NOTHING && compiler.impossible_key)
-    budget_fail(all->budget, ERROR_USAGE, "nothing satisfies it: no value fits the required property \"%s\"",
-                json_excerpt(compiler.impossible_key).text);
-  json_object_put(compiler.known);
-  json_object_put(compiler.names);
+  const Expression start = schema_compile_parsed(all, json.value, NULL);
   json_close(&json);
   return start;
 }

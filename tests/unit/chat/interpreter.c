@@ -5,33 +5,8 @@
 // template with each set of variables: {"text"}, or {"error"}.
 #include <stdio.h>
 
+#include "loaders/chat/messages.h"
 #include "loaders/chat/syntax.h"
-
-static Value value_from_json(Machine *machine, json_object *json) {
-  switch (json_object_get_type(json)) {
-    case json_type_null: return NONE;
-    case json_type_boolean: return value_boolean(json_object_get_boolean(json));
-    case json_type_int: return value_integer(json_object_get_int64(json));
-    case json_type_double: return value_float(machine, json_object_get_double(json));
-    case json_type_string:
-      return value_string(
-          (String){json_object_get_string(json), (size_t)json_object_get_string_len(json), NULL});
-    case json_type_array: {
-      const Value list = value_new(machine, VALUE_LIST);
-      for (size_t i = 0; i < json_object_array_length(json); i++)
-        value_push(machine, list, value_from_json(machine, json_object_array_get_idx(json, i)));
-      return list;
-    }
-    default: {
-      const Value dict = value_new(machine, VALUE_DICT);
-      json_object_iter member;
-      json_object_object_foreachC(json, member) {
-        value_put(machine, dict, value_text(member.key), value_from_json(machine, member.val));
-      }
-      return dict;
-    }
-  }
-}
 
 // With the fixed part of the library's budgets.
 static Machine new_machine(Error *error) {

@@ -14,7 +14,7 @@ static void every_row_is_complete_and_takes_its_own_default(void **state) {
   for (Option i = 0; i < OPTION_COUNT; i++) {
     for (size_t f = 0; f < COUNT_OF(fields); f++) assert_true(strlen(minf_option_field(i, fields[f])) > 0);
     const char *name = minf_option_field(i, "name"), *preset = minf_option_field(i, "default");
-    assert_contains("model engine text chat request embedding", minf_option_field(i, "scope"));
+    assert_contains("model engine text chat request reply embedding", minf_option_field(i, "scope"));
     for (Option j = 0; j < i; j++) assert_string_not_equal(minf_option_field(j, "name"), name);
     if (*preset) assert_ok(minf_options_set(options, name, preset));
     assert_int_equal(option_uint64(options, i), option_uint64(NULL, i));

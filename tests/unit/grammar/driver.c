@@ -16,7 +16,7 @@ static void try_grammar(TextBuffer *out, Grammar *grammar, json_object *question
   json_begin(out, "accepts", '[');
   for (size_t i = 0; i < json_object_array_length(texts); i++) {
     json_object *text = json_object_array_get_idx(texts, i);
-    Expression state = grammar->start;
+    Expression state = grammar->starts[REASONING_NONE];
     if (!matcher_advance(matcher, &state, json_object_get_string(text), json_object_get_string_len(text),
                          &error))
       abort();

@@ -11,7 +11,7 @@ typedef enum { WALK_ENDED, WALK_TOO_LONG, WALK_FAILED, WALK_STUCK } WalkResult;
 static inline WalkResult random_walk(TextBuffer *text, Matcher *matcher, uint64_t *random,
                                      size_t most_bytes) {
   static const char likely[] = "\"\"}],09.-";
-  Expression state = matcher->grammar->start;
+  Expression state = matcher->grammar->starts[REASONING_NONE];
   Error error;
   while (text->length < most_bytes) {
     const uint64_t bits = sampling_mix(++*random);

@@ -24,7 +24,7 @@ static bool fits(Matcher *matcher, Expression *state, const Tokenizer *tokenizer
 }
 
 static void follow_masks(Matcher *matcher, const Tokenizer *tokenizer, const char *text) {
-  Expression state = matcher->grammar->start;
+  Expression state = matcher->grammar->starts[REASONING_NONE];
   Error error;
   for (; *text; text++) {
     const uint32_t *mask = matcher_mask(matcher, state, &error);
@@ -65,7 +65,7 @@ static void counts_on_after_its_cache_is_full(void **state) {
   Grammar *grammar = grammar_compile(GRAMMAR_SCHEMA, schema, strlen(schema), &error);
   Matcher *matcher = matcher_create(grammar, &(TokenTries){0}, &error);
   for (int pass = 0; pass < 2; pass++) {
-    Expression at = grammar->start;
+    Expression at = grammar->starts[REASONING_NONE];
     int taken = -1;
     for (const char *byte = "\""; at != NOTHING; byte = "a", taken++)
       assert_true(matcher_advance(matcher, &at, byte, 1, &error));
@@ -79,7 +79,7 @@ static bool compile_and_mask(const Tokenizer *tokenizer, Error *error) {
   Grammar *grammar = grammar_compile(GRAMMAR_SCHEMA, SCHEMA, strlen(SCHEMA), error);
   TokenTries *tries = grammar ? token_tries_create(tokenizer, tokenizer_id_count(tokenizer), error) : NULL;
   Matcher *matcher = tries ? matcher_create(grammar, tries, error) : NULL;
-  const bool is_done = matcher && matcher_mask(matcher, grammar->start, error);
+  const bool is_done = matcher && matcher_mask(matcher, grammar->starts[REASONING_NONE], error);
   matcher_free(matcher);
   token_tries_free(tries);
   grammar_release(grammar);

@@ -19,7 +19,7 @@ from ._errors import (
 from ._library import version
 from ._model import Model, devices
 from ._options import ChatOptions, GenerateOptions, ModelOptions, TokenizerOptions
-from ._results import Generation, Piece, Score, Word
+from ._results import Generation, Piece, Score, ToolCall, Word
 from ._tokenizer import Tokenizer
 
 __version__ = version()
@@ -41,6 +41,7 @@ __all__ = [
     "Score",
     "Tokenizer",
     "TokenizerOptions",
+    "ToolCall",
     "UnsupportedError",
     "UsageError",
     "Word",

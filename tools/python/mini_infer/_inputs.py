@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from ._errors import InputError
 
 Prompt = str | Sequence[int]
-Conversation = Sequence[Mapping[str, str]]
+Conversation = Sequence[Mapping[str, Any]]
 T = TypeVar("T")
 
 

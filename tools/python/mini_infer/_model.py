@@ -26,6 +26,7 @@ from ._options import (
     Progress,
     RequestOptions,
     check_names,
+    complete_chat_options,
     make_options,
     open_named,
 )
@@ -166,6 +167,7 @@ class Model(Tokenizer):
         options = make_options(given)
         if is_chat:
             quick.minf_options_add_chat_eos(options, self._model_address)
+            slow.minf_options_compile_tools(options, self._open_handle())
         if n is not None and (isinstance(n, bool) or not is_integer(n) or n < 1):
             raise UsageError(f"n is {n!r}; it takes 1 or more")
         samples = int(n or 1)
@@ -180,7 +182,7 @@ class Model(Tokenizer):
             for index, ids in enumerate(prompts)
             for sample in range(samples)
         )
-        return self._run(Job(requests, options, b"seed", self._sequences, streams))
+        return self._run(Job(requests, options, b"seed", self._sequences, streams, is_chat))
 
     def _run(self, job: Job) -> Stream:
         yield from self._worker.run(job)  # through `self`, so that a stream keeps its model open
@@ -189,9 +191,9 @@ class Model(Tokenizer):
         self, conversations: list[Any], given: Mapping[str, Any], streams: bool, n: int | None = None
     ) -> Stream:
         check_names(given, ChatOptions)
-        options = make_options(given)
+        chosen = complete_chat_options(given)
+        options = make_options(chosen)
         prompts = convert_each(conversations, lambda messages: self._render(messages, options))
-        chosen = {name: value for name, value in given.items() if value is not None}
         return self._start(
             prompts, {"max_tokens": CHAT_TOKENS, **self._defaults, **chosen}, streams, n, is_chat=True
         )

@@ -15,7 +15,9 @@ from ._library import Handle, NoticeCallback, ProgressCallback, quick, receive, 
 Path = str | os.PathLike[str]
 Switch = bool | Literal["default", "on", "off"]
 AddBos = bool | Literal["auto", "on", "off"]
+Tools = Sequence[Mapping[str, Any]] | str | None
 Progress = Callable[[str, str, int, int], object]
+LISTS = ("stop", "stop_token", "allow_token", "allow_tool", "choice")
 
 
 class SchemaClass(Protocol):
@@ -94,6 +96,11 @@ class ChatOptions(RequestOptions, total=False):
 
     thinking: Switch
     chat_end: Literal["reply", "continue", "closed"]
+    tools: Tools
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
+    allow_tool: str | Sequence[str] | None
+    parallel_calls: bool | None
+    split_reasoning: bool | None
 
 
 def check_names(given: Mapping[str, object], kind: Any) -> None:
@@ -130,25 +137,45 @@ def schema_text(schema: Any) -> str:
         raise UsageError(
             f"json_schema takes a dict, a pydantic class or JSON text, not {type(schema).__name__}"
         )
+    return json_text("json_schema", dict(schema))
+
+
+def json_text(name: str, value: object) -> str:
     try:
-        return json.dumps(dict(schema), ensure_ascii=False, allow_nan=False)
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
-        raise UsageError(f"json_schema is not JSON: {error}") from None
+        raise UsageError(f"{name} is not JSON: {error}") from None
+
+
+def complete_chat_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that are None, and with what a format or OpenAI's choice of one function implies."""
+    chosen = {name: value for name, value in given.items() if value is not None}
+    if chosen.keys() & {"json_schema", "regex", "choice"}:
+        chosen.setdefault("split_reasoning", True)
+    if isinstance(choice := chosen.get("tool_choice"), Mapping):
+        function = choice.get("function", choice)
+        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+            raise UsageError('tool_choice names a tool as {"type": "function", "function": {"name": ...}}')
+        chosen |= {"tool_choice": "required", "allow_tool": function["name"], "parallel_calls": False}
+    return chosen
 
 
 def set_option(options: Handle, name: str, value: object) -> None:
     if isinstance(value, Mapping) and name == "logit_bias":
         items: list[object] = [f"{token}:{bias}" for token, bias in value.items()]
-    elif isinstance(value, list | tuple | set) and name in ("stop", "stop_token", "allow_token", "choice"):
-        if name in ("allow_token", "choice") and not value:
-            raise UsageError(f"{name} is empty, which leaves no token to choose")
+    elif isinstance(value, list | tuple | set) and name in LISTS:
+        if name in ("allow_token", "allow_tool", "choice") and not value:
+            kind = "tool" if name == "allow_tool" else "token"
+            raise UsageError(f"{name} is empty, which leaves no {kind} to choose")
         items = list(value)
     elif name == "json_schema" and value is not None:
         items = [schema_text(value)]
+    elif name == "tools" and not isinstance(value, str | None):
+        items = [json_text(name, value)]
     else:
         items = [] if value is None else [value]
     for item in items:
-        if name in ("stop", "choice") and not isinstance(item, str):
+        if name in ("stop", "choice", "allow_tool") and not isinstance(item, str):
             raise UsageError(f"{name} takes a str or a list of them, not {type(item).__name__}")
         if name == "regex" and not isinstance(item, str):
             raise UsageError(f"regex takes a str, not {type(item).__name__}")

@@ -1,8 +1,9 @@
 """What the calls return. Log-probabilities are in nats, and are the model's own, before sampling."""
 
+import json
 import math
 from ctypes import byref, c_size_t
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,17 +13,49 @@ LARGEST_EXPONENT = 709  # whose power of e is still a float
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call of one of the tools, with arguments that are valid by its schema."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Generation:
     """A prompt's continuation."""
 
     text: str
     tokens: list[int]
     prompt_tokens: list[int]
-    finish_reason: str  # "stop" or "length"
+    finish_reason: str  # "stop", "tool_calls" or "length"
     seed: int  # with the same options, it draws these tokens again
     logprobs: list[float]  # of each of `tokens`; empty without `logprobs` or `top_logprobs`
     ranks: list[int]  # likewise; 1 is the likeliest
     top_logprobs: list[dict[int, float]]  # the likeliest ids at each of `tokens`, best first
+    reasoning: str = ""  # with `split_reasoning`
+    tool_calls: list[ToolCall] = field(default_factory=list)  # without one that was cut short
+
+    def __setstate__(self, state: list[Any]) -> None:
+        values: list[Any] = [*state, "", []]  # 0.1 lacked the last two
+        for known, value in zip(fields(self), values, strict=False):
+            object.__setattr__(self, known.name, value)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as the next message of its conversation."""
+        calls = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
+            }
+            for call in self.tool_calls
+        ]
+        more = {"reasoning_content": self.reasoning, "tool_calls": calls}
+        return {"role": "assistant", "content": self.text} | {
+            key: value for key, value in more.items() if value
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +65,7 @@ class Piece:
     index: int
     text: str
     result: Generation | None
+    reasoning: str = ""  # what was added to it, with `split_reasoning`
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import byref, c_char_p, c_size_t, c_void_p, sizeof, string_at
 from typing import TYPE_CHECKING, Any, overload
 
-from ._errors import InputError, UsageError
+from ._errors import UsageError
 from ._inputs import Conversation, as_batch, as_ids, as_utf8, convert_each, is_message
 from ._library import Handle, Ids, Sizes, quick, slow
-from ._options import AddBos, Path, Progress, Switch, TokenizerOptions, check_names, make_options, open_named
+from ._messages import read_conversation
+from ._options import (
+    AddBos,
+    Path,
+    Progress,
+    Switch,
+    TokenizerOptions,
+    Tools,
+    check_names,
+    make_options,
+    open_named,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -85,22 +96,15 @@ class Tokenizer:
             quick.minf_free(text)
 
     def _render(self, messages: object, options: Handle) -> list[int]:
-        if not isinstance(messages, Sequence) or not all(
-            isinstance(message, Mapping) and {"role", "content"} <= message.keys() for message in messages
-        ):
-            raise InputError('a conversation is a list of {"role": ..., "content": ...}')
-        for message in messages:  # a template would render any other field, such as tool_calls
-            if others := [
-                name for name, value in message.items() if value and name not in ("role", "content")
-            ]:
-                raise InputError(f"a message's {others[0]} is not supported; give only role and content")
-        roles = [as_utf8(message["role"]).replace(b"\0", b"\\0") for message in messages]
-        contents = [as_utf8(message["content"]) for message in messages]
-        strings, lengths = c_char_p * len(messages), (c_size_t * len(messages))(*map(len, contents))
-        arguments = strings(*roles), strings(*contents), lengths, len(messages)
+        entries = read_conversation(messages)
+        roles, contents, call_ids, names = (
+            (c_char_p * len(entries))(*(entry[field] for entry in entries)) for field in range(4)
+        )
+        lengths = (c_size_t * len(entries))(*(len(entry.content) for entry in entries))
+        arguments = roles, contents, lengths, call_ids, names, len(entries)
         ids, count = Ids(), c_size_t()
         try:
-            slow.minf_chat_prompt(
+            slow.minf_chat_prompt_with_calls(
                 self._open_handle(), options, *arguments, byref(ids), byref(count), None, None
             )
             return ids[: count.value]
@@ -129,14 +133,16 @@ class Tokenizer:
         return texts[0] if single or not items else texts
 
     @overload
-    def tokenize_chat(self, messages: Conversation, *, thinking: Switch = ...) -> list[int]: ...
+    def tokenize_chat(
+        self, messages: Conversation, *, thinking: Switch = ..., tools: Tools = ...
+    ) -> list[int]: ...
     @overload
     def tokenize_chat(
-        self, messages: Iterable[Conversation], *, thinking: Switch = ...
+        self, messages: Iterable[Conversation], *, thinking: Switch = ..., tools: Tools = ...
     ) -> list[list[int]]: ...
-    def tokenize_chat(self, messages: object, *, thinking: Switch = "default") -> object:
+    def tokenize_chat(self, messages: object, *, thinking: Switch = "default", tools: Tools = None) -> object:
         """The prompt that the chat template makes of a conversation, or of each of many."""
         items, single = as_batch(messages, is_message)
-        options = make_options({"thinking": thinking})
+        options = make_options({"thinking": thinking, "tools": tools})
         ids = convert_each(items, lambda conversation: self._render(conversation, options))
         return ids[0] if single else ids

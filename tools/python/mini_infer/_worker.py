@@ -4,7 +4,9 @@ Callers only wait on queues. So Ctrl-C reaches them at once, and can never leave
 """
 
 import atexit
+import json
 import os
+import secrets
 import threading
 import weakref
 from array import array
@@ -17,7 +19,7 @@ from typing import Any
 
 from ._errors import CancelledError, UsageError
 from ._library import Floats, Handle, Ids, quick, read_json, receive, slow
-from ._results import Generation, Piece
+from ._results import Generation, Piece, ToolCall
 
 USUAL_NEW_TOKENS = 128
 
@@ -29,12 +31,26 @@ class Request:
     setting: int  # its value for the job's `varying` option
     pointer: c_void_p = field(default_factory=c_void_p)
     pieces: list[str] = field(default_factory=list)
+    reasoning: bytearray = field(default_factory=bytearray)
 
     def read(self) -> str:
         text, length = c_void_p(), c_size_t()
         quick.minf_request_read(self.pointer, byref(text), byref(length))
         self.pieces.append(string_at(text, length.value).decode() if length.value else "")
         return self.pieces[-1]
+
+    def read_reasoning(self) -> str:
+        length, known = c_size_t(), len(self.reasoning)
+        start = quick.minf_request_reasoning(self.pointer, byref(length))
+        self.reasoning += string_at(start + known, length.value - known)
+        return self.reasoning[known:].decode()
+
+    def read_call(self, index: int) -> ToolCall:
+        arguments, length = c_void_p(), c_size_t()
+        name = quick.minf_request_call(self.pointer, index, byref(arguments), byref(length))
+        return ToolCall(
+            f"call_{secrets.token_hex(8)}", name.decode(), json.loads(string_at(arguments, length.value))
+        )
 
     def read_top(self, count: int) -> list[dict[int, float]]:
         ids, logprobs, tops = Ids(), Floats(), []
@@ -58,6 +74,8 @@ class Request:
             logprobs=logprobs[: scored.value],
             ranks=ranks[: scored.value],
             top_logprobs=self.read_top(scored.value),
+            reasoning=self.reasoning.decode(),
+            tool_calls=list(map(self.read_call, range(quick.minf_request_get(self.pointer, b"calls")))),
         )
 
 
@@ -70,6 +88,7 @@ class Job:
     varying: bytes  # the option in which its requests differ
     limit: int
     streams: bool = False
+    has_replies: bool = False  # of chats, which may hold reasoning
     abandoned: bool = False
     begun: bool = False
     active: list[Request] = field(default_factory=list)
@@ -90,20 +109,22 @@ class Job:
         quick.minf_options_set(self.options, self.varying, b"%d" % request.setting)
         quick.minf_submit(engine, self.options, *request.ids.buffer_info(), byref(request.pointer))
 
-    def finish(self, request: Request, text: str, reason: bytes) -> object:
-        return Piece(request.index, text, request.result(reason))
+    def finish(self, request: Request, text: str, reasoning: str, reason: bytes) -> object:
+        return Piece(request.index, text, request.result(reason), reasoning)
 
     def collect(self) -> None:
         pieces: list[object] = []
         for request in self.active:
             reason = quick.minf_request_finish_reason(request.pointer)
-            text = request.read() if reason or self.streams else ""
+            if not reason and not self.streams:
+                continue
+            text, reasoning = request.read(), request.read_reasoning() if self.has_replies else ""
             if reason:
-                pieces.append(self.finish(request, text, reason))
+                pieces.append(self.finish(request, text, reasoning, reason))
                 quick.minf_request_free(request.pointer)
                 request.pointer.value = None
-            elif text:
-                pieces.append(Piece(request.index, text, None))
+            elif text or reasoning:
+                pieces.append(Piece(request.index, text, None, reasoning))
         if pieces:
             self.active = [request for request in self.active if request.pointer]
             self.replies.put(pieces)
@@ -121,7 +142,7 @@ class EmbeddingJob(Job):
     def start(self, engine: Handle, request: Request) -> None:
         quick.minf_submit_embedding(engine, self.options, *request.ids.buffer_info(), byref(request.pointer))
 
-    def finish(self, request: Request, _text: str, _reason: bytes) -> object:
+    def finish(self, request: Request, _text: str, _reasoning: str, _reason: bytes) -> object:
         rows, width = c_size_t(), c_size_t()
         values = quick.minf_request_embedding(request.pointer, byref(rows), byref(width))
         return request.index, array("f", string_at(values, 4 * rows.value * width.value)), width.value

@@ -106,17 +106,12 @@ typedef struct {
 } Route;
 
 static const Route routes[] = {
-    {"/v1/completions", NULL, read_completion},
-    {"/v1/chat/completions", NULL, read_chat},
-    {"/v1/embeddings", NULL, read_embeddings},
-    {"/v1/models", models_page, NULL},
-    {MODEL_PATH, model_page, NULL},
-    {"/tokenize", NULL, read_tokenize},
-    {"/detokenize", NULL, read_detokenize},
-    {"/tokenizer_info", tokenizer_page, NULL},
-    {"/health", health_page, NULL},
-    {"/metrics", metrics_page, NULL},
-    {"/", chat_page, NULL},
+    {"/v1/completions", NULL, read_completion}, {"/v1/chat/completions", NULL, read_chat},
+    {"/v1/responses", NULL, read_response},     {"/v1/embeddings", NULL, read_embeddings},
+    {"/v1/models", models_page, NULL},          {MODEL_PATH, model_page, NULL},
+    {"/tokenize", NULL, read_tokenize},         {"/detokenize", NULL, read_detokenize},
+    {"/tokenizer_info", tokenizer_page, NULL},  {"/health", health_page, NULL},
+    {"/metrics", metrics_page, NULL},           {"/", chat_page, NULL},
 };
 
 static bool names_model(const char *path, const char *name) {

@@ -33,6 +33,7 @@ bool check_answer_size(Job *job, const Service *service) {
 }
 
 bool answer_begin(Job *job, const Service *service) {
+  if (job->is_response) return true;  // whose head repeats the request, and so is written with it
   const char *chat_object = job->streams ? "chat.completion.chunk" : "chat.completion";
   buffer_format(&job->head, "%s{\"id\": \"%scmpl-%016" PRIx64 "\"", job->streams ? "data: " : "",
                 job->is_chat ? "chat" : "", job->id);
@@ -105,11 +106,27 @@ static void add_completion(Job *job, Choice *choice, const char *text, size_t le
   close_choice(job, json, job->has_logprobs, minf_request_finish_reason(choice->request));
 }
 
+// A call that was cut short is left out.
+static void emit_whole_reply(TextBuffer *json, const Job *job, Choice *choice, const char *text,
+                             size_t length) {
+  const int64_t calls = minf_request_get(choice->request, "calls");
+  const News reasoning = take_reasoning(choice);
+  if (reasoning.length && !job->hides_reasoning)
+    json_put_bytes(json, "reasoning_content", reasoning.text, reasoning.length);
+  if (length || !calls) json_put_bytes(json, "content", text, length);
+  if (!calls) return;
+  if (!length) emit_optional(json, "content", NULL);
+  json_begin(json, "tool_calls", '[');
+  for (int64_t i = 0; i < calls; i++) emit_call(json, job, choice, take_arguments(choice));
+  json_end(json, ']');
+}
+
 static void add_message(Job *job, Choice *choice, const char *text, size_t length, const Service *service) {
   TextBuffer *json = open_choice(job, choice);
   buffer_put(json,
              job->streams ? ", \"delta\": {" : ", \"message\": {\"role\": \"assistant\", \"refusal\": null");
-  json_put_bytes(json, "content", text, length);
+  if (job->streams) json_put_bytes(json, "content", text, length);
+  if (!job->streams) emit_whole_reply(json, job, choice, text, length);
   json_end(json, '}');
   emit_new_ids(json, job, choice);
   if (job->has_logprobs) emit_chat_logprobs(json, job, choice, service->tokenizer);
@@ -124,31 +141,56 @@ static void add_delta(Job *job, Choice *choice, const char *delta, const char *f
   close_choice(job, json, false, finish);
 }
 
+static void add_reasoning_delta(Job *job, Choice *choice) {
+  const News news = take_reasoning(choice);
+  if (!news.length || job->hides_reasoning) return;
+  TextBuffer *json = open_choice(job, choice);
+  json_begin(json, "delta", '{');
+  json_put_bytes(json, "reasoning_content", news.text, news.length);
+  json_end(json, '}');
+  close_choice(job, json, false, NULL);
+}
+
+static void add_call_deltas(Job *job, Choice *choice) {
+  for (News news; (news = take_arguments(choice)).length;) {
+    TextBuffer *json = open_choice(job, choice);
+    buffer_put(json, ", \"delta\": {\"tool_calls\": [");
+    emit_call(json, job, choice, news);
+    buffer_put(json, "]}");
+    close_choice(job, json, false, NULL);
+  }
+}
+
 // As from OpenAI, a chat stream gives the role and the finish reason in events of their own.
 void answer_choice(Job *job, Choice *choice, const char *text, size_t length, const Service *service) {
   const char *finish = minf_request_finish_reason(choice->request);
   size_t count = 0;
   minf_request_tokens(choice->request, NULL, &count);
   const bool has_news = length || ((job->has_logprobs || job->has_ids) && count > choice->written);
-  if (!has_news && !finish) return;
-  if (!job->is_chat) {
+  if (job->is_response) {
+    answer_response(job, choice, text, length);
+  } else if (!job->is_chat) {
+    if (!has_news && !finish) return;
     add_completion(job, choice, text, length, service);
   } else if (!job->streams) {
     add_message(job, choice, text, length, service);
   } else {
     if (!choice->begun) add_delta(job, choice, "{\"role\": \"assistant\", \"content\": \"\"}", NULL);
+    add_reasoning_delta(job, choice);
     if (has_news) add_message(job, choice, text, length, service);
+    add_call_deltas(job, choice);
     if (finish) add_delta(job, choice, "{}", finish);
   }
   choice->begun = true;
   choice->written = count;
-  job->held_bytes += choice->json.length;
+  if (finish) job->held_bytes += choice->json.length;
   if (is_whole(&choice->json, &job->problem))
     job_check_output(job, service, job->held_bytes / ACTUAL_EXCESS + job->output.length);
 }
 
 void answer_end(Job *job) {
   TextBuffer *json = &job->output;
+  if (job->is_response) return;
   if (!job->streams || job->reports_usage) {
     buffer_add(json, job->head.bytes, job->head.length);
     for (size_t i = 0; !job->streams && i < job->prompt_count * job->n; i++)

@@ -8,6 +8,8 @@
 #include "engine/base/utf8.h"
 #include "tools/common/scanner.h"
 
+JsonSpan literal_span(const char *json) { return (JsonSpan){json, json + strlen(json)}; }
+
 double value_number(JsonSpan value) {
   return value.at && (*value.at == '-' || isdigit((unsigned char)*value.at)) ? strtod(value.at, NULL) : NAN;
 }
@@ -112,6 +114,12 @@ bool read_string(TextBuffer *text, JsonSpan value, const char *param, Problem *p
   if (!is_whole(text, problem)) return false;
   return start + utf8_valid_length(text->bytes + start, text->length - start) == text->length ||
          BAD_INPUT(problem, param, "%s holds half a surrogate pair, which is no character", param);
+}
+
+bool read_c_string(TextBuffer *text, JsonSpan value, const char *param, Problem *problem) {
+  buffer_put(text, "");
+  return read_string(text, value, param, problem) &&
+         (strlen(text->bytes) == text->length || BAD_INPUT(problem, param, "%s cannot hold U+0000", param));
 }
 
 bool read_ids(int32_t **ids, size_t *count, JsonSpan value, int vocabulary, const char *param,

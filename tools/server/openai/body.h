@@ -8,6 +8,8 @@ typedef struct {
   const char *at, *end;
 } JsonSpan;
 
+JsonSpan literal_span(const char *json);
+
 // The first character, which tells the type; 0 for null.
 static inline int value_kind(JsonSpan value) { return value.at ? *value.at : 0; }
 
@@ -45,6 +47,8 @@ bool read_integer(int *out, const Members *fields, const char *param, int min, i
 
 // Adds a string's characters to `text`.
 bool read_string(TextBuffer *text, JsonSpan value, const char *param, Problem *problem);
+// The same, but it refuses U+0000.
+bool read_c_string(TextBuffer *text, JsonSpan value, const char *param, Problem *problem);
 
 // Gives new ids [count], for the caller to free even after a failure.
 bool read_ids(int32_t **ids, size_t *count, JsonSpan value, int vocabulary, const char *param,

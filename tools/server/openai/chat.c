@@ -1,68 +1,6 @@
 // Reads a chat's body, as far as the tokens of its rendered messages.
-#include <stdlib.h>
-
+#include "tools/server/openai/messages.h"
 #include "tools/server/openai/openai.h"
-
-enum { MAX_MESSAGES = 4096 };
-
-// Parts are joined by line ends.
-static bool read_content(TextBuffer *text, JsonSpan content, Problem *problem) {
-  buffer_put(text, "");
-  if (value_kind(content) != '[') return read_string(text, content, "content", problem);
-  JsonSpan item;
-  for (size_t i = 0; next_item(&content, NULL, &item); i++) {
-    Members part;
-    if (!read_object(&part, item, "content", problem)) return false;
-    if (!value_is(field_value(&part, "type"), "\"text\""))
-      return BAD_INPUT(problem, "content", "only parts of the type text are supported");
-    if (i) buffer_put(text, "\n");
-    if (!read_string(text, field_value(&part, "text"), "text", problem)) return false;
-  }
-  return is_whole(text, problem);
-}
-
-static bool read_message(const char **role, TextBuffer *text, JsonSpan value, Problem *problem) {
-  static const char *const roles[][2] = {{"\"system\"", "system"},
-                                         {"\"developer\"", "system"},
-                                         {"\"user\"", "user"},
-                                         {"\"assistant\"", "assistant"}};
-  Members message;
-  if (!read_object(&message, value, "messages", problem)) return false;
-  for (size_t i = 0; i < COUNT_OF(roles); i++) {
-    if (value_is(field_value(&message, "role"), roles[i][0])) *role = roles[i][1];
-  }
-  if (!*role) return BAD_INPUT(problem, "role", "a role must be system, developer, user or assistant");
-  const JsonSpan calls = field_value(&message, "tool_calls");
-  if ((calls.at && !value_is(calls, "[]")) || field_value(&message, "function_call").at)
-    return BAD_INPUT(problem, "messages", "tool calls are not supported");
-  return read_content(text, field_value(&message, "content"), problem);
-}
-
-static bool read_messages(Job *job, JsonSpan list, const Service *service) {
-  const size_t count = value_kind(list) == '[' ? count_items(list) : 0;
-  if (count == 0 || count > MAX_MESSAGES)
-    return BAD_INPUT(&job->problem, "messages", "messages must be a list of 1 to %d messages", MAX_MESSAGES);
-  Problem *problem = &job->problem;
-  const char **roles = (const char **)request_items(2 * count, sizeof *roles, problem);  // then the contents
-  TextBuffer *texts = request_items(count, sizeof *texts, problem);
-  size_t *lengths = request_items(count, sizeof *lengths, problem), read = 0;
-  for (JsonSpan item; roles && texts && lengths && next_item(&list, NULL, &item) &&
-                      read_message(&roles[read], &texts[read], item, problem);
-       read++) {
-    roles[count + read] = texts[read].bytes;
-    lengths[read] = texts[read].length;
-  }
-  if (read == count) {
-    succeeded(problem, "messages",
-              minf_chat_prompt(service->tokenizer, job->options, roles, roles + count, lengths, count,
-                               &job->prompts->ids, &job->prompts->count, NULL, NULL));
-  }
-  for (size_t i = 0; texts && i < count; i++) buffer_free(&texts[i]);
-  free(texts);
-  free(lengths);
-  free((void *)roles);
-  return !job->problem.status;
-}
 
 static bool set_thinking(Job *job, const Members *fields) {
   bool thinks = false;
@@ -72,7 +10,7 @@ static bool set_thinking(Job *job, const Members *fields) {
 }
 
 // As in vLLM, the template's own variable outranks reasoning_effort, which can only be "none" here.
-static bool read_thinking(Job *job, const Members *fields) {
+bool read_thinking(Job *job, const Members *fields) {
   const char *const param = "chat_template_kwargs";
   Members variables;
   if ((field_value(fields, "reasoning_effort").at && !job_set(job, "thinking", "off", NULL)) ||
@@ -82,6 +20,17 @@ static bool read_thinking(Job *job, const Members *fields) {
     return false;
   return variables.count == (field_value(&variables, "enable_thinking").at != NULL) ||
          BAD_INPUT(&job->problem, param, "%s takes only enable_thinking", param);
+}
+
+// llama.cpp, SGLang and vLLM each have a field for this. Beside a format, reasoning has no other place.
+static bool read_reasoning_place(Job *job, const Members *fields) {
+  bool splits = value_is(field_value(fields, "reasoning_format"), "\"deepseek\""), is_included = true;
+  if (!read_flag(&splits, fields, "separate_reasoning", &job->problem) ||
+      !read_flag(&is_included, fields, "include_reasoning", &job->problem))
+    return false;
+  job->hides_reasoning = !is_included;
+  return !(splits || job->hides_reasoning || job->problem.format_option) ||
+         job_set(job, "split-reasoning", "on", NULL);
 }
 
 static bool read_chat_end(Job *job, const Members *fields) {
@@ -126,8 +75,9 @@ bool read_chat(Job *job, const Members *fields, Service *service) {
     return BAD_INPUT(problem, "top_logprobs", "top_logprobs needs logprobs to be true");
   if ((logprobs && !ask_for_logprobs(job, fields, "top_logprobs")) || !read_thinking(job, fields) ||
       !read_chat_end(job, fields) || !check_no_special_tokens(job, fields, service) ||
-      !make_prompts(job, service, 1) || !read_messages(job, field_value(fields, "messages"), service))
+      !read_reasoning_place(job, fields) || !read_tools(job, fields, service))
     return false;
-  truncate_prompt(job, job->prompts, service);
-  return check_length(job, job->prompts, "messages", service);
+  Transcript transcript = {0};
+  add_items(&transcript, field_value(fields, "messages"), add_chat_message, "messages", problem);
+  return render_transcript(job, &transcript, "messages", service);
 }

@@ -4,8 +4,6 @@
 
 #include "tools/server/openai/openai.h"
 
-static const char ANY_OBJECT[] = "{\"type\": \"object\"}";
-
 typedef enum { AS_SCHEMA, AS_REGEX, AS_CHOICES } Form;
 
 typedef struct {
@@ -21,14 +19,9 @@ static bool set_text(Job *job, const char *option, JsonSpan value, bool takes_js
   if (takes_json && value_kind(value) != '"') {
     buffer_add(&text, value.at, (size_t)(value.end - value.at));
   } else {
-    read_string(&text, value, param, &job->problem);
+    read_c_string(&text, value, param, &job->problem);
   }
-  buffer_put(&text, "");
-  if (!job->problem.status && is_whole(&text, &job->problem)) {
-    if (strlen(text.bytes) < text.length)
-      problem_set(&job->problem, 400, param, NULL, "%s cannot hold U+0000", param);
-    if (!job->problem.status) job_set(job, option, text.bytes, param);
-  }
+  if (!job->problem.status && is_whole(&text, &job->problem)) job_set(job, option, text.bytes, param);
   buffer_free(&text);
   return !job->problem.status;
 }
@@ -51,12 +44,11 @@ static bool set_format(FormatReader *reader, Form form, JsonSpan value, const ch
 }
 
 static bool set_any_object(FormatReader *reader, const char *param) {
-  return set_format(reader, AS_SCHEMA, (JsonSpan){ANY_OBJECT, ANY_OBJECT + strlen(ANY_OBJECT)}, param);
+  return set_format(reader, AS_SCHEMA, literal_span("{\"type\": \"object\"}"), param);
 }
 
-// The schema holds whatever "strict" says. llama.cpp puts it beside the type.
-static bool read_response_format(FormatReader *reader, JsonSpan value) {
-  const char *const param = "response_format";
+// The schema holds whatever "strict" says. llama.cpp and the Responses API put it beside the type.
+static bool read_response_format(FormatReader *reader, JsonSpan value, const char *param) {
   Problem *problem = &reader->job->problem;
   Members format, wrapper;
   if (!read_object(&format, value, param, problem)) return false;
@@ -108,6 +100,10 @@ bool read_format(Job *job, const Members *fields) {
     if (!set_format(&reader, aliases[i].form, field_value(fields, aliases[i].param), aliases[i].param))
       return false;
   }
-  return read_response_format(&reader, field_value(fields, "response_format")) &&
+  return read_response_format(&reader, field_value(fields, "response_format"), "response_format") &&
          read_structured_outputs(&reader, field_value(fields, "structured_outputs"));
+}
+
+bool read_text_format(Job *job, JsonSpan value) {
+  return read_response_format(&(FormatReader){job, job->problem.format_param}, value, "text.format");
 }

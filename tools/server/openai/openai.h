@@ -4,10 +4,12 @@
 #include "tools/server/openai/body.h"
 #include "tools/server/service.h"
 
-JobReader read_completion, read_chat, read_embeddings, read_tokenize, read_detokenize;
+JobReader read_completion, read_chat, read_response, read_embeddings, read_tokenize, read_detokenize;
 
 // These refuse the fields that would change the answer and are not implemented.
 bool check_completion_fields(const Members *fields, Problem *problem);
+bool check_chat_only_fields(const Members *fields, Problem *problem);
+bool check_response_fields(const Members *fields, Problem *problem);
 bool check_embedding_fields(const Members *fields, Problem *problem);
 bool check_tokenize_fields(const Members *fields, Problem *problem);
 // False. `remedy` continues the sentence "NAME is not supported".
@@ -21,6 +23,12 @@ bool read_parameters(Job *job, const Members *fields, const Service *service);
 bool read_sampling(Job *job, const Members *fields, const Service *service);
 // Those that say what the reply must look like.
 bool read_format(Job *job, const Members *fields);
+// The same for a response's text.format, after read_format.
+bool read_text_format(Job *job, JsonSpan value);
+// A chat's switches for thinking.
+bool read_thinking(Job *job, const Members *fields);
+// Compiles the tools too, so it comes after the format.
+bool read_tools(Job *job, const Members *fields, const Service *service);
 // Sets a list option to the field's token ids.
 bool read_token_list(Job *job, const Members *fields, const char *param, const char *option,
                      const Service *service);
@@ -50,6 +58,22 @@ void answer_end(Job *job);
 // The same for embeddings, which are never streamed.
 void answer_embedding(Job *job, Choice *choice);
 void answer_embeddings_end(Job *job, const Service *service);
+
+// answer_choice for the Responses API. It writes the answer's end too.
+void answer_response(Job *job, Choice *choice, const char *text, size_t length);
+
+// What is new in a choice's reasoning, or in the arguments of one of its calls. Without a length, nothing is.
+typedef struct {
+  const char *text;
+  size_t length;
+  int call;
+  const char *name;  // of the tool, where the call starts with this
+} News;
+News take_reasoning(Choice *choice);
+News take_arguments(Choice *choice);
+void emit_call_id(TextBuffer *json, const char *key, const Job *job, const Choice *choice, int call);
+// An item of a chat's tool_calls.
+void emit_call(TextBuffer *json, const Job *job, const Choice *choice, News news);
 
 // The "logprobs" of a choice's tokens from choice->written on, in the form of either route.
 void emit_completion_logprobs(TextBuffer *json, const Job *job, Choice *choice,

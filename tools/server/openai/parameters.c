@@ -41,13 +41,8 @@ static bool read_seed(Job *job, JsonSpan value) {
 
 static bool add_stop(Job *job, JsonSpan value) {
   TextBuffer stop = {0};
-  if (read_string(&stop, value, "stop", &job->problem) && stop.length) {
-    if (strlen(stop.bytes) < stop.length) {
-      problem_set(&job->problem, 400, "stop", NULL, "stop cannot hold U+0000");
-    } else {
-      job_set(job, "stop", stop.bytes, "stop");
-    }
-  }
+  if (read_c_string(&stop, value, "stop", &job->problem) && stop.length)
+    job_set(job, "stop", stop.bytes, "stop");
   buffer_free(&stop);
   return !job->problem.status;
 }
@@ -64,7 +59,7 @@ static bool read_stops(Job *job, JsonSpan value) {
 static bool read_lengths(Job *job, const Members *fields, const Service *service) {
   const char *const names[] = {
       field_value(fields, "max_completion_tokens").at ? "max_completion_tokens" : "max_tokens", "n_predict",
-      "max_new_tokens"};
+      "max_new_tokens", "max_output_tokens"};
   if (service->has_token_limit) job->max_tokens = service->token_limit;
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     if (!field_value(fields, names[i]).at) continue;
@@ -138,7 +133,8 @@ static bool read_form(Job *job, const Members *fields) {
 bool read_parameters(Job *job, const Members *fields, const Service *service) {
   Problem *problem = &job->problem;
   return draw_bits(&job->id, problem) && check_model(field_value(fields, "model"), service, problem) &&
-         check_completion_fields(fields, problem) && read_sampling(job, fields, service) &&
+         check_completion_fields(fields, problem) &&
+         (job->is_chat || check_chat_only_fields(fields, problem)) && read_sampling(job, fields, service) &&
          read_seed(job, field_value(fields, "seed")) && read_stops(job, field_value(fields, "stop")) &&
          read_token_list(job, fields, "stop_token_ids", "stop-token", service) &&
          read_lengths(job, fields, service) && read_choice_count(job, fields) && read_switches(job, fields) &&

@@ -73,8 +73,7 @@ static bool reconcile_penalties(Job *job, const Members *fields, const Service *
 
 // A bias of false is a ban.
 static bool add_bias(Job *job, const char *id, JsonSpan bias) {
-  static const char ban[] = "-inf";
-  if (value_kind(bias) == 'f') bias = (JsonSpan){ban, ban + strlen(ban)};
+  if (value_kind(bias) == 'f') bias = literal_span("-inf");
   return set_number(job, "logit-bias", id, bias, "logit_bias");
 }
 

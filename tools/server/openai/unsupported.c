@@ -4,15 +4,13 @@
 
 // It is refused unless it has one of the values that ask for nothing.
 typedef struct {
-  const char *name, *harmless[3];
+  const char *name, *harmless[4];
 } Unsupported;
 
 // Fields that act only beside one of these, such as mirostat_tau and length_penalty, need no row.
 static const Unsupported in_completions[] = {
-    // Tools, other media and reasoning.
-    {"tools", {"[]"}},
+    // Older forms of tools, other media and reasoning.
     {"functions", {"[]"}},
-    {"tool_choice", {"\"none\"", "\"auto\""}},
     {"function_call", {"\"none\"", "\"auto\""}},
     {"web_search_options", {0}},
     {"documents", {"[]"}},
@@ -24,8 +22,7 @@ static const Unsupported in_completions[] = {
     {"chat_template", {0}},
     {"verbosity", {"\"medium\""}},
     {"reasoning_effort", {"\"none\""}},
-    {"reasoning_format", {"\"none\"", "\"auto\""}},
-    {"include_reasoning", {"true"}},
+    {"reasoning_format", {"\"none\"", "\"auto\"", "\"deepseek\""}},
     {"reasoning_budget", {"-1"}},
     {"thinking_budget_tokens", {"-1"}},
     {"thinking_token_budget", {"-1"}},
@@ -79,6 +76,28 @@ static const Unsupported in_embeddings[] = {{"truncate_prompt_tokens", {0}},
                                             {"stream", {"false"}},
                                             {0}};
 
+static const Unsupported outside_chats[] = {{"tools", {"[]"}},
+                                            {"tool_choice", {"\"none\"", "\"auto\""}},
+                                            {"reasoning_format", {"\"none\"", "\"auto\""}},
+                                            {"include_reasoning", {"true"}},
+                                            {0}};
+
+static const Unsupported in_responses[] = {
+    // State on the server.
+    {"previous_response_id", {0}},
+    {"conversation", {0}},
+    {"prompt", {0}},
+    {"background", {"false"}},
+    {"context_management", {"[]"}},
+    {"truncation", {"\"disabled\""}},
+    // What a response has no place for.
+    {"top_logprobs", {"0"}},
+    {"n", {"1"}},
+    {"n_cmpl", {"1"}},
+    {"return_token_ids", {"false"}},
+    {0},
+};
+
 static const Unsupported in_tokenize[] = {
     {"return_token_strs", {"false"}}, {"with_pieces", {"false"}}, {"parse_special", {"true"}}, {0}};
 
@@ -104,6 +123,14 @@ bool check_completion_fields(const Members *fields, Problem *problem) {
 
 bool check_embedding_fields(const Members *fields, Problem *problem) {
   return check_fields(in_embeddings, fields, problem);
+}
+
+bool check_chat_only_fields(const Members *fields, Problem *problem) {
+  return check_fields(outside_chats, fields, problem);
+}
+
+bool check_response_fields(const Members *fields, Problem *problem) {
+  return check_fields(in_responses, fields, problem);
 }
 
 bool check_tokenize_fields(const Members *fields, Problem *problem) {

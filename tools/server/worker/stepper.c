@@ -90,6 +90,7 @@ bool job_follow(Job *job, Service *service, double now, Chain *parcels) {
   for (size_t i = 0; i < submitted; i++) {
     minf_request_free(job->choices[i].request);
     buffer_free(&job->choices[i].json);
+    buffer_free(&job->choices[i].item_text);
   }
   job_pack(job, true, parcels);
   return false;
