@@ -145,7 +145,8 @@ minf_status minf_model_describe(const minf_model *model, char **json) {
   json_put_api_string(&out, "device", model->device);
   json_put_api_string(&out, "device_name", model->backend->name);
   json_put_api_string(&out, "dtype", dtype_name(model->dtype));
-  json_put_api_string(&out, "quantize", weight_is_quantized(model->format) ? "int8" : "none");
+  json_put_api_string(&out, "quantize",
+                      weight_is_quantized(model->format) ? dtype_name(model->format.type) : "none");
   json_put_bool(&out, "tied",
                 model->inventory.head == model->inventory.embedding && !model->inventory.lacks_head);
   json_put_bool(&out, "levelled", model->plan.stages[model->plan.count - 1].level.shift != NULL);

@@ -169,8 +169,10 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
   for (DType type = DTYPE_F32; type < DTYPE_I8; type++) {
     if (option_is(options, OPTION_DTYPE, dtype_name(type))) model->dtype = type;
   }
-  model->format =
-      (WeightFormat){.type = option_is(options, OPTION_QUANTIZE, "int8") ? DTYPE_I8 : model->dtype};
+  model->format = weight_format(model->dtype);
+  for (DType type = DTYPE_I8; type <= DTYPE_I4; type++) {
+    if (option_is(options, OPTION_QUANTIZE, dtype_name(type))) model->format = weight_format(type);
+  }
   LoadProgress progress = {options, model->name};
   const ModelLoadOptions load = {.format = model->format,
                                  .dtype = model->dtype,

@@ -9,8 +9,11 @@
 #endif
 
 const char *dtype_name(DType type) {
-  static const char *const names[] = {
-      [DTYPE_F32] = "f32", [DTYPE_F16] = "f16", [DTYPE_BF16] = "bf16", [DTYPE_I8] = "int8"};
+  static const char *const names[] = {[DTYPE_F32] = "f32",
+                                      [DTYPE_F16] = "f16",
+                                      [DTYPE_BF16] = "bf16",
+                                      [DTYPE_I8] = "int8",
+                                      [DTYPE_I4] = "int4"};
   return names[type];
 }
 

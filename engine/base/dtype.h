@@ -3,11 +3,12 @@
 
 #include <stddef.h>
 
-typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_I8 } DType;
+typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_I8, DTYPE_I4 } DType;
 
+// DTYPE_I4 exists only in groups (kernels/weight.h), so of the functions here only dtype_name takes it.
 static inline size_t dtype_bytes(DType type) { return type == DTYPE_F32 ? 4 : type == DTYPE_I8 ? 1 : 2; }
 
-// "f32", "f16", "bf16" or "int8".
+// "f32", "f16", "bf16", "int8" or "int4".
 const char *dtype_name(DType type);
 
 // Exact. `values` needs no alignment, so it may point into a mapped file.

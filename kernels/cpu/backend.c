@@ -101,11 +101,12 @@ static bool reserve(Backend *backend, size_t bytes, Error *error) {
   const bool is_limited = installed <= 0 || allowed < installed;
   const double room = is_limited ? allowed : installed;
   return (double)bytes <= room ||
-         FAIL(error, ERROR_MEMORY,
-              "the weights need %.2f GB and %s %.2f GB; quantize them to int8, or use a smaller model",
-              (double)bytes / 1e9,
-              is_limited ? "the memory limit of this container or job leaves" : "this machine has",
-              room / 1e9);
+         FAIL(
+             error, ERROR_MEMORY,
+             "the weights need %.2f GB and %s %.2f GB; quantize them to int8 or int4, or use a smaller model",
+             (double)bytes / 1e9,
+             is_limited ? "the memory limit of this container or job leaves" : "this machine has",
+             room / 1e9);
 }
 
 static size_t free_bytes(const Backend *backend) {
@@ -115,12 +116,13 @@ static size_t free_bytes(const Backend *backend) {
 
 static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
                         Error *error) {
-  const DType type = format.type;
   CpuBackend *cpu = (CpuBackend *)backend;
   const size_t groups = ceil_div(source->rows, GROUP);
-  char *data = cut(cpu, size_product(groups, group_bytes(type, source->columns)), error);
-  float *scales = data && type == DTYPE_I8 ? cut(cpu, groups * GROUP * sizeof(float), error) : NULL;
-  if (!data || (type == DTYPE_I8 && !scales)) return false;
+  const size_t row_bytes = weight_row_bytes(format, round_up(source->columns, COLUMN_MULTIPLE));
+  char *data = cut(cpu, size_product(groups * GROUP, row_bytes), error);
+  float *scales =
+      data && weight_is_quantized(format) ? cut(cpu, groups * GROUP * sizeof(float), error) : NULL;
+  if (!data || (weight_is_quantized(format) && !scales)) return false;
   *out = (Matrix){format, source->rows, source->columns, data, scales};
   return cpu_pack_matrix(out, source, cpu->kernels, cpu->pool, error);
 }

@@ -45,6 +45,35 @@ static void store_panel(const Packing *job, int first, const char *rows, size_t 
   }
 }
 
+// Eight codes, a byte each, as the word that the kernels take.
+static uint32_t code_word(const uint8_t *codes, int dot_depth) {
+  uint64_t bytes = 0;
+  memcpy(&bytes, codes, sizeof bytes);
+  if (dot_depth == 4) return (uint32_t)(bytes | bytes >> 28);
+  return (uint32_t)(bytes & 0xF) | (uint32_t)(bytes >> 12 & 0xF0) | (uint32_t)(bytes >> 24 & 0xF00) |
+         (uint32_t)(bytes >> 36 & 0xF000) | (uint32_t)(bytes << 8 & 0xF0000) |
+         (uint32_t)(bytes >> 4 & 0xF00000) | (uint32_t)(bytes >> 16 & 0xF000000) |
+         (uint32_t)(bytes >> 28 & 0xF0000000);
+}
+
+static void store_int4_row(const Packing *job, int row, const Int4Group *groups) {
+  _Static_assert((int)INT4_GROUP == COLUMN_MULTIPLE, "a group of codes is what is dealt out to slices");
+  const Matrix *matrix = job->matrix;
+  const size_t panel = job->kernels->panel, slices = job->kernels->slices, share = INT4_GROUP / 8 / slices;
+  const size_t count = int4_groups(matrix->columns);
+  for (size_t slice = 0; slice < slices; slice++) {
+    const size_t start = panel_offset(matrix, (int)panel, (int)slices, row) +
+                         slice * stream_bytes(matrix, (int)panel, (int)slices);
+    uint32_t *out = (uint32_t *)((char *)matrix->data + start) + row % panel;
+    for (size_t i = 0; i < count; i++) {
+      for (size_t word = slice * share; word < (slice + 1) * share; word++, out += panel)
+        *out = code_word(groups[i].codes + 8 * word, job->kernels->dot_depth);
+    }
+  }
+  uint32_t *words = int4_words(matrix, row);
+  for (size_t i = 0; i < count; i++) words[i * GROUP] = int4_scale_and_zero(&groups[i]);
+}
+
 // Spreads `count` dense rows over a whole group of padded ones, in place.
 static void pad_group(char *rows, int count, size_t row_bytes, size_t padded_bytes) {
   memset(rows + count * padded_bytes, 0, (GROUP - count) * padded_bytes);
@@ -65,8 +94,14 @@ static void pack_group(void *context, int group, int worker) {
   if (!matrix_encode_rows(rows, scales, matrix->format, job->source, first, count, (void *)(rows + room),
                           &job->errors[worker]))
     return;
-  pad_group(rows, count, columns * dtype_bytes(matrix->format.type), bytes / GROUP);
-
+  const size_t row_bytes = weight_encoded_bytes(matrix->format, columns);
+  if (matrix->format.type == DTYPE_I4) {
+    pad_group(rows, count, row_bytes, row_bytes);
+    for (int row = 0; row < GROUP; row++)
+      store_int4_row(job, first + row, (Int4Group *)(rows + row * row_bytes));
+    return;
+  }
+  pad_group(rows, count, row_bytes, bytes / GROUP);
   const uint8_t offset = matrix->format.type == DTYPE_I8 ? job->kernels->int8_offset : 0;
   for (size_t i = 0; offset && i < bytes; i++) ((uint8_t *)rows)[i] += offset;
   for (int row = 0; row < GROUP; row += job->kernels->panel)

@@ -24,7 +24,8 @@ typedef struct {
 
   // A panel of a matrix is [columns / depth, panel, depth], so that each vector holds one column of several
   // rows. Depth is 1, but dot_depth for INT8, which is stored plus int8_offset. Each COLUMN_MULTIPLE columns
-  // are dealt out evenly to the panel's slices, which lie apart.
+  // are dealt out evenly to the panel's slices, which lie apart. 4-bit codes have a depth of 8, in a word
+  // whose dot_depth parts each hold every dot_depth'th code, from its lowest bits.
   int panel, slices, dot_depth, int8_offset;
   int tile_rows;
 } CpuKernels;
@@ -117,8 +118,13 @@ static inline size_t scratch_floats_for(const PlanShape *shape, const CpuKernels
 // Like allocate_aligned, and asks for huge pages: they fault faster and stream faster.
 void *cpu_allocate(size_t count, size_t item_bytes, Error *error);
 
+// Of COLUMN_MULTIPLE weights of one row.
+static inline size_t chunk_bytes(DType type) {
+  return type == DTYPE_I4 ? COLUMN_MULTIPLE / 2 : COLUMN_MULTIPLE * dtype_bytes(type);
+}
+
 static inline size_t group_bytes(DType type, int columns) {
-  return (size_t)GROUP * round_up(columns, COLUMN_MULTIPLE) * dtype_bytes(type);
+  return (size_t)GROUP * ceil_div(columns, COLUMN_MULTIPLE) * chunk_bytes(type);
 }
 
 // A matrix is [GROUP / panel, slices, groups, a slice]. A group's slices are read side by side, and each runs
@@ -136,6 +142,13 @@ static inline size_t stream_bytes(const Matrix *matrix, int panel, int slices) {
 static inline size_t panel_offset(const Matrix *matrix, int panel, int slices, int row) {
   return (size_t)(row % GROUP / panel) * slices * stream_bytes(matrix, panel, slices) +
          row / GROUP * slice_bytes(matrix, panel, slices);
+}
+
+// A 4-bit matrix's codes are followed by its words of int4_scale_and_zero, [groups, int4_groups, GROUP]. This
+// is the first of `row`.
+static inline uint32_t *int4_words(const Matrix *matrix, int row) {
+  char *words = (char *)matrix->data + ceil_div(matrix->rows, GROUP) * group_bytes(DTYPE_I4, matrix->columns);
+  return (uint32_t *)words + (size_t)(row / GROUP) * GROUP * int4_groups(matrix->columns) + row % GROUP;
 }
 
 // Fills the data and scales of `matrix`, which have room for whole groups.

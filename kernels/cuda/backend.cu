@@ -1,16 +1,13 @@
-// Finding and opening a GPU, loading weights onto it, and measuring its memory.
+// Finding and opening a GPU, and measuring its memory.
 #include "kernels/cuda/backend.cuh"
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
-#include "kernels/cuda/gemm/gemm.cuh"
 #include "kernels/cuda/select/candidates.cuh"
 
-constexpr size_t STAGING_BYTES = size_t{8} << 20, WEIGHT_ALIGNMENT = 256;
 constexpr int OLDEST_CAPABILITY = 75;
-constexpr int ENCODE_ROWS = 64;  // for one task of the pool
 
 bool cuda_ok(cudaError_t result, const char *doing, Error *error) {
   if (result == cudaSuccess) return true;
@@ -35,11 +32,11 @@ void *Allocations::add(size_t bytes, bool on_host, const char *purpose, Error *e
     if (on_host) {
       error_set(error, ERROR_MEMORY, "out of host memory: cannot pin %.0f MB for %s", bytes / 1e6, purpose);
     } else {
-      error_set(
-          error, ERROR_MEMORY,
-          "too little GPU memory: %.0f MB needed for %s, and %.0f MB is free; try quantize int8, a smaller "
-          "context or batch, or device cpu",
-          bytes / 1e6, purpose, free_bytes() / 1e6);
+      error_set(error, ERROR_MEMORY,
+                "too little GPU memory: %.0f MB needed for %s, and %.0f MB is free; try quantize int8 or "
+                "int4, a smaller "
+                "context or batch, or device cpu",
+                bytes / 1e6, purpose, free_bytes() / 1e6);
     }
     return nullptr;
   }
@@ -57,108 +54,6 @@ void Allocations::release() {
     entries[i].on_host ? cudaFreeHost(entries[i].memory) : cudaFree(entries[i].memory);
   free(entries);
   *this = {};
-}
-
-static CudaBackend *enter(Backend *backend) {
-  auto *self = static_cast<CudaBackend *>(backend);
-  cudaSetDevice(self->device);
-  return self;
-}
-
-static bool reserve(Backend *backend, size_t bytes, Error *error) {
-  CudaBackend *self = enter(backend);
-  const size_t padded = bytes + (size_t{1} << 20);  // for alignment and padding rows
-  self->slab = static_cast<char *>(self->allocations.add(padded, false, "the weights", error));
-  self->slab_bytes = self->slab ? padded : 0;
-  return self->slab != nullptr;
-}
-
-static char *weight_memory(CudaBackend *self, size_t bytes, Error *error) {
-  const size_t aligned = blocks_of(bytes, WEIGHT_ALIGNMENT) * WEIGHT_ALIGNMENT;
-  self->weight_bytes += bytes;
-  if (aligned > self->slab_bytes)
-    return static_cast<char *>(self->allocations.add(bytes, false, "the weights", error));
-  self->slab += aligned;
-  self->slab_bytes -= aligned;
-  return self->slab - aligned;
-}
-
-static bool upload(void *destination, const void *source, size_t bytes, Error *error) {
-  const char *doing = "uploading weights";
-  return cuda_ok(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread),
-                 doing, error) &&
-         cuda_ok(cudaStreamSynchronize(cudaStreamPerThread), doing, error);
-}
-
-static bool load_vector(Backend *backend, const float **out, const float *values, size_t count,
-                        Error *error) {
-  char *memory = weight_memory(enter(backend), count * sizeof(float), error);
-  *out = reinterpret_cast<const float *>(memory);
-  return memory && upload(memory, values, count * sizeof(float), error);
-}
-
-// A run of a matrix's rows, encoded into the staging buffer by the pool.
-struct Encoding {
-  const MatrixSource *source;
-  WeightFormat format;
-  int first, count;
-  char *data;
-  float *scales;   // [all rows]
-  float *scratch;  // [workers, ENCODE_ROWS, columns]
-  Error *errors;   // [workers]
-
-  static void task(void *context, int index, int worker) {
-    const Encoding &job = *static_cast<Encoding *>(context);
-    const size_t columns = job.source->columns;
-    const int row = index * ENCODE_ROWS;
-    const int rows = min_int(ENCODE_ROWS, job.count - row);
-    char *data = job.data + row * weight_row_bytes(job.format, columns);
-    float *scales = job.scales + job.first + row;
-    matrix_encode_rows(data, scales, job.format, job.source, job.first + row, rows,
-                       job.scratch + worker * columns * ENCODE_ROWS, &job.errors[worker]);
-    if (!weight_is_quantized(job.format)) return;
-    // The form of Int8.
-    for (size_t i = 0; i < rows * columns; i++) data[i] ^= -128;
-    for (int i = 0; i < rows; i++) scales[i] *= 128;
-  }
-};
-
-static bool encode_and_upload(CudaBackend *self, char *destination, Encoding &job, Error *error) {
-  const size_t row_bytes = weight_row_bytes(job.format, job.source->columns);
-  const int rows_at_once = static_cast<int>(STAGING_BYTES / row_bytes);
-  if (rows_at_once == 0)
-    return FAIL(error, ERROR_UNSUPPORTED, "tensor %s has rows of over 8 MB", job.source->name);
-  for (; job.first < job.source->rows; job.first += job.count) {
-    job.count = min_int(rows_at_once, job.source->rows - job.first);
-    pool_run(self->pool, blocks_of(job.count, ENCODE_ROWS), Encoding::task, &job);
-    for (int i = 0; i < pool_threads(self->pool); i++) {
-      if (job.errors[i].kind != ERROR_NONE)
-        return FAIL(error, job.errors[i].kind, "%s", job.errors[i].message);
-    }
-    if (!upload(destination + job.first * row_bytes, job.data, job.count * row_bytes, error)) return false;
-  }
-  return true;
-}
-
-static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *source, WeightFormat format,
-                        Error *error) {
-  CudaBackend *self = enter(backend);
-  const size_t workers = pool_threads(self->pool), columns = source->columns;
-  char *data = weight_memory(
-      self, round_up(source->rows, WEIGHT_ROW_PADDING) * weight_row_bytes(format, columns), error);
-  *out = {format, source->rows, source->columns, data, nullptr};
-  Encoding job = {source, format, 0, 0, self->staging, nullptr, nullptr, nullptr};
-  const bool loaded =
-      data && (job.scales = static_cast<float *>(allocate(source->rows, sizeof(float), error))) &&
-      (job.scratch =
-           static_cast<float *>(allocate_aligned(workers * ENCODE_ROWS * columns, sizeof(float), error))) &&
-      (job.errors = static_cast<Error *>(allocate(workers, sizeof(Error), error))) &&
-      encode_and_upload(self, data, job, error) &&
-      (!weight_is_quantized(format) || load_vector(self, &out->scales, job.scales, source->rows, error));
-  free(job.scales);
-  free(job.scratch);
-  free(job.errors);
-  return loaded;
 }
 
 static bool fuses_attention(const Backend *, int head_size) {
@@ -297,9 +192,6 @@ extern "C" Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Erro
   if (!self) return nullptr;
   self->is_gpu = true;
   snprintf(self->name, sizeof self->name, "%.127s", properties.name);
-  self->reserve = reserve;
-  self->load_matrix = load_matrix;
-  self->load_vector = load_vector;
   self->fuses_attention = fuses_attention;
   self->open_runner = cuda_open_runner;
   self->used_bytes = used_bytes;
@@ -314,8 +206,7 @@ extern "C" Backend *cuda_backend_open(const CudaConfig *config, Pool *pool, Erro
   self->uuid = properties.uuid;
   self->pool = pool;
   self->free_at_start = free_bytes();
-  self->staging = static_cast<char *>(self->allocations.add(STAGING_BYTES, true, "loading weights", error));
-  if (self->staging && find_features(self, properties, *config, error)) return self;
+  if (open_weight_loading(self, error) && find_features(self, properties, *config, error)) return self;
   close_backend(self);
   return nullptr;
 }

@@ -33,6 +33,16 @@ struct CudaBackend : Backend {
   mutable void *nvml_device;  // once NVML has found it
 };
 
+// Makes its device the calling thread's.
+inline CudaBackend *enter(Backend *backend) {
+  auto *self = static_cast<CudaBackend *>(backend);
+  cudaSetDevice(self->device);
+  return self;
+}
+
+// Gives it reserve, load_matrix and load_vector.
+bool open_weight_loading(CudaBackend *self, Error *error);
+
 int64_t cuda_energy_millijoules(const Backend *backend);
 
 Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error);

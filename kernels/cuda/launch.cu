@@ -31,8 +31,7 @@ struct Launcher {
     switch (job.kind) {
       case LaunchKind::STAGE: return run_stage();
       case LaunchKind::PRESCALE: return run_norm(space.row_sums);
-      case LaunchKind::DEQUANTIZE:
-        return dequantize_weights(stream, space.config.dtype, dequantization(job.weights));
+      case LaunchKind::DEQUANTIZE: return run_dequantize();
       case LaunchKind::GEMM:
         return job.gemm.kernel == GemmAlgorithm::CUBLAS ? run_cublas()
                                                         : launch_gemm(stream, gemm(), job.gemm);
@@ -128,6 +127,13 @@ struct Launcher {
     const size_t row_bytes = weight_row_bytes(weight.format, weight.columns);
     return {static_cast<const char *>(weight.data) + slice.first * row_bytes,
             round_up(slice.n, WEIGHT_ROW_PADDING) * row_bytes, space.dequantized[slice.buffer]};
+  }
+
+  void run_dequantize() const {
+    const Dequantization weights = dequantization(job.weights);
+    stage.weight.format.type == DTYPE_I4
+        ? dequantize_int4_weights(stream, space.config.dtype, stage.weight, weights.dequantized)
+        : dequantize_int8_weights(stream, space.config.dtype, weights);
   }
 
   // cuBLAS gives bare sums, so its epilogue is a launch of its own.

@@ -52,7 +52,7 @@ void norm_and_add(Stream &stream, const NormAdd &op);
 void sum_spans(Stream &stream, float *sums, const float *states, int width, const Step &step);
 
 // Fills a stage's constants, once, when a runner opens.
-void fold_constants(Stream &stream, Column *out, const Stage &stage, const PlanShape &shape,
+void fold_constants(Stream &stream, DType type, Column *out, const Stage &stage, const PlanShape &shape,
                     const float *next_gain);
 
 // Finishes f32 sums [rows, sums_stride]: with op.constants if it has them, else with `bias` or
@@ -65,8 +65,9 @@ void run_epilogue(Stream &stream, const GemmOp &op, const float *sums, int sums_
 void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
                            const Rotary &rotary);
 
-// INT8 weights as `type`, unscaled.
-void dequantize_weights(Stream &stream, DType type, const Dequantization &weights);
+// Quantized weights as `type`, without their rows' scales.
+void dequantize_int8_weights(Stream &stream, DType type, const Dequantization &weights);
+void dequantize_int4_weights(Stream &stream, DType type, const Matrix &weight, void *out);
 
 // GEMMs on CUDA cores, for any type and shape. They take a norm's statistics themselves.
 void gemm_gemv(Stream &stream, const GemmOp &op, int threads = 0);

@@ -62,7 +62,8 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
         dtype_bytes(space.buffer_type(buffer)));
   }
   add(space.row_sums, rows * blocks_of(shape.width, 8), sizeof(float2));
-  for (void *&matrix : space.dequantized) add(matrix, space.dequantized_elements(), compute_bytes);
+  for (int i = 0; i < space.dequantized_buffers(); i++)
+    add(space.dequantized[i], space.dequantized_elements(), compute_bytes);
   const size_t split_blocks = max_split_blocks(space.stream.gpu);
   add(space.attention_partials, split_blocks, (shape.head_size + 4) * sizeof(float));
   add(space.attention_arrivals, split_blocks, sizeof(unsigned));
@@ -93,7 +94,7 @@ static void fold_all_constants(Workspace &space, Allocator &add) {
     const Stage &stage = plan.stages[i];
     if (!stage_has_gemm(&stage)) continue;
     space.constants[i] = next;
-    fold_constants(space.stream, next, stage, plan.shape, space.next_gain(i));
+    fold_constants(space.stream, space.config.dtype, next, stage, plan.shape, space.next_gain(i));
   }
 }
 

@@ -23,7 +23,7 @@ struct Workspace : Selector {
   char *cache;           // [layers, pages, a page]
   Column **constants;    // on the host: for each stage with a GEMM, its columns
   float2 *row_sums;      // Prescaled.sums; its values are in BUFFER_NORMED
-  void *dequantized[2];  // INT8 matrices in the compute type, for kernels that cannot read bytes
+  void *dequantized[2];  // quantized matrices in the compute type, for kernels that cannot read them
   float *attention_partials, *gemm_partials;
   unsigned *attention_arrivals, *gemm_arrivals, *sample_arrivals;
   unsigned long long *best_keys;

@@ -25,6 +25,15 @@ static bool is_matrix(const Source *source) {
   return role == ROLE_EMBEDDING || role == ROLE_HEAD || role == ROLE_MATRIX;
 }
 
+// Four bits in QKV would double the whole model's error, so it stays in INT8, as the head does.
+static WeightFormat format_of(const Load *load, const Source *source) {
+  if (!is_matrix(source)) return weight_format(DTYPE_F32);
+  const bool takes_int4 =
+      source->spec->role == ROLE_MATRIX && source->spec->offset != offsetof(LayerWeights, qkv);
+  return load->options->format.type == DTYPE_I4 && !takes_int4 ? weight_format(DTYPE_I8)
+                                                               : load->options->format;
+}
+
 // Where the family's table says that this weight goes.
 static void *place_of(Load *load, const Source *source) {
   char *weights = source->layer < 0 ? (char *)&load->weights : (char *)&load->weights.layers[source->layer];
@@ -74,11 +83,12 @@ static void read_source(const void *source, int first, int count, float *out) {
 static bool blame_part(const Join *join, WeightFormat format, Error *error) {
   const int columns = join->parts->columns;
   Error ignored;
-  float *scratch = allocate(2 * (size_t)columns, sizeof(float), &ignored), scale = 0;
+  float *scratch = allocate(columns * sizeof(float) + weight_encoded_bytes(format, columns), 1, &ignored),
+        scale = 0;
   const Source *culprit = NULL;
   for (int i = 0; scratch && !culprit && i < join->count; i++) {
     const Source *part = &join->parts[i];
-    const MatrixSource rows = {part->name, part->rows, columns, read_source, part};
+    const MatrixSource rows = {part->name, part->rows, columns, read_source, part, NULL};
     for (int row = 0; !culprit && row < part->rows; row++) {
       if (!matrix_encode_rows(scratch + columns, &scale, format, &rows, row, 1, scratch, error))
         culprit = part;
@@ -93,10 +103,10 @@ static bool load_matrix(Load *load, const Join *join, Error *error) {
   char name[4 * sizeof first->name];
   for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
     at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
-  const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &(RowReader){load, join}};
-  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, load->options->format, error))
-    return true;
-  return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, load->options->format, error)
+  const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &(RowReader){load, join}, NULL};
+  const WeightFormat format = format_of(load, first);
+  if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, format, error)) return true;
+  return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, format, error)
                                                          : blame(first, error);
 }
 
@@ -249,7 +259,7 @@ static size_t stored_bytes(const Load *load, bool levelled) {
   size_t bytes = floats * sizeof(float);
   for (size_t i = 0; i < inventory->count; i++) {
     const Source *source = &inventory->sources[i];
-    const WeightFormat format = is_matrix(source) ? load->options->format : (WeightFormat){.type = DTYPE_F32};
+    const WeightFormat format = format_of(load, source);
     const size_t scale_bytes = weight_is_quantized(format) ? sizeof(float) : 0;
     bytes += source->rows * (weight_row_bytes(format, source->columns) + scale_bytes);
     const Role role = source->spec->role;
@@ -263,7 +273,7 @@ static bool load_weights(Load *load, const PlanShape *shape, Error *error) {
   Backend *backend = load->backend;
   const Source *head = load->inventory->head;
   const bool levelled =
-      level_is_needed(head->update.rank ? DTYPE_F32 : source_dtype(head), load->options->format.type);
+      level_is_needed(head->update.rank ? DTYPE_F32 : source_dtype(head), format_of(load, head).type);
   if (backend->reserve && !backend->reserve(backend, stored_bytes(load, levelled), error)) return false;
   if (levelled && (!measure_head(load, shape->sampleable, error) || !load_head_level(load, error)))
     return false;

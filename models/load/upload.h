@@ -6,7 +6,7 @@
 #include "models/load/inventory.h"
 
 typedef struct {
-  WeightFormat format;  // of matrices
+  WeightFormat format;  // of matrices; with DTYPE_I4, the embedding, QKV and the head take INT8
   DType dtype;          // of the runners to come, and of their KV caches
   int sampleable;       // ids below this have a token. 0, or more than the vocabulary, means all
   Pool *pool;           // for levelling and equalizing

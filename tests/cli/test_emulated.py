@@ -11,7 +11,7 @@ import test_embed as embed
 import test_formats as formats
 import test_run as run
 import test_scoring as scoring
-from checkpoint_files import FAMILY_CASES, LLAMA_CASES, TEXT, TOLERANCE, write_model
+from checkpoint_files import FAMILY_CASES, LLAMA_CASES, TEXT, TOLERANCE, score, write_model
 
 
 @pytest.fixture
@@ -60,6 +60,15 @@ def test_llama_family_in_int8_on_tensor_cores(emulated, tmp_path):
     write_model(tmp_path, LLAMA_CASES[name])
     errors = llama.error_of(emulated, tmp_path, name, "--quantize", "int8", device="cuda", dtype="f16")
     assert 0 < errors.mean() < 0.12  # the bound of test_smaller_formats_stay_close
+
+
+@pytest.mark.parametrize("flags", [(), ("--chunk-tokens", 1), ("--gemm", "tiled")])
+def test_4_bits_give_what_they_give_on_the_cpu(emulated, tmp_path, flags):
+    write_model(tmp_path, LLAMA_CASES["llama_heads_of_64"])
+    exact, _ = score(emulated, tmp_path, device="cpu")
+    cpu, _ = score(emulated, tmp_path, "--quantize", "int4", device="cpu", dtype="f16")
+    gpu, _ = score(emulated, tmp_path, "--quantize", "int4", *flags, device="cuda", dtype="f16")
+    assert abs(gpu - cpu).mean() < abs(cpu - exact).mean() / 4
 
 
 def test_an_older_cards_limits_can_be_imposed(emulated, tmp_path):

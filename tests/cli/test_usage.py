@@ -90,6 +90,8 @@ def test_manual_names_only_flags_that_exist(cli, page):
         ("run --dtype float16", "did you mean --dtype f16?"),
         ("bench --dtype f32,BF16", "did you mean --dtype bf16?"),
         ("run --dtype int8", "did you mean --quantize int8?"),
+        ("run --dtype int4", "did you mean --quantize int4?"),
+        ("run --quantize Q4_K_M", "did you mean --quantize int4?"),
         ("run --quantize Q8_0", "did you mean --quantize int8?"),
         ("run --graphs false", "did you mean --graphs off?"),
         ("run --zzz", "run --help lists them"),

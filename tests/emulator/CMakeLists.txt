@@ -33,12 +33,17 @@ target_link_libraries(test_ops_emulated PRIVATE minf_op_harness minf_emulator)
 # Sanitizers make it several times slower, so under them each kind of number runs once.
 set(formats f32 f16 bf16+int8)
 if(NOT MINF_SANITIZE)
-  list(APPEND formats bf16 f16+int8 f32+int8)
+  list(APPEND formats bf16 f16+int8 f32+int8 bf16+int4)
 endif()
 foreach(format IN LISTS formats)
   string(REPLACE "+" "_" name test_ops_emulated_${format})
   add_test(NAME ${name} COMMAND test_ops_emulated filter=/${format}/)
   set_tests_properties(${name} PROPERTIES COST 100)
+endforeach()
+# The other types differ from bf16+int4 in one function, and these cases reach each kernel that calls it.
+foreach(format f16+int4 f32+int4)
+  string(REPLACE "+" "_" name test_ops_emulated_${format})
+  add_test(NAME ${name} COMMAND test_ops_emulated "filter=up: /${format}/")
 endforeach()
 # Few of the cases are large enough to get the streaming GEMM by themselves.
 foreach(format f16 bf16+int8)

@@ -170,9 +170,15 @@ static bool is_described(const minf_model *model, const char *member) {
 
 static bool is_gpt2(const minf_model *model) { return is_described(model, "\"family\": \"gpt2\""); }
 
-double perplexity_bound(const minf_model *model) { return is_gpt2(model) ? 0.005 : 0.01; }
+static bool is_int4(const minf_model *model) { return is_described(model, "\"quantize\": \"int4\""); }
+
+double perplexity_bound(const minf_model *model) {
+  if (is_int4(model)) return INFINITY;
+  return is_gpt2(model) ? 0.005 : 0.01;
+}
 
 double kl_bound(const minf_model *model) {
+  if (is_int4(model)) return is_gpt2(model) ? 0.08 : 0.1;
   char *json = NULL;
   if (minf_model_describe(model, &json) != MINF_OK) return NAN;
   *strstr(json, "\"tensors\": ") = '\0';                                // they have dtypes of their own

@@ -11,7 +11,7 @@ static const char usage[] =
     "\n"
     "A configuration is a list of library options, such as dtype=bf16,kernels=unfused. The default is f32, "
     "f16,\n"
-    "bf16 and INT8, each fused and unfused. The reference is f32, unfused, by prefill.\n"
+    "bf16, INT8 and 4 bits, each fused and unfused. The reference is f32, unfused, by prefill.\n"
     "\n"
     "  --with OPTIONS  for every configuration and the reference, such as device=cpu,sequences=8\n"
     "  --tokens N      use the file's first N tokens (8192)\n"
@@ -20,10 +20,17 @@ static const char usage[] =
     "  --check         exit with 1 if a configuration is outside the bounds for its family\n"
     "  --json          one object a line, with every token's log-probability\n";
 
-static const char *const default_configurations[] = {
-    "dtype=f32",  "dtype=f32,kernels=unfused",  "dtype=f16",     "dtype=f16,kernels=unfused",
-    "dtype=bf16", "dtype=bf16,kernels=unfused", "quantize=int8", "quantize=int8,kernels=unfused",
-    NULL};
+static const char *const default_configurations[] = {"dtype=f32",
+                                                     "dtype=f32,kernels=unfused",
+                                                     "dtype=f16",
+                                                     "dtype=f16,kernels=unfused",
+                                                     "dtype=bf16",
+                                                     "dtype=bf16,kernels=unfused",
+                                                     "quantize=int8",
+                                                     "quantize=int8,kernels=unfused",
+                                                     "quantize=int4",
+                                                     "quantize=int4,kernels=unfused",
+                                                     NULL};
 
 typedef struct {
   const char *model, *file, *with, *feed;

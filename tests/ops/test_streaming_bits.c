@@ -13,7 +13,7 @@
 
 enum { WIDTH = 512, MAX_ROWS = 64 };
 
-// Both GEMMs are deep enough to split k, in INT8 too.
+// Both GEMMs are deep enough to split k, when quantized too.
 static const OpCase MLP = {.parts = PART_UP | PART_DOWN,
                            .width = WIDTH,
                            .hidden = 384,
@@ -59,7 +59,7 @@ static void run_batches(float *expected, bool *filled, Backend *backend, DType w
 
 static void test_rows_keep_their_bits(void **state) {
   (void)state;
-  static const DType weight_types[] = {DTYPE_BF16, DTYPE_I8};
+  static const DType weight_types[] = {DTYPE_BF16, DTYPE_I8, DTYPE_I4};
   static const int capabilities[] = {0, 89};
   static float expected[MAX_ROWS * WIDTH];
   uint64_t random = 0;

@@ -20,7 +20,7 @@ model = mini_infer.Model("name", quantize="int8")
 reveal_type((model.generate("a"), model.generate([1]), model.generate(["a"]), model.score(["a"])))
 reveal_type((model.tokenize("a"), model.tokenize(["a"]), model.chat([{"a": "b"}]), next(model.stream("a"))))
 model.generate("a", max_tokens="5")  # type: ignore[call-overload]
-mini_infer.Model(quantize="int4")  # type: ignore[arg-type]
+mini_infer.Model(quantize="int3")  # type: ignore[arg-type]
 """
 
 

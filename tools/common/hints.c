@@ -23,6 +23,7 @@ static const Synonyms FLAG_SYNONYMS[] = {
     {"torch-dtype precision", "--dtype"},
     {"quantization q", "--quantize"},
     {"load-in-8bit 8bit", "--quantize int8"},
+    {"load-in-4bit 4bit", "--quantize int4"},
     {"flash-attn fa", "--attention flash"},
     {"enforce-eager", "--graphs off"},
     {"cuda-graphs", "--graphs on"},
@@ -46,10 +47,19 @@ static const Synonyms FLAG_SYNONYMS[] = {
 };
 
 static const Synonyms VALUE_SYNONYMS[] = {
-    {"float16 fp16 half", "f16"},  {"bfloat16", "bf16"},     {"float32 fp32 float", "f32"},
-    {"8 8bit i8 q8 q8-0", "int8"}, {"gpu", "cuda"},          {"true yes 1", "on"},
-    {"false no 0", "off"},         {"off false no", "none"}, {"json ndjson", "jsonl"},
-    {"txt lines plain", "text"},   {"eager", "naive"},       {"flash-attention-2", "flash"},
+    {"float16 fp16 half", "f16"},
+    {"bfloat16", "bf16"},
+    {"float32 fp32 float", "f32"},
+    {"8 8bit i8 q8 q8-0", "int8"},
+    {"gpu", "cuda"},
+    {"true yes 1", "on"},
+    {"false no 0", "off"},
+    {"off false no", "none"},
+    {"json ndjson", "jsonl"},
+    {"txt lines plain", "text"},
+    {"eager", "naive"},
+    {"flash-attention-2", "flash"},
+    {"4 4bit i4 q4 q4-0 q4-1 q4-k-m nf4", "int4"},
 };
 
 // In lower case, and with - for _.
@@ -79,8 +89,8 @@ void refuse_other_spelling(const Flag *flag, const char *value) {
     fail_usage("--%s cannot be '%s'; did you mean --%s%c%s?", flag->name, value, flag->name,
                flag->type == FLAG_SWITCH ? '=' : ' ', meant.text);
   }
-  if (!strcmp(flag->name, "dtype") && !strcmp(value, "int8"))
-    fail_usage("--dtype cannot be 'int8'; did you mean --quantize int8?");
+  if (!strcmp(flag->name, "dtype") && has_word("int8 int4", value))
+    fail_usage("--dtype cannot be '%s'; did you mean --quantize %s?", value, value);
 }
 
 enum { LONGEST_NAME = 40 };

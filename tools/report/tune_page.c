@@ -170,8 +170,8 @@ void add_tune_page(TextBuffer *out, json_object *tune) {
   }
   add_element(out, "p", "%s%s · %s%s · %s · driver %s", field(tune, "model"),
               field_number(tune, "random_weights") > 0 ? " (random weights)" : "", field(tune, "dtype"),
-              strcmp(field(tune, "quantize"), "int8") ? "" : " + int8", field(tune, "device_name"),
-              field(tune, "driver"));
+              strncmp(field(tune, "quantize"), "int", 3) ? "" : phrase(" + %s", field(tune, "quantize")).text,
+              field(tune, "device_name"), field(tune, "driver"));
   open_section(out, NULL, true);
   add_gains(out, tune);
   close_section(out, false);

@@ -1,8 +1,9 @@
 // GEMMs of many rows on AMX's bf16 tiles, over the AVX-512 kernels' matrices. A task dequantizes a stretch of
 // a panel to bf16 in the first-level cache, and runs all its rows past it.
 //
-// INT8 and bf16 weights convert exactly, and an f16 weight is exactly the sum of two bf16 parts. For 16-bit
-// matrices the inputs are split too, which keeps 16 bits of them. For INT8 they are rounded to one part.
+// INT8 and bf16 weights convert exactly, an f16 weight is exactly the sum of two bf16 parts, and a 4-bit one
+// is rounded. For 16-bit matrices the inputs are split too, which keeps 16 bits of them. For quantized ones
+// they are rounded to one part.
 #pragma once
 
 #include "kernels/cpu/ops/stages.h"
@@ -49,7 +50,7 @@ INLINE Vec high_part(Vec x) { return (Vec)(((Bits)x + 0x8000) & 0xFFFF0000); }
 // Two columns of values that bf16 holds exactly.
 INLINE Bits pair_up(Vec even, Vec odd) { return (Bits)even >> 16 | (Bits)odd; }
 
-INLINE int input_parts(DType type) { return type == DTYPE_I8 ? 1 : 2; }
+INLINE int input_parts(DType type) { return type >= DTYPE_I8 ? 1 : 2; }
 INLINE int weight_parts(DType type) { return type == DTYPE_F16 ? 2 : 1; }
 
 static void amx_pack(void *context, int tile, int worker) {
@@ -72,20 +73,31 @@ static void amx_pack(void *context, int tile, int worker) {
   }
 }
 
-// One of the two vectors of a panel's column.
-INLINE Vec weights_at(Panel panel, size_t column, size_t half, DType type) {
-  if (type != DTYPE_I8) return vec_load_as(panel_column(panel, column, type) + half * LANES * 2, type);
-  const Bits stored =
-      (Bits)vec_load_int8(panel_column(panel, column - column % DOT_DEPTH, type) + half * LANES * DOT_DEPTH);
-  return (Vec)((stored >> (column % DOT_DEPTH * 8) & 0xFF) | (Bits)vec_all(ROUNDER)) -
+INLINE Vec column_of(Ints stored, size_t column) {
+  return (Vec)(((Bits)stored >> (column % DOT_DEPTH * 8) & 0xFF) | (Bits)vec_all(ROUNDER)) -
          (ROUNDER + INT8_OFFSET);
 }
 
-INLINE void dequantize_chunk(TilePair *out, Panel panel, DType type) {
+// One of the two vectors of a panel's column. `words` are its int4_words, if it has them.
+INLINE Vec weights_at(Panel panel, const uint32_t *words, size_t column, size_t half, DType type) {
+  if (type == DTYPE_I4) {
+    const Bits mine = (Bits)vec_load(words + half * LANES);
+    const Bits codes = (Bits)vec_load(panel.data + column / WORD_CODES * panel.stride + half * sizeof(Bits));
+    const Ints stored = int4_weights(codes, (int)(column % WORD_CODES / DOT_DEPTH), int4_zeros(mine));
+    return high_part(column_of(stored, column) * int4_scales(mine));
+  }
+  if (type != DTYPE_I8) return vec_load_as(panel_column(panel, column, type) + half * LANES * 2, type);
+  return column_of(
+      vec_load_int8(panel_column(panel, column - column % DOT_DEPTH, type) + half * LANES * DOT_DEPTH),
+      column);
+}
+
+INLINE void dequantize_chunk(TilePair *out, Panel panel, const uint32_t *words, DType type) {
   UNROLL
   for (size_t i = 0; i < COLUMN_MULTIPLE; i++) {
     const size_t column = i / 2 * 2, half = i % 2, line = half * 16 + i / 2;
-    const Vec even = weights_at(panel, column, half, type), odd = weights_at(panel, column + 1, half, type);
+    const Vec even = weights_at(panel, words, column, half, type),
+              odd = weights_at(panel, words, column + 1, half, type);
     if (weight_parts(type) == 1) {
       out[0].lines[line] = pair_up(even, odd);
     } else {
@@ -127,17 +139,20 @@ INLINE void store_tiles(void *out) {
   TILE_STORE(3, sums + (size_t)16 * GROUP + LANES, GROUP * sizeof *sums);
 }
 
-INLINE void amx_gemm_panel(float *out, const GemmJob *job, const char *packed, int tiles, Panel panel,
+INLINE void amx_gemm_panel(float *out, const GemmJob *job, const char *packed, int tiles, int first_row,
                            DType type) {
-  const size_t chunk_bytes = dtype_bytes(type) * SLICE_COLUMNS * PANEL;  // in each slice
+  Panel panel = panel_of(&job->pass->stage->weight, first_row);
+  const uint32_t *words = type == DTYPE_I4 ? int4_words(&job->pass->stage->weight, first_row) : NULL;
+  const size_t step = chunk_bytes(type) * PANEL / SLICES;  // in each slice
   const size_t share =
-      ceil_div((int)chunk_bytes / 64 * SLICES, tiles);  // lines of the next stretch, to prefetch in a step
+      ceil_div((int)step / 64 * SLICES, tiles);  // lines of the next stretch, to prefetch in a step
   const int chunks = job->k / COLUMN_MULTIPLE, most = STRETCH_PAIRS / weight_parts(type);
   TilePair dequantized[STRETCH_PAIRS];
   for (int first = 0; first < chunks; first += most) {
     const size_t count = min_int(most, chunks - first);
-    for (size_t i = 0; i < count; i++, panel.data += chunk_bytes)
-      dequantize_chunk(dequantized + i * weight_parts(type), panel, type);
+    for (size_t i = 0; i < count; i++, panel.data += step)
+      dequantize_chunk(dequantized + i * weight_parts(type), panel,
+                       words ? words + (first + i) * GROUP : NULL, type);
     size_t line = 0;
     for (size_t tile = 0; tile < (size_t)tiles; tile++) {
       const TilePair *inputs =
@@ -165,11 +180,12 @@ static void amx_gemm_block(void *context, int task, int worker) {
   _Alignas(64) float sums[AMX_MAX_BLOCK_ROWS * GROUP];
   configure_tiles();
   for (int at = 0; at < GROUP; at += PANEL) {
-    const Panel panel = panel_of(weight, block.first + at);
+    const int first = block.first + at;
     switch (weight->format.type) {
-      case DTYPE_F16: amx_gemm_panel(sums + at, job, block.packed, tiles, panel, DTYPE_F16); break;
-      case DTYPE_BF16: amx_gemm_panel(sums + at, job, block.packed, tiles, panel, DTYPE_BF16); break;
-      default: amx_gemm_panel(sums + at, job, block.packed, tiles, panel, DTYPE_I8);
+      case DTYPE_F16: amx_gemm_panel(sums + at, job, block.packed, tiles, first, DTYPE_F16); break;
+      case DTYPE_BF16: amx_gemm_panel(sums + at, job, block.packed, tiles, first, DTYPE_BF16); break;
+      case DTYPE_I4: amx_gemm_panel(sums + at, job, block.packed, tiles, first, DTYPE_I4); break;
+      default: amx_gemm_panel(sums + at, job, block.packed, tiles, first, DTYPE_I8);
     }
   }
   __asm__ volatile("tilerelease" ::);
@@ -189,7 +205,7 @@ static size_t amx_packed_bytes(int rows, int columns) {
 
 static const char *amx_gemm_name(DType type, int rows, bool fine) {
   if (!amx_takes(type, rows)) return gemm_name(type, rows, fine);
-  return type == DTYPE_I8 ? "amx product, bf16 activations" : "amx product, activations in two bf16 parts";
+  return type >= DTYPE_I8 ? "amx product, bf16 activations" : "amx product, activations in two bf16 parts";
 }
 
 static int amx_run_stage(const Pass *pass) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/cpu/ops/gemm_group.h"
+#include "kernels/cpu/ops/gemm_int4.h"
 
 enum {
   BLOCK_BYTES = 300 << 10,  // of packed inputs in a task: they stay in the second-level cache, beside a panel
@@ -75,7 +76,8 @@ static void gemm_block(void *context, int task, int worker) {
     case DTYPE_F32: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_F32); break;
     case DTYPE_F16: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_F16); break;
     case DTYPE_BF16: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_BF16); break;
-    default: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_I8);
+    case DTYPE_I8: gemm_group(sums, job, block.packed, block.rows, block.first, DTYPE_I8); break;
+    case DTYPE_I4: gemm_group_int4(sums, job, block.packed, block.rows, block.first); break;
   }
   epilogue_block(job->pass, block, sums);
 }
@@ -108,8 +110,8 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
 }
 
 static int run_gemm(const Pass *pass) {
-  const size_t bytes =
-      tile_bytes_for(pass->stage->weight.columns, pass->stage->weight.format.type == DTYPE_I8, pass->fine);
+  const size_t bytes = tile_bytes_for(pass->stage->weight.columns,
+                                      weight_is_quantized(pass->stage->weight.format), pass->fine);
   return run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
                     pack_tile, gemm_block);
 }

@@ -1,4 +1,4 @@
-// The first pass of a GEMM: it norms the inputs and lays them out tile by tile, as integers for an INT8
+// The first pass of a GEMM: it norms the inputs and lays them out tile by tile, as integers for a quantized
 // matrix.
 #pragma once
 
@@ -30,9 +30,9 @@ typedef struct {
 // Where 8 bits are too few, a block of inputs takes a second chunk, for what the first one's rounding left.
 INLINE int quantum_parts(bool fine) { return fine && sizeof(Quantum) == 1 ? 2 : 1; }
 
-static size_t tile_bytes_for(int columns, bool int8, bool fine) {
-  return int8 ? sizeof(QuantumChunk) * ceil_div(columns, QUANTUM_BLOCK) * quantum_parts(fine)
-              : ceil_div(columns, COLUMN_MULTIPLE) * sizeof(FloatChunk);
+static size_t tile_bytes_for(int columns, bool quantized, bool fine) {
+  return quantized ? sizeof(QuantumChunk) * ceil_div(columns, QUANTUM_BLOCK) * quantum_parts(fine)
+                   : ceil_div(columns, COLUMN_MULTIPLE) * sizeof(FloatChunk);
 }
 
 static size_t packed_bytes(int rows, int columns) {
@@ -108,7 +108,7 @@ static void pack_tile(void *context, int tile, int worker) {
   const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS), columns = job->k;
   for (int row = 0; row < tile_rows_for(count); row++) {
     const GemmInput input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (GemmInput){0};
-    if (stage->weight.format.type == DTYPE_I8) {
+    if (weight_is_quantized(stage->weight.format)) {
       quantize_row(packed, row, &input, columns, job->pass->fine);
     } else {
       for (unsigned at = 0; at < (unsigned)columns; at += LANES)

@@ -216,11 +216,12 @@ __device__ inline void tma_load_2d(void *tile, const void *map, int inner, int o
 }
 
 // For bytes that are read once. `bytes` is a multiple of 16.
-__device__ inline void copy_bulk(void *shared, const void *source, uint32_t bytes, Barrier &full) {
+__device__ inline void copy_bulk(void *shared, const void *source, uint32_t bytes, Barrier &full,
+                                 uint64_t l2_policy = evict_first()) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
       "[%3], %4;" ::"r"(shared_address(shared)),
-      "l"(source), "r"(bytes), "r"(shared_address(&full)), "l"(evict_first())
+      "l"(source), "r"(bytes), "r"(shared_address(&full)), "l"(l2_policy)
       : "memory");
 }
 

@@ -130,7 +130,13 @@ __device__ inline float fast_reciprocal(float x) {
   return x;
 }
 
-// a * b + c, on pairs of bf16 whose results are exact. Subnormals count.
+// bits & mask | set, in one instruction where the compiler would take two for two constants.
+__device__ inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(set));
+  return bits;
+}
+
+// a * b + c, on pairs of bf16. Subnormals count. Before sm_80 the result must be exact.
 __device__ inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
 #if BUILT_CAPABILITY >= 80
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));

@@ -1,5 +1,6 @@
 // GEMMs on CUDA cores, in true fp32: for f32, for cards before sm_80, and for shapes that fit nothing
 // else.
+#include "kernels/cuda/gemm/int4.cuh"
 #include "kernels/cuda/launchers.cuh"
 
 // N inputs from depth `at` of a row. With a norm they are x * gain, and x joins the row's moments.
@@ -34,8 +35,7 @@ __global__ void gemv_kernel(const GemmOp op) {
     load_inputs<T, N>(x, moments, op, input_row, at);
     UNROLL
     for (int c = 0; c < GEMV_COLUMNS; c++) {
-      const size_t weight_row = min(first_column + c, op.n - 1);
-      load_floats<N>(w, static_cast<const W *>(op.weight) + weight_row * op.k + at);
+      load_weights<T, N>(w, static_cast<const W *>(op.weight), op.k, min(first_column + c, op.n - 1), at);
       UNROLL
       for (int i = 0; i < N; i++) sums[c] += x[i] * w[i];
     }
@@ -51,7 +51,7 @@ void gemm_gemv(Stream &stream, const GemmOp &op, int threads) {
   const Grid grid = {dim3(blocks_of(op.n, threads / 32 * GEMV_COLUMNS) * op.m), threads};
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
-    with_weight_type<T>(op.weight_type, [&](auto weight) {
+    with_any_weight_type<T>(op.weight_type, [&](auto weight) {
       using W = decltype(weight);
       launch(stream, op.k % 8 == 0 ? gemv_kernel<T, W, 8> : gemv_kernel<T, W, 1>, grid, op);
     });

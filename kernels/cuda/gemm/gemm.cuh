@@ -11,7 +11,7 @@
 
 // The constants of one output column. Arrays of them end in COLUMN_PADDING zeroed ones.
 struct alignas(16) Column {
-  float scale;  // of INT8 weights, else 1
+  float scale;  // of quantized weights, else 1
   union {
     float gain_sum;   // gain . w
     float head_gain;  // to HEAD_NORM after an RMSNorm, whose mean of 0 leaves gain_sum unused

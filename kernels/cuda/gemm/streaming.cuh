@@ -4,22 +4,29 @@
 // A block takes 128 columns, a tile of M rows and one split of k. It computes the transpose: the weights are
 // the a operand, 16 columns to each of eight warps, and the rows are b. So few rows waste little, and
 // quantized weights become 16-bit values in registers, once each.
-//   1. Weights stream through a ring in shared memory, 128 bytes of each column a stage. It fills before the
-//      PDL wait.
-//   2. A step multiplies 64 of k. A stage holds one step of 16-bit weights, or two of INT8.
+//   1. Weights stream through a ring in shared memory, a stage at a time. It fills before the PDL wait.
+//   2. A step multiplies 64 of k. A stage holds one step of 16-bit weights, or two of quantized ones.
 //   3. The splits' partials meet in one block, eight rows at a time, which adds them in the order of k.
 //   4. A warp runs the epilogue on whole rows of the tile, so it sees whole heads.
 // Nothing in a row's sums depends on the other rows or on M, and the two forms add the same terms in the same
 // order.
 #pragma once
 
+#include "kernels/cuda/gemm/int4.cuh"
 #include "kernels/cuda/launchers.cuh"
 
 constexpr int STREAMING_WARPS = 8, STREAMING_THREADS = 32 * STREAMING_WARPS;
 static_assert(STREAMING_COLUMNS == 16 * STREAMING_WARPS);
 
 template <typename W>
-constexpr int STAGE_STEPS = TILE_ROW_BYTES / (TILE_K * sizeof(W));
+constexpr bool IS_INT4 = std::is_same_v<W, Int4Strip>;
+template <typename W>
+constexpr bool IS_QUANTIZED = IS_INT4<W> || std::is_same_v<W, Int8>;
+template <typename W>
+constexpr int STAGE_STEPS = IS_QUANTIZED<W> ? 2 : 1;
+template <typename W>
+constexpr int WEIGHT_STAGE_BYTES = IS_INT4<W> ? INT4_STAGE_STRIPS * sizeof(W)
+                                              : STREAMING_COLUMNS *TILE_ROW_BYTES;
 
 // Block (split, tile). Neighbouring tiles lie above one another, and so read the same weights together.
 template <typename W, int M>
@@ -36,12 +43,18 @@ struct StreamingBlock {
   }
 
   __device__ int k_at(int step) const { return (first_stage * STAGE_STEPS<W> + step) * TILE_K; }
+
+  __device__ const Int4Strip *int4_stage(const GemmOp &op, int stage) const {
+    return static_cast<const Int4Strip *>(op.weight) +
+           int4_strip_index(op.k, first_column, k_at(stage * STAGE_STEPS<W>));
+  }
 };
 
 // A warp's a operands for PIECES runs of 16 of k, from run `first_piece` of the stage at `offset` in shared
-// memory. Another weight format needs only another case here.
+// memory.
 template <typename T, typename W, int PIECES>
-__device__ inline void load_weight_operands(uint32_t (&a)[PIECES][4], int offset, int first_piece) {
+__device__ inline std::enable_if_t<!IS_INT4<W>> load_weight_operands(uint32_t (&a)[PIECES][4], int offset,
+                                                                     int first_piece) {
   const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * 16;
   // Of piece 0, from which the swizzle reaches the others by XOR. Two lanes read each word of INT8, and take
   // a pair each.
@@ -60,6 +73,20 @@ __device__ inline void load_weight_operands(uint32_t (&a)[PIECES][4], int offset
         a[piece][i] = dequantize_int8_pair<T>(word, lane % 2);
       }
     }
+  }
+}
+
+template <typename T, typename W, int PIECES>
+__device__ inline std::enable_if_t<IS_INT4<W>> load_weight_operands(uint32_t (&a)[PIECES][4], int offset,
+                                                                    int first_piece) {
+  const Int4Strip *strips = reinterpret_cast<const Int4Strip *>(dynamic_shared() + offset) + first_piece / 2;
+  UNROLL
+  for (int i = 0; i < PIECES; i++) {
+    const int strip = i / 2, lower = i % 2, column = threadIdx.x / 32 * 16 + 8 * lower + lane_row();
+    const uint32_t codes = strips[strip].codes[column][threadIdx.x % 4];
+    const Int4Dequantizer<T> group(strips[strip].words[column]);
+    UNROLL
+    for (int j = 0; j < 4; j++) a[2 * strip + j / 2][j % 2 * 2 + lower] = group.pair(codes, j);
   }
 }
 
@@ -289,7 +316,7 @@ struct StreamingEpilogue {
 template <int SHAPES, typename Body>
 void with_streaming_types(const GemmOp &op, int shape, Body body) {
   with_16_bit_type(op.type, [&](auto value) {
-    with_weight_type<decltype(value)>(op.weight_type, [&](auto weight) {
+    with_any_weight_type<decltype(value)>(op.weight_type, [&](auto weight) {
       with_index<SHAPES>(shape, [&](auto index) { body(value, weight, index); });
     });
   });

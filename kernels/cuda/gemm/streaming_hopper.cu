@@ -45,19 +45,25 @@ struct Rings {
   Barrier *input_full = reinterpret_cast<Barrier *>(state.ring_barriers[1]);
   Barrier *step_empty = reinterpret_cast<Barrier *>(state.ring_barriers[2]);
 
-  __device__ char *weights(int slot) const { return dynamic_shared() + slot * WEIGHT_STAGE_BYTES; }
+  __device__ char *weights(int slot) const { return dynamic_shared() + slot * WEIGHT_STAGE_BYTES<W>; }
   __device__ char *input(int slot) const { return weights(depths.weights) + slot * INPUT_BYTES; }
 
   __device__ void produce(const StreamingBlock<W, M> &block, const CUtensorMap &input_map,
-                          const CUtensorMap &weight_map, int m) const {
-    const int steps = block.stages * STAGE_STEPS<W>, input_bytes = rows_per_tile(m, M) * TILE_ROW_BYTES;
+                          const CUtensorMap &weight_map, const GemmOp &op) const {
+    const int m = op.m, steps = block.stages * STAGE_STEPS<W>,
+              input_bytes = rows_per_tile(m, M) * TILE_ROW_BYTES;
     const uint64_t policy = m <= M ? evict_first() : evict_normal();
     Cursor weight_at, input_at, released;
     int stage = 0, step = 0;
     const auto fetch_weights = [&] {
-      weights_full[weight_at.slot].arrive_expecting(WEIGHT_STAGE_BYTES);
-      tma_load_2d(weights(weight_at.slot), &weight_map, (block.first_stage + stage++) * TILE_K,
-                  block.first_column, weights_full[weight_at.slot], policy);
+      weights_full[weight_at.slot].arrive_expecting(WEIGHT_STAGE_BYTES<W>);
+      if constexpr (IS_INT4<W>) {
+        copy_bulk(weights(weight_at.slot), block.int4_stage(op, stage++), WEIGHT_STAGE_BYTES<W>,
+                  weights_full[weight_at.slot], policy);
+      } else {
+        tma_load_2d(weights(weight_at.slot), &weight_map, (block.first_stage + stage++) * TILE_K,
+                    block.first_column, weights_full[weight_at.slot], policy);
+      }
       weight_at.advance(depths.weights);
     };
     const auto fetch_input = [&] {
@@ -87,7 +93,7 @@ struct Rings {
   __device__ void consume(float (&sums)[M / 2], int stages) const {
     // Where wgmma or dequantizing takes long, they run on while the next are prepared, and a step is released
     // late.
-    constexpr int PENDING = sizeof(W) == 1 || M > 64;
+    constexpr int PENDING = IS_QUANTIZED<W> || M > 64;
     Cursor weight_at, input_at;
     __builtin_assume(stages > 0);  // a path around the loop would make the assembler serialise every wgmma
     int unreleased = -1;
@@ -99,15 +105,15 @@ struct Rings {
       UNROLL
       for (int first = 0; first < 4 * STAGE_STEPS<W>; first += PIECES) {
         auto &a = operands[first / PIECES % 2];
-        if constexpr (sizeof(W) == 1)
-          load_weight_operands<T, W>(a, weight_at.slot * WEIGHT_STAGE_BYTES, first);
+        if constexpr (IS_QUANTIZED<W>)
+          load_weight_operands<T, W>(a, weight_at.slot * WEIGHT_STAGE_BYTES<W>, first);
         const uint64_t mine = tile_descriptor(tile + threadIdx.x / 128 * 64 * TILE_ROW_BYTES);
         const uint64_t b = tile_descriptor(input(input_at.slot)) + first % 4 * 2;
         if (first % 4 == 0) input_full[input_at.slot].wait(input_at.phase);
         wgmma_begin();
         UNROLL
         for (int k = 0; k < PIECES; k++) {
-          if constexpr (sizeof(W) == 1) {
+          if constexpr (IS_QUANTIZED<W>) {
             wgmma_registers<T, false>(sums, a[k], b + 2 * k, true);
           } else {
             wgmma<T>(sums, mine + 2 * k, b + 2 * k, true);
@@ -147,7 +153,7 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
     publish_barriers();
   }
   if (threadIdx.x == STREAMING_THREADS) {
-    prefetch_tensor_map(&weight_map);
+    if (!IS_INT4<W>) prefetch_tensor_map(&weight_map);
     prefetch_tensor_map(&input_map);
   }
   __syncthreads();
@@ -160,7 +166,7 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
   if (const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); warp >= STREAMING_WARPS) {
     if constexpr (M == 256) give_up_registers<104>();
     if (warp == STREAMING_WARPS) {
-      if (threadIdx.x % 32 == 0) rings.produce(block, input_map, weight_map, op.m);
+      if (threadIdx.x % 32 == 0) rings.produce(block, input_map, weight_map, op);
     } else if (warp == STREAMING_WARPS + 1 && count > 0) {
       epilogue.fetch_constants();
       pdl_wait();
@@ -177,7 +183,7 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
   constexpr bool SPARE_REGISTERS = !PAIRS || M <= 64;
   if (SPARE_REGISTERS) epilogue.load_residual(residual);
   float sums[M / 2] = {};
-  rings.template consume<T, sizeof(W) == 1 && !SPARE_REGISTERS ? 2 : 4>(sums, block.stages);
+  rings.template consume<T, IS_QUANTIZED<W> && !SPARE_REGISTERS ? 2 : 4>(sums, block.stages);
 
   if (!SPARE_REGISTERS) epilogue.load_residual(residual);
   splits > 1 ? sync_cluster() : sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
@@ -212,18 +218,25 @@ void gemm_streaming_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &c
   const StreamingShape &shape = STREAMING_SHAPES[choice.shape];
   const CUtensorMap inputs =
       map_of(op.input, op.m, op.k * dtype_bytes(op.type), rows_per_tile(op.m, shape.rows));
-  const CUtensorMap weights = map_of(op.weight, op.n, op.k * dtype_bytes(op.weight_type), STREAMING_COLUMNS);
+  const CUtensorMap weights =
+      op.weight_type == DTYPE_I4
+          ? CUtensorMap{}
+          : map_of(op.weight, op.n, op.k * dtype_bytes(op.weight_type), STREAMING_COLUMNS);
   if (stream.status != cudaSuccess) return;
-  const RingDepths depths = choice.alone ? shape.alone : shape.paired;
-  const int ring_bytes = depths.weights * WEIGHT_STAGE_BYTES + depths.inputs * shape.rows * TILE_ROW_BYTES;
   with_streaming_types<COUNT_OF(STREAMING_SHAPES)>(
       op, choice.shape, [&](auto value, auto weight, auto index) {
         constexpr StreamingShape S = STREAMING_SHAPES[decltype(index)::value];
         constexpr int M = S.rows;
-        constexpr bool PAIRS = S.pairs(std::is_same_v<decltype(weight), Int8>);
+        using W = decltype(weight);
+        constexpr bool PAIRS = S.pairs(IS_QUANTIZED<W>);
+        RingDepths depths = choice.alone ? shape.alone : shape.paired;
+        // The ring keeps its room, whatever the size of a stage.
+        depths.weights =
+            min_int(depths.weights * WEIGHT_STAGE_BYTES<half> / WEIGHT_STAGE_BYTES<W>, MAX_RING_STAGES);
+        const int ring_bytes = depths.weights * WEIGHT_STAGE_BYTES<W> + depths.inputs * M * TILE_ROW_BYTES;
         const Grid grid = {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
                            block_threads(M), ring_bytes + sizeof(StreamingState<M>), choice.splits, 100};
-        launch(stream, streaming_hopper_kernel<decltype(value), decltype(weight), M, PAIRS>, grid, op, inputs,
-               weights, depths, ring_bytes);
+        launch(stream, streaming_hopper_kernel<decltype(value), W, M, PAIRS>, grid, op, inputs, weights,
+               depths, ring_bytes);
       });
 }

@@ -9,7 +9,7 @@
 template <typename W, int M>
 struct MmaRing {
   static constexpr int INPUT_BYTES = M * TILE_ROW_BYTES,
-                       STAGE_BYTES = WEIGHT_STAGE_BYTES + STAGE_STEPS<W> * INPUT_BYTES;
+                       STAGE_BYTES = WEIGHT_STAGE_BYTES<W> + STAGE_STEPS<W> * INPUT_BYTES;
   static constexpr int STAGES = std::min<int>((99 * 1024 - sizeof(EpilogueFacts<M>)) / STAGE_BYTES, 4);
   static constexpr int BYTES = STAGES * STAGE_BYTES;
   static constexpr size_t SHARED_BYTES = BYTES + sizeof(EpilogueFacts<M>);
@@ -30,13 +30,19 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
   const StreamingEpilogue<T, M> epilogue = {op, facts, block.first_row, block.rows, block.first_column};
   const int line = threadIdx.x / 8, piece = threadIdx.x % 8;
 
-  const auto load_weights = [&](int stage) {
-    const int at = block.k_at(stage * STAGE_STEPS<W>) + piece * 16 / sizeof(W);
-    UNROLL
-    for (int i = 0; i < STREAMING_COLUMNS; i += LINES) {
-      const size_t column = min(block.first_column + i + line, op.n - 1);
-      copy_async(stage_at(stage) + swizzled(i + line, piece),
-                 static_cast<const W *>(op.weight) + column * op.k + (at < op.k ? at : 0), at < op.k);
+  const auto copy_weights = [&](int stage) {
+    if constexpr (IS_INT4<W>) {
+      const char *from = reinterpret_cast<const char *>(block.int4_stage(op, stage));
+      for (int at = threadIdx.x * 16; at < WEIGHT_STAGE_BYTES<W>; at += STREAMING_THREADS * 16)
+        copy_async(stage_at(stage) + at, from + at, true);
+    } else {
+      const int at = block.k_at(stage * STAGE_STEPS<W>) + piece * 16 / sizeof(W);
+      UNROLL
+      for (int i = 0; i < STREAMING_COLUMNS; i += LINES) {
+        const size_t column = min(block.first_column + i + line, op.n - 1);
+        copy_async(stage_at(stage) + swizzled(i + line, piece),
+                   static_cast<const W *>(op.weight) + column * op.k + (at < op.k ? at : 0), at < op.k);
+      }
     }
   };
   const T *inputs[blocks_of(M, LINES)];
@@ -45,11 +51,11 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
     const size_t row = op.input_row(block.first_row + min(i + line, block.rows - 1));
     inputs[i / LINES] = static_cast<const T *>(op.input) + row * op.k + piece * 8;
   }
-  const auto load_inputs = [&](int stage) {
+  const auto copy_inputs = [&](int stage) {
     UNROLL
     for (int step = 0; step < STAGE_STEPS<W>; step++) {
       const int at = block.k_at(stage * STAGE_STEPS<W> + step);
-      char *tile = stage_at(stage) + WEIGHT_STAGE_BYTES + step * Ring::INPUT_BYTES;
+      char *tile = stage_at(stage) + WEIGHT_STAGE_BYTES<W> + step * Ring::INPUT_BYTES;
       UNROLL
       for (int i = 0; i < M; i += LINES) {
         if (i + line < M)
@@ -59,12 +65,12 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
   };
 
   // One group of copies for each stage. The first also holds all that was asked for before the wait.
-  for (int stage = 0; stage < min(Ring::STAGES - 1, block.stages); stage++) load_weights(stage);
+  for (int stage = 0; stage < min(Ring::STAGES - 1, block.stages); stage++) copy_weights(stage);
   const bool fetches = threadIdx.x / 32 == STREAMING_WARPS - 1;
   if (fetches) epilogue.fetch_constants();
   pdl_wait();
   for (int stage = 0; stage < Ring::STAGES - 1; stage++) {
-    if (stage < block.stages) load_inputs(stage);
+    if (stage < block.stages) copy_inputs(stage);
     commit_copies();
   }
   if (fetches) epilogue.fetch_rows();
@@ -76,13 +82,13 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
     wait_for_copies<Ring::STAGES - 2>();
     __syncthreads();
     if (const int ahead = stage + Ring::STAGES - 1; ahead < block.stages) {
-      load_weights(ahead);
-      load_inputs(ahead);
+      copy_weights(ahead);
+      copy_inputs(ahead);
     }
     commit_copies();
     UNROLL
     for (int step = 0; step < STAGE_STEPS<W>; step++) {
-      const char *tile = stage_at(stage) + WEIGHT_STAGE_BYTES + step * Ring::INPUT_BYTES;
+      const char *tile = stage_at(stage) + WEIGHT_STAGE_BYTES<W> + step * Ring::INPUT_BYTES;
       uint32_t a[4][4], b[4];
       load_weight_operands<T, W>(a, stage % Ring::STAGES * Ring::STAGE_BYTES, 4 * step);
       UNROLL

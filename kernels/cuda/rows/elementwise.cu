@@ -1,4 +1,5 @@
-// Passes over a finished GEMM (bias, activation, residual add, cache append), and dequantizing INT8 weights.
+// Passes over a finished GEMM (bias, activation, residual add, cache append), and dequantizing weights.
+#include "kernels/cuda/gemm/int4.cuh"
 #include "kernels/cuda/launchers.cuh"
 
 ActivationForm activation_form(Activation activation) {
@@ -64,9 +65,38 @@ __global__ void dequantize_kernel(const Dequantization weights) {
   }
 }
 
-void dequantize_weights(Stream &stream, DType type, const Dequantization &weights) {
+void dequantize_int8_weights(Stream &stream, DType type, const Dequantization &weights) {
   const dim3 blocks(blocks_of(weights.bytes, ELEMENTWISE_THREADS * 64));
   with_float_type(type, [&](auto value) {
     launch(stream, dequantize_kernel<decltype(value)>, {blocks, ELEMENTWISE_THREADS}, weights);
+  });
+}
+
+// A block takes one stage of 32 rows, and a thread eight weights of each of its strips.
+template <typename T>
+__global__ void dequantize_int4_kernel(const Int4Strip *__restrict__ matrix, int k, T *__restrict__ out) {
+  pdl_launch_dependents();
+  pdl_wait();
+  const int row = blockIdx.y * WEIGHT_ROW_PADDING + threadIdx.x / 4;
+  UNROLL
+  for (int strip = 0; strip < INT4_STAGE_STRIPS; strip++) {
+    const int column = (blockIdx.x * INT4_STAGE_STRIPS + strip) * INT4_GROUP + threadIdx.x % 4 * 8;
+    float values[8];
+    load_weights<T, 8>(values, matrix, k, row, column);
+    T *to = out + size_t(row) * k + column;
+    if (k % 8 == 0 && column < k) store_floats<8>(to, values);
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+      if (k % 8 != 0 && column + i < k) store_floats<1>(to + i, values + i);
+    }
+  }
+}
+
+void dequantize_int4_weights(Stream &stream, DType type, const Matrix &weight, void *out) {
+  const dim3 blocks(int4_tile_strips(weight.columns) / INT4_STAGE_STRIPS,
+                    blocks_of(weight.rows, WEIGHT_ROW_PADDING));
+  with_float_type(type, [&](auto value) {
+    launch(stream, dequantize_int4_kernel<decltype(value)>, {blocks, 4 * WEIGHT_ROW_PADDING},
+           static_cast<const Int4Strip *>(weight.data), weight.columns, static_cast<decltype(value) *>(out));
   });
 }

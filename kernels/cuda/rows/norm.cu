@@ -1,4 +1,5 @@
 // LayerNorm or RMSNorm as a kernel of its own, and the constants that let GEMMs apply it late.
+#include "kernels/cuda/gemm/int4.cuh"
 #include "kernels/cuda/launchers.cuh"
 
 // One warp a row.
@@ -85,7 +86,7 @@ void norm_and_add(Stream &stream, const NormAdd &op) {
 constexpr int FOLD_WARPS = 4;
 
 // The sums are over the stored weights, so that the late norm's two terms cancel as exactly as they can.
-template <typename W>
+template <typename T, typename W>
 __global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shape, const float *next_gain) {
   pdl_wait();
   const Matrix &weight = stage.weight;
@@ -94,7 +95,8 @@ __global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shap
   if (row >= weight.rows) return;
   float gain_sum = 0, bias_sum = 0;
   for (int i = threadIdx.x % 32; norm.gain && i < weight.columns; i += 32) {
-    const float w = static_cast<float>(static_cast<const W *>(weight.data)[size_t(row) * weight.columns + i]);
+    float w;
+    load_weights<T, 1>(&w, static_cast<const W *>(weight.data), weight.columns, row, i);
     gain_sum += w * norm.gain[i];
     if (norm.bias) bias_sum += w * norm.bias[i];
   }
@@ -112,12 +114,13 @@ __global__ void fold_kernel(Column *out, const Stage stage, const PlanShape shap
   if (threadIdx.x % 32 == 0) out[row] = column;
 }
 
-void fold_constants(Stream &stream, Column *out, const Stage &stage, const PlanShape &shape,
+void fold_constants(Stream &stream, DType type, Column *out, const Stage &stage, const PlanShape &shape,
                     const float *next_gain) {
-  const Matrix &weight = stage.weight;
-  const auto fold = [&](auto value) {
-    launch(stream, fold_kernel<decltype(value)>, {dim3(blocks_of(weight.rows, FOLD_WARPS)), 32 * FOLD_WARPS},
-           out, stage, shape, next_gain);
-  };
-  weight.format.type == DTYPE_I8 ? fold(Int8{}) : with_float_type(weight.format.type, fold);
+  const Grid grid = {dim3(blocks_of(stage.weight.rows, FOLD_WARPS)), 32 * FOLD_WARPS};
+  with_float_type(type, [&](auto value) {
+    using T = decltype(value);
+    with_any_weight_type<T>(stage.weight.format.type, [&](auto weight) {
+      launch(stream, fold_kernel<T, decltype(weight)>, grid, out, stage, shape, next_gain);
+    });
+  });
 }

@@ -74,7 +74,7 @@ constexpr HopperShape HOPPER_SHAPES[] = {{1, 32, true, 1},  {1, 96, true, 1},   
 
 enum class GemmAlgorithm { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS, STREAMING_MMA, STREAMING_HOPPER };
 
-constexpr int STREAMING_COLUMNS = 128, WEIGHT_STAGE_BYTES = STREAMING_COLUMNS * TILE_ROW_BYTES;
+constexpr int STREAMING_COLUMNS = 128;
 constexpr int MAX_GEMM_SPLITS = 8;  // the largest cluster
 // Beyond this many rows it is one of the tile GEMMs.
 constexpr int MAX_STREAMING_ROWS = 64;
@@ -125,8 +125,10 @@ struct GemmLaunch {
   }
   // Whether it can read and write rows through a list.
   bool gathers() const { return kernel == GemmAlgorithm::SKINNY || kernel == GemmAlgorithm::STREAMING_MMA; }
-  bool reads_quantized() const {
-    return kernel == GemmAlgorithm::GEMV || kernel == GemmAlgorithm::TILED || gathers() || streams();
+  bool reads(WeightFormat format) const {
+    const bool any_format = kernel == GemmAlgorithm::GEMV || streams();
+    const bool int8 = kernel == GemmAlgorithm::TILED || kernel == GemmAlgorithm::SKINNY;
+    return !weight_is_quantized(format) || any_format || (int8 && format.type == DTYPE_I8);
   }
   SkinnyShape skinny_shape() const { return specialised ? specialised_shape : SKINNY_SHAPES[shape]; }
 };

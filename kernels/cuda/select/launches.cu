@@ -13,6 +13,7 @@ struct Walk {
   const StepTuning *const tuning = selector.tuning_at(shape.tuning);
   const PlanTail tail = plan_tail(&plan);
   const size_t first_gathered = find_first_gathered();
+  const int buffers = selector.dequantized_buffers();
 
   const float *prescaled_gain = nullptr;  // if BUFFER_NORMED holds every row times this gain
   int prescaled_parts = 0;
@@ -133,22 +134,18 @@ struct Walk {
     launch.norm_parts = prescaled_parts;
   }
 
-  static bool needs_dequantizing(const Stage &stage, const GemmLaunch &gemm) {
-    return weight_is_quantized(stage.weight.format) && !gemm.reads_quantized();
-  }
-
   WeightSlice next_slice(size_t stage, int first, int n) {
-    return dequantized = {stage, first, n, dequantized.buffer ^ 1};
+    return dequantized = {stage, first, n, (dequantized.buffer + 1) % buffers};
   }
 
   // The Hopper GEMM's spare warps dequantize the next matrix, which then needs no kernel for it.
   WeightSlice side_job(const Launch &launch) {
     size_t index = launch.stage + 1;
     while (index < plan.count && !stage_has_gemm(&plan.stages[index])) index++;
-    if (index >= tail.first_on_outputs || index >= first_gathered) return {};
+    if (buffers == 1 || index >= tail.first_on_outputs || index >= first_gathered) return {};
     const Stage &next = plan.stages[index];
-    return needs_dequantizing(next, gemm_of(next, launch.rows)) ? next_slice(index, 0, next.weight.rows)
-                                                                : WeightSlice{};
+    return gemm_of(next, launch.rows).reads(next.weight.format) ? WeightSlice{}
+                                                                : next_slice(index, 0, next.weight.rows);
   }
 
   void add_gemm(Launch launch) {
@@ -164,7 +161,7 @@ struct Walk {
     }
     if (selector.next_gain(launch.stage)) launch.next_parts = gemm_parts(launch.gemm, n);
 
-    const bool dequantizes = needs_dequantizing(stage, launch.gemm);
+    const bool dequantizes = !launch.gemm.reads(stage.weight.format);
     const int slice = dequantizes && stage.on_outputs
                           ? static_cast<int>(selector.dequantized_elements() / stage.weight.columns / 64 * 64)
                           : n;

@@ -83,6 +83,11 @@ size_t Selector::dequantized_elements() const {
   return most;
 }
 
+int Selector::dequantized_buffers() const {
+  const auto is_int4 = [](const Stage &stage) { return stage.weight.format.type == DTYPE_I4; };
+  return gpu.hopper && std::none_of(plan->stages, plan->stages + plan->count, is_int4) ? 2 : 1;
+}
+
 static bool has_stage(const Plan &plan, StageKind kind) {
   return std::any_of(plan.stages, plan.stages + plan.count,
                      [&](const Stage &stage) { return stage.kind == kind; });

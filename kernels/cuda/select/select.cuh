@@ -68,6 +68,8 @@ struct Selector {
   const float *next_gain(size_t stage) const;
   // Room for any one quantized matrix but the head, which goes through a few thousand rows at a time.
   size_t dequantized_elements() const;
+  // Two where a GEMM dequantizes the next one's weights, which only sm_90a's does, and only from INT8.
+  int dequantized_buffers() const;
 
   // A number for the tuning of such a step, which is 0 if there is none.
   int find_tuning(StepSize size) const;

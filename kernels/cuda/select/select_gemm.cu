@@ -74,7 +74,8 @@ static bool takes_tensor_cores(const Gpu &gpu, GemmChoice wanted, const GemmProb
 }
 
 bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
-  return takes_tensor_cores(gpu, wanted, problem) && problem.m <= MAX_SKINNY_ROWS;
+  return takes_tensor_cores(gpu, wanted, problem) && problem.m <= MAX_SKINNY_ROWS &&
+         problem.format.type != DTYPE_I4;
 }
 
 static bool is_large(const GemmProblem &problem) {
@@ -109,7 +110,8 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
   if (wanted == GEMM_CUBLAS) return {GemmAlgorithm::CUBLAS, 0};
   const bool tiles = takes_tensor_cores(gpu, wanted, problem) && problem.aligned;
   const bool streams = takes_streaming(gpu, wanted, problem);
-  if (streams && gpu.always_streams) return select_streaming(gpu, problem);
+  const bool few_int4_rows = problem.format.type == DTYPE_I4 && problem.m <= MAX_STREAMING_ROWS;
+  if (streams && (gpu.always_streams || few_int4_rows)) return select_streaming(gpu, problem);
   if (takes_skinny(gpu, wanted, problem)) {
     if (GemmLaunch winner; gpu.hopper && find_winner(winner, gpu, problem)) return winner;
     const int index =

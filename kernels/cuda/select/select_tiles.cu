@@ -12,10 +12,12 @@ static double idle_share(const Gpu &gpu, int blocks) {
   return std::max(1 - 1.0 * blocks / gpu.multiprocessors, 0.0);
 }
 
-// The 16-bit copy that a tile GEMM needs. The previous GEMM hides much of a small one.
+// The 16-bit copy that a tile GEMM needs. The previous GEMM hides much of a small one from INT8.
 static double dequantizing_cost(const GemmProblem &problem) {
   const double millions = 1e-6 * problem.n * problem.k;
-  return weight_is_quantized(problem.format) ? millions * (millions > 3 ? 1.2 : 0.5) : 0;
+  return weight_is_quantized(problem.format)
+             ? millions * (millions > 3 || problem.format.type == DTYPE_I4 ? 1.2 : 0.5)
+             : 0;
 }
 
 static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {

@@ -21,7 +21,7 @@ void tuning_name_plan(TuningKey *key, const Plan *plan, const RunnerConfig *conf
   const PlanShape *shape = &plan->shape;
   const int whole[] = {shape->kv_heads, shape->head_size, (int)config->gemm, config->graphs, config->overlap};
   uint64_t digest = digest_bytes(DIGEST_START, whole, sizeof whole);
-  bool int8 = false;
+  const char *quantized = "";
   for (const Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {
     const int form[] = {(int)stage->kind,
                         (int)stage->output,
@@ -34,10 +34,11 @@ void tuning_name_plan(TuningKey *key, const Plan *plan, const RunnerConfig *conf
                         stage->rotary.frequencies != NULL,
                         stage->rotary.query_gain != NULL};
     digest = digest_bytes(digest, form, sizeof form);
-    int8 |= stage->weight.format.type == DTYPE_I8;
+    if (stage->weight.format.type == DTYPE_I8 && !*quantized) quantized = "+int8";
+    if (stage->weight.format.type == DTYPE_I4) quantized = "+int4";
   }
   snprintf(key->plan, sizeof key->plan, "%s%s, %d layers, width %d, %d heads, stages %016" PRIx64,
-           dtype_name(config->dtype), int8 ? "+int8" : "", shape->layers, shape->width, shape->heads, digest);
+           dtype_name(config->dtype), quantized, shape->layers, shape->width, shape->heads, digest);
 }
 
 char *tuning_path(const char *setting, Error *error) {

@@ -74,7 +74,7 @@ static bool load_matrix(Backend *backend, Matrix *out, const MatrixSource *sourc
                         Error *error) {
   enum { STEP = 70, STEPS_PER_SAMPLE = 64 };  // a step that is no multiple of the loader's tiles
   Recorder *recorder = (Recorder *)backend;
-  const size_t row_bytes = weight_row_bytes(format, source->columns);
+  const size_t row_bytes = weight_encoded_bytes(format, source->columns);
   char *data = keep(recorder, source->rows * row_bytes);
   float *scales = weight_is_quantized(format) ? keep(recorder, source->rows * sizeof(float)) : NULL;
   float *scratch = malloc(sizeof(float) * STEP * source->columns);

@@ -61,7 +61,8 @@ static void assert_overlap_changes_no_bit(const char *preset, const char *format
 
 // In bf16 a preset decodes with the GEMMs that were compiled for its sizes, and in f16 with the general ones.
 static void in_every_format(void **preset) {
-  static const char *const formats[] = {"dtype=bf16", "dtype=bf16,quantize=int8", "dtype=f16"};
+  static const char *const formats[] = {"dtype=bf16", "dtype=bf16,quantize=int8", "dtype=bf16,quantize=int4",
+                                        "dtype=f16"};
   for (size_t f = 0; f < COUNT_OF(formats); f++) assert_overlap_changes_no_bit(*preset, formats[f]);
 }
 

@@ -20,7 +20,8 @@ static const char *const FORMATS[] = {"dtype=f32",
                                       "dtype=bf16",
                                       "dtype=f32,quantize=int8",
                                       "dtype=f16,quantize=int8",
-                                      "dtype=bf16,quantize=int8"};
+                                      "dtype=bf16,quantize=int8",
+                                      "dtype=f16,quantize=int4"};
 
 // The last three differ only on a GPU, and the very last needs 16-bit inputs.
 static const char *const KERNEL_SETS[] = {

@@ -36,7 +36,7 @@ static void add_to_label(TextBuffer *label, const char *name, const char *value)
     buffer_format(label, "%sunquantized", label->length ? ", " : "");
     return;
   }
-  const bool speaks_for_itself = has_word("kernels dtype device", name) || !strcmp(value, "int8");
+  const bool speaks_for_itself = has_word("kernels dtype device", name) || !strcmp(name, "quantize");
   buffer_format(label, "%s%s%s%s", label->length ? ", " : "", speaks_for_itself ? "" : name,
                 speaks_for_itself ? "" : " ", value);
 }

@@ -82,6 +82,8 @@ enum { MAX_TENSORS = 56, MAX_SCRIPT_STEPS = 8, MAX_SCRIPT_SEQUENCES = 160 };
 typedef struct {
   float *values;
   int rows, columns;  // a vector has no rows
+  DType type;
+  Int4Group *groups;  // what a 4-bit matrix's values were made from
 } CaseTensor;
 
 // A case's weights, already rounded, and its fused plan as the reference reads it.

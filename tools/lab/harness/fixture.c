@@ -27,7 +27,7 @@ float random_integer(uint64_t *state, int row, int column) {
 static float *add_tensor(Fixture *fixture, int rows, int columns) {
   must(fixture->tensor_count < MAX_TENSORS, &(Error){.message = "a case has too many tensors"});
   float *values = must_allocate((size_t)max_int(rows, 1) * columns, sizeof *values);
-  fixture->tensors[fixture->tensor_count++] = (CaseTensor){values, rows, columns};
+  fixture->tensors[fixture->tensor_count++] = (CaseTensor){values, rows, columns, DTYPE_F32, NULL};
   return values;
 }
 
@@ -47,31 +47,64 @@ static void read_tensor(const void *context, int first, int count, float *out) {
          (size_t)count * tensor->columns * sizeof *out);
 }
 
-static MatrixSource source_of(const CaseTensor *tensor) {
-  return (MatrixSource){"test", tensor->rows, tensor->columns, read_tensor, tensor};
+static void read_groups(const void *context, int first, int count, Int4Group *out) {
+  const CaseTensor *tensor = context;
+  const size_t groups = int4_groups(tensor->columns);
+  memcpy(out, tensor->groups + first * groups, count * groups * sizeof *out);
 }
 
-// Products come out about as large as their inputs. Rows differ in size, so that each has its own scale.
-static Matrix add_matrix(Fixture *fixture, int rows, int columns) {
-  float *values = add_tensor(fixture, rows, columns);
-  const MatrixSource source = source_of(&fixture->tensors[fixture->tensor_count - 1]);
+static MatrixSource source_of(const CaseTensor *tensor) {
+  return (MatrixSource){"test", tensor->rows, tensor->columns, read_tensor, tensor, read_groups};
+}
+
+// As a checkpoint may have them: any zero point, and scales of either sign with f16's precision.
+static void fill_groups(Fixture *fixture, CaseTensor *tensor) {
+  const bool integers = fixture->spec->values == VALUES_INTEGERS;
+  const int columns = tensor->columns;
+  Int4Group *group = tensor->groups =
+      must_allocate((size_t)tensor->rows * int4_groups(columns), sizeof *group);
+  for (float *row = tensor->values; row < tensor->values + (size_t)tensor->rows * columns; row += columns) {
+    const int exponent = ilogbf(1 / sqrtf((float)columns)) - 13 + random_below(&fixture->random, 2);
+    for (int first = 0; first < columns; first += INT4_GROUP, group++) {
+      const float sign = random_below(&fixture->random, 2) ? 1 : -1;
+      group->scale =
+          sign * (integers ? 1 : ldexpf((float)(1024 + random_below(&fixture->random, 1024)), exponent));
+      const int step = integers ? INT4_ZERO_STEPS : 1;
+      group->zero = (uint8_t)(step * random_below(&fixture->random, 16 * INT4_ZERO_STEPS / step + 1));
+      for (int i = 0; i < INT4_GROUP; i++) group->codes[i] = (uint8_t)random_below(&fixture->random, 16);
+      for (int i = 0; i < min_int(INT4_GROUP, columns - first); i++)
+        row[first + i] = group->scale * ((float)group->codes[i] - (float)group->zero / INT4_ZERO_STEPS);
+    }
+  }
+}
+
+static void fill_rows(Fixture *fixture, const CaseTensor *tensor) {
+  const int rows = tensor->rows, columns = tensor->columns;
+  const MatrixSource source = source_of(tensor);
   float *scratch = must_allocate(columns, 2 * sizeof *scratch), *encoded = scratch + columns;
   const bool integers = fixture->spec->values == VALUES_INTEGERS;
   for (int i = 0; i < rows; i++) {
-    float *row = values + (size_t)i * columns;
+    float *row = tensor->values + (size_t)i * columns;
     const float radius = sqrtf(3 / (float)columns) * (1 + random_unit(&fixture->random) / 2);
     for (int j = 0; j < columns; j++)
       row[j] = integers ? random_integer(&fixture->random, i, j) : radius * random_unit(&fixture->random);
     float scale = 1;
     Error error;
-    must(matrix_encode_rows(encoded, &scale, (WeightFormat){.type = fixture->weight_type}, &source, i, 1,
-                            scratch, &error),
+    must(matrix_encode_rows(encoded, &scale, weight_format(tensor->type), &source, i, 1, scratch, &error),
          &error);
-    dtype_to_f32(row, encoded, fixture->weight_type, columns);
+    dtype_to_f32(row, encoded, tensor->type, columns);
     for (int j = 0; j < columns; j++) row[j] *= scale;
   }
   free(scratch);
-  return (Matrix){.format.type = fixture->weight_type, .rows = rows, .columns = columns, .data = values};
+}
+
+// Products come out about as large as their inputs. Rows differ in size, so that each has its own scale.
+static Matrix add_matrix(Fixture *fixture, int rows, int columns, DType type) {
+  const float *values = add_tensor(fixture, rows, columns);
+  CaseTensor *tensor = &fixture->tensors[fixture->tensor_count - 1];
+  tensor->type = type;
+  type == DTYPE_I4 ? fill_groups(fixture, tensor) : fill_rows(fixture, tensor);
+  return (Matrix){.format = weight_format(type), .rows = rows, .columns = columns, .data = values};
 }
 
 static Norm add_norm(Fixture *fixture) {
@@ -105,7 +138,7 @@ static void add_linear(Fixture *fixture, unsigned part, int layer, int rows, int
   if (!(spec->parts & part)) return;
   const bool gated = part == PART_UP && (spec->traits & TRAIT_GATED);
   const bool unbiased = spec->traits & (part == PART_QKV ? TRAIT_NO_QKV_BIAS : TRAIT_NO_OTHER_BIAS);
-  const Matrix weight = add_matrix(fixture, gated ? 2 * rows : rows, columns);
+  const Matrix weight = add_matrix(fixture, gated ? 2 * rows : rows, columns, fixture->weight_type);
   const float *bias = unbiased ? NULL : add_optional(fixture, weight.rows, 0, 1);
   const Buffer input = part == PART_DOWN ? BUFFER_HIDDEN : BUFFER_ATTENDED;
   if (part == PART_QKV) {
@@ -149,7 +182,8 @@ void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int c
   Level level = {0};
   if (spec->parts & (PART_EMBED | PART_HEAD | PART_SAMPLE)) {
     const float root = sqrtf((float)shape.width);
-    table = add_matrix(fixture, shape.vocabulary, shape.width);
+    table =
+        add_matrix(fixture, shape.vocabulary, shape.width, weight_type == DTYPE_I4 ? DTYPE_I8 : weight_type);
     level.mean = add_optional(fixture, shape.width, 0.1F, 0.5F);
     level.scale = add_optional(fixture, shape.width, root, root / 2);
     level.shift = add_optional(fixture, shape.width, 0, 5 / root);
@@ -165,15 +199,18 @@ void fixture_open(Fixture *fixture, const OpCase *spec, DType weight_type, int c
 }
 
 void fixture_close(Fixture *fixture) {
-  for (int i = 0; i < fixture->tensor_count; i++) free(fixture->tensors[i].values);
+  for (int i = 0; i < fixture->tensor_count; i++) {
+    free(fixture->tensors[i].values);
+    free(fixture->tensors[i].groups);
+  }
   plan_free(&fixture->plan);
 }
 
-static bool upload_tensor(Plan *plan, const CaseTensor *tensor, DType type, Backend *backend, Error *error) {
+static bool upload_tensor(Plan *plan, const CaseTensor *tensor, Backend *backend, Error *error) {
   const MatrixSource source = source_of(tensor);
   Matrix matrix = {0};
   const float *vector = NULL;
-  if (tensor->rows ? !backend->load_matrix(backend, &matrix, &source, (WeightFormat){.type = type}, error)
+  if (tensor->rows ? !backend->load_matrix(backend, &matrix, &source, weight_format(tensor->type), error)
                    : !backend->load_vector(backend, &vector, tensor->values, tensor->columns, error))
     return false;
   for (Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {
@@ -191,7 +228,7 @@ static bool upload_tensor(Plan *plan, const CaseTensor *tensor, DType type, Back
 bool fixture_upload(Plan *out, const Fixture *fixture, Backend *backend, Error *error) {
   if (!plan_expand(out, &fixture->plan, false, false, error)) return false;
   for (int i = 0; i < fixture->tensor_count; i++)
-    if (!upload_tensor(out, &fixture->tensors[i], fixture->weight_type, backend, error)) return false;
+    if (!upload_tensor(out, &fixture->tensors[i], backend, error)) return false;
   return true;
 }
 

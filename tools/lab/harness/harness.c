@@ -285,17 +285,18 @@ static RunnerConfig config_for(const OpCase *spec, DType dtype) {
   return config;
 }
 
-static void check_case(Check *check, const OpCase *spec, DType dtype, bool int8, const OpTarget *targets,
-                       int count) {
-  (void)snprintf(check->name, sizeof check->name, "%s:w%d:m%d:h%d-%dx%d:v%d/%s%s/", spec->name, spec->width,
+static void check_case(Check *check, const OpCase *spec, DType dtype, DType weight_type,
+                       const OpTarget *targets, int count) {
+  (void)snprintf(check->name, sizeof check->name, "%s:w%d:m%d:h%d-%dx%d:v%d/%s%s%s/", spec->name, spec->width,
                  spec->hidden, spec->heads, spec->kv_heads, spec->head_size, spec->vocabulary,
-                 dtype_name(dtype), int8 ? "+int8" : "");
+                 dtype_name(dtype), weight_type == dtype ? "" : "+",
+                 weight_type == dtype ? "" : dtype_name(weight_type));
   bool wanted = false;
   for (size_t i = 0; i < COUNT_OF(forms); i++) wanted |= has_form(check, spec, &forms[i]);
   if (!wanted) return;
   const RunnerConfig config = config_for(spec, dtype);
   Fixture fixture;
-  fixture_open(&fixture, spec, int8 ? DTYPE_I8 : dtype, config.context);
+  fixture_open(&fixture, spec, weight_type, config.context);
   Oracle *oracle = &check->oracle;
   *oracle = (Oracle){.spec = spec, .is_gpu = targets[0].backend->is_gpu};
   fixture_expand(&oracle->plan, spec, &fixture.plan, true, true);
@@ -324,11 +325,13 @@ OpTally op_check(const OpTarget *targets, int target_count, const OpOptions *opt
     if (spec->size > options->size) continue;
     const bool logits_only = (spec->parts & PART_SAMPLE) && !(spec->parts & PART_HEAD);
     const bool has_matrix = !logits_only && (has_gemm(spec) || (spec->parts & PART_EMBED));
+    const bool has_layer_matrix = has_gemm(spec) && (spec->parts & GEMM_PARTS & ~PART_HEAD);
     for (DType dtype = spec->heavy ? DTYPE_F16 : DTYPE_F32; dtype <= (logits_only ? DTYPE_F32 : DTYPE_BF16);
          dtype++) {
-      for (int int8 = 0; int8 <= has_matrix; int8++) {
+      const DType weight_types[] = {dtype, DTYPE_I8, DTYPE_I4};
+      for (int i = 0; i <= has_matrix + has_layer_matrix; i++) {
         Check check = {.options = options, .tally = &tally};
-        check_case(&check, spec, dtype, int8, targets, target_count);
+        check_case(&check, spec, dtype, weight_types[i], targets, target_count);
       }
     }
   }

@@ -103,8 +103,8 @@ static double quantizing(const double *x, int count, int block, double levels) {
   return sum;
 }
 
-// The CPU may round the inputs of an INT8 matrix to 255 levels for each 32 values. The head after an RMSNorm
-// must keep 16 bits for each 256, unless it has enough rows for AMX, which rounds to bf16.
+// The CPU may round the inputs of a quantized matrix to 255 levels for each 32 values. The head after an
+// RMSNorm must keep 16 bits for each 256, unless it has enough rows for AMX, which rounds to bf16.
 static double cpu_input_noise(const double *x, const StageNoise *pass) {
   const Stage *stage = pass->stage;
   const bool fine = stage->output == BUFFER_LOGITS && (pass->oracle->spec->traits & TRAIT_RMS) &&
@@ -112,20 +112,36 @@ static double cpu_input_noise(const double *x, const StageNoise *pass) {
   return quantizing(x, stage->weight.columns, fine ? 256 : 32, fine ? 254 * 254 : 254);
 }
 
+// A GPU rounds each group's scale, which moves that group's whole share of the sum.
+static double group_scale_noise(const double *x, int row, const StageNoise *pass) {
+  const Matrix *weight = &pass->stage->weight;
+  const float *values = (const float *)weight->data + (size_t)row * weight->columns;
+  double noise = 0;
+  for (int first = 0; first < weight->columns; first += weight->format.group) {
+    double share = 0;
+    for (int i = first; i < min_int(first + weight->format.group, weight->columns); i++)
+      share += x[i] * values[i];
+    noise += rounding(pass->compute, share);
+  }
+  return noise;
+}
+
 // Weights along a row are alike in size, so the inputs' mean noise stands for each input's.
 static void matmul_noise(NoisyRow out, NoisyRow in, const StageNoise *pass) {
   const Matrix *weight = &pass->stage->weight;
-  const bool int8 = weight->format.type == DTYPE_I8;
-  double sum = int8 && !pass->oracle->is_gpu ? cpu_input_noise(in.value, pass) : 0;
+  const bool quantized = weight_is_quantized(weight->format);
+  double sum = quantized && !pass->oracle->is_gpu ? cpu_input_noise(in.value, pass) : 0;
   for (int i = 0; i < weight->columns; i++) {
     sum += in.noise[i] + summing(pass, weight->columns) * square(in.value[i]);
-    if (int8) sum += rounding(pass->compute, in.value[i]);  // a GPU may round a weight times its scale
+    if (quantized) sum += rounding(pass->compute, in.value[i]);  // a GPU may round a weight times its scale
     // AMX takes an input in two bf16 parts, and leaves out the smallest of the products with an f16 weight.
-    if (!pass->oracle->is_gpu && dtype_bytes(weight->format.type) == 2) sum += square(0x1p-16 * in.value[i]);
+    if (!pass->oracle->is_gpu && !quantized && weight->format.type != DTYPE_F32)
+      sum += square(0x1p-16 * in.value[i]);
   }
   for (int i = 0; i < weight->rows; i++) {
     out.noise[i] = sum / weight->columns * pass->weight_squares[i] +
                    summing(pass, weight->columns) * square(out.value[i]) / 4;
+    if (weight->format.group && pass->oracle->is_gpu) out.noise[i] += group_scale_noise(in.value, i, pass);
     if (pass->oracle->spec->values == VALUES_INTEGERS) out.noise[i] = 0;
   }
 }

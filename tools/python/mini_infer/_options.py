@@ -41,7 +41,7 @@ class ModelOptions(TokenizerOptions, total=False):
 
     device: str
     dtype: Literal["auto", "f32", "f16", "bf16"]
-    quantize: Literal["none", "int8"] | None
+    quantize: Literal["none", "int8", "int4"] | None
     threads: int | None
     kernels: Literal["fused", "unfused"]
     attention: Literal["default", "flash", "naive"]

@@ -31,6 +31,7 @@ T *opaque(T *pointer) {
 }
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
+inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) { return (bits & mask) | set; }
 inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
   const auto one = [&](int shift) -> uint32_t {
     const auto value = [&](uint32_t pair) {
