@@ -48,9 +48,10 @@ struct Int4Dequantizer {
   uint32_t scales, negated_zeros;
 
   // The zero point's byte is far below what the scale keeps.
-  __device__ explicit Int4Dequantizer(uint32_t word)
-      : scales(round_pair<T>(same_bits<float>(word), same_bits<float>(word))),
-        negated_zeros(__byte_perm(word, EXPONENT | 0x80, 0x4040)) {}
+  __device__ explicit Int4Dequantizer(uint32_t word) {
+    scales = round_pair<T>(same_bits<float>(word), same_bits<float>(word));
+    negated_zeros = __byte_perm(word, EXPONENT | 0x80, 0x4040);
+  }
 
   __device__ uint32_t pair(uint32_t codes, int j) const {
     const uint32_t offset =
