@@ -105,6 +105,11 @@ bool matrix_encode_rows(void *data, float *scales, WeightFormat format, const Ma
   if (format.group != weight_format(type).group)
     return FAIL(error, ERROR_UNSUPPORTED, "%s weights have no groups of %d", dtype_name(type), format.group);
   if (type == DTYPE_I4) return encode_int4(data, scales, source, first, count, scratch, error);
+  if (type == DTYPE_I8 && source->read_int8) {
+    for (int i = 0; i < count; i++)
+      scales[i] = source->read_int8(source->context, first + i, (int8_t *)data + (size_t)i * columns);
+    return true;
+  }
   const float limit = type == DTYPE_F16 ? 65504.0F : type == DTYPE_BF16 ? 0x1.FEp127F : FLT_MAX;
   source->read_rows(source->context, first, count, scratch);
   for (int i = 0; i < count; i++) {

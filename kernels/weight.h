@@ -31,6 +31,8 @@ typedef struct {
   const void *context;
   // Optional, for a matrix that comes in 4 bits: as read_rows, to out [count, int4_groups(columns)].
   void (*read_groups)(const void *context, int first, int count, Int4Group *out);
+  // Optional, for one that comes in INT8: one row to out [columns]. Returns the row's scale.
+  float (*read_int8)(const void *context, int row, int8_t *out);
 } MatrixSource;
 
 // How a matrix is stored. A quantized weight is also multiplied by the scale of its row. An embedding table

@@ -6,6 +6,7 @@
 
 #include "kernels/plan.h"
 #include "loaders/checkpoint/config.h"
+#include "loaders/checkpoint/quantization.h"
 #include "models/rope.h"
 
 // With these, every size in elements of one row or one vector fits an int.
@@ -43,6 +44,7 @@ typedef struct {
   bool skips_rope[MAX_LAYERS];
   int window;  // of the layers that slide, or 0
   bool slides[MAX_LAYERS];
+  Quantization quantization;
   SpecialTokens tokens;
   GenerationDefault defaults[CONFIG_DEFAULTS];
 } ModelConfig;

@@ -125,7 +125,8 @@ static void put_tensors(TextBuffer *out, const Inventory *inventory) {
       json_put_integer(out, NULL, source->transposed ? source->columns : source->rows);
     json_put_integer(out, NULL, source->transposed ? source->rows : source->columns);
     json_end(out, ']');
-    json_put_api_string(out, "dtype", dtype_name(source_dtype(source)));
+    const PackedMatrix *packed = source->tensor ? source->tensor->packed : NULL;
+    json_put_api_string(out, "dtype", packed ? packed_type_name(packed) : dtype_name(source_dtype(source)));
     json_end(out, '}');
   }
   json_end(out, ']');

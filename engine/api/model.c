@@ -9,6 +9,7 @@
 #include "engine/base/memory.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "models/load/own_codes.h"
 #include "models/load/upload.h"
 
 enum { MOST_PADDING_ROWS = 1024 };  // an embedding is rounded up by less
@@ -164,6 +165,25 @@ static int count_sampleable(minf_model *model, const minf_options *options) {
   return bound;
 }
 
+// A checkpoint's own codes make the model a quantized one. Where they could not be kept, it takes more memory
+// than its user expects.
+static void follow_own_codes(minf_model *model, const Notices *notices) {
+  const Inventory *inventory = &model->inventory;
+  if (weight_is_quantized(model->format) || model->dtype == DTYPE_F32) return;
+  const Source *decoded = NULL;
+  for (size_t i = 0; i < inventory->count;) {
+    const Join join = join_at(&inventory->sources[i], inventory->count - i, &model->config);
+    const DType own = join_own_type(&join);
+    if (own != DTYPE_F32 && own > model->format.type) model->format = weight_format(own);
+    for (const Source *part = join.parts; part < join.parts + join.count; part++, i++)
+      if (!decoded && own == DTYPE_F32 && part->tensor && part->tensor->packed) decoded = part;
+  }
+  if (!decoded) return;
+  notice(notices, "%s: %s matrices such as %s are decoded to %s; quantize int8 takes half the memory",
+         inventory->checkpoint.path, packed_type_name(decoded->tensor->packed), decoded->name,
+         dtype_name(model->dtype));
+}
+
 static bool load_weights(minf_model *model, const minf_options *options, Error *error) {
   model->dtype = model->config.family->default_dtype;
   for (DType type = DTYPE_F32; type < DTYPE_I8; type++) {
@@ -182,6 +202,7 @@ static bool load_weights(minf_model *model, const minf_options *options, Error *
                                  .progress_context = &progress};
   const bool loaded =
       model_load(&model->plan, &model->inventory, &model->config, model->backend, &load, error);
+  if (loaded) follow_own_codes(model, options_notices(options));
   inventory_free_updates(&model->inventory);
   return loaded;
 }

@@ -26,7 +26,7 @@ struct minf_model {
   int hole_count;             // 0 if there are too many
   char device[24];            // "cpu" or "cuda:N"
   DType dtype;                // of activations on a GPU, and of the KV cache
-  WeightFormat format;        // of the matrices
+  WeightFormat format;        // of the matrices; where they differ, the smallest
   Pool *pool;
   Backend *backend;
   Plan plan;

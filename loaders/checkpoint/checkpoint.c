@@ -5,6 +5,7 @@
 
 #include "engine/base/memory.h"
 #include "loaders/checkpoint/mistakes.h"
+#include "loaders/checkpoint/packed.h"
 
 static const char single_name[] = "model.safetensors";
 static const char index_name[] = "model.safetensors.index.json";
@@ -148,6 +149,8 @@ bool checkpoint_open(Checkpoint *out, const char *source, Error *error) {
 
 void checkpoint_close(Checkpoint *checkpoint) {
   drop_shards(checkpoint);
+  for (size_t i = 0; i < checkpoint->packed_count; i++) free(checkpoint->packed[i].name);
+  free(checkpoint->packed);
   free(checkpoint->shards);
   free(checkpoint->path);
   free(checkpoint->folder);

@@ -20,6 +20,8 @@ typedef struct {
   char *path;    // of the one file or of the index, for messages
   Shard *shards;
   size_t shard_count, shard_capacity;
+  struct PackedMatrix *packed;  // from packed_gather
+  size_t packed_count;
 } Checkpoint;
 
 // Whether the folder has weights, in one file or by an index.

@@ -5,18 +5,9 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "loaders/checkpoint/mistakes.h"
 
 bool config_check(const Json *config, const Notices *notices, Error *error) {
   if (!json_require(config, NULL, json_type_object, error)) return false;
-  static const char *const quantizers[] = {"quantization_config", "quantization"};
-  for (size_t i = 0; i < COUNT_OF(quantizers); i++) {
-    const Json field = json_field(config, quantizers[i]);
-    if (json_count(&field)) {
-      return JSON_FAIL(error, ERROR_UNSUPPORTED, &field, NULL,
-                       "the checkpoint is already quantized; " REMEDY_QUANTIZED);
-    }
-  }
   static const struct {
     const char *field;
     bool causal;

@@ -17,7 +17,7 @@ typedef struct {
   char value[32];
 } GenerationDefault;
 
-// Fails unless `config` is an object that describes unquantized weights.
+// Fails unless `config` is an object that describes a decoder.
 bool config_check(const Json *config, const Notices *notices, Error *error);
 
 // A size from 1 to `max` that may go by a second name. Leaves *out alone if neither is given.

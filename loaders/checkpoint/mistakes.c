@@ -20,7 +20,7 @@ typedef struct {
 #define GGUF "a GGUF file, which is llama.cpp's format; use the model's safetensors checkpoint"
 #define KERAS "a TensorFlow checkpoint; load it in transformers and call save_pretrained"
 #define LORA "a LoRA adapter, not to a whole model; save it with peft's save_pretrained, and name that folder"
-#define QUANTIZED "an already quantized checkpoint; " REMEDY_QUANTIZED
+#define BITSANDBYTES "a checkpoint that bitsandbytes quantized, which is not supported; " REMEDY_QUANTIZED
 
 // As one word for a shell, which no program takes for a flag.
 static void put_path(TextBuffer *out, const char *path) {
@@ -71,10 +71,8 @@ bool explain_wrong_file(const char *file, const unsigned char *bytes, size_t siz
 bool explain_wrong_tensor(const char *file, const char *name, Error *error) {
   static const Mistake parts[] = {
       {".lora_", ERROR_UNSUPPORTED, LORA},
-      {".qweight", ERROR_UNSUPPORTED, QUANTIZED},
-      {".SCB", ERROR_UNSUPPORTED, QUANTIZED},
-      {".absmax", ERROR_UNSUPPORTED, QUANTIZED},
-      {".weight_scale", ERROR_UNSUPPORTED, QUANTIZED},
+      {".SCB", ERROR_UNSUPPORTED, BITSANDBYTES},
+      {".absmax", ERROR_UNSUPPORTED, BITSANDBYTES},
   };
   for (size_t i = 0; i < COUNT_OF(parts); i++) {
     if (!strstr(name, parts[i].sign)) continue;
@@ -87,10 +85,8 @@ bool explain_wrong_tensor(const char *file, const char *name, Error *error) {
 
 bool tensor_check_float(const Tensor *tensor, Error *error) {
   if (tensor->is_float) return true;
-  const bool is_wide = strstr(tensor->format, "64");
-  return FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s has type %s%s", tensor->file,
-              json_excerpt(tensor->name).text, tensor->format,
-              is_wide ? "; save it as F32, F16 or BF16" : ", so it is already quantized; " REMEDY_QUANTIZED);
+  return FAIL(error, ERROR_UNSUPPORTED, "%s: tensor %s has type %s; save it as F32, F16 or BF16",
+              tensor->file, json_excerpt(tensor->name).text, tensor->format);
 }
 
 void explain_missing_weights(const char *folder, Error *error) {

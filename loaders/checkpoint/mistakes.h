@@ -5,8 +5,7 @@
 
 #include "loaders/checkpoint/safetensors.h"
 
-#define REMEDY_QUANTIZED \
-  "use the original F32, F16 or BF16 checkpoint, which --quantize int8 quantizes at load"
+#define REMEDY_QUANTIZED "use the original F32, F16 or BF16 checkpoint, which --quantize quantizes at load"
 
 // Each of these two returns true, having filled the error, if it knows the mistake.
 bool explain_wrong_file(const char *file, const unsigned char *bytes, size_t size, Error *error);

@@ -175,3 +175,9 @@ void safetensors_close(Safetensors *safetensors) {
   free(safetensors->tensors);
   *safetensors = (Safetensors){0};
 }
+
+bool tensor_is_zero(const Tensor *tensor) {
+  for (uint64_t i = 0; i < tensor->end - tensor->begin; i++)
+    if (tensor->data[i]) return false;
+  return true;
+}

@@ -17,6 +17,9 @@ typedef struct {
   uint64_t begin, end;        // within the file's data
   const unsigned char *data;  // not aligned
   const Mapping *mapping;     // that holds `data`; NULL if parsed from memory
+  // Only packed_gather sets these.
+  const struct PackedMatrix *packed;  // the quantized matrix that it stands for, in place of `data`; or NULL
+  bool is_auxiliary;                  // it only serves such a matrix
 } Tensor;
 
 typedef struct {
@@ -29,3 +32,6 @@ typedef struct {
 // must outlive the result. On failure `out` is empty.
 bool safetensors_parse(Safetensors *out, const char *file, const void *bytes, size_t size, Error *error);
 void safetensors_close(Safetensors *safetensors);
+
+// Whether all its bytes are 0.
+bool tensor_is_zero(const Tensor *tensor);

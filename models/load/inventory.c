@@ -91,7 +91,12 @@ static bool match_tensor(Inventory *inventory, const ModelConfig *config, const 
   const Family *family = config->family;
   int layer = -1;
   const TensorSpec *spec = find_spec(&layer, family, tensor->name);
-  if (spec && (spec->needs & ~config->features)) {
+  const bool is_unwanted = !spec || (spec->needs & ~config->features);
+  // AutoGPTQ gives every matrix a bias.
+  if (tensor->is_auxiliary || (is_unwanted && config->quantization.method &&
+                               path_has_suffix(tensor->name, ".bias") && tensor_is_zero(tensor)))
+    return true;
+  if (spec && is_unwanted) {
     return FAIL(error, ERROR_FILE,
                 "%s: has tensor %s, but config.json's %s does not call for it; use the config saved with "
                 "these weights",
@@ -158,7 +163,8 @@ static bool check_size(const Source *source, size_t available, const char *file,
               join.count > 1 ? ", with those joined to it," : "", join_elements(&join), INT_MAX);
 }
 
-// The first matrix decides the layout of all, since a square one cannot tell its own.
+// The first matrix decides the layout of all, since a square one cannot tell its own. Beside quantized ones,
+// which are [out, in], the others are as transformers saves them.
 static bool check_tensors(Inventory *inventory, const Family *family, Error *error) {
   const Source *first_matrix = NULL;
   for (size_t i = 0; i < inventory->count; i++) {
@@ -166,7 +172,8 @@ static bool check_tensors(Inventory *inventory, const Family *family, Error *err
     if (!source->tensor) continue;
     if (source->spec->role == ROLE_MATRIX && family->either_layout) {
       if (!first_matrix) first_matrix = source;
-      source->transposed = first_matrix->tensor->shape[0] < first_matrix->tensor->shape[1];
+      const Tensor *first = first_matrix->tensor;
+      source->transposed = !source->tensor->packed && (first->packed || first->shape[0] < first->shape[1]);
     }
     if (!tensor_check_float(source->tensor, error) ||
         !inventory_check_shape(source, family, "use the config saved with these weights", error) ||
@@ -286,6 +293,7 @@ static bool take_files(Inventory *out, ModelConfig *config, const char *source, 
                        Error *error) {
   return checkpoint_open(&out->checkpoint, source, error) &&
          model_config_read(config, out->checkpoint.folder, notices, error) &&
+         packed_gather(&out->checkpoint, &config->quantization, error) &&
          inventory_list(out, config, error) && match_tensors(out, config, error) &&
          check_tensors(out, config->family, error) && check_complete(out, config, notices, error);
 }

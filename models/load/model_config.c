@@ -45,7 +45,9 @@ static const Family *find_family(const Json *json, Error *error) {
 static bool read_as(const Family *family, ModelConfig *config, const Json *json, const Notices *notices,
                     Error *error) {
   config->family = family;
-  if (!family->read_config(config, json, error)) return false;
+  if (!family->read_config(config, json, error) ||
+      !quantization_read(&config->quantization, json, notices, error))
+    return false;
   if (config->context_limit) {
     notice(notices, "%s: %s: the context is limited to %d tokens, as running past that is not supported",
            json->file, config->context_limit, config->context);

@@ -123,6 +123,9 @@ void source_read(const Source *source, int first, int count, float *out) {
     read_random(source, first, count, out);
   } else if (!source->tensor) {
     memset(out, 0, (size_t)count * source->columns * sizeof *out);
+  } else if (source->tensor->packed) {
+    for (int i = 0; i < count; i++)
+      packed_read_row(source->tensor->packed, first + i, out + (size_t)i * source->columns);
   } else if (source->transposed) {
     read_transposed(source, first, count, out);
   } else {

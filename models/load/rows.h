@@ -2,7 +2,7 @@
 // from a hash. A Join is one weight of the forward pass: its sources, reordered by their row maps.
 #pragma once
 
-#include "loaders/checkpoint/safetensors.h"
+#include "loaders/checkpoint/packed.h"
 #include "models/family.h"
 
 // What an adapter adds to a matrix as it is read: left x right. It owns its arrays.

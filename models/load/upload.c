@@ -8,6 +8,7 @@
 #include "models/load/centre.h"
 #include "models/load/equalize.h"
 #include "models/load/level.h"
+#include "models/load/own_codes.h"
 
 typedef struct {
   const Inventory *inventory;
@@ -32,6 +33,19 @@ static WeightFormat format_of(const Load *load, const Source *source) {
       source->spec->role == ROLE_MATRIX && source->spec->offset != offsetof(LayerWeights, qkv);
   return load->options->format.type == DTYPE_I4 && !takes_int4 ? weight_format(DTYPE_I8)
                                                                : load->options->format;
+}
+
+// Whether a quantized checkpoint's matrix stays as it is. It is decoded for f32, which is for checking, and
+// to be quantized in another way.
+static bool keeps_codes(const Load *load, const Join *join) {
+  const DType own = join_own_type(join), asked = load->options->format.type;
+  if (own == DTYPE_F32 || asked == DTYPE_F32) return false;
+  return !weight_is_quantized(load->options->format) || own == asked ||
+         own == format_of(load, join->parts).type;
+}
+
+static WeightFormat stored_format(const Load *load, const Join *join) {
+  return keeps_codes(load, join) ? weight_format(join_own_type(join)) : format_of(load, join->parts);
 }
 
 // Where the family's table says that this weight goes.
@@ -75,6 +89,24 @@ static void read_rows(const void *context, int first, int count, float *out) {
   if (load->equalizer.qkv_rows) equalize_apply(&load->equalizer, join, first, count, out);
 }
 
+static void read_groups(const void *context, int first, int count, Int4Group *out) {
+  const Join *join = ((const RowReader *)context)->join;
+  const int groups = int4_groups(join->parts->columns);
+  for (int row = first; row < first + count; row++, out += groups) {
+    float factor = 1;
+    cancel_rope_scale(join, row, 1, 1, &factor);
+    join_read_groups(join, row, out);
+    for (int i = 0; i < groups; i++) out[i].scale *= factor;
+  }
+}
+
+static float read_int8(const void *context, int row, int8_t *out) {
+  const Join *join = ((const RowReader *)context)->join;
+  float scale = join_read_int8(join, row, out);
+  cancel_rope_scale(join, row, 1, 1, &scale);
+  return scale;
+}
+
 static void read_source(const void *source, int first, int count, float *out) {
   source_read(source, first, count, out);
 }
@@ -88,7 +120,7 @@ static bool blame_part(const Join *join, WeightFormat format, Error *error) {
   const Source *culprit = NULL;
   for (int i = 0; scratch && !culprit && i < join->count; i++) {
     const Source *part = &join->parts[i];
-    const MatrixSource rows = {part->name, part->rows, columns, read_source, part, NULL};
+    const MatrixSource rows = {part->name, part->rows, columns, read_source, .context = part};
     for (int row = 0; !culprit && row < part->rows; row++) {
       if (!matrix_encode_rows(scratch + columns, &scale, format, &rows, row, 1, scratch, error))
         culprit = part;
@@ -103,8 +135,15 @@ static bool load_matrix(Load *load, const Join *join, Error *error) {
   char name[4 * sizeof first->name];
   for (int i = 0, at = 0; i < join->count && at < (int)sizeof name; i++)
     at += snprintf(name + at, sizeof name - at, "%s%s", i ? " + " : "", join->parts[i].name);
-  const MatrixSource rows = {name, join->outputs, first->columns, read_rows, &(RowReader){load, join}, NULL};
-  const WeightFormat format = format_of(load, first);
+  const bool keeps = keeps_codes(load, join);
+  const MatrixSource rows = {.name = name,
+                             .rows = join->outputs,
+                             .columns = first->columns,
+                             .read_rows = read_rows,
+                             .context = &(RowReader){load, join},
+                             .read_groups = keeps ? read_groups : NULL,
+                             .read_int8 = keeps ? read_int8 : NULL};
+  const WeightFormat format = stored_format(load, join);
   if (load->backend->load_matrix(load->backend, place_of(load, first), &rows, format, error)) return true;
   return error->kind == ERROR_NUMERIC && join->count > 1 ? blame_part(join, format, error)
                                                          : blame(first, error);
@@ -180,14 +219,21 @@ static bool report(const Load *load, uint64_t done, uint64_t total, Error *error
          FAIL(error, ERROR_CANCELLED, "loading the model was cancelled");
 }
 
-// Measures a layer's scales when `index` is its first source. Random columns are equal as they are.
+// Measures a layer's scales when `index` is its first source. Random columns are equal as they are, and
+// a checkpoint's own codes cannot be rescaled by column.
 static bool enter_layer(Load *load, size_t index, Error *error) {
   const Source *source = &load->inventory->sources[index];
   const bool equalizes =
       weight_is_quantized(load->options->format) && load->config->family->equalizes && source->tensor;
   if (!equalizes || source->layer < 0 || source[-1].layer == source->layer) return true;
-  return equalize_measure(&load->equalizer, source, load->inventory->count - index, load->config,
-                          load->options->pool, error);
+  const size_t available = load->inventory->count - index;
+  equalize_free(&load->equalizer);
+  for (size_t i = 0; i < available && source[i].layer == source->layer;) {
+    const Join join = join_at(&source[i], available - i, load->config);
+    if (keeps_codes(load, &join)) return true;
+    i += (size_t)join.count;
+  }
+  return equalize_measure(&load->equalizer, source, available, load->config, load->options->pool, error);
 }
 
 static bool load_sources(Load *load, Error *error) {
@@ -257,14 +303,15 @@ static size_t stored_bytes(const Load *load, bool levelled) {
   if (config->local_rope.width) floats += config->shape.head_size / 2;
   if (centres_keys(load)) floats += (size_t)config->shape.layers * family_extent(config, EXTENT_QKV);
   size_t bytes = floats * sizeof(float);
-  for (size_t i = 0; i < inventory->count; i++) {
-    const Source *source = &inventory->sources[i];
-    const WeightFormat format = format_of(load, source);
+  for (size_t i = 0; i < inventory->count;) {
+    const Join join = join_at(&inventory->sources[i], inventory->count - i, config);
+    const WeightFormat format = stored_format(load, &join);
     const size_t scale_bytes = weight_is_quantized(format) ? sizeof(float) : 0;
-    bytes += source->rows * (weight_row_bytes(format, source->columns) + scale_bytes);
-    const Role role = source->spec->role;
+    for (const Source *part = join.parts; part < join.parts + join.count; part++, i++)
+      bytes += part->rows * (weight_row_bytes(format, part->columns) + scale_bytes);
+    const Role role = join.parts->spec->role;
     if ((role == ROLE_FINAL_GAIN || role == ROLE_FINAL_BIAS) && head_scales_norm(load, levelled))
-      bytes += source->columns * sizeof(float);
+      bytes += join.parts->columns * sizeof(float);
   }
   return bytes;
 }

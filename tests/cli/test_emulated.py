@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import test_checkpoints_families as families
 import test_checkpoints_llama as llama
+import test_checkpoints_quantized as quantized
 import test_embed as embed
 import test_formats as formats
 import test_run as run
@@ -122,3 +123,10 @@ def test_a_batch_of_embeddings(emulated: Any, tmp_path: Path) -> None:
         ]
         for record, expected in zip(*found, strict=True):
             np.testing.assert_allclose(record["embedding"], expected["embedding"], rtol=0, atol=TOLERANCE)
+
+
+# QKV in 4 bits with negative scales, and INT8 with codes of -128, each beside a head of floats.
+@pytest.mark.parametrize("name", ["gptq", "int8"])
+def test_a_checkpoints_own_codes(emulated: Any, tmp_path: Path, name: str) -> None:
+    errors = quantized.Copy(name).errors(emulated, tmp_path, device="cuda", dtype="f16")
+    assert 0 < errors.mean() < 0.006  # the bound for f16

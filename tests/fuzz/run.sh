@@ -4,7 +4,7 @@
 set -euo pipefail
 
 usage() {
-  echo "usage: tests/fuzz/run.sh SECONDS [--seed N] [--build FOLDER] [safetensors] [config] [tokenizer] [chat] [grammar]" >&2
+  echo "usage: tests/fuzz/run.sh SECONDS [--seed N] [--build FOLDER] [safetensors] [config] [quantized] [tokenizer] [chat] [grammar]" >&2
   exit 2
 }
 
@@ -25,12 +25,12 @@ while (($#)); do
       [[ ${2:-} ]] || usage
       build=$2 && shift
       ;;
-    safetensors | config | tokenizer | chat | grammar) targets+=("$1") ;;
+    safetensors | config | quantized | tokenizer | chat | grammar) targets+=("$1") ;;
     *) usage ;;
   esac
   shift
 done
-((${#targets[@]})) || targets=(safetensors config tokenizer chat grammar)
+((${#targets[@]})) || targets=(safetensors config quantized tokenizer chat grammar)
 
 if ! command -v clang >/dev/null; then
   echo "fuzzing needs clang and its runtime; on Debian: apt-get install clang libclang-rt-dev" >&2

@@ -68,7 +68,9 @@ GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
 
 GemmLaunch Selector::gemm_launch(const Stage &stage, int m, const StepTuning *tuning) const {
   const TunedOp op = tuned_op_of(&stage);
-  if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT) return tuning->gemms[op];
+  if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT &&
+      tuning->weight_types[op] == stage.weight.format.type)
+    return tuning->gemms[op];
   return select_gemm(gpu, config.gemm, gemm_problem(stage, m));
 }
 

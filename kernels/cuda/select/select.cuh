@@ -47,6 +47,7 @@ constexpr int ADJUSTED_ROWS = 128;
 // A TunedStep that was found fit for the plan and the GPU.
 struct StepTuning : TunedStep {
   GemmLaunch gemms[TUNED_MATMUL + 1];
+  DType weight_types[TUNED_MATMUL + 1];  // that each was made for: a quantized checkpoint's layers may differ
   AttentionLaunch attention;
 };
 

@@ -181,6 +181,7 @@ static const char *why_unsupported(StepTuning &tuning, const Workspace &space, c
   const LaunchShape &wanted = tuning.shapes[op];
   if (wanted.threads % 32 != 0 || wanted.threads > MAX_THREADS)
     return "threads must be a multiple of 32, from 32 to 1,024";
+  if (stage_has_gemm(&stage)) tuning.weight_types[op] = stage.weight.format.type;
   if (wanted.kernel == LAUNCH_SPECIALISED && stage_has_gemm(&stage)) {
     const SkinnyShape shape = {wanted.rows, wanted.columns, wanted.threads / 32, wanted.chunks};
     tuning.gemms[op] = {GemmAlgorithm::SKINNY, 0, 0, nullptr, shape};

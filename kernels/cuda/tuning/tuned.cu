@@ -124,7 +124,7 @@ static bool add_tuning(Workspace &space, const TunedStep &step, KernelCache *cac
   if (space.tuning_count == MAX_TUNED_STEPS || step.min_rows < (step.decodes ? 1 : 2) ||
       step.max_rows < step.min_rows || step.max_rows > MAX_TUNED_ROWS)
     return FAIL(error, ERROR_USAGE, "no step of %d to %d rows can be tuned", step.min_rows, step.max_rows);
-  StepTuning tuning = {step, {}, {}};
+  StepTuning tuning = {step, {}, {}, {}};
   for (int i = 0; i < TUNED_OPS; i++) {
     const TunedOp op = static_cast<TunedOp>(i);
     if (step.shapes[op].kernel == LAUNCH_DEFAULT) continue;

@@ -32,7 +32,7 @@ static int fill(void **state) {
 
 // Rows from `first` on land at the start of `decoded` and `scales`.
 static bool encode(DType type, int first) {
-  const MatrixSource source = {"h.0.weight", ROWS, COLUMNS, read_rows, matrix, NULL};
+  const MatrixSource source = {"h.0.weight", ROWS, COLUMNS, read_rows, .context = matrix};
   float data[ROWS * COLUMNS], scratch[ROWS * COLUMNS];
   if (!matrix_encode_rows(type == DTYPE_I4 ? (void *)groups : data, scales, weight_format(type), &source,
                           first, ROWS - first, scratch, &error))
@@ -107,7 +107,8 @@ static void read_given_groups(const void *scale, int first, int count, Int4Group
 static void groups_that_come_in_4_bits_are_kept(void **state) {
   (void)state;
   float scale = -0x1.FFCp-12F, scratch[COLUMNS];  // as fine as an f16
-  const MatrixSource source = {"h.0.qweight", ROWS, COLUMNS, read_rows, &scale, read_given_groups};
+  const MatrixSource source = {"h.0.qweight", ROWS,   COLUMNS,
+                               read_rows,     &scale, .read_groups = read_given_groups};
   assert_true(matrix_encode_rows(groups, scales, weight_format(DTYPE_I4), &source, 1, 1, scratch, &error));
   assert_true(groups[0][0].scale * scales[0] == 3 && groups[0][1].scale * scales[0] == scale);
   assert_true(groups[0][1].zero == 127 && groups[0][1].codes[7] == 15 && groups[0][1].codes[8] == 0);

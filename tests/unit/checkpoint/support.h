@@ -12,6 +12,7 @@
 
 #define BASE_MODEL "tests/fixtures/checkpoints/base"
 #define LLAMA_MODEL "tests/fixtures/checkpoints/llama"
+#define QUANTIZED_MODELS "tests/fixtures/checkpoints/quantized"
 
 // Fails the test unless the error has that kind and its message holds `text`.
 void expect_error(const Error *error, ErrorKind kind, const char *text);

@@ -82,6 +82,7 @@ static void fail_every_call(const char *source, const char *lora) {
 static void survives_every_failure(void **state) {
   fail_every_call(BASE_MODEL, NULL);
   fail_every_call(LLAMA_MODEL, NULL);
+  fail_every_call(QUANTIZED_MODELS "/awq", NULL);
   write_adapter(*state);
   fail_every_call(BASE_MODEL, *state);
   write_sharded_model(*state);

@@ -54,7 +54,8 @@ static void read_groups(const void *context, int first, int count, Int4Group *ou
 }
 
 static MatrixSource source_of(const CaseTensor *tensor) {
-  return (MatrixSource){"test", tensor->rows, tensor->columns, read_tensor, tensor, read_groups};
+  return (MatrixSource){"test",      tensor->rows, tensor->columns,
+                        read_tensor, tensor,       .read_groups = read_groups};
 }
 
 // As a checkpoint may have them: any zero point, and scales of either sign with f16's precision.

@@ -170,7 +170,7 @@ static const char *plan_gemm(LabKernels *kernels, const Gemm *gemm, Error *error
   Backend *backend = cpu->lab->backend;
   const size_t weights_before = backend->weight_bytes;
   const size_t transposed_bytes = gemm->form.transpose_a ? sizeof(float) * gemm->m * gemm->k : 0;
-  const MatrixSource source = {"B", gemm->n, gemm->k, read_b, gemm, NULL};
+  const MatrixSource source = {"B", gemm->n, gemm->k, read_b, .context = gemm};
   const RunnerConfig config = {.max_rows = gemm->m, .max_sequences = 1, .context = gemm->m, .pages = 1};
   Stage stage = {.kind = STAGE_MATMUL, .input = BUFFER_HIDDEN, .output = BUFFER_GEMM};
   if (!backend->load_matrix(backend, &stage.weight, &source, (WeightFormat){.type = DTYPE_F32}, error))

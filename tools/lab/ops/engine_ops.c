@@ -103,7 +103,7 @@ static void read_zeros(const void *context, int first, int count, float *out) {
 // Its weights are zeros, so the residual stays the op's input.
 static bool put_projection_first(Plan *plan, Probe *probe) {
   Backend *backend = probe->lab->backend;
-  const MatrixSource zeros = {"zeros", plan->shape.width, PROJECTION_K, read_zeros, NULL, NULL};
+  const MatrixSource zeros = {"zeros", plan->shape.width, PROJECTION_K, read_zeros, .context = NULL};
   const Stage stage = plan->stages[0];
   Matrix weight;
   if (!backend->load_matrix(backend, &weight, &zeros, stage.weight.format, probe->error)) return false;

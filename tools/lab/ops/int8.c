@@ -43,7 +43,7 @@ static void read_nothing(const void *context, int first, int count, float *out) 
 
 // Values that share a scale are encoded as the engine encodes a row.
 static bool encode_run(Int8Cost *cost, const Int8Encoding *encoding, size_t first, int count, Error *error) {
-  const MatrixSource run = {encoding->matrix->name, 1, count, read_nothing, NULL, NULL};
+  const MatrixSource run = {encoding->matrix->name, 1, count, read_nothing, .context = NULL};
   float scale = 0;
   if (!matrix_encode_rows(encoding->integers + first, &scale, (WeightFormat){.type = DTYPE_I8}, &run, 0, 1,
                           encoding->stored + first, error))
@@ -125,7 +125,8 @@ static void read_random(const void *context, int first, int count, float *out) {
 }
 
 bool int8_survey_random(Int8Survey *survey, int rows, int columns, Error *error) {
-  return survey_matrix(survey, &(MatrixSource){"random", rows, columns, read_random, &columns, NULL}, error);
+  return survey_matrix(survey, &(MatrixSource){"random", rows, columns, read_random, .context = &columns},
+                       error);
 }
 
 // A back end that keeps nothing: loading a model onto it shows it every matrix.
