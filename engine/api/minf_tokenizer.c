@@ -213,7 +213,7 @@ minf_status minf_chat_prompt_with_calls(const minf_tokenizer *tokenizer, const m
                                      .names = names,
                                      .count = messages,
                                      .tools = options_tools(options),
-                                     .answers_in_json = options_answer_in_json(options),
+                                     .answer = options_answer_form(options),
                                      .thinking = thinking_of(options),
                                      .is_closed = !option_is(options, OPTION_CHAT_END, "reply")};
   if (!ids || !count || !is_complete(&conversation)) return status_null_argument("minf_chat_prompt");

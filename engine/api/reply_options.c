@@ -31,12 +31,13 @@ static bool requires_call(const minf_options *options) {
   return option_is(options, OPTION_TOOL_CHOICE, "required");
 }
 
-bool options_answer_in_json(const minf_options *options) {
-  return options_tools(options) && !requires_call(options) && options_format(options) != OPTION_COUNT;
+AnswerForm options_answer_form(const minf_options *options) {
+  if (requires_call(options)) return ANSWER_BY_CALL;
+  return options_tools(options) && options_format(options) != OPTION_COUNT ? ANSWER_IN_JSON : ANSWER_IN_TEXT;
 }
 
 CallStyle options_call_style(const minf_options *options, const minf_tokenizer *tokenizer) {
-  return chat_call_style(tokenizer->chat, options_answer_in_json(options));
+  return chat_call_style(tokenizer->chat, options_answer_form(options));
 }
 
 bool options_check_tools(const minf_options *options, Error *error) {

@@ -12,8 +12,7 @@ const char *options_tools(const minf_options *options);
 Option options_constraint(const minf_options *options);
 
 bool options_split_reasoning(const minf_options *options);
-// Whether a reply is either calls or JSON.
-bool options_answer_in_json(const minf_options *options);
+AnswerForm options_answer_form(const minf_options *options);
 CallStyle options_call_style(const minf_options *options, const minf_tokenizer *tokenizer);
 
 // Refuses a choice of tools that cannot be met, and formats that do not go with tools.

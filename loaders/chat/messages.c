@@ -99,6 +99,7 @@ typedef struct {
   const Conversation *conversation;
   Abilities shows;
   Value list;
+  String answering_tool;  // where the answer must be a call
   // The message that is being written.
   Value message, calls;
   Builder content;
@@ -179,7 +180,10 @@ static void write_out_result(Messages *out, size_t index, String result) {
   add_text(out, tool.length ? " returned: " : "returned: ");
   builder_add(out->machine, &out->content, result);
   const int next = index + 1 < given->count ? role_of(given, index + 1) : ROLE_ASSISTANT;
-  if (next != ROLE_TOOL && next != ROLE_USER) add_text(out, "\n\nNow answer my question.");
+  if (next == ROLE_TOOL || next == ROLE_USER) return;
+  add_text(out, out->answering_tool.length ? "\n\nNow call \"" : "\n\nNow answer my question.");
+  builder_add(out->machine, &out->content, out->answering_tool);
+  if (out->answering_tool.length) add_text(out, "\" with your answer.");
 }
 
 // An assistant's turn is its reasoning, its text and its calls, in that order. Results that the template
@@ -227,27 +231,38 @@ static void add_messages(Messages *out, const Conversation *conversation, size_t
 // A model that was not taught tools hardly ever follows an instruction to call one, but it follows these
 // turns: it calls a tool that fits, tells an argument's name from the tool's, and answers once it has the
 // result.
-static void add_examples(Messages *out, bool answers_in_json) {
-  static const char *const roles[] = {"user", "call", "tool", "assistant",
-                                      "user", "call", "tool", "assistant"};
-  static const char *const names[COUNT_OF(roles)] = {[1] = "add", [5] = "get_price"};
-  const char *const contents[] = {
-      "What is 5 plus 3?",
-      "{\"a\": 5, \"b\": 3}",
-      "8",
-      answers_in_json ? "{\"sum\": 8}" : "5 plus 3 is 8.",
-      "What is the price of green tea?",
-      "{\"name\": \"green tea\"}",
-      "$3",
-      answers_in_json ? "{\"name\": \"green tea\", \"price\": 3}" : "The price of green tea is $3."};
-  size_t lengths[COUNT_OF(roles)];
-  for (size_t i = 0; i < COUNT_OF(roles); i++) lengths[i] = strlen(contents[i]);
-  const Conversation examples = {
-      .roles = roles, .contents = contents, .lengths = lengths, .names = names, .count = COUNT_OF(roles)};
-  const Conversation *given = out->conversation;
+static void add_examples(Messages *out, AnswerForm form) {
+  static const struct {
+    const char *question, *tool, *arguments, *result, *text, *answering_tool, *json;
+  } examples[] = {
+      {"What is 5 plus 3?", "add", "{\"a\": 5, \"b\": 3}", "8", "5 plus 3 is 8.", "Answer", "{\"sum\": 8}"},
+      {"What is the price of green tea?", "get_price", "{\"name\": \"green tea\"}", "$3",
+       "The price of green tea is $3.", "report", "{\"name\": \"green tea\", \"price\": 3}"}};
+  const Messages outer = *out;
   add_text(out, "\n\nThe first two questions below are only examples, with made-up functions.");
-  add_messages(out, &examples, 0);
-  out->conversation = given;
+  for (size_t i = 0; i < COUNT_OF(examples); i++) {
+    const char *const roles[] = {"user", "call", "tool", form == ANSWER_BY_CALL ? "call" : "assistant"};
+    const char *const names[] = {NULL, examples[i].tool, NULL, examples[i].answering_tool};
+    const char *const contents[] = {examples[i].question, examples[i].arguments, examples[i].result,
+                                    form == ANSWER_IN_TEXT ? examples[i].text : examples[i].json};
+    const size_t lengths[] = {strlen(contents[0]), strlen(contents[1]), strlen(contents[2]),
+                              strlen(contents[3])};
+    out->answering_tool = string_of(form == ANSWER_BY_CALL ? examples[i].answering_tool : "");
+    const Conversation example = {
+        .roles = roles, .contents = contents, .lengths = lengths, .names = names, .count = COUNT_OF(roles)};
+    add_messages(out, &example, 0);
+    out->conversation = outer.conversation;
+  }
+  out->answering_tool = outer.answering_tool;
+}
+
+// A small model that must call a tool repeats its last call for ever, unless it is told which one takes the
+// answer. pydantic-ai names that final_result, and other clients name it for its class.
+static bool takes_answer(String tool) {
+  const String prefix = string_of("final_");
+  return tool.length &&
+         ((*tool.bytes >= 'A' && *tool.bytes <= 'Z') ||
+          (tool.length > prefix.length && string_equals(string_slice(tool, 0, prefix.length), prefix)));
 }
 
 // The description joins the system message. Without such a role it starts the user's first turn, as a result
@@ -262,9 +277,12 @@ static size_t describe_tools(Messages *out, Value tools) {
   for (size_t i = 0; i < tools.items->count; i++) {
     const Value *function = value_find(out->machine, tools.items->at[i], value_text("function"));
     add_text(out, "\n");
+    const Value *name = function ? value_find(out->machine, *function, value_text("name")) : NULL;
     if (function) add_json(out, *function);
+    if (name && given->answer == ANSWER_BY_CALL && takes_answer(name->string))
+      out->answering_tool = name->string;
   }
-  add_examples(out, given->answers_in_json);
+  add_examples(out, given->answer);
   return has_system;
 }
 

@@ -221,9 +221,9 @@ void chat_template_close(ChatTemplate *template) {
 bool chat_template_reasons(const ChatTemplate *template) { return template->reasons; }
 
 // A bare call could not be told from a reply in JSON.
-CallStyle chat_call_style(const ChatTemplate *template, bool answers_in_json) {
+CallStyle chat_call_style(const ChatTemplate *template, AnswerForm answer) {
   const CallStyle own = template->shows.style;
-  return own == CALLS_BARE && answers_in_json ? CALLS_TAGGED : own;
+  return own == CALLS_BARE && answer == ANSWER_IN_JSON ? CALLS_TAGGED : own;
 }
 
 bool chat_render(const ChatTemplate *template, const Conversation *conversation, ChatPrompt *prompt,
@@ -235,7 +235,7 @@ bool chat_render(const ChatTemplate *template, const Conversation *conversation,
   }
   Abilities shows = template->shows;
   // A template that is only for tools knows nothing of a conversation without them.
-  if (chat_call_style(template, conversation->answers_in_json) != shows.style ||
+  if (chat_call_style(template, conversation->answer) != shows.style ||
       (!conversation->tools && template->tool_root != template->root))
     shows = (Abilities){.system = shows.system};
   return render(template, conversation, shows, prompt, error);

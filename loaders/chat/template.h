@@ -19,8 +19,12 @@ typedef enum { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
 
 // Whether its model may start a reply with REASONING_OPENS.
 bool chat_template_reasons(const ChatTemplate *template);
+
+// How a model that has tools gives its answer.
+typedef enum { ANSWER_IN_TEXT, ANSWER_IN_JSON, ANSWER_BY_CALL } AnswerForm;
+
 // How its model is to write calls.
-CallStyle chat_call_style(const ChatTemplate *template, bool answers_in_json);
+CallStyle chat_call_style(const ChatTemplate *template, AnswerForm answer);
 
 // The messages are those of minf_chat_prompt_with_calls.
 typedef struct {
@@ -28,10 +32,10 @@ typedef struct {
   const size_t *lengths;                       // [count], of the contents
   const char *const *call_ids, *const *names;  // [count], or NULL
   size_t count;
-  const char *tools;     // a JSON list of {"type": "function", "function": {...}}, or NULL
-  bool answers_in_json;  // where it calls none of them
-  Thinking thinking;     // the template's enable_thinking
-  bool is_closed;        // no reply follows: the opposite of add_generation_prompt
+  const char *tools;  // a JSON list of {"type": "function", "function": {...}}, or NULL
+  AnswerForm answer;
+  Thinking thinking;  // the template's enable_thinking
+  bool is_closed;     // no reply follows: the opposite of add_generation_prompt
 } Conversation;
 
 // One block, released with free(bytes).

@@ -27,6 +27,11 @@ class Person(pydantic.BaseModel):
     age: int
 
 
+class Weather(pydantic.BaseModel):
+    city: str
+    conditions: str
+
+
 ADA = Person(name="Ada Lovelace", age=36)
 
 
@@ -93,6 +98,10 @@ class TestPydanticAi:
     def test_output_type(self, agent):
         assert agent(output_type=Person).run_sync(FACT).output == ADA
 
+    @pytest.mark.parametrize("agent", ["openai"], indirect=True)
+    def test_a_tool_and_then_the_output_type(self, agent, get_weather):
+        assert agent(output_type=Weather, tools=[get_weather]).run_sync(QUESTION).output.city == "Paris"
+
     def test_tools(self, agent, get_weather):
         with agent(tools=[get_weather]).run_stream_sync(QUESTION) as result:
             assert "sunny" in result.get_output()
@@ -122,6 +131,13 @@ class TestOthers:
         agent = create_agent(f"openai:{NAME}", response_format=Person)
         assert agent.invoke({"messages": user(FACT)})["structured_response"] == ADA
 
+    def test_langchain_agent_with_a_tool_and_a_format(self, get_weather):
+        from langchain.agents import create_agent
+
+        agent = create_agent(f"openai:{NAME}", tools=[get_weather], response_format=Weather)
+        state = agent.invoke({"messages": user(QUESTION)}, {"recursion_limit": 9})
+        assert state["structured_response"].city == "Paris"
+
     def test_litellm(self, get_weather):
         import litellm
 
@@ -141,6 +157,12 @@ class TestOthers:
     def test_agents_sdk(self, get_weather):
         from agents import Agent, Runner, function_tool
 
-        assert Runner.run_sync(Agent(name="Reader", model=NAME, output_type=Person), FACT).final_output == ADA
-        agent = Agent(name="Assistant", model=NAME, tools=[function_tool(get_weather)])
+        assert Runner.run_sync(Agent(name="Reader", output_type=Person), FACT).final_output == ADA
+        agent = Agent(name="Assistant", tools=[function_tool(get_weather)])
         assert "sunny" in Runner.run_sync(agent, QUESTION).final_output
+
+    def test_agents_sdk_with_a_tool_and_an_output_type(self, get_weather):
+        from agents import Agent, Runner, function_tool
+
+        agent = Agent(name="Assistant", tools=[function_tool(get_weather)], output_type=Weather)
+        assert Runner.run_sync(agent, QUESTION).final_output.city == "Paris"

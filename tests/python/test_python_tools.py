@@ -100,6 +100,20 @@ def test_a_template_without_tools_gets_them_as_text(prompt, template, role):
     )
 
 
+def test_a_model_that_must_call_is_told_which_tool_takes_the_answer(scripted, tmp_path):
+    (tmp_path / "template").write_text(PLAIN)
+    with mini_infer.Model(scripted.folder, threads=1, chat_template=tmp_path / "template") as model:
+        for name, choice, is_named in [
+            ("final_result", "required", True),
+            ("Report", "required", True),
+            ("Report", "auto", False),
+            ("delete", "required", False),
+        ]:
+            result = model.chat(conversation(), tools=[tool(name), *TOOLS], tool_choice=choice, max_tokens=1)
+            ending = f'Now call "{name}" with your answer.' if is_named else "Now answer my question."
+            assert model.detokenize(result.prompt_tokens).endswith(ending)
+
+
 def test_a_template_does_what_it_can_itself(prompt):
     text, _ = prompt(in_style("inline"), conversation())
     assert text.startswith(json.dumps(TOOLS[0]))

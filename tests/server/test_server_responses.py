@@ -100,14 +100,17 @@ def test_it_is_the_chat_that_it_stands_for(scripted_server):
     ]
     calls = [{"id": each, "function": function} for each in "ab"]
     messages = [
-        {"role": "system", "content": "Be brief."},
+        {"role": "system", "content": "Be kind.\n\nKeep your answers brief."},
         {"role": "user", "content": "Hi"},
         {"role": "assistant", "reasoning_content": "Hm.", "content": "Wait.", "tool_calls": calls},
         *({"role": "tool", "tool_call_id": each, "content": "sunny"} for each in "ab"),
     ]
     server, drawn = scripted_server(), {"seed": 1, "temperature": 1000, "max_output_tokens": 9}
-    chat = server.data("/v1/chat/completions", {"messages": messages, "tools": TOOLS, **drawn})
-    response = server.data(PATH, {"instructions": "Be brief.", "input": items, "tools": FLAT_TOOLS, **drawn})
+    asked = {"messages": messages, "tools": TOOLS, "reasoning_effort": "none"}
+    chat = server.data("/v1/chat/completions", asked | drawn)
+    asked = {"instructions": "Be kind.", "input": items, "tools": FLAT_TOOLS}
+    asked |= {"text": {"verbosity": "low"}, "reasoning": {"effort": "minimal"}}
+    response = server.data(PATH, asked | drawn)
     assert summary(response) == [("message", chat["choices"][0]["message"]["content"])]
     usage = response["usage"]
     assert usage["input_tokens"] == chat["usage"]["prompt_tokens"]
@@ -121,12 +124,12 @@ def test_it_is_the_chat_that_it_stands_for(scripted_server):
             ("input", None), ("input", []), ("input", [{"type": "item_reference", "id": "a"}]),
             ("previous_response_id", "resp_1"), ("conversation", "c"), ("background", True), ("n", 2),
             ("truncation", "auto"), ("include", ["message.output_text.logprobs"]), ("top_logprobs", 1),
-            ("reasoning", {"effort": "high"}), ("tools", [{"type": "web_search"}]), ("instructions", 5),
+            ("reasoning", {"effort": "some"}), ("tools", [{"type": "web_search"}]), ("instructions", 5),
             ("max_output_tokens", -2),
         ]),
         ("content", {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "a"}]}]}),
         ("call_id", {"input": [{"type": "function_call_output", "output": "a"}]}),
-        ("verbosity", {"text": {"verbosity": "low"}}),
+        ("text.verbosity", {"text": {"verbosity": "some"}}),
         ("text.format", {"text": {"format": {"type": "json_schema", "schema": False}}}),
         ("text.format", {"text": {"format": {"type": "json_object"}}, "guided_regex": "a"}),
     ],

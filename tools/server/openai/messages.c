@@ -51,6 +51,12 @@ bool add_entry(Transcript *transcript, const char *role, JsonSpan content, const
 
 static Entry *last_entry(Transcript *transcript) { return &transcript->entries[transcript->count - 1]; }
 
+bool add_paragraph(Transcript *transcript, const char *text, Problem *problem) {
+  TextBuffer *content = &last_entry(transcript)->content;
+  buffer_format(content, "%s%s", content->length ? "\n\n" : "", text);
+  return is_whole(content, problem);
+}
+
 bool set_entry_id(Transcript *transcript, JsonSpan id, const char *param, Problem *problem) {
   return read_c_string(&last_entry(transcript)->id, id, param, problem);
 }

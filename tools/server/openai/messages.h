@@ -20,6 +20,8 @@ bool add_entry(Transcript *transcript, const char *role, JsonSpan content, const
 // `function` has the name and the arguments.
 bool add_call_entry(Transcript *transcript, const Members *function, JsonSpan id, const char *id_param,
                     Problem *problem);
+// Adds to the last entry's text.
+bool add_paragraph(Transcript *transcript, const char *text, Problem *problem);
 // Gives the last entry the id of the call that it answers.
 bool set_entry_id(Transcript *transcript, JsonSpan id, const char *param, Problem *problem);
 

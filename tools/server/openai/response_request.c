@@ -24,28 +24,37 @@ static bool add_input_item(Transcript *transcript, const Members *item, Problem 
          add_entry(transcript, "reasoning", content, "content", problem);
 }
 
-static bool add_input(Transcript *transcript, const Members *fields, Problem *problem) {
-  const JsonSpan instructions = field_value(fields, "instructions"), input = field_value(fields, "input");
-  if (instructions.at && !value_is(instructions, "\"\"") &&
-      !add_entry(transcript, "system", instructions, "instructions", problem))
-    return false;
+// The Agents SDK asks for a low one unless it is told a model's name.
+static bool add_instructions(Transcript *transcript, JsonSpan instructions, JsonSpan verbosity,
+                             Problem *problem) {
+  const char *wish = NULL;
+  if (value_is(verbosity, "\"low\"")) wish = "Keep your answers brief.";
+  if (value_is(verbosity, "\"high\"")) wish = "Answer in detail.";
+  if (!wish && verbosity.at && !value_is(verbosity, "\"medium\""))
+    return BAD_INPUT(problem, "text.verbosity", "text.verbosity must be low, medium or high");
+  if (!instructions.at) instructions = literal_span("\"\"");
+  if (!wish && value_is(instructions, "\"\"")) return true;
+  return add_entry(transcript, "system", instructions, "instructions", problem) &&
+         (!wish || add_paragraph(transcript, wish, problem));
+}
+
+static bool add_input(Transcript *transcript, JsonSpan input, Problem *problem) {
   return value_kind(input) == '"' ? add_entry(transcript, "user", input, "input", problem)
                                   : add_items(transcript, input, add_input_item, "input", problem);
 }
 
-// The objects `text` and `reasoning` hold what a chat has as fields of its own.
-static bool read_settings(Job *job, const Members *fields) {
-  Problem *problem = &job->problem;
-  Members text, reasoning;
-  if (!read_object(&text, field_value(fields, "text"), "text", problem) ||
-      !read_object(&reasoning, field_value(fields, "reasoning"), "reasoning", problem) ||
-      !check_completion_fields(&text, problem) || !read_text_format(job, field_value(&text, "format")))
-    return false;
+// A template knows only whether to think.
+static bool read_effort(Job *job, JsonSpan value) {
+  static const char *const efforts[][2] = {{"\"none\"", "off"},  {"\"minimal\"", "off"}, {"\"low\"", "on"},
+                                           {"\"medium\"", "on"}, {"\"high\"", "on"},     {"\"xhigh\"", "on"}};
+  Members reasoning;
+  if (!read_object(&reasoning, value, "reasoning", &job->problem)) return false;
   const JsonSpan effort = field_value(&reasoning, "effort");
-  if (effort.at && !value_is(effort, "\"none\""))
-    return refuse_field("reasoning", " with an effort other than none; leave the effort out", problem);
-  return (!effort.at || job_set(job, "thinking", "off", NULL)) && read_thinking(job, fields) &&
-         job_set(job, "split-reasoning", "on", NULL);
+  for (size_t i = 0; i < COUNT_OF(efforts); i++) {
+    if (value_is(effort, efforts[i][0])) return job_set(job, "thinking", efforts[i][1], NULL);
+  }
+  return !effort.at || BAD_INPUT(&job->problem, "reasoning",
+                                 "reasoning.effort must be none, minimal, low, medium, high or xhigh");
 }
 
 // Encrypted reasoning, which some clients always ask for, adds nothing to reasoning in plain text.
@@ -88,11 +97,17 @@ bool read_response(Job *job, const Members *fields, Service *service) {
   Problem *problem = &job->problem;
   job->is_chat = job->is_response = true;
   job->max_tokens = service->context;
+  Members text;
   if (!check_response_fields(fields, problem) || !check_inclusions(field_value(fields, "include"), problem) ||
-      !read_parameters(job, fields, service) || !read_settings(job, fields) ||
-      !read_tools(job, fields, service))
+      !read_parameters(job, fields, service) ||
+      !read_object(&text, field_value(fields, "text"), "text", problem) ||
+      !read_text_format(job, field_value(&text, "format")) ||
+      !read_effort(job, field_value(fields, "reasoning")) || !read_thinking(job, fields) ||
+      !job_set(job, "split-reasoning", "on", NULL) || !read_tools(job, fields, service))
     return false;
   Transcript transcript = {0};
-  add_input(&transcript, fields, problem);
+  if (add_instructions(&transcript, field_value(fields, "instructions"), field_value(&text, "verbosity"),
+                       problem))
+    add_input(&transcript, field_value(fields, "input"), problem);
   return render_transcript(job, &transcript, "input", service) && write_head(job, fields, service);
 }
