@@ -112,6 +112,7 @@ static void put_flags(TextBuffer *json, const Arguments *arguments, bool of_roun
     if (!last || has_word(OTHER_FLAGS, flag.name) || has_word(ROUNDING_FLAGS, flag.name) != of_rounding)
       continue;
     TextBuffer value = {0};
+    buffer_put(&value, "");
     for (const Setting *each = flag.type == FLAG_LIST ? arguments->settings : last; each <= last; each++) {
       if (!strcmp(each->flag.name, flag.name)) add_plainly(&value, &flag, each->values[0]);
     }

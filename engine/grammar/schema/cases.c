@@ -209,6 +209,15 @@ static bool is_idle(const char *key, json_object *value) {
          (bool)json_object_get_boolean(value) != (strcmp(key, "uniqueItems") == 0);
 }
 
+static void branch_on_properties(Compiler *compiler, Branches *branches, Case now, json_object *properties) {
+  EACH_MEMBER (entry, properties) {
+    if (check_keywords(compiler, value_of(entry)))
+      branch(compiler, branches, now, (Term){TERM_HAS, value_of(entry), key_of(entry)});
+    if (requires_itself(value_of(entry)) && compiler->is_generous)
+      branch(compiler, branches, now, (Term){TERM_LACKS, NULL, key_of(entry)});
+  }
+}
+
 // No alternative holds, or two do.
 static void branch_on_not_one(Compiler *compiler, Branches *branches, Case now, json_object *list) {
   for (int i = 0; i < item_count(list) && !budget_failed(compiler->budget); i++) {
@@ -241,12 +250,7 @@ static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, 
     for (int i = 0; i < item_count(value); i++)
       branch(compiler, branches, now, (Term){TERM_LACKS, NULL, json_object_get_string(item_at(value, i))});
   } else if (strcmp(key, "properties") == 0) {
-    EACH_MEMBER (entry, value) {
-      if (check_keywords(compiler, value_of(entry)))
-        branch(compiler, branches, now, (Term){TERM_HAS, value_of(entry), key_of(entry)});
-      if (requires_itself(value_of(entry)) && compiler->is_generous)
-        branch(compiler, branches, now, (Term){TERM_LACKS, NULL, key_of(entry)});
-    }
+    branch_on_properties(compiler, branches, now, value);
   } else if (strcmp(key, "allOf") == 0) {
     for (int i = 0; i < item_count(value); i++)
       branch(compiler, branches, now, (Term){TERM_FAILS, item_at(value, i), NULL});
