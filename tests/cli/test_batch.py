@@ -10,6 +10,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 from cli_terminal import on_terminal, read_until
+from scripted_model import ScriptedModel
+from tool_cases import CALLS, REPLIES, THOUGHT, TOOLS
 
 ROOT = Path(__file__).resolve().parents[2]
 CHAT = ("--chat-template", ROOT / "tests/server/chat_template.jinja")
@@ -168,6 +170,18 @@ def test_an_openai_line_has_its_own_settings_and_the_whole_response(batch):
     assert "changes nothing" not in result.stderr
 
 
+def test_tool_calls_and_reasoning(batch, tmp_path):
+    scripted = ScriptedModel(tmp_path, REPLIES)
+    records = [{"messages": scripted.ask("calls"), "tools": TOOLS, "tool_calls": "mine"}]
+    records.append({"messages": scripted.ask("thought and text")})
+    flags = ("--chat-template", scripted.template("tagged"), "--split-reasoning", "-n", 300)
+    called, thought = records_of(batch(records, *flags, model=tmp_path).stdout)
+    functions = [call["function"] for call in called["tool_calls"]]
+    assert [(each["name"], json.loads(each["arguments"])) for each in functions] == CALLS
+    assert (called["text"], called["finish_reason"], called["input_tool_calls"]) == ("", "tool_calls", "mine")
+    assert (thought["reasoning_content"], "think>" in thought["text"]) == (THOUGHT, False)
+
+
 def test_nothing_of_the_users_is_lost(batch, tmp_path):
     own = '{"id": 12345678901234567890123, "x": 1.10, "prompt": "She", "response": "kept", "temperature": 30'
     result = batch(own + ', "text": "a", "input_text": "b", "error": null}', "--format", "jsonl", "-n", 3)
@@ -314,6 +328,30 @@ def test_a_resumed_output_is_the_uninterrupted_one(job):
     assert "was complete already" in messages
     assert "1 record of an earlier run could not be answered" in messages
     assert job.output.read_bytes() == job.whole
+
+
+@pytest.mark.parametrize(("count", "sequences"), [(300, 32)])
+def test_a_gpu_repeats_the_unfinished_block(cli, tiny, cuda, tmp_path, count, sequences):
+    block, output = 2 * count // 3, tmp_path / "out"
+    flags = (
+        tiny,
+        "--device",
+        cuda,
+        *SAMPLED,
+        "--sequences",
+        sequences,
+        "--block",
+        block,
+        "-o",
+        output,
+        "--resume",
+    )
+    prompts = "\n".join(" ".join(WORDS[i : i + 1 + i * 7 % 11]) for i in range(count))
+    cli("batch", *flags, stdin=prompts)
+    whole = output.read_bytes()
+    output.write_bytes(b"".join(whole.splitlines(keepends=True)[: block + 1]) + b'{"pro')
+    assert "the last 1 run again" in cli("batch", *flags, stdin=prompts).stderr
+    assert output.read_bytes() == whole
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+import test_batch as batch
 import test_checkpoints_families as families
 import test_checkpoints_llama as llama
 import test_checkpoints_quantized as quantized
@@ -130,3 +131,7 @@ def test_a_batch_of_embeddings(emulated: Any, tmp_path: Path) -> None:
 def test_a_checkpoints_own_codes(emulated: Any, tmp_path: Path, name: str) -> None:
     errors = quantized.Copy(name).errors(emulated, tmp_path, device="cuda", dtype="f16")
     assert 0 < errors.mean() < 0.006  # the bound for f16
+
+
+def test_batch_resumes(emulated, tiny, tmp_path):
+    batch.test_a_gpu_repeats_the_unfinished_block(emulated, tiny, "cuda", tmp_path, count=6, sequences=2)

@@ -55,8 +55,8 @@ def slow(server):
         site.shutdown()
 
 
-def event(text, tokens):
-    data = {"choices": [{"delta": {"content": text}}], "usage": {"completion_tokens": tokens}}
+def event(text, tokens, **more):
+    data = {"choices": [{"delta": {"content": text, **more}}], "usage": {"completion_tokens": tokens}}
     return f"data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
 
 
@@ -133,8 +133,8 @@ def test_a_reply_streams_with_its_rate_until_stop(tab, slow):
     open_page(tab, slow.url)
     say(tab, "Hello", waits=False)
     second = event(" é", 5)
-    slow.pieces.put(event("One", 1) + second[: second.index("é".encode()) + 1])
-    wait_until(lambda: tab.texts(".assistant *") == ["One", "1 token"])
+    slow.pieces.put(event("One", 1, reasoning_content="<i>So</i>") + second[: second.index("é".encode()) + 1])
+    wait_until(lambda: tab.texts(".assistant *") == ["<i>So</i>", "One", "1 token"])
     slow.pieces.put(second[second.index("é".encode()) + 1 :])
     slow.pieces.put(None)
     wait_until(lambda: tab.texts(".assistant p") == ["One é"])

@@ -1,13 +1,14 @@
 // `mini-infer batch`: an answer for each record of a file, in the same order.
 //
 // Each record is a request on the server's path, which this one thread drives, so that what shares a step
-// never depends on timing. Sums round differently in other company, and a draw can then fall on another
-// token. So the records run in blocks, each on a fresh engine: a resumed run starts its block again, and gets
-// the same bits.
+// never depends on timing. On a GPU, and with AMX, sums round differently in other company, and a draw can
+// then fall on another token. So the records run in blocks, each on a fresh engine: there a resumed run
+// starts its block again, and gets the same bits.
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/file.h"
 #include "tools/batch/item.h"
 #include "tools/batch/output.h"
 #include "tools/common/terminal.h"
@@ -35,6 +36,7 @@ typedef struct {
   Service service;
   Item *items;  // the block: [count], of at most `block`
   size_t count, capacity, block;
+  bool repeats;    // what an earlier run wrote of an unfinished block
   Item **running;  // [sequences]
   size_t sequences;
   size_t records;             // that were read
@@ -71,6 +73,9 @@ static void open_service(Batch *batch, const Arguments *arguments) {
   minf_model *model = batch->model = open_model(arguments->model, options, true);
   const minf_tokenizer *tokenizer = tokenizer_of(model, arguments->model);
   const bool gpu = minf_model_get(model, "gpu") == 1;
+  json_object *about = describe_model(model);
+  batch->repeats = gpu || path_has_suffix(field(about, "device_name"), "amx");
+  json_object_put(about);
   batch->sequences = argument_integer(arguments, "sequences", gpu ? GPU_SEQUENCES : CPU_SEQUENCES);
   batch->block = argument_integer(arguments, "block",
                                   (int)batch->sequences * (gpu ? GPU_BLOCK_ROUNDS : CPU_BLOCK_ROUNDS));
@@ -188,7 +193,8 @@ static void run_block(Batch *batch) {
     while (started < batch->count && running < batch->sequences) {
       Item *item = &batch->items[started++];
       batch->line = item->line;
-      item_start(item, service);
+      item->is_finished = item->is_written && !batch->repeats;
+      if (!item->is_finished) item_start(item, service);
       if (!item->is_finished) batch->running[running++] = item;
     }
     check(minf_step(service->engine));
@@ -205,7 +211,7 @@ static void run_block(Batch *batch) {
 
 static void note_resumption(const Batch *batch) {
   size_t again = 0;
-  while (batch->items[again].is_written) again++;
+  while (batch->repeats && batch->items[again].is_written) again++;
   const Phrase why = phrase("; the last %zu run again, so that the rest come out as they would have", again);
   note("resuming after %zu record%s%s", batch->kept, plural(batch->kept), again ? why.text : "");
 }
@@ -290,7 +296,7 @@ static const Flag flags[] = {
     {"output", STRING("FILE"), "", "Write to this new file, and its settings to FILE.settings."},
     {"resume", SWITCH, "", "Continue the output file, if there is one."},
     {"block", AT_LEAST(1), "64 x --sequences on a GPU, 16 x on the CPU",
-     "The records that are held at once; --resume repeats the block that it finds unfinished."},
+     "The records that are held at once; on a GPU, --resume repeats an unfinished block."},
     {"sequences", INTEGER_IN(1, 4096), "512 on a GPU, 64 on the CPU", "The most records in one step."},
     {"cache-tokens", AT_LEAST(0), "0",
      "The KV cache's capacity; 0 is a context for each sequence, within 4 GiB on a GPU and 512 MiB on the "
@@ -306,7 +312,8 @@ const Command batch_command = {
     .example = "mini-infer batch -f prompts.jsonl -n 64 --output answers.jsonl --resume",
     .flags = flags,
     .options =
-        "model engine text request thinking -profile -cache-sizing -score-from -distributions -job-tokens "
+        "model engine text request thinking split-reasoning -profile -cache-sizing -score-from "
+        "-distributions -job-tokens "
         "-private",
     .run = command_batch,
 };

@@ -56,6 +56,7 @@ static void finish_with_answer(Item *item, const Job *job, const Service *servic
   TextBuffer *json = &item->record.json;
   copy_value(json, "text", text);
   if (!text.at) json_put_string(json, "text", "");
+  copy_value(json, "reasoning_content", field_value(&message, "reasoning_content"));
   if (!item->is_request) copy_value(json, "tool_calls", field_value(&message, "tool_calls"));
   copy_value(json, "finish_reason", reason);
   json_put_integer(json, "prompt_tokens", (int64_t)job->prompt_tokens);

@@ -5,7 +5,7 @@
 #include "tools/common/records/record_reader.h"
 #include "tools/server/service.h"
 
-enum { MAX_RESULT_NAMES = 8 };
+enum { MAX_RESULT_NAMES = 10 };
 
 // What is the same for every record.
 typedef struct {

@@ -51,8 +51,8 @@ static void note_setting(ItemSource *source, const char *name) {
 
 // `more` is a further name, or NULL.
 static void name_results(const char **names, const ItemSource *source, const char *more) {
-  static const char *const always[] = {"text", "finish_reason", "prompt_tokens", "completion_tokens",
-                                       "error"};
+  static const char *const always[] = {"text",          "reasoning_content", "finish_reason",
+                                       "prompt_tokens", "completion_tokens", "error"};
   for (size_t i = 0; i < COUNT_OF(always); i++) *names++ = always[i];
   if (source->has_logprobs) *names++ = "logprobs";
   names[0] = more;
