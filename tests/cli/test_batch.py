@@ -330,8 +330,8 @@ def test_a_resumed_output_is_the_uninterrupted_one(job):
     assert job.output.read_bytes() == job.whole
 
 
-@pytest.mark.parametrize(("count", "sequences"), [(300, 32)])
-def test_a_gpu_repeats_the_unfinished_block(cli, tiny, cuda, tmp_path, count, sequences):
+@pytest.mark.parametrize(("count", "sequences", "tokens"), [(300, 32, 12)])
+def test_a_gpu_repeats_the_unfinished_block(cli, tiny, cuda, tmp_path, count, sequences, tokens):
     block, output = 2 * count // 3, tmp_path / "out"
     flags = (
         tiny,
@@ -346,7 +346,8 @@ def test_a_gpu_repeats_the_unfinished_block(cli, tiny, cuda, tmp_path, count, se
         output,
         "--resume",
     )
-    prompts = "\n".join(" ".join(WORDS[i : i + 1 + i * 7 % 11]) for i in range(count))
+    flags += ("-n", tokens)
+    prompts = "\n".join(" ".join(WORDS[i : i + 1 + i % tokens]) for i in range(count))
     cli("batch", *flags, stdin=prompts)
     whole = output.read_bytes()
     output.write_bytes(b"".join(whole.splitlines(keepends=True)[: block + 1]) + b'{"pro')

@@ -134,4 +134,6 @@ def test_a_checkpoints_own_codes(emulated: Any, tmp_path: Path, name: str) -> No
 
 
 def test_batch_resumes(emulated, tiny, tmp_path):
-    batch.test_a_gpu_repeats_the_unfinished_block(emulated, tiny, "cuda", tmp_path, count=6, sequences=2)
+    batch.test_a_gpu_repeats_the_unfinished_block(
+        emulated, tiny, "cuda", tmp_path, count=4, sequences=2, tokens=2
+    )

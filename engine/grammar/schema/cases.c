@@ -242,6 +242,20 @@ static void branch_on_condition(Compiler *compiler, Branches *branches, Case now
   }
 }
 
+// For the keywords whose opposite is a single case, or none.
+static bool branch_on_values(Compiler *compiler, Branches *branches, Case now, json_object *node,
+                             const char *key) {
+  if (strcmp(key, "type") == 0) {
+    now.types &= ~types_of_schema(node);
+  } else if (strcmp(key, "enum") == 0 || strcmp(key, "anyOf") == 0) {
+    assume_each(compiler, &now, *key == 'e' ? TERM_DIFFERS : TERM_FAILS, member(node, key));
+  } else {
+    return is_idle(key, member(node, key)) || !is_possible(compiler, now, NULL);
+  }
+  add_branch(compiler, branches, now);
+  return true;
+}
+
 // False for a keyword whose opposite cannot be said.
 static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, json_object *node,
                               const char *key) {
@@ -269,14 +283,7 @@ static bool branch_on_keyword(Compiler *compiler, Branches *branches, Case now, 
   } else if (is_breakable(key, value)) {
     branch(compiler, branches, now, (Term){TERM_BREAKS, node, key});
   } else {
-    if (strcmp(key, "type") == 0) {
-      now.types &= ~types_of_schema(node);
-    } else if (strcmp(key, "enum") == 0 || strcmp(key, "anyOf") == 0) {
-      assume_each(compiler, &now, *key == 'e' ? TERM_DIFFERS : TERM_FAILS, value);
-    } else {
-      return is_idle(key, value) || !is_possible(compiler, now, NULL);
-    }
-    add_branch(compiler, branches, now);
+    return branch_on_values(compiler, branches, now, node, key);
   }
   return true;
 }
