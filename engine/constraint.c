@@ -5,7 +5,7 @@
 
 #include "engine/api/reply_options.h"
 
-enum { IDLE_MATCHERS = 4 };
+enum { IDLE_MATCHERS = 4, FORCED_BYTES = 32 };
 
 typedef struct SharedMatcher {
   Matcher *matcher;
@@ -92,7 +92,7 @@ static bool check_other_options(const minf_options *options, Error *error) {
 }
 
 bool constraint_open(Constraint *constraint, Matchers *matchers, const minf_model *model,
-                     const minf_options *options, ReasoningStart start, Error *error) {
+                     const minf_options *options, ReasoningStart start, int max_drafts, Error *error) {
   const Option chosen = options_constraint(options);
   if (!options_check_tools(options, error)) return false;
   if (chosen == OPTION_COUNT) return true;
@@ -107,7 +107,8 @@ bool constraint_open(Constraint *constraint, Matchers *matchers, const minf_mode
   constraint->shared = share_matcher(matchers, grammar, model, error);
   grammar_release(grammar);
   if (!constraint->shared) return false;
-  constraint->mask = allocate(mask_words(model->plan.shape.vocabulary), sizeof(uint32_t), error);
+  constraint->mask =
+      allocate(mask_words(model->plan.shape.vocabulary), (1 + max_drafts) * sizeof(uint32_t), error);
   return constraint->mask != NULL;
 }
 
@@ -157,4 +158,32 @@ bool constraint_update(Constraint *constraint, TokenList endings, Biases biases,
          FAIL(error, ERROR_INPUT,
               "no token can continue the reply in its format: the tokenizer lacks one, or logit-bias or "
               "stop-token rules it out");
+}
+
+// The longest token that starts the text which the present state forces, or -1.
+static int32_t forced_token(const Constraint *constraint) {
+  Matcher *matcher = constraint->shared->matcher;
+  char text[FORCED_BYTES];
+  const size_t length = matcher_forced_text(matcher, constraint->state, text, sizeof text);
+  return token_tries_longest(matcher->tries, text, length);
+}
+
+// A failure only ends the drafts. The request meets it again if it does sample that token.
+void constraint_draft(const Constraint *constraint, const minf_model *model, TokenList endings,
+                      Sequence *sequence, int limit) {
+  Constraint ahead = *constraint;
+  int looked_up = sequence->draft_count;
+  for (sequence->draft_count = 0; sequence->draft_count < limit; sequence->draft_count++) {
+    int32_t *draft = &sequence->drafts[sequence->draft_count];
+    if (sequence->draft_count >= looked_up || !mask_allows(ahead.mask, *draft)) {
+      looked_up = 0;
+      *draft = forced_token(&ahead);
+    }
+    if (*draft < 0 || !mask_allows(ahead.mask, *draft) || token_list_has(endings, *draft)) return;
+    ahead.mask += mask_words(model->plan.shape.vocabulary);
+    Error error;
+    if (!constraint_advance(&ahead, model, *draft, &error) ||
+        !constraint_update(&ahead, endings, sequence->biases, &error) || ahead.is_complete)
+      return;
+  }
 }

@@ -22,7 +22,7 @@ typedef struct {
 
 // Close it after a failure too.
 bool constraint_open(Constraint *constraint, Matchers *matchers, const minf_model *model,
-                     const minf_options *options, ReasoningStart start, Error *error);
+                     const minf_options *options, ReasoningStart start, int max_drafts, Error *error);
 // Before its engine closes. It may be called again.
 void constraint_close(Constraint *constraint);
 
@@ -32,3 +32,8 @@ bool constraint_advance(Constraint *constraint, const minf_model *model, int32_t
 // Fills the mask for the present state, with the `endings` where the text may end, and without banned tokens.
 // Fails if that leaves none.
 bool constraint_update(Constraint *constraint, TokenList endings, Biases biases, Error *error);
+
+// Keeps the sequence's drafts while they fit the format, and then adds tokens of any text that it forces, up
+// to `limit` in all. Fills the mask that follows each.
+void constraint_draft(const Constraint *constraint, const minf_model *model, TokenList endings,
+                      Sequence *sequence, int limit);

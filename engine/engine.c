@@ -37,7 +37,7 @@ static void finish_request(minf_engine *engine, minf_request *request, Finish fi
 
 // Forgets the steps in flight too, so the runner must take no more.
 static void finish_all(minf_engine *engine, Finish finish) {
-  while (engine->scheduler.steps_in_flight) scheduler_retire(&engine->scheduler);
+  while (engine->scheduler.steps_in_flight) scheduler_retire(&engine->scheduler, NULL);
   for (minf_request *request = engine->requests, *next = NULL; request; request = next) {
     next = request->next;
     if (!request->finish) request->error = engine->failure;
@@ -71,6 +71,7 @@ static bool open_engine(minf_engine *engine, const minf_options *options, Error 
       !scheduler_open(&engine->scheduler, config, settings->chunk_rows, settings->prefix_reuse, error)) {
     return false;
   }
+  engine->scheduler.drafts_per_neighbour = settings->speculation.adapts ? DRAFTS_PER_NEIGHBOUR : 0;
   engine->results = allocate(config->max_rows, sizeof(TokenResult), error);
   engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
   engine->peak_bytes = backend->used_bytes(backend);
@@ -123,7 +124,7 @@ minf_status minf_submit(minf_engine *engine, const minf_options *options, const 
   minf_options *ruled = NULL;
   const minf_status status = generation_rules_apply(&ruled, options, engine->model);
   if (status == MINF_OK) {
-    *request = request_create(engine->model, engine->settings.runner.context, &engine->matchers,
+    *request = request_create(engine->model, &engine->settings.runner, &engine->matchers,
                               ruled ? ruled : options, prompt, count, &error);
   }
   minf_options_free(ruled);
@@ -221,22 +222,44 @@ static bool queue_steps(minf_engine *engine, Error *error) {
   return true;
 }
 
+// Returns how many of the step's `count` results from `first` on the request took.
+static int give_results(minf_engine *engine, const ScheduledStep *step, minf_request *request, size_t first,
+                        int count) {
+  int taken = 0;
+  for (; taken < count && !request->finish; taken++) {
+    const size_t output = first + taken;
+    if (engine->results[output].token == TOKEN_REJECTED) break;
+    const float *distribution =
+        step->distributions ? engine->distributions + output * engine->plan.shape.vocabulary : NULL;
+    const Finish finish = request_accept(request, engine->model, &engine->results[output],
+                                         engine->tops + output * step->top_count, distribution);
+    if (finish) finish_request(engine, request, finish);
+  }
+  return taken;
+}
+
+// Counts a step's drafts, of which each that was accepted gave one more result, and makes the next ones.
+static void speculate(minf_engine *engine, minf_request *request, int drafts, int taken) {
+  const Speculation *speculation = &engine->settings.speculation;
+  if (drafts > 0) {
+    drafter_count(&request->drafter, drafts, taken - 1);
+    engine->drafted_tokens += drafts;
+    engine->accepted_tokens += taken - 1;
+  }
+  if (speculation->most > 0 && !request->finish)
+    request_draft(request, engine->model, speculation, scheduler_running(&engine->scheduler));
+}
+
 static bool collect_step(minf_engine *engine, Error *error) {
   if (engine->scheduler.steps_in_flight == 0) return true;
   if (!engine->runner->collect(engine->runner, engine->results, engine->tops, error)) return false;
   if (engine->profile) profile_collected(engine->profile);
-  const ScheduledStep *step = scheduler_retire(&engine->scheduler);
+  const ScheduledStep *step = scheduler_retire(&engine->scheduler, engine->results);
   size_t first = 0, span = 0;
   for (int i = 0; i < step->member_count; i++) {
     minf_request *request = (minf_request *)step->members[i].sequence;
-    const size_t end = first + step->members[i].outputs;
-    for (size_t output = first; output < end && !request->finish; output++) {
-      const float *distribution =
-          step->distributions ? engine->distributions + output * engine->plan.shape.vocabulary : NULL;
-      const Finish finish = request_accept(request, engine->model, &engine->results[output],
-                                           engine->tops + output * step->top_count, distribution);
-      if (finish) finish_request(engine, request, finish);
-    }
+    const int taken = give_results(engine, step, request, first, step->members[i].outputs);
+    if (taken > 0) speculate(engine, request, step->members[i].drafts, taken);
     for (const size_t last = span + step->members[i].spans; span < last; span++) {
       if (request->finish) continue;
       const float *sum = engine->runner->span_sums + span * engine->plan.shape.width;
@@ -244,7 +267,7 @@ static bool collect_step(minf_engine *engine, Error *error) {
       if (finish) finish_request(engine, request, finish);
     }
     release_if_retired(engine, request);
-    first = end;
+    first += step->members[i].outputs;
   }
   return true;
 }

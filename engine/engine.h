@@ -27,6 +27,6 @@ struct minf_engine {
   // Unfinished ones. While there are any of either kind, a step has at most runner_token_rows.
   int distribution_requests, unpooled_requests;
 
-  int64_t steps;
+  int64_t steps, drafted_tokens, accepted_tokens;
   size_t peak_bytes;
 };

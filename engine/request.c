@@ -140,9 +140,9 @@ static bool allocate_results(minf_request *request, const minf_model *model, con
 }
 
 static bool read_constraint(minf_request *request, Matchers *matchers, const minf_model *model,
-                            const minf_options *options, ReasoningStart start, Error *error) {
+                            const minf_options *options, ReasoningStart start, int drafts, Error *error) {
   Constraint *constraint = &request->constraint;
-  if (!constraint_open(constraint, matchers, model, options, start, error)) return false;
+  if (!constraint_open(constraint, matchers, model, options, start, drafts, error)) return false;
   request->sequence.mask = constraint->mask;
   if (!constraint->mask) return true;
   return constraint_update(constraint, request->endings, request->sequence.biases, error) &&
@@ -150,8 +150,9 @@ static bool read_constraint(minf_request *request, Matchers *matchers, const min
           FAIL(error, ERROR_USAGE, "the reply's format allows only an empty text"));
 }
 
-minf_request *request_create(const minf_model *model, int context, Matchers *matchers,
+minf_request *request_create(const minf_model *model, const RunnerConfig *config, Matchers *matchers,
                              const minf_options *options, const int32_t *prompt, size_t count, Error *error) {
+  const int context = config->context;
   if (count == 0 && model->config.tokens.bos < 0) {
     error_set(error, ERROR_INPUT, "the prompt is empty, and the model names no BOS token to start from");
     return NULL;
@@ -168,7 +169,7 @@ minf_request *request_create(const minf_model *model, int context, Matchers *mat
   const ReasoningStart start = reasoning_after(model->tokenizer, options, prompt, count);
   if (!describe_sequence(&request->sequence, model, context, options, (int)count, error) ||
       !read_token_rules(request, model, options, error) ||
-      !read_constraint(request, matchers, model, options, start, error) ||
+      !read_constraint(request, matchers, model, options, start, config->max_drafts, error) ||
       !allocate_results(request, model, options, start, error)) {
     request_destroy(request);
     return NULL;
@@ -313,6 +314,16 @@ Finish request_accept(minf_request *request, const minf_model *model, const Toke
   const Finish finish = is_masked ? follow_constraint(request, model, result->token) : FINISH_NONE;
   if (finish) return finish;
   return position == sequence->rows ? FINISH_LENGTH : FINISH_NONE;
+}
+
+void request_draft(minf_request *request, const minf_model *model, const Speculation *speculation,
+                   int running) {
+  Sequence *sequence = &request->sequence;
+  const int limit = speculation_limit(speculation, running);
+  sequence->draft_count = 0;
+  if (limit == 0 || sequence->token_count == sequence->prompt_count) return;
+  drafter_look_up(&request->drafter, speculation, sequence, limit);
+  if (sequence->mask) constraint_draft(&request->constraint, model, request->endings, sequence, limit);
 }
 
 minf_status minf_request_read(minf_request *request, const char **text, size_t *length) {

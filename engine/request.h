@@ -4,6 +4,7 @@
 #include "engine/constraint.h"
 #include "engine/embedding.h"
 #include "engine/reply.h"
+#include "engine/speculation.h"
 
 typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_ERROR } Finish;
 
@@ -15,6 +16,7 @@ struct minf_request {
   TokenList allowed;      // empty for all
   Constraint constraint;  // until the request finishes
   bool skips_special;
+  Drafter drafter;
 
   // By result, where the options ask for them.
   float *logprobs;
@@ -37,7 +39,7 @@ struct minf_request {
 };
 
 // A request with nothing to compute is finished already.
-minf_request *request_create(const minf_model *model, int context, Matchers *matchers,
+minf_request *request_create(const minf_model *model, const RunnerConfig *config, Matchers *matchers,
                              const minf_options *options, const int32_t *prompt, size_t count, Error *error);
 minf_request *request_create_embedding(const minf_model *model, int context, const minf_options *options,
                                        const int32_t *ids, size_t count, Error *error);
@@ -51,3 +53,6 @@ Finish request_accept(minf_request *request, const minf_model *model, const Toke
                       const TopToken *tops, const float *distribution);
 // The same for the sum [width] of its next `rows` hidden states.
 Finish request_accept_states(minf_request *request, const minf_model *model, const float *sum, int rows);
+// Guesses at the tokens after its known ones, as one of so many `running` sequences.
+void request_draft(minf_request *request, const minf_model *model, const Speculation *speculation,
+                   int running);

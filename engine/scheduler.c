@@ -8,7 +8,8 @@
 bool scheduler_open(Scheduler *scheduler, const RunnerConfig *config, int chunk_rows, bool reuses,
                     Error *error) {
   const int slots = config->max_sequences;
-  *scheduler = (Scheduler){.chunk_rows = chunk_rows, .reuses = reuses, .free_slot_count = slots};
+  *scheduler =
+      (Scheduler){.chunk_rows = chunk_rows, .reuses = reuses, .slots = slots, .free_slot_count = slots};
   scheduler->queue.previous = scheduler->queue.next = &scheduler->queue;
   fairness_open(&scheduler->fairness, config->max_rows);
   for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
@@ -194,7 +195,8 @@ static void preempt(Scheduler *scheduler, Sequence *sequence) {
 // pages, and they hold tokens that a preempted sequence needs.
 static bool grow_sequences(Scheduler *scheduler) {
   for (Sequence *sequence = scheduler->queue.next; is_running(sequence); sequence = sequence->next) {
-    if (sequence->scheduled_tokens / PAGE_TOKENS < sequence->page_count) continue;
+    if (min_int(sequence->scheduled_tokens, sequence->rows - 1) / PAGE_TOKENS < sequence->page_count)
+      continue;
     if (scheduler->pool.free == 0 && scheduler->steps_in_flight) return false;
     while (scheduler->pool.free == 0 && is_running(sequence))
       preempt(scheduler, first_waiting(scheduler)->previous);
@@ -276,8 +278,46 @@ static bool is_decoding(const Sequence *sequence) {
   return sequence->scheduled_tokens >= sequence->known_tokens;
 }
 
-static bool awaits_mask(const Sequence *sequence) {
-  return sequence->mask && sequence->scheduled_tokens >= sequence->token_count;
+// The most rows that a decoding sequence may have in the next step. A step's rows share their biases, so
+// wherever its unverified drafts leave it, they must lie on one side of min_length.
+static int decode_room(const Sequence *sequence) {
+  if (sequence->mask && sequence->scheduled_tokens >= sequence->token_count) return 0;
+  const bool may_be_early = sequence->scheduled_tokens - sequence->unverified + 1 < sequence->min_length;
+  return (may_be_early ? sequence->min_length - 1 : sequence->rows) - sequence->scheduled_tokens;
+}
+
+static int wanted_drafts(const Sequence *sequence) {
+  return max_int(min_int(sequence->draft_count, decode_room(sequence) - 1), 0);
+}
+
+// Of the step's `spare` rows. Drafts leave half of them to any prompts.
+static int rows_for_drafts(const Scheduler *scheduler, int spare) {
+  int wanted = 0, decodes = 0;
+  bool has_prompts = scheduler->waiting > 0;
+  for (const Sequence *sequence = scheduler->queue.next; is_running(sequence); sequence = sequence->next) {
+    has_prompts |= !is_decoding(sequence);
+    if (!is_decoding(sequence) || decode_room(sequence) == 0) continue;
+    wanted += wanted_drafts(sequence);
+    decodes++;
+  }
+  if (wanted < (decodes - 1) * scheduler->drafts_per_neighbour) return 0;
+  return min_int(min_int(wanted, MAX_STEP_DRAFTS), has_prompts ? spare / 2 : spare);
+}
+
+// Up to `most` drafts, and their pages. They get a new page only if that leaves one for each other sequence
+// that is `growing`.
+static int take_drafts(Scheduler *scheduler, Sequence *sequence, int most, int growing) {
+  const int drafts = min_int(wanted_drafts(sequence), most);
+  const int room = sequence->page_count * PAGE_TOKENS - sequence->scheduled_tokens - 1;
+  if (drafts <= room) return drafts;
+  if (scheduler->pool.free < growing) return room;
+  sequence->pages[sequence->page_count++] = pages_take(&scheduler->pool);
+  return drafts;
+}
+
+static int32_t token_of_row(const Sequence *sequence, int position, int draft) {
+  if (draft == 0) return position < sequence->known_tokens ? sequence->tokens[position] : TOKEN_SAMPLED;
+  return sequence->steps_in_flight ? TOKEN_LOOKUP : sequence->drafts[draft - 1];
 }
 
 // Asks for the hidden states of the batch's last `count` rows.
@@ -289,13 +329,15 @@ static void add_spans(Scheduler *scheduler, StepMember *member, Batch *batch, in
 
 static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Sequence *sequence, int rows) {
   const int index = batch->sequence_count++, first_output = batch->output_count;
-  const int first_result = sequence->next_result;
+  const int first_result = sequence->next_result, drafts = is_decoding(sequence) ? rows - 1 : 0;
   // Its position settles a row's biases, so they are right however far ahead the step is planned.
   const bool is_early = sequence->scheduled_tokens + rows < sequence->min_length;
   const Biases biases = is_early ? sequence->early_biases : sequence->biases;
   scheduler->batch_sequences[index] = (BatchSequence){.slot = sequence->slot,
                                                       .position = sequence->scheduled_tokens,
                                                       .rows = rows,
+                                                      .drafts = drafts,
+                                                      .follows = sequence->unverified > 0,
                                                       .pages = sequence->pages,
                                                       .sampling = sequence->sampling,
                                                       .biases = biases.items,
@@ -305,7 +347,7 @@ static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Se
   for (int position = sequence->scheduled_tokens; position < sequence->scheduled_tokens + rows; position++) {
     const int row = batch->row_count++, next = position + 1;
     scheduler->batch_tokens[row] =
-        position < sequence->known_tokens ? sequence->tokens[position] : TOKEN_SAMPLED;
+        token_of_row(sequence, position, drafts ? position - sequence->scheduled_tokens : 0);
     if (next < sequence->next_result) continue;
     sequence->next_result++;
     if (sequence->states) continue;
@@ -313,13 +355,15 @@ static void add_rows(Scheduler *scheduler, ScheduledStep *step, Batch *batch, Se
     scheduler->batch_outputs[batch->output_count++] = (BatchOutput){row, index, target};
   }
   sequence->scheduled_tokens += rows;
+  sequence->unverified += drafts;
   const int new_rows = min_int(rows, max_int(sequence->scheduled_tokens - sequence->furthest, 0));
   fairness_earn(&scheduler->fairness, &sequence->claim, new_rows);
   sequence->furthest = max_int(sequence->furthest, sequence->scheduled_tokens);
   sequence->steps_in_flight++;
   if (shares_pages(sequence)) index_full_pages(scheduler, sequence, scheduler->plans);
   StepMember *member = &step->members[step->member_count++];
-  *member = (StepMember){.sequence = sequence, .outputs = batch->output_count - first_output};
+  *member =
+      (StepMember){.sequence = sequence, .outputs = batch->output_count - first_output, .drafts = drafts};
   if (sequence->states) add_spans(scheduler, member, batch, sequence->next_result - first_result);
   if (batch->output_count == first_output) return;
   step->first_token |= sequence->scheduled_tokens == sequence->prompt_count;
@@ -347,10 +391,15 @@ const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch
     spare -= is_decoding(sequence);
     growing += sequence->page_count < sequence_pages(sequence);
   }
+  int draft_rows = rows_for_drafts(scheduler, spare);
+  spare -= draft_rows;
   for (Sequence *sequence = head->next; sequence != head; sequence = sequence->next) {
     if (!is_running(sequence) && (spare == 0 || !admit(scheduler, sequence, &growing))) break;
     if (is_decoding(sequence)) {
-      if (!awaits_mask(sequence)) add_rows(scheduler, step, batch, sequence, 1);
+      if (decode_room(sequence) == 0) continue;
+      const int drafts = take_drafts(scheduler, sequence, draft_rows, growing);
+      add_rows(scheduler, step, batch, sequence, 1 + drafts);
+      draft_rows -= drafts;
     } else if (spare > 0) {
       const int chunk = min_int(prompt_rows_left(sequence), min_int(spare, scheduler->chunk_rows));
       add_rows(scheduler, step, batch, sequence, chunk);
@@ -362,19 +411,33 @@ const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch
 
   for (int i = 0; i < step->member_count; i++) {
     Sequence *sequence = step->members[i].sequence;
-    if (sequence->scheduled_tokens == sequence->rows) scheduler_stop(scheduler, sequence);
+    if (sequence->scheduled_tokens == sequence->rows && !sequence->unverified)
+      scheduler_stop(scheduler, sequence);
   }
   scheduler->steps_in_flight++;
   return step;
 }
 
-const ScheduledStep *scheduler_retire(Scheduler *scheduler) {
+// Takes back the rows that were rejected.
+static void verify_drafts(Sequence *sequence, int drafts, const TokenResult *results) {
+  int rejected = 0;
+  for (int i = 1; i <= drafts; i++) rejected += !results || results[i].token == TOKEN_REJECTED;
+  sequence->unverified -= drafts;
+  sequence->scheduled_tokens -= rejected;
+  sequence->furthest -= rejected;
+  sequence->next_result -= rejected;
+}
+
+const ScheduledStep *scheduler_retire(Scheduler *scheduler, const TokenResult *results) {
   const ScheduledStep *step = &scheduler->steps[scheduler->oldest_step];
   scheduler->oldest_step = (scheduler->oldest_step + 1) % MAX_STEPS_IN_FLIGHT;
   scheduler->steps_in_flight--;
   for (int i = 0; i < step->member_count; i++) {
-    step->members[i].sequence->steps_in_flight--;
-    release_pages_if_done(scheduler, step->members[i].sequence);
+    const StepMember *member = &step->members[i];
+    verify_drafts(member->sequence, member->drafts, results);
+    if (results) results += member->outputs;
+    member->sequence->steps_in_flight--;
+    release_pages_if_done(scheduler, member->sequence);
   }
   return step;
 }

@@ -8,6 +8,10 @@
 // Steps are planned ahead of their results: a row past the known tokens is TOKEN_SAMPLED, and a sequence that
 // stops early leaves rows in flight, whose results its owner drops. A mask depends on the token
 // before it, so a sequence that has one sits out the steps that are planned until that token is known.
+//
+// A step with drafts advances a sequence by an amount that is known only once it retires. Until then the
+// counts here assume that every draft is accepted, and later steps follow it wherever it ended. A page is
+// shared only once all its tokens are known, so never with an unverified row.
 #pragma once
 
 #include "engine/fairness.h"
@@ -40,7 +44,10 @@ struct Sequence {
   Biases biases;
   Biases early_biases;  // in their place, for the tokens at positions below min_length
   int min_length;
-  const uint32_t *mask;  // for the token after the `token_count` known ones, or NULL
+  const uint32_t *mask;  // for the token after the `token_count` known ones, then after each draft; or NULL
+  // Guesses at the tokens after the known ones. A step that is planned further ahead looks up as many itself.
+  int32_t drafts[MAX_DRAFTS];
+  int draft_count;
   bool scored, distributions;
   States states;  // with any, it has a row for each token of its prompt and no more
   int top_count;
@@ -55,6 +62,7 @@ struct Sequence {
   int furthest;          // the most that scheduled_tokens has been
   int next_result;       // the first position whose result no step has been asked for
   int steps_in_flight;   // that hold a row of it
+  int unverified;        // drafts in those steps
   int slot;
   int page_count;
   int indexed;    // of its pages, the first ones that the index has, or has equals of
@@ -74,7 +82,7 @@ static inline bool sequence_is_retired(const Sequence *sequence) {
 
 typedef struct {
   Sequence *sequence;
-  int outputs;
+  int outputs, drafts;
   int spans, span_rows;  // and the rows in each of them
 } StepMember;
 
@@ -91,11 +99,14 @@ typedef struct {
 typedef struct {
   int chunk_rows;  // the most rows of one sequence in one step
   bool reuses;     // pages of common prefixes
+  // A step takes drafts only if there are this many for each decoding sequence but one, since all wait for
+  // them.
+  int drafts_per_neighbour;
   Sequence queue;  // the head of a ring: running sequences in order, then waiting ones
   Fairness fairness;
   PagePool pool;
   int32_t *free_slots;
-  int free_slot_count;
+  int slots, free_slot_count;
   uint64_t plans;                            // begun so far: the pool's clock
   ScheduledStep steps[MAX_STEPS_IN_FLIGHT];  // a ring
   int oldest_step, steps_in_flight;
@@ -122,5 +133,10 @@ void scheduler_stop(Scheduler *scheduler, Sequence *sequence);
 // and fewer than MAX_STEPS_IN_FLIGHT steps are in flight.
 const ScheduledStep *scheduler_plan(Scheduler *scheduler, int rows, Batch *batch);
 
-// Takes the oldest step out of flight. It stays readable until the next plan.
-const ScheduledStep *scheduler_retire(Scheduler *scheduler);
+// Takes the oldest step out of flight. It stays readable until the next plan. Without `results`, its drafts
+// count as rejected.
+const ScheduledStep *scheduler_retire(Scheduler *scheduler, const TokenResult *results);
+
+static inline int scheduler_running(const Scheduler *scheduler) {
+  return scheduler->slots - scheduler->free_slot_count;
+}

@@ -186,6 +186,8 @@ bool settings_resolve(EngineSettings *settings, Plan *plan, const minf_model *mo
                       const minf_options *options, Error *error) {
   *settings = (EngineSettings){.prefix_reuse = option_is(options, OPTION_PREFIX_REUSE, "on"),
                                .runner = {.dtype = model->dtype, .kv_type = model->dtype}};
+  settings->speculation = speculation_read(options, model->backend->is_gpu);
+  settings->runner.max_drafts = settings->speculation.most;
   select_kernels(settings, model, options);
   return plan_expand(plan, &model->plan, !settings->fused, !settings->flash, error) &&
          size_runner(settings, plan, model, options, error);

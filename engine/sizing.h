@@ -2,12 +2,14 @@
 #pragma once
 
 #include "engine/api/model.h"
+#include "engine/speculation.h"
 
 typedef struct {
   bool fused, flash, prefix_reuse;
   int chunk_rows;               // the most of one sequence in a step
   int step_rows, cache_tokens;  // which runner.max_rows and runner.pages follow from
   bool fits_memory;             // the cache may shrink
+  Speculation speculation;
   RunnerConfig runner;
 } EngineSettings;
 

@@ -16,6 +16,7 @@ typedef struct {
   int max_rows, max_sequences;  // in one batch
   int context;                  // the most tokens in one sequence
   int pages;
+  int max_drafts;         // of one sequence in a batch, up to MAX_DRAFTS
   GemmChoice gemm;        // the CPU has one kernel and ignores it
   bool graphs;            // replay steps as CUDA graphs; the CPU ignores it
   bool overlap;           // let a kernel start while its predecessor ends (PDL)

@@ -11,25 +11,46 @@ enum {
   PAGE_TOKENS = 64,  // one tile of flash attention
   MAX_TOP_TOKENS = 20,
   MAX_BIASES = 1280,
+  MAX_DRAFTS = 15,         // of one sequence in a step
+  MAX_STEP_DRAFTS = 1024,  // of all of them
   TOKEN_SAMPLED =
       -1,  // in Batch.tokens: what was last sampled for this slot, which the host may not know yet
   TARGET_SAMPLE = -1,  // in BatchOutput.target: sample a token by the sequence's Sampling
   TOKEN_NOT_FINITE =
-      -2,  // in TokenResult.token: a logit was NaN or infinite. TOKEN_SAMPLED then stands for id 0
+      -2,             // in TokenResult.token: a logit was NaN or infinite. TOKEN_SAMPLED then stands for id 0
+  TOKEN_LOOKUP = -3,  // in Batch.tokens, for all of a sequence's drafts: those that kernels/lookup.h finds
+  TOKEN_REJECTED =
+      -4,  // in TokenResult.token: this row's draft, or an earlier one, was not the sampled token
 };
 
 // Sequences take the batch's rows in order. They may share whole pages that earlier steps filled.
+//
+// With drafts, every row of a sequence samples, and all rows but the first hold guesses. A draft is accepted
+// while it equals the token that the row before it sampled. The last token that is not rejected counts as the
+// slot's last sampled one. Only a runner with several steps in flight meets `follows` and TOKEN_LOOKUP.
 typedef struct {
-  int32_t slot;          // below max_sequences, and the same from step to step
-  int32_t position;      // of its first row; the pages hold all earlier positions
-  int32_t rows;          // at least 1
+  int32_t slot;      // below max_sequences, and the same from step to step
+  int32_t position;  // of its first row; the pages hold all earlier positions
+  int32_t rows;      // at least 1
+  int32_t drafts;    // 0, or rows - 1
+  // It starts after the last accepted row of the slot's previous step, which had drafts or followed too.
+  // `position` is then only the most that this can be, and the first token is TOKEN_SAMPLED.
+  bool follows;
   const int32_t *pages;  // enough for position + rows tokens. A page may hold anything past them, NaN too
   Sampling sampling;
   const TokenBias *biases;  // [sampling.bias_count]: at most MAX_BIASES, for distinct ids of the vocabulary
-  const uint32_t *mask;  // [mask_words], if sampling.masked: it allows some sampleable id that no bias bans
+  // [1 + drafts, mask_words], if sampling.masked. Each allows some sampleable id that no bias bans.
+  const uint32_t *mask;
 } BatchSequence;
 
-// A row whose logits are wanted. Outputs are sorted by row, and only a sequence's last row may sample.
+// That of the row at `position`, which samples.
+static inline const uint32_t *batch_mask(const BatchSequence *sequence, int position, int vocabulary) {
+  return sequence->mask +
+         (int64_t)(sequence->drafts ? position - sequence->position : 0) * mask_words(vocabulary);
+}
+
+// A row whose logits are wanted. Outputs are sorted by row. Without drafts, only a sequence's last row
+// samples.
 typedef struct {
   int32_t row, sequence;
   int32_t target;  // the token to score, or TARGET_SAMPLE
@@ -55,7 +76,7 @@ typedef struct {
 
 // Log-probabilities are the model's own: before penalty, temperature and cuts, over the whole vocabulary.
 typedef struct {
-  int32_t token;  // the sampled token, the target, or TOKEN_NOT_FINITE
+  int32_t token;  // the sampled token, the target, TOKEN_NOT_FINITE or TOKEN_REJECTED
   float logprob;
   int32_t rank;  // 1 + the number of tokens with a larger logit
 } TokenResult;

@@ -8,7 +8,7 @@
 #include "engine/engine.h"
 #include "kernels/cuda/cuda_backend.h"
 
-enum { MAX_FIGURES = 20 };
+enum { MAX_FIGURES = 24 };
 
 typedef struct {
   const char *key;  // NULL past the last
@@ -62,6 +62,8 @@ static KeyedNumbers engine_figures(const minf_engine *engine) {
                          {"launches", (int64_t)engine->runner->launches},
                          {"preemptions", engine->scheduler.preemptions},
                          {"reused_tokens", engine->scheduler.reused_tokens},
+                         {"drafted_tokens", engine->drafted_tokens},
+                         {"accepted_tokens", engine->accepted_tokens},
                          {"requests", engine->unfinished},
                          {"waiting", engine->scheduler.waiting},
                          {"steps_in_flight", engine->scheduler.steps_in_flight},
@@ -93,6 +95,8 @@ int64_t minf_request_get(const minf_request *request, const char *key) {
   if (!request || !key) return -1;
   if (strcmp(key, "calls") == 0) return request->reply.whole;
   if (strcmp(key, "reasoning_tokens") == 0) return request->reply.reasoning_tokens;
+  if (strcmp(key, "drafted_tokens") == 0) return request->drafter.drafted;
+  if (strcmp(key, "accepted_tokens") == 0) return request->drafter.accepted;
   return strcmp(key, "reused_tokens") == 0 ? request->sequence.reused : -1;
 }
 
@@ -193,6 +197,12 @@ minf_status minf_engine_describe(minf_engine *engine, char **json) {
   json_put_api_string(&out, "overlap", settings->runner.overlap ? "on" : "off");
   json_put_api_string(&out, "tuning", *engine->tuning ? engine->tuning : "off");
   json_put_api_string(&out, "prefix_reuse", settings->prefix_reuse ? "on" : "off");
+  char drafts[16];
+  snprintf(drafts, sizeof drafts, "%d", settings->speculation.most);
+  json_put_api_string(&out, "speculate",
+                      settings->speculation.adapts ? "auto"
+                      : settings->speculation.most ? drafts
+                                                   : "off");
   put_figures(&out, engine_figures(engine));
   put_plan(&out, engine);
   return hand_over(&out, json);

@@ -10,7 +10,7 @@
 #include "engine/api/tool_list.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
-#include "kernels/sampling.h"
+#include "kernels/batch.h"
 #include "loaders/json.h"
 
 enum {
@@ -88,6 +88,8 @@ static const OptionRow table[OPTION_COUNT] = {
     "and halves that until it fits; step holds a step's worth of contexts and two more, and a page for each sequence."},
   [OPTION_PREFIX_REUSE] = {"prefix-reuse", "engine", FLAG,
     "Keep the KV cache's pages, so that a prompt skips what it shares with an earlier sequence."},
+  [OPTION_SPECULATE] = {"speculate", "engine", STRING("off, auto, or a number up to 15", "off"),
+    "Guess up to this many tokens a step from the request's own text and format, and keep the right ones: auto guesses where that pays."},
   [OPTION_TUNING] = {"tuning", "engine", STRING("auto, off, or a file", "auto"),
     "The GPU's tuned launch shapes: auto takes those that the tune command saved, if any."},
   [OPTION_PROFILE] = {"profile", "engine", FLAG,
@@ -293,7 +295,11 @@ static bool accepts(Numeric *out, Option option, const char *text) {
     case TYPE_NUMBER:
       return parse_number(&out->number, text) && out->number >= row->min.number &&
              out->number <= row->max.number;
-    case TYPE_STRING: return option == OPTION_DEVICE ? is_device(text) : *text != '\0';
+    case TYPE_STRING:
+      if (option == OPTION_SPECULATE)
+        return is_listed("off, auto", text) ||
+               (parse_integer(&out->integer, text) && out->integer <= MAX_DRAFTS);
+      return option == OPTION_DEVICE ? is_device(text) : *text != '\0';
     case TYPE_LIST:
       if (option == OPTION_LOGIT_BIAS) return option_parse_bias(&(int32_t){0}, &(float){0}, text);
       if (option != OPTION_STOP && option != OPTION_CHOICE && option != OPTION_ALLOW_TOOL)

@@ -82,6 +82,22 @@ bool matcher_advance(Matcher *matcher, Expression *state, const char *bytes, siz
   return end_call(matcher, error);
 }
 
+size_t matcher_forced_text(Matcher *matcher, Expression state, char *text, size_t room) {
+  begin_call(matcher);
+  size_t length = 0;
+  for (; length < room && !matcher_may_end(matcher, state); length++) {
+    int choices = 0;
+    for (int byte = 0; byte <= UINT8_MAX && choices < 2; byte++) {
+      if (step(matcher, state, (uint8_t)byte) == NOTHING) continue;
+      text[length] = (char)byte;
+      choices++;
+    }
+    if (choices != 1 || budget_failed(&matcher->budget)) break;
+    state = step(matcher, state, (uint8_t)text[length]);
+  }
+  return length;
+}
+
 static void walk(Matcher *matcher, uint32_t *mask, const Trie *trie, Expression state) {
   Expression states[MAX_TOKEN_BYTES + 1];  // by depth, along the path to the node
   states[0] = state;

@@ -32,6 +32,8 @@ void matcher_free(Matcher *matcher);
 bool matcher_advance(Matcher *matcher, Expression *state, const char *bytes, size_t length, Error *error);
 // Bit id % 32 of word id / 32 is set for each token that may follow. It lasts until the next call.
 const uint32_t *matcher_mask(Matcher *matcher, Expression state, Error *error);
+// The bytes, up to `room`, that every text from the state on starts with. A failure only makes them fewer.
+size_t matcher_forced_text(Matcher *matcher, Expression state, char *text, size_t room);
 
 static inline bool matcher_may_end(const Matcher *matcher, Expression state) {
   return matcher->expressions.nodes[state].may_end;

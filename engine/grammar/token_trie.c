@@ -106,3 +106,17 @@ void token_tries_free(TokenTries *tries) {
   free(tries->plain_mask);
   free(tries);
 }
+
+int32_t token_tries_longest(const TokenTries *tries, const char *text, size_t length) {
+  const Trie both[] = {tries->plain, tries->others};
+  TrieNode best = {.token = -1};
+  for (const Trie *trie = both; trie < both + 2; trie++) {
+    for (int at = 0; at < trie->count;) {
+      const TrieNode node = trie->nodes[at];
+      const bool fits = node.depth < length && node.byte == (uint8_t)text[node.depth];
+      if (fits && node.token >= 0 && (best.token < 0 || node.depth > best.depth)) best = node;
+      at = fits ? at + 1 : node.after;
+    }
+  }
+  return best.token;
+}

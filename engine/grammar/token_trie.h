@@ -34,3 +34,6 @@ bool token_is_text(const Tokenizer *tokenizer, int32_t id);
 // Of the ids below `token_count`.
 TokenTries *token_tries_create(const Tokenizer *tokenizer, int token_count, Error *error);
 void token_tries_free(TokenTries *tries);
+
+// The longest token that the text starts with, or -1.
+int32_t token_tries_longest(const TokenTries *tries, const char *text, size_t length);

@@ -180,7 +180,7 @@ MINF_API void minf_engine_close(minf_engine *engine);
 //   limits    "context", "sequences", "step_tokens", "cache_tokens"
 //   memory    "weight_bytes", "kv_bytes", "kv_bytes_per_token", "scratch_bytes", and "peak_bytes", which is
 //             the most that was measured in use, when the engine opened and whenever this key was read
-//   so far    "steps", "launches", "preemptions", "reused_tokens"
+//   so far    "steps", "launches", "preemptions", "reused_tokens", "drafted_tokens", "accepted_tokens"
 //   now       "requests" (unfinished), "waiting" (those of them without pages), "steps_in_flight", and
 //             "free_cache_tokens", which counts pages that are only kept for reuse as free
 MINF_API int64_t minf_engine_get(minf_engine *engine, const char *key);
@@ -236,6 +236,8 @@ MINF_API const char *minf_request_finish_reason(const minf_request *request);
 
 // -1 for a key that is none of these:
 //   "reused_tokens"     how many of the prompt's tokens "prefix-reuse" found in the cache
+//   "drafted_tokens"    how many guesses of "speculate" were checked
+//   "accepted_tokens"   how many of those were right, so that each saved a step
 //   "reasoning_tokens"  how many new tokens were reasoning that is split off
 //   "calls"             how many tool calls are whole, and so have valid arguments
 MINF_API int64_t minf_request_get(const minf_request *request, const char *key);

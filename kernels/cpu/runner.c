@@ -109,6 +109,21 @@ static bool reserve_spans(Runner *runner, Error *error) {
   return cpu->span_sums != NULL;
 }
 
+static void accept_drafts(const Pass *pass) {
+  const Batch *batch = pass->batch;
+  for (int i = 0; i < batch->output_count; i++) {
+    const BatchOutput output = batch->outputs[i];
+    const BatchSequence *sequence = &batch->sequences[output.sequence];
+    if (!sequence->drafts) continue;
+    const bool is_draft = pass->places[output.row].position > sequence->position;
+    if (is_draft && pass->results[i - 1].token != batch->tokens[output.row]) {
+      pass->results[i].token = TOKEN_REJECTED;
+    } else {
+      pass->sampled[sequence->slot] = pass->results[i].token;
+    }
+  }
+}
+
 static bool submit(Runner *runner, const Batch *batch, Error *error) {
   (void)error;
   CpuRunner *cpu = (CpuRunner *)runner;
@@ -129,6 +144,7 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
     run_stages(cpu, cpu->tail.first_on_outputs, cpu->plan->count, cpu->output_rows + first,
                min_int(tile, batch->output_count - first));
   }
+  accept_drafts(pass);
   if (batch->span_count) sum_spans(cpu);
   cpu->result_count = batch->output_count;
   cpu->top_count = batch->top_count;

@@ -38,6 +38,8 @@ struct Launcher {
       case LaunchKind::EPILOGUE: return run_cublas();
       case LaunchKind::HEADS: return run_heads();
       case LaunchKind::SPANS: return run_spans();
+      case LaunchKind::SETTLE: return settle_drafts(stream, drafting());
+      case LaunchKind::ACCEPT: return accept_drafts(stream, drafting());
     }
   }
 
@@ -215,6 +217,10 @@ struct Launcher {
     }
   }
 
+  Drafting drafting() const {
+    return {step, space.sampled, space.next_positions, space.page_tokens, space.results};
+  }
+
   void run_sample() const {
     const PlanShape &shape = plan.shape;
     const Sample op = {floats(BUFFER_LOGITS) + size_t(job.first_logit) * plan_logits_stride(&shape),
@@ -237,7 +243,8 @@ struct Launcher {
                        distributions != nullptr,
                        space.best_keys,
                        space.sample_arrivals,
-                       space.sink};
+                       space.sink,
+                       slot_rows(space.config)};
     if (step.shape.samples) sample_tokens(stream, op);
     if (step.shape.scored) score_tokens(stream, op);
     if (!distributions) return;

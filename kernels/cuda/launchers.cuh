@@ -171,7 +171,18 @@ struct Sample {
   unsigned long long *best_keys;  // [outputs], zero between kernels, like `arrivals`
   unsigned *arrivals;
   uint32_t *sink;
+  int slot_rows;
 };
 
 void sample_tokens(Stream &stream, const Sample &op);
 void score_tokens(Stream &stream, const Sample &op);
+
+struct Drafting {
+  Step step;
+  int *sampled, *next_positions, *page_tokens;
+  TokenResult *results;
+};
+
+// The first and the last kernel of a step that speculates.
+void settle_drafts(Stream &stream, const Drafting &op);
+void accept_drafts(Stream &stream, const Drafting &op);

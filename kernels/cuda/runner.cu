@@ -48,7 +48,7 @@ static void capture(Workspace &space, const Step &step, Graph &graph) {
 
 static void run_step(CudaRunner *self, const Step &step, float *distributions) {
   Workspace &space = self->space;
-  const NamedRange range(step.shape.decodes() ? "decode step" : "prefill step");
+  const NamedRange range(step.shape.decodes() || step.shape.speculates ? "decode step" : "prefill step");
   self->last = step;
   space.stream.follows_kernel = false;
   Graph *graph = space.config.graphs && !distributions ? self->graphs.find(step.shape) : nullptr;
@@ -87,9 +87,9 @@ static bool submit(Runner *runner, const Batch *batch, Error *error) {
   flight.top_count = batch->top_count;
 
   const StepShape shape = space.shape_of(*batch);
-  const size_t bias_bytes =
-      step_write(step_at(flight.description, shape, context), *batch, turn * space.config.max_rows,
-                 turn * runner_token_rows(&space.config), space.plan->shape.vocabulary);
+  const size_t bias_bytes = step_write(step_at(flight.description, shape, context), *batch,
+                                       turn * space.config.max_rows, turn * runner_token_rows(&space.config),
+                                       space.plan->shape.vocabulary, slot_rows(space.config));
   upload_unless_expected(self, flight.description, shape, step_bytes(shape, context) + bias_bytes);
   run_step(self, step_at(self->description, shape, context), batch->distributions);
   space.stream.note(cudaEventRecord(flight.done, space.stream.handle));
@@ -192,8 +192,11 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
   largest.spans = runner_token_rows(&config);
   largest.sequences = config.max_sequences;
   largest.tiles = config.max_rows / 64 + config.max_sequences;
+  largest.speculates = config.max_drafts > 0;
+  const int drafts = min_int(config.max_sequences * config.max_drafts, MAX_STEP_DRAFTS);
   const size_t mask_bytes = mask_words(self->space.plan->shape.vocabulary) * sizeof(uint32_t);
-  const size_t bias_bytes = config.max_sequences * (sizeof(TokenBias[MAX_BIASES]) + mask_bytes);
+  const size_t bias_bytes =
+      config.max_sequences * (sizeof(TokenBias[MAX_BIASES]) + mask_bytes) + drafts * mask_bytes;
   const size_t bytes = (step_bytes(largest, config.context) + bias_bytes + 15) / 16 * 16;
   Allocations &memory = self->space.allocations;
   self->description = static_cast<char *>(memory.add(bytes, false, "a step", error));

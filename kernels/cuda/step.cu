@@ -8,6 +8,11 @@ static int listed_tiles(const StepShape &shape) {
   return shape.tiles + (shape.decodes() ? 0 : shape.singles);
 }
 
+static bool speculates(const BatchSequence &sequence) { return sequence.drafts > 0 || sequence.follows; }
+static size_t drafts_bytes(const StepShape &shape) {
+  return shape.speculates ? shape.sequences * sizeof(StepDrafts) : 0;
+}
+
 StepShape step_shape(const Batch &batch, int tile_rows, int singles) {
   StepShape shape = {};
   shape.rows = batch.row_count;
@@ -22,6 +27,7 @@ StepShape step_shape(const Batch &batch, int tile_rows, int singles) {
     if (singles == 0 || batch.sequences[i].rows > 1)
       shape.tiles += blocks_of(batch.sequences[i].rows, tile_rows);
   }
+  shape.speculates = std::any_of(batch.sequences, batch.sequences + batch.sequence_count, speculates);
   for (int i = 0; i < batch.output_count; i++) {
     if (batch.outputs[i].target != TARGET_SAMPLE) continue;
     const Sampling &sampling = batch.sequences[batch.outputs[i].sequence].sampling;
@@ -29,13 +35,13 @@ StepShape step_shape(const Batch &batch, int tile_rows, int singles) {
     shape.draws |= sampling.temperature > 0;
     shape.adjusts |= sampling_adjusts(&sampling);
   }
-  shape.advances = shape.decodes() && shape.outputs == shape.rows && !shape.scored;
+  shape.advances = shape.decodes() && shape.outputs == shape.rows && !shape.scored && !shape.speculates;
   return shape;
 }
 
 size_t step_bytes(const StepShape &shape, int context) {
   return shape.rows * (sizeof(StepRow) + sizeof(int)) + shape.outputs * sizeof(StepOutput) +
-         shape.spans * sizeof(StepSpan) + listed_tiles(shape) * sizeof(StepTile) +
+         shape.spans * sizeof(StepSpan) + listed_tiles(shape) * sizeof(StepTile) + drafts_bytes(shape) +
          shape.sequences * (sizeof(Sampling) + blocks_of(context, PAGE_TOKENS) * sizeof(int));
 }
 
@@ -46,14 +52,26 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   step.outputs = reinterpret_cast<StepOutput *>(step.rows + shape.rows);
   step.spans = reinterpret_cast<StepSpan *>(step.outputs + shape.outputs);
   step.tiles = reinterpret_cast<StepTile *>(step.spans + shape.spans);
-  step.sampling = reinterpret_cast<Sampling *>(step.tiles + listed_tiles(shape));
+  step.sampling = reinterpret_cast<Sampling *>(reinterpret_cast<char *>(step.tiles + listed_tiles(shape)) +
+                                               drafts_bytes(shape));
   step.places = reinterpret_cast<int *>(step.sampling + shape.sequences);
   step.pages = step.places + shape.rows;
   step.pages_per_sequence = blocks_of(context, PAGE_TOKENS);
   return step;
 }
 
-size_t step_write(const Step &step, const Batch &batch, int first_result, int first_sum, int vocabulary) {
+static void write_drafts(const Step &step, const Batch &batch) {
+  std::fill_n(step.drafts(), batch.sequence_count, StepDrafts{});
+  for (const StepOutput *output = step.outputs; output < step.outputs + batch.output_count; output++) {
+    const BatchSequence &sequence = batch.sequences[output->sequence];
+    StepDrafts &drafts = step.drafts()[output->sequence];
+    if (speculates(sequence) && drafts.rows == 0)
+      drafts = {output->row, sequence.rows, sequence.follows, output->result};
+  }
+}
+
+size_t step_write(const Step &step, const Batch &batch, int first_result, int first_sum, int vocabulary,
+                  int slot_rows) {
   const int tile_rows = step.shape.tile_rows;
   StepTile *tile = step.tiles, *single = step.tiles + step.shape.tiles;
   int biases = 0;
@@ -64,12 +82,13 @@ size_t step_write(const Step &step, const Batch &batch, int first_result, int fi
           row + i, std::min(tile_rows, sequence.rows - i), sequence.position + i, index};
     }
     for (int i = 0; i < sequence.rows; i++, row++) {
-      step.rows[row] = {batch.tokens[row], sequence.position + i, index, sequence.slot};
+      step.rows[row] = {batch.tokens[row], sequence.position + i, index,
+                        sequence.slot * slot_rows + (sequence.drafts ? i : 0)};
     }
     step.sampling[index] = sequence.sampling;
     step.sampling[index].first_bias = biases;
     std::copy_n(sequence.biases, sequence.sampling.bias_count, step.biases() + biases);
-    const int words = sequence.sampling.masked ? mask_words(vocabulary) : 0;
+    const int words = sequence.sampling.masked ? (1 + sequence.drafts) * mask_words(vocabulary) : 0;
     std::copy_n(sequence.mask, words, step.mask_of(step.sampling[index]));
     biases += sequence.sampling.bias_count + words * sizeof(uint32_t) / sizeof(TokenBias);
     int *pages = step.pages + size_t(index) * step.pages_per_sequence;
@@ -91,5 +110,6 @@ size_t step_write(const Step &step, const Batch &batch, int first_result, int fi
   }
   for (int i = 0; i < batch.span_count; i++)
     step.spans[i] = {batch.spans[i].row, batch.spans[i].rows, first_sum + i, 0};
+  if (step.shape.speculates) write_drafts(step, batch);
   return biases * sizeof(TokenBias);
 }

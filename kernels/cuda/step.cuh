@@ -5,7 +5,8 @@
 #include "kernels/cuda/launch.cuh"
 
 struct alignas(16) StepRow {
-  int token, position, sequence, slot;
+  int token, position, sequence;
+  int slot;  // where its sampled token goes: slot_rows for each of the batch's slots, so a draft has its own
 };
 
 struct alignas(16) StepOutput {
@@ -24,6 +25,14 @@ struct alignas(16) StepSpan {
   int unused;
 };
 
+// A sequence that has drafts or follows. For any other, `rows` is 0.
+struct alignas(16) StepDrafts {
+  int first_row, rows, follows;
+  int first_result;
+};
+
+inline int slot_rows(const RunnerConfig &config) { return 1 + config.max_drafts; }
+
 // All that decides a step's launches. It has no padding, and compares as bytes.
 struct StepShape {
   int rows, sequences, outputs, spans, tiles, tile_rows, splits, top_count;
@@ -31,6 +40,7 @@ struct StepShape {
   int singles;       // sequences of one row that attend without tiles
   int tuning;        // from Workspace::find_tuning
   int adjusts;       // 1 if some output samples with a penalty, a bias or a mask
+  int speculates;    // 1 if some sequence has drafts or follows
   bool samples;      // some output samples a token
   bool draws;        // at a temperature above 0
   bool scored;
@@ -53,6 +63,10 @@ struct Step {
   __device__ int single_row(int index) const {
     return shape.decodes() ? index : tiles[shape.tiles + index].first_row;
   }
+  // [sequences], if the step speculates.
+  __host__ __device__ StepDrafts *drafts() const {
+    return reinterpret_cast<StepDrafts *>(sampling) - shape.sequences;
+  }
   __host__ __device__ const int *pages_of(int sequence) const {
     return pages + size_t(sequence) * pages_per_sequence;
   }
@@ -60,7 +74,7 @@ struct Step {
   __host__ __device__ TokenBias *biases() const {
     return reinterpret_cast<TokenBias *>(pages + size_t(shape.sequences) * pages_per_sequence);
   }
-  // A sequence's mask follows its biases.
+  // A sequence's masks follow its biases.
   __host__ __device__ uint32_t *mask_of(const Sampling &sequence) const {
     return reinterpret_cast<uint32_t *>(biases() + sequence.first_bias + sequence.bias_count);
   }
@@ -114,4 +128,5 @@ StepShape step_shape(const Batch &batch, int tile_rows, int singles);
 size_t step_bytes(const StepShape &shape, int context);
 Step step_at(char *memory, const StepShape &shape, int context);
 // Returns the bytes of biases and masks that it wrote past step_bytes.
-size_t step_write(const Step &step, const Batch &batch, int first_result, int first_sum, int vocabulary);
+size_t step_write(const Step &step, const Batch &batch, int first_result, int first_sum, int vocabulary,
+                  int slot_rows);

@@ -74,7 +74,8 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
   add(space.sample_arrivals, runner_logit_rows(&config), sizeof(unsigned));
   add(space.adjusted_logits, min_int(runner_logit_rows(&config), ADJUSTED_ROWS),
       row_elements(space, BUFFER_LOGITS) * sizeof(float));
-  add(space.sampled, config.max_sequences, sizeof(int));
+  add(space.sampled, config.max_sequences, slot_rows(config) * sizeof(int));
+  add(space.next_positions, config.max_drafts ? config.max_sequences : 0, slot_rows(config) * sizeof(int));
   add(space.page_tokens, config.pages, PAGE_TOKENS * sizeof(int));
   add(space.sink, 1, sizeof(uint32_t));
   add(space.results, MAX_STEPS_IN_FLIGHT * rows, sizeof(TokenResult), "results", true);

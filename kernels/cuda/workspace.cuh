@@ -28,7 +28,8 @@ struct Workspace : Selector {
   unsigned *attention_arrivals, *gemm_arrivals, *sample_arrivals;
   unsigned long long *best_keys;
   float *adjusted_logits;
-  int *sampled, *page_tokens;
+  int *sampled, *next_positions;  // by StepRow.slot
+  int *page_tokens;
   uint32_t *sink;
   TokenResult *results;  // pinned [MAX_STEPS_IN_FLIGHT, max_rows]
   TopToken *tops;        // pinned [MAX_STEPS_IN_FLIGHT, max_rows, MAX_TOP_TOKENS]

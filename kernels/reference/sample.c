@@ -50,8 +50,10 @@ void reference_penalize(double *out, const Reference *reference, const Stage *st
     const TokenBias listed = place.sequence->biases[i];
     if (listed.token < count) out[listed.token] += listed.bias;
   }
-  for (int i = 0; sampling->masked && i < count; i++) {
-    if (!mask_allows(place.sequence->mask, i)) out[i] = SAMPLING_BANNED;
+  if (!sampling->masked) return;
+  const uint32_t *mask = batch_mask(place.sequence, place.position, reference->shape.vocabulary);
+  for (int i = 0; i < count; i++) {
+    if (!mask_allows(mask, i)) out[i] = SAMPLING_BANNED;
   }
 }
 

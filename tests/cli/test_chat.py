@@ -35,6 +35,15 @@ def model(tiny, tmp_path):
     return folder
 
 
+def test_each_reply_reports_its_own_drafts(cli, model):
+    words = ("chat", model, "--choice", "that it was a very fine morning", "--speculate", "auto")
+    replies = cli.records(*words, "--json", stdin="Hi\n/clear\nHi\n")
+    accepted, drafted = replies[0]["accepted_tokens"], replies[0]["drafted_tokens"]
+    assert 0 < accepted <= drafted
+    assert cli(*words, stdin="Hi\n").stderr.count(f"; {accepted} of {drafted} drafts accepted;") == 1
+    assert replies[-1]["accepted_tokens"] < len(replies[-1]["tokens"])
+
+
 def test_turns_from_a_pipe_reuse_the_cache_and_change_nothing(cli, model, oracle, device):
     words = ("chat", model, "--device", device, "--dtype", "f32", "--system", "Be kind.", "-n", 8)
     lines = f"\ufeff{LONG}\r\n\n/exit\n{LONG}"

@@ -32,6 +32,17 @@ def test_stdout_holds_the_continuation_alone(cli, tiny, device):
         assert part in streamed.stderr
 
 
+def test_speculation_is_reported_and_keeps_the_tokens(cli, tiny, oracle, device):
+    prompt = " I am sure, sir, that you are very good." * 3
+    words = ("run", tiny, "-p", prompt, "--device", device, "--dtype", "f32", "-n", 40, "--ignore-eos")
+    result = cli.json(*words, "--speculate", 3)
+    assert result["tokens"] == oracle.greedy(result["prompt_tokens"], 40)
+    assert 0 < result["accepted_tokens"] <= result["drafted_tokens"]
+    summary = f"; {result['accepted_tokens']} of {result['drafted_tokens']} drafts accepted;"
+    assert summary in cli(*words, "--speculate", 3).stderr
+    assert "draft" not in cli(*words).stderr
+
+
 def test_seed_decides_the_draw(cli, tiny, device):
     def draw(seed):
         flags = ("-n", 20, "--temperature", 1, "--seed", seed, "--device", device)

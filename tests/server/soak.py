@@ -70,7 +70,8 @@ class Visitor:
 
     def long(self):
         body, text = self.forced(80)
-        assert self.data(COMPLETE, {**body, "prompt": SHARED})["choices"][0]["text"] == text
+        prompt = SHARED + [self.letters[text[0]]] * 6 + [5]  # a draft from here ends wrongly
+        assert self.data(COMPLETE, {**body, "prompt": prompt})["choices"][0]["text"] == text
         return 200
 
     def score(self):
@@ -98,9 +99,9 @@ class Visitor:
     def leave(self):
         """Before the request's end, before the answer or within it; politely or with a reset."""
         streams = self.random.random() < 0.5
-        request = raw_post(
-            COMPLETE, {"prompt": "It", "max_tokens": 400, "ignore_eos": True, "stream": streams}
-        )
+        repeats = self.forced()[0] if self.random.random() < 0.5 else {}  # and so is drafting
+        body = {**repeats, "prompt": "It", "max_tokens": 400, "ignore_eos": True, "stream": streams}
+        request = raw_post(COMPLETE, body)
         cut = self.random.randrange(len(request)) if self.random.random() < 0.2 else None
         with self.server.send(request[:cut]) as sock:
             if streams and cut is None:
@@ -146,9 +147,10 @@ def soak(requests, *arguments):
         "seconds": round(time.monotonic() - start, 1),
         "outcomes": {name: count for (name, _), count in outcomes.items()},
         "resident_bytes": memory,
+        "preemptions_total": metrics["preemptions_total"],
         **{
             name: metrics[name]
-            for name in ("generated_tokens_total", "reused_tokens_total", "preemptions_total")
+            for name in (f"{kind}_tokens_total" for kind in ("generated", "reused", "drafted", "accepted"))
         },
     }
 

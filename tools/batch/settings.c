@@ -18,7 +18,8 @@ enum { VERSION = 1 };
 #define VERSION_KEY "mini_infer_batch"
 
 // Flags that change how sums are ordered; and flags that change nothing, or count by what they lead to.
-static const char ROUNDING_FLAGS[] = "kernels attention gemm chunk-tokens prefix-reuse tuning block";
+static const char ROUNDING_FLAGS[] =
+    "kernels attention gemm chunk-tokens prefix-reuse speculate tuning block";
 static const char OTHER_FLAGS[] =
     "file format output resume json offline revision graphs overlap device threads sequences step-tokens "
     "cache-tokens "

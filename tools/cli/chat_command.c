@@ -89,9 +89,10 @@ static void report_reply(const Chat *chat, const Generation *reply, bool fills_c
     print_json(reply);
     return;
   }
-  report("[%s token%s at %s tokens/s; prompt %s, of which %s cached; context %s of %s]",
+  report("[%s token%s at %s tokens/s%s; prompt %s, of which %s cached; context %s of %s]",
          figure_count((int64_t)reply->new_count).text, plural(reply->new_count),
-         figure_rate(reply->decode_rate).text, figure_count((int64_t)reply->prompt_count).text,
+         figure_rate(reply->decode_rate).text, drafts_phrase(reply).text,
+         figure_count((int64_t)reply->prompt_count).text,
          figure_count(minf_request_get(reply->request, "reused_tokens")).text,
          figure_count((int64_t)(reply->prompt_count + reply->new_count)).text,
          figure_count((int64_t)context_of(chat)).text);

@@ -185,6 +185,6 @@ const Command embed_command = {
     .summary = "Give a vector for each line, JSON record or row of a table.",
     .example = "mini-infer embed -f sentences.txt --normalize > vectors.jsonl",
     .flags = flags,
-    .options = "model engine text embedding -chat-template -profile -cache-sizing",
+    .options = "model engine text embedding -chat-template -speculate -profile -cache-sizing",
     .run = command_embed,
 };

@@ -79,4 +79,14 @@ void emit_generation(TextBuffer *json, const Generation *generation) {
   json_put_string(json, "finish_reason", minf_request_finish_reason(generation->request));
   json_put_number(json, "first_token_seconds", generation->first_token_seconds);
   json_put_number(json, "decode_tokens_per_s", generation->decode_rate);
+  json_put_integer(json, "drafted_tokens", minf_request_get(generation->request, "drafted_tokens"));
+  json_put_integer(json, "accepted_tokens", minf_request_get(generation->request, "accepted_tokens"));
+}
+
+Phrase drafts_phrase(const Generation *generation) {
+  const int64_t drafted = minf_request_get(generation->request, "drafted_tokens");
+  if (drafted == 0) return (Phrase){0};
+  return phrase("; %s of %s draft%s accepted",
+                figure_count(minf_request_get(generation->request, "accepted_tokens")).text,
+                figure_count(drafted).text, plural((size_t)drafted));
 }

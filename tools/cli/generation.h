@@ -21,5 +21,7 @@ typedef struct {
 
 minf_status generate(Generation *generation, Streaming streaming);
 
-// Its text, ids, finish reason, time to the first token and rate of decoding.
+// Its text, ids, finish reason, time to the first token, rate of decoding and drafts.
 void emit_generation(TextBuffer *json, const Generation *generation);
+// A further clause for a line about its speed. Empty if it had no drafts.
+Phrase drafts_phrase(const Generation *generation);

@@ -150,6 +150,6 @@ const Command inspect_command = {
     .summary = "Show a model's config, tensors, plan and memory, and the devices.",
     .example = "mini-infer inspect --kernels unfused --quantize int8",
     .flags = flags,
-    .options = "model engine -chat-template -prefix-reuse -profile",
+    .options = "model engine -chat-template -prefix-reuse -speculate -profile",
     .run = command_inspect,
 };

@@ -32,12 +32,15 @@ static void report_run(const RunResult *run, json_object *model, json_object *en
            figure_count((int64_t)run->out.prompt_count).text, plural(run->out.prompt_count),
            figure_rate(prefill_rate(run)).text, figure_rate(1e3 * run->out.first_token_seconds).text);
   }
+  // An accepted draft needs no read of the weights.
   const double rate = run->out.decode_rate,
-               read = rate * (double)minf_engine_get(run->out.engine, "weight_bytes");
+               accepted = (double)minf_request_get(run->out.request, "accepted_tokens"),
+               reads_per_token = accepted > 0 ? 1 - accepted / (double)(run->out.new_count - 1) : 1,
+               read = rate * reads_per_token * (double)minf_engine_get(run->out.engine, "weight_bytes");
   const Phrase speed =
       phrase(" at %s tokens/s, %s GB/s of weights", figure_rate(rate).text, figure_rate(read / 1e9).text);
-  report("decode   %s token%s%s; finish reason: %s", figure_count((int64_t)run->out.new_count).text,
-         plural(run->out.new_count), isnan(rate) ? "" : speed.text,
+  report("decode   %s token%s%s%s; finish reason: %s", figure_count((int64_t)run->out.new_count).text,
+         plural(run->out.new_count), isnan(rate) ? "" : speed.text, drafts_phrase(&run->out).text,
          minf_request_finish_reason(run->out.request));
   report("memory   weights %s, KV cache %s, scratch %s; measured peak %s", memory(run, "weight_bytes").text,
          memory(run, "kv_bytes").text, memory(run, "scratch_bytes").text, memory(run, "peak_bytes").text);

@@ -33,6 +33,8 @@ static const Synonyms FLAG_SYNONYMS[] = {
     {"max-num-batched-tokens ubatch-size", "--step-tokens"},
     {"gpu-memory-utilization", "--cache-tokens"},
     {"enable-prefix-caching cache-prompt", "--prefix-reuse"},
+    {"speculative speculative-config num-speculative-tokens prompt-lookup-num-tokens draft draft-max",
+     "--speculate"},
     {"served-model-name alias", "--model-name"},
     {"allowed-origins cors-origin cors-origins origin origins", "--cors"},
     {"system-prompt sys", "--system"},

@@ -21,6 +21,8 @@ static const struct {
     {"steps", "steps_total", "Steps of the model.", false},
     {"preemptions", "preemptions_total", "Times that a sequence gave up its slot and pages for a while.",
      false},
+    {"drafted_tokens", "drafted_tokens_total", "Guesses that speculation checked.", false},
+    {"accepted_tokens", "accepted_tokens_total", "Guesses that were right.", false},
 };
 
 void observe(Histogram *histogram, double seconds) {

@@ -4,7 +4,7 @@
 #include "engine/base/buffer.h"
 #include "engine/include/mini_infer.h"
 
-enum { BUCKETS = 16, ENGINE_FIGURES = 6, STATUSES = 600 };
+enum { BUCKETS = 16, ENGINE_FIGURES = 8, STATUSES = 600 };
 
 typedef struct {
   _Atomic int64_t counts[BUCKETS], microseconds;

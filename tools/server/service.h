@@ -126,6 +126,7 @@ struct Job {
   bool has_token, has_event;
   int event_count;  // of a response
   size_t held_bytes, prompt_tokens, reused_tokens, new_tokens;
+  int64_t drafted_tokens, accepted_tokens;  // of the choices that have finished
   TextBuffer output;
   Problem problem;
   Parcel last;  // part of the job, so that its return needs no memory

@@ -170,7 +170,9 @@ static int sample_token(const Pass *pass, int index, const float *logits, float 
       const TokenBias listed = place.sequence->biases[i];
       adjusted[listed.token] = sampling_finite(adjusted[listed.token] + listed.bias);
     }
-    if (sampling->masked) apply_mask(adjusted, place.sequence->mask, pass->shape.sampleable);
+    if (sampling->masked)
+      apply_mask(adjusted, batch_mask(place.sequence, place.position, pass->shape.vocabulary),
+                 pass->shape.sampleable);
     logits = adjusted;
   }
   return sample(logits, scratch, pass->shape.sampleable, sampling, place.position);
@@ -211,7 +213,8 @@ static void sample_output(void *context, int index, int worker) {
   int32_t token = all_finite(logits, pass->shape.vocabulary) ? target : TOKEN_NOT_FINITE;
   if (token == TARGET_SAMPLE)
     token = sample_token(pass, index, logits, pass->scratch + worker * pass->scratch_floats);
-  if (target == TARGET_SAMPLE) pass->sampled[pass_place(pass, index).sequence->slot] = token;
+  const BatchSequence *sequence = pass_place(pass, index).sequence;
+  if (target == TARGET_SAMPLE && !sequence->drafts) pass->sampled[sequence->slot] = token;
   pass->results[output] = (TokenResult){.token = token};
   if (token != TOKEN_NOT_FINITE && pass->batch->scored) score_output(pass, output, logits);
 }

@@ -55,7 +55,11 @@ __global__ void __launch_bounds__(LOGITS_THREADS) adjust_kernel(const __grid_con
 
   const int at = 4 * threadIdx.x;
   if (first + at >= op.vocabulary) return;
-  const uint32_t allowed = sampling.masked ? op.step.mask_of(sampling)[(first + at) / 32] >> at % 32 : ~0U;
+  uint32_t allowed = ~0U;
+  if (sampling.masked) {
+    const int mask = op.step.rows[output.row].slot % op.slot_rows;
+    allowed = op.step.mask_of(sampling)[mask * mask_words(op.vocabulary) + (first + at) / 32] >> at % 32;
+  }
   float logits[4];
   load_floats<4>(logits, op.logits + size_t(blockIdx.x) * op.stride + first + at);
   UNROLL

@@ -21,6 +21,7 @@ struct Walk {
   WeightSlice dequantized = {};  // the latest
 
   void run() {
+    if (shape.speculates) add_rowless(LaunchKind::SETTLE, 0);
     for (size_t i = 0; i < tail.first_on_outputs; i++) {
       const bool gathers = i >= first_gathered;
       if (!gathers || shape.outputs > 0) add_stage(i, gathers ? shape.outputs : shape.rows, 0, gathers);
@@ -30,6 +31,7 @@ struct Walk {
       for (size_t i = tail.first_on_outputs; i < plan.count; i++)
         add_stage(i, min_int(tile, shape.outputs - first), first, true);
     }
+    if (shape.speculates) add_rowless(LaunchKind::ACCEPT, plan.count - 1);
     if (shape.spans == 0) return;
     Launch spans = {};
     spans.stage = tail.first_on_outputs;
@@ -62,6 +64,13 @@ struct Walk {
   void add(Launch launch, LaunchKind kind) const {
     launch.kind = kind;
     take(context, launch);
+  }
+
+  // A profile counts its time toward the stage, but no bytes.
+  void add_rowless(LaunchKind kind, size_t stage) const {
+    Launch launch = {};
+    launch.stage = stage;
+    add(launch, kind);
   }
 
   int tuned_threads(TunedOp op) const { return tuning && op < TUNED_OPS ? tuning->shapes[op].threads : 0; }

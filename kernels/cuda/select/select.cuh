@@ -16,6 +16,8 @@ enum class LaunchKind {
   EPILOGUE,  // after cuBLAS
   HEADS,     // EPILOGUE_HEAD_NORM, after a GEMM that stored its sums
   SPANS,     // the final norm of every row, and the sums of the step's spans
+  SETTLE,    // the positions and drafts that depend on earlier steps' results
+  ACCEPT,    // of the drafts that were sampled
 };
 
 // Rows first to first + n - 1 of a stage's matrix, dequantized in one of two buffers. With n = 0 there are

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "kernels/lookup.h"
 
 enum { SEQUENCE_PAGES = FAKE_CONTEXT / PAGE_TOKENS };
 
@@ -29,6 +30,7 @@ typedef struct {
   QueuedStep steps[MAX_STEPS_IN_FLIGHT];
   Page *pages;
   int32_t chosen[FAKE_MAX_SEQUENCES];
+  int next_positions[FAKE_MAX_SEQUENCES];  // -1 where a sequence may not follow
 } FakeRunner;
 
 static uint64_t hash_ids(const int32_t *ids, int count) {
@@ -37,7 +39,13 @@ static uint64_t hash_ids(const int32_t *ids, int count) {
   return hash;
 }
 
-int32_t fake_choice(const int32_t *ids, int count) { return (int32_t)(hash_ids(ids, count) % END_OF_TEXT); }
+int fake_period;
+
+int32_t fake_choice(const int32_t *ids, int count) {
+  const uint64_t hash = hash_ids(ids, count);
+  const bool repeats = fake_period > 0 && count >= fake_period && (hash >> 32) % 16 != 0;
+  return repeats ? ids[count - fake_period] : (int32_t)(hash % END_OF_TEXT);
+}
 
 float fake_logprob(const int32_t *ids, int count, int32_t token) {
   return -(float)(hash_ids(ids, count) % 65536) - (float)token / 16;
@@ -71,13 +79,17 @@ static void check_batch(FakeRunner *runner, const Batch *batch) {
     assert_false(taken[sequence->slot]);
     taken[sequence->slot] = true;
     assert_in_range(sequence->rows, 1, config->context - sequence->position);
+    assert_in_range(sequence->drafts, 0, config->max_drafts);
+    assert_true(sequence->drafts == 0 || sequence->drafts == sequence->rows - 1);
+    assert_true(!sequence->follows || batch->tokens[row] == TOKEN_SAMPLED);
     int lowest = row;
     bool chooses = false;
     row += sequence->rows;
     for (; output < batch->output_count && batch->outputs[output].sequence == i; output++) {
       const BatchOutput *wanted = &batch->outputs[output];
       assert_in_range(wanted->row, lowest, row - 1);
-      assert_true(wanted->target == TARGET_SAMPLE ? wanted->row == row - 1 : batch->scored);
+      assert_true(wanted->target == TARGET_SAMPLE ? wanted->row >= row - 1 - sequence->drafts
+                                                  : batch->scored);
       lowest = wanted->row + 1;
       chooses = wanted->target == TARGET_SAMPLE;
     }
@@ -135,6 +147,7 @@ static void answer(FakeRunner *runner, const QueuedStep *step, int output, int c
   for (int i = 0; i < count; i++) seen[i] = *cell(runner, sequence, i);
   int32_t token = step->outputs[output].target;
   if (token == TARGET_SAMPLE) {
+    if (fake->ban_length) assert_int_equal(sequence->sampling.bias_count > 0, count < fake->ban_length);
     token = fake->script_length ? *fake->script++ : fake_choice(seen, count);
     fake->script_length -= fake->script_length > 0;
     runner->chosen[sequence->slot] = max_int(token, 0);
@@ -149,19 +162,46 @@ static void answer(FakeRunner *runner, const QueuedStep *step, int output, int c
   }
 }
 
+// Gives it its true position, and its rows their `tokens`.
+static void settle(FakeRunner *runner, BatchSequence *sequence, int32_t *tokens) {
+  if (sequence->follows) {
+    assert_in_range(runner->next_positions[sequence->slot], 0, sequence->position);
+    sequence->position = runner->next_positions[sequence->slot];
+    runner->fake->followers++;
+  }
+  if (tokens[0] == TOKEN_SAMPLED) tokens[0] = runner->chosen[sequence->slot];
+  if (!sequence->drafts || tokens[1] != TOKEN_LOOKUP) return;
+  runner->fake->device_lookups++;
+  int32_t seen[FAKE_CONTEXT];
+  for (int i = 0; i < sequence->position; i++) seen[i] = *cell(runner, sequence, i);
+  seen[sequence->position] = tokens[0];
+  const LookupText text = {.tokens = seen, .length = sequence->position + 1};
+  const uint64_t key = lookup_best_key(&text);
+  for (int i = 0; i < sequence->drafts; i++) tokens[1 + i] = lookup_draft(&text, key, i);
+}
+
 static bool collect(Runner *base, TokenResult *outcomes, TopToken *tops, Error *error) {
   FakeRunner *runner = (FakeRunner *)base;
   Fake *fake = runner->fake;
   assert_true(fake->collects < fake->submits);
-  const QueuedStep *step = &runner->steps[fake->collects++ % MAX_STEPS_IN_FLIGHT];
+  QueuedStep *step = &runner->steps[fake->collects++ % MAX_STEPS_IN_FLIGHT];
   if (fake->collects == fake->failing_collect) return FAIL(error, ERROR_DEVICE, "the fake kernel failed");
   int row = 0, output = 0;
   for (int i = 0; i < step->batch.sequence_count; i++) {
-    const BatchSequence *sequence = &step->sequences[i];
+    BatchSequence *sequence = &step->sequences[i];
+    settle(runner, sequence, step->tokens + row);
+    bool is_rejected = false;
     for (int position = sequence->position; position < sequence->position + sequence->rows;
          position++, row++) {
       const int32_t token = step->tokens[row];
-      *cell(runner, sequence, position) = token == TOKEN_SAMPLED ? runner->chosen[sequence->slot] : token;
+      assert_in_range(token, 0, FAKE_VOCABULARY - 1);
+      *cell(runner, sequence, position) = token;
+      is_rejected |= sequence->drafts && position > sequence->position && token != outcomes[output - 1].token;
+      if (is_rejected) {
+        outcomes[output++] = (TokenResult){.token = TOKEN_REJECTED};
+        continue;
+      }
+      runner->next_positions[sequence->slot] = sequence->drafts || sequence->follows ? position + 1 : -1;
       if (output < step->batch.output_count && step->outputs[output].row == row) {
         answer(runner, step, output++, position + 1, outcomes, tops);
       }

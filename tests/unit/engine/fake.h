@@ -22,11 +22,13 @@ typedef struct {
   const int32_t *script;  // the first tokens to choose, in place of the hash's
   size_t script_length;
   int failing_submit, failing_collect;  // counted from 1; 0 is none
+  int ban_length;  // if set, it asserts that just the tokens at positions below this have biases
   bool lacks_flash;
   int most_pages;  // that its memory holds; 0 is any number
   // What it saw.
   RunnerConfig config;
   int submits, collects, most_in_flight, rows;
+  int followers, device_lookups;   // sequences of a step that followed, and that had TOKEN_LOOKUP
   LoggedStep log[FAKE_LOG_STEPS];  // the first steps
 } Fake;
 
@@ -34,6 +36,8 @@ typedef struct {
 minf_model *fake_model_open(Fake *fake);
 
 // What follows `count` ids when there is no script: the token, never END_OF_TEXT, and any token's score.
+// While fake_period is above 0, most tokens repeat the one that many before them.
+extern int fake_period;
 int32_t fake_choice(const int32_t *ids, int count);
 float fake_logprob(const int32_t *ids, int count, int32_t token);
 

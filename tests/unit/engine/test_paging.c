@@ -200,17 +200,19 @@ static void act_at_random(Client *client, minf_engine *engine, uint64_t *seed) {
   }
 }
 
-static void random_traffic_gives_each_request_its_own_results(void **state) {
-  (void)state;
+// Returns the drafts that were accepted. The rounds take the values of "speculate" in turn.
+static int64_t run_random_traffic(const char *const speculate[4], int rounds) {
+  int64_t accepted = 0;
   int64_t preemptions[2] = {0}, reused[2] = {0};
-  for (uint64_t round = 0; round < 120; round++) {
+  for (uint64_t round = 0; round < (uint64_t)rounds; round++) {
     uint64_t seed = round << 32;
     const int sequences = 1 + random_below(&seed, 8), rows = 1 + random_below(&seed, 300);
     const int chunk = random_below(&seed, 3) * 37, cache = TRAFFIC_CONTEXT + random_below(&seed, 700);
     const bool reuses = round % 3;
     minf_engine *engine = open_engine(
-        model, "context=%d,sequences=%d,step-tokens=%d,chunk-tokens=%d,cache-tokens=%d,prefix-reuse=%s",
-        TRAFFIC_CONTEXT, sequences, rows, chunk, cache, reuses ? "on" : "off");
+        model,
+        "context=%d,sequences=%d,step-tokens=%d,chunk-tokens=%d,cache-tokens=%d,prefix-reuse=%s,speculate=%s",
+        TRAFFIC_CONTEXT, sequences, rows, chunk, cache, reuses ? "on" : "off", speculate[round / 6 % 4]);
     Client clients[12] = {0};
     for (int turn = 0; turn < 1200; turn++) {
       act_at_random(&clients[random_below(&seed, COUNT_OF(clients))], engine, &seed);
@@ -219,6 +221,7 @@ static void random_traffic_gives_each_request_its_own_results(void **state) {
     if (round % 2) drain(engine);
     preemptions[reuses] += figure(engine, "preemptions");
     reused[reuses] += figure(engine, "reused_tokens");
+    accepted += figure(engine, "accepted_tokens");
     minf_engine_close(engine);  // otherwise with steps in flight
     for (size_t i = 0; i < COUNT_OF(clients); i++) {
       if (!clients[i].request) continue;
@@ -227,8 +230,22 @@ static void random_traffic_gives_each_request_its_own_results(void **state) {
       check_and_free(clients[i].request, clients[i].score_from);
     }
   }
-  assert_true(preemptions[false] > 20 && preemptions[true] > 20);
-  assert_true(reused[false] == 0 && reused[true] > 20000);
+  assert_true(preemptions[false] > rounds / 6 && preemptions[true] > rounds / 6);
+  assert_true(reused[false] == 0 && reused[true] > 20000 * rounds / 120);
+  return accepted;
+}
+
+static void random_traffic_gives_each_request_its_own_results(void **state) {
+  (void)state;
+  assert_int_equal(run_random_traffic((const char *[]){"off", "off", "off", "off"}, 120), 0);
+}
+
+// A later turn that found a rejected draft in a shared page would get other results.
+static void so_does_random_traffic_with_drafts(void **state) {
+  (void)state;
+  fake_period = 5;
+  assert_true(run_random_traffic((const char *[]){"1", "4", "15", "auto"}, 24) > 4000);
+  fake_period = 0;
 }
 
 int main(void) {
@@ -243,6 +260,7 @@ int main(void) {
       cmocka_unit_test(the_least_recently_used_page_goes_first),
       cmocka_unit_test(the_index_compares_tokens_and_what_came_before),
       cmocka_unit_test(random_traffic_gives_each_request_its_own_results),
+      cmocka_unit_test(so_does_random_traffic_with_drafts),
   };
   uint64_t seed = 2;
   for (size_t i = 0; i < COUNT_OF(text); i++) text[i] = random_below(&seed, FAKE_VOCABULARY);

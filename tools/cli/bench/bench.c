@@ -132,7 +132,7 @@ const Command bench_command = {
     .example = "mini-infer bench random:gpt2 --kernels fused --batch 1,8,64",
     .flags = flags,
     .options =
-        "model engine request -chat-template -prefix-reuse "
+        "model engine request -chat-template -prefix-reuse -speculate "
         "-sequences -cache-tokens -cache-sizing -stop -stop-token -min-tokens -top-logprobs -score-from "
         "-distributions -job-tokens -private -keep-stop -skip-special-tokens -json-schema -regex -choice",
     .sweeps = true,

@@ -102,6 +102,6 @@ const Command perplexity_command = {
     .summary = "Measure a text's perplexity with a sliding window.",
     .example = "mini-infer perplexity -f book.txt --window 1024 --stride 512",
     .flags = flags,
-    .options = "model engine -chat-template -prefix-reuse -profile -cache-sizing",
+    .options = "model engine -chat-template -prefix-reuse -speculate -profile -cache-sizing",
     .run = command_perplexity,
 };

@@ -243,6 +243,6 @@ const Command score_command = {
     .summary = "Give the log-probability of each line, JSON record or row of a table.",
     .example = "mini-infer score -f sentences.txt --per-word > scores.jsonl",
     .flags = flags,
-    .options = "model engine -chat-template -prefix-reuse -profile -cache-sizing",
+    .options = "model engine -chat-template -prefix-reuse -speculate -profile -cache-sizing",
     .run = command_score,
 };

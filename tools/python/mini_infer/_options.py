@@ -55,6 +55,7 @@ class ModelOptions(TokenizerOptions, total=False):
     cache_tokens: int | None
     cache_sizing: Literal["default", "memory", "step"] | None
     prefix_reuse: bool
+    speculate: Literal["off", "auto"] | int | None
     tuning: Path | None
     profile: bool
 

@@ -52,6 +52,11 @@ static TextBuffer *open_choice(Job *job, Choice *choice) {
   return json;
 }
 
+void emit_drafts(TextBuffer *json, const Job *job) {
+  json_put_integer(json, "drafted_tokens", job->drafted_tokens);
+  json_put_integer(json, "accepted_tokens", job->accepted_tokens);
+}
+
 static void emit_usage(TextBuffer *json, const Job *job) {
   json_begin(json, "usage", '{');
   json_put_integer(json, "prompt_tokens", (int64_t)job->prompt_tokens);
@@ -59,7 +64,13 @@ static void emit_usage(TextBuffer *json, const Job *job) {
   json_put_integer(json, "total_tokens", (int64_t)(job->prompt_tokens + job->new_tokens));
   json_begin(json, "prompt_tokens_details", '{');
   json_put_integer(json, "cached_tokens", (int64_t)job->reused_tokens);
-  buffer_put(json, "}}");
+  json_end(json, '}');
+  if (job->drafted_tokens) {
+    json_begin(json, "completion_tokens_details", '{');
+    emit_drafts(json, job);
+    json_end(json, '}');
+  }
+  json_end(json, '}');
 }
 
 // As in vLLM, these stand within a completion's choice, and beside a chat's choices.

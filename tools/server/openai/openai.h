@@ -54,6 +54,8 @@ bool answer_begin(Job *job, const Service *service);
 // What is new in a choice that is streamed or finished. `text` is its new text.
 void answer_choice(Job *job, Choice *choice, const char *text, size_t length, const Service *service);
 void answer_end(Job *job);
+// Two fields for the details of its usage.
+void emit_drafts(TextBuffer *json, const Job *job);
 
 // The same for embeddings, which are never streamed.
 void answer_embedding(Job *job, Choice *choice);

@@ -132,6 +132,7 @@ static void put_usage(TextBuffer *json, const Job *job, const Choice *choice) {
   json_put_integer(json, "output_tokens", (int64_t)job->new_tokens);
   json_begin(json, "output_tokens_details", '{');
   json_put_integer(json, "reasoning_tokens", minf_request_get(choice->request, "reasoning_tokens"));
+  if (job->drafted_tokens) emit_drafts(json, job);
   json_end(json, '}');
   json_put_integer(json, "total_tokens", (int64_t)(job->prompt_tokens + job->new_tokens));
   json_end(json, '}');

@@ -57,6 +57,10 @@ static void follow_choice(Job *job, Choice *choice, Service *service, double now
   const char *text = NULL;
   size_t length = 0;
   if (!succeeded(&job->problem, NULL, minf_request_read(choice->request, &text, &length))) return;
+  if (is_finished) {
+    job->drafted_tokens += minf_request_get(choice->request, "drafted_tokens");
+    job->accepted_tokens += minf_request_get(choice->request, "accepted_tokens");
+  }
   if (job->embeds) answer_embedding(job, choice);
   if (!job->embeds) answer_choice(job, choice, text, length, service);
   if (!is_finished) return;
