@@ -1,5 +1,5 @@
-// The input is a JSON Schema, and also serves as a regular expression. What is accepted has no dead end, and
-// its texts are UTF-8, and for a schema JSON.
+// The input is a JSON Schema, and also serves as a tool's parameters and as a regular expression. What is
+// accepted has no dead end, and its texts are UTF-8, and for a schema JSON.
 #include "engine/base/utf8.h"
 #include "loaders/json.h"
 #include "tests/fuzz/fuzz.h"
@@ -13,12 +13,23 @@ static void check_json(const TextBuffer *text) {
   json_tokener_free(tokener);
 }
 
-static void try_as(GrammarKind kind, const char *source, size_t size) {
+static Grammar *compile(GrammarKind kind, const char *source, size_t size, Error *error) {
+  if (kind != GRAMMAR_CALLS) return grammar_compile(kind, source, size, error);
+  TextBuffer tools = {0};
+  buffer_format(&tools, "[{\"function\": {\"name\": \"f\", \"parameters\": %.*s}}]", (int)size, source);
+  const CallRules rules = {tools.bytes, "", "", size % CALL_STYLES, .is_required = true, .is_parallel = true};
+  Grammar *grammar = grammar_compile_calls(&rules, error);
+  buffer_free(&tools);
+  return grammar;
+}
+
+// Returns whether it was accepted.
+static bool try_as(GrammarKind kind, const char *source, size_t size) {
   Error error = {0};
-  Grammar *grammar = grammar_compile(kind, source, size, &error);
+  Grammar *grammar = compile(kind, source, size, &error);
   if (!grammar) {
     check_refusal(&error, "");
-    return;
+    return false;
   }
   Matcher *matcher = matcher_create(grammar, &(TokenTries){0}, &error);
   REQUIRE(matcher);
@@ -34,10 +45,11 @@ static void try_as(GrammarKind kind, const char *source, size_t size) {
   }
   matcher_free(matcher);
   grammar_release(grammar);
+  return true;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  try_as(GRAMMAR_SCHEMA, (const char *)data, size);
+  if (try_as(GRAMMAR_SCHEMA, (const char *)data, size)) try_as(GRAMMAR_CALLS, (const char *)data, size);
   if (size < 200) try_as(GRAMMAR_REGEX, (const char *)data, size);
   return 0;
 }

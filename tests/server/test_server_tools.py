@@ -129,6 +129,18 @@ def test_a_format_is_met_by_what_follows_the_reasoning(scripted, scripted_server
     assert content.startswith(("<think>", "\n"))
 
 
+def test_the_flag_splits_the_reasoning_of_chats_that_do_not_object(serve, scripted):
+    flags = ("--chat-template", scripted.template("tagged"), "--split-reasoning", "--thinking", "on")
+    body = {"messages": scripted.ask("thought and text"), "temperature": 0, "max_tokens": 60}
+    body["prompt"] = body["messages"][0]["content"]
+    with serve(*flags, model=scripted.folder) as server:
+        assert parts_of(server.data(CHAT, body)["choices"][0])[:2] == (THOUGHT, "Yes.")
+        for fields in ({"separate_reasoning": False}, {"reasoning_format": "none"}):
+            assert parts_of(server.data(CHAT, body | fields)["choices"][0])[:2] == ("", THINKING + "Yes.")
+        assert server.complete(**body)["choices"][0]["text"] == THINKING + "Yes."
+        assert server.complete(**body, guided_choice=["No"])["usage"]["completion_tokens"] <= 2
+
+
 def test_the_form_of_an_answer(scripted, scripted_server, connect):
     asked = {"model": "any", "messages": scripted.ask("calls"), "tools": TOOLS, "temperature": 0}
     with connect(scripted_server()) as client:

@@ -22,15 +22,18 @@ bool read_thinking(Job *job, const Members *fields) {
          BAD_INPUT(&job->problem, param, "%s takes only enable_thinking", param);
 }
 
-// llama.cpp, SGLang and vLLM each have a field for this. Beside a format, reasoning has no other place.
+// llama.cpp, SGLang and vLLM each have a field for this. Reasoning before a format must be split off.
 static bool read_reasoning_place(Job *job, const Members *fields) {
-  bool splits = value_is(field_value(fields, "reasoning_format"), "\"deepseek\""), is_included = true;
+  const JsonSpan form = field_value(fields, "reasoning_format");
+  const bool is_told =
+      field_value(fields, "separate_reasoning").at || (form.at && !value_is(form, "\"auto\""));
+  bool splits = !value_is(form, "\"none\""), is_included = true;
   if (!read_flag(&splits, fields, "separate_reasoning", &job->problem) ||
       !read_flag(&is_included, fields, "include_reasoning", &job->problem))
     return false;
   job->hides_reasoning = !is_included;
-  return !(splits || job->hides_reasoning || job->problem.format_option) ||
-         job_set(job, "split-reasoning", "on", NULL);
+  if (!is_told && is_included && !job->problem.format_option) return true;  // as the command line has it
+  return job_set(job, "split-reasoning", splits || !is_included ? "on" : "off", NULL);
 }
 
 static bool read_chat_end(Job *job, const Members *fields) {

@@ -104,6 +104,8 @@ bool read_completion(Job *job, const Members *fields, Service *service) {
   if (top.at && !value_is(top, "0") && value_number(top) != value_number(logprobs))
     return refuse_field("top_logprobs", " outside a chat; give the number as logprobs", &job->problem);
   job->max_tokens = DEFAULT_MAX_TOKENS;
+  // A completion has no place for reasoning apart from its text, whatever the command line says for chats.
+  if (!job_set(job, "thinking", NULL, NULL) || !job_set(job, "split-reasoning", NULL, NULL)) return false;
   return read_parameters(job, fields, service) && read_special_tokens(job, fields, "add_special_tokens") &&
          read_flag(&job->echoes, fields, "echo", &job->problem) &&
          (!logprobs.at || value_is(logprobs, "false") || ask_for_logprobs(job, fields, "logprobs")) &&
