@@ -198,15 +198,16 @@ static bool check_order(const PackedMatrix *matrix, const Module *module, Error 
   return true;
 }
 
+static int block_size(int asked, int whole) { return asked > 0 && asked < whole ? asked : max_int(whole, 1); }
+
 static bool fit_scheme(PackedMatrix *matrix, const Module *module, const QuantScheme *wanted, Error *error) {
   *matrix = (PackedMatrix){
       .scheme = *wanted, .codes = *module->pieces[PIECE_CODES], .scales = *module->pieces[PIECE_SCALES]};
   if (module->pieces[PIECE_ZEROS]) matrix->zeros = *module->pieces[PIECE_ZEROS];
   if (!read_size(matrix, module, error)) return false;
   QuantScheme *scheme = &matrix->scheme;
-  if (!scheme->block_rows || scheme->block_rows > matrix->rows) scheme->block_rows = matrix->rows;
-  if (!scheme->block_columns || scheme->block_columns > matrix->columns)
-    scheme->block_columns = matrix->columns;
+  scheme->block_rows = block_size(scheme->block_rows, matrix->rows);
+  scheme->block_columns = block_size(scheme->block_columns, matrix->columns);
   const int down = ceil_div(matrix->rows, scheme->block_rows),
             across = ceil_div(matrix->columns, scheme->block_columns);
   const bool is_transposed = scheme->packing <= PACKING_AWQ;

@@ -88,9 +88,9 @@ static void decode_fp8(float *out, const uint8_t *codes, int count, float scale)
 
 void packed_read_row(const PackedMatrix *matrix, int row, float *out) {
   const int width = matrix->scheme.block_columns;
+  uint8_t codes[PACKED_RUN] = {0};
   for (int column = 0, count = 0; column < matrix->columns; column += count, out += count) {
     count = min_int(PACKED_RUN, min_int(width - column % width, matrix->columns - column));
-    uint8_t codes[PACKED_RUN];
     packed_read_codes(matrix, row, column, count, codes);
     const PackedBlock block = packed_block(matrix, row, column);
     if (matrix->scheme.packing == PACKING_FP8) {

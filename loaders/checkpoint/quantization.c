@@ -13,7 +13,7 @@
 static bool get_choice(int *out, const Json *json, const char *key, const char *const *words, Error *error) {
   const char *text = NULL;
   if (!(*out < 0 ? json_require_text : json_get_text)(&text, NULL, json, key, error)) return false;
-  if (!text) return true;
+  if (!text) return *out >= 0;
   for (*out = 0; words[*out]; ++*out)
     if (strcasecmp(text, words[*out]) == 0) return true;
   TextBuffer list = {0};

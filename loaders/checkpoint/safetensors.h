@@ -11,15 +11,14 @@ typedef struct {
   const char *name, *file;  // the name is as the file has it: use json_excerpt in messages
   const char *format;       // the file's word for its type, such as "F32" or "U8"
   bool is_float;            // F32, F16 or BF16, the formats that `type` can name
+  bool is_auxiliary;        // it only serves a quantized matrix, as packed_gather found
   DType type;
   size_t rank;
-  int64_t shape[2];           // the first two dimensions
-  uint64_t begin, end;        // within the file's data
-  const unsigned char *data;  // not aligned
-  const Mapping *mapping;     // that holds `data`; NULL if parsed from memory
-  // Only packed_gather sets these.
+  int64_t shape[2];                   // the first two dimensions
+  uint64_t begin, end;                // within the file's data
+  const unsigned char *data;          // not aligned
+  const Mapping *mapping;             // that holds `data`; NULL if parsed from memory
   const struct PackedMatrix *packed;  // the quantized matrix that it stands for, in place of `data`; or NULL
-  bool is_auxiliary;                  // it only serves such a matrix
 } Tensor;
 
 typedef struct {

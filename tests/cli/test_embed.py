@@ -42,7 +42,7 @@ def test_unfused(cli, device, tmp_path, name):
 
 
 # These formats level the head, which scales the final norm's gain by about 0.3. Values are near 1.
-@pytest.mark.parametrize("name", ["base", "neox_wide", "granite_tied"])
+@pytest.mark.parametrize("name", ["base", "neox_wide", "granite_tied", "gemma"])
 @pytest.mark.parametrize(("flags", "bound"), [((), 0.003), (("--quantize", "int8"), 0.03)])
 def test_smaller_formats_differ_only_by_their_rounding(cli, device, tmp_path, name, flags, bound):
     assert 0 < errors_of(cli, tmp_path, name, *flags, device=device, dtype="f16").mean() < bound

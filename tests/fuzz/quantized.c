@@ -40,7 +40,7 @@ static bool make_tensor(Tensor *tensor, const Json *entry) {
     if (i < COUNT_OF(tensor->shape)) tensor->shape[i] = extent;
     tensor->end = size_product(tensor->end, extent);
   }
-  unsigned char *data = tensor->end <= MAX_TENSOR_BYTES ? malloc(tensor->end) : NULL;
+  unsigned char *data = tensor->end <= MAX_TENSOR_BYTES ? calloc(tensor->end, 1) : NULL;
   const size_t count = json_count(&words);
   for (size_t i = 0; data && i < tensor->end; i++) {
     const size_t same = 4 * count;  // bytes, after which they repeat
