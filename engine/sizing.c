@@ -58,6 +58,17 @@ static void select_kernels(EngineSettings *settings, const minf_model *model, co
   }
 }
 
+static void select_cache_type(RunnerConfig *config, const minf_model *model, const minf_options *options) {
+  if (!option_is(options, OPTION_KV_DTYPE, "int8")) return;
+  config->kv_type = DTYPE_I8;
+  if (model->config.family->centres_keys) {
+    notice(options_notices(options),
+           "kv-dtype int8 can cost %s models much accuracy, and most with dtype f32; bench --quality "
+           "measures it",
+           model->config.family->name);
+  }
+}
+
 static int default_rows(const RunnerConfig *config, const Plan *plan, bool is_gpu) {
   int rows = is_gpu ? GPU_STEP_ROWS : CPU_STEP_ROWS;
   const size_t scores = plan_row_elements(plan, BUFFER_SCORES, config->context);
@@ -188,6 +199,7 @@ bool settings_resolve(EngineSettings *settings, Plan *plan, const minf_model *mo
                                .runner = {.dtype = model->dtype, .kv_type = model->dtype}};
   settings->speculation = speculation_read(options, model->backend->is_gpu);
   settings->runner.max_drafts = settings->speculation.most;
+  select_cache_type(&settings->runner, model, options);
   select_kernels(settings, model, options);
   return plan_expand(plan, &model->plan, !settings->fused, !settings->flash, error) &&
          size_runner(settings, plan, model, options, error);

@@ -20,8 +20,8 @@ bool settings_resolve(EngineSettings *settings, Plan *plan, const minf_model *mo
 bool settings_shrink(EngineSettings *settings);
 
 static inline int64_t kv_bytes_per_token(const PlanShape *shape, const RunnerConfig *config) {
-  return (int64_t)2 * shape->layers * shape->kv_heads * shape->head_size *
-         (int64_t)dtype_bytes(config->kv_type);
+  return (int64_t)2 * shape->layers * shape->kv_heads *
+         (int64_t)kv_head_bytes(config->kv_type, shape->head_size);
 }
 
 // As the "gemm" option spells it.

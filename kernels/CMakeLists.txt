@@ -1,4 +1,4 @@
-add_library(minf_kernels STATIC plan.c weight.c)
+add_library(minf_kernels STATIC kv_cache.c plan.c weight.c)
 target_link_libraries(minf_kernels PUBLIC minf_base)
 
 add_subdirectory(reference)

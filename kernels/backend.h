@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/batch.h"
+#include "kernels/kv_cache.h"
 #include "kernels/plan.h"
 
 typedef enum { GEMM_AUTO, GEMM_TENSOR_CORE, GEMM_TILED, GEMM_CUBLAS } GemmChoice;
@@ -12,7 +13,7 @@ enum { MAX_STEPS_IN_FLIGHT = 4, TUNING_SUMMARY_BYTES = 512 };
 
 typedef struct {
   DType dtype;                  // on a GPU, of the inputs of GEMMs. Matrices have it, or are quantized
-  DType kv_type;                // of the KV cache. A GPU takes only `dtype`
+  DType kv_type;                // of the KV cache. A GPU takes only `dtype` and DTYPE_I8
   int max_rows, max_sequences;  // in one batch
   int context;                  // the most tokens in one sequence
   int pages;

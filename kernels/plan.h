@@ -26,7 +26,7 @@ typedef enum {
   STAGE_LINEAR,
   // QUERY -> ATTENDED: causal and within the window, over the layer's pages, without a matrix of scores.
   STAGE_ATTENTION,
-  // NORM of GEMM, ADD: the end of a branch whose result is normed.
+  // NORM of GEMM, ADD: the end of a branch whose result is normed. GEMM is unspecified afterwards.
   STAGE_NORM_ADD,
   // LOGITS -> each output's TokenResult. It may overwrite LOGITS.
   STAGE_SAMPLE,
@@ -38,7 +38,7 @@ typedef enum {
   STAGE_ADD,           // RESIDUAL += GEMM
   STAGE_HEAD_NORM,     // RMSNorm of each head of GEMM's queries and keys, in place
   STAGE_ROTATE,        // RoPE of GEMM's queries and keys, in place
-  STAGE_APPEND,        // GEMM, as [queries, keys, values] -> QUERY and the layer's pages
+  STAGE_APPEND,        // GEMM, as [queries, keys, values] -> QUERY and the layer's pages; see kv_cache.h
   STAGE_SCORES,        // QUERY . keys * score_scale -> SCORES
   STAGE_SOFTMAX,       // SCORES in place
   STAGE_WEIGHTED_SUM,  // SCORES . values -> ATTENDED

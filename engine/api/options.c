@@ -86,6 +86,8 @@ static const OptionRow table[OPTION_COUNT] = {
   [OPTION_CACHE_SIZING] = {"cache-sizing", "engine", CHOICE("default, memory, step", "default"),
     "Other rules for a cache-tokens of 0: memory gives each sequence a context, within 4 GiB on a GPU and 512 MiB on the CPU, "
     "and halves that until it fits; step holds a step's worth of contexts and two more, and a page for each sequence."},
+  [OPTION_KV_DTYPE] = {"kv-dtype", "engine", CHOICE("auto, int8", "auto"),
+    "The KV cache's format: auto is dtype, and int8 takes about half the bytes of 16 bits."},
   [OPTION_PREFIX_REUSE] = {"prefix-reuse", "engine", FLAG,
     "Keep the KV cache's pages, so that a prompt skips what it shares with an earlier sequence."},
   [OPTION_SPECULATE] = {"speculate", "engine", STRING("off, auto, or a number up to 15", "off"),

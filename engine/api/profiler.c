@@ -25,7 +25,7 @@ typedef struct {
 
 struct Profile {
   const Plan *plan;
-  int64_t cache_bytes, compute_bytes;  // of one value
+  int64_t key_bytes, compute_bytes;  // of one head's key, and of one value
   int64_t opened_ns;
   KernelLog log;
   const Stage *windowed;  // one of the stages with a window, which all have the same; or NULL
@@ -45,7 +45,7 @@ Profile *profile_open(const Plan *plan, RunnerConfig *config, bool is_gpu, Error
   profile->plan = plan;
   for (size_t i = 0; i < plan->count; i++)
     if (plan->stages[i].window) profile->windowed = &plan->stages[i];
-  profile->cache_bytes = (int64_t)dtype_bytes(config->kv_type);
+  profile->key_bytes = (int64_t)kv_head_bytes(config->kv_type, plan->shape.head_size);
   profile->compute_bytes = is_gpu ? (int64_t)dtype_bytes(config->dtype) : 4;
   profile->opened_ns = nanoseconds_now();
   config->log = &profile->log;
@@ -89,7 +89,7 @@ static int64_t stage_bytes(const Profile *profile, const Stage *stage, int rows,
   const PlanShape *shape = &profile->plan->shape;
   const int64_t in = buffer_bytes(profile, stage, stage->input, rows, attended),
                 out = buffer_bytes(profile, stage, stage->output, rows, attended);
-  const int64_t key = profile->cache_bytes * shape->kv_heads * shape->head_size;
+  const int64_t key = profile->key_bytes * shape->kv_heads;
   const int64_t weight_row = (int64_t)weight_row_bytes(stage->weight.format, stage->weight.columns);
   const int64_t rows_moved =
       in + out + (stage->output == BUFFER_RESIDUAL ? out : 0) + (stage_appends(stage) ? 2 * key * rows : 0);

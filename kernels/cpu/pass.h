@@ -34,7 +34,8 @@ extern const CpuKernels cpu_kernels_portable, cpu_kernels_neon, cpu_kernels_avx2
     cpu_kernels_amx;
 
 // One head of a page is keys [head_size, PAGE_TOKENS], then values [PAGE_TOKENS, value_stride]: both are then
-// the right-hand side of a GEMM as they lie.
+// the right-hand side of a GEMM as they lie. In INT8, the keys' and the values' scales [2, PAGE_TOKENS]
+// follow.
 typedef struct {
   DType type;
   int value_stride;  // head_size in whole panels
@@ -98,6 +99,15 @@ static inline char *cached_head(const Pass *pass, int layer, int page, int kv_he
   return pass->cache.heads + head * pass->cache.head_bytes;
 }
 
+static inline float *cached_scales(const CpuCache *cache, const char *head, bool of_values) {
+  return (float *)(head + cache->head_bytes) - (of_values ? PAGE_TOKENS : 2 * PAGE_TOKENS);
+}
+
+// Whether a fused stage leaves its sums in BUFFER_GEMM for a pass over whole heads, which may span groups.
+static inline bool needs_whole_heads(const Pass *pass, const Stage *stage) {
+  return stage->epilogue == EPILOGUE_HEAD_NORM || (stage_appends(stage) && pass->cache.type == DTYPE_I8);
+}
+
 static inline int32_t *cached_token(const Pass *pass, const BatchSequence *sequence, int position) {
   return pass->cache.tokens + (size_t)sequence->pages[position / PAGE_TOKENS] * PAGE_TOKENS +
          position % PAGE_TOKENS;
@@ -150,6 +160,10 @@ static inline uint32_t *int4_words(const Matrix *matrix, int row) {
   char *words = (char *)matrix->data + ceil_div(matrix->rows, GROUP) * group_bytes(DTYPE_I4, matrix->columns);
   return (uint32_t *)words + (size_t)(row / GROUP) * GROUP * int4_groups(matrix->columns) + row % GROUP;
 }
+
+// Rounds one token's key and value into a head of an INT8 cache.
+void cpu_store_quantized(const CpuCache *cache, char *head, int token, const float *key, const float *value,
+                         int size);
 
 // Fills the data and scales of `matrix`, which have room for whole groups.
 bool cpu_pack_matrix(const Matrix *matrix, const MatrixSource *source, const CpuKernels *kernels, Pool *pool,

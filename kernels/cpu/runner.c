@@ -180,6 +180,16 @@ static bool read_buffer(Runner *runner, Buffer buffer, float *values, size_t cou
   return true;
 }
 
+// The key passes through the value's row on its way into its column.
+void cpu_store_quantized(const CpuCache *cache, char *head, int token, const float *key, const float *value,
+                         int size) {
+  int8_t *codes = (int8_t *)head + cache->key_bytes + (size_t)token * cache->value_stride;
+  cached_scales(cache, head, false)[token] = kv_quantize(codes, key, size);
+  for (size_t i = 0; i < (size_t)size; i++) head[i * PAGE_TOKENS + token] = (char)codes[i];
+  cached_scales(cache, head, true)[token] = kv_quantize(codes, value, size);
+  memset(codes + size, 0, (size_t)(cache->value_stride - size));
+}
+
 // Copies a page from `in`, or else to `out`.
 static bool cross_page(const CpuRunner *cpu, int layer, int page, const float *in, float *out, Error *error) {
   const Pass *pass = &cpu->pass;
@@ -191,12 +201,19 @@ static bool cross_page(const CpuRunner *cpu, int layer, int page, const float *i
     char *keys = cached_head(pass, layer, page, (int)(row / PAGE_TOKENS));
     char *value = keys + cache->key_bytes + row % PAGE_TOKENS * cache->value_stride * bytes;
     const size_t value_at = (heads * PAGE_TOKENS + row) * size;
+    if (in && cache->type == DTYPE_I8) {
+      cpu_store_quantized(cache, keys, (int)(row % PAGE_TOKENS), in + row * size, in + value_at, (int)size);
+      continue;
+    }
     if (in) dtype_from_f32(memset(value, 0, cache->value_stride * bytes), cache->type, in + value_at, size);
     if (out) dtype_to_f32(out + value_at, value, cache->type, size);
     for (size_t i = 0; i < size; i++) {
       char *key = keys + (i * PAGE_TOKENS + row % PAGE_TOKENS) * bytes;
       if (in) dtype_from_f32(key, cache->type, in + row * size + i, 1);
       if (out) dtype_to_f32(out + row * size + i, key, cache->type, 1);
+      if (!out || cache->type != DTYPE_I8) continue;
+      out[row * size + i] *= cached_scales(cache, keys, false)[row % PAGE_TOKENS];
+      out[value_at + i] *= cached_scales(cache, keys, true)[row % PAGE_TOKENS];
     }
   }
   return true;
@@ -243,6 +260,7 @@ static bool allocate_cache(CpuRunner *cpu, Error *error) {
   cache->value_stride = round_up(shape->head_size, cpu->kernels->panel);
   cache->key_bytes = shape->head_size * column_bytes;
   cache->head_bytes = cache->key_bytes + cache->value_stride * column_bytes;
+  if (cache->type == DTYPE_I8) cache->head_bytes += sizeof(float[2][PAGE_TOKENS]);
   CpuAllocator allocator = {.error = error};
   cache->heads = take(&allocator, cpu->config.pages,
                       size_product((size_t)shape->layers * shape->kv_heads, cache->head_bytes));
@@ -257,16 +275,15 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   CpuAllocator allocator = {.error = error};
   int columns = 0;
   bool rotates = false;
-  size_t head_norm_width =
-      0;  // a head's norm needs all of the head, so even a fused stage keeps them in a buffer
+  size_t heads_width = 0;
   for (const Stage *stage = cpu->plan->stages; stage < cpu->plan->stages + cpu->plan->count; stage++) {
     columns = max_int(columns, stage->weight.columns);
-    if (stage->epilogue == EPILOGUE_HEAD_NORM) head_norm_width = stage->weight.rows;
+    if (needs_whole_heads(pass, stage)) heads_width = stage->weight.rows;
     rotates |= stage->rotary.frequencies != NULL;
   }
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {
     size_t width = plan_row_elements(cpu->plan, buffer, config->context);
-    if (buffer == BUFFER_GEMM && width < head_norm_width) width = head_norm_width;
+    if (buffer == BUFFER_GEMM && width < heads_width) width = heads_width;
     cpu->buffer_floats[buffer] = size_product(buffer == BUFFER_LOGITS ? logit_rows : rows, width);
     pass->buffers[buffer] = take(&allocator, cpu->buffer_floats[buffer], sizeof(float));
   }

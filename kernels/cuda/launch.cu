@@ -56,6 +56,7 @@ struct Launcher {
       case STAGE_HEAD_NORM:
       case STAGE_ROTATE: return run_heads();
       default:
+        if (space.quantizes_heads(stage)) return run_heads();
         return run_epilogue(stream, epilogue(), floats(BUFFER_GEMM), stage.weight.rows,
                             stage.kind == STAGE_BIAS ? stage.bias : nullptr, job.threads);
     }
@@ -108,7 +109,7 @@ struct Launcher {
     op.head_epsilon = stage.rotary.epsilon;
     op.partials = space.gemm_partials;
     op.arrivals = space.gemm_arrivals;
-    if (stage.epilogue == EPILOGUE_HEAD_NORM && !job.norms_heads) {
+    if (space.needs_whole_heads(stage) && !job.norms_heads) {
       op.epilogue = EPILOGUE_STORE;
       op.out = floats(BUFFER_GEMM);
       op.stride = op.n;
@@ -185,7 +186,9 @@ struct Launcher {
     Rotary rotary = stage.rotary;
     if (stage.kind == STAGE_HEAD_NORM) rotary.frequencies = nullptr;
     if (stage.kind == STAGE_ROTATE) rotary.query_gain = rotary.key_gain = nullptr;
-    norm_and_rotate_heads(stream, epilogue(), floats(BUFFER_GEMM), plan.shape, rotary);
+    if (stage.kind == STAGE_APPEND) rotary = {};
+    norm_and_rotate_heads(stream, epilogue(), floats(BUFFER_GEMM), plan.shape, rotary,
+                          stage_appends(&stage) ? space.layer_scales(stage.layer) : Cache{});
   }
 
   Attention attention() const {
@@ -204,7 +207,8 @@ struct Launcher {
             space.attention_arrivals,
             space.sink,
             job.norms_heads ? floats(BUFFER_GEMM) : nullptr,
-            job.norms_heads ? plan.stages[job.stage - 1].rotary : Rotary{}};
+            job.norms_heads ? plan.stages[job.stage - 1].rotary : Rotary{},
+            space.layer_scales(stage.layer)};
   }
 
   void run_attention() const {

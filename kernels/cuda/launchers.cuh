@@ -61,9 +61,9 @@ void run_epilogue(Stream &stream, const GemmOp &op, const float *sums, int sums_
                   int threads = 0);
 
 // Applies the parts that `rotary` has to the query and key heads of f32 sums [rows, op.n]. They
-// stay in place, unless `op` appends.
+// stay in place, unless `op` appends. With `scales`, it appends to an INT8 cache.
 void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
-                           const Rotary &rotary);
+                           const Rotary &rotary, const Cache &scales);
 
 // Quantized weights as `type`, without their rows' scales.
 void dequantize_int8_weights(Stream &stream, DType type, const Dequantization &weights);
@@ -114,13 +114,33 @@ struct Attention {
   const float *qkv_sums;
   Rotary rotary;
 
+  Cache scales;  // of an INT8 cache: pages with heads of one float. Otherwise it has no data
+
+  // Kernels without GENERAL leave out what a window and an INT8 cache need.
+  bool is_general() const { return window != NO_WINDOW || scales.data; }
+
   // The first token that a row at `position` sees, and whether it sees one that is `distance` before its own.
-  template <bool WINDOWED = true>
+  template <bool GENERAL = true>
   __device__ int first_seen(int position) const {
-    return WINDOWED ? max(position + 1 - window, 0) : 0;
+    return GENERAL ? max(position + 1 - window, 0) : 0;
   }
   __device__ bool sees(int distance) const { return unsigned(distance) < unsigned(window); }
   __device__ int kv_head(int head) const { return head / (heads / cache.kv_heads); }
+  __device__ const float *scales_of(int kv_head, bool values) const {
+    return static_cast<const float *>(scales.data) + kv_head * PAGE_TOKENS +
+           (values ? scales.values_offset() : 0);
+  }
+  // N dimensions of a token's key or value in an INT8 cache, times its scale.
+  template <int N>
+  __device__ void dequantize(float *out, int sequence, int position, int kv_head, bool values,
+                             int dimension) const {
+    const Int8 *head = static_cast<const Int8 *>(cache.data) + kv_head * cache.head_elements() +
+                       (values ? cache.values_offset() : 0);
+    const float factor = scales_of(kv_head, values)[scales.offset(step.pages_of(sequence), position)];
+    load_floats<N>(out, head + cache.offset(step.pages_of(sequence), position) + dimension);
+    UNROLL
+    for (int i = 0; i < N; i++) out[i] *= factor;
+  }
   __device__ size_t vector_at(int row, int head) const {
     return (size_t(row) * heads + head) * cache.head_size;
   }
@@ -129,12 +149,12 @@ struct Attention {
   }
 };
 
-// Calls `body` with two constants: the panels of 64 dimensions that hold a head, and whether the kernel must
-// obey op.window. Those that need not are the faster, but the widest heads have only one kernel.
+// Calls `body` with two constants: the panels of 64 dimensions that hold a head, and GENERAL. The widest
+// heads have only a general kernel.
 template <typename Body>
 void with_panels(const Attention &op, Body body) {
   const int size = op.cache.head_size;
-  with_index<5>(size > 128 ? 4 : 2 * (size > 64) + (op.window != NO_WINDOW), [&](auto index) {
+  with_index<5>(size > 128 ? 4 : 2 * (size > 64) + op.is_general(), [&](auto index) {
     constexpr int I = decltype(index)::value;
     body(std::integral_constant<int, 1 << I / 2>{}, std::bool_constant < I % 2 == 1 || I == 4 > {});
   });

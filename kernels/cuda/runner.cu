@@ -161,12 +161,37 @@ static bool transfer_buffer(Runner *runner, Buffer buffer, size_t count, const f
                   error);
 }
 
+// A page of Int8, and its scales.
+static bool transfer_quantized(CudaRunner *self, char *memory, float *device_scales, const float *source,
+                               float *out, Error *error) {
+  const size_t size = self->space.plan->shape.head_size, heads = self->space.layer_scales(0).page_elements();
+  auto *scales = static_cast<float *>(allocate(heads, kv_head_bytes(DTYPE_I8, size), error));
+  if (!scales) return false;
+  auto *codes = reinterpret_cast<int8_t *>(scales + heads);
+  for (size_t i = 0; source && i < heads; i++)
+    scales[i] = 128 * kv_quantize(codes + i * size, source + i * size, size);
+  for (size_t i = 0; source && i < heads * size; i++) codes[i] ^= INT8_MIN;
+  Stream &stream = self->space.stream;
+  void *host = codes;
+  stream.note(cudaMemcpyAsync(source ? memory : host, source ? host : memory, heads * size, cudaMemcpyDefault,
+                              stream.handle));
+  const bool copied = transfer(self, device_scales, DTYPE_F32, heads, source ? scales : nullptr,
+                               out ? scales : nullptr, error);
+  for (size_t i = 0; out && i < heads * size; i++) out[i] = (codes[i] ^ INT8_MIN) * (scales[i / size] / 128);
+  free(scales);
+  return copied;
+}
+
 static bool transfer_page(Runner *runner, int layer, int page, const float *source, float *out,
                           Error *error) {
   CudaRunner *self = enter(runner);
   const Cache cache = self->space.layer_cache(layer);
   const DType type = self->space.config.kv_type;
   char *memory = static_cast<char *>(cache.data) + page * cache.page_elements() * dtype_bytes(type);
+  if (const Cache scales = self->space.layer_scales(layer); scales.data) {
+    return transfer_quantized(self, memory, static_cast<float *>(scales.data) + page * scales.page_elements(),
+                              source, out, error);
+  }
   return transfer(self, memory, type, cache.page_elements(), source, out, error);
 }
 
@@ -216,8 +241,16 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
 
 Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
   const CudaBackend &owner = *static_cast<CudaBackend *>(backend);
-  if (config->kv_type != config->dtype) {
-    error_set(error, ERROR_UNSUPPORTED, "on a GPU the KV cache must be %s, like the activations, and not %s",
+  const int head_size = plan->shape.head_size;
+  if (config->kv_type == DTYPE_I8 && (head_size % 16 != 0 || head_size > MAX_FLASH_HEAD_SIZE)) {
+    error_set(error, ERROR_UNSUPPORTED,
+              "kv-dtype int8 on a GPU needs a head size that is a multiple of 16, up to %d, and not %d",
+              MAX_FLASH_HEAD_SIZE, head_size);
+    return nullptr;
+  }
+  if (config->kv_type != config->dtype && config->kv_type != DTYPE_I8) {
+    error_set(error, ERROR_UNSUPPORTED,
+              "on a GPU the KV cache must be int8, or %s like the activations, and not %s",
               dtype_name(config->dtype), dtype_name(config->kv_type));
     return nullptr;
   }

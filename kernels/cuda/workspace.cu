@@ -16,6 +16,14 @@ Cache Workspace::layer_cache(int layer) const {
   return view;
 }
 
+Cache Workspace::layer_scales(int layer) const {
+  Cache view = {nullptr, plan->shape.kv_heads, 1};
+  if (config.kv_type == DTYPE_I8)
+    view.data = static_cast<float *>(layer_cache(plan->shape.layers).data) +
+                view.page_elements() * config.pages * layer;
+  return view;
+}
+
 // Keeps the first failure, so that a list of allocations needs one check.
 struct Allocator {
   Workspace &space;
@@ -39,7 +47,7 @@ static size_t row_elements(const Workspace &space, Buffer buffer) {
     const Stage &stage = space.plan->stages[i];
     if (stage.kind != STAGE_LINEAR) continue;
     if (buffer == BUFFER_NORMED && stage.norm.gain) elements = space.plan->shape.width;
-    const bool two_passes = stage.epilogue == EPILOGUE_HEAD_NORM ||
+    const bool two_passes = space.needs_whole_heads(stage) ||
                             (space.config.gemm == GEMM_CUBLAS && stage.epilogue != EPILOGUE_STORE);
     if (buffer == BUFFER_GEMM && two_passes) elements = std::max<size_t>(elements, stage.weight.rows);
   }
@@ -51,7 +59,7 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
   const PlanShape &shape = space.plan->shape;
   const size_t rows = config.max_rows, compute_bytes = dtype_bytes(config.dtype);
   add(space.cache, size_t(shape.layers) * config.pages,
-      space.layer_cache(0).page_elements() * dtype_bytes(config.kv_type), "the KV cache");
+      2 * shape.kv_heads * PAGE_TOKENS * kv_head_bytes(config.kv_type, shape.head_size), "the KV cache");
   space.kv_bytes = std::exchange(space.scratch_bytes, 0);
 
   for (int i = 0; i < BUFFER_COUNT; i++) {

@@ -20,7 +20,7 @@ struct Workspace : Selector {
   size_t kv_bytes, scratch_bytes;
 
   void *buffers[BUFFER_COUNT];
-  char *cache;           // [layers, pages, a page]
+  char *cache;           // [layers, pages, a page], and then likewise the scales of INT8
   Column **constants;    // on the host: for each stage with a GEMM, its columns
   float2 *row_sums;      // Prescaled.sums; its values are in BUFFER_NORMED
   void *dequantized[2];  // quantized matrices in the compute type, for kernels that cannot read them
@@ -41,6 +41,7 @@ struct Workspace : Selector {
 
   DType buffer_type(Buffer buffer) const;
   Cache layer_cache(int layer) const;
+  Cache layer_scales(int layer) const;  // with no data, unless the cache is INT8
 };
 
 // `space` starts zeroed, and needs closing after a failure too.

@@ -76,6 +76,13 @@ double reference_angle(const Rotary *rotary, int position, int pair) {
   return angle;
 }
 
+double reference_turned(const double *head, int size, int i, DType kv_type) {
+  const int run = kv_type == DTYPE_I8 ? kv_hadamard_size(size) : 1;
+  double sum = 0;
+  for (int j = 0; j < run; j++) sum += (__builtin_parity(i & j) ? -1 : 1) * head[i - i % run + j];
+  return sum / sqrt(run);
+}
+
 typedef struct {
   const Reference *reference;
   const Stage *stage;
@@ -139,11 +146,15 @@ static double activate(double x, Activation activation) {
 
 static void append(double *query, const double *in, const RowJob *job, RowPlace place) {
   const PlanShape *shape = &job->reference->shape;
-  for (int i = 0; i < shape->heads * shape->head_size; i++) query[i] = *in++;
+  const DType type = job->reference->config.kv_type;
+  const int size = shape->head_size;
+  for (int head = 0; head < shape->heads; head++, in += size)
+    for (int i = 0; i < size; i++) *query++ = reference_turned(in, size, i, type);
   for (Cached part = CACHED_KEY; part <= CACHED_VALUE; part++) {
-    for (int head = 0; head < shape->kv_heads; head++) {
+    for (int head = 0; head < shape->kv_heads; head++, in += size) {
       double *cached = reference_cached(job->reference, job->stage->layer, part, head, place);
-      for (int i = 0; i < shape->head_size; i++) cached[i] = *in++;
+      for (int i = 0; i < size; i++)
+        cached[i] = part == CACHED_KEY ? reference_turned(in, size, i, type) : in[i];
     }
   }
 }

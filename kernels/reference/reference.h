@@ -49,6 +49,9 @@ Norm reference_head_norm(const PlanShape *shape, const Rotary *rotary, int head)
 // The one value that is rounded: late in a context, f32's rounding of an angle is part of the model.
 double reference_angle(const Rotary *rotary, int position, int pair);
 
+// Element i of a head of queries or keys, as STAGE_APPEND passes it on to a cache of `kv_type`.
+double reference_turned(const double *head, int size, int i, DType kv_type);
+
 // Runs STAGE_EMBED or a primitive.
 void reference_run(const Reference *reference, const Stage *stage, const Batch *batch);
 

@@ -11,6 +11,7 @@ import test_checkpoints_llama as llama
 import test_checkpoints_quantized as quantized
 import test_embed as embed
 import test_formats as formats
+import test_kv_int8 as kv_int8
 import test_run as run
 import test_scoring as scoring
 from checkpoint_files import FAMILY_CASES, LLAMA_CASES, TEXT, TOLERANCE, score, write_model
@@ -98,6 +99,12 @@ def test_gemma_with_its_window(emulated: Any, tmp_path: Path, kernels: str, chun
     flags = ("--kernels", kernels, "--gemm", "auto", "--chunk-tokens", chunk)
     errors = families.error_of(emulated, tmp_path, name, *flags, device="cuda", dtype=dtype)
     assert errors.max() < TOLERANCE if dtype == "f32" else errors.mean() < 0.006
+
+
+def test_an_int8_cache(emulated: Any, tiny: Path, tmp_path: Path) -> None:
+    kv_int8.test_a_few_huge_key_channels(emulated, "cuda", tmp_path, "fused", 0)
+    kv_int8.test_an_odd_head_size_runs_only_on_the_cpu(emulated, "cuda", tmp_path)
+    kv_int8.test_size(emulated, tiny, "cuda")
 
 
 def test_keys_are_centred(emulated: Any, tmp_path: Path) -> None:

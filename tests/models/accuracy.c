@@ -65,11 +65,15 @@ static minf_status visit_window(minf_request *request, minf_engine *engine, size
 }
 
 static minf_status visit_text(minf_model *model, const minf_options *base, Text text, Visit *visit,
-                              void *context) {
+                              void *context, bool *int8_cache) {
   minf_options *options = NULL;
   minf_engine *engine = NULL;
   minf_status status = options_parse(&options, base, "max-tokens=0,score-from=1,distributions");
   if (status == MINF_OK) status = minf_engine_open(&engine, model, options);
+  char *json = NULL;
+  if (status == MINF_OK && int8_cache) status = minf_engine_describe(engine, &json);
+  if (json) *int8_cache = strstr(json, "\"kv_dtype\": \"int8\"") != NULL;
+  minf_free(json);
   const size_t windows = window_count(text), batch = engine ? minf_engine_get(engine, "sequences") : 1;
   minf_request **requests = allocate_or_exit(batch, sizeof(minf_request *));
   for (size_t first = 0; status == MINF_OK && first < windows; first += batch) {
@@ -114,7 +118,7 @@ minf_status reference_measure(Reference *reference, minf_model *model, const min
                            .probabilities = allocate_or_exit(count, vocabulary * sizeof(float)),
                            .self_terms = allocate_or_exit(count, sizeof(double)),
                            .best = allocate_or_exit(count, sizeof(int32_t))};
-  return visit_text(model, options, text, keep_reference, reference);
+  return visit_text(model, options, text, keep_reference, reference, NULL);
 }
 
 void reference_free(Reference *reference) {
@@ -153,7 +157,8 @@ minf_status accuracy_measure(Accuracy *accuracy, const Reference *reference, min
                              const minf_options *options, Text text) {
   const size_t count = text.count - window_count(text);
   *accuracy = (Accuracy){.count = count, .logprobs = allocate_or_exit(count, sizeof(float))};
-  const minf_status status = visit_text(model, options, text, compare, &(Comparison){reference, accuracy});
+  const minf_status status =
+      visit_text(model, options, text, compare, &(Comparison){reference, accuracy}, &accuracy->int8_cache);
   accuracy->perplexity = exp(accuracy->perplexity / (double)count);
   accuracy->mean_kl /= (double)count;
   accuracy->same_top /= (double)count;
@@ -177,7 +182,7 @@ double perplexity_bound(const minf_model *model) {
   return is_gpt2(model) ? 0.005 : 0.01;
 }
 
-double kl_bound(const minf_model *model) {
+double kl_bound(const minf_model *model, bool int8_cache) {
   if (is_int4(model)) return is_gpt2(model) ? 0.08 : 0.1;
   char *json = NULL;
   if (minf_model_describe(model, &json) != MINF_OK) return NAN;
@@ -193,11 +198,11 @@ double kl_bound(const minf_model *model) {
                        : strstr(json, "\"dtype\": \"f16\"")   ? bounds.f16
                                                               : 0;
   minf_free(json);
-  return bound;
+  return bound + (int8_cache ? (is_gpt2(model) ? 0.0005 : 0.001) : 0);
 }
 
 bool within_bounds(const Accuracy *accuracy, const minf_model *model) {
-  const double bound = kl_bound(model);
+  const double bound = kl_bound(model, accuracy->int8_cache);
   if (bound == 0) return accuracy->largest_difference <= F32_LOGPROB_BOUND && accuracy->mean_kl <= 1e-6;
   return accuracy->mean_kl <= bound;
 }

@@ -29,6 +29,7 @@ typedef struct {
   float *logprobs;  // [count]; release with free()
   double perplexity, mean_kl, same_top;
   double largest_difference;  // of one token's log-probability
+  bool int8_cache;
 } Accuracy;
 
 // Both open an engine by `options`, and run as many windows at once as it has sequences. With "chunk-tokens"
@@ -43,7 +44,7 @@ void reference_free(Reference *reference);
 // The bounds of docs/accuracy.md: GPT-2's, Pythia's, or for any other family SmolLM2's.
 #define F32_LOGPROB_BOUND 2e-3
 // The most mean KL divergence that the model's formats may cost. 0 for f32, which has the bound above.
-double kl_bound(const minf_model *model);
+double kl_bound(const minf_model *model, bool int8_cache);
 // The share by which perplexity may rise.
 double perplexity_bound(const minf_model *model);
 bool within_bounds(const Accuracy *accuracy, const minf_model *model);

@@ -136,7 +136,7 @@ static bool report(const Arguments *arguments, const char *configuration, const 
   const double change = accuracy.perplexity / reference_perplexity(reference) - 1;
   const bool within = within_bounds(&accuracy, model) && change < perplexity_bound(model);
   if (arguments->json) {
-    print_json(configuration, feed, &accuracy, kl_bound(model), within);
+    print_json(configuration, feed, &accuracy, kl_bound(model, accuracy.int8_cache), within);
   } else {
     printf("%-36s %-8s %10.4f %+7.3f%% %10.2e %8.2f%% %13.2e%s\n", configuration, feed, accuracy.perplexity,
            100 * change, accuracy.mean_kl, 100 * accuracy.same_top, accuracy.largest_difference,
@@ -161,8 +161,8 @@ static minf_model *open_model(minf_options **options, const Arguments *arguments
 int main(int argc, char **argv) {
   const Arguments arguments = parse_arguments(argc, argv);
   minf_options *options = NULL;
-  minf_model *model =
-      open_model(&options, &arguments, "dtype=f32,quantize=none,kernels=unfused,chunk-tokens=0");
+  minf_model *model = open_model(&options, &arguments,
+                                 "dtype=f32,quantize=none,kv-dtype=auto,kernels=unfused,chunk-tokens=0");
   const Text text = read_text(&arguments, model);
   Reference reference;
   require(reference_measure(&reference, model, options, text));

@@ -112,6 +112,7 @@ static void smaller_formats_stay_within_their_bounds(void **state) {
       assert_within_bounds(&reference, model, fixture->prefilled, "%s,kernels=%s", formats[f], KERNELS[k]);
     }
     assert_within_bounds(&reference, model, fixture->decoded, "%s,chunk-tokens=1", formats[f]);
+    if (f == 0) assert_within_bounds(&reference, model, fixture->prefilled, "kv-dtype=int8");
     // GPT-2's logits lie near -100, so a penalty that missed the levelled head's shift would be 30 nats off.
     if (!strstr(formats[f], "int4"))
       assert_same_penalised_choices(fixture->exact, model, fixture->passage.ids, 4);

@@ -50,10 +50,10 @@ static void add_summary(TextBuffer *out, json_object *model, json_object *engine
              field(engine, "overlap"));
   if (*field(engine, "tuning")) TABLE_ADD(&table, "tuning", field(engine, "tuning"));
   table_cell(&table, "memory");
-  table_cell(&table, "weights %s, KV cache %s for %s tokens, scratch %s; measured peak %s",
+  table_cell(&table, "weights %s, KV cache %s for %s tokens in %s, scratch %s; measured peak %s",
              bytes(engine, "weight_bytes").text, bytes(engine, "kv_bytes").text,
-             figure_count(field_integer(engine, "cache_tokens")).text, bytes(engine, "scratch_bytes").text,
-             bytes(engine, "peak_bytes").text);
+             figure_count(field_integer(engine, "cache_tokens")).text, field(engine, "kv_dtype"),
+             bytes(engine, "scratch_bytes").text, bytes(engine, "peak_bytes").text);
   add_devices(&table, devices);
   table_finish(&table, out);
 }

@@ -32,6 +32,7 @@ static const Synonyms FLAG_SYNONYMS[] = {
     {"max-num-seqs parallel np batch-size", "--sequences"},
     {"max-num-batched-tokens ubatch-size", "--step-tokens"},
     {"gpu-memory-utilization", "--cache-tokens"},
+    {"kv-cache-dtype cache-type-k cache-type-v ctk ctv", "--kv-dtype"},
     {"enable-prefix-caching cache-prompt", "--prefix-reuse"},
     {"speculative speculative-config num-speculative-tokens prompt-lookup-num-tokens draft draft-max",
      "--speculate"},

@@ -177,7 +177,7 @@ void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool 
 
 void emit_setup(TextBuffer *json, json_object *model, json_object *engine) {
   static const char *const of_model[] = {"lora", "device", "device_name", "dtype", "quantize"};
-  static const char *const of_engine[] = {"kernels", "attention", "gemm", "graphs"};
+  static const char *const of_engine[] = {"kernels", "attention", "gemm", "graphs", "kv_dtype"};
   json_put_string(json, "model", field(model, "name"));
   json_put_bool(json, "random_weights", !strcmp(field(model, "random"), "true"));
   for (size_t i = 0; i < COUNT_OF(of_model); i++)

@@ -27,6 +27,9 @@ INLINE float vec_largest(Vec x) {
 }
 
 INLINE Vec vec_load_f16(const void *values) { return _mm256_cvtph_ps(_mm_loadu_si128(values)); }
+INLINE Vec vec_load_i8(const void *values) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(values)));
+}
 INLINE Vec vec_load_bf16(const void *values) {
   return (Vec)((Bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(values)) << 16);
 }

@@ -14,6 +14,9 @@ INLINE Ints ints_max(Ints a, Ints b) { return (Ints)_mm512_max_epi32((__m512i)a,
 INLINE float vec_sum(Vec x) { return _mm512_reduce_add_ps(x); }
 INLINE float vec_largest(Vec x) { return _mm512_reduce_max_ps(x); }
 INLINE Vec vec_load_f16(const void *values) { return _mm512_cvtph_ps(_mm256_loadu_si256(values)); }
+INLINE Vec vec_load_i8(const void *values) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(values)));
+}
 INLINE Vec vec_load_bf16(const void *values) {
   return (Vec)((Bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(values)) << 16);
 }

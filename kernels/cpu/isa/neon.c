@@ -16,6 +16,12 @@ INLINE float vec_largest(Vec x) { return vmaxvq_f32(x); }
 INLINE Vec vec_load_f16(const void *values) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(values))); }
 INLINE Vec vec_load_bf16(const void *values) { return (Vec)vshll_n_u16(vld1_u16(values), 16); }
 
+INLINE Vec vec_load_i8(const void *values) {
+  uint32_t bytes = 0;
+  memcpy(&bytes, values, sizeof bytes);
+  return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes)))));
+}
+
 INLINE void vec_store_quanta(Quantum *out, Ints values) {
   const int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(values), vdup_n_s16(0)));
   memcpy(out, &bytes, LANES);

@@ -35,6 +35,11 @@ INLINE Vec vec_load_f16(const void *values) {
 #endif
 }
 
+INLINE Vec vec_load_i8(const void *values) {
+  const int8_t *bytes = values;
+  return vec_from_ints((Ints){bytes[0], bytes[1], bytes[2], bytes[3]});
+}
+
 INLINE void vec_store_quanta(Quantum *out, Ints values) {
   const Halves halves = __builtin_convertvector(values, Halves);
   memcpy(out, &halves, sizeof halves);

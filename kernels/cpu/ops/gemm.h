@@ -16,13 +16,15 @@ static void rotate_and_append(const Pass *pass, int index, int first, float *sum
   append_row(pass, index, first, sums, count);
 }
 
-// A head may span groups, so one that is normed waits in BUFFER_GEMM for this third pass.
+// The third pass, of a stage that needs whole heads.
 static void epilogue_heads(void *context, int index, int worker) {
   (void)worker;
   const Pass *pass = context;
   float *sums = pass_row(pass, BUFFER_GEMM, index);
-  norm_heads(sums, &pass->shape, &pass->stage->rotary);
-  rotate_and_append(pass, index, 0, sums, pass->stage->weight.rows);
+  const Stage *stage = pass->stage;
+  if (stage->rotary.query_gain) norm_heads(sums, &pass->shape, &stage->rotary);
+  if (stage->rotary.frequencies) rotate_row(pass, index, 0, sums, stage->weight.rows);
+  append_heads(pass, index, sums);
 }
 
 static void epilogue_row(const Pass *pass, int index, int first, float *sums) {
@@ -32,7 +34,7 @@ static void epilogue_row(const Pass *pass, int index, int first, float *sums) {
     vec_store(sums + i, vec_load(sums + i) * vec_load(stage->weight.scales + first + i));
   if (stage->bias) add_row(sums, stage->bias + first, count);
   const size_t bytes = count * sizeof *sums;
-  switch (stage->epilogue) {
+  switch (needs_whole_heads(pass, stage) ? EPILOGUE_HEAD_NORM : stage->epilogue) {
     case EPILOGUE_STORE: memcpy(pass_row(pass, stage->output, index) + first, sums, bytes); break;
     case EPILOGUE_HEAD_NORM: memcpy(pass_row(pass, BUFFER_GEMM, index) + first, sums, bytes); break;
     case EPILOGUE_ADD: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, sums, count); break;
@@ -104,7 +106,7 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
   pool_run(pass->pool, tiles, pack, &job);
   if (tiles == 1 && pass->next_weight) expect_weight(pass->pool, pass->next_weight);
   pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, gemm, &job);
-  if (pass->stage->epilogue != EPILOGUE_HEAD_NORM) return 2;
+  if (!needs_whole_heads(pass, pass->stage)) return 2;
   pool_run(pass->pool, pass->count, epilogue_heads, (void *)pass);
   return 3;
 }

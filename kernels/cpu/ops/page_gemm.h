@@ -56,6 +56,7 @@ INLINE void gemm_page(PageGemm gemm, DType type) {
   switch (type) {
     case DTYPE_F32: gemm_page_as(gemm, DTYPE_F32); break;
     case DTYPE_F16: gemm_page_as(gemm, DTYPE_F16); break;
-    default: gemm_page_as(gemm, DTYPE_BF16);
+    case DTYPE_BF16: gemm_page_as(gemm, DTYPE_BF16); break;
+    default: gemm_page_as(gemm, DTYPE_I8);
   }
 }

@@ -64,6 +64,20 @@ static void load_queries(QueryTile *tile) {
   }
 }
 
+// The GEMMs take an INT8 page's codes, so a token's scales go into its score and its weight.
+static void apply_scales(QueryTile *tile, int start, bool of_values) {
+  const CpuCache *cache = &tile->pass->cache;
+  if (cache->type != DTYPE_I8) return;
+  const float *scales = cached_scales(cache, page_of(tile, start), of_values),
+              *next = cached_scales(cache, page_after(tile, start), of_values);
+  for (int i = 0; i < PAGE_TOKENS; i += LANES) {
+    __builtin_prefetch(next + i, 0, 2);
+    for (float *at = tile->scores + i; at < tile->scores + (size_t)tile->count * PAGE_TOKENS;
+         at += PAGE_TOKENS)
+      vec_store(at, vec_load(at) * vec_load(scales + i));
+  }
+}
+
 // Scores of tokens that a row may not see are whatever the page's stale keys give.
 static void score_page(QueryTile *tile, int start) {
   const CpuCache *cache = &tile->pass->cache;
@@ -77,9 +91,11 @@ static void score_page(QueryTile *tile, int start) {
                        .next_keys = next,
                        .next_values = next + cache->key_bytes},
             cache->type);
+  apply_scales(tile, start, false);
 }
 
 static void weigh_page(QueryTile *tile, int start) {
+  apply_scales(tile, start, true);
   const CpuCache *cache = &tile->pass->cache;
   const char *next = page_after(tile, start) + cache->key_bytes / 2;
   gemm_page((PageGemm){.out = tile->sums,

@@ -163,6 +163,26 @@ static void append_row(const Pass *pass, int index, int first, const float *valu
   }
 }
 
+// A whole row of [queries, keys, values], which it may overwrite.
+static void append_heads(const Pass *pass, int index, float *values) {
+  const int size = pass->shape.head_size, queries = pass->shape.heads * size,
+            keys = pass->shape.kv_heads * size;
+  if (pass->cache.type != DTYPE_I8) {
+    append_row(pass, index, 0, values, queries + 2 * keys);
+    return;
+  }
+  const Place place = pass_place(pass, index);
+  const int page = place.sequence->pages[place.position / PAGE_TOKENS];
+  float *query = memcpy(pass_row(pass, BUFFER_QUERY, index), values, queries * sizeof *values),
+        *key = values + queries;
+  kv_hadamard(query, queries, size);
+  kv_hadamard(key, keys, size);
+  for (int head = 0; head < pass->shape.kv_heads; head++, key += size) {
+    cpu_store_quantized(&pass->cache, cached_head(pass, pass->stage->layer, page, head),
+                        place.position % PAGE_TOKENS, key, key + keys, size);
+  }
+}
+
 // The slices of one panel of a packed matrix.
 typedef struct {
   const char *data;

@@ -20,7 +20,7 @@ static void run_row(const Pass *pass, int index) {
     case STAGE_ADD: add_row(out, in, stage->weight.rows); break;
     case STAGE_HEAD_NORM: norm_heads(out, &pass->shape, &stage->rotary); break;
     case STAGE_ROTATE: rotate_row(pass, index, 0, out, stage->weight.rows); break;
-    case STAGE_APPEND: append_row(pass, index, 0, in, stage->weight.rows); break;
+    case STAGE_APPEND: append_heads(pass, index, pass_row(pass, BUFFER_GEMM, index)); break;
     default: softmax_row(pass, index);
   }
 }

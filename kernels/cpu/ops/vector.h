@@ -35,6 +35,7 @@ INLINE float vec_sum(Vec x);
 INLINE float vec_largest(Vec x);
 INLINE Vec vec_load_f16(const void *values);
 INLINE Vec vec_load_bf16(const void *values);
+INLINE Vec vec_load_i8(const void *values);
 INLINE void vec_store_quanta(Quantum *out, Ints values);
 INLINE Ints vec_load_int8(const void *weights);  // [LANES, DOT_DEPTH], as vec_dot takes them
 // Adds to each lane its weights times the DOT_DEPTH quanta in the same lane of `inputs`.
@@ -55,9 +56,12 @@ INLINE Vec vec_load(const void *values) {
 INLINE void vec_store(float *out, Vec x) { memcpy(out, &x, sizeof x); }
 
 INLINE Vec vec_load_as(const void *values, DType type) {
-  return type == DTYPE_F32   ? vec_load(values)
-         : type == DTYPE_F16 ? vec_load_f16(values)
-                             : vec_load_bf16(values);
+  switch (type) {
+    case DTYPE_F32: return vec_load(values);
+    case DTYPE_F16: return vec_load_f16(values);
+    case DTYPE_BF16: return vec_load_bf16(values);
+    default: return vec_load_i8(values);
+  }
 }
 
 // For the end of a row, where `left` values remain: it may be more than LANES, or none.

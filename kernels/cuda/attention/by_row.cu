@@ -4,11 +4,12 @@
 
 constexpr int ROW_TOKENS = 4;  // that a thread holds at once
 
-// Block (row, head, split). LANES lanes share a token, eight dimensions each.
-template <typename T, int LANES>
+// Block (row, head, split). LANES lanes share a token, eight dimensions each. The cache holds C: T or Int8.
+template <typename T, typename C, int LANES>
 __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
     attend_rows_kernel(const Attention op) {
-  using Eight = Pack<T, 8>;
+  using Eight = Pack<C, 8>;
+  constexpr bool QUANTIZED = sizeof(C) == 1;
   pdl_launch_dependents();
   const int row = blockIdx.x, head = blockIdx.y, size = op.cache.head_size;
   const StepRow about = op.step.rows[row];
@@ -20,11 +21,12 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
   const int dimension = threadIdx.x % LANES * 8;
   const bool active = dimension < size;
   const int *pages = op.step.pages_of(about.sequence);
-  const T *cache =
-      static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements() + dimension;
+  const C *cache =
+      static_cast<const C *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements() + dimension;
   int first = begin + blockIdx.z * pass_tokens + threadIdx.x / LANES;
-  const T *sources[ROW_TOKENS];
+  const C *sources[ROW_TOKENS];
   Eight keys[ROW_TOKENS] = {}, values[ROW_TOKENS] = {};
+  float key_scales[ROW_TOKENS] = {}, value_scales[ROW_TOKENS] = {};
   const auto locate = [&] {
     UNROLL
     for (int i = 0; i < ROW_TOKENS; i++)
@@ -37,6 +39,11 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
       if (!active || token < from || token >= to) continue;
       keys[i] = load_once<Eight>(sources[i]);
       values[i] = load_once<Eight>(sources[i] + op.cache.values_offset());
+      if constexpr (QUANTIZED) {
+        const float *scale = op.scales_of(op.kv_head(head), false) + op.scales.offset(pages, token);
+        key_scales[i] = __ldcg(scale);
+        value_scales[i] = __ldcg(scale + op.scales.values_offset());
+      }
     }
   };
   const int settled = op.step.shape.decodes() ? about.position : 0;  // tokens that this step does not write
@@ -57,6 +64,7 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
       float score = 0;
       UNROLL
       for (int j = 0; j < 8; j++) score += query[j] * static_cast<float>(keys[i].at[j]);
+      if (QUANTIZED) score *= key_scales[i];
       score = reduce_lanes<LANES>(score) * (op.scale * LOG2_E);
       scores[i] = first + i * lanes_apart <= about.position ? score : -INFINITY;
       new_top = fmaxf(new_top, scores[i]);
@@ -71,8 +79,9 @@ __global__ void __launch_bounds__(ROW_ATTENTION_THREADS, sizeof(T) == 2 ? 3 : 1)
     for (float &x : sum) x *= rescale;
     UNROLL
     for (int i = 0; i < ROW_TOKENS; i++) {
-      const float weight = fast_exp2(scores[i] - top);
+      float weight = fast_exp2(scores[i] - top);
       total += weight;
+      if (QUANTIZED) weight *= value_scales[i];
       UNROLL
       for (int j = 0; j < 8; j++) sum[j] += weight * static_cast<float>(values[i].at[j]);
     }
@@ -102,12 +111,11 @@ void attend_rows(Stream &stream, const Attention &op, const AttentionLaunch &cho
   const Grid grid = {dim3(op.step.shape.rows, op.heads, choice.splits), choice.threads,
                      sizeof(float) * choice.threads / 32 * partial_stride(size)};
   with_float_type(op.type, [&](auto value) {
-    with_index<3>(size <= 64    ? 0
-                  : size <= 128 ? 1
-                                : 2,
-                  [&](auto index) {
-                    launch(stream, attend_rows_kernel<decltype(value), 8 << decltype(index)::value>, grid,
-                           op);
-                  });
+    using T = decltype(value);
+    with_index<3>((size > 64) + (size > 128), [&](auto index) {
+      constexpr int LANES = 8 << decltype(index)::value;
+      launch(stream, op.scales.data ? attend_rows_kernel<T, Int8, LANES> : attend_rows_kernel<T, T, LANES>,
+             grid, op);
+    });
   });
 }

@@ -2,11 +2,11 @@
 // through their context a page at a time, with an online softmax, so no matrix of scores is ever stored.
 #include "kernels/cuda/attention/tile.cuh"
 
-template <typename T, int PANELS, bool WINDOWED>
+template <typename T, int PANELS, bool GENERAL>
 __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
     flash_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS, WINDOWED>;
+  using Tile = AttentionTile<T, PANELS, GENERAL>;
   pdl_launch_dependents();
   const Tile block(op);
   pdl_wait();
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
 
   Operand query[PANELS], weights;
   Panel scores, sums[Tile::VALUE_PANELS] = {};
-  OnlineSoftmax softmax(WINDOWED);
+  OnlineSoftmax softmax(GENERAL);
   block.load_query(query);
   for (int page = 0; page < block.page_count(); page++) {
     wait_for_copies<0>();
@@ -42,9 +42,9 @@ void attend_flash(Stream &stream, const Attention &op) {
   const dim3 blocks(op.step.shape.tiles * op.heads, value_blocks(op.cache.head_size));
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
-    with_panels(op, [&](auto panels, auto windowed) {
+    with_panels(op, [&](auto panels, auto general) {
       constexpr int PANELS = decltype(panels)::value;
-      launch(stream, flash_kernel<T, PANELS, decltype(windowed)::value>,
+      launch(stream, flash_kernel<T, PANELS, decltype(general)::value>,
              {blocks, TILE_THREADS, size_t{2} * (PANELS + value_panels(PANELS)) * PANEL_BYTES}, op);
     });
   });

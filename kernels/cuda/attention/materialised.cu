@@ -6,10 +6,10 @@
 constexpr int NAIVE_THREADS = TILE_THREADS, NAIVE_SUM_THREADS = 512;
 
 // Block (tile and head, page).
-template <typename T, int PANELS, bool WINDOWED>
+template <typename T, int PANELS, bool GENERAL>
 __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS, WINDOWED>;
+  using Tile = AttentionTile<T, PANELS, GENERAL>;
   pdl_launch_dependents();
   pdl_wait();
   const Tile block(op);
@@ -39,11 +39,11 @@ __global__ void __launch_bounds__(NAIVE_THREADS) tile_scores_kernel(const __grid
 #endif
 }
 
-template <typename T, int PANELS, bool WINDOWED>
+template <typename T, int PANELS, bool GENERAL>
 __global__ void __launch_bounds__(NAIVE_THREADS)
     tile_weighted_sum_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS, WINDOWED>;
+  using Tile = AttentionTile<T, PANELS, GENERAL>;
   pdl_launch_dependents();
   pdl_wait();
   const Tile block(op);
@@ -55,8 +55,8 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
     UNROLL
     for (int i = 0; i < 32; i++) {
       const int row = frag_row(i), token = page * PAGE_TOKENS + frag_col(i);
-      const bool seen = row < block.tile.rows && (WINDOWED ? op.sees(block.tile.position + row - token)
-                                                           : token <= block.tile.position + row);
+      const bool seen = row < block.tile.rows && (GENERAL ? op.sees(block.tile.position + row - token)
+                                                          : token <= block.tile.position + row);
       loaded[i] = seen ? op.scores_of(block.tile.first_row + row, block.head)[block.skipped + token] : 0;
     }
   };
@@ -74,13 +74,13 @@ __global__ void __launch_bounds__(NAIVE_THREADS)
 }
 
 // Block (row and head, page). Eight lanes share a token, and load N dimensions at a time.
-template <typename T, int N, bool WINDOWED>
+template <typename T, int N, bool GENERAL>
 __global__ void row_scores_kernel(const Attention op) {
   pdl_launch_dependents();
   pdl_wait();
   const int row = blockIdx.x / op.heads, head = blockIdx.x % op.heads, first = blockIdx.y * PAGE_TOKENS;
   const StepRow about = op.step.rows[row];
-  if (first > about.position || (WINDOWED && first + PAGE_TOKENS <= op.first_seen(about.position))) return;
+  if (first > about.position || (GENERAL && first + PAGE_TOKENS <= op.first_seen(about.position))) return;
   const T *query = static_cast<const T *>(op.query) + op.vector_at(row, head);
   const T *keys = static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements() +
                   op.cache.offset(op.step.pages_of(about.sequence), first);
@@ -91,7 +91,11 @@ __global__ void row_scores_kernel(const Attention op) {
     load_floats<N>(q, query + at);
     UNROLL
     for (int i = 0; i < TOKENS; i++) {
-      load_floats<N>(k, keys + (i * APART + threadIdx.x / 8) * op.cache.head_size + at);
+      if (GENERAL && op.scales.data) {
+        op.dequantize<N>(k, about.sequence, first + i * APART + threadIdx.x / 8, op.kv_head(head), false, at);
+      } else {
+        load_floats<N>(k, keys + (i * APART + threadIdx.x / 8) * op.cache.head_size + at);
+      }
       UNROLL
       for (int j = 0; j < N; j++) scores[i] += q[j] * k[j];
     }
@@ -105,7 +109,7 @@ __global__ void row_scores_kernel(const Attention op) {
 }
 
 // Block (row and head, run of 8 * N dimensions).
-template <typename T, int N, bool WINDOWED>
+template <typename T, int N, bool GENERAL>
 __global__ void row_weighted_sum_kernel(const Attention op) {
   __shared__ float shares[NAIVE_SUM_THREADS / 32][8 * N];
   pdl_launch_dependents();
@@ -118,10 +122,14 @@ __global__ void row_weighted_sum_kernel(const Attention op) {
   const int length = dimension < op.cache.head_size ? about.position + 1 : 0;
   float sums[N] = {};
 #pragma unroll 4
-  for (int token = op.first_seen<WINDOWED>(about.position) + threadIdx.x / 8; token < length;
+  for (int token = op.first_seen<GENERAL>(about.position) + threadIdx.x / 8; token < length;
        token += NAIVE_SUM_THREADS / 8) {
     float v[N];
-    load_floats<N>(v, values + op.cache.offset(op.step.pages_of(about.sequence), token));
+    if (GENERAL && op.scales.data) {
+      op.dequantize<N>(v, about.sequence, token, op.kv_head(head), true, dimension);
+    } else {
+      load_floats<N>(v, values + op.cache.offset(op.step.pages_of(about.sequence), token));
+    }
     const float weight = op.scores_of(row, head)[token];
     UNROLL
     for (int j = 0; j < N; j++) sums[j] += weight * v[j];
@@ -172,12 +180,12 @@ __global__ void softmax_kernel(const Attention op) {
   for (int at = 32 * HELD; at < length; at += 32) scores[at] = weight(scores[at]) * factor;
 }
 
-// Calls `body` with a value of T, and the row kernels' N and WINDOWED as constants. Rare head sizes have only
+// Calls `body` with a value of T, and the row kernels' N and GENERAL as constants. Rare head sizes have only
 // one kernel.
 template <typename Body>
 static void with_row_form(const Attention &op, Body body) {
   with_float_type(op.type, [&](auto value) {
-    with_index<3>(op.cache.head_size % 8 != 0 ? 2 : op.window != NO_WINDOW, [&](auto index) {
+    with_index<3>(op.cache.head_size % 8 != 0 ? 2 : op.is_general(), [&](auto index) {
       constexpr int I = decltype(index)::value;
       body(value, std::integral_constant < int, I == 2 ? 1 : 8 > {}, std::bool_constant<I != 0>{});
     });
@@ -190,16 +198,16 @@ void attention_scores(Stream &stream, const Attention &op) {
   if (shape.tiles > 0) {
     with_16_bit_type(op.type, [&](auto value) {
       using T = decltype(value);
-      with_panels(op, [&](auto panels, auto windowed) {
+      with_panels(op, [&](auto panels, auto general) {
         constexpr int PANELS = decltype(panels)::value;
-        launch(stream, tile_scores_kernel<T, PANELS, decltype(windowed)::value>,
+        launch(stream, tile_scores_kernel<T, PANELS, decltype(general)::value>,
                {dim3(shape.tiles * op.heads, pages), NAIVE_THREADS, size_t{PANEL_BYTES} * PANELS}, op);
       });
     });
     return;
   }
-  with_row_form(op, [&](auto value, auto n, auto windowed) {
-    launch(stream, row_scores_kernel<decltype(value), decltype(n)::value, decltype(windowed)::value>,
+  with_row_form(op, [&](auto value, auto n, auto general) {
+    launch(stream, row_scores_kernel<decltype(value), decltype(n)::value, decltype(general)::value>,
            {dim3(shape.rows * op.heads, pages), NAIVE_THREADS}, op);
   });
 }
@@ -215,9 +223,9 @@ void attention_weighted_sum(Stream &stream, const Attention &op) {
   if (shape.tiles > 0) {
     with_16_bit_type(op.type, [&](auto value) {
       using T = decltype(value);
-      with_panels(op, [&](auto panels, auto windowed) {
+      with_panels(op, [&](auto panels, auto general) {
         constexpr int PANELS = decltype(panels)::value;
-        launch(stream, tile_weighted_sum_kernel<T, PANELS, decltype(windowed)::value>,
+        launch(stream, tile_weighted_sum_kernel<T, PANELS, decltype(general)::value>,
                {dim3(shape.tiles * op.heads, value_blocks(size)), NAIVE_THREADS,
                 size_t{2} * PANEL_BYTES * value_panels(PANELS)},
                op);
@@ -225,8 +233,8 @@ void attention_weighted_sum(Stream &stream, const Attention &op) {
     });
     return;
   }
-  with_row_form(op, [&](auto value, auto n, auto windowed) {
-    launch(stream, row_weighted_sum_kernel<decltype(value), decltype(n)::value, decltype(windowed)::value>,
+  with_row_form(op, [&](auto value, auto n, auto general) {
+    launch(stream, row_weighted_sum_kernel<decltype(value), decltype(n)::value, decltype(general)::value>,
            {dim3(shape.rows * op.heads, blocks_of(size, 8 * decltype(n)::value)), NAIVE_SUM_THREADS}, op);
   });
 }

@@ -75,7 +75,7 @@ inline int value_blocks(int head_size) { return blocks_of(head_size, 128); }
 
 // Block (x, y) takes tile x / heads for head x % heads, and share y of the values. Positions and pages count
 // from the first page that the tile sees.
-template <typename T, int PANELS, bool WINDOWED>
+template <typename T, int PANELS, bool GENERAL>
 struct AttentionTile {
   static constexpr int VALUE_PANELS = value_panels(PANELS);
   static constexpr int PAGE_BYTES = PANELS * PANEL_BYTES, VALUE_BYTES = VALUE_PANELS * PANEL_BYTES;
@@ -90,7 +90,7 @@ struct AttentionTile {
   __device__ explicit AttentionTile(const Attention &attention)
       : op(attention),
         tile(op.step.tiles[blockIdx.x / op.heads]),
-        skipped(op.first_seen<WINDOWED>(tile.position) / PAGE_TOKENS * PAGE_TOKENS),
+        skipped(op.first_seen<GENERAL>(tile.position) / PAGE_TOKENS * PAGE_TOKENS),
         head(blockIdx.x % op.heads),
         length(tile.position - skipped + tile.rows),
         pages(op.step.pages_of(tile.sequence) + skipped / PAGE_TOKENS),
@@ -101,9 +101,31 @@ struct AttentionTile {
   __device__ int page_count() const { return blocks_of(length, PAGE_TOKENS); }
   __device__ static int first_value() { return PANELS > VALUE_PANELS ? blockIdx.y * 64 * VALUE_PANELS : 0; }
 
+  // As load_page, from an INT8 cache. The values pass through registers, so the copy is complete on return.
+  template <bool VALUES>
+  __device__ void dequantize_page(char *shared, int page) const {
+    const int size = op.cache.head_size, piece = threadIdx.x % 8, kv_head = op.kv_head(head);
+    const Int8 *codes = static_cast<const Int8 *>(op.cache.data) + pages[page] * op.cache.page_elements() +
+                        kv_head * op.cache.head_elements() + (VALUES ? op.cache.values_offset() : 0);
+    const float *scales = op.scales_of(kv_head, VALUES) + pages[page] * op.scales.page_elements();
+#pragma unroll 4
+    for (int i = 0; i < (VALUES ? VALUE_PANELS : PANELS) * 512 / TILE_THREADS; i++) {
+      const int panel = i * TILE_THREADS / 512, token = i * TILE_THREADS % 512 / 8 + threadIdx.x / 8;
+      const int dimension = (VALUES ? first_value() : 0) + panel * 64 + piece * 8;
+      const bool valid = page * PAGE_TOKENS + token < length && dimension < size;
+      const float scale = valid ? scales[token] : 0;
+      float eight[8];
+      load_floats<8>(eight, codes + (valid ? token * size + dimension : 0));
+      UNROLL
+      for (float &x : eight) x *= scale;
+      store_floats<8>(reinterpret_cast<T *>(shared + panel * PANEL_BYTES + swizzled(token, piece)), eight);
+    }
+  }
+
   // Tokens past the context become zeros, since a page may hold NaN there.
   template <bool VALUES>
   __device__ void load_page(char *shared, int page) const {
+    if (GENERAL && op.scales.data) return dequantize_page<VALUES>(shared, page);
     const int size = op.cache.head_size, piece = threadIdx.x % 8;
     const T *source =
         cache + pages[page] * op.cache.page_elements() + (VALUES ? op.cache.values_offset() : 0);
@@ -150,14 +172,14 @@ struct AttentionTile {
   __device__ void mask(Panel &scores, int page) const {
     const int visible = tile.position - page * PAGE_TOKENS;  // the last column that the tile's first row sees
     const int warp_lead = visible + static_cast<int>(threadIdx.x / 32 * 16);
-    if (warp_lead >= PAGE_TOKENS - 1 && (!WINDOWED || op.sees(warp_lead + 15))) return;
+    if (warp_lead >= PAGE_TOKENS - 1 && (!GENERAL || op.sees(warp_lead + 15))) return;
     // Rows past the tile see what its last one does: stale keys would sway the warp's vote on rescaling.
     const auto lead = [&](int i) { return visible + min(frag_row(i), tile.rows - 1) - frag_col(0); };
     const int leads[2] = {lead(0), lead(2)};
     UNROLL
     for (int i = 0; i < 32; i++) {
       const bool seen =
-          WINDOWED ? op.sees(leads[frag_half(i)] - frag_offset(i)) : frag_offset(i) <= leads[frag_half(i)];
+          GENERAL ? op.sees(leads[frag_half(i)] - frag_offset(i)) : frag_offset(i) <= leads[frag_half(i)];
       scores[i] = seen ? scores[i] : -INFINITY;
     }
   }

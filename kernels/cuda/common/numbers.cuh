@@ -38,7 +38,7 @@ __device__ inline uint32_t round_pair(float low, float high) {
   }
 }
 
-// An INT8 weight q as a GPU holds it: the byte q + 128, which stands for q / 128. Its row's scale is 128
+// An INT8 code q as a GPU holds it: the byte q + 128, which stands for q / 128. Its row's scale is 128
 // times as large.
 struct Int8 {
   uint8_t biased;
@@ -104,14 +104,18 @@ __device__ inline void store_floats_if(bool wanted, T *destination, const float 
   store_if(wanted, destination, same_bits<decltype(bits)>(words));
 }
 
-// A multiple of 16 bytes that no other thread of the multiprocessor needs.
+// 8 bytes, or a multiple of 16, that no other thread of the multiprocessor needs.
 template <typename V>
 __device__ inline V load_once(const void *source) {
-  Pack<uint4, sizeof(V) / 16> pieces;
-  UNROLL
-  for (size_t i = 0; i < sizeof(V) / 16; i++)
-    pieces.at[i] = load_streaming(static_cast<const uint4 *>(source) + i);
-  return same_bits<V>(pieces);
+  if constexpr (sizeof(V) == 8) {
+    return same_bits<V>(load_streaming_half(source));
+  } else {
+    Pack<uint4, sizeof(V) / 16> pieces;
+    UNROLL
+    for (size_t i = 0; i < sizeof(V) / 16; i++)
+      pieces.at[i] = load_streaming(static_cast<const uint4 *>(source) + i);
+    return same_bits<V>(pieces);
+  }
 }
 
 struct Sum {

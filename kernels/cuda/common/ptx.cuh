@@ -67,6 +67,19 @@ __device__ inline uint4 load_streaming(const void *source) {
   return bits;
 }
 
+// The same for 8 bytes.
+__device__ inline uint2 load_streaming_half(const void *source) {
+  uint2 bits;
+#if BUILT_CAPABILITY >= 80
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v2.u32 {%0, %1}, [%2], %3;"
+#else
+  asm volatile("ld.global.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+#endif
+               : "=r"(bits.x), "=r"(bits.y)
+               : "l"(source), "l"(evict_first()));
+  return bits;
+}
+
 // Hides where a value came from. Constant offsets from such a pointer stay offsets in the instructions, where
 // the compiler would otherwise work out, and keep, a whole address for each.
 template <typename T>

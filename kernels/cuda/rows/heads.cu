@@ -1,12 +1,66 @@
 // Head norm and RoPE over a finished QKV GEMM: the baseline's two passes, and in one pass with the cache
-// append for models that norm their heads, since no block of a GEMM holds a whole head. One warp a head.
+// append for models that norm their heads and for an INT8 cache, since no block of a GEMM holds a whole head.
+// One warp a head.
 #include "kernels/cuda/launchers.cuh"
 
 constexpr int HEAD_WARPS = 4;
 
-template <typename T>
-__global__ void heads_kernel(const GemmOp op, float *sums, const PlanShape shape, const Rotary rotary) {
-  constexpr int PAIRS = 2;  // that a lane holds; it reads the rest of a wider head twice
+// Lane l's pair i is elements 64i + 2l and the next, or zeros past the head.
+template <int PAIRS>
+__device__ inline void hadamard(float (&pairs)[PAIRS][2], int size) {
+  const auto butterfly = [](float &a, float &b) {
+    const float sum = a + b;
+    b = a - b;
+    a = sum;
+  };
+  const float scale = rsqrtf(size);
+  UNROLL
+  for (float(&pair)[2] : pairs) {
+    pair[0] *= scale;
+    pair[1] *= scale;
+    butterfly(pair[0], pair[1]);
+  }
+  for (int gap = 1; gap < 32 && 2 * gap < size; gap *= 2) {
+    UNROLL
+    for (int i = 0; i < 2 * PAIRS; i++) {
+      float &x = pairs[i / 2][i % 2];
+      x = __shfl_xor_sync(ALL_LANES, x, gap) + (threadIdx.x & gap ? -x : x);
+    }
+  }
+  UNROLL
+  for (int gap = 1; gap < PAIRS; gap *= 2) {
+    UNROLL
+    for (int i = 0; i < 2 * PAIRS; i++) {
+      if (64 * gap < size && (i / 2 & gap) == 0) butterfly(pairs[i / 2][i % 2], pairs[i / 2 | gap][i % 2]);
+    }
+  }
+}
+
+// As kv_quantize, into Int8. Returns the scale that goes with that type.
+template <int PAIRS>
+__device__ inline float quantize(Int8 *out, const float (&pairs)[PAIRS][2], int size) {
+  int most = 0;
+  UNROLL
+  for (int i = 0; i < 2 * PAIRS; i++) most = max(most, same_bits<int>(pairs[i / 2][i % 2]) & INT32_MAX);
+  const float largest = same_bits<float>(reduce_lanes(most, Max{}));
+  const float inverse = largest > KV_LEAST_VALUE ? 127 / largest : 0;
+  // The sum leaves the nearest integer, plus 128, in its lowest byte.
+  const auto code = [&](float x) {
+    return Int8{uint8_t(same_bits<uint32_t>(fmaf(x, inverse, 0x1.8p23F + 128)))};
+  };
+  UNROLL
+  for (int i = 0; i < PAIRS; i++) {
+    const int at = 64 * i + threadIdx.x % 32 * 2;
+    if (at < size) *reinterpret_cast<Pack<Int8, 2> *>(out + at) = {{code(pairs[i][0]), code(pairs[i][1])}};
+  }
+  return largest * (128.0F / 127);
+}
+
+template <typename T, bool QUANTIZES>
+__global__ void heads_kernel(const GemmOp op, float *sums, const PlanShape shape, const Rotary rotary,
+                             const Cache scales, const int hadamard_size) {
+  constexpr int PAIRS =
+      QUANTIZES ? MAX_FLASH_HEAD_SIZE / 64 : 2;  // that a lane holds; it reads the rest of a wider head twice
   pdl_launch_dependents();
   const int row = blockIdx.x, head = blockIdx.y * HEAD_WARPS + threadIdx.x / 32, size = shape.head_size;
   const bool is_value = head >= shape.heads + shape.kv_heads;
@@ -31,7 +85,9 @@ __global__ void heads_kernel(const GemmOp op, float *sums, const PlanShape shape
       factors.cos_sin = rotation(position * rotary.frequencies[at / 2]);
     return factors;
   };
-  const Factors held[PAIRS] = {factors_at(first), factors_at(first + 64)};
+  Factors held[PAIRS];
+  UNROLL
+  for (int i = 0; i < PAIRS; i++) held[i] = factors_at(first + 64 * i);
   EarlyLoads early;
   early.hold(held, out);
   early.finish(op.sink);
@@ -49,7 +105,7 @@ __global__ void heads_kernel(const GemmOp op, float *sums, const PlanShape shape
     pair[0] *= scale * factors.gain[0];
     pair[1] *= scale * factors.gain[1];
     rotate_pair(pair, factors.cos_sin);
-    appends(op.epilogue) ? store_floats<2>(out + at, pair) : store_floats<2>(in + at, pair);
+    if (!QUANTIZES) appends(op.epilogue) ? store_floats<2>(out + at, pair) : store_floats<2>(in + at, pair);
   };
   UNROLL
   for (int i = 0; i < PAIRS; i++) {
@@ -59,12 +115,28 @@ __global__ void heads_kernel(const GemmOp op, float *sums, const PlanShape shape
     load_floats<2>(pairs[0], in + at);
     finish(at, pairs[0], factors_at(at));
   }
+  if constexpr (QUANTIZES) {
+    if (!is_value) hadamard(pairs, hadamard_size);
+    if (head < shape.heads) {
+      UNROLL
+      for (int i = 0; i < PAIRS; i++) {
+        if (first + 64 * i < size) store_floats<2>(out + first + 64 * i, pairs[i]);
+      }
+      return;
+    }
+    const float head_scale =
+        quantize(op.typed_out<Int8>(row, head * size, op.cache_offset(row)), pairs, size);
+    const size_t at = scales.offset(op.step.places[row]) + (head - shape.heads) * PAGE_TOKENS;
+    if (first == 0) static_cast<float *>(scales.data)[at] = head_scale;
+  }
 }
 
 void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
-                           const Rotary &rotary) {
+                           const Rotary &rotary, const Cache &scales) {
   const Grid grid = {dim3(op.m, blocks_of(op.n / shape.head_size, HEAD_WARPS)), 32 * HEAD_WARPS};
   with_float_type(op.type, [&](auto value) {
-    launch(stream, heads_kernel<decltype(value)>, grid, op, sums, shape, rotary);
+    using T = decltype(value);
+    launch(stream, scales.data ? heads_kernel<T, true> : heads_kernel<T, false>, grid, op, sums, shape,
+           rotary, scales, kv_hadamard_size(shape.head_size));
   });
 }

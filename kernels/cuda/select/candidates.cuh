@@ -183,7 +183,8 @@ constexpr int ROW_ATTENTION_THREADS = 256;  // at most
 struct AttentionProblem {
   DType type;
   int rows, sequences, heads, kv_heads, head_size;
-  int longest;  // tokens in any sequence
+  int longest;     // tokens in any sequence
+  bool quantized;  // the cache is INT8
 };
 
 constexpr int LONG_CONTEXT = 1024;  // the only length on which the choice of a kernel depends

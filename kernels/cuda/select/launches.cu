@@ -186,7 +186,7 @@ struct Walk {
       if (kernel == GemmAlgorithm::CUBLAS && (stage.kind == STAGE_LINEAR || dequantizes))
         add(launch, LaunchKind::EPILOGUE);
     }
-    if (stage.epilogue == EPILOGUE_HEAD_NORM && !launch.norms_heads) {
+    if (selector.needs_whole_heads(stage) && !launch.norms_heads) {
       heads_wait = launch.stage + 1 < plan.count && plan.stages[launch.stage + 1].kind == STAGE_ATTENTION &&
                    shape.decodes() && attention().kernel == AttentionKernel::DECODE;
       if (!heads_wait) add(launch, LaunchKind::HEADS);

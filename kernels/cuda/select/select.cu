@@ -28,8 +28,14 @@ int Selector::find_tuning(StepSize size) const {
 }
 
 AttentionProblem Selector::attention_problem(int rows, int sequences, int longest) const {
-  return {config.dtype,          rows,   sequences, plan->shape.heads, plan->shape.kv_heads,
-          plan->shape.head_size, longest};
+  return {config.dtype,
+          rows,
+          sequences,
+          plan->shape.heads,
+          plan->shape.kv_heads,
+          plan->shape.head_size,
+          longest,
+          config.kv_type == DTYPE_I8};
 }
 
 AttentionLaunch Selector::attention_launch(int rows, int sequences, int longest,
@@ -48,7 +54,7 @@ GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
   GemmProblem problem = {};
   problem.n = stage.weight.rows;
   problem.k = stage.weight.columns;
-  problem.epilogue = stage.epilogue == EPILOGUE_HEAD_NORM ? EPILOGUE_STORE : stage.epilogue;
+  problem.epilogue = needs_whole_heads(stage) ? EPILOGUE_STORE : stage.epilogue;
   if (stage.norm.gain) problem.norm = stage.norm.rms ? NormKind::RMS : NormKind::LAYER;
   if (appends(problem.epilogue)) {
     problem.kv_heads = plan->shape.kv_heads;
@@ -59,7 +65,7 @@ GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
   problem.format = stage.weight.format;
   problem.m = m;
   // The GEMMs keep the head's gains where a LayerNorm has its constants.
-  if (stage.epilogue == EPILOGUE_HEAD_NORM && stage.norm.rms)
+  if (stage.epilogue == EPILOGUE_HEAD_NORM && stage.norm.rms && !quantizes_heads(stage))
     problem.normed_head_size = plan->shape.head_size;
   problem.fused = stage.kind == STAGE_LINEAR;
   problem.aligned = stage.on_outputs || (stage_appends(&stage) ? plan->shape.head_size : problem.n) % 8 == 0;

@@ -14,7 +14,7 @@ enum class LaunchKind {
   DEQUANTIZE,  // `weights`, for a GEMM that cannot read them as they are
   GEMM,
   EPILOGUE,  // after cuBLAS
-  HEADS,     // EPILOGUE_HEAD_NORM, after a GEMM that stored its sums
+  HEADS,     // an epilogue that needs whole heads, after a GEMM that stored its sums
   SPANS,     // the final norm of every row, and the sums of the step's spans
   SETTLE,    // the positions and drafts that depend on earlier steps' results
   ACCEPT,    // of the drafts that were sampled
@@ -69,6 +69,12 @@ struct Selector {
   // The gain of the next norm after `stage` if a fused GEMM applies it, and nothing changes the residual
   // first.
   const float *next_gain(size_t stage) const;
+  bool quantizes_heads(const Stage &stage) const {
+    return stage_appends(&stage) && config.kv_type == DTYPE_I8;
+  }
+  bool needs_whole_heads(const Stage &stage) const {
+    return stage.epilogue == EPILOGUE_HEAD_NORM || quantizes_heads(stage);
+  }
   // Room for any one quantized matrix but the head, which goes through a few thousand rows at a time.
   size_t dequantized_elements() const;
   // Two where a GEMM dequantizes the next one's weights, which only sm_90a's does, and only from INT8.

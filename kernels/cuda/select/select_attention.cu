@@ -6,18 +6,22 @@ static bool takes_tensor_cores(const Gpu &gpu, const AttentionProblem &problem) 
          problem.head_size <= MAX_FLASH_HEAD_SIZE;
 }
 
-// The decode kernel and the one with wgmma have too few registers for these.
 static bool has_wide_heads(const AttentionProblem &problem) { return problem.head_size > 128; }
+
+// The decode kernel and the one with wgmma have too few registers for wide heads, and read only 16 bits.
+static bool has_fastest_kernels(const AttentionProblem &problem) {
+  return !has_wide_heads(problem) && !problem.quantized;
+}
 
 AttentionLaunch select_grouped(const Gpu &gpu, const AttentionProblem &problem) {
   const int blocks =
       problem.rows * problem.kv_heads * blocks_of(problem.heads / problem.kv_heads, MAX_GROUPED_HEADS);
   // A multiprocessor holds one block of the largest size. Few blocks get more warps each, and then split the
-  // context too: finely with wide heads, where this kernel serves small batches as well.
+  // context too: finely where this kernel serves small batches as well.
   const int fill = gpu.multiprocessors, most_warps = max_grouped_threads(problem.head_size) / 32;
   const int warps = blocks <= 4 * fill ? most_warps / blocks_of(blocks, fill) : 4;
   const int split_tokens =
-      has_wide_heads(problem) ? 16 * most_warps : 2 * decode_attention_tokens(problem.head_size);
+      has_fastest_kernels(problem) ? 2 * decode_attention_tokens(problem.head_size) : 16 * most_warps;
   const int splits = max_int(min_int(fill / blocks, blocks_of(problem.longest, split_tokens)), 1);
   return {AttentionKernel::GROUPED, 0, 32 * warps, splits};
 }
@@ -26,14 +30,14 @@ AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem
   const int vectors = problem.rows * problem.heads, fill = gpu.multiprocessors;
   const bool tensor_cores = takes_tensor_cores(gpu, problem);
   if (tensor_cores && problem.rows > problem.sequences) {
-    if (!gpu.hopper || has_wide_heads(problem)) return {AttentionKernel::MMA, 64, 0, 0};
+    if (!gpu.hopper || !has_fastest_kernels(problem)) return {AttentionKernel::MMA, 64, 0, 0};
     const bool large_tiles_fill = problem.rows / problem.sequences > 64 && vectors / 128 >= fill;
     return {AttentionKernel::HOPPER, large_tiles_fill ? 128 : 64, 0, 0};
   }
   // Idle blocks would hold up the launch of later kernels, so there are no more than the context needs.
   const int runs =
       problem.kv_heads * decode_attention_runs(problem.heads / problem.kv_heads, problem.head_size);
-  const bool may_prefetch = tensor_cores && !has_wide_heads(problem);
+  const bool may_prefetch = tensor_cores && has_fastest_kernels(problem);
   const int blocks = may_prefetch ? problem.rows * runs : vectors;
   const int splits = max_int(
       min_int(fill / blocks, blocks_of(problem.longest, decode_attention_tokens(problem.head_size))), 1);
@@ -41,7 +45,8 @@ AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem
   const bool rereads = runs > problem.kv_heads && problem.longest > LONG_CONTEXT;
   if (may_prefetch && blocks <= fill && !rereads)
     return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
-  if (tensor_cores && problem.heads > problem.kv_heads) return select_grouped(gpu, problem);
+  if (tensor_cores && (problem.heads > problem.kv_heads || problem.quantized))
+    return select_grouped(gpu, problem);
   const bool few = vectors <= 5 * fill || has_wide_heads(problem);
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }
@@ -51,11 +56,11 @@ int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, Attent
   int count = 0;
   if (usual.tile_rows > 0) {
     out[count++] = {AttentionKernel::MMA, 64, 0, 0};
-    for (int rows = 64; gpu.hopper && !has_wide_heads(problem) && rows <= 128; rows *= 2)
+    for (int rows = 64; gpu.hopper && has_fastest_kernels(problem) && rows <= 128; rows *= 2)
       out[count++] = {AttentionKernel::HOPPER, rows, 0, 0};
     return count;
   }
-  if (takes_tensor_cores(gpu, problem) && !has_wide_heads(problem))
+  if (takes_tensor_cores(gpu, problem) && has_fastest_kernels(problem))
     out[count++] = {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, usual.splits};
   for (int threads = 128;
        takes_tensor_cores(gpu, problem) && threads <= max_grouped_threads(problem.head_size); threads += 64)

@@ -21,6 +21,7 @@ void tuning_name_plan(TuningKey *key, const Plan *plan, const RunnerConfig *conf
   const PlanShape *shape = &plan->shape;
   const int whole[] = {shape->kv_heads, shape->head_size, (int)config->gemm, config->graphs, config->overlap};
   uint64_t digest = digest_bytes(DIGEST_START, whole, sizeof whole);
+  if (config->kv_type == DTYPE_I8) digest = digest_text(digest, "int8 cache");
   const char *quantized = "";
   for (const Stage *stage = plan->stages; stage < plan->stages + plan->count; stage++) {
     const int form[] = {(int)stage->kind,

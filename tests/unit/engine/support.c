@@ -158,8 +158,8 @@ void assert_within_bounds(const Reference *reference, minf_model *model, Text te
   free(accuracy.logprobs);
   minf_options_free(options);
   if (!within_bounds(&accuracy, model)) {
-    fail_msg("%s: mean KL %g (bound %g), largest difference %g", settings, accuracy.mean_kl, kl_bound(model),
-             accuracy.largest_difference);
+    fail_msg("%s: mean KL %g (bound %g), largest difference %g", settings, accuracy.mean_kl,
+             kl_bound(model, accuracy.int8_cache), accuracy.largest_difference);
   }
 }
 

@@ -98,7 +98,8 @@ static void assert_close(Distance distance, const Subject *subject, Detail detai
   Accuracy *accuracy = &distance.accuracy;
   accuracy->mean_kl /= (double)accuracy->count;
   const double rms = sqrt(distance.squares / (double)accuracy->count);
-  const double rms_bound = fmax(sqrt(2 * kl_bound(subject->model)), F32_LOGPROB_BOUND / 5);
+  const double rms_bound =
+      fmax(sqrt(2 * kl_bound(subject->model, accuracy->int8_cache)), F32_LOGPROB_BOUND / 5);
   if (!(within_bounds(accuracy, subject->model) && rms <= rms_bound &&
         fmax(accuracy->largest_difference, distance.regret) <= 5 * rms_bound)) {
     fail_msg("%s: mean KL %g, RMS difference %g (bound %g), largest %g, regret %g", DETAILS[detail],
@@ -168,9 +169,11 @@ static void a_ragged_batch_matches_each_request_alone(void **state) {
 
 // Three requests outgrow the cache, and a fourth continues from the pages of one that was preempted. Their
 // penalties read the tokens noted in those pages.
-static void run_with_preemption(minf_request *requests[4], const Subject *subject, Detail detail) {
+static void run_with_preemption(minf_request *requests[4], const Subject *subject, Detail detail,
+                                const char *kv_dtype) {
   static const int lengths[] = {120, 60, 62};
-  minf_engine *engine = open_engine(subject->model, "context=192,sequences=3,cache-tokens=448,prefix-reuse");
+  minf_engine *engine = open_engine(
+      subject->model, "context=192,sequences=3,cache-tokens=448,prefix-reuse,kv-dtype=%s", kv_dtype);
   for (int i = 0; i < 3; i++) {
     requests[i] = submit_ids(engine, ids + i / 2, lengths[i], PENALISED ",%s,max-tokens=70,seed=%d",
                              DETAILS[detail], i);
@@ -190,7 +193,7 @@ static void reuse_and_preemption_match_each_request_alone(void **state) {
   minf_engine *lone = open_engine(subject->model, "context=192");
   minf_request *requests[DETAIL_COUNT][MAX_REQUESTS];
   for (Detail detail = 0; detail < DETAIL_COUNT; detail++) {
-    run_with_preemption(requests[detail], subject, detail);
+    run_with_preemption(requests[detail], subject, detail, "auto");
     if (detail == TOKENS_ALONE) continue;
     Distance distance = {0};
     for (int i = 0; i < REQUESTS; i++) add_distance(&distance, subject, lone, requests[detail][i], false);
@@ -208,6 +211,20 @@ static void reuse_and_preemption_match_each_request_alone(void **state) {
     minf_request_free(alone);
   }
   assert_logprobs_change_no_token(requests, REQUESTS);
+  minf_engine_close(lone);
+}
+
+static void reuse_and_preemption_keep_an_int8_caches_scales(void **state) {
+  const Subject *subject = *state;
+  minf_engine *lone = open_engine(subject->model, "context=192");
+  minf_request *requests[4];
+  run_with_preemption(requests, subject, DISTRIBUTIONS, "int8");
+  Distance distance = {.accuracy.int8_cache = true};
+  for (size_t i = 0; i < COUNT_OF(requests); i++) {
+    add_distance(&distance, subject, lone, requests[i], false);
+    minf_request_free(requests[i]);
+  }
+  assert_close(distance, subject, DISTRIBUTIONS);
   minf_engine_close(lone);
 }
 
@@ -277,6 +294,11 @@ static void overlap_and_graphs_change_no_bit_over_a_full_context(void **state) {
     }
     minf_request_free(plain);
   }
+  minf_request *plain = run_full_context(subject->model, "overlap=off,graphs=off,kv-dtype=int8", SAMPLED, 3),
+               *overlapped = run_full_context(subject->model, "kv-dtype=int8", SAMPLED, 3);
+  assert_identical(overlapped, plain);
+  minf_request_free(plain);
+  minf_request_free(overlapped);
 }
 
 static void threads_change_no_bit(void **state) {
@@ -347,13 +369,14 @@ static int run_subject(const char *name, const char *device, size_t format) {
   struct CMUnitTest tests[] = {cmocka_unit_test(every_kernel_set_and_chunking_matches_one_prefill),
                                cmocka_unit_test(a_ragged_batch_matches_each_request_alone),
                                cmocka_unit_test(reuse_and_preemption_match_each_request_alone),
+                               cmocka_unit_test(reuse_and_preemption_keep_an_int8_caches_scales),
                                cmocka_unit_test(a_seed_gives_the_same_bits_whatever_ran_before),
                                cmocka_unit_test(keys_left_in_a_page_change_no_bit),
                                cmocka_unit_test(ranks_and_top_tokens_agree_with_the_distribution),
                                cmocka_unit_test(threads_change_no_bit),
                                cmocka_unit_test(the_penalty_chooses_as_in_f32)};
   if (current.gpu)
-    tests[6] = (struct CMUnitTest)cmocka_unit_test(overlap_and_graphs_change_no_bit_over_a_full_context);
+    tests[7] = (struct CMUnitTest)cmocka_unit_test(overlap_and_graphs_change_no_bit_over_a_full_context);
   const bool tries_penalty = format > 0 && strcmp(name, TINY) == 0;
   printf("%s on %s, %s\n", name, device, current.format);
   return _cmocka_run_group_tests(current.format, tests, COUNT_OF(tests) - !tries_penalty, open_subject,

@@ -18,6 +18,7 @@
 #define SESSION "5 66n 1 | c 3 c | c c 0 | c c c | 0 c 2 | !c c c; 3 | c | c | c | c | c"
 
 #define HEADS(queries, keys, size) .heads = (queries), .kv_heads = (keys), .head_size = (size)
+#define KV8 .int8_cache = true
 #define GELU .activation = ACTIVATION_GELU_TANH
 #define GPT2 .width = 768, .hidden = 3072, HEADS(12, 12, 64), GELU, .size = OP_SIZE_LARGE
 #define NARROW .width = 50, .hidden = 72, HEADS(2, 1, 20), GELU
@@ -184,8 +185,19 @@ const OpCase op_cases[] = {
     {"wide-heads-window", PART_ATTENTION, "1@300; 9@190 1@64", HEADS(3, 1, 200), .window = 70},
     {"gemma-down", PART_DOWN, "1; 3; 65", .width = 50, .hidden = 72, GEMMA},
     {"gemma-down", PART_DOWN, "1; 1*9; 65", .width = 64, .hidden = 128, GEMMA},
-    {"gemma-model", BLOCKS | SCORING, "5 20n | c c | !c c; !9s 7n 3; 1@130", .width = 64, .hidden = 64,
+    {"gemma-model", BLOCKS | SCORING, "5 20n | c 1 | !c c; !9s 7n 3; 1@130", .width = 64, .hidden = 64,
      HEADS(2, 1, 64), GEMMA, .vocabulary = 43, .layers = 2, .window = 6},
+
+    {"kv8-qkv", PART_QKV, "1@64 1@5; 19@50 3", .width = 50, HEADS(2, 2, 48), KV8},
+    {"kv8-qkv", PART_QKV, "1@64; 1*9; 66", .width = 64, HEADS(1, 1, 64), KV8},
+    {"kv8-llama-qkv", PART_QKV, "1@300; 17@60", .width = 64, HEADS(2, 1, 128), QWEN3, KV8},
+    {"kv8-llama-qkv", PART_QKV, "3@63", .width = 64, HEADS(1, 1, 256), QWEN2, KV8},
+    {"kv8-attention", PART_ATTENTION, FEW_CONTEXTS "; 1@70*9", HEADS(2, 2, 64), KV8},
+    {"kv8-attention", PART_ATTENTION, FEW_CONTEXTS "; 1@1100", HEADS(2, 1, 128), KV8},
+    {"kv8-attention", PART_ATTENTION, "1@300 1@2; 66@90 1@64", HEADS(9, 1, 80), .window = 70, KV8},
+    {"kv8-attention", PART_ATTENTION, "1@300 1@2; 9@60", HEADS(2, 1, 256), KV8},
+    {"kv8-model", BLOCKS | SCORING, "5 20n | c 1 | !c c; !9s 7n 3", .width = 64, .hidden = 64,
+     HEADS(2, 1, 32), QWEN3, .vocabulary = 43, .layers = 2, KV8},
 
     {"embed", PART_EMBED, "1; 1024", GPT2, .vocabulary = 1031},
     {"qkv", PART_QKV, REAL_ROWS, GPT2},
@@ -222,6 +234,9 @@ const OpCase op_cases[] = {
     {"window", PART_ATTENTION, LONG_CONTEXTS "; 700*8", HEADS(4, 1, 128), .window = 37,
      .size = OP_SIZE_LARGE},
     {"wide-heads", PART_ATTENTION, LONG_CONTEXTS, HEADS(4, 1, 256), .window = 512, .size = OP_SIZE_LARGE},
+    REAL("qwen3-kv8", .width = 1024, .hidden = 3072, HEADS(16, 8, 128), QWEN3, KV8, .heavy = true),
+    {"kv8-attention", PART_ATTENTION, LONG_CONTEXTS "; 1@200*150", HEADS(4, 2, 128), KV8,
+     .size = OP_SIZE_LARGE},
     WIDE("qkv", PART_QKV, .width = 2560, HEADS(32, 8, 128)),
     WIDE("project", PART_PROJECT, .width = 4096, HEADS(32, 8, 128)),
     WIDE("up", PART_UP, .width = 2560, .hidden = 9728),

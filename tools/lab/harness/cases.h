@@ -51,9 +51,10 @@ typedef struct {
   Activation activation;
   Values values;
   uint8_t traits;
-  bool bare;   // no bias, level or positions
-  bool cuts;   // sample with top-k, top-p and min-p, which needs exact logits to check
-  bool heavy;  // runs only fused, and not in f32
+  bool bare;        // no bias, level or positions
+  bool cuts;        // sample with top-k, top-p and min-p, which needs exact logits to check
+  bool int8_cache;  // in place of the type's own
+  bool heavy;       // runs only fused, and not in f32
   OpSize size;
 } OpCase;
 

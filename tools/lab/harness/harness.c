@@ -174,8 +174,11 @@ static bool run_form(Verdict *verdict, const Oracle *shared, const FormRun *run,
   Oracle oracle = *shared;
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++)
     if (plan_row_elements(&run->plan, buffer, 1) == 0) oracle.regions[buffer].count = 0;
-  for (size_t i = 0; i < run->plan.count; i++)  // it need not leave the normed sums behind
-    if (run->plan.stages[i].kind == STAGE_NORM_ADD) oracle.regions[BUFFER_GEMM].count = 0;
+  for (size_t i = 0; i < run->plan.count; i++) {
+    const StageKind kind = run->plan.stages[i].kind;
+    const bool spends_sums = kind == STAGE_NORM_ADD || (kind == STAGE_APPEND && oracle.spec->int8_cache);
+    if (spends_sums) oracle.regions[BUFFER_GEMM].count = 0;
+  }
   Error error;
   if (!load_inputs(&oracle, run->runner, script, &error) ||
       !run_steps(run->runner, script, oracle.plan.shape.vocabulary, &error))
@@ -274,7 +277,7 @@ static void open_targets(Check *check, const Fixture *fixture, const OpTarget *t
 
 // Room for every script of the case, and for a few guard rows.
 static RunnerConfig config_for(const OpCase *spec, DType dtype) {
-  RunnerConfig config = {.dtype = dtype, .kv_type = dtype};
+  RunnerConfig config = {.dtype = dtype, .kv_type = spec->int8_cache ? DTYPE_I8 : dtype};
   const char *text = spec->scripts;
   for (Script *script = NULL; (script = script_next(&text, spec)); script_free(script)) {
     config.max_rows = max_int(config.max_rows, script->max_rows + 3);

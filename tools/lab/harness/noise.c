@@ -160,23 +160,38 @@ static void activation_noise(NoisyRow out, NoisyRow in, const StageNoise *pass) 
   }
 }
 
-static void append_noise(NoisyRow out, NoisyRow in, const StageNoise *pass, RowPlace place) {
-  const Reference *noise = &pass->oracle->noise;
-  int at = 0;
-  for (; at < noise->shape.heads * noise->shape.head_size; at++)
-    out.noise[at] = in.noise[at] + rounding(pass->compute, in.value[at]);
-  for (Cached part = CACHED_KEY; part <= CACHED_VALUE; part++) {
-    for (int head = 0; head < noise->shape.kv_heads; head++) {
-      double *cached = reference_cached(noise, pass->stage->layer, part, head, place);
-      for (int i = 0; i < noise->shape.head_size; i++, at++)
-        cached[i] = in.noise[at] + rounding(noise->config.kv_type, in.value[at]);
-    }
-  }
-}
-
 static NoisyRow cached_row(const StageNoise *pass, Cached part, int kv_head, RowPlace place) {
   return (NoisyRow){reference_cached(&pass->oracle->values, pass->stage->layer, part, kv_head, place),
                     reference_cached(&pass->oracle->noise, pass->stage->layer, part, kv_head, place)};
+}
+
+// One head on its way to `out`, whose values are already there. Turning it shares its noise out.
+static void head_noise(NoisyRow out, NoisyRow in, int size, bool turned, DType type) {
+  const int run = turned ? kv_hadamard_size(size) : 1;
+  for (int i = 0; i < size; i++) {
+    out.noise[i] =
+        type == DTYPE_I8 ? quantizing(out.value, size, size, 254) / size : rounding(type, out.value[i]);
+    for (int j = i - i % run; j < i - i % run + run; j++)
+      out.noise[i] += (in.noise[j] + log2(run) * rounding(DTYPE_F32, 2 * in.value[j])) / run;
+  }
+}
+
+static void append_noise(NoisyRow out, NoisyRow in, const StageNoise *pass, RowPlace place) {
+  const PlanShape *shape = &pass->oracle->plan.shape;
+  const DType type = pass->oracle->values.config.kv_type;
+  const int size = shape->head_size;
+  for (int head = 0; head < shape->heads; head++, in = skip(in, size), out = skip(out, size))
+    head_noise(out, in, size, type == DTYPE_I8, pass->compute);
+  for (Cached part = CACHED_KEY; part <= CACHED_VALUE; part++) {
+    for (int head = 0; head < shape->kv_heads; head++, in = skip(in, size))
+      head_noise(cached_row(pass, part, head, place), in, size, type == DTYPE_I8 && part == CACHED_KEY, type);
+  }
+}
+
+// A kernel may round an INT8 cache's code times its scale.
+static double read_noise(NoisyRow cached, int i, const StageNoise *pass) {
+  const bool int8 = pass->oracle->values.config.kv_type == DTYPE_I8;
+  return cached.noise[i] + (int8 ? rounding(pass->compute, cached.value[i]) : 0);
 }
 
 static void scores_noise(NoisyRow out, NoisyRow query, const StageNoise *pass, int kv_head, RowPlace place) {
@@ -187,7 +202,7 @@ static void scores_noise(NoisyRow out, NoisyRow query, const StageNoise *pass, i
     double sum = 0;
     for (int i = 0; i < size; i++)
       sum += query.noise[i] * square(key.value[i]) +
-             square(query.value[i]) * (key.noise[i] + relative * square(key.value[i]));
+             square(query.value[i]) * (read_noise(key, i, pass) + relative * square(key.value[i]));
     out.noise[at.position] =
         sum * square(pass->stage->score_scale) + rounding(DTYPE_F32, 4 * out.value[at.position]);
   }
@@ -217,7 +232,7 @@ static void weighted_sum_noise(NoisyRow out, NoisyRow weights, const StageNoise 
     const double noise =
         weights.noise[at.position] + rounding(pass->compute, weight) + relative * square(weight);
     for (int i = 0; i < size; i++)
-      out.noise[i] += noise * square(value.value[i]) + square(weight) * value.noise[i];
+      out.noise[i] += noise * square(value.value[i]) + square(weight) * read_noise(value, i, pass);
   }
 }
 

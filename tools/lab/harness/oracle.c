@@ -7,7 +7,7 @@
 #include "engine/base/memory.h"
 #include "tools/lab/harness/oracle.h"
 
-enum { GUARD = 768, GUARD_ROWS = 130 };
+enum { GUARD = 768, INT8_GUARD = 6 * 127, GUARD_ROWS = 130 };
 
 static void fill(float *values, size_t count, float value) {
   for (size_t i = 0; i < count; i++) values[i] = value;
@@ -100,13 +100,36 @@ static void prepare_region(Oracle *oracle, Buffer buffer, const Batch *batch, ui
     fill_input(region->initial + i * width, width, oracle, buffer, batch, i, random);
 }
 
+// Heads that an INT8 cache holds exactly, each with its own scale.
+static void fill_codes(float *values, int tokens, int size, uint64_t *random) {
+  for (int token = 0; token < tokens; token++, values += size) {
+    const float scale = (float)(1 + random_below(random, 11)) / 512;
+    for (int i = 0; i < size; i++) values[i] = scale * (float)(random_below(random, 255) - 127);
+    values[random_below(random, size)] = scale * (token % 2 ? 127.0F : -127.0F);
+  }
+}
+
+static void fill_page(float *page, int tokens, const Oracle *oracle, uint64_t *random) {
+  const size_t elements = reference_page_elements(&oracle->plan.shape), size = oracle->plan.shape.head_size;
+  fill(page, elements, NAN);
+  for (float *head = page; head < page + elements; head += PAGE_TOKENS * size) {
+    if (oracle->spec->int8_cache) {
+      fill_codes(head, tokens, (int)size, random);
+    } else {
+      fill_random(head, tokens * size, 2, random);
+      round_to(oracle->values.config.kv_type, head, tokens * size);
+    }
+  }
+}
+
 // Earlier positions hold keys and values, and so do the script's own unless the plan appends them. Whole
 // pages before the window hold none.
 static void prepare_pages(Oracle *oracle, const Script *script, uint64_t *random) {
   const PlanShape *shape = &oracle->plan.shape;
-  const size_t elements = reference_page_elements(shape), size = shape->head_size;
+  const size_t elements = reference_page_elements(shape);
+  const bool int8 = oracle->spec->int8_cache;
   oracle->initial_pages = must_allocate((size_t)shape->layers * script->pages, elements * sizeof(float));
-  fill(oracle->initial_pages, elements * shape->layers * script->pages, GUARD);
+  fill(oracle->initial_pages, elements * shape->layers * script->pages, int8 ? INT8_GUARD : GUARD);
   for (int layer = oracle->spec->layers ? 0 : 1; layer < shape->layers; layer++) {
     for (int i = 0; i < script->sequence_count; i++) {
       const int known = oracle->spec->parts & PART_QKV ? script->starts[i] : script->ends[i];
@@ -117,10 +140,7 @@ static void prepare_pages(Oracle *oracle, const Script *script, uint64_t *random
                       (layer * script->pages + script->page_lists[i][first / PAGE_TOKENS]) * elements;
         const int tokens =
             first + PAGE_TOKENS <= unseen ? 0 : max_int(0, min_int(known - first, PAGE_TOKENS));
-        fill(page, elements, NAN);
-        for (size_t at = 0; at < elements; at += PAGE_TOKENS * size)
-          fill_random(page + at, tokens * size, 2, random);
-        round_to(oracle->values.config.kv_type, page, elements);
+        fill_page(page, tokens, oracle, random);
       }
     }
   }

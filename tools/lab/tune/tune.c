@@ -239,7 +239,7 @@ const Command tune_command = {
     .summary = "Find and save the launch shapes that make a model fastest on this GPU.",
     .example = "mini-infer tune random:qwen2.5-0.5b --batch 1,8 --prompt-tokens 0",
     .flags = flags,
-    .options = "model kernels attention gemm graphs overlap -chat-template",
+    .options = "model kernels attention gemm graphs overlap kv-dtype -chat-template",
     .sweeps = true,
     .run = command_tune,
 };

@@ -54,6 +54,7 @@ class ModelOptions(TokenizerOptions, total=False):
     chunk_tokens: int | None
     cache_tokens: int | None
     cache_sizing: Literal["default", "memory", "step"] | None
+    kv_dtype: Literal["auto", "int8"] | None
     prefix_reuse: bool
     speculate: Literal["off", "auto"] | int | None
     tuning: Path | None

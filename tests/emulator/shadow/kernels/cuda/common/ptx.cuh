@@ -14,6 +14,7 @@ inline void pdl_wait() {}
 inline void prefetch_line(const void *) {}
 
 inline uint4 load_streaming(const void *source) { return *static_cast<const uint4 *>(source); }
+inline uint2 load_streaming_half(const void *source) { return *static_cast<const uint2 *>(source); }
 template <typename Bits>
 void store_if(bool wanted, void *destination, Bits bits) {
   if (wanted) *static_cast<Bits *>(destination) = bits;
