@@ -147,7 +147,7 @@ static void add_call(Messages *out, size_t index) {
   Machine *machine = out->machine;
   const Conversation *given = out->conversation;
   const Value function = value_new(machine, VALUE_DICT), call = value_new(machine, VALUE_DICT);
-  put(out, function, "name", quote_text(machine, given->names[index]));
+  put(out, function, "name", quote_text(machine, entry_of(given->names, index)));
   put(out, function, "arguments", parse_json(machine, given->contents[index], given->lengths[index]));
   if (!out->shows.calls) {
     add_text(out, out->content.length ? "\n<tool_call>\n" : "<tool_call>\n");

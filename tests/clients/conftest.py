@@ -9,6 +9,9 @@ import pytest
 sys.path.append(str(built.ROOT / "tests/server"))
 from server_process import Server
 
+# Under ASan the real model would take minutes, and tests/server covers the same code there.
+collect_ignore_glob = ["test_*.py"] if built.asan_environment() else []
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",
