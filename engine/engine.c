@@ -52,7 +52,7 @@ static bool open_runner(minf_engine *engine, const minf_options *options, Error 
     engine->runner = backend->open_runner(backend, &engine->plan, &engine->settings.runner, error);
   } while (!engine->runner && error->kind == ERROR_MEMORY && settings_shrink(&engine->settings));
   Runner *runner = engine->runner;
-  return runner && (!runner->load_tuning ||
+  return runner && (!runner->load_tuning || engine->settings.runner.deterministic ||
                     runner->load_tuning(runner, option_text(options, OPTION_TUNING), minf_version(),
                                         options_notices(options), engine->tuning, error));
 }

@@ -69,6 +69,19 @@ static void select_cache_type(RunnerConfig *config, const minf_model *model, con
   }
 }
 
+// cuBLAS orders its sums by the size of the step, and so does a tuning.
+static bool set_determinism(RunnerConfig *config, bool is_gpu, const minf_options *options, Error *error) {
+  config->deterministic = option_is(options, OPTION_DETERMINISTIC, "on");
+  if (!config->deterministic || !is_gpu) return true;
+  if (!option_is(options, OPTION_TUNING, "auto") && !option_is(options, OPTION_TUNING, "off"))
+    notice(options_notices(options), "tuning is ignored: its launch shapes would not be deterministic");
+  return config->gemm != GEMM_CUBLAS ||
+         FAIL(
+             error, ERROR_USAGE,
+             "deterministic cannot go with cuBLAS, whose sums depend on the batch; use the fused kernels, or "
+             "gemm auto");
+}
+
 static int default_rows(const RunnerConfig *config, const Plan *plan, bool is_gpu) {
   int rows = is_gpu ? GPU_STEP_ROWS : CPU_STEP_ROWS;
   const size_t scores = plan_row_elements(plan, BUFFER_SCORES, config->context);
@@ -201,7 +214,8 @@ bool settings_resolve(EngineSettings *settings, Plan *plan, const minf_model *mo
   settings->runner.max_drafts = settings->speculation.most;
   select_cache_type(&settings->runner, model, options);
   select_kernels(settings, model, options);
-  return plan_expand(plan, &model->plan, !settings->fused, !settings->flash, error) &&
+  return set_determinism(&settings->runner, model->backend->is_gpu, options, error) &&
+         plan_expand(plan, &model->plan, !settings->fused, !settings->flash, error) &&
          size_runner(settings, plan, model, options, error);
 }
 

@@ -21,6 +21,7 @@ typedef struct {
   GemmChoice gemm;        // the CPU has one kernel and ignores it
   bool graphs;            // replay steps as CUDA graphs; the CPU ignores it
   bool overlap;           // let a kernel start while its predecessor ends (PDL)
+  bool deterministic;     // a row's bits depend on its own sequence alone. It excludes GEMM_CUBLAS and tuning
   struct KernelLog *log;  // of kernel_log.h, to time every kernel, with graphs and overlap off; or NULL
 } RunnerConfig;
 

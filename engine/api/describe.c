@@ -195,6 +195,7 @@ minf_status minf_engine_describe(minf_engine *engine, char **json) {
   json_put_api_string(&out, "gemm", gemm_name(settings->runner.gemm));
   json_put_api_string(&out, "graphs", settings->runner.graphs ? "on" : "off");
   json_put_api_string(&out, "overlap", settings->runner.overlap ? "on" : "off");
+  json_put_api_string(&out, "deterministic", settings->runner.deterministic ? "on" : "off");
   json_put_api_string(&out, "tuning", *engine->tuning ? engine->tuning : "off");
   json_put_api_string(&out, "kv_dtype", dtype_name(settings->runner.kv_type));
   json_put_api_string(&out, "prefix_reuse", settings->prefix_reuse ? "on" : "off");

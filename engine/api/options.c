@@ -73,6 +73,8 @@ static const OptionRow table[OPTION_COUNT] = {
     "Replay steps as CUDA graphs: on when fused, else off."},
   [OPTION_OVERLAP] = {"overlap", "engine", CHOICE("default, on, off", "default"),
     "Let a GPU kernel start while the one before it ends: on when fused, else off."},
+  [OPTION_DETERMINISTIC] = {"deterministic", "engine", FLAG,
+    "Give a request the same bits whatever else is running, at some cost in speed."},
   [OPTION_CONTEXT] = {"context", "engine", INTEGER(0, 2147483647, 0),
     "The most tokens in one sequence; 0 is the model's limit, up to 8,192."},
   [OPTION_SEQUENCES] = {"sequences", "engine", INTEGER(1, 4096, 1),

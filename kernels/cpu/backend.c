@@ -142,7 +142,12 @@ static bool fuses_attention(const Backend *backend, int head_size) {
 
 static Runner *open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
   const CpuBackend *cpu = (CpuBackend *)backend;
-  return cpu_runner_open(cpu->kernels, cpu->pool, plan, config, error);
+  const CpuKernels *kernels = cpu->kernels;
+#if defined(__x86_64__)
+  // AMX takes only steps of many rows, and rounds them in its own way. Its matrices are those of AVX-512.
+  if (config->deterministic && kernels == &cpu_kernels_amx) kernels = &cpu_kernels_avx512;
+#endif
+  return cpu_runner_open(kernels, cpu->pool, plan, config, error);
 }
 
 static size_t used_bytes(const Backend *backend) {

@@ -167,8 +167,10 @@ struct Launcher {
   }
 
   void run_norm_add() const {
-    norm_and_add(stream, {space.config.dtype, job.rows, plan.shape.width, floats(BUFFER_GEMM), stage.norm,
-                          floats(BUFFER_RESIDUAL), space.next_gain(job.stage), prescaled(job.next_parts)});
+    norm_and_add(stream,
+                 {space.config.dtype, job.rows, plan.shape.width, floats(BUFFER_GEMM), stage.norm,
+                  floats(BUFFER_RESIDUAL), space.next_gain(job.stage), prescaled(job.next_parts)},
+                 job.threads);
   }
 
   // The head has read the residual by now, so the final norm may overwrite it. A profile lists the plan's
@@ -217,6 +219,7 @@ struct Launcher {
       case AttentionKernel::DECODE: return attend_decode(stream, attention(), job.attention);
       case AttentionKernel::GROUPED: return attend_grouped(stream, attention(), job.attention);
       case AttentionKernel::MMA: return attend_flash(stream, attention());
+      case AttentionKernel::MMA_SINGLES: return attend_flash_singles(stream, attention());
       case AttentionKernel::HOPPER: return attend_hopper(stream, attention());
     }
   }

@@ -46,7 +46,7 @@ struct NormAdd {
   Prescaled next;
 };
 
-void norm_and_add(Stream &stream, const NormAdd &op);
+void norm_and_add(Stream &stream, const NormAdd &op, int threads);
 
 // Adds up the rows of states [rows, width] in each of the step's spans, into sums [its result, width].
 void sum_spans(Stream &stream, float *sums, const float *states, int width, const Step &step);
@@ -164,6 +164,7 @@ void attend_rows(Stream &stream, const Attention &op, const AttentionLaunch &cho
 void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &choice);
 void attend_grouped(Stream &stream, const Attention &op, const AttentionLaunch &choice);
 void attend_flash(Stream &stream, const Attention &op);
+void attend_flash_singles(Stream &stream, const Attention &op);
 void attend_hopper(Stream &stream, const Attention &op);
 
 // Materialised attention. The two GEMMs use Tensor Cores if the step has tiles.

@@ -239,6 +239,20 @@ static bool open_descriptions(CudaRunner *self, Error *error) {
   return self->expected != nullptr;
 }
 
+// In deterministic mode no other GEMM can take over from the streaming one, whose tiles are a grid's y.
+static bool fits_streaming_grids(const Gpu &gpu, const Plan &plan, const RunnerConfig &config, Error *error) {
+  const int tile_rows =
+      gpu.hopper ? STREAMING_SHAPES[COUNT_OF(STREAMING_SHAPES) - 1].rows : MAX_STREAMING_ROWS;
+  for (const Stage *stage = plan.stages; stage < plan.stages + plan.count; stage++) {
+    if (!stage_has_gemm(stage)) continue;
+    const int most = UINT16_MAX / blocks_of(stage->weight.rows, STREAMING_COLUMNS) * tile_rows;
+    if ((stage->on_outputs ? runner_logit_rows(&config) : config.max_rows) > most)
+      return FAIL(error, ERROR_USAGE,
+                  "deterministic takes at most %d rows of this model a step; lower step-tokens", most);
+  }
+  return true;
+}
+
 Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig *config, Error *error) {
   const CudaBackend &owner = *static_cast<CudaBackend *>(backend);
   const int head_size = plan->shape.head_size;
@@ -254,6 +268,7 @@ Runner *cuda_open_runner(Backend *backend, const Plan *plan, const RunnerConfig 
               dtype_name(config->dtype), dtype_name(config->kv_type));
     return nullptr;
   }
+  if (config->deterministic && !fits_streaming_grids(owner.gpu, *plan, *config, error)) return nullptr;
   auto *self = static_cast<CudaRunner *>(allocate(1, sizeof(CudaRunner), error));
   if (!self) return nullptr;
   self->device = owner.device;

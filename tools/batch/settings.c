@@ -19,7 +19,7 @@ enum { VERSION = 1 };
 
 // Flags that change how sums are ordered; and flags that change nothing, or count by what they lead to.
 static const char ROUNDING_FLAGS[] =
-    "kernels attention gemm chunk-tokens prefix-reuse speculate tuning block";
+    "kernels attention gemm chunk-tokens prefix-reuse speculate deterministic tuning block";
 static const char OTHER_FLAGS[] =
     "file format output resume json offline revision graphs overlap device threads sequences step-tokens "
     "cache-tokens "

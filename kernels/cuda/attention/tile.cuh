@@ -30,7 +30,9 @@ struct OnlineSoftmax {
   __device__ explicit OnlineSoftmax(bool windowed) { base[0] = base[1] = windowed ? NO_SCORE : -INFINITY; }
 
   // Turns a page's scores into weights. `scale` is positive, and includes log2(e). Returns, for the whole
-  // warp, whether sums over earlier pages need rescale().
+  // warp, whether sums over earlier pages need rescale(). All of the warp's rows then take a new base, unless
+  // each must be INDEPENDENT of the others.
+  template <bool INDEPENDENT = false>
   __device__ bool absorb(Panel &scores, float scale) {
     float tops[4], totals[4];
     UNROLL
@@ -40,7 +42,9 @@ struct OnlineSoftmax {
     if (rises) {
       UNROLL
       for (int row = 0; row < 2; row++) {
-        const float risen = fmaxf(base[row], reduce_lanes<4>(top[row], Max{}));
+        const float row_top = reduce_lanes<4>(top[row], Max{});
+        const float risen =
+            INDEPENDENT && row_top <= base[row] + SLACK ? base[row] : fmaxf(base[row], row_top);
         shrink[row] = fast_exp2(base[row] - risen);
         total[row] *= shrink[row];
         base[row] = risen;
@@ -73,29 +77,50 @@ struct OnlineSoftmax {
 __host__ __device__ constexpr int value_panels(int panels) { return panels < 2 ? panels : 2; }
 inline int value_blocks(int head_size) { return blocks_of(head_size, 128); }
 
+__host__ __device__ inline int group_tiles(const Attention &op) {
+  return blocks_of(op.heads / op.cache.kv_heads, 64);
+}
+
 // Block (x, y) takes tile x / heads for head x % heads, and share y of the values. Positions and pages count
 // from the first page that the tile sees.
-template <typename T, int PANELS, bool GENERAL>
+//
+// With SINGLES, a tile's rows are up to 64 query heads of one decoding row that share their keys, and x
+// counts those tiles.
+template <typename T, int PANELS, bool GENERAL, bool SINGLES = false>
 struct AttentionTile {
   static constexpr int VALUE_PANELS = value_panels(PANELS);
   static constexpr int PAGE_BYTES = PANELS * PANEL_BYTES, VALUE_BYTES = VALUE_PANELS * PANEL_BYTES;
 
   const Attention &op;
+  const int head;  // or the first of them
   StepTile tile;
-  const int skipped;       // tokens before that page
-  const int head, length;  // of the context
+  const int skipped;  // tokens before that page
+  const int length;   // of the context
   const int *const pages;
   const T *const cache;
 
   __device__ explicit AttentionTile(const Attention &attention)
       : op(attention),
-        tile(op.step.tiles[blockIdx.x / op.heads]),
+        head(SINGLES ? first_of_group() : blockIdx.x % op.heads),
+        tile(SINGLES ? single_tile() : op.step.tiles[blockIdx.x / op.heads]),
         skipped(op.first_seen<GENERAL>(tile.position) / PAGE_TOKENS * PAGE_TOKENS),
-        head(blockIdx.x % op.heads),
-        length(tile.position - skipped + tile.rows),
+        length(tile.position - skipped + (SINGLES ? 1 : tile.rows)),
         pages(op.step.pages_of(tile.sequence) + skipped / PAGE_TOKENS),
         cache(static_cast<const T *>(op.cache.data) + op.kv_head(head) * op.cache.head_elements()) {
     tile.position -= skipped;
+  }
+
+  __device__ int first_of_group() const {
+    const int tiles = group_tiles(op), kv_head = blockIdx.x / tiles % op.cache.kv_heads;
+    return kv_head * (op.heads / op.cache.kv_heads) + blockIdx.x % tiles * 64;
+  }
+  __device__ StepTile single_tile() const {
+    const int row = op.step.single_row(blockIdx.x / (group_tiles(op) * op.cache.kv_heads));
+    const int group = op.heads / op.cache.kv_heads;
+    return {row, min(64, group - head % group), op.step.rows[row].position, op.step.rows[row].sequence};
+  }
+  __device__ size_t vector_at(int row) const {
+    return SINGLES ? op.vector_at(tile.first_row, head + row) : op.vector_at(tile.first_row + row, head);
   }
 
   __device__ int page_count() const { return blocks_of(length, PAGE_TOKENS); }
@@ -143,8 +168,8 @@ struct AttentionTile {
   __device__ void load_query(Operand (&query)[PANELS]) const {
     UNROLL
     for (int half_index = 0; half_index < 2; half_index++) {
-      const int row = tile.first_row + min(frag_row(2 * half_index), tile.rows - 1);
-      const T *source = static_cast<const T *>(op.query) + op.vector_at(row, head) + frag_col(0);
+      const int row = min(frag_row(2 * half_index), tile.rows - 1);
+      const T *source = static_cast<const T *>(op.query) + vector_at(row) + frag_col(0);
       UNROLL
       for (int i = 0; i < PANELS * 8; i++) {
         query[i / 8][i / 2 % 4][i % 2 * 2 + half_index] =
@@ -171,10 +196,12 @@ struct AttentionTile {
   // Hides the tokens that come after a row's own, or before its window. Most pages have none.
   __device__ void mask(Panel &scores, int page) const {
     const int visible = tile.position - page * PAGE_TOKENS;  // the last column that the tile's first row sees
-    const int warp_lead = visible + static_cast<int>(threadIdx.x / 32 * 16);
-    if (warp_lead >= PAGE_TOKENS - 1 && (!GENERAL || op.sees(warp_lead + 15))) return;
+    const int warp_lead = visible + (SINGLES ? 0 : static_cast<int>(threadIdx.x / 32 * 16));
+    if (warp_lead >= PAGE_TOKENS - 1 && (!GENERAL || op.sees(warp_lead + (SINGLES ? 0 : 15)))) return;
     // Rows past the tile see what its last one does: stale keys would sway the warp's vote on rescaling.
-    const auto lead = [&](int i) { return visible + min(frag_row(i), tile.rows - 1) - frag_col(0); };
+    const auto lead = [&](int i) {
+      return visible + (SINGLES ? 0 : min(frag_row(i), tile.rows - 1)) - frag_col(0);
+    };
     const int leads[2] = {lead(0), lead(2)};
     UNROLL
     for (int i = 0; i < 32; i++) {
@@ -207,7 +234,7 @@ struct AttentionTile {
     for (int half_index = 0; half_index < 2; half_index++) {
       const int row = frag_row(2 * half_index);
       const float factor = half_index ? factors.y : factors.x;
-      T *out = static_cast<T *>(op.attended) + op.vector_at(tile.first_row + row, head) + first;
+      T *out = static_cast<T *>(op.attended) + vector_at(row) + first;
       UNROLL
       for (int group = 0; group < VALUE_PANELS * 4; group++) {
         const float *four = &sums[group / 4][group % 4 * 8 + 2 * half_index];

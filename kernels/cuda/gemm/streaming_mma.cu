@@ -16,8 +16,10 @@ struct MmaRing {
   static constexpr int PARTIAL_FLOATS = M * STREAMING_COLUMNS;
 };
 
-template <typename T, typename W, int M>
-__global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const __grid_constant__ GemmOp op) {
+// With SERIAL, one block runs all of a tile's `serial_splits` in turn, which needs no memory for partials.
+template <typename T, typename W, int M, bool SERIAL>
+__global__ void __launch_bounds__(STREAMING_THREADS)
+    streaming_mma_kernel(const __grid_constant__ GemmOp op, const int serial_splits) {
 #if BUILT_CAPABILITY >= 80
   using Ring = MmaRing<W, M>;
   constexpr int LINES = STREAMING_THREADS / 8;  // of 128 bytes, that the block copies at once
@@ -77,7 +79,8 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
   typename StreamingEpilogue<T, M>::Values residual;
   epilogue.load_residual(residual);
 
-  float sums[M / 2] = {};
+  float sums[M / 2] = {}, finished_splits[SERIAL ? M / 2 : 1] = {};
+  int split_in_hand = 0;
   for (int stage = 0; stage < block.stages; stage++) {
     wait_for_copies<Ring::STAGES - 2>();
     __syncthreads();
@@ -100,6 +103,15 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
         mma<T>(sums + 4 * fragment, a[2 * half_step + 1], b[2], b[3]);
       }
     }
+    if constexpr (SERIAL) {
+      if (stage + 1 < block.stages * (split_in_hand + 1) / serial_splits) continue;
+      split_in_hand++;
+      UNROLL
+      for (int i = 0; i < M / 2; i++) {
+        finished_splits[i] += sums[i];
+        sums[i] = 0;
+      }
+    }
   }
 
   const int splits = gridDim.x;
@@ -109,7 +121,7 @@ __global__ void __launch_bounds__(STREAMING_THREADS) streaming_mma_kernel(const 
   UNROLL
   for (int i = 0; i < M / 8; i++)
     store_floats<4>(partials + blockIdx.x * Ring::PARTIAL_FLOATS + i * FRAGMENT_FLOATS + own_fragment_place(),
-                    sums + 4 * i);
+                    (SERIAL ? finished_splits : sums) + 4 * i);
   __syncthreads();
   if (splits > 1 && !__syncthreads_or(threadIdx.x == 0 && arrives_last(op.arrivals + blockIdx.y, splits)))
     return;
@@ -124,9 +136,12 @@ void gemm_streaming_mma(Stream &stream, const GemmOp &op, const GemmLaunch &choi
   with_streaming_types<STREAMING_MMA_SHAPES>(op, choice.shape, [&](auto value, auto weight, auto index) {
     using W = decltype(weight);
     constexpr int M = STREAMING_SHAPES[decltype(index)::value].rows;
-    launch(stream, streaming_mma_kernel<decltype(value), W, M>,
-           {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)), STREAMING_THREADS,
-            MmaRing<W, M>::SHARED_BYTES},
-           op);
+    using T = decltype(value);
+    launch(stream,
+           choice.serial ? streaming_mma_kernel<T, W, M, M == MAX_STREAMING_ROWS>
+                         : streaming_mma_kernel<T, W, M, false>,
+           {dim3(choice.serial ? 1 : choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
+            STREAMING_THREADS, MmaRing<W, M>::SHARED_BYTES},
+           op, choice.splits);
   });
 }

@@ -77,9 +77,10 @@ __global__ void norm_add_kernel(const NormAdd op) {
 }
 
 // In f32 there is no next_gain, so either kernel serves.
-void norm_and_add(Stream &stream, const NormAdd &op) {
+void norm_and_add(Stream &stream, const NormAdd &op, int threads) {
+  if (threads == 0) threads = embed_threads(op.width, op.rows);
   with_16_bit_type(op.type, [&](auto value) {
-    launch(stream, norm_add_kernel<decltype(value)>, {dim3(op.rows), embed_threads(op.width, op.rows)}, op);
+    launch(stream, norm_add_kernel<decltype(value)>, {dim3(op.rows), threads}, op);
   });
 }
 

@@ -117,8 +117,9 @@ struct GemmLaunch {
   SkinnyKernel specialised = nullptr;  // from fixed_hopper.cu or NVRTC
   SkinnyShape specialised_shape = {};
 
-  int splits = 0;      // of the streaming GEMM
-  bool alone = false;  // its blocks each take a whole multiprocessor, on sm_90a
+  int splits = 0;       // of the streaming GEMM
+  bool alone = false;   // its blocks each take a whole multiprocessor, on sm_90a
+  bool serial = false;  // one block runs all of a tile's splits in turn, without sm_90a
 
   bool streams() const {
     return kernel == GemmAlgorithm::STREAMING_MMA || kernel == GemmAlgorithm::STREAMING_HOPPER;
@@ -137,6 +138,8 @@ constexpr int GEMV_THREADS = 128, MAX_GEMV_THREADS = 512;  // more would leave a
 constexpr int TILED_ROWS = 128, TILED_COLUMNS = 64;
 
 GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
+// Its sums for a row are the same for any m.
+GemmLaunch select_deterministic_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
 // How many parts of the next norm's statistics it leaves when it adds to the residual; 0 for none.
 int gemm_parts(const GemmLaunch &gemm, int n);
 GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem);
@@ -147,6 +150,8 @@ int blocks_at_once(const Gpu &gpu, int splits);
 // Of sm_90a's tile GEMMs, the one that should be fastest. The streaming GEMM is among them if it
 // `may_stream`.
 GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream);
+// The streaming GEMM's fastest tile there for a given split.
+GemmLaunch select_hopper_streaming(const Gpu &gpu, const GemmProblem &problem, int splits);
 // Whether it runs the problem's head norm itself.
 bool norms_heads(const GemmLaunch &gemm, const GemmProblem &problem);
 // The streaming GEMM's split-K partials stay within this many tiles.
@@ -158,7 +163,7 @@ constexpr int MAX_CANDIDATES = 64;
 int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem, GemmLaunch *out);
 const char *gemm_kernel_name(GemmAlgorithm kernel);
 
-enum class AttentionKernel { ROWS, DECODE, MMA, HOPPER, GROUPED };
+enum class AttentionKernel { ROWS, DECODE, MMA, HOPPER, GROUPED, MMA_SINGLES };
 
 struct AttentionLaunch {
   AttentionKernel kernel;
@@ -196,6 +201,8 @@ inline int max_split_blocks(const Gpu &gpu) { return 4 * MAX_GROUPED_HEADS * gpu
 AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem);
 // For `rows` sequences of one row each, beside prompts. Its kernel is GROUPED.
 AttentionLaunch select_grouped(const Gpu &gpu, const AttentionProblem &problem);
+// Its sums for a row are the same in any step. Unless `fused`, it is for materialised attention.
+AttentionLaunch select_deterministic_attention(const Gpu &gpu, const AttentionProblem &problem, bool fused);
 // Every kernel and block size that can run it, with the default's splits. Returns how many.
 int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, AttentionLaunch *out);
 const char *attention_kernel_name(AttentionKernel kernel);

@@ -42,7 +42,7 @@ struct Walk {
   GemmLaunch gathering_gemm(const Stage &stage) const {
     GemmProblem problem = selector.gemm_problem(stage, max_int(shape.outputs, 1));
     problem.gathers = true;
-    return select_gemm(selector.gpu, selector.config.gemm, problem);
+    return selector.untuned_gemm(problem);
   }
 
   // Pruned rows are left out after the last attention, if most are and every GEMM there can go through a list
@@ -88,6 +88,9 @@ struct Walk {
     launch.gathers = gathers;
     if (stage_has_gemm(&stage)) return add_gemm(launch);
     launch.threads = tuned_threads(tuned_op_of(&stage));
+    // These share a row's sums among a block's threads, whose number would follow that of the rows.
+    if (selector.config.deterministic && (stage.kind == STAGE_EMBED || stage.kind == STAGE_NORM_ADD))
+      launch.threads = 512;
     if (stage.kind == STAGE_ATTENTION) return add_attention(launch);
     if (stage.kind == STAGE_SAMPLE) return add_sample(launch);
     if (stage.kind == STAGE_EMBED || stage.kind == STAGE_NORM_ADD) launch.next_parts = 1;
@@ -109,8 +112,7 @@ struct Walk {
     launch.attention = attention();
     add(launch, LaunchKind::STAGE);
     if (shape.tile_rows == 0 || shape.singles == 0) return;
-    launch.attention =
-        select_grouped(selector.gpu, selector.attention_problem(shape.singles, shape.singles, 1));
+    launch.attention = selector.singles_launch(shape.singles, 1);
     launch.attention.splits = shape.splits;
     add(launch, LaunchKind::STAGE);
   }
@@ -132,7 +134,10 @@ struct Walk {
   void prepare_norm(Launch &launch, const Stage &stage) {
     const bool every_row = stage.on_outputs && launch.rows == shape.rows;
     if (every_row) launch.gathers = false;
-    if (prescaled_gain != stage.norm.gain || (launch.gathers && !launch.gemm.gathers())) {
+    // The two ways add a row's statistics in different orders, and only some steps' heads could take the
+    // other.
+    const bool must_prescale = selector.config.deterministic && stage.on_outputs;
+    if (must_prescale || prescaled_gain != stage.norm.gain || (launch.gathers && !launch.gemm.gathers())) {
       Launch prescale = launch;
       prescale.threads = tuned_threads(TUNED_NORM);
       add(prescale, LaunchKind::PRESCALE);

@@ -38,9 +38,23 @@ AttentionProblem Selector::attention_problem(int rows, int sequences, int longes
           config.kv_type == DTYPE_I8};
 }
 
+static bool has_stage(const Plan &plan, StageKind kind) {
+  return std::any_of(plan.stages, plan.stages + plan.count,
+                     [&](const Stage &stage) { return stage.kind == kind; });
+}
+
+AttentionLaunch Selector::singles_launch(int rows, int longest) const {
+  const AttentionProblem problem = attention_problem(rows, rows, longest);
+  return config.deterministic ? select_deterministic_attention(gpu, problem, true)
+                              : select_grouped(gpu, problem);
+}
+
 AttentionLaunch Selector::attention_launch(int rows, int sequences, int longest,
                                            const StepTuning *tuning) const {
-  const AttentionLaunch usual = select_attention(gpu, attention_problem(rows, sequences, longest));
+  const AttentionProblem problem = attention_problem(rows, sequences, longest);
+  if (config.deterministic)
+    return select_deterministic_attention(gpu, problem, has_stage(*plan, STAGE_ATTENTION));
+  const AttentionLaunch usual = select_attention(gpu, problem);
   if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT ||
       (rows != sequences && sequences > 1))
     return usual;
@@ -77,7 +91,11 @@ GemmLaunch Selector::gemm_launch(const Stage &stage, int m, const StepTuning *tu
   if (tuning && tuning->shapes[op].kernel != LAUNCH_DEFAULT &&
       tuning->weight_types[op] == stage.weight.format.type)
     return tuning->gemms[op];
-  return select_gemm(gpu, config.gemm, gemm_problem(stage, m));
+  return untuned_gemm(gemm_problem(stage, m));
+}
+
+GemmLaunch Selector::untuned_gemm(const GemmProblem &problem) const {
+  return (config.deterministic ? select_deterministic_gemm : select_gemm)(gpu, config.gemm, problem);
 }
 
 size_t Selector::dequantized_elements() const {
@@ -94,11 +112,6 @@ size_t Selector::dequantized_elements() const {
 int Selector::dequantized_buffers() const {
   const auto is_int4 = [](const Stage &stage) { return stage.weight.format.type == DTYPE_I4; };
   return gpu.hopper && std::none_of(plan->stages, plan->stages + plan->count, is_int4) ? 2 : 1;
-}
-
-static bool has_stage(const Plan &plan, StageKind kind) {
-  return std::any_of(plan.stages, plan.stages + plan.count,
-                     [&](const Stage &stage) { return stage.kind == kind; });
 }
 
 StepShape Selector::shape_of(const Batch &batch) const {
@@ -118,7 +131,7 @@ StepShape Selector::shape_of(const Batch &batch) const {
   if (fused && attention.tile_rows == 0) {
     shape.splits = attention.splits;
   } else if (shape.singles > 0) {
-    shape.splits = select_grouped(gpu, attention_problem(singles, singles, longest_single)).splits;
+    shape.splits = singles_launch(singles, longest_single).splits;
   }
   shape.long_context = fused && shape.decodes() && longest > LONG_CONTEXT;
   shape.tuning = tuning;

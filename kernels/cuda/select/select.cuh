@@ -35,7 +35,7 @@ struct Launch {
   bool gathers;      // row i is that of output first_output + i
   int first_logit;   // of the rows of logits that it samples
   bool norms_heads;  // it runs EPILOGUE_HEAD_NORM itself: a GEMM, or the attention after one
-  int threads;       // if tuned
+  int threads;       // 0 for the kernel's own choice
   AttentionLaunch attention;
   GemmLaunch gemm;
   int norm_parts;  // of the statistics that a late norm reads; with 0 the kernel takes them itself
@@ -85,6 +85,9 @@ struct Selector {
   const StepTuning *tuning_at(int number) const { return number ? &tunings[number - 1] : nullptr; }
   GemmProblem gemm_problem(const Stage &stage, int m) const;
   GemmLaunch gemm_launch(const Stage &stage, int m, const StepTuning *tuning = nullptr) const;
+  GemmLaunch untuned_gemm(const GemmProblem &problem) const;
   AttentionProblem attention_problem(int rows, int sequences, int longest) const;
+  // For `rows` sequences of one row each, beside prompts.
+  AttentionLaunch singles_launch(int rows, int longest) const;
   AttentionLaunch attention_launch(int rows, int sequences, int longest, const StepTuning *tuning) const;
 };

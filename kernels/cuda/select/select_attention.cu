@@ -51,6 +51,14 @@ AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }
 
+// Prompts and decoding run one kernel's arithmetic, through the whole context in order.
+AttentionLaunch select_deterministic_attention(const Gpu &gpu, const AttentionProblem &problem, bool fused) {
+  if (!fused || !takes_tensor_cores(gpu, problem))
+    return {AttentionKernel::ROWS, 0, ROW_ATTENTION_THREADS, 1};
+  if (problem.rows > problem.sequences) return {AttentionKernel::MMA, 64, 0, 0};
+  return {AttentionKernel::MMA_SINGLES, 0, 0, 1};
+}
+
 int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, AttentionLaunch *out) {
   const AttentionLaunch usual = select_attention(gpu, problem);
   int count = 0;
@@ -72,7 +80,8 @@ int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, Attent
 }
 
 const char *attention_kernel_name(AttentionKernel kernel) {
-  static const char *const names[] = {"flash, by row", "flash decode, mma", "flash, mma", "flash, wgmma",
-                                      "flash decode, grouped mma"};
+  static const char *const names[] = {
+      "flash, by row", "flash decode, mma",         "flash, mma",
+      "flash, wgmma",  "flash decode, grouped mma", "flash decode, mma tiles"};
   return names[static_cast<int>(kernel)];
 }

@@ -130,6 +130,20 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
   return {GemmAlgorithm::MMA, large_tiles_fill};
 }
 
+// The streaming GEMM keeps the split of a single row. What it cannot run goes to the one kernel that has no
+// split at all.
+GemmLaunch select_deterministic_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
+  GemmProblem few = problem;
+  few.m = min_int(problem.m, MAX_STREAMING_ROWS);
+  if (!takes_streaming(gpu, wanted, few)) return {GemmAlgorithm::TILED, 0};
+  GemmLaunch gemm = select_streaming(gpu, few);
+  if (few.m == problem.m) return gemm;
+  if (gemm.kernel == GemmAlgorithm::STREAMING_HOPPER)
+    return select_hopper_streaming(gpu, problem, gemm.splits);
+  gemm.serial = gemm.splits > 1;
+  return gemm;
+}
+
 int gemm_candidates(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem, GemmLaunch *out) {
   static_assert(COUNT_OF(SKINNY_SHAPES) + COUNT_OF(MMA_SHAPES) + COUNT_OF(HOPPER_SHAPES) + 7 <=
                 MAX_CANDIDATES);

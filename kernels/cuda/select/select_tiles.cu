@@ -6,6 +6,7 @@
 #include "kernels/cuda/select/candidates.cuh"
 
 constexpr double UNIT_AREA = 128 * 128;
+constexpr int MIN_TILE_ROWS = 48;  // of the streaming GEMM, at these sizes
 
 // The share of the GPU that `blocks` leave idle. The others then get their operands sooner.
 static double idle_share(const Gpu &gpu, int blocks) {
@@ -53,6 +54,30 @@ static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmP
   return (waits ? 3 : 2.5) + main_loops + combining + waves * 4 * area / gemm.splits;
 }
 
+static bool is_one_wave(const Gpu &gpu, const GemmProblem &problem, int shape, int splits) {
+  return streaming_tiles(problem, STREAMING_SHAPES[shape].rows) * splits <= blocks_at_once(gpu, splits);
+}
+
+static GemmLaunch streaming_launch(const Gpu &gpu, const GemmProblem &problem, int shape, int splits) {
+  GemmLaunch gemm = {GemmAlgorithm::STREAMING_HOPPER, shape};
+  gemm.splits = splits;
+  gemm.alone = is_one_wave(gpu, problem, shape, splits) ||
+               !STREAMING_SHAPES[shape].pairs(weight_is_quantized(problem.format));
+  return gemm;
+}
+
+// The largest tile comes first, since smaller ones may be too many for a grid.
+GemmLaunch select_hopper_streaming(const Gpu &gpu, const GemmProblem &problem, int splits) {
+  int shape = COUNT_OF(STREAMING_SHAPES) - 1;
+  GemmLaunch best = streaming_launch(gpu, problem, shape, splits);
+  while (STREAMING_SHAPES[--shape].rows >= MIN_TILE_ROWS &&
+         streaming_tiles(problem, STREAMING_SHAPES[shape].rows) <= UINT16_MAX) {
+    const GemmLaunch gemm = streaming_launch(gpu, problem, shape, splits);
+    if (streaming_cost(gpu, gemm, problem) < streaming_cost(gpu, best, problem)) best = gemm;
+  }
+  return best;
+}
+
 GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream) {
   GemmLaunch best = {};
   double least = INFINITY;
@@ -66,13 +91,11 @@ GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool 
     if (HOPPER_SHAPES[shape].has(problem.epilogue)) offer(gemm, tile_cost(gpu, gemm, problem));
   }
   for (int shape = 0; may_stream && shape < int{COUNT_OF(STREAMING_SHAPES)}; shape++) {
-    const int tiles = streaming_tiles(problem, STREAMING_SHAPES[shape].rows);
-    for (int splits = 1; STREAMING_SHAPES[shape].rows >= 48 && splits <= most_splits(problem); splits++) {
-      const bool one_wave = tiles * splits <= blocks_at_once(gpu, splits);
-      GemmLaunch gemm = {GemmAlgorithm::STREAMING_HOPPER, shape};
-      gemm.splits = splits;
-      gemm.alone = one_wave || !STREAMING_SHAPES[shape].pairs(weight_is_quantized(problem.format));
-      if (one_wave || splits == 1) offer(gemm, streaming_cost(gpu, gemm, problem));
+    for (int splits = 1; STREAMING_SHAPES[shape].rows >= MIN_TILE_ROWS && splits <= most_splits(problem);
+         splits++) {
+      const GemmLaunch gemm = streaming_launch(gpu, problem, shape, splits);
+      if (splits == 1 || is_one_wave(gpu, problem, shape, splits))
+        offer(gemm, streaming_cost(gpu, gemm, problem));
     }
   }
   return best;

@@ -5,19 +5,27 @@ foreach(name api drafts fairness options paging requests scheduler text_stream)
   minf_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
 endforeach()
 
-foreach(name constraint embedding profile properties sampler speculation)
+foreach(name constraint deterministic embedding profile properties sampler speculation)
   minf_device_test(test_${name} SOURCES test_${name}.c LIBRARIES minf_engine_support)
 endforeach()
 
-# The emulator replaces CUDA's runtime, so one program cannot link both.
-if(TARGET minf_emulator AND NOT MINF_GENCODE)
+# Sanitizers would make the second too slow.
+set(emulated speculation)
+if(NOT MINF_SANITIZE)
+  list(APPEND emulated deterministic)
+endif()
+if(TARGET minf_emulator)
   enable_language(CXX)
-  add_executable(test_speculation_emulated test_speculation.c)
-  target_link_libraries(test_speculation_emulated PRIVATE minf_emulator minf_engine_support)
-  target_link_options(test_speculation_emulated PRIVATE LINKER:--undefined=cuda_device_count)
-  target_compile_definitions(test_speculation_emulated PRIVATE EMULATED)
-  add_test(NAME test_speculation_emulated COMMAND test_speculation_emulated device=cuda
-           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  foreach(name IN LISTS emulated)
+    set(test test_${name}_emulated)
+    add_executable(${test} test_${name}.c)
+    target_compile_definitions(${test} PRIVATE EMULATED)
+    # The linker then takes the emulator's back end, and nothing of the real one.
+    target_link_libraries(${test} PRIVATE minf_emulator minf_engine_support)
+    target_link_options(${test} PRIVATE LINKER:--undefined=cuda_backend_open)
+    add_test(NAME ${test} COMMAND ${test} device=cuda WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${test} PROPERTIES COST 100)
+  endforeach()
 endif()
 
 minf_device_test(test_faults SOURCES test_faults.c LIBRARIES minf_engine_support minf_faults)

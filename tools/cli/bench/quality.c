@@ -70,8 +70,8 @@ static size_t model_index(const Bench *bench, const Row *row) {
 
 // The first row's device, and nothing else of it.
 static minf_options *reference_options(const Row *row) {
-  static const char *const reset[] = {"quantize", "kernels", "attention",    "gemm",
-                                      "graphs",   "overlap", "chunk-tokens", "kv-dtype"};
+  static const char *const reset[] = {"quantize", "kernels",      "attention",     "gemm",    "graphs",
+                                      "overlap",  "chunk-tokens", "deterministic", "kv-dtype"};
   minf_options *options = copy_options(row->options);
   for (size_t i = 0; i < COUNT_OF(reset); i++) set_option(options, reset[i], NULL);
   set_option(options, "dtype", "f32");

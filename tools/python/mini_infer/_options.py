@@ -48,6 +48,7 @@ class ModelOptions(TokenizerOptions, total=False):
     gemm: Literal["default", "auto", "tensor-core", "tiled", "cublas"]
     graphs: Switch
     overlap: Switch
+    deterministic: bool
     context: int | None
     sequences: int | None
     step_tokens: int | None
