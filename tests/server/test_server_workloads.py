@@ -52,7 +52,7 @@ def test_the_harness_scores_as_with_transformers(server, tmp_path):
 
 
 def test_a_soak(quick):
-    measured = soak(20_000, quick, "--threads", 1, "--speculate", "auto")
+    measured = soak(20_000, quick, "--threads", 1, "--speculate", "auto", "--deterministic")
     assert measured["reused_tokens_total"] > 0
     assert measured["drafted_tokens_total"] > measured["accepted_tokens_total"] > 0
 

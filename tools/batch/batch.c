@@ -74,7 +74,8 @@ static void open_service(Batch *batch, const Arguments *arguments) {
   const minf_tokenizer *tokenizer = tokenizer_of(model, arguments->model);
   const bool gpu = minf_model_get(model, "gpu") == 1;
   json_object *about = describe_model(model);
-  batch->repeats = gpu || path_has_suffix(field(about, "device_name"), "amx");
+  const bool deterministic = argument_on(arguments, "deterministic");
+  batch->repeats = !deterministic && (gpu || path_has_suffix(field(about, "device_name"), "amx"));
   json_object_put(about);
   batch->sequences = argument_integer(arguments, "sequences", gpu ? GPU_SEQUENCES : CPU_SEQUENCES);
   batch->block = argument_integer(arguments, "block",

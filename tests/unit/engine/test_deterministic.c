@@ -107,25 +107,26 @@ static void neighbours_and_reuse_change_no_bit(void **state) {
   minf_engine_close(engine);
 }
 
-// Two requests outgrow the cache together. The first decodes while the second's prompt comes in chunks.
-static void preemption_and_mixed_steps_change_no_bit(void **state) {
+// A small job's prompt arrives while a large job decodes, and joins its steps or, in a full cache, preempts
+// it.
+static void mixed_steps_and_preemption_change_no_bit(void **state) {
   (void)state;
-  enum { TOKENS = 8 };
-  minf_engine *engine = open_engine(
-      model, ENGINE "%s,sequences=2,context=192,cache-tokens=256,chunk-tokens=60", subject->options);
-  minf_request *together[] = {submit_ids(engine, ids + 1, 59, DRAWN, TOKENS),
-                              submit_ids(engine, ids, 126, DRAWN, TOKENS)};
-  drain(engine);
-  assert_true(minf_engine_get(engine, "preemptions") > 0);
-  for (int i = 0; i < 2; i++) {
-    size_t count = 0;
-    const int32_t *prompt = minf_request_tokens(together[i], &count, NULL);
-    minf_request *alone = run_ids(engine, prompt, count, DRAWN, TOKENS);
-    assert_identical(together[i], alone);
-    minf_request_free(alone);
-    minf_request_free(together[i]);
+  enum { TOKENS = 10 };
+  minf_request *requests[2][2];
+  for (int full = 0; full < 2; full++) {
+    minf_engine *engine = open_engine(model, ENGINE "%s,sequences=2,context=128,cache-tokens=%d",
+                                      subject->options, full ? 128 : 256);
+    requests[full][0] = submit_ids(engine, ids, PROMPT_TOKENS, DRAWN ",job-tokens=1000000", TOKENS);
+    for (int i = 0; i < 2; i++) assert_ok(minf_step(engine));
+    requests[full][1] = submit_ids(engine, ids + 1, 9, DRAWN, 2);
+    drain(engine);
+    assert_int_equal(minf_engine_get(engine, "preemptions"), full);
+    minf_engine_close(engine);
   }
-  minf_engine_close(engine);
+  for (int i = 0; i < 2; i++) {
+    assert_identical(requests[0][i], requests[1][i]);
+    for (int full = 0; full < 2; full++) minf_request_free(requests[full][i]);
+  }
 }
 
 // The biases keep the text to two tokens, so that some drafts are right.
@@ -179,7 +180,7 @@ int main(int argc, char **argv) {
   for (int i = 0; i < TEXT_TOKENS; i++) ids[i] = random_below(&random, VOCABULARY);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(chunks_change_no_bit), cmocka_unit_test(neighbours_and_reuse_change_no_bit),
-      cmocka_unit_test(preemption_and_mixed_steps_change_no_bit),
+      cmocka_unit_test(mixed_steps_and_preemption_change_no_bit),
       cmocka_unit_test(speculation_changes_no_bit), cmocka_unit_test(cublas_is_refused_on_a_gpu)};
   int failures = 0;
   for (subject = SUBJECTS; subject < SUBJECTS + COUNT_OF(SUBJECTS); subject++) {
