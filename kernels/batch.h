@@ -13,14 +13,15 @@ enum {
   MAX_BIASES = 1280,
   MAX_DRAFTS = 15,         // of one sequence in a step
   MAX_STEP_DRAFTS = 1024,  // of all of them
-  TOKEN_SAMPLED =
-      -1,  // in Batch.tokens: what was last sampled for this slot, which the host may not know yet
-  TARGET_SAMPLE = -1,  // in BatchOutput.target: sample a token by the sequence's Sampling
-  TOKEN_NOT_FINITE =
-      -2,             // in TokenResult.token: a logit was NaN or infinite. TOKEN_SAMPLED then stands for id 0
-  TOKEN_LOOKUP = -3,  // in Batch.tokens, for all of a sequence's drafts: those that kernels/lookup.h finds
-  TOKEN_REJECTED =
-      -4,  // in TokenResult.token: this row's draft, or an earlier one, was not the sampled token
+
+  // In Batch.tokens.
+  TOKEN_SAMPLED = -1,  // what was last sampled for this slot, which the host may not know yet
+  TOKEN_LOOKUP = -3,   // for all of a sequence's drafts: those that kernels/lookup.h finds
+  // In BatchOutput.target.
+  TARGET_SAMPLE = -1,  // sample a token by the sequence's Sampling
+  // In TokenResult.token.
+  TOKEN_NOT_FINITE = -2,  // a logit was NaN or infinite. TOKEN_SAMPLED then stands for id 0
+  TOKEN_REJECTED = -4,    // this row's draft, or an earlier one, was not the sampled token
 };
 
 // Sequences take the batch's rows in order. They may share whole pages that earlier steps filled.

@@ -4,10 +4,6 @@
 
 #include "kernels/cuda/step.cuh"
 
-static int listed_tiles(const StepShape &shape) {
-  return shape.tiles + (shape.decodes() ? 0 : shape.singles);
-}
-
 static bool speculates(const BatchSequence &sequence) { return sequence.drafts > 0 || sequence.follows; }
 static size_t drafts_bytes(const StepShape &shape) {
   return shape.speculates ? shape.sequences * sizeof(StepDrafts) : 0;
@@ -41,7 +37,7 @@ StepShape step_shape(const Batch &batch, int tile_rows, int singles) {
 
 size_t step_bytes(const StepShape &shape, int context) {
   return shape.rows * (sizeof(StepRow) + sizeof(int)) + shape.outputs * sizeof(StepOutput) +
-         shape.spans * sizeof(StepSpan) + listed_tiles(shape) * sizeof(StepTile) + drafts_bytes(shape) +
+         shape.spans * sizeof(StepSpan) + shape.listed_tiles() * sizeof(StepTile) + drafts_bytes(shape) +
          shape.sequences * (sizeof(Sampling) + blocks_of(context, PAGE_TOKENS) * sizeof(int));
 }
 
@@ -52,7 +48,7 @@ Step step_at(char *memory, const StepShape &shape, int context) {
   step.outputs = reinterpret_cast<StepOutput *>(step.rows + shape.rows);
   step.spans = reinterpret_cast<StepSpan *>(step.outputs + shape.outputs);
   step.tiles = reinterpret_cast<StepTile *>(step.spans + shape.spans);
-  step.sampling = reinterpret_cast<Sampling *>(reinterpret_cast<char *>(step.tiles + listed_tiles(shape)) +
+  step.sampling = reinterpret_cast<Sampling *>(reinterpret_cast<char *>(step.tiles + shape.listed_tiles()) +
                                                drafts_bytes(shape));
   step.places = reinterpret_cast<int *>(step.sampling + shape.sequences);
   step.pages = step.places + shape.rows;

@@ -47,6 +47,7 @@ struct StepShape {
   bool advances;  // a decode step that leaves the next one's description behind, so the host uploads nothing
 
   __host__ __device__ bool decodes() const { return rows == sequences; }
+  __host__ __device__ int listed_tiles() const { return tiles + (decodes() ? 0 : singles); }
 };
 
 struct Step {

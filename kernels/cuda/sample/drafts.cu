@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(DRAFT_THREADS) settle_kernel(const __grid_cons
     if (row.token == TOKEN_LOOKUP) row.token = lookup_draft(&text, key, index - 1);
     step.places[about.first_row + index] = step.place_of(row);
   }
-  for (int i = threadIdx.x; i < step.shape.tiles; i += DRAFT_THREADS) {
+  for (int i = threadIdx.x; i < step.shape.listed_tiles(); i += DRAFT_THREADS) {
     if (step.tiles[i].sequence == sequence) step.tiles[i].position = first.position;  // it has at most one
   }
 }
