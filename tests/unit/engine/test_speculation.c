@@ -83,6 +83,7 @@ static void every_kind_of_request_keeps_its_results(void **state) {
       "sequences=8,prefix-reuse",
 #ifndef EMULATED
       "sequences=1",
+      "sequences=2,kv-dtype=int8",
       "sequences=2,attention=naive",
       "sequences=3,step-tokens=20,cache-tokens=320,prefix-reuse",
 #endif
@@ -90,6 +91,7 @@ static void every_kind_of_request_keeps_its_results(void **state) {
   minf_model *model = open_model(TINY, "device=%s,dtype=f32,threads=1", device);
   minf_model *on_cpu = open_model(TINY, "device=cpu,dtype=f32,threads=1");
   for (size_t e = 0; e < COUNT_OF(engines); e++) {
+    if (strstr(engines[e], "int8") && strcmp(device, "cpu") != 0) continue;  // it rounds by device
     minf_request *plain[COUNT], *drafted[COUNT];
     run_all(plain, open_engine(on_cpu, ENGINE ",%s", engines[e]), "logprobs");
     for (size_t v = 0; v < COUNT_OF(VALUES); v++) {
