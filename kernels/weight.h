@@ -9,7 +9,7 @@
 enum { INT4_GROUP = 32, INT4_ZERO_STEPS = 8 };
 
 // Neighbours in a row of 4-bit weights. Each stands for scale * (code - zero / INT4_ZERO_STEPS). With the
-// zero point in eighths, that difference is exact in a signed byte and in bf16, which is how kernels take it.
+// zero point in eighths, that difference is exact in bf16.
 typedef struct {
   float scale;
   uint8_t zero;               // 0 to 16 * INT4_ZERO_STEPS

@@ -46,14 +46,10 @@ static void store_panel(const Packing *job, int first, const char *rows, size_t 
 }
 
 // Eight codes, a byte each, as the word that the kernels take.
-static uint32_t code_word(const uint8_t *codes, int dot_depth) {
+static uint32_t code_word(const uint8_t *codes) {
   uint64_t bytes = 0;
   memcpy(&bytes, codes, sizeof bytes);
-  if (dot_depth == 4) return (uint32_t)(bytes | bytes >> 28);
-  return (uint32_t)(bytes & 0xF) | (uint32_t)(bytes >> 12 & 0xF0) | (uint32_t)(bytes >> 24 & 0xF00) |
-         (uint32_t)(bytes >> 36 & 0xF000) | (uint32_t)(bytes << 8 & 0xF0000) |
-         (uint32_t)(bytes >> 4 & 0xF00000) | (uint32_t)(bytes >> 16 & 0xF000000) |
-         (uint32_t)(bytes >> 28 & 0xF0000000);
+  return (uint32_t)(bytes | bytes >> 28);
 }
 
 static void store_int4_row(const Packing *job, int row, const Int4Group *groups) {
@@ -67,7 +63,7 @@ static void store_int4_row(const Packing *job, int row, const Int4Group *groups)
     uint32_t *out = (uint32_t *)((char *)matrix->data + start) + row % panel;
     for (size_t i = 0; i < count; i++) {
       for (size_t word = slice * share; word < (slice + 1) * share; word++, out += panel)
-        *out = code_word(groups[i].codes + 8 * word, job->kernels->dot_depth);
+        *out = code_word(groups[i].codes + 8 * word);
     }
   }
   uint32_t *words = int4_words(matrix, row);

@@ -24,8 +24,7 @@ typedef struct {
 
   // A panel of a matrix is [columns / depth, panel, depth], so that each vector holds one column of several
   // rows. Depth is 1, but dot_depth for INT8, which is stored plus int8_offset. Each COLUMN_MULTIPLE columns
-  // are dealt out evenly to the panel's slices, which lie apart. 4-bit codes have a depth of 8, in a word
-  // whose dot_depth parts each hold every dot_depth'th code, from its lowest bits.
+  // are dealt out evenly to the panel's slices, which lie apart. 4-bit codes have a depth of 8, in a word.
   int panel, slices, dot_depth, int8_offset;
   int tile_rows;
 } CpuKernels;

@@ -73,23 +73,19 @@ static void amx_pack(void *context, int tile, int worker) {
   }
 }
 
-INLINE Vec column_of(Ints stored, size_t column) {
-  return (Vec)(((Bits)stored >> (column % DOT_DEPTH * 8) & 0xFF) | (Bits)vec_all(ROUNDER)) -
-         (ROUNDER + INT8_OFFSET);
-}
-
 // One of the two vectors of a panel's column. `words` are its int4_words, if it has them.
 INLINE Vec weights_at(Panel panel, const uint32_t *words, size_t column, size_t half, DType type) {
   if (type == DTYPE_I4) {
-    const Bits mine = (Bits)vec_load(words + half * LANES);
-    const Bits codes = (Bits)vec_load(panel.data + column / WORD_CODES * panel.stride + half * sizeof(Bits));
-    const Ints stored = int4_weights(codes, (int)(column % WORD_CODES / DOT_DEPTH), int4_zeros(mine));
-    return high_part(column_of(stored, column) * int4_scales(mine));
+    const Ints codes = (Ints)vec_load(panel.data + column / WORD_CODES * panel.stride + half * sizeof(Bits));
+    const Vec code = vec_from_ints(codes >> (column % 4 * 8 + column % WORD_CODES / 4 * 4) & 15);
+    return high_part((code - int4_zeros(words + half * LANES) / INT4_ZERO_STEPS) *
+                     int4_scales(words + half * LANES));
   }
   if (type != DTYPE_I8) return vec_load_as(panel_column(panel, column, type) + half * LANES * 2, type);
-  return column_of(
-      vec_load_int8(panel_column(panel, column - column % DOT_DEPTH, type) + half * LANES * DOT_DEPTH),
-      column);
+  const Bits stored =
+      (Bits)vec_load_int8(panel_column(panel, column - column % DOT_DEPTH, type) + half * LANES * DOT_DEPTH);
+  return (Vec)((stored >> (column % DOT_DEPTH * 8) & 0xFF) | (Bits)vec_all(ROUNDER)) -
+         (ROUNDER + INT8_OFFSET);
 }
 
 INLINE void dequantize_chunk(TilePair *out, Panel panel, const uint32_t *words, DType type) {

@@ -50,6 +50,14 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
   return sums;
 }
 
+// Codes are too small to saturate. A lane's sum is in two halves of 16 bits.
+INLINE Ints vec_dot_codes(Ints sums, Ints codes, Ints inputs) {
+  Ints products = {0};
+  __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+x"(sums), "=x"(products) : "x"(codes), "x"(inputs));
+  return sums;
+}
+INLINE Ints vec_code_sums(Ints sums) { return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
+
 #include "kernels/cpu/ops/stages.h"
 
 const CpuKernels cpu_kernels_avx2 = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};

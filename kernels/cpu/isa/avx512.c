@@ -31,6 +31,9 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
   return sums;
 }
 
+INLINE Ints vec_dot_codes(Ints sums, Ints codes, Ints inputs) { return vec_dot(sums, codes, inputs); }
+INLINE Ints vec_code_sums(Ints sums) { return sums; }
+
 #include "kernels/cpu/isa/amx.h"
 
 const CpuKernels cpu_kernels_avx512 = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};

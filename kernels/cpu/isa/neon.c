@@ -32,6 +32,9 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
   return vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)inputs);
 }
 
+INLINE Ints vec_dot_codes(Ints sums, Ints codes, Ints inputs) { return vec_dot(sums, codes, inputs); }
+INLINE Ints vec_code_sums(Ints sums) { return sums; }
+
 #include "kernels/cpu/ops/stages.h"
 
 const CpuKernels cpu_kernels_neon = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};

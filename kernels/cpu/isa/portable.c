@@ -60,6 +60,13 @@ INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs) {
 #endif
 }
 
+// A lane's sum is in two halves of 16 bits.
+INLINE Ints vec_dot_codes(Ints sums, Ints codes, Ints inputs) {
+  const Pairs even = (Pairs)((Bits)inputs << 8) >> 8, odd = (Pairs)inputs >> 8;
+  return (Ints)((Pairs)sums + ((Pairs)codes & 0xFF) * even + ((Pairs)codes >> 8) * odd);
+}
+INLINE Ints vec_code_sums(Ints sums) { return vec_dot(ints_all(0), sums, ints_all(0x00010001)); }
+
 #include "kernels/cpu/ops/stages.h"
 
 const CpuKernels cpu_kernels_portable = {gemm_name, packed_bytes, run_stage, VECTOR_KERNELS};

@@ -112,8 +112,10 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
 }
 
 static int run_gemm(const Pass *pass) {
-  const size_t bytes = tile_bytes_for(pass->stage->weight.columns,
-                                      weight_is_quantized(pass->stage->weight.format), pass->fine);
+  const Matrix *weight = &pass->stage->weight;
+  const bool int4 = weight->format.type == DTYPE_I4;
+  const size_t bytes = int4 ? int4_tile_bytes(weight->columns, pass->fine)
+                            : tile_bytes_for(weight->columns, weight->format.type == DTYPE_I8, pass->fine);
   return run_blocks(pass, TILE_ROWS, bytes, min_int((int)(BLOCK_BYTES / bytes), MAX_BLOCK_ROWS / TILE_ROWS),
-                    pack_tile, gemm_block);
+                    int4 ? pack_int4_tile : pack_tile, gemm_block);
 }

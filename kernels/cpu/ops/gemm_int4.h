@@ -1,32 +1,63 @@
-// gemm_group.h's job for 4-bit weights. A code less its zero point is an INT8 weight, in eighths of its
-// group's scale. So the integer tile multiplies a group of 32 columns, and its sums then join the float ones.
+// What inputs.h and gemm_group.h do, for 4-bit weights. On every instruction set the inputs get 8 bits, with
+// a scale for each group of 32. The codes multiply them as they are, and the zero point comes in afterwards:
+//   x . w = scale * (x . codes - zero * sum(x))
 #pragma once
 
 #include "kernels/cpu/ops/gemm_group.h"
 
-typedef Quantum Quanta __attribute__((vector_size(LANES * 4)));
+// A word has 8 codes: four in its bytes' lower halves, and the next four in their upper halves.
+enum { WORD_CODES = 8, GROUP_WORDS = INT4_GROUP / WORD_CODES, SLICE_WORDS = GROUP_WORDS / SLICES };
+enum { INT4_STEP = PANEL * sizeof(uint32_t) };
+_Static_assert(INT4_GROUP / 2 * 15 * 127 <= INT16_MAX,
+               "vec_dot_codes may keep half of a group's sum in 16 bits");
 
-enum { WORD_CODES = 8, WORD_STEPS = WORD_CODES / DOT_DEPTH, GROUP_WORDS = INT4_GROUP / WORD_CODES };
-enum { SLICE_WORDS = GROUP_WORDS / SLICES, INT4_STEP = PANEL * sizeof(uint32_t) };
+// A tile's packed inputs are a list of these. A `fine` group takes two, as in inputs.h.
+typedef struct {
+  _Alignas(64) int8_t values[TILE_ROWS][INT4_GROUP];
+  float scales[TILE_ROWS];
+  float per_zero[TILE_ROWS];  // what one step of a zero point adds
+} Int4Inputs;
 
-// A byte in the lowest bits of each lane, in each of that lane's quanta.
-INLINE Bits in_each_quantum(Bits bytes) {
-  bytes |= bytes << 16;
-  return DOT_DEPTH == 4 ? bytes | bytes << 8 : bytes;
+_Static_assert(2 * sizeof(Int4Inputs) <= sizeof(FloatChunk), "packed_bytes has room for them");
+
+static size_t int4_tile_bytes(int columns, bool fine) {
+  return sizeof(Int4Inputs) * int4_groups(columns) * (1 + fine);
+}
+
+// Leaves in `values` what the quanta miss.
+INLINE void quantize_group(Int4Inputs *out, int row, Vec *values) {
+  typedef int8_t Narrow __attribute__((vector_size(LANES)));
+  const float scale = quantum_scale(values, INT4_GROUP, 127), inverse = scale > 0 ? 1 / scale : 0;
+  Vec total = {0};
+  for (int i = 0; i < INT4_GROUP / LANES; i++) {
+    const Ints quanta = vec_round(values[i] * inverse);
+    const Narrow bytes = __builtin_convertvector(quanta, Narrow);
+    memcpy(&out->values[row][(size_t)i * LANES], &bytes, sizeof bytes);
+    total += vec_from_ints(quanta);
+    values[i] = vec_fma(vec_from_ints(quanta), vec_all(-scale), values[i]);
+  }
+  out->scales[row] = scale;
+  out->per_zero[row] = -scale * vec_sum(total) / INT4_ZERO_STEPS;
+}
+
+static void pack_int4_tile(void *context, int tile, int worker) {
+  (void)worker;
+  const GemmJob *job = context;
+  const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS);
+  for (int row = 0; row < tile_rows_for(count); row++) {
+    const GemmInput input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (GemmInput){0};
+    Int4Inputs *out = (void *)(job->pass->packed + tile * job->tile_bytes);
+    for (int first = 0; first < job->k; first += INT4_GROUP) {
+      Vec values[INT4_GROUP / LANES];
+      for (int i = 0; i < INT4_GROUP / LANES; i++) values[i] = input_at(&input, first + i * LANES);
+      for (int part = 0; part <= job->pass->fine; part++) quantize_group(out++, row, values);
+    }
+  }
 }
 
 // Of a vector of int4_words.
-INLINE Quanta int4_zeros(Bits words) { return (Quanta)in_each_quantum(words & 0xFF) ^ (Quantum)-INT8_OFFSET; }
-INLINE Vec int4_scales(Bits words) { return (Vec)(words & 0xFFFFFF00) * (1.0F / INT4_ZERO_STEPS); }
-
-// Step `step` of a vector of words of codes, as vec_dot takes it.
-INLINE Ints int4_weights(Bits codes, int step, Quanta zeros) {
-  typedef uint8_t Wrapping __attribute__((vector_size(LANES * 4)));
-  _Static_assert(INT4_ZERO_STEPS == 1 << 3, "codes move three bits up");
-  const Bits eighths =
-      (step ? codes >> (4 * step - 3) : codes << 3) & (DOT_DEPTH == 4 ? 0x78787878 : 0x00780078);
-  return DOT_DEPTH == 4 ? (Ints)((Wrapping)eighths - (Wrapping)zeros) : (Ints)((Quanta)eighths - zeros);
-}
+INLINE Vec int4_zeros(const uint32_t *words) { return vec_from_ints((Ints)vec_load(words) & 0xFF); }
+INLINE Vec int4_scales(const uint32_t *words) { return (Vec)((Ints)vec_load(words) & ~0xFF); }
 
 // One group of columns of a tile's panels.
 typedef struct {
@@ -34,47 +65,41 @@ typedef struct {
   const uint32_t *words;
 } Int4Weights;
 
-// out += the product of that group, whose inputs start at `column` of the chunk.
-INLINE void gemm_int4_columns(float *out, Tile tile, const QuantumChunk *chunk, size_t column,
-                              Int4Weights weights) {
+// out += the product of that group.
+INLINE void gemm_int4_columns(float *out, Tile tile, const Int4Inputs *inputs, Int4Weights weights) {
   Ints sums[MAX_SUMS];
-  Quanta zeros[GROUP_VECTORS];
   UNROLL
-  for (int v = 0; v < tile.vectors; v++)
-    zeros[v] = int4_zeros((Bits)vec_load(weights.words + (size_t)v * LANES));
-  UNROLL
-  for (int i = 0; i < tile.rows * tile.vectors; i++)
-    sums[i] = ints_all(INT8_OFFSET ? chunk->starts[i / tile.vectors] : 0);
+  for (int i = 0; i < tile.rows * tile.vectors; i++) sums[i] = ints_all(0);
   UNROLL_BY(1)
   for (size_t word = 0; word < GROUP_WORDS; word++) {
-    Right codes = weights.codes;
-    codes.data += word / SLICE_WORDS * (codes.panel_stride / SLICES) + word % SLICE_WORDS * INT4_STEP;
+    Right right = weights.codes;
+    right.data += word / SLICE_WORDS * (right.panel_stride / SLICES) + word % SLICE_WORDS * INT4_STEP;
     UNROLL
-    for (int step = 0; step < WORD_STEPS; step++) {
-      Ints unpacked[GROUP_VECTORS];
+    for (size_t half = 0; half < 2; half++) {
+      Ints codes[GROUP_VECTORS];
       UNROLL
       for (int v = 0; v < tile.vectors; v++)
-        unpacked[v] = int4_weights((Bits)vec_load(right_at(codes, 0, v, sizeof(Bits))), step, zeros[v]);
+        codes[v] = (Ints)((Bits)vec_load(right_at(right, 0, v, sizeof(Bits))) >> 4 * half & 0x0F0F0F0F);
       UNROLL
       for (int r = 0; r < tile.rows; r++) {
-        int32_t quanta = 0;
-        memcpy(&quanta, &chunk->values[r][column + word * WORD_CODES + (size_t)step * DOT_DEPTH],
-               sizeof quanta);
+        int32_t four = 0;
+        memcpy(&four, &inputs->values[r][word * WORD_CODES + half * sizeof four], sizeof four);
         UNROLL
         for (int v = 0; v < tile.vectors; v++)
-          sums[r * tile.vectors + v] = vec_dot(sums[r * tile.vectors + v], unpacked[v], ints_all(quanta));
+          sums[r * tile.vectors + v] = vec_dot_codes(sums[r * tile.vectors + v], codes[v], ints_all(four));
       }
+      __asm__ volatile("" ::: "memory");  // or gcc holds the words for their second half, and spills the sums
     }
   }
-  __asm__ volatile("" ::: "memory");  // as in gemm_quanta
   UNROLL
-  for (int v = 0; v < tile.vectors; v++) {
-    const Vec scales = int4_scales((Bits)vec_load(weights.words + (size_t)v * LANES));
+  for (size_t v = 0; v < (size_t)tile.vectors; v++) {
+    const Vec scales = int4_scales(weights.words + v * LANES), zeros = int4_zeros(weights.words + v * LANES);
     UNROLL
     for (int r = 0; r < tile.rows; r++) {
-      float *sum = out + (size_t)r * GROUP + (size_t)v * LANES;
-      vec_store(sum,
-                vec_fma(vec_from_ints(sums[r * tile.vectors + v]), scales * chunk->scales[r], vec_load(sum)));
+      float *sum = out + (size_t)r * GROUP + v * LANES;
+      const Vec dot = vec_from_ints(vec_code_sums(sums[(size_t)r * tile.vectors + v]));
+      vec_store(sum, vec_fma(vec_fma(dot, vec_all(inputs->scales[r]), zeros * inputs->per_zero[r]), scales,
+                             vec_load(sum)));
     }
   }
 }
@@ -98,19 +123,18 @@ INLINE void gemm_int4_rows(float *out, int rows, const GemmJob *job, const char 
   const Matrix *matrix = &job->pass->stage->weight;
   const Panel start = panel_of(matrix, first);
   const Tile tile = {rows, 3 * rows <= TILE_ROWS ? 2 * PANEL_VECTORS : PANEL_VECTORS, DTYPE_I4};
-  const int parts = quantum_parts(job->pass->fine);
+  const Int4Inputs *inputs = (const void *)packed;
   Int4Weights group = {{start.data, SLICES * start.stride, INT4_STEP}, int4_words(matrix, first)};
   memset(out, 0, (size_t)rows * GROUP * sizeof *out);
   for (size_t at = 0; at < (size_t)job->k; at += INT4_GROUP) {
     prefetch_int4(group);
-    for (int part = 0; part < parts; part++) {
-      const QuantumChunk *chunk = (const QuantumChunk *)packed + at / QUANTUM_BLOCK * parts + part;
+    for (int part = 0; part <= job->pass->fine; part++, inputs++) {
       UNROLL_BY(1)
       for (size_t row = 0; row < GROUP; row += (size_t)tile.vectors * LANES) {
         Int4Weights weights = group;
         weights.codes.data += row / PANEL * group.codes.panel_stride;
         weights.words += row;
-        gemm_int4_columns(out + row, tile, chunk, at % QUANTUM_BLOCK, weights);
+        gemm_int4_columns(out + row, tile, inputs, weights);
       }
     }
     group.codes.data += (size_t)SLICE_WORDS * INT4_STEP;

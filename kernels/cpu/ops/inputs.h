@@ -1,4 +1,4 @@
-// The first pass of a GEMM: it norms the inputs and lays them out tile by tile, as integers for a quantized
+// The first pass of a GEMM: it norms the inputs and lays them out tile by tile, as integers for an INT8
 // matrix.
 #pragma once
 
@@ -30,9 +30,9 @@ typedef struct {
 // Where 8 bits are too few, a block of inputs takes a second chunk, for what the first one's rounding left.
 INLINE int quantum_parts(bool fine) { return fine && sizeof(Quantum) == 1 ? 2 : 1; }
 
-static size_t tile_bytes_for(int columns, bool quantized, bool fine) {
-  return quantized ? sizeof(QuantumChunk) * ceil_div(columns, QUANTUM_BLOCK) * quantum_parts(fine)
-                   : ceil_div(columns, COLUMN_MULTIPLE) * sizeof(FloatChunk);
+static size_t tile_bytes_for(int columns, bool int8, bool fine) {
+  return int8 ? sizeof(QuantumChunk) * ceil_div(columns, QUANTUM_BLOCK) * quantum_parts(fine)
+              : ceil_div(columns, COLUMN_MULTIPLE) * sizeof(FloatChunk);
 }
 
 static size_t packed_bytes(int rows, int columns) {
@@ -73,21 +73,26 @@ INLINE int block_columns(int first, int columns) {
   return (int)QUANTUM_BLOCK == COLUMN_MULTIPLE ? QUANTUM_BLOCK : min_int(QUANTUM_BLOCK, columns - first);
 }
 
-// Leaves in `values` what the quanta miss.
-INLINE void quantize_part(QuantumChunk *chunk, int row, Vec *values, int count) {
-  Vec total = {0};
-  Ints most = {0};  // as integers, so that a NaN wins, and reaches the sums through the scale
+// For quanta up to `limit`. It is 0 for zeros, and NaN if a value is not finite, which thus reaches the sums.
+INLINE float quantum_scale(const Vec *values, int count, float limit) {
+  Ints most = {0};  // as integers, so that a NaN wins
   for (int i = 0; i < count / LANES; i++) most = ints_max(most, (Ints)vec_abs(values[i]));
   const float largest = vec_largest(vec_select(most > (Ints)vec_all(FLT_MAX), vec_all(INFINITY), (Vec)most));
-  const float scale = largest / QUANTUM_LIMIT + FLT_MIN, inverse = 1 / scale;
+  return largest == 0 ? 0 : isinf(largest) ? NAN : largest / limit + FLT_MIN;
+}
+
+// Leaves in `values` what the quanta miss.
+INLINE void quantize_part(QuantumChunk *chunk, int row, Vec *values, int count) {
+  const float scale = quantum_scale(values, count, QUANTUM_LIMIT), inverse = scale > 0 ? 1 / scale : 0;
+  Vec total = {0};
   for (int i = 0; i < count / LANES; i++) {
     const Ints quanta = vec_round(values[i] * inverse);
     vec_store_quanta(&chunk->values[row][(size_t)i * LANES], quanta);
     if (INT8_OFFSET) total += vec_from_ints(quanta);
     values[i] = vec_fma(vec_from_ints(quanta), vec_all(-scale), values[i]);
   }
-  chunk->scales[row] = largest == 0 ? 0 : isinf(largest) ? NAN : scale;
-  chunk->starts[row] = INT8_OFFSET && !isinf(largest) ? -INT8_OFFSET * (int32_t)vec_sum(total) : 0;
+  chunk->scales[row] = scale;
+  chunk->starts[row] = INT8_OFFSET && !isnan(scale) ? -INT8_OFFSET * (int32_t)vec_sum(total) : 0;
 }
 
 INLINE void quantize_row(QuantumChunk *chunk, int row, const GemmInput *input, int columns, bool fine) {
@@ -108,7 +113,7 @@ static void pack_tile(void *context, int tile, int worker) {
   const int count = min_int(TILE_ROWS, job->pass->count - tile * TILE_ROWS), columns = job->k;
   for (int row = 0; row < tile_rows_for(count); row++) {
     const GemmInput input = row < count ? input_of(job->pass, tile * TILE_ROWS + row) : (GemmInput){0};
-    if (weight_is_quantized(stage->weight.format)) {
+    if (stage->weight.format.type == DTYPE_I8) {
       quantize_row(packed, row, &input, columns, job->pass->fine);
     } else {
       for (unsigned at = 0; at < (unsigned)columns; at += LANES)

@@ -74,8 +74,8 @@ static float sum_streams(const float *values, size_t count, int streams) {
 static const char *gemm_name(DType type, int rows, bool fine) {
   (void)rows;
   if (type < DTYPE_I8) return "tiled product, f32 activations";
-  if (quantum_parts(fine) == 2) return "integer product, activations in two int8 parts";
-  return sizeof(Quantum) == 1 ? "integer product, int8 activations" : "integer product, int16 activations";
+  if (type == DTYPE_I8 && sizeof(Quantum) == 2) return "integer product, int16 activations";
+  return fine ? "integer product, activations in two int8 parts" : "integer product, int8 activations";
 }
 
 // The part of CpuKernels that follows from the vectors.

@@ -40,6 +40,10 @@ INLINE void vec_store_quanta(Quantum *out, Ints values);
 INLINE Ints vec_load_int8(const void *weights);  // [LANES, DOT_DEPTH], as vec_dot takes them
 // Adds to each lane its weights times the DOT_DEPTH quanta in the same lane of `inputs`.
 INLINE Ints vec_dot(Ints sums, Ints weights, Ints inputs);
+// The same for four 4-bit codes, a byte each, and four 8-bit inputs. The sums are in a form of the
+// instruction set's own, from which vec_code_sums gives each lane's.
+INLINE Ints vec_dot_codes(Ints sums, Ints codes, Ints inputs);
+INLINE Ints vec_code_sums(Ints sums);
 
 INLINE Vec vec_all(float value) { return value - (Vec){0}; }
 INLINE Ints ints_all(int32_t value) { return value + (Ints){0}; }
