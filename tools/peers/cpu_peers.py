@@ -191,7 +191,7 @@ def compare(arguments: argparse.Namespace, work: Path) -> None:
     program, model, threads = str(arguments.build / "bin/mini-infer"), arguments.model, arguments.threads
     tables = [arguments.only] if arguments.only else TABLES if arguments.quality else TABLES[:-1]
     dtype = "f16" if read_config(model)["model_type"] == "gpt2" else "bf16"
-    formats = {dtype: f"dtype={dtype}", "INT8": "quantize=int8"}
+    formats = {dtype: f"dtype={dtype}", "INT8": "quantize=int8", "4 bits": "quantize=int4"}
     tokenize = [program, "tokenize", str(model), "-f", str(arguments.text), "--json"]
     ids = json.loads(subprocess.check_output(tokenize))["tokens"][:QUALITY_TOKENS]
     needed = QUALITY_TOKENS if "quality" in tables else PREFILL_TOKENS
