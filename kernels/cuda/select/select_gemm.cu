@@ -135,6 +135,7 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
 GemmLaunch select_deterministic_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
   GemmProblem few = problem;
   few.m = min_int(problem.m, MAX_STREAMING_ROWS);
+  few.gathers &= few.m == problem.m;  // on sm_90a, the tiles that gather could be too many for a grid
   if (!takes_streaming(gpu, wanted, few)) return {GemmAlgorithm::TILED, 0};
   GemmLaunch gemm = select_streaming(gpu, few);
   if (few.m == problem.m) return gemm;
