@@ -72,9 +72,9 @@ static void in_every_format(void **preset) {
 int main(void) {
   require_gpu();
   // Four have RMSNorm, RoPE, GQA and SwiGLU. Qwen2 adds a bias to q, k and v, and Qwen3 a norm on each head.
-  // Pythia runs its stages in another order.
+  // Pythia runs its stages in another order. Gemma has windows, wide heads and a norm after each branch.
   const struct CMUnitTest tests[] = {PRESET("random:smollm2-135m"), PRESET("random:qwen2.5-0.5b"),
-                                     PRESET("random:qwen3-0.6b"), PRESET("random:llama-3.2-1b"),
-                                     PRESET("random:pythia-160m")};
+                                     PRESET("random:qwen3-0.6b"),   PRESET("random:llama-3.2-1b"),
+                                     PRESET("random:pythia-160m"),  PRESET("random:gemma-3-1b")};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
