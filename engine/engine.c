@@ -144,6 +144,9 @@ minf_status minf_submit_embedding(minf_engine *engine, const minf_options *optio
     *request =
         request_create_embedding(engine->model, engine->settings.runner.context, options, ids, count, &error);
   if (!*request) return status_from(&error);
+  // A back end sums a chunk at a time. The host adds single states in order, wherever the chunks end.
+  if (engine->settings.runner.deterministic && (*request)->embedding.pooling == POOLING_MEAN)
+    (*request)->sequence.states = STATES_EACH;
   hold_request(engine, *request);
   return MINF_OK;
 }

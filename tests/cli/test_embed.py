@@ -48,6 +48,15 @@ def test_smaller_formats_differ_only_by_their_rounding(cli, device, tmp_path, na
     assert 0 < errors_of(cli, tmp_path, name, *flags, device=device, dtype="f16").mean() < bound
 
 
+@pytest.mark.parametrize("pooling", ["mean", "last", "none"])
+def test_deterministic_vectors_do_not_depend_on_the_chunks(cli, tiny, device, pooling):
+    flat = PASSAGE.replace("\n", " ")
+    texts = "\n".join(flat[:end] for end in (1, 400, 90, 410))
+    flags = ("embed", tiny, "--device", device, "--deterministic", "--pooling", pooling)
+    chunked = cli.records(*flags, "--step-tokens", 37, "--sequences", 3, "--prefix-reuse", stdin=texts)
+    assert chunked == cli.records(*flags, "--sequences", 1, stdin=texts)
+
+
 def test_a_batch_with_shared_prefixes(cli, tiny, oracle, device):
     flat = PASSAGE.replace("\n", " ") * 2
     texts = [flat[:end] + flat[start : start + 9] for end in (1, 40, 350, 355) for start in (3, 17)]
