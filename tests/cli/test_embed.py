@@ -135,6 +135,7 @@ def test_a_checkpoint_without_a_head_embeds_by_its_files(cli, sentence, device):
     assert len(each) == len(SENTENCE["text"]) + 1
     np.testing.assert_allclose(embed(cli, sentence, SENTENCE["text"], "--normalize=off"), each[-1], atol=1e-4)
     assert np.linalg.norm(each[-1]) > 2
+    assert "there is no head" in cli("inspect", sentence).stdout
     for command in ("run", "score"):
         assert "without a head gives only embeddings" in cli.error(command, sentence, stdin="abc")
 

@@ -65,6 +65,22 @@ def test_size(cli: Any, tiny: Path, device: str) -> None:
     )
 
 
+@pytest.mark.parametrize("command", ["run", "chat", "batch", "perplexity", "score", "embed"])
+def test_a_report_names_the_cache_and_the_mode(cli: Any, tiny: Path, command: str) -> None:
+    flags: tuple[object, ...] = ("-n", 1) if command in ("run", "chat", "batch") else ()
+    if command == "chat":
+        flags += ("--chat-template", "tests/server/chat_template.jinja")
+    for more in ((), (*INT8, "--deterministic")):
+        result = cli(command, tiny, *flags, *more, stdin="She was")
+        report = result.stdout + result.stderr
+        assert ("; int8 KV cache" in report, "; deterministic" in report) == (bool(more), bool(more))
+
+
+def test_the_json_names_them_too(cli: Any, tiny: Path) -> None:
+    setup = cli.json("run", tiny, "-p", "a", "-n", 1, *INT8, "--deterministic", "--speculate", 3)
+    assert [setup[key] for key in ("kv_dtype", "deterministic", "speculate")] == ["int8", "on", "3"]
+
+
 def test_memory_holds_more_tokens(cli: Any, tiny: Path) -> None:
     flags = ("--device", "cpu", "--cache-sizing", "memory", "--sequences", 2048)
     plain, small = (cli.json("inspect", tiny, *flags, *more)["engine"] for more in ((), INT8))

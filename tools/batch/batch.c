@@ -42,7 +42,7 @@ typedef struct {
   size_t records;             // that were read
   size_t kept, old_failures;  // that an earlier run wrote, and those of them that are errors
   size_t line, notices;       // of the record that is being started; from the library
-  TextBuffer out;
+  TextBuffer setup, out;
   Totals totals;
   double start, fraction_done;
   Progress progress;
@@ -90,6 +90,7 @@ static void open_service(Batch *batch, const Arguments *arguments) {
   minf_options_on_notice(options, NULL, NULL);
   set_integer_option(options, "cache-tokens", minf_engine_get(engine, "cache_tokens"));  // for every block
   try_flags(batch, engine);
+  batch->setup = setup_line(model, engine);
   output_begin(&batch->output, arguments, model, engine);
   Flag limit;
   find_flag(arguments->command, "--max-tokens", &limit);
@@ -239,16 +240,11 @@ static void run_blocks(Batch *batch) {
 static void report_totals(const Batch *batch) {
   const Totals *totals = &batch->totals;
   const char *input = batch->source.reader.input->name;
-  json_object *model = describe_model(batch->model);
-  TextBuffer line = {0};
-  add_model_line(&line, model);
   const size_t answered = totals->written - totals->failures;
   report("answered %s record%s in %.2f s: %s tokens read and %s written, %s tokens/s; %s",
          figure_count((int64_t)answered).text, plural(answered), seconds_now() - batch->start,
          figure_count((int64_t)totals->prompt_tokens).text, figure_count((int64_t)totals->new_tokens).text,
-         figure_rate(rate(batch)).text, line.bytes);
-  buffer_free(&line);
-  json_object_put(model);
+         figure_rate(rate(batch)).text, batch->setup.bytes);
   if (!batch->records) note("%s has no records", input);
   if (batch->kept && !totals->written) note("%s was complete already", batch->output.path);
   if (totals->cut)
@@ -283,6 +279,7 @@ static int command_batch(const Arguments *arguments) {
   items_close(&batch.source);
   free(batch.items);
   free((void *)batch.running);
+  buffer_free(&batch.setup);
   buffer_free(&batch.out);
   buffer_free(&batch.totals.first_failure);
   return batch.totals.failures || batch.old_failures ? EXIT_FAILURE : EXIT_SUCCESS;

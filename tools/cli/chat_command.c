@@ -184,13 +184,10 @@ static void talk_through_pipe(Chat *chat) {
 }
 
 static void report_setup(const Chat *chat) {
-  json_object *model = describe_model(chat->settings.model);
-  TextBuffer line = {0};
-  add_model_line(&line, model);
+  TextBuffer line = setup_line(chat->settings.model, chat->engine);
   report("model    %s; context %s", line.bytes, figure_count((int64_t)context_of(chat)).text);
   chat_settings_show(&chat->settings);
   buffer_free(&line);
-  json_object_put(model);
 }
 
 static int command_chat(const Arguments *arguments) {

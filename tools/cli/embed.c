@@ -123,15 +123,12 @@ static const char *in_effect(const Arguments *arguments, const minf_model *model
 }
 
 static void report_totals(const Embedder *embedder, const char *input) {
-  json_object *model = describe_model(embedder->scorer.model);
-  TextBuffer line = {0};
-  add_model_line(&line, model);
+  TextBuffer line = setup_line(embedder->scorer.model, embedder->scorer.engine);
   report("embedded %s token%s of %s record%s in %.2f s, %s tokens/s, pooling %s; %s",
          figure_count((int64_t)embedder->tokens).text, plural(embedder->tokens),
          figure_count((int64_t)embedder->records).text, plural(embedder->records),
          seconds_now() - embedder->start, figure_rate(rate(embedder)).text, embedder->pooling, line.bytes);
   buffer_free(&line);
-  json_object_put(model);
   if (!embedder->records && !embedder->failures) note("%s holds no records", input);
   if (!embedder->failures) return;
   note("%zu record%s of %s could not be embedded, starting with %s", embedder->failures,

@@ -40,14 +40,14 @@ static void add_summary(TextBuffer *out, json_object *model, json_object *engine
                field(model, "window_layers"));
   }
   table_cell(&table, "weights");
-  table_cell(&table, "%s parameters; the head is %s and %s",
-             figure_count(field_integer(model, "parameters")).text,
-             field_integer(model, "tied") ? "tied" : "untied",
-             field_integer(model, "levelled") ? "levelled" : "not levelled");
+  const Phrase head = phrase("the head is %s and %s", field_integer(model, "tied") ? "tied" : "untied",
+                             field_integer(model, "levelled") ? "levelled" : "not levelled");
+  table_cell(&table, "%s parameters; %s", figure_count(field_integer(model, "parameters")).text,
+             field_integer(model, "head") ? head.text : "there is no head, so it gives only embeddings");
   table_cell(&table, "kernels");
-  table_cell(&table, "%s: attention %s, gemm %s, graphs %s, overlap %s", field(engine, "kernels"),
-             field(engine, "attention"), field(engine, "gemm"), field(engine, "graphs"),
-             field(engine, "overlap"));
+  table_cell(&table, "%s: attention %s, gemm %s, graphs %s, overlap %s, deterministic %s",
+             field(engine, "kernels"), field(engine, "attention"), field(engine, "gemm"),
+             field(engine, "graphs"), field(engine, "overlap"), field(engine, "deterministic"));
   if (*field(engine, "tuning")) TABLE_ADD(&table, "tuning", field(engine, "tuning"));
   table_cell(&table, "memory");
   table_cell(&table, "weights %s, KV cache %s for %s tokens in %s, scratch %s; measured peak %s",

@@ -22,9 +22,8 @@ static Phrase memory(const RunResult *run, const char *key) {
   return figure_bytes((double)minf_engine_get(run->out.engine, key));
 }
 
-static void report_run(const RunResult *run, json_object *model, json_object *engine) {
-  TextBuffer line = {0};
-  add_model_line(&line, model);
+static void report_run(const RunResult *run, json_object *engine) {
+  TextBuffer line = setup_line(run->model, run->out.engine);
   report("model    %s; %s kernels; loaded in %.2f s", line.bytes, field(engine, "kernels"),
          run->load_seconds);
   if (run->out.new_count) {
@@ -120,7 +119,7 @@ static int command_run(const Arguments *arguments) {
   const bool shows_profile = argument_on(arguments, "profile");
   if (wants_profile(arguments)) run.profile = take_profile(run.out.engine);
   if (as_json) print_json(&run, model, engine, with_logprobs, shows_profile);
-  if (!as_json) report_run(&run, model, engine);
+  if (!as_json) report_run(&run, engine);
   if (!as_json && shows_profile) report_profile(&run);
   Trace trace = {0};
   if (argument(arguments, "trace")) trace_add(&trace, arguments->model, run.profile);

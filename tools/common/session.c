@@ -175,9 +175,21 @@ void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool 
   buffer_free(&raw);
 }
 
+TextBuffer setup_line(const minf_model *opened, minf_engine *running) {
+  json_object *model = describe_model(opened), *engine = describe_engine(running);
+  TextBuffer line = {0};
+  add_model_line(&line, model);
+  if (!strcmp(field(engine, "kv_dtype"), "int8")) buffer_put(&line, "; int8 KV cache");
+  if (!strcmp(field(engine, "deterministic"), "on")) buffer_put(&line, "; deterministic");
+  json_object_put(model);
+  json_object_put(engine);
+  return line;
+}
+
 void emit_setup(TextBuffer *json, json_object *model, json_object *engine) {
   static const char *const of_model[] = {"lora", "device", "device_name", "dtype", "quantize"};
-  static const char *const of_engine[] = {"kernels", "attention", "gemm", "graphs", "kv_dtype"};
+  static const char *const of_engine[] = {"kernels",  "attention",     "gemm",     "graphs",
+                                          "kv_dtype", "deterministic", "speculate"};
   json_put_string(json, "model", field(model, "name"));
   json_put_bool(json, "random_weights", !strcmp(field(model, "random"), "true"));
   for (size_t i = 0; i < COUNT_OF(of_model); i++)

@@ -49,6 +49,8 @@ void emit_copy(TextBuffer *json, const char *key, json_object *value);
 // What a result came from. For people: "NAME (random weights), f16 + int8, on DEVICE".
 void add_model_line(TextBuffer *line, json_object *model);
 void add_model_line_with(TextBuffer *line, json_object *model, bool dtype, bool quantize);
+// That, and those of the engine's options that change the result or promise something of it.
+TextBuffer setup_line(const minf_model *opened, minf_engine *running);
 void emit_setup(TextBuffer *json, json_object *model, json_object *engine);
 
 // "logprob", "rank" and any "top_logprobs" of a request's scored token `index`.

@@ -194,9 +194,7 @@ static void on_wake(evutil_socket_t wake, short events, void *context) {
 }
 
 static void announce(const Server *server) {
-  json_object *model = describe_model(server->service.model);
-  TextBuffer line = {0};
-  add_model_line(&line, model);
+  TextBuffer line = setup_line(server->service.model, server->service.engine);
   note("serving %s; the KV cache holds %s tokens in %s", line.bytes,
        figure_count(minf_engine_get(server->service.engine, "cache_tokens")).text,
        figure_bytes((double)minf_engine_get(server->service.engine, "kv_bytes")).text);
@@ -204,7 +202,6 @@ static void announce(const Server *server) {
     note("anyone who can reach this address can use the server; MINF_API_KEY sets a key");
   note("listening on http://%s", server->address.bytes);
   buffer_free(&line);
-  json_object_put(model);
 }
 
 static void run_server(Server *server) {

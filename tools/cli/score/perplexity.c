@@ -63,8 +63,9 @@ static void add_result(TextBuffer *out, const Scorer *scorer, const TextScore *t
         "perplexity  %.4f\nscored      %s of %s tokens in %.2f s, %s tokens/s\nconvention  %s\nmodel       ",
         perplexity(tally), figure_count((int64_t)tally->scored).text,
         figure_count((int64_t)tally->tokens).text, tally->seconds, figure_rate(rate).text, convention.text);
-    add_model_line(out, model);
-    buffer_put(out, "\n");
+    TextBuffer setup = setup_line(scorer->model, scorer->engine);
+    buffer_format(out, "%s\n", setup.bytes);
+    buffer_free(&setup);
   }
   json_object_put(model);
   json_object_put(engine);

@@ -133,16 +133,13 @@ static void score_lines(Scoring *scoring) {
 }
 
 static void report_totals(const Scoring *scoring) {
-  json_object *model = describe_model(scoring->scorer.model);
-  TextBuffer line = {0};
-  add_model_line(&line, model);
+  TextBuffer line = setup_line(scoring->scorer.model, scoring->scorer.engine);
   const size_t records = scoring->records - scoring->failures;
   report("scored %s token%s of %s record%s in %.2f s, %s tokens/s, %s; %s",
          figure_count((int64_t)scoring->scored).text, plural(scoring->scored),
          figure_count((int64_t)records).text, plural(records), seconds_now() - scoring->start,
          figure_rate(rate(scoring)).text, scoring->rules.adds_bos ? "BOS added" : "no BOS added", line.bytes);
   buffer_free(&line);
-  json_object_put(model);
   if (!scoring->records) {
     note("%s is empty, or holds only blank lines%s", scoring->reader.input->name,
          scoring->rules.format == FORMAT_TABLE ? " below its header" : "");
