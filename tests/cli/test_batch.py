@@ -237,6 +237,14 @@ def test_prompts_that_look_like_mistakes_are_noticed(batch):
     assert [result.stderr.count(words) for words in ("is empty", "ends with a space")] == [1, 1]
 
 
+def test_flags_for_the_other_kind_of_record_are_noticed(batch):
+    flags = (*CHAT, "--thinking", "off", "--split-reasoning", "--add-bos", "on", "-n", 1)
+    continued, chatted = (batch("She\nHe\n", *flags, *more).stderr for more in ((), ("--chat",)))
+    idle = re.compile(r"--(\S+) changes nothing")
+    assert idle.findall(continued) == ["chat-template", "thinking", "split-reasoning"]
+    assert idle.findall(chatted) == ["add-bos"]
+
+
 def test_records_draw_independently_from_one_seed(batch, cli, tiny):
     flags = ("--temperature", 1, "-n", 12, "--ignore-eos")
     runs = [

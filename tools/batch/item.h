@@ -17,8 +17,9 @@ typedef struct {
   bool has_logprobs;
   uint64_t seed;
   const char *results[MAX_RESULT_NAMES];
-  bool has_plain;  // a record that takes all its settings from the flags was read
-  TextList noted;  // the notices that were given
+  bool has_plain;    // a record that takes all its settings from the flags was read
+  bool has_kind[2];  // by is_chat: such a record was read
+  TextList noted;    // the notices that were given
 } ItemSource;
 
 typedef struct {

@@ -209,6 +209,22 @@ static void read_json(Item *item, ItemSource *source, const RecordLine *line) {
               phrase("--chat and --system apply to prompts, and not to a record's own messages or body"));
 }
 
+// Some flags bear only on a chat, and one only on a prompt that is continued. A mixed file has a use for
+// both.
+static void note_idle_flags(ItemSource *source, bool is_chat) {
+  static const char *const of_chats[] = {"chat-template", "thinking", "split-reasoning"};
+  source->has_kind[is_chat] = true;
+  if (source->has_kind[!is_chat]) return;
+  if (is_chat && argument(source->arguments, "add-bos"))
+    note_once(source, phrase("--add-bos changes nothing in a chat, whose template decides about BOS"));
+  for (size_t i = 0; !is_chat && i < COUNT_OF(of_chats); i++) {
+    if (argument(source->arguments, of_chats[i]))
+      note_once(source,
+                phrase("--%s changes nothing for a prompt that is continued; --chat makes it a message",
+                       of_chats[i]));
+  }
+}
+
 LineResult item_read(ItemSource *source, bool wait, uint64_t index, Item *item) {
   *item = (Item){.seed = source->seed + index * RECORD_SPACING};
   RecordLine line;
@@ -223,6 +239,7 @@ LineResult item_read(ItemSource *source, bool wait, uint64_t index, Item *item) 
   } else {
     ask_for_text(item, source);
   }
+  if (!item->record.error.length) note_idle_flags(source, item->is_chat);
   if (!item->is_request && !item->record.error.length && !source->has_plain) {
     source->has_plain = true;
     note_idle_sampling(source->arguments);
