@@ -23,7 +23,7 @@ static const struct {
 
 static void add_overview(TextBuffer *out, Commands commands) {
   buffer_put(out,
-             "mini-infer runs GPT-2, SmolLM2, Qwen and Llama models on an NVIDIA GPU or the CPU.\n\n"
+             "mini-infer runs GPT-2, Llama, Qwen, Gemma and their kin on an NVIDIA GPU or the CPU.\n\n"
              "Usage: mini-infer COMMAND [MODEL] [FLAGS]\n\n");
   Table table = {.layout = "ll"};
   for (size_t i = 0; commands[i]; i++) {

@@ -36,6 +36,9 @@ static const Synonyms FLAG_SYNONYMS[] = {
     {"enable-prefix-caching cache-prompt", "--prefix-reuse"},
     {"speculative speculative-config num-speculative-tokens prompt-lookup-num-tokens draft draft-max",
      "--speculate"},
+    {"batch-invariant enable-deterministic-inference reproducible", "--deterministic"},
+    {"schema json-schema-file response-format guided-json", "--json-schema"},
+    {"reasoning-parser reasoning-format separate-reasoning", "--split-reasoning"},
     {"served-model-name alias", "--model-name"},
     {"allowed-origins cors-origin cors-origins origin origins", "--cors"},
     {"system-prompt sys", "--system"},
@@ -94,6 +97,9 @@ void refuse_other_spelling(const Flag *flag, const char *value) {
   }
   if (!strcmp(flag->name, "dtype") && has_word("int8 int4", value))
     fail_usage("--dtype cannot be '%s'; did you mean --quantize %s?", value, value);
+  if (!strcmp(flag->name, "quantize") &&
+      has_word("awq gptq fp8 compressed-tensors", usual_spelling(value).text))
+    fail_usage("--quantize cannot be '%s'; a checkpoint that is quantized so loads without a flag", value);
 }
 
 enum { LONGEST_NAME = 40 };
