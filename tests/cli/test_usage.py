@@ -174,3 +174,8 @@ def test_cuda_never_falls_back(cli, tiny):
 def test_a_flag_without_effect_gets_one_notice(cli, tiny, flags, notice):
     notices = cli("run", tiny, "-p", "a", "-n", 1, "--device", "cpu", "--json", *flags.split()).stderr
     assert [notice in line for line in notices.splitlines()] == ([True] if notice else [])
+
+
+@pytest.mark.parametrize("state", ["on", "off"])
+def test_a_switchs_state_is_not_taken_for_the_model(cli, tiny, state):
+    assert cli.json("inspect", "--deterministic", state, tiny)["engine"]["deterministic"] == state

@@ -136,7 +136,9 @@ static int parse_flag(Commands commands, Arguments *arguments, char **words) {
     fail_unknown_flag(commands, arguments->command, word.bytes);
 
   const bool may_stand_alone = flag.type == FLAG_CHOICE && has_word(flag.values, "on");
-  const bool alone = flag.type == FLAG_SWITCH || (may_stand_alone && (!words[1] || words[1][0] == '-'));
+  const bool state_follows = words[1] && (!strcmp(words[1], "on") || !strcmp(words[1], "off"));
+  const bool alone =
+      flag.type == FLAG_SWITCH ? !state_follows : may_stand_alone && (!words[1] || words[1][0] == '-');
   const char *value = *equals ? equals + 1 : alone ? "on" : words[1];
   if (!value) fail_usage("%s needs a value", word.bytes);
   const bool takes_next = !*equals && !alone;
