@@ -71,6 +71,12 @@ def test_a_batch_with_shared_prefixes(cli, tiny, oracle, device):
             np.testing.assert_allclose(record["embedding"], pool(expected), rtol=0, atol=TOLERANCE)
 
 
+def test_a_field_with_a_results_name_is_kept(cli, tiny):
+    line = '{"text": "She", "embedding": [1], "token_count": "mine"}'
+    (record,) = cli.records("embed", tiny, "--format", "jsonl", stdin=line)
+    assert (record["input_embedding"], record["input_token_count"], record["token_count"]) == ([1], "mine", 1)
+
+
 def test_dimensions_are_cut_before_normalizing(cli, tiny, oracle):
     start = oracle.hidden_states(oracle.encode("It was late"))[:, :5]
     vectors = embed(cli, tiny, "It was late", "--pooling", "none", "--dimensions", 5, "--normalize")
@@ -98,7 +104,7 @@ def test_records_keep_their_fields_and_faults_their_places(cli, tiny):
     flags = ("--format", "jsonl", "--column", "body", "--context", 32)
     result = cli("embed", tiny, *flags, stdin="\n".join(map(json.dumps, lines)), status=1)
     first, long, absent, empty, last = map(json.loads, result.stdout.splitlines())
-    assert '"old"' not in result.stdout
+    assert first.pop("input_embedding") == "old"
     assert (first["id"], last["id"]) == (1, 5)
     np.testing.assert_allclose(first["embedding"], last["embedding"], atol=1e-3)
     assert "but the context holds 32" in long["error"]

@@ -83,7 +83,8 @@ static void add_record(Embedder *embedder, Record record, size_t line, double fr
 
 static void read_json(Record *record, const char *column, const RecordLine *line) {
   WantedField fields[] = {{.name = column}, {0}};
-  if (!record_from_json(record, line->bytes, line->length, fields, &(ResultNames){.names = RESULTS})) return;
+  ResultNames results = {.names = RESULTS, .renames = true};
+  if (!record_from_json(record, line->bytes, line->length, fields, &results)) return;
   if (fields->value) {
     record_add_string(record, fields);
   } else {
