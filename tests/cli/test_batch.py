@@ -245,6 +245,11 @@ def test_flags_for_the_other_kind_of_record_are_noticed(batch):
     assert idle.findall(chatted) == ["add-bos"]
 
 
+def test_an_output_with_a_tables_name_is_noticed(batch, tmp_path):
+    for name, is_table in (("a.csv", True), ("a.jsonl", False)):
+        assert ("gets JSON Lines" in batch("She", "-n", 1, "-o", tmp_path / name).stderr) == is_table
+
+
 def test_records_draw_independently_from_one_seed(batch, cli, tiny):
     flags = ("--temperature", 1, "-n", 12, "--ignore-eos")
     runs = [

@@ -21,6 +21,8 @@ Output output_open(const Arguments *arguments) {
   const bool resumes = argument_on(arguments, "resume");
   if (!output.path && resumes) fail_usage("--resume needs the --output that it is to continue");
   if (!output.path) return output;
+  if (path_has_suffix(output.path, ".csv") || path_has_suffix(output.path, ".tsv"))
+    note("%s gets JSON Lines, as batch writes no tables", output.path);
   struct stat status;
   output.descriptor = open(output.path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   if (output.descriptor < 0 || fstat(output.descriptor, &status) != 0) fail_writing(&output);
