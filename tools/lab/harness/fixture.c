@@ -5,16 +5,19 @@
 #include "engine/base/memory.h"
 #include "tools/lab/harness/cases.h"
 
-void must(bool succeeded, const Error *error) {
-  if (succeeded) return;
+static _Noreturn void abort_with(const Error *error) {
   (void)fprintf(stderr, "op harness: %s\n", error->message);
   abort();
+}
+
+void must(bool succeeded, const Error *error) {
+  if (!succeeded) abort_with(error);
 }
 
 void *must_allocate(size_t count, size_t item_bytes) {
   Error error;
   void *memory = allocate(count, item_bytes, &error);
-  must(memory != NULL, &error);
+  if (!memory) abort_with(&error);
   return memory;
 }
 
