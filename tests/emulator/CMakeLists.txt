@@ -30,14 +30,16 @@ set_source_files_properties(${emulated} PROPERTIES COMPILE_OPTIONS -O1)
 
 add_executable(test_ops_emulated test_ops_emulated.c)
 target_link_libraries(test_ops_emulated PRIVATE minf_op_harness minf_emulator)
-# Sanitizers make it several times slower, so under them each kind of number runs once.
-set(formats f32 f16 bf16+int8)
+# In f32 both cards run the same kernels. Those kernels are templates that serve 16 bits on the older card too, so
+# two formats there suffice. Sanitizers make it slower, so under them each kind of number runs once.
+set(runs f32:75 f16:89 bf16+int8:89)
 if(NOT MINF_SANITIZE)
-  list(APPEND formats bf16 f16+int8 f32+int8 bf16+int4)
+  list(APPEND runs f32+int8:75 f16:75 bf16+int8:75 bf16:89 f16+int8:89 bf16+int4:89)
 endif()
-foreach(format IN LISTS formats)
-  string(REPLACE "+" "_" name test_ops_emulated_${format})
-  add_test(NAME ${name} COMMAND test_ops_emulated filter=/${format}/)
+foreach(run IN LISTS runs)
+  string(REGEX REPLACE "[+:]" "_" name test_ops_emulated_${run})
+  string(REGEX REPLACE "(.*):(.*)" "filter=/\\1/;capability=\\2" arguments ${run})
+  add_test(NAME ${name} COMMAND test_ops_emulated ${arguments})
   set_tests_properties(${name} PROPERTIES COST 100)
 endforeach()
 # The other types differ from bf16+int4 in one function, and these cases reach each kernel that calls it.

@@ -11,7 +11,7 @@ cd "$(dirname "$0")/../.."
 compile() { aarch64-linux-gnu-gcc -std=c11 -O2 -Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE -I. "$@"; }
 compile -march=armv8.2-a+dotprod -c kernels/cpu/isa/neon.c -o "$build/neon.o"
 compile -static -o "$build/test_ops_arm" "$build/neon.o" engine/base/cgroup.c engine/base/dtype.c engine/base/error.c \
-  engine/base/memory.c engine/base/pool.c kernels/plan.c kernels/weight.c kernels/reference/*.c kernels/cpu/*.c \
+  engine/base/memory.c engine/base/pool.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c \
   kernels/cpu/isa/portable.c tools/lab/harness/*.c tests/ops/test_ops_cpu.c -lm -pthread
 
 if [ $# -gt 0 ]; then
