@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/weight.h"
+
 // Always inlined, so that a constant `gap` gives loops that the compiler can vectorise.
 static inline __attribute__((always_inline)) void butterflies(float *values, int count, int gap) {
   for (float *low = values; low < values + count; low += (size_t)2 * gap) {
@@ -24,14 +26,7 @@ void kv_hadamard(float *values, int count, int head_size) {
 }
 
 float kv_quantize(int8_t *codes, const float *values, int head_size) {
-  int32_t most = 0;  // as integers, magnitudes keep their order and NaN is the largest
-  for (int i = 0; i < head_size; i++) {
-    int32_t bits = 0;
-    memcpy(&bits, values + i, sizeof bits);
-    if ((bits & INT32_MAX) > most) most = bits & INT32_MAX;
-  }
-  float largest = 0;
-  memcpy(&largest, &most, sizeof largest);
+  const float largest = largest_magnitude(values, head_size);
   if (isfinite(largest) && largest > KV_LEAST_VALUE) {
     const float inverse = 127 / largest, rounder = 0x1.8p23F;
     for (int i = 0; i < head_size; i++) codes[i] = (int8_t)(values[i] * inverse + rounder - rounder);

@@ -163,6 +163,12 @@ static inline int stage_first_seen(const Stage *stage, int position) {
   return stage->window && position >= stage->window ? position + 1 - stage->window : 0;
 }
 
+// Whether a fused stage's epilogue needs whole heads, which no one part of a GEMM may hold: to norm them, or
+// to scale them for an INT8 cache.
+static inline bool stage_needs_whole_heads(const Stage *stage, DType kv_type) {
+  return stage->epilogue == EPILOGUE_HEAD_NORM || (stage_appends(stage) && kv_type == DTYPE_I8);
+}
+
 // The width of what a linear stage, or an activation, writes to BUFFER_HIDDEN.
 static inline int stage_hidden_width(const Stage *stage) {
   return stage->weight.rows / (stage->epilogue == EPILOGUE_GATE ? 2 : 1);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Compared as integers, which vectorises and ranks NaN above infinity.
-static float largest_magnitude(const float *values, int count) {
+float largest_magnitude(const float *values, int count) {
   int32_t most = 0;
   for (int i = 0; i < count; i++) {
     int32_t bits = 0;

@@ -69,6 +69,9 @@ typedef struct {
   const float *scales;  // [rows], if it is quantized
 } Matrix;
 
+// It is not finite if some value is not.
+float largest_magnitude(const float *values, int count);
+
 // Reads `count` rows into scratch [count, columns] and stores them in `format` in data [count, columns], with
 // a quantized row's scale in scales [count]. DTYPE_I8 spans -127 to 127. For DTYPE_I4, data is Int4Group
 // [count, int4_groups(columns)], and a row's scale is the power of two that keeps its groups' at most 1.

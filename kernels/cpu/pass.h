@@ -102,11 +102,6 @@ static inline float *cached_scales(const CpuCache *cache, const char *head, bool
   return (float *)(head + cache->head_bytes) - (of_values ? PAGE_TOKENS : 2 * PAGE_TOKENS);
 }
 
-// Whether a fused stage leaves its sums in BUFFER_GEMM for a pass over whole heads, which may span groups.
-static inline bool needs_whole_heads(const Pass *pass, const Stage *stage) {
-  return stage->epilogue == EPILOGUE_HEAD_NORM || (stage_appends(stage) && pass->cache.type == DTYPE_I8);
-}
-
 static inline int32_t *cached_token(const Pass *pass, const BatchSequence *sequence, int position) {
   return pass->cache.tokens + (size_t)sequence->pages[position / PAGE_TOKENS] * PAGE_TOKENS +
          position % PAGE_TOKENS;

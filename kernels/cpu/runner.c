@@ -278,7 +278,7 @@ static bool allocate_scratch(CpuRunner *cpu, Error *error) {
   size_t heads_width = 0;
   for (const Stage *stage = cpu->plan->stages; stage < cpu->plan->stages + cpu->plan->count; stage++) {
     columns = max_int(columns, stage->weight.columns);
-    if (needs_whole_heads(pass, stage)) heads_width = stage->weight.rows;
+    if (stage_needs_whole_heads(stage, pass->cache.type)) heads_width = stage->weight.rows;
     rotates |= stage->rotary.frequencies != NULL;
   }
   for (Buffer buffer = 0; buffer < BUFFER_COUNT; buffer++) {

@@ -34,7 +34,7 @@ static void epilogue_row(const Pass *pass, int index, int first, float *sums) {
     vec_store(sums + i, vec_load(sums + i) * vec_load(stage->weight.scales + first + i));
   if (stage->bias) add_row(sums, stage->bias + first, count);
   const size_t bytes = count * sizeof *sums;
-  switch (needs_whole_heads(pass, stage) ? EPILOGUE_HEAD_NORM : stage->epilogue) {
+  switch (stage_needs_whole_heads(stage, pass->cache.type) ? EPILOGUE_HEAD_NORM : stage->epilogue) {
     case EPILOGUE_STORE: memcpy(pass_row(pass, stage->output, index) + first, sums, bytes); break;
     case EPILOGUE_HEAD_NORM: memcpy(pass_row(pass, BUFFER_GEMM, index) + first, sums, bytes); break;
     case EPILOGUE_ADD: add_row(pass_row(pass, BUFFER_RESIDUAL, index) + first, sums, count); break;
@@ -106,7 +106,7 @@ static int run_blocks(const Pass *pass, int tile_rows, size_t tile_bytes, int mo
   pool_run(pass->pool, tiles, pack, &job);
   if (tiles == 1 && pass->next_weight) expect_weight(pass->pool, pass->next_weight);
   pool_run(pass->pool, ceil_div(tiles, block_tiles) * job.groups, gemm, &job);
-  if (!needs_whole_heads(pass, pass->stage)) return 2;
+  if (!stage_needs_whole_heads(pass->stage, pass->cache.type)) return 2;
   pool_run(pass->pool, pass->count, epilogue_heads, (void *)pass);
   return 3;
 }

@@ -72,9 +72,7 @@ struct Selector {
   bool quantizes_heads(const Stage &stage) const {
     return stage_appends(&stage) && config.kv_type == DTYPE_I8;
   }
-  bool needs_whole_heads(const Stage &stage) const {
-    return stage.epilogue == EPILOGUE_HEAD_NORM || quantizes_heads(stage);
-  }
+  bool needs_whole_heads(const Stage &stage) const { return stage_needs_whole_heads(&stage, config.kv_type); }
   // Room for any one quantized matrix but the head, which goes through a few thousand rows at a time.
   size_t dequantized_elements() const;
   // Two where a GEMM dequantizes the next one's weights, which only sm_90a's does, and only from INT8.
