@@ -82,6 +82,7 @@ WORKLOADS = [
 
 @dataclass
 class Timing:
+    first_seconds: float  # of a call for one token
     seconds: float
     replies: list[list[int]]
 
@@ -89,7 +90,6 @@ class Timing:
 def time_batch(
     model: mini_infer.Model, prompts: list[str], options: dict[str, Any], clock: Callable[[], float]
 ) -> Timing:
-    """Without the prompts' own time, which a call for one token gives."""
     chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
     options = {"temperature": 0, "max_tokens": 200} | options
     first_only: dict[str, Any] = options | {"max_tokens": 1}
@@ -97,7 +97,7 @@ def time_batch(
     model.chat(chats, **first_only)
     middle = clock()
     replies = [reply.tokens for reply in model.chat(chats, **options)]
-    return Timing(clock() - middle - (middle - start), replies)
+    return Timing(middle - start, clock() - middle, replies)
 
 
 def compare(models: list[mini_infer.Model], workload: Workload, runs: int, clock: Callable[[], float]) -> str:
@@ -109,6 +109,7 @@ def compare(models: list[mini_infer.Model], workload: Workload, runs: int, clock
         ]
         for side in (0, 1):
             seconds[side] += min(pair[side].seconds for pair in timings)
+            seconds[side] -= min(pair[side].first_seconds for pair in timings)
             tokens[side] += sum(len(reply) - 1 for reply in timings[0][side].replies)
         same &= all(plain.replies == drafted.replies for plain, drafted in timings)
     after = models[1].describe()["engine"]
