@@ -71,6 +71,8 @@ minf_model *open_model(const char *name, const char *format, ...) {
 minf_engine *open_engine(minf_model *model, const char *format, ...) {
   FORMAT_OPTIONS();
   minf_engine *engine = NULL;
+  // Saved tunings depend on the kernel switches, and would change the bits that tests compare across them.
+  if (!strstr(format, "tuning=")) assert_ok(minf_options_set(options, "tuning", "off"));
   assert_ok(minf_engine_open(&engine, model, options));
   minf_options_free(options);
   return engine;

@@ -112,7 +112,7 @@ static bool has_energy(const Bench *bench) {
 
 static void add_speed_table(TextBuffer *out, const Bench *bench) {
   const bool energy = has_energy(bench);
-  Table table = {.layout = energy ? "lrLRrLRrrrRrrrrr" : "lrLRrLRrrrRrrrr", .heading_rows = 2};
+  Table table = {.layout = energy ? "lrLRrLRrRRRrRRRR" : "lrLRrLRrrrRrrrr", .heading_rows = 2};
   table_cells(&table, "|prefill|||decode|||first|launches|read||weights|KV|scratch|peak");
   if (energy) table_cells(&table, "energy");
   table_cells(&table, "|tok/s||gain|tok/s||gain|ms|a token|GB/s|share|MB|MB|MB|MB");
