@@ -26,21 +26,22 @@ struct Tiling {
   static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + CONSTANTS_BYTES + BARRIER_BYTES;
   static_assert(COLUMNS % (32 * CLUSTER) == 0 && STAGE_BYTES % 1024 == 0);
 
-  // Tiles go down a band of rows, and then on to its next columns. Those that run together then share most of
-  // their inputs and weights in L2.
-  static constexpr int BAND_TILES = 1024 / (ROWS * CLUSTER);
-
   int row_tiles, column_tiles;  // of a whole cluster
+  // Tiles go down a band of rows, and then on to its next columns. Those that run together then share most of
+  // their inputs and weights in L2. A narrow matrix is faster a row of tiles at a time.
+  int band_tiles;
 
   __host__ __device__ explicit Tiling(const GemmOp &op)
-      : row_tiles(blocks_of(op.m, ROWS * CLUSTER)), column_tiles(blocks_of(op.n, COLUMNS)) {}
+      : row_tiles(blocks_of(op.m, ROWS * CLUSTER)),
+        column_tiles(blocks_of(op.n, COLUMNS)),
+        band_tiles(column_tiles <= 8 ? 1 : 1024 / (ROWS * CLUSTER)) {}
 
   __host__ __device__ int count() const { return row_tiles * column_tiles; }
   // A tile's first row and column.
   __device__ int2 corner(int tile) const {
-    const int band = tile / (BAND_TILES * column_tiles), within = tile - band * BAND_TILES * column_tiles;
-    const int height = min(BAND_TILES, row_tiles - band * BAND_TILES);
-    return make_int2(((band * BAND_TILES + within % height) * CLUSTER + blockIdx.x % CLUSTER) * ROWS,
+    const int band = tile / (band_tiles * column_tiles), within = tile - band * band_tiles * column_tiles;
+    const int height = min(band_tiles, row_tiles - band * band_tiles);
+    return make_int2(((band * band_tiles + within % height) * CLUSTER + blockIdx.x % CLUSTER) * ROWS,
                      within / height * COLUMNS);
   }
 };

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/select/winners.cuh"
 
-constexpr int MAX_SKINNY_ROWS = 64, MAX_GEMV_ROWS = 8;
+constexpr int MAX_SKINNY_ROWS = 64, MAX_STRETCHED_ROWS = 96, MAX_GEMV_ROWS = 8;
 constexpr double UNFIT = 1e30;
 
 // The index of the cheapest shape, or -1 if none fits.
@@ -120,6 +120,14 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
       return select_streaming(gpu, problem);
     if (index >= 0 && !(tiles && tiles_beat_skinny(gpu, SKINNY_SHAPES[index], problem)))
       return {GemmAlgorithm::SKINNY, index};
+  }
+  // A skinny GEMM that still has a multiprocessor for each block takes a few more rows at little cost.
+  if (problem.m > MAX_SKINNY_ROWS && problem.m <= MAX_STRETCHED_ROWS) {
+    GemmProblem fewer = problem;
+    fewer.m = MAX_SKINNY_ROWS;
+    const GemmLaunch gemm = select_gemm(gpu, wanted, fewer);
+    if (gemm.kernel == GemmAlgorithm::SKINNY && skinny_waves(gpu, gemm.skinny_shape(), problem) == 1)
+      return gemm;
   }
   if (problem.m <= (tiles ? 2 : MAX_GEMV_ROWS)) return {GemmAlgorithm::GEMV, 0};
   if (!tiles) return {GemmAlgorithm::TILED, 0};

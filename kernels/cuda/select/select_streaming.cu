@@ -9,18 +9,31 @@ int blocks_at_once(const Gpu &gpu, int splits) {
   return gpu.multiprocessors * ON_AN_H100[splits - 1] / ON_AN_H100[0];
 }
 
+static bool is_heavy(const GemmProblem &problem) { return 1.0 * problem.n * problem.k > 1e7; }
+
 // Two blocks fit a multiprocessor, so the next kernel's can fill their rings early. But then two of one
 // kernel also land together, and leave other multiprocessors idle. On a large matrix that costs more, so its
 // blocks take all of one.
 static bool runs_alone(const Gpu &gpu, const GemmProblem &problem) {
-  return gpu.hopper && 1.0 * problem.n * problem.k > 1e7 &&
-         blocks_of(problem.n, STREAMING_COLUMNS) <= gpu.multiprocessors;
+  return gpu.hopper && is_heavy(problem) && blocks_of(problem.n, STREAMING_COLUMNS) <= gpu.multiprocessors;
 }
 
 int most_splits(const GemmProblem &problem) { return std::clamp(problem.k / 128, 1, MAX_GEMM_SPLITS); }
 
 int streaming_tiles(const GemmProblem &problem, int tile_rows) {
   return blocks_of(problem.m, tile_rows) * blocks_of(problem.n, STREAMING_COLUMNS);
+}
+
+// A block alone spends most of its time waiting on its own dequantizing of 4 bits, so there pairs are faster.
+static void pair_int4_blocks(GemmLaunch &gemm, const Gpu &gpu, const GemmProblem &problem, int tiles) {
+  const int fill = gpu.multiprocessors;
+  gemm.alone = false;
+  gemm.splits = min_int(max_int(3 * fill / 2 / tiles, tiles < 3 * fill / 2 ? 2 : 1), most_splits(problem));
+  if (gemm.kernel == GemmAlgorithm::STREAMING_MMA && gemm.splits > 1 &&
+      gemm.splits * tiles > max_partial_tiles(gpu)) {
+    gemm.shape = STREAMING_MMA_SHAPES - 1;
+    gemm.serial = true;
+  }
 }
 
 // Up to MAX_STREAMING_ROWS the split follows the matrix and the GPU alone, so a row's bits do not depend on
@@ -35,5 +48,7 @@ GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem) {
   while (gemm.splits > 1 &&
          gemm.splits * tiles > (gemm.alone ? blocks_at_once(gpu, gemm.splits) : gpu.multiprocessors))
     gemm.splits--;
+  if (gpu.hopper && problem.format.type == DTYPE_I4 && is_heavy(problem))
+    pair_int4_blocks(gemm, gpu, problem, tiles);
   return gemm;
 }

@@ -52,12 +52,18 @@ constexpr Winner WINNERS[] = {
     {F16_INT8,   1,  4, {4, 16, 9, 3},   {1600, 1600, EPILOGUE_ADD}},
     {F16_INT8,   1,  4, {4, 56, 13, 2},  {6400, 1600, EPILOGUE_ACTIVATE, NormKind::LAYER}},
     {F16_INT8,   1,  4, {4, 8, 10, 10},  {1600, 6400, EPILOGUE_ADD}},
-    // swept on SmolLM2-135M
+    // swept on Pythia-160M, on an H200
+    {F16,        1,  4, {4, 48, 6, 2},   {2304, 768, EPILOGUE_ROTATE, NormKind::LAYER, 12, 64}},
+    {F16,        1,  4, {4, 48, 12, 1},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER, 0, 0, true}},
+    // swept on SmolLM2-135M, from 5 rows on an H200
     {BF16,       1,  4, {4, 80, 9, 1},   {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
     {BF16,       1,  4, {4, 16, 9, 1},   {576, 576, EPILOGUE_ADD}},
     {BF16,       1,  4, {4, 24, 9, 1},   {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
     {BF16,       1,  4, {4, 16, 24, 1},  {576, 1536, EPILOGUE_ADD}},
     {BF16,       1,  4, {4, 40, 3, 3},   {49152, 576, EPILOGUE_STORE, NormKind::RMS}},
+    {BF16,       5, 16, {16, 40, 9, 1},  {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
+    {BF16,       5, 16, {16, 32, 9, 1},  {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
+    {BF16,       5, 16, {16, 16, 12, 2}, {576, 1536, EPILOGUE_ADD}},
     {BF16_INT8,  1,  4, {4, 8, 3, 3},    {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
     {BF16_INT8,  1,  4, {4, 8, 5, 2},    {576, 576, EPILOGUE_ADD}},
     {BF16_INT8,  1,  4, {4, 16, 9, 1},   {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
@@ -88,6 +94,11 @@ constexpr Winner WINNERS[] = {
     {BF16_INT8,  1,  4, {4, 16, 32, 1},  {1024, 2048, EPILOGUE_ADD}},
     {BF16_INT8,  1,  4, {4, 32, 8, 2},   {6144, 1024, EPILOGUE_GATE, NormKind::RMS}},
     {BF16_INT8,  1,  4, {4, 8, 16, 3},   {1024, 3072, EPILOGUE_ADD}},
+    // swept on Gemma-3-1B, on an H200
+    {BF16,       1,  4, {4, 8, 18, 1},   {1536, 1152, EPILOGUE_STORE, NormKind::RMS}},
+    {BF16,       1,  4, {4, 24, 16, 1},  {1152, 1024, EPILOGUE_STORE}},
+    {BF16,       1,  4, {4, 40, 9, 2},   {13824, 1152, EPILOGUE_GATE, NormKind::RMS}},
+    {BF16,       1,  4, {4, 16, 12, 9},  {1152, 6912, EPILOGUE_STORE}},
     // swept on Llama-3.2-1B
     {BF16,       1,  4, {4, 40, 11, 3},  {3072, 2048, EPILOGUE_ROTATE, NormKind::RMS, 8, 64}},
     {BF16,       1,  4, {4, 32, 8, 4},   {2048, 2048, EPILOGUE_ADD}},
