@@ -30,7 +30,7 @@ struct Launcher {
     const StageRange range(stream, plan, job.stage, job.rows);
     switch (job.kind) {
       case LaunchKind::STAGE: return run_stage();
-      case LaunchKind::PRESCALE: return run_norm(space.row_sums);
+      case LaunchKind::PRESCALE: return run_prescale();
       case LaunchKind::DEQUANTIZE: return run_dequantize();
       case LaunchKind::GEMM:
         return job.gemm.kernel == GemmAlgorithm::CUBLAS ? run_cublas()
@@ -48,7 +48,7 @@ struct Launcher {
       case STAGE_EMBED: return run_embed();
       case STAGE_ATTENTION: return run_attention();
       case STAGE_SAMPLE: return run_sample();
-      case STAGE_NORM: return run_norm(nullptr);
+      case STAGE_NORM: return run_norm();
       case STAGE_NORM_ADD: return run_norm_add();
       case STAGE_SCORES: return attention_scores(stream, attention());
       case STAGE_SOFTMAX: return attention_softmax(stream, attention());
@@ -158,19 +158,30 @@ struct Launcher {
           job.threads);
   }
 
-  void run_norm(float2 *sums) const {
-    const Buffer out = sums ? BUFFER_NORMED : stage.output;
+  void run_norm() const {
     normalize(stream,
-              {space.buffer_type(out), job.rows, plan.shape.width, floats(stage.input), gather(), stage.norm,
-               space.buffers[out], sums},
+              {space.buffer_type(stage.output), job.rows, plan.shape.width, floats(stage.input), gather(),
+               stage.norm, space.buffers[stage.output]},
               job.threads);
   }
 
+  void run_prescale() const {
+    finish_residual(stream, {space.buffer_type(BUFFER_NORMED),
+                             job.rows,
+                             plan.shape.width,
+                             floats(stage.input),
+                             gather(),
+                             nullptr,
+                             {},
+                             stage.norm.gain,
+                             prescaled(residual_parts(plan.shape.width)),
+                             space.sink});
+  }
+
   void run_norm_add() const {
-    norm_and_add(stream,
-                 {space.config.dtype, job.rows, plan.shape.width, floats(BUFFER_GEMM), stage.norm,
-                  floats(BUFFER_RESIDUAL), space.next_gain(job.stage), prescaled(job.next_parts)},
-                 job.threads);
+    finish_residual(stream, {space.config.dtype, job.rows, plan.shape.width, floats(BUFFER_RESIDUAL), nullptr,
+                             floats(BUFFER_GEMM), stage.norm, space.next_gain(job.stage),
+                             prescaled(job.next_parts), space.sink});
   }
 
   // The head has read the residual by now, so the final norm may overwrite it. A profile lists the plan's
@@ -178,19 +189,19 @@ struct Launcher {
   void run_spans() const {
     KernelTimer *timer = std::exchange(stream.timer, nullptr);
     float *states = floats(BUFFER_RESIDUAL);
-    normalize(stream,
-              {DTYPE_F32, job.rows, plan.shape.width, states, nullptr, plan.final_norm, states, nullptr});
+    normalize(stream, {DTYPE_F32, job.rows, plan.shape.width, states, nullptr, plan.final_norm, states});
     sum_spans(stream, space.span_sums, states, plan.shape.width, step);
     stream.timer = timer;
   }
 
   void run_heads() const {
-    Rotary rotary = stage.rotary;
-    if (stage.kind == STAGE_HEAD_NORM) rotary.frequencies = nullptr;
-    if (stage.kind == STAGE_ROTATE) rotary.query_gain = rotary.key_gain = nullptr;
-    if (stage.kind == STAGE_APPEND) rotary = {};
-    norm_and_rotate_heads(stream, epilogue(), floats(BUFFER_GEMM), plan.shape, rotary,
-                          stage_appends(&stage) ? space.layer_scales(stage.layer) : Cache{});
+    Attention op = attention();
+    op.qkv_sums = floats(BUFFER_GEMM);
+    op.rotary = stage.kind == STAGE_APPEND ? Rotary{} : stage.rotary;
+    if (stage.kind == STAGE_HEAD_NORM) op.rotary.frequencies = nullptr;
+    if (stage.kind == STAGE_ROTATE) op.rotary.query_gain = op.rotary.key_gain = nullptr;
+    if (!stage_appends(&stage)) op.query = op.scales.data = nullptr;
+    finish_heads(stream, op);
   }
 
   Attention attention() const {

@@ -20,7 +20,7 @@ struct Embed {
 int embed_threads(int width, int rows);
 void embed(Stream &stream, const Embed &op, int threads = 0);
 
-// out = norm(residual); or with `sums`, the one-part Prescaled form that a late norm starts from.
+// out = norm(residual)
 struct Normalize {
   DType type;
   int rows, width;
@@ -28,25 +28,26 @@ struct Normalize {
   const StepOutput *gather;
   Norm norm;
   void *out;
-  float2 *sums;
 };
 
 constexpr int NORM_THREADS = 128, ELEMENTWISE_THREADS = 256;
 
 void normalize(Stream &stream, const Normalize &op, int threads = 0);
 
-// residual += norm(sums). With `next_gain`, `next` is filled, in one part.
-struct NormAdd {
+// With `branch`, residual += norm(branch). With `next_gain`, `next` is then filled, in residual_parts.
+struct ResidualRows {
   DType type;
   int rows, width;
-  const float *sums;
-  Norm norm;
   float *residual;
+  const StepOutput *gather;
+  const float *branch;
+  Norm norm;
   const float *next_gain;
   Prescaled next;
+  uint32_t *sink;
 };
 
-void norm_and_add(Stream &stream, const NormAdd &op, int threads);
+void finish_residual(Stream &stream, const ResidualRows &op);
 
 // Adds up the rows of states [rows, width] in each of the step's spans, into sums [its result, width].
 void sum_spans(Stream &stream, float *sums, const float *states, int width, const Step &step);
@@ -59,11 +60,6 @@ void fold_constants(Stream &stream, DType type, Column *out, const Stage &stage,
 // nothing.
 void run_epilogue(Stream &stream, const GemmOp &op, const float *sums, int sums_stride, const float *bias,
                   int threads = 0);
-
-// Applies the parts that `rotary` has to the query and key heads of f32 sums [rows, op.n]. They
-// stay in place, unless `op` appends. With `scales`, it appends to an INT8 cache.
-void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
-                           const Rotary &rotary, const Cache &scales);
 
 // Quantized weights as `type`, without their rows' scales.
 void dequantize_int8_weights(Stream &stream, DType type, const Dequantization &weights);
@@ -98,8 +94,8 @@ struct Attention {
   DType type;
   int heads;
   float scale;
-  int window;         // or NO_WINDOW
-  const void *query;  // [rows, heads, head_size], like `attended`
+  int window;   // or NO_WINDOW
+  void *query;  // [rows, heads, head_size], like `attended`
   void *attended;
   Cache cache;
   Step step;
@@ -109,9 +105,8 @@ struct Attention {
   unsigned *arrivals;  // split rows: [rows, heads], zero between kernels
   uint32_t *sink;
 
-  // With these f32 sums of QKV [rows, all heads, head_size], attend_decode first runs EPILOGUE_HEAD_NORM on
-  // them.
-  const float *qkv_sums;
+  // With these f32 sums of QKV [rows, all heads, head_size], a kernel first does the work of finish_heads.
+  float *qkv_sums;
   Rotary rotary;
 
   Cache scales;  // of an INT8 cache: pages with heads of one float. Otherwise it has no data
@@ -159,6 +154,10 @@ void with_panels(const Attention &op, Body body) {
     body(std::integral_constant<int, 1 << I / 2>{}, std::bool_constant < I % 2 == 1 || I == 4 > {});
   });
 }
+
+// Applies the parts that op.rotary has to the query and key heads of op.qkv_sums. With op.query it stores the
+// queries there and appends to the cache; without, the heads stay in place.
+void finish_heads(Stream &stream, const Attention &op);
 
 void attend_rows(Stream &stream, const Attention &op, const AttentionLaunch &choice);
 void attend_decode(Stream &stream, const Attention &op, const AttentionLaunch &choice);

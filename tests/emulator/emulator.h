@@ -77,6 +77,7 @@ using std::max;
 using std::min;
 
 inline void __syncthreads() { emulator::sync_block(false); }
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline void __syncwarp() { emulator::gather(0); }
 inline bool __any_sync(unsigned, bool vote) {
   const auto votes = emulator::gather(vote);

@@ -13,30 +13,55 @@ __device__ inline void store_weights(float *partial, int head_size, float total,
   partial[head_size + 1] = top;
 }
 
+// N neighbouring entries.
+template <int N>
 struct Combined {
-  float value = 0, total = 0, top = NO_SCORE;
+  using Entries = std::conditional_t<N == 1, float, float4>;
 
-  // Takes in entry `index` of up to AT_ONCE partials, whose loads are all in flight together.
-  template <int AT_ONCE, typename Load>
-  __device__ void combine(Load load, const float *partials, int count, int size, int index) {
-    float values[AT_ONCE], new_top = top;
-    float2 about[AT_ONCE];
-    UNROLL
-    for (int i = 0; i < AT_ONCE; i++) {
-      const float *partial = partials + i * partial_stride(size);
-      values[i] = i < count ? load(partial + index) : 0;
-      about[i] =
-          i < count ? load(reinterpret_cast<const float2 *>(partial + size)) : make_float2(0, NO_SCORE);
-      new_top = fmaxf(new_top, about[i].y);
+  float values[N] = {}, total = 0, top = NO_SCORE;
+
+  // Takes in the entries from `index` of `count` partials. The loads of AT_ONCE are in flight together.
+  template <int AT_ONCE, bool OF_OTHER_BLOCKS = false>
+  __device__ void combine(const float *partials, int count, int size, int index) {
+    const auto load = [](const auto *at) { return OF_OTHER_BLOCKS ? __ldcg(at) : *at; };
+#pragma unroll 1
+    for (; count > 0; count -= AT_ONCE, partials += AT_ONCE * partial_stride(size)) {
+      Entries entries[AT_ONCE];
+      float2 about[AT_ONCE];
+      float new_top = top;
+      UNROLL
+      for (int i = 0; i < AT_ONCE; i++) {
+        const float *partial = partials + i * partial_stride(size);
+        entries[i] = i < count ? load(reinterpret_cast<const Entries *>(partial + index)) : Entries{};
+        about[i] =
+            i < count ? load(reinterpret_cast<const float2 *>(partial + size)) : make_float2(0, NO_SCORE);
+        new_top = fmaxf(new_top, about[i].y);
+      }
+      const float rescale = fast_exp2(top - new_top);
+      top = new_top;
+      total *= rescale;
+      UNROLL
+      for (float &value : values) value *= rescale;
+      UNROLL
+      for (int i = 0; i < AT_ONCE; i++) {
+        const float weight = fast_exp2(about[i].y - top);
+        total += weight * about[i].x;
+        UNROLL
+        for (int j = 0; j < N; j++) values[j] += weight * same_bits<Pack<float, N>>(entries[i]).at[j];
+      }
     }
-    const float rescale = fast_exp2(top - new_top);
-    *this = {value * rescale, total * rescale, new_top};
+  }
+
+  __device__ void store_partial(float *partial, int size, int index) const {
+    store_floats<N>(partial + index, values);
+    if (index == 0) store_weights(partial, size, total, top);
+  }
+
+  template <typename T>
+  __device__ void store_result(T *out) {
     UNROLL
-    for (int i = 0; i < AT_ONCE; i++) {
-      const float weight = fast_exp2(about[i].y - top);
-      value += weight * values[i];
-      total += weight * about[i].x;
-    }
+    for (float &value : values) value *= fast_reciprocal(total);
+    store_floats<N>(out, values);
   }
 };
 
@@ -47,30 +72,21 @@ __device__ inline void combine_row(const Attention &op, int head, int index, T *
                                    int count, int splits) {
   const int size = op.cache.head_size, stride = partial_stride(size);
   __syncthreads();
-  Combined block;
-#pragma unroll 1
-  for (int i = 0; index < size && i < count; i += AT_ONCE) {
-    block.combine<AT_ONCE>([](const auto *at) { return *at; }, partials + i * stride, count - i, size, index);
-  }
+  Combined<1> block, whole;
+  if (index < size) block.combine<AT_ONCE>(partials, count, size, index);
   if (splits == 1) {
-    if (index < size) out[index] = static_cast<T>(block.value * fast_reciprocal(block.total));
+    if (index < size) block.store_result(out + index);
     return;
   }
 
   const size_t vector = size_t(blockIdx.x) * op.heads + head;
-  float *of_blocks = op.partials + vector * gridDim.z * stride, *mine = of_blocks + blockIdx.z * stride;
-  if (index < size) mine[index] = block.value;
-  if (index == 0) store_weights(mine, size, block.total, block.top);
+  float *of_blocks = op.partials + vector * gridDim.z * stride;
+  if (index < size) block.store_partial(of_blocks + blockIdx.z * stride, size, index);
   __syncthreads();
   if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&op.arrivals[vector], splits)) || index >= size)
     return;
-  Combined whole;
-#pragma unroll 1
-  for (int i = 0; i < splits; i += 8) {
-    whole.combine<8>([](const auto *at) { return __ldcg(at); }, of_blocks + i * stride, splits - i, size,
-                     index);
-  }
-  out[index] = static_cast<T>(whole.value * fast_reciprocal(whole.total));
+  whole.combine<8, true>(of_blocks, splits, size, index);
+  whole.store_result(out + index);
 }
 
 // The same for a block with more results than threads: `heads` heads of `row`, with `count` partials each.
@@ -83,31 +99,19 @@ __device__ inline void combine_heads(const Attention &op, int row, int single, i
   T *out = static_cast<T *>(op.attended) + op.vector_at(row, first_head);
   const auto of_blocks = [&](int head) { return op.partials + (first_vector + head) * gridDim.z * stride; };
   __syncthreads();
-  for (int at = threadIdx.x; at < heads * size; at += blockDim.x) {
+  for (int at = 4 * threadIdx.x; at < heads * size; at += 4 * blockDim.x) {
     const int head = at / size, index = at % size;
-    Combined block;
-#pragma unroll 1
-    for (int i = 0; i < count; i += 4)
-      block.combine<4>([](const auto *from) { return *from; }, partials + (head * count + i) * stride,
-                       count - i, size, index);
-    if (splits == 1) {
-      out[at] = static_cast<T>(block.value * fast_reciprocal(block.total));
-      continue;
-    }
-    float *mine = of_blocks(head) + blockIdx.z * stride;
-    mine[index] = block.value;
-    if (index == 0) store_weights(mine, size, block.total, block.top);
+    Combined<4> block;
+    block.combine<4>(partials + head * count * stride, count, size, index);
+    splits == 1 ? block.store_result(out + at)
+                : block.store_partial(of_blocks(head) + blockIdx.z * stride, size, index);
   }
   if (splits == 1) return;
   __syncthreads();
   if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&op.arrivals[first_vector], splits))) return;
-#pragma unroll 2
-  for (int at = threadIdx.x; at < heads * size; at += blockDim.x) {
-    Combined whole;
-#pragma unroll 1
-    for (int i = 0; i < splits; i += 8)
-      whole.combine<8>([](const auto *from) { return __ldcg(from); }, of_blocks(at / size) + i * stride,
-                       splits - i, size, at % size);
-    out[at] = static_cast<T>(whole.value * fast_reciprocal(whole.total));
+  for (int at = 4 * threadIdx.x; at < heads * size; at += 4 * blockDim.x) {
+    Combined<4> whole;
+    whole.combine<8, true>(of_blocks(at / size), splits, size, at % size);
+    whole.store_result(out + at);
   }
 }

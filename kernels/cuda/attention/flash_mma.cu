@@ -1,13 +1,13 @@
 // Causal flash attention on Tensor Cores, for sm_80 and later: a block takes 64 query rows of one head
 // through their context a page at a time, with an online softmax, so no matrix of scores is ever stored.
-// A row's result does not depend on its tile, so with SINGLES it decodes with the bits of a prefill.
+// A row's result does not depend on its tile.
 #include "kernels/cuda/attention/tile.cuh"
 
-template <typename T, int PANELS, bool GENERAL, bool SINGLES>
+template <typename T, int PANELS, bool GENERAL>
 __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
     flash_kernel(const __grid_constant__ Attention op) {
 #if BUILT_CAPABILITY >= 80
-  using Tile = AttentionTile<T, PANELS, GENERAL, SINGLES>;
+  using Tile = AttentionTile<T, PANELS, GENERAL>;
   pdl_launch_dependents();
   const Tile block(op);
   pdl_wait();
@@ -29,10 +29,9 @@ __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
     wait_for_copies<0>();
     __syncthreads();
     if (page + 1 < block.page_count()) load(page + 1);
-    if (SINGLES && static_cast<int>(threadIdx.x / 32 * 16) >= block.tile.rows) continue;
     Tile::gemm_qk(scores, query, stage(page));
     block.mask(scores, page);
-    if (softmax.absorb<true>(scores, op.scale * LOG2_E)) softmax.rescale(sums);
+    if (softmax.absorb(scores, op.scale * LOG2_E)) softmax.rescale(sums);
     round_panel<T>(weights, scores);
     Tile::gemm_pv(sums, weights, stage(page) + Tile::PAGE_BYTES);
   }
@@ -40,23 +39,13 @@ __global__ void __launch_bounds__(TILE_THREADS, PANELS == 1 ? 3 : 2)
 #endif
 }
 
-template <bool SINGLES>
-static void launch_flash(Stream &stream, const Attention &op, int tiles) {
+void attend_flash(Stream &stream, const Attention &op) {
+  const dim3 blocks(op.step.shape.tiles * op.heads, value_blocks(op.cache.head_size));
   with_16_bit_type(op.type, [&](auto value) {
     with_panels(op, [&](auto panels, auto general) {
       constexpr int PANELS = decltype(panels)::value;
-      launch(stream, flash_kernel < decltype(value), PANELS, decltype(general)::value || SINGLES, SINGLES >,
-             {dim3(tiles, value_blocks(op.cache.head_size)), TILE_THREADS,
-              size_t{2} * (PANELS + value_panels(PANELS)) * PANEL_BYTES},
-             op);
+      launch(stream, flash_kernel<decltype(value), PANELS, decltype(general)::value>,
+             {blocks, TILE_THREADS, size_t{2} * (PANELS + value_panels(PANELS)) * PANEL_BYTES}, op);
     });
   });
-}
-
-void attend_flash(Stream &stream, const Attention &op) {
-  launch_flash<false>(stream, op, op.step.shape.tiles * op.heads);
-}
-
-void attend_flash_singles(Stream &stream, const Attention &op) {
-  launch_flash<true>(stream, op, op.step.shape.singles * op.cache.kv_heads * group_tiles(op));
 }

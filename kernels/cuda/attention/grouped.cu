@@ -1,65 +1,103 @@
 // Flash attention for decoding with GQA, on Tensor Cores. A block takes one row, up to eight query heads with
 // the same keys and one split of the context, so the cache is read once. Its warps take turns at runs of
 // tokens, and meet only at the end.
-//   1. Keys and values go from memory straight into mma operands, the first run before the PDL wait.
-//   2. S [heads, tokens] = Q K', and an online softmax. The next run's keys are requested at once.
-//   3. O' [dimensions, heads] += V' P', for which S already has b's layout. The next values are requested.
-//   4. combine.cuh joins the warps' partials, and then the splits'.
+//   1. A warp copies a run's keys and values to two tiles of its own in shared memory, the first run before
+//   the
+//      PDL wait. So it needs few registers, and a large batch can have one warp for each context, all at
+//      once.
+//   2. If the GEMM left that undone, the warps finish the block's heads of QKV meanwhile.
+//   3. S [heads, tokens] = Q K', and an online softmax. The next run's keys are requested at once.
+//   4. O' [dimensions, heads] += V' P', for which S already has b's layout. The next values are requested.
+//   5. combine.cuh joins the warps' partials, and then the splits'.
 // As in mma's layout, g is a lane's row (lane / 4) and t its place in that row's quad (lane % 4).
 #include "kernels/cuda/attention/combine.cuh"
+#include "kernels/cuda/rows/heads.cuh"
 
-// GROUPS groups of 16 tokens, of PANELS runs of 64 dimensions, as they lie in a cache of C: T or Int8.
-// Neither GEMM minds the order of its terms, so a lane takes 16 bytes of a key, and 8 dimensions of a value,
-// at a time.
-template <typename T, typename C, int PANELS, int GROUPS>
-struct TokenRun {
-  static constexpr int BYTES = sizeof(C), KEY_DIMENSIONS = 16 / BYTES;
+// The keys or the values of a run of tokens, in PANELS runs of 64 dimensions of C: T or Int8. ldmatrix moves
+// pairs of INT8 codes, so their dimensions reach mma in another order, which neither GEMM minds.
+template <typename T, typename C, int PANELS>
+struct TokenTile {
+  static constexpr bool QUANTIZED = sizeof(C) == 1;
+  static constexpr int PIECES = 4 * PANELS * sizeof(C), TOKENS = PIECES <= 8 ? 32 : 16;  // pieces of 16 bytes
+  static constexpr int TOKEN_BYTES = 16 * (PIECES + 1),
+                       BYTES = TOKENS * TOKEN_BYTES;  // against bank conflicts
+  static constexpr int STEPS = QUANTIZED ? 2 : 1;     // runs of 16 dimensions in one ldmatrix
+  static_assert(2 * BYTES <= grouped_warp_bytes(64 * PANELS));
 
-  Pack<uint32_t, 4> keys[GROUPS][2][BYTES * PANELS];    // tokens g and g + 8, from KEY_DIMENSIONS * (t + 4i)
-  Pack<uint32_t, 2 * BYTES> values[GROUPS][4][PANELS];  // tokens 2t, 2t + 8, 2t + 1 and 2t + 9, from 8g + 64i
+  char *tile;
 
-  // Tokens `from` to `to` - 1 of the run are loaded. Later ones become zeros, and earlier ones stay.
-  template <typename Piece, int TOKENS, int PIECES>
-  __device__ static void load(Piece (&out)[GROUPS][TOKENS][PIECES], const C *start, int size, int from,
-                              int to) {
-    constexpr bool KEYS = TOKENS == 2;
-    const int dimension = KEYS ? KEY_DIMENSIONS * (threadIdx.x % 4) : 8 * lane_row();
-    UNROLL
-    for (int i = 0; i < GROUPS * TOKENS; i++) {
-      const int token = i / TOKENS * 16 + i % 2 * 8 + (KEYS ? lane_row() : lane_col() + i / 2 % 2);
+  // One group of copies. Tokens from `count` on become zeros, unless there are none at all. They get no
+  // hint for L2, with which the assembler of CUDA 13.0 makes an illegal instruction.
+  __device__ void request(const C *start, int size, int count) const {
+    constexpr int AT_ONCE = 32 / PIECES;
+    const int token = threadIdx.x % 32 / PIECES, piece = threadIdx.x % PIECES,
+              dimension = piece * (16 / sizeof(C));
+    const int room = dimension < size ? count - token : 0;
+    const C *from = start + (token * size + (dimension < size ? dimension : 0));
+    __syncwarp();
+    if (count > 0) {
       UNROLL
-      for (int piece = 0; piece < PIECES; piece++) {
-        const int at = dimension + piece * (KEYS ? 4 * KEY_DIMENSIONS : 64);
-        Piece &held = out[i / TOKENS][i % TOKENS][piece];
-        if (token >= from)
-          held = token < to && at < size ? load_once<Piece>(start + token * size + at) : Piece{};
+      for (int i = 0; i < TOKENS; i += AT_ONCE, from = opaque(from + AT_ONCE * size))
+        copy_async(tile + (token + i) * TOKEN_BYTES + piece * 16, from, i < room);
+    }
+    commit_copies();
+  }
+
+  // For the older of the two tiles in flight.
+  __device__ static void await() {
+    wait_for_copies<1>();
+    __syncwarp();
+  }
+
+  // Two pieces of tokens 16 * group to 16 * group + 7, and then of the next eight.
+  template <bool TRANSPOSE>
+  __device__ void load(uint32_t (&words)[4], int group, int pair) const {
+    const int lane = threadIdx.x % 32;
+    load_matrices<TRANSPOSE>(
+        words, tile + (16 * group + lane % 8 + lane / 16 * 8) * TOKEN_BYTES + (2 * pair + lane / 8 % 2) * 16);
+  }
+
+  // Within a step of 16, the dimensions of the query's a operands 0 and 2, and of rows g and g + 8 of O'.
+  __device__ static int query_dimension(int second) {
+    return QUANTIZED ? 2 * (lane_col() + second) : lane_col() + 8 * second;
+  }
+  __device__ static int sum_dimension(int second) {
+    return QUANTIZED ? 2 * lane_row() + second : lane_row() + 8 * second;
+  }
+
+  // Fragment i of the scores has tokens 8i + 2t and the next.
+  __device__ void gemm_qk(float (&scores)[TOKENS / 8][4], const uint32_t (&query)[4 * PANELS][2]) const {
+    UNROLL
+    for (int pair = 0; pair < PIECES / 2; pair++) {
+      UNROLL
+      for (int group = 0; group < TOKENS / 16; group++) {
+        uint32_t words[4];
+        load<false>(words, group, pair);
+        UNROLL
+        for (int i = 0; i < 2 * STEPS; i++) {
+          const uint32_t *q = query[STEPS * pair + i / 2], *eight = words + i % 2 * 2;
+          const uint2 b = QUANTIZED ? dequantize_int8<T>(eight[i / 2]) : make_uint2(eight[0], eight[1]);
+          mma<T>(scores[2 * group + i % 2], {q[0], 0, q[1], 0}, b.x, b.y);
+        }
       }
     }
   }
 
-  // The first of the eight dimensions of a query that meet the keys of steps 2i and 2i + 1.
-  __device__ static int query_dimension(int i) {
-    return BYTES == 2 ? i * 32 + threadIdx.x % 4 * 8 : i / 2 * 64 + threadIdx.x % 4 * 16 + i % 2 * 8;
-  }
-
-  // K' as the b operand, for tokens 8i to 8i + 7.
-  __device__ uint2 key_operand(int i, int step) const {
-    if constexpr (BYTES == 1) {
-      return dequantize_int8<T>(keys[i / 2][i % 2][step / 4].at[step % 4]);
-    } else {
-      const auto &key = keys[i / 2][i % 2][step / 2];
-      return make_uint2(key.at[step % 2 * 2], key.at[step % 2 * 2 + 1]);
-    }
-  }
-
-  // V' as the a operand: dimensions 8g + 2 * step and the next, of a panel.
-  __device__ void value_operand(uint32_t (&a)[4], int group, int panel, int step) const {
+  __device__ void gemm_pv(float (&sums)[4 * PANELS][4], const uint32_t (&weights)[TOKENS / 8]) const {
     UNROLL
-    for (int i = 0; i < 4; i++) {
-      const uint32_t low = values[group][i / 2 * 2][panel].at[step * BYTES / 2],
-                     high = values[group][i / 2 * 2 + 1][panel].at[step * BYTES / 2];
-      a[i] = BYTES == 1 ? dequantize_int8_pair<T>(__byte_perm(low, high, step % 2 ? 0x7362 : 0x5140), i % 2)
-                        : __byte_perm(low, high, i % 2 ? 0x7632 : 0x5410);
+    for (int group = 0; group < TOKENS / 16; group++) {
+      UNROLL
+      for (int pair = 0; pair < PIECES / 2; pair++) {
+        uint32_t words[4], a[4];
+        load<true>(words, group, pair);
+        UNROLL
+        for (int step = 0; step < STEPS; step++) {
+          UNROLL
+          for (int i = 0; i < 4; i++)
+            a[i] = QUANTIZED ? dequantize_int8_pair<T>(words[i / 2 * 2 + step], i % 2, i % 2 + 2) : words[i];
+          mma<T>(sums[STEPS * pair + step], a, weights[2 * group], weights[2 * group + 1]);
+        }
+      }
     }
   }
 };
@@ -69,8 +107,9 @@ template <typename T, typename C, int PANELS, bool GENERAL>
 __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
     attend_grouped_kernel(const __grid_constant__ Attention op, const int runs) {
 #if BUILT_CAPABILITY >= 80
-  constexpr bool QUANTIZED = sizeof(C) == 1;
-  constexpr int GROUPS = PANELS * sizeof(C) <= 2 ? 2 : 1, RUN_TOKENS = 16 * GROUPS;
+  using Tile = TokenTile<T, C, PANELS>;
+  constexpr bool QUANTIZED = Tile::QUANTIZED;
+  constexpr int RUN_TOKENS = Tile::TOKENS;
   pdl_launch_dependents();
   const int size = op.cache.head_size, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const int single = blockIdx.x / (runs * op.cache.kv_heads), run = blockIdx.x % runs,
@@ -97,55 +136,52 @@ __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
     return make_float2(__ldcg(scale), __ldcg(scale + op.scales.values_offset()));
   };
   int first = begin + blockIdx.z * pass_tokens + warp * RUN_TOKENS;
-  TokenRun<T, C, PANELS, GROUPS> tokens;
-  const C *start = run_at(first);
-  tokens.load(tokens.keys, start, size, 0, about.position - first);
-  tokens.load(tokens.values, start + op.cache.values_offset(), size, 0, about.position - first);
-  const C *next = run_at(first + splits * pass_tokens);
+  const Tile keys = {dynamic_shared() + warp * 2 * Tile::BYTES}, values = {keys.tile + Tile::BYTES};
+  const C *start = run_at(first), *next = run_at(first + splits * pass_tokens);
+  const auto request_first = [&] {
+    keys.request(start, size, length - first);
+    values.request(start + op.cache.values_offset(), size, length - first);
+  };
+  const bool is_old = first + RUN_TOKENS < length;  // without the step's own token
+  if (is_old) request_first();
   const T *query =
       static_cast<const T *>(op.query) + op.vector_at(row, first_head + min(lane_row(), heads - 1));
   EarlyLoads early;
-  early.hold(tokens, next, query);
+  early.hold(start, next, query);
   early.finish(op.sink);
+  // Blocks with the same keys store the same bits.
+  for (int i = warp; op.qkv_sums && i < heads + 2; i += warps)
+    finish_head<T, QUANTIZED, PANELS>(
+        op, row, i < heads ? first_head + i : op.heads + (i - heads) * op.cache.kv_heads + kv_head);
   pdl_wait();
+  if (op.qkv_sums) __syncthreads();
+  if (!is_old) request_first();
 
-  if (const int own = about.position - first; own >= 0 && own < RUN_TOKENS) {
-    tokens.load(tokens.keys, start, size, own, own + 1);
-    tokens.load(tokens.values, start + op.cache.values_offset(), size, own, own + 1);
-  }
   float2 next_scales = scales_at(first);
-  Pack<uint32_t, 4> q[2 * PANELS];
+  uint32_t q[4 * PANELS][2];
   UNROLL
-  for (int i = 0; i < 2 * PANELS; i++) {
-    const int dimension = tokens.query_dimension(i);
-    q[i] = dimension < size ? *reinterpret_cast<const Pack<uint32_t, 4> *>(query + dimension)
-                            : Pack<uint32_t, 4>{};
+  for (int i = 0; i < 8 * PANELS; i++) {
+    const int dimension = i / 2 * 16 + Tile::query_dimension(i % 2);
+    q[i / 2][i % 2] = dimension < size ? *reinterpret_cast<const uint32_t *>(query + dimension) : 0;
   }
 
   const float scale = op.scale * LOG2_E;
   float sums[4 * PANELS][4] = {};   // heads 2t and 2t + 1
   float total = 0, top = NO_SCORE;  // of head g
   while (first < length) {
-    float scores[2 * GROUPS][4] = {}, new_top = top;  // tokens 8i + 2t and the next
-    UNROLL
-    for (int step = 0; step < 4 * PANELS; step++) {
-      const int word = step % 2 * 2;
-      UNROLL
-      for (int i = 0; i < 2 * GROUPS; i++) {
-        const uint2 key = tokens.key_operand(i, step);
-        mma<T>(scores[i], {q[step / 2].at[word], 0, q[step / 2].at[word + 1], 0}, key.x, key.y);
-      }
-    }
+    float scores[RUN_TOKENS / 8][4] = {}, new_top = top;
+    Tile::await();
+    keys.gemm_qk(scores, q);
     const int visible = length - first - lane_col();
     first += splits * pass_tokens;
     start = next;
-    if (first < length) tokens.load(tokens.keys, start, size, 0, length - first);
+    keys.request(start, size, length - first);
     next = run_at(first + splits * pass_tokens);
     const float2 scales = next_scales;
     next_scales = scales_at(first);
 
     UNROLL
-    for (int i = 0; i < 4 * GROUPS; i++) {
+    for (int i = 0; i < RUN_TOKENS / 4; i++) {
       float &score = scores[i / 2][i % 2];
       const int token = i / 2 * 8 + i % 2;
       if (QUANTIZED) score *= __shfl_sync(ALL_LANES, scales.x, token + lane_col());
@@ -160,59 +196,55 @@ __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
     total *= shrink;
     UNROLL
     for (int i = 0; i < 16 * PANELS; i++) sums[i / 4][i % 4] *= shrinks[i % 2];
+    uint32_t weights[RUN_TOKENS / 8];
     UNROLL
-    for (int group = 0; group < GROUPS; group++) {
-      uint32_t a[4], b[2];
-      UNROLL
-      for (int i = 0; i < 2; i++) {
-        float low = fast_exp2(scores[2 * group][i] - top), high = fast_exp2(scores[2 * group + 1][i] - top);
-        total += low + high;
-        if constexpr (QUANTIZED) {
-          low *= __shfl_sync(ALL_LANES, scales.y, 16 * group + lane_col() + i);
-          high *= __shfl_sync(ALL_LANES, scales.y, 16 * group + 8 + lane_col() + i);
-        }
-        b[i] = round_pair<T>(low, high);
+    for (int i = 0; i < RUN_TOKENS / 8; i++) {
+      float low = fast_exp2(scores[i][0] - top), high = fast_exp2(scores[i][1] - top);
+      total += low + high;
+      if constexpr (QUANTIZED) {
+        low *= __shfl_sync(ALL_LANES, scales.y, 8 * i + lane_col());
+        high *= __shfl_sync(ALL_LANES, scales.y, 8 * i + lane_col() + 1);
       }
-      UNROLL
-      for (int step = 0; step < 4 * PANELS; step++) {
-        tokens.value_operand(a, group, step / 4, step % 4);
-        mma<T>(sums[step], a, b[0], b[1]);
-      }
+      weights[i] = round_pair<T>(low, high);
     }
-    if (first < length) tokens.load(tokens.values, start + op.cache.values_offset(), size, 0, length - first);
+    Tile::await();
+    values.gemm_pv(sums, weights);
+    values.request(start + op.cache.values_offset(), size, length - first);
   }
 
-  // Partials are [heads, warps].
+  // Partials [heads, warps] take the tiles' place.
+  __syncthreads();
   float *partials = reinterpret_cast<float *>(dynamic_shared());
   const auto partial_of = [&](int head) { return partials + (head * warps + warp) * partial_stride(size); };
   total = reduce_lanes<4>(total);
   if (threadIdx.x % 4 == 0 && lane_row() < heads) store_weights(partial_of(lane_row()), size, total, top);
   UNROLL
-  for (int i = 0; i < 4 * PANELS; i++) {
-    const int second = i % 2, pair = i / 2, dimension = pair / 2 * 64 + lane_row() * 8 + pair % 2 * 4;
-    const float four[4] = {sums[2 * pair][second], sums[2 * pair][second + 2], sums[2 * pair + 1][second],
-                           sums[2 * pair + 1][second + 2]};
-    if (lane_col() + second < heads && dimension < size)
-      store_floats<4>(partial_of(lane_col() + second) + dimension, four);
+  for (int i = 0; i < 16 * PANELS; i++) {
+    const int head = lane_col() + i % 2, dimension = i / 4 * 16 + Tile::sum_dimension(frag_half(i));
+    if (head < heads && dimension < size) partial_of(head)[dimension] = sums[i / 4][i % 4];
   }
   combine_heads<T>(op, row, single, first_head, heads, partials, warps, splits);
 #endif
 }
 
+template <typename T, typename C, int PANELS, bool GENERAL>
+static void launch_grouped(Stream &stream, const Attention &op, const AttentionLaunch &choice) {
+  constexpr size_t WARP_BYTES = 2 * TokenTile<T, C, PANELS>::BYTES;
+  static_assert(sizeof(float) * MAX_GROUPED_HEADS * partial_stride(64 * PANELS) <= WARP_BYTES);
+  const int runs = blocks_of(op.heads / op.cache.kv_heads, MAX_GROUPED_HEADS);
+  launch(stream, attend_grouped_kernel<T, C, PANELS, GENERAL>,
+         {dim3(op.step.shape.singles * op.cache.kv_heads * runs, 1, choice.splits), choice.threads,
+          choice.threads / 32 * WARP_BYTES},
+         op, runs);
+}
+
 void attend_grouped(Stream &stream, const Attention &op, const AttentionLaunch &choice) {
-  const int size = op.cache.head_size, group = op.heads / op.cache.kv_heads,
-            runs = blocks_of(group, MAX_GROUPED_HEADS);
-  const Grid grid = {
-      dim3(op.step.shape.singles * op.cache.kv_heads * runs, 1, choice.splits), choice.threads,
-      sizeof(float) * min_int(group, MAX_GROUPED_HEADS) * choice.threads / 32 * partial_stride(size)};
   with_16_bit_type(op.type, [&](auto value) {
     using T = decltype(value);
     with_panels(op, [&](auto panels, auto general) {
       constexpr int PANELS = decltype(panels)::value;
-      launch(stream,
-             op.scales.data ? attend_grouped_kernel<T, Int8, PANELS, true>
-                            : attend_grouped_kernel<T, T, PANELS, decltype(general)::value>,
-             grid, op, runs);
+      op.scales.data ? launch_grouped<T, Int8, PANELS, true>(stream, op, choice)
+                     : launch_grouped<T, T, PANELS, decltype(general)::value>(stream, op, choice);
     });
   });
 }

@@ -29,24 +29,32 @@ struct OnlineSoftmax {
   // Within a window a row may see nothing of its tile's first pages, and -INFINITY less itself is NaN.
   __device__ explicit OnlineSoftmax(bool windowed) { base[0] = base[1] = windowed ? NO_SCORE : -INFINITY; }
 
-  // Turns a page's scores into weights. `scale` is positive, and includes log2(e). Returns, for the whole
-  // warp, whether sums over earlier pages need rescale(). All of the warp's rows then take a new base, unless
-  // each must be INDEPENDENT of the others.
-  template <bool INDEPENDENT = false>
-  __device__ bool absorb(Panel &scores, float scale) {
-    float tops[4], totals[4];
+  // A row's base after a page. No other row sways it.
+  __device__ static float next_base(float base, float top) { return top > base + SLACK ? top : base; }
+
+  // The largest scaled score that this lane has of one of its rows.
+  __device__ static float lane_top(const Panel &scores, int row, float scale) {
+    float tops[2];
     UNROLL
-    for (int i = 0; i < 32; i++) tops[i % 4] = i < 4 ? scores[i] : fmaxf(tops[i % 4], scores[i]);
-    const float top[2] = {fmaxf(tops[0], tops[1]) * scale, fmaxf(tops[2], tops[3]) * scale};
+    for (int i = 0; i < 16; i++) {
+      const float score = scores[frag_index(row, i / 2, i % 2)];
+      tops[i % 2] = i < 2 ? score : fmaxf(tops[i % 2], score);
+    }
+    return fmaxf(tops[0], tops[1]) * scale;
+  }
+
+  // Turns a page's scores into weights. `scale` is positive, and includes log2(e). Returns, for the whole
+  // warp, whether sums over earlier pages need rescale().
+  __device__ bool absorb(Panel &scores, float scale) {
+    const float top[2] = {lane_top(scores, 0, scale), lane_top(scores, 1, scale)};
+    float totals[4];
     const bool rises = __any_sync(ALL_LANES, top[0] > base[0] + SLACK || top[1] > base[1] + SLACK);
     if (rises) {
       UNROLL
       for (int row = 0; row < 2; row++) {
-        const float row_top = reduce_lanes<4>(top[row], Max{});
-        const float risen =
-            INDEPENDENT && row_top <= base[row] + SLACK ? base[row] : fmaxf(base[row], row_top);
+        const float risen = next_base(base[row], reduce_lanes<4>(top[row], Max{}));
         shrink[row] = fast_exp2(base[row] - risen);
-        total[row] *= shrink[row];
+        total[row] = __fmul_rn(total[row], shrink[row]);
         base[row] = risen;
       }
     }
@@ -78,13 +86,13 @@ __host__ __device__ constexpr int value_panels(int panels) { return panels < 2 ?
 inline int value_blocks(int head_size) { return blocks_of(head_size, 128); }
 
 __host__ __device__ inline int group_tiles(const Attention &op) {
-  return blocks_of(op.heads / op.cache.kv_heads, 64);
+  return blocks_of(op.heads / op.cache.kv_heads, MAX_GROUPED_HEADS);
 }
 
 // Block (x, y) takes tile x / heads for head x % heads, and share y of the values. Positions and pages count
 // from the first page that the tile sees.
 //
-// With SINGLES, a tile's rows are up to 64 query heads of one decoding row that share their keys, and x
+// With SINGLES, a tile's rows are up to eight query heads of one decoding row that share their keys, and x
 // counts those tiles.
 template <typename T, int PANELS, bool GENERAL, bool SINGLES = false>
 struct AttentionTile {
@@ -112,12 +120,13 @@ struct AttentionTile {
 
   __device__ int first_of_group() const {
     const int tiles = group_tiles(op), kv_head = blockIdx.x / tiles % op.cache.kv_heads;
-    return kv_head * (op.heads / op.cache.kv_heads) + blockIdx.x % tiles * 64;
+    return kv_head * (op.heads / op.cache.kv_heads) + blockIdx.x % tiles * MAX_GROUPED_HEADS;
   }
   __device__ StepTile single_tile() const {
     const int row = op.step.single_row(blockIdx.x / (group_tiles(op) * op.cache.kv_heads));
     const int group = op.heads / op.cache.kv_heads;
-    return {row, min(64, group - head % group), op.step.rows[row].position, op.step.rows[row].sequence};
+    return {row, min(MAX_GROUPED_HEADS, group - head % group), op.step.rows[row].position,
+            op.step.rows[row].sequence};
   }
   __device__ size_t vector_at(int row) const {
     return SINGLES ? op.vector_at(tile.first_row, head + row) : op.vector_at(tile.first_row + row, head);
@@ -128,11 +137,11 @@ struct AttentionTile {
 
   // As load_page, from an INT8 cache. The values pass through registers, so the copy is complete on return.
   template <bool VALUES>
-  __device__ void dequantize_page(char *shared, int page) const {
+  __device__ void dequantize_page(char *shared, int page, size_t stored) const {
     const int size = op.cache.head_size, piece = threadIdx.x % 8, kv_head = op.kv_head(head);
-    const Int8 *codes = static_cast<const Int8 *>(op.cache.data) + pages[page] * op.cache.page_elements() +
+    const Int8 *codes = static_cast<const Int8 *>(op.cache.data) + stored * op.cache.page_elements() +
                         kv_head * op.cache.head_elements() + (VALUES ? op.cache.values_offset() : 0);
-    const float *scales = op.scales_of(kv_head, VALUES) + pages[page] * op.scales.page_elements();
+    const float *scales = op.scales_of(kv_head, VALUES) + stored * op.scales.page_elements();
 #pragma unroll 4
     for (int i = 0; i < (VALUES ? VALUE_PANELS : PANELS) * 512 / TILE_THREADS; i++) {
       const int panel = i * TILE_THREADS / 512, token = i * TILE_THREADS % 512 / 8 + threadIdx.x / 8;
@@ -150,10 +159,15 @@ struct AttentionTile {
   // Tokens past the context become zeros, since a page may hold NaN there.
   template <bool VALUES>
   __device__ void load_page(char *shared, int page) const {
-    if (GENERAL && op.scales.data) return dequantize_page<VALUES>(shared, page);
+    load_page<VALUES>(shared, page, pages[page]);
+  }
+
+  // `stored` is the page's number in the cache.
+  template <bool VALUES>
+  __device__ void load_page(char *shared, int page, size_t stored) const {
+    if (GENERAL && op.scales.data) return dequantize_page<VALUES>(shared, page, stored);
     const int size = op.cache.head_size, piece = threadIdx.x % 8;
-    const T *source =
-        cache + pages[page] * op.cache.page_elements() + (VALUES ? op.cache.values_offset() : 0);
+    const T *source = cache + stored * op.cache.page_elements() + (VALUES ? op.cache.values_offset() : 0);
     UNROLL
     for (int i = 0; i < (VALUES ? VALUE_PANELS : PANELS) * 512 / TILE_THREADS; i++) {
       const int panel = i * TILE_THREADS / 512, token = i * TILE_THREADS % 512 / 8 + threadIdx.x / 8;
@@ -168,7 +182,7 @@ struct AttentionTile {
   __device__ void load_query(Operand (&query)[PANELS]) const {
     UNROLL
     for (int half_index = 0; half_index < 2; half_index++) {
-      const int row = min(frag_row(2 * half_index), tile.rows - 1);
+      const int row = min(SINGLES ? lane_row() : frag_row(2 * half_index), tile.rows - 1);
       const T *source = static_cast<const T *>(op.query) + vector_at(row) + frag_col(0);
       UNROLL
       for (int i = 0; i < PANELS * 8; i++) {

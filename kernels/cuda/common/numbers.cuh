@@ -46,11 +46,11 @@ struct Int8 {
   __device__ explicit operator float() const { return (biased - 128) * 0x1p-7F; }
 };
 
-// The lower or upper two of four, as an exact 16-bit pair. A byte is permuted into a mantissa, and one more
+// Bytes `low` and `high` of four, as an exact 16-bit pair. A byte is permuted into a mantissa, and one more
 // instruction takes the bias off: several times faster than a conversion.
 template <typename T>
-__device__ inline uint32_t dequantize_int8_pair(uint32_t bytes, bool upper) {
-  const uint32_t selector = upper ? 0x4342 : 0x4140;
+__device__ inline uint32_t dequantize_int8_pair(uint32_t bytes, int low, int high) {
+  const uint32_t selector = 0x4040 + low + 256 * high;
   if constexpr (std::is_same_v<T, half>) {
     const half2 above_eight = same_bits<half2>(__byte_perm(bytes, 0x48U, selector));
     return same_bits<uint32_t>(__hsub2(above_eight, same_bits<half2>(0x48804880U)));  // 9
@@ -63,7 +63,7 @@ __device__ inline uint32_t dequantize_int8_pair(uint32_t bytes, bool upper) {
 
 template <typename T>
 __device__ inline uint2 dequantize_int8(uint32_t bytes) {
-  return make_uint2(dequantize_int8_pair<T>(bytes, false), dequantize_int8_pair<T>(bytes, true));
+  return make_uint2(dequantize_int8_pair<T>(bytes, 0, 1), dequantize_int8_pair<T>(bytes, 2, 3));
 }
 
 template <int N, typename T>

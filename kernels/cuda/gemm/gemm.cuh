@@ -41,6 +41,23 @@ struct Prescaled {
   int parts;
 };
 
+// For a warp whose lanes have four neighbouring columns each, or none unless `inside`. Returns the columns'
+// sum in even lanes, and their sum of squares in odd ones.
+__device__ inline float part_of_statistics(const float *four, bool inside) {
+  float sum = 0, squares = 0;
+  UNROLL
+  for (int i = 0; i < 4; i++) {
+    sum += four[i];
+    squares = fmaf(four[i], four[i], squares);
+  }
+  const bool odd = threadIdx.x % 2;
+  float total = inside ? (odd ? squares : sum) : 0;
+  total += __shfl_xor_sync(ALL_LANES, inside ? (odd ? sum : squares) : 0, 1);
+  UNROLL
+  for (int gap = 2; gap < 32; gap *= 2) total += __shfl_xor_sync(ALL_LANES, total, gap);
+  return total;
+}
+
 constexpr int EPILOGUES = EPILOGUE_HEAD_NORM + 1;
 
 __host__ __device__ constexpr bool appends(Epilogue epilogue) { return epilogue >= EPILOGUE_APPEND; }

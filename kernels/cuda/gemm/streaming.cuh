@@ -28,16 +28,23 @@ template <typename W>
 constexpr int WEIGHT_STAGE_BYTES = IS_INT4<W> ? INT4_STAGE_STRIPS * sizeof(W)
                                               : STREAMING_COLUMNS *TILE_ROW_BYTES;
 
-// Block (split, tile). Neighbouring tiles lie above one another, and so read the same weights together.
+// Block (split, tile). Neighbouring tiles lie above one another, and so read the same weights together. Large
+// ones go down only a band of the rows, whose inputs then stay in L2.
 template <typename W, int M>
 struct StreamingBlock {
+  static constexpr int BAND_TILES = 8;
+
   int first_row, rows, first_column, first_stage, stages;
 
   __device__ explicit StreamingBlock(const GemmOp &op) {
     const int row_tiles = blocks_of(op.m, M), all_stages = blocks_of(op.k, TILE_K * STAGE_STEPS<W>);
-    first_row = blockIdx.y % row_tiles * rows_per_tile(op.m, M);
+    const int band =
+        M < 128 ? 0 : blockIdx.y / (BAND_TILES * blocks_of(op.n, STREAMING_COLUMNS)) * BAND_TILES;
+    const unsigned within = blockIdx.y - band * blocks_of(op.n, STREAMING_COLUMNS),
+                   height = M < 128 ? row_tiles : min(BAND_TILES, row_tiles - band);
+    first_row = (band + within % height) * rows_per_tile(op.m, M);
     rows = min(rows_per_tile(op.m, M), op.m - first_row);
-    first_column = blockIdx.y / row_tiles * STREAMING_COLUMNS;
+    first_column = within / height * STREAMING_COLUMNS;
     first_stage = all_stages * blockIdx.x / gridDim.x;
     stages = all_stages * (blockIdx.x + 1) / gridDim.x - first_stage;
   }
@@ -70,7 +77,7 @@ __device__ inline std::enable_if_t<!IS_INT4<W>> load_weight_operands(uint32_t (&
       for (int i = 0; i < 4; i++) {
         const uint32_t word =
             *reinterpret_cast<const uint32_t *>(sixteen + i % 2 * 8 * TILE_ROW_BYTES + i / 2 * 8);
-        a[piece][i] = dequantize_int8_pair<T>(word, lane % 2);
+        a[piece][i] = dequantize_int8_pair<T>(word, lane % 2 * 2, lane % 2 * 2 + 1);
       }
     }
   }
@@ -273,22 +280,14 @@ struct StreamingEpilogue {
   }
 
   // Leaves the next norm its input, and this tile's part of its statistics.
-  __device__ void prescale(float *x, size_t row, bool inside, const Column (&constants)[4]) const {
-    float sum = 0, squares = 0;
+  __device__ void prescale(const float *x, size_t row, bool inside, const Column (&constants)[4]) const {
+    float scaled[4];
     UNROLL
-    for (int j = 0; j < 4; j++) {
-      sum += x[j];
-      squares += x[j] * x[j];
-      x[j] *= constants[j].next_gain;
-    }
+    for (int j = 0; j < 4; j++) scaled[j] = x[j] * constants[j].next_gain;
     const bool wanted = inside && op.next.values;
-    store_floats_if<4>(wanted, static_cast<T *>(op.next.values) + row * op.stride + column, x);
-    // Even lanes add up the one, and odd lanes the other.
+    store_floats_if<4>(wanted, static_cast<T *>(op.next.values) + row * op.stride + column, scaled);
     const int lane = threadIdx.x % 32;
-    float total = inside ? (lane % 2 ? squares : sum) : 0;
-    total += __shfl_xor_sync(ALL_LANES, inside ? (lane % 2 ? sum : squares) : 0, 1);
-    UNROLL
-    for (int gap = 2; gap < 32; gap *= 2) total += __shfl_xor_sync(ALL_LANES, total, gap);
+    const float total = part_of_statistics(x, inside);
     store_if(
         wanted && lane < 2,
         reinterpret_cast<float *>(op.next.sums + row * op.next.parts + first_column / STREAMING_COLUMNS) +

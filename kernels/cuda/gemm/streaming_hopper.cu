@@ -3,7 +3,7 @@
 //   - A second warp fetches what the epilogue needs.
 //   - Two consumer warpgroups read the rings with wgmma.
 // A tile's splits are a cluster. Each block finishes some of the rows, and the others send their partials of
-// those into its ring once that is drained.
+// those into its ring once that is drained. With SERIAL, one block runs the `serial_splits` in turn instead.
 #include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/gemm/streaming.cuh"
 
@@ -44,16 +44,18 @@ struct Rings {
   Barrier *weights_full = reinterpret_cast<Barrier *>(state.ring_barriers[0]);
   Barrier *input_full = reinterpret_cast<Barrier *>(state.ring_barriers[1]);
   Barrier *step_empty = reinterpret_cast<Barrier *>(state.ring_barriers[2]);
+  Cursor weight_at = {}, input_at = {};  // of this thread, in its role
+  int unreleased = -1;
 
   __device__ char *weights(int slot) const { return dynamic_shared() + slot * WEIGHT_STAGE_BYTES<W>; }
   __device__ char *input(int slot) const { return weights(depths.weights) + slot * INPUT_BYTES; }
 
   __device__ void produce(const StreamingBlock<W, M> &block, const CUtensorMap &input_map,
-                          const CUtensorMap &weight_map, const GemmOp &op) const {
+                          const CUtensorMap &weight_map, const GemmOp &op) {
     const int m = op.m, steps = block.stages * STAGE_STEPS<W>,
               input_bytes = rows_per_tile(m, M) * TILE_ROW_BYTES;
     const uint64_t policy = m <= M ? evict_first() : evict_normal();
-    Cursor weight_at, input_at, released;
+    Cursor released;
     int stage = 0, step = 0;
     const auto fetch_weights = [&] {
       weights_full[weight_at.slot].arrive_expecting(WEIGHT_STAGE_BYTES<W>);
@@ -88,15 +90,13 @@ struct Rings {
     pdl_launch_dependents();
   }
 
-  // PIECES wgmmas, of the four in a step, are committed together.
+  // Adds the next `stages` to the sums. PIECES wgmmas, of the four in a step, are committed together.
   template <typename T, int PIECES>
-  __device__ void consume(float (&sums)[M / 2], int stages) const {
+  __device__ void consume(float (&sums)[M / 2], int stages) {
     // Where wgmma or dequantizing takes long, they run on while the next are prepared, and a step is released
     // late.
     constexpr int PENDING = IS_QUANTIZED<W> || M > 64;
-    Cursor weight_at, input_at;
     __builtin_assume(stages > 0);  // a path around the loop would make the assembler serialise every wgmma
-    int unreleased = -1;
     uint32_t operands[2][PIECES][4];
 #pragma unroll 1
     for (int stage = 0; stage < stages; stage++, weight_at.advance(depths.weights)) {
@@ -134,14 +134,14 @@ struct Rings {
 
 #endif
 
-template <typename T, typename W, int M, bool PAIRS>
+template <typename T, typename W, int M, bool PAIRS, bool SERIAL>
 __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
     streaming_hopper_kernel(const __grid_constant__ GemmOp op, const __grid_constant__ CUtensorMap input_map,
                             const __grid_constant__ CUtensorMap weight_map, const RingDepths depths,
-                            const int ring_bytes) {
+                            const int ring_bytes, const int serial_splits) {
 #if BUILT_FOR_HOPPER
   constexpr int CONSUMERS_BARRIER = 1;
-  const Rings<W, M> rings = {depths, *reinterpret_cast<StreamingState<M> *>(dynamic_shared() + ring_bytes)};
+  Rings<W, M> rings = {depths, *reinterpret_cast<StreamingState<M> *>(dynamic_shared() + ring_bytes)};
   // It waits for the facts and for the other splits' partials.
   Barrier &epilogue_ready = *reinterpret_cast<Barrier *>(&rings.state.epilogue_barrier);
   const StreamingBlock<W, M> block(op);
@@ -180,10 +180,22 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
   if constexpr (M == 256) claim_registers<200>();
   pdl_wait();
   typename StreamingEpilogue<T, M>::Values residual;
-  constexpr bool SPARE_REGISTERS = !PAIRS || M <= 64;
+  constexpr bool SPARE_REGISTERS = !SERIAL && (!PAIRS || M <= 64);
   if (SPARE_REGISTERS) epilogue.load_residual(residual);
   float sums[M / 2] = {};
-  rings.template consume<T, IS_QUANTIZED<W> && !SPARE_REGISTERS ? 2 : 4>(sums, block.stages);
+  constexpr int PIECES = IS_QUANTIZED<W> && !SPARE_REGISTERS ? 2 : 4;
+  if constexpr (SERIAL) {
+#pragma unroll 1
+    for (int turn = 0; turn < serial_splits; turn++) {
+      float partial[M / 2] = {};
+      rings.template consume<T, PIECES>(
+          partial, block.stages * (turn + 1) / serial_splits - block.stages * turn / serial_splits);
+      UNROLL
+      for (int i = 0; i < M / 2; i++) sums[i] += partial[i];
+    }
+  } else {
+    rings.template consume<T, PIECES>(sums, block.stages);
+  }
 
   if (!SPARE_REGISTERS) epilogue.load_residual(residual);
   splits > 1 ? sync_cluster() : sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
@@ -234,9 +246,13 @@ void gemm_streaming_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &c
         depths.weights =
             min_int(depths.weights * WEIGHT_STAGE_BYTES<half> / WEIGHT_STAGE_BYTES<W>, MAX_RING_STAGES);
         const int ring_bytes = depths.weights * WEIGHT_STAGE_BYTES<W> + depths.inputs * M * TILE_ROW_BYTES;
-        const Grid grid = {dim3(choice.splits, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
-                           block_threads(M), ring_bytes + sizeof(StreamingState<M>), choice.splits, 100};
-        launch(stream, streaming_hopper_kernel<decltype(value), W, M, PAIRS>, grid, op, inputs, weights,
-               depths, ring_bytes);
+        const int cluster = choice.serial ? 1 : choice.splits;
+        const Grid grid = {dim3(cluster, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
+                           block_threads(M), ring_bytes + sizeof(StreamingState<M>), cluster, 100};
+        using T = decltype(value);
+        constexpr bool SERIAL = decltype(index)::value == SERIAL_HOPPER_SHAPE;
+        launch(stream, choice.serial ? streaming_hopper_kernel < T, W, M, PAIRS && !SERIAL,
+               SERIAL > : streaming_hopper_kernel<T, W, M, PAIRS, false>, grid, op, inputs, weights, depths,
+               ring_bytes, choice.splits);
       });
 }

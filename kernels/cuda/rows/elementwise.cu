@@ -23,8 +23,12 @@ __global__ void epilogue_kernel(const GemmOp op, const float *sums, int sums_str
   float values[N], added[N];
   load_floats<N>(values, sums + size_t(row) * sums_stride + column);
   if (op.constants) {
-    const RowNorm norm =
-        op.normed.parts ? op.row_norm(op.normed.sums[row].x, op.normed.sums[row].y) : RowNorm{};
+    float2 total = {};
+    for (int part = 0; part < op.normed.parts; part++) {
+      const float2 piece = op.normed.sums[size_t(row) * op.normed.parts + part];
+      total = make_float2(total.x + piece.x, total.y + piece.y);
+    }
+    const RowNorm norm = op.normed.parts ? op.row_norm(total.x, total.y) : RowNorm{};
     UNROLL
     for (int i = 0; i < N; i++) values[i] = apply_constants(values[i], op.constants[column + i], norm);
   } else if (bias) {

@@ -1,142 +1,21 @@
-// Head norm and RoPE over a finished QKV GEMM: the baseline's two passes, and in one pass with the cache
-// append for models that norm their heads and for an INT8 cache, since no block of a GEMM holds a whole head.
+// heads.cuh as a kernel: for the baseline's passes, and wherever neither the GEMM nor attention can run it.
 // One warp a head.
-#include "kernels/cuda/launchers.cuh"
+#include "kernels/cuda/rows/heads.cuh"
 
 constexpr int HEAD_WARPS = 4;
 
-// Lane l's pair i is elements 64i + 2l and the next, or zeros past the head.
-template <int PAIRS>
-__device__ inline void hadamard(float (&pairs)[PAIRS][2], int size) {
-  const auto butterfly = [](float &a, float &b) {
-    const float sum = a + b;
-    b = a - b;
-    a = sum;
-  };
-  const float scale = rsqrtf(size);
-  UNROLL
-  for (float(&pair)[2] : pairs) {
-    pair[0] *= scale;
-    pair[1] *= scale;
-    butterfly(pair[0], pair[1]);
-  }
-  for (int gap = 1; gap < 32 && 2 * gap < size; gap *= 2) {
-    UNROLL
-    for (int i = 0; i < 2 * PAIRS; i++) {
-      float &x = pairs[i / 2][i % 2];
-      x = __shfl_xor_sync(ALL_LANES, x, gap) + (threadIdx.x & gap ? -x : x);
-    }
-  }
-  UNROLL
-  for (int gap = 1; gap < PAIRS; gap *= 2) {
-    UNROLL
-    for (int i = 0; i < 2 * PAIRS; i++) {
-      if (64 * gap < size && (i / 2 & gap) == 0) butterfly(pairs[i / 2][i % 2], pairs[i / 2 | gap][i % 2]);
-    }
-  }
-}
-
-// As kv_quantize, into Int8. Returns the scale that goes with that type.
-template <int PAIRS>
-__device__ inline float quantize(Int8 *out, const float (&pairs)[PAIRS][2], int size) {
-  int most = 0;
-  UNROLL
-  for (int i = 0; i < 2 * PAIRS; i++) most = max(most, same_bits<int>(pairs[i / 2][i % 2]) & INT32_MAX);
-  const float largest = same_bits<float>(reduce_lanes(most, Max{}));
-  const float inverse = largest > KV_LEAST_VALUE ? 127 / largest : 0;
-  // The sum leaves the nearest integer, plus 128, in its lowest byte.
-  const auto code = [&](float x) {
-    return Int8{uint8_t(same_bits<uint32_t>(fmaf(x, inverse, 0x1.8p23F + 128)))};
-  };
-  UNROLL
-  for (int i = 0; i < PAIRS; i++) {
-    const int at = 64 * i + threadIdx.x % 32 * 2;
-    if (at < size) *reinterpret_cast<Pack<Int8, 2> *>(out + at) = {{code(pairs[i][0]), code(pairs[i][1])}};
-  }
-  return largest * (128.0F / 127);
-}
-
 template <typename T, bool QUANTIZES>
-__global__ void heads_kernel(const GemmOp op, float *sums, const PlanShape shape, const Rotary rotary,
-                             const Cache scales, const int hadamard_size) {
-  constexpr int PAIRS =
-      QUANTIZES ? MAX_FLASH_HEAD_SIZE / 64 : 2;  // that a lane holds; it reads the rest of a wider head twice
+__global__ void heads_kernel(const __grid_constant__ Attention op, const int heads) {
   pdl_launch_dependents();
-  const int row = blockIdx.x, head = blockIdx.y * HEAD_WARPS + threadIdx.x / 32, size = shape.head_size;
-  const bool is_value = head >= shape.heads + shape.kv_heads;
-  if (head * size >= op.n || (is_value && !appends(op.epilogue))) return;
-  const float *gain = is_value ? nullptr : head < shape.heads ? rotary.query_gain : rotary.key_gain;
-  float *in = sums + size_t(row) * op.n + head * size;
-  T *out = op.typed_out<T>(row, head * size, op.cache_offset(row));
-  const float position = op.step.rows[row].position;
-  const int first = threadIdx.x % 32 * 2;
-
-  struct Factors {
-    float gain[2];
-    float2 cos_sin;
-  };
-  const auto factors_at = [&](int at) {
-    Factors factors = {{1, 1}, make_float2(1, 0)};
-    if (gain && at < size) {
-      factors.gain[0] = gain[at];
-      factors.gain[1] = gain[at + 1];
-    }
-    if (rotary.frequencies && !is_value && at < size)
-      factors.cos_sin = rotation(position * rotary.frequencies[at / 2]);
-    return factors;
-  };
-  Factors held[PAIRS];
-  UNROLL
-  for (int i = 0; i < PAIRS; i++) held[i] = factors_at(first + 64 * i);
-  EarlyLoads early;
-  early.hold(held, out);
-  early.finish(op.sink);
-  pdl_wait();
-
-  float pairs[PAIRS][2] = {}, squares = 0;
-  UNROLL
-  for (int i = 0; i < PAIRS; i++) {
-    if (first + 64 * i < size) load_floats<2>(pairs[i], in + first + 64 * i);
-    squares += pairs[i][0] * pairs[i][0] + pairs[i][1] * pairs[i][1];
-  }
-  for (int at = first + 64 * PAIRS; at < size; at += 64) squares += in[at] * in[at] + in[at + 1] * in[at + 1];
-  const float scale = gain ? rsqrtf(reduce_lanes(squares) * fast_reciprocal(size) + rotary.epsilon) : 1;
-  const auto finish = [&](int at, float *pair, const Factors &factors) {
-    pair[0] *= scale * factors.gain[0];
-    pair[1] *= scale * factors.gain[1];
-    rotate_pair(pair, factors.cos_sin);
-    if (!QUANTIZES) appends(op.epilogue) ? store_floats<2>(out + at, pair) : store_floats<2>(in + at, pair);
-  };
-  UNROLL
-  for (int i = 0; i < PAIRS; i++) {
-    if (first + 64 * i < size) finish(first + 64 * i, pairs[i], held[i]);
-  }
-  for (int at = first + 64 * PAIRS; at < size; at += 64) {
-    load_floats<2>(pairs[0], in + at);
-    finish(at, pairs[0], factors_at(at));
-  }
-  if constexpr (QUANTIZES) {
-    if (!is_value) hadamard(pairs, hadamard_size);
-    if (head < shape.heads) {
-      UNROLL
-      for (int i = 0; i < PAIRS; i++) {
-        if (first + 64 * i < size) store_floats<2>(out + first + 64 * i, pairs[i]);
-      }
-      return;
-    }
-    const float head_scale =
-        quantize(op.typed_out<Int8>(row, head * size, op.cache_offset(row)), pairs, size);
-    const size_t at = scales.offset(op.step.places[row]) + (head - shape.heads) * PAGE_TOKENS;
-    if (first == 0) static_cast<float *>(scales.data)[at] = head_scale;
-  }
+  const int head = blockIdx.y * HEAD_WARPS + threadIdx.x / 32;
+  if (head < heads) finish_head<T, QUANTIZES, QUANTIZES ? MAX_FLASH_HEAD_SIZE / 64 : 2>(op, blockIdx.x, head);
 }
 
-void norm_and_rotate_heads(Stream &stream, const GemmOp &op, float *sums, const PlanShape &shape,
-                           const Rotary &rotary, const Cache &scales) {
-  const Grid grid = {dim3(op.m, blocks_of(op.n / shape.head_size, HEAD_WARPS)), 32 * HEAD_WARPS};
+void finish_heads(Stream &stream, const Attention &op) {
+  const int heads = op.heads + (op.query ? 2 : 1) * op.cache.kv_heads;  // values stay as they are
+  const Grid grid = {dim3(op.step.shape.rows, blocks_of(heads, HEAD_WARPS)), 32 * HEAD_WARPS};
   with_float_type(op.type, [&](auto value) {
     using T = decltype(value);
-    launch(stream, scales.data ? heads_kernel<T, true> : heads_kernel<T, false>, grid, op, sums, shape,
-           rotary, scales, kv_hadamard_size(shape.head_size));
+    launch(stream, op.scales.data ? heads_kernel<T, true> : heads_kernel<T, false>, grid, op, heads);
   });
 }

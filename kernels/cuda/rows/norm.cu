@@ -20,17 +20,15 @@ __global__ void normalize_kernel(const Normalize op) {
     }
     return reduce_lanes(sum);
   };
-  const float sum = op.norm.rms ? 0 : sum_of([](float x) { return x; });
-  const float mean = op.sums ? 0 : sum / op.width;
+  const float mean = op.norm.rms ? 0 : sum_of([](float x) { return x; }) / op.width;
   const float squares = sum_of([&](float x) { return (x - mean) * (x - mean); });
-  const float inverse_deviation = op.sums ? 1 : rsqrtf(squares / op.width + op.norm.epsilon);
-  if (op.sums && first == 0) op.sums[row] = make_float2(sum, squares);
+  const float inverse_deviation = rsqrtf(squares / op.width + op.norm.epsilon);
 #pragma unroll 4
   for (int i = first; i < op.width; i += 32 * N) {
     float x[N], gain[N], bias[N] = {};
     load_floats<N>(x, in + i);
     load_floats<N>(gain, op.norm.gain + i);
-    if (!op.sums && op.norm.bias) load_floats<N>(bias, op.norm.bias + i);
+    if (op.norm.bias) load_floats<N>(bias, op.norm.bias + i);
     UNROLL
     for (int j = 0; j < N; j++) x[j] = (x[j] - mean) * inverse_deviation * gain[j] + bias[j];
     store_floats<N>(static_cast<T *>(op.out) + size_t(row) * op.width + i, x);
@@ -43,44 +41,6 @@ void normalize(Stream &stream, const Normalize &op, int threads) {
     using T = decltype(value);
     launch(stream, op.width % 4 == 0 ? normalize_kernel<T, 4> : normalize_kernel<T, 1>,
            {dim3(blocks_of(op.rows, threads / 32)), threads}, op);
-  });
-}
-
-// One block a row.
-template <typename T>
-__global__ void norm_add_kernel(const NormAdd op) {
-  pdl_launch_dependents();
-  pdl_wait();
-  const size_t first = size_t(blockIdx.x) * op.width;
-  const float *in = op.sums + first;
-  const auto mean_of = [&](auto term) {
-    float sum = 0;
-    for (int i = threadIdx.x; i < op.width; i += blockDim.x) sum += term(in[i]);
-    return reduce_block(sum) / op.width;
-  };
-  const float mean = op.norm.rms ? 0 : mean_of([](float x) { return x; });
-  const float inverse_deviation =
-      rsqrtf(mean_of([&](float x) { return (x - mean) * (x - mean); }) + op.norm.epsilon);
-  float sum = 0, squares = 0;
-  for (int i = threadIdx.x; i < op.width; i += blockDim.x) {
-    const float normed =
-        (in[i] - mean) * inverse_deviation * op.norm.gain[i] + (op.norm.bias ? op.norm.bias[i] : 0);
-    const float x = op.residual[first + i] + normed;
-    if (op.next_gain) static_cast<T *>(op.next.values)[first + i] = static_cast<T>(x * op.next_gain[i]);
-    op.residual[first + i] = x;
-    sum += x;
-    squares += x * x;
-  }
-  if (!op.next_gain) return;
-  const float2 total = make_float2(reduce_block(sum), reduce_block(squares));
-  if (threadIdx.x == 0) op.next.sums[blockIdx.x] = total;
-}
-
-// In f32 there is no next_gain, so either kernel serves.
-void norm_and_add(Stream &stream, const NormAdd &op, int threads) {
-  if (threads == 0) threads = embed_threads(op.width, op.rows);
-  with_16_bit_type(op.type, [&](auto value) {
-    launch(stream, norm_add_kernel<decltype(value)>, {dim3(op.rows), threads}, op);
   });
 }
 

@@ -101,6 +101,7 @@ constexpr StreamingShape STREAMING_SHAPES[] = {
 };
 // clang-format on
 constexpr int STREAMING_MMA_SHAPES = 5;
+constexpr int SERIAL_HOPPER_SHAPE = 7;  // the largest with registers for a second set of sums
 
 // Tiles share the rows out evenly, and load no others.
 __host__ __device__ inline int rows_per_tile(int m, int tile_rows) {
@@ -119,7 +120,7 @@ struct GemmLaunch {
 
   int splits = 0;       // of the streaming GEMM
   bool alone = false;   // its blocks each take a whole multiprocessor, on sm_90a
-  bool serial = false;  // one block runs all of a tile's splits in turn, without sm_90a
+  bool serial = false;  // one block runs all of a tile's splits in turn
 
   bool streams() const {
     return kernel == GemmAlgorithm::STREAMING_MMA || kernel == GemmAlgorithm::STREAMING_HOPPER;
@@ -142,6 +143,8 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
 GemmLaunch select_deterministic_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem);
 // How many parts of the next norm's statistics it leaves when it adds to the residual; 0 for none.
 int gemm_parts(const GemmLaunch &gemm, int n);
+// The same for finish_residual.
+inline int residual_parts(int width) { return blocks_of(width, STREAMING_COLUMNS); }
 GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem);
 int streaming_tiles(const GemmProblem &problem, int tile_rows);
 int most_splits(const GemmProblem &problem);
@@ -182,7 +185,9 @@ inline int decode_attention_runs(int group, int head_size) {
   return blocks_of(group, head_size <= 64 ? MAX_DECODE_HEADS : DECODE_ATTENTION_THREADS / 128);
 }
 constexpr int MAX_GROUPED_HEADS = 8;
-__host__ __device__ constexpr int max_grouped_threads(int head_size) { return head_size <= 128 ? 384 : 256; }
+__host__ __device__ constexpr int max_grouped_threads(int head_size) { return head_size <= 128 ? 512 : 256; }
+// The most shared memory that a warp of it takes.
+constexpr int grouped_warp_bytes(int head_size) { return head_size <= 128 ? 9216 : 16896; }
 constexpr int ROW_ATTENTION_THREADS = 256;  // at most
 
 struct AttentionProblem {

@@ -88,19 +88,21 @@ struct Walk {
     launch.gathers = gathers;
     if (stage_has_gemm(&stage)) return add_gemm(launch);
     launch.threads = tuned_threads(tuned_op_of(&stage));
-    // These share a row's sums among a block's threads, whose number would follow that of the rows.
-    if (selector.config.deterministic && (stage.kind == STAGE_EMBED || stage.kind == STAGE_NORM_ADD))
-      launch.threads = 512;
+    // It shares a row's sums among a block's threads, whose number would follow that of the rows.
+    if (selector.config.deterministic && stage.kind == STAGE_EMBED) launch.threads = 512;
     if (stage.kind == STAGE_ATTENTION) return add_attention(launch);
     if (stage.kind == STAGE_SAMPLE) return add_sample(launch);
-    if (stage.kind == STAGE_EMBED || stage.kind == STAGE_NORM_ADD) launch.next_parts = 1;
+    if (stage.kind == STAGE_EMBED) launch.next_parts = 1;
+    if (stage.kind == STAGE_NORM_ADD) launch.next_parts = residual_parts(plan.shape.width);
     if (stage.kind == STAGE_NORM || stage.output == BUFFER_RESIDUAL) note_prescaled(launch);
     add(launch, LaunchKind::STAGE);
   }
 
+  // As much as the step's shape tells of it.
+  int longest() const { return shape.long_context ? LONG_CONTEXT + 1 : 1; }
+
   AttentionLaunch attention() const {
-    AttentionLaunch chosen = selector.attention_launch(shape.rows, shape.sequences,
-                                                       shape.long_context ? LONG_CONTEXT + 1 : 1, tuning);
+    AttentionLaunch chosen = selector.attention_launch(shape.rows, shape.sequences, longest(), tuning);
     chosen.splits = shape.splits;
     return chosen;
   }
@@ -112,7 +114,7 @@ struct Walk {
     launch.attention = attention();
     add(launch, LaunchKind::STAGE);
     if (shape.tile_rows == 0 || shape.singles == 0) return;
-    launch.attention = selector.singles_launch(shape.singles, 1);
+    launch.attention = selector.singles_launch(shape.singles, longest());
     launch.attention.splits = shape.splits;
     add(launch, LaunchKind::STAGE);
   }
@@ -134,15 +136,10 @@ struct Walk {
   void prepare_norm(Launch &launch, const Stage &stage) {
     const bool every_row = stage.on_outputs && launch.rows == shape.rows;
     if (every_row) launch.gathers = false;
-    // The two ways add a row's statistics in different orders, and only some steps' heads could take the
-    // other.
-    const bool must_prescale = selector.config.deterministic && stage.on_outputs;
-    if (must_prescale || prescaled_gain != stage.norm.gain || (launch.gathers && !launch.gemm.gathers())) {
-      Launch prescale = launch;
-      prescale.threads = tuned_threads(TUNED_NORM);
-      add(prescale, LaunchKind::PRESCALE);
+    if (prescaled_gain != stage.norm.gain || (launch.gathers && !launch.gemm.gathers())) {
+      add(launch, LaunchKind::PRESCALE);
       prescaled_gain = nullptr;
-      prescaled_parts = 1;
+      prescaled_parts = residual_parts(plan.shape.width);
       launch.gathers = false;
     }
     launch.norm_parts = prescaled_parts;
@@ -192,8 +189,10 @@ struct Walk {
         add(launch, LaunchKind::EPILOGUE);
     }
     if (selector.needs_whole_heads(stage) && !launch.norms_heads) {
-      heads_wait = launch.stage + 1 < plan.count && plan.stages[launch.stage + 1].kind == STAGE_ATTENTION &&
-                   shape.decodes() && attention().kernel == AttentionKernel::DECODE;
+      heads_wait =
+          launch.stage + 1 < plan.count && plan.stages[launch.stage + 1].kind == STAGE_ATTENTION &&
+          shape.decodes() &&
+          (attention().kernel == AttentionKernel::DECODE || attention().kernel == AttentionKernel::GROUPED);
       if (!heads_wait) add(launch, LaunchKind::HEADS);
     }
     if (stage.epilogue == EPILOGUE_ADD) note_prescaled(launch);

@@ -133,7 +133,7 @@ StepShape Selector::shape_of(const Batch &batch) const {
   } else if (shape.singles > 0) {
     shape.splits = singles_launch(singles, longest_single).splits;
   }
-  shape.long_context = fused && shape.decodes() && longest > LONG_CONTEXT;
+  shape.long_context = fused && longest_single > LONG_CONTEXT;
   shape.tuning = tuning;
   shape.advances &= plan->stages[plan->count - 1].kind == STAGE_SAMPLE;
   return shape;

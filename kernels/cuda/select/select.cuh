@@ -34,7 +34,7 @@ struct Launch {
   int first_output;  // of the tile of outputs in hand
   bool gathers;      // row i is that of output first_output + i
   int first_logit;   // of the rows of logits that it samples
-  bool norms_heads;  // it runs EPILOGUE_HEAD_NORM itself: a GEMM, or the attention after one
+  bool norms_heads;  // it runs an epilogue that needs whole heads: a GEMM, or the attention after one
   int threads;       // 0 for the kernel's own choice
   AttentionLaunch attention;
   GemmLaunch gemm;

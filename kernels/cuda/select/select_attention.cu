@@ -13,13 +13,21 @@ static bool has_fastest_kernels(const AttentionProblem &problem) {
   return !has_wide_heads(problem) && !problem.quantized;
 }
 
+static int most_grouped_warps(const Gpu &gpu, int head_size) {
+  return min_int(max_grouped_threads(head_size) / 32,
+                 static_cast<int>(gpu.shared_bytes / grouped_warp_bytes(head_size)));
+}
+
 AttentionLaunch select_grouped(const Gpu &gpu, const AttentionProblem &problem) {
   const int blocks =
       problem.rows * problem.kv_heads * blocks_of(problem.heads / problem.kv_heads, MAX_GROUPED_HEADS);
-  // A multiprocessor holds one block of the largest size. Few blocks get more warps each, and then split the
-  // context too: finely where this kernel serves small batches as well.
-  const int fill = gpu.multiprocessors, most_warps = max_grouped_threads(problem.head_size) / 32;
-  const int warps = blocks <= 4 * fill ? most_warps / blocks_of(blocks, fill) : 4;
+  // Blocks are as large as lets all of them run at once. Single warps must be many to keep memory busy, and
+  // would be slow on a long context. Few blocks split the context too: finely where this kernel serves small
+  // batches as well.
+  const int fill = gpu.multiprocessors, most_warps = most_grouped_warps(gpu, problem.head_size);
+  const int sharing = blocks_of(blocks, fill);
+  const int fewest_warps = problem.longest > LONG_CONTEXT ? 4 : 4 * sharing < 3 * most_warps ? 2 : 1;
+  const int warps = max_int(most_warps / sharing, fewest_warps);
   const int split_tokens =
       has_fastest_kernels(problem) ? 2 * decode_attention_tokens(problem.head_size) : 16 * most_warps;
   const int splits = max_int(min_int(fill / blocks, blocks_of(problem.longest, split_tokens)), 1);
@@ -51,11 +59,11 @@ AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem
   return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }
 
-// Prompts and decoding run one kernel's arithmetic, through the whole context in order.
+// The flash kernels for prompts agree in every bit, and flash_singles.cu decodes with their arithmetic.
 AttentionLaunch select_deterministic_attention(const Gpu &gpu, const AttentionProblem &problem, bool fused) {
   if (!fused || !takes_tensor_cores(gpu, problem))
     return {AttentionKernel::ROWS, 0, ROW_ATTENTION_THREADS, 1};
-  if (problem.rows > problem.sequences) return {AttentionKernel::MMA, 64, 0, 0};
+  if (problem.rows > problem.sequences) return select_attention(gpu, problem);
   return {AttentionKernel::MMA_SINGLES, 0, 0, 1};
 }
 
@@ -70,9 +78,9 @@ int attention_candidates(const Gpu &gpu, const AttentionProblem &problem, Attent
   }
   if (takes_tensor_cores(gpu, problem) && has_fastest_kernels(problem))
     out[count++] = {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, usual.splits};
-  for (int threads = 128;
-       takes_tensor_cores(gpu, problem) && threads <= max_grouped_threads(problem.head_size); threads += 64)
-    out[count++] = {AttentionKernel::GROUPED, 0, threads, usual.splits};
+  for (int warps = 1; takes_tensor_cores(gpu, problem) && warps <= most_grouped_warps(gpu, problem.head_size);
+       warps++)
+    out[count++] = {AttentionKernel::GROUPED, 0, 32 * warps, usual.splits};
   for (int threads = 32; threads <= ROW_ATTENTION_THREADS; threads *= 2) {
     if (threads >= problem.head_size) out[count++] = {AttentionKernel::ROWS, 0, threads, usual.splits};
   }

@@ -43,7 +43,7 @@ static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProble
 
 static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
   const int rows = STREAMING_SHAPES[gemm.shape].rows, blocks = streaming_tiles(problem, rows) * gemm.splits;
-  const int waves = blocks_of(blocks, gpu.multiprocessors);
+  const int waves = blocks_of(blocks, blocks_at_once(gpu, gemm.splits));
   const double area = rows * STREAMING_COLUMNS / UNIT_AREA;
   const double step = (weight_is_quantized(problem.format) ? 0.184 : 0.23) + 0.23 * area;
   const double main_loops =
@@ -51,7 +51,7 @@ static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmP
   const double combining = 4.4 * area * (gemm.splits - 1) / gemm.splits;
   // Large clusters on most of the GPU start late, as each waits for room.
   const bool waits = gemm.splits > 2 && idle_share(gpu, blocks) < 0.36;
-  return (waits ? 3 : 2.5) + main_loops + combining + waves * 4 * area / gemm.splits;
+  return (waits ? 3 : 2.5) + main_loops + waves * (combining + 4 * area / gemm.splits);
 }
 
 static bool is_one_wave(const Gpu &gpu, const GemmProblem &problem, int shape, int splits) {
@@ -75,7 +75,14 @@ GemmLaunch select_hopper_streaming(const Gpu &gpu, const GemmProblem &problem, i
     const GemmLaunch gemm = streaming_launch(gpu, problem, shape, splits);
     if (streaming_cost(gpu, gemm, problem) < streaming_cost(gpu, best, problem)) best = gemm;
   }
-  return best;
+  // Over many waves, the clusters' exchanges cost more than larger tiles gain.
+  GemmLaunch serial = streaming_launch(gpu, problem, SERIAL_HOPPER_SHAPE, 1);
+  if (splits == 1 || streaming_tiles(problem, STREAMING_SHAPES[serial.shape].rows) > UINT16_MAX ||
+      streaming_cost(gpu, serial, problem) >= streaming_cost(gpu, best, problem))
+    return best;
+  serial.splits = splits;
+  serial.alone = serial.serial = true;
+  return serial;
 }
 
 GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream) {

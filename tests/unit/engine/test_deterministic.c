@@ -1,6 +1,6 @@
-// With the option "deterministic", a request has the same bits whatever the steps that it runs in. The models
-// are small, but deep enough for a GPU to split k, and between them they reach every kernel that the option
-// chooses.
+// With the option "deterministic", a request has the same bits whatever the steps that it runs in. Most
+// models are small, but deep enough for a GPU to split k, and between them they reach every kernel that the
+// option chooses.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,10 +13,10 @@
 // The emulator has no graphs, and too little speed for long runs of small steps.
 #ifdef EMULATED
 #define ENGINE "deterministic,graphs=off,"
-enum { SHORTEST_RUN = 3, MOST_SEQUENCES = 65 };
+enum { IS_EMULATED = 1, SHORTEST_RUN = 3, MOST_SEQUENCES = 65 };
 #else
 #define ENGINE "deterministic,"
-enum { SHORTEST_RUN = 140, MOST_SEQUENCES = 512 };
+enum { IS_EMULATED = 0, SHORTEST_RUN = 140, MOST_SEQUENCES = 512 };
 #endif
 
 enum { VOCABULARY = 96, TEXT_TOKENS = 512, PROMPT_TOKENS = 65, NEW_TOKENS = 4 };
@@ -43,6 +43,20 @@ static const Subject SUBJECTS[] = {
     {"llama", "\"hidden_size\": 40, \"intermediate_size\": 64, \"num_hidden_layers\": 2" HEADS(2, 1, 32),
      "dtype=f16,quantize=int4,attention=naive"},
 };
+
+// Its scores are so far apart that later pages often rescale the softmax.
+#define SHARP ", \"query_pre_attn_scalar\": 0.1"
+static const Subject LONG_CONTEXTS = {
+    "gemma3_text",
+    "\"hidden_size\": 64, \"intermediate_size\": 64, \"num_hidden_layers\": 1" HEADS(5, 1, 32) SHARP,
+    "dtype=f16"};
+
+// Only at such widths does a GPU's GEMM take many waves, or run its splits in turn.
+#define WIDE "\"hidden_size\": 2560, \"intermediate_size\": 9728, \"num_hidden_layers\": 2" HEADS(32, 8, 128)
+static const Subject WIDE_SUBJECTS[] = {{"qwen3", WIDE, "dtype=bf16"},
+                                        {"qwen3", WIDE, "quantize=int8,kv-dtype=int8"},
+                                        {"qwen3", WIDE, "quantize=int4"},
+                                        {"gemma3_text", WIDE SHARP, "dtype=f16"}};
 
 static const Subject *subject;
 static minf_model *model;
@@ -76,6 +90,35 @@ static void chunks_change_no_bit(void **state) {
     whole ? minf_request_free(request) : (void)(whole = request);
   }
   minf_request_free(whole);
+}
+
+// A text of many pages is generated, and then `copies` of it are scored in one step.
+static void assert_decoding_has_a_prefills_bits(int copies) {
+  enum { PROMPT = TEXT_TOKENS - 2 * NEW_TOKENS, MOST_COPIES = 16 };
+  minf_engine *engine = open_engine(model, ENGINE "%s,sequences=%d,step-tokens=%d", subject->options, copies,
+                                    copies * TEXT_TOKENS);
+  minf_request *generated = run_ids(engine, ids, PROMPT, "ignore-eos,logprobs,max-tokens=%d", NEW_TOKENS),
+               *scored[MOST_COPIES];
+  for (int i = 0; i < copies; i++) {
+    scored[i] = submit_ids(engine, minf_request_tokens(generated, NULL, NULL), PROMPT + NEW_TOKENS,
+                           "max-tokens=0,score-from=%d", PROMPT);
+  }
+  for (int i = 0; i < copies; i++) {
+    assert_identical(finish(engine, scored[i]), generated);
+    minf_request_free(scored[i]);
+  }
+  minf_request_free(generated);
+  minf_engine_close(engine);
+}
+
+static void a_long_context_changes_no_bit(void **state) {
+  (void)state;
+  assert_decoding_has_a_prefills_bits(1);
+}
+
+static void a_step_of_many_prompts_changes_no_bit(void **state) {
+  (void)state;
+  assert_decoding_has_a_prefills_bits(16);
 }
 
 #define DRAWN "temperature=1,seed=7,repetition-penalty=1.2,ignore-eos,logprobs,max-tokens=%d"
@@ -159,6 +202,7 @@ static void cublas_is_refused_on_a_gpu(void **state) {
 }
 
 static minf_model *open_subject(const char *device) {
+  printf("%s on %s, %s\n", subject->family, device, subject->options);
   char name[] = "random:/tmp/minf-test-XXXXXX", path[64];
   const char *folder = mkdtemp(strchr(name, '/'));
   (void)snprintf(path, sizeof path, "%s/config.json", folder);
@@ -184,9 +228,23 @@ int main(int argc, char **argv) {
       cmocka_unit_test(speculation_changes_no_bit), cmocka_unit_test(cublas_is_refused_on_a_gpu)};
   int failures = 0;
   for (subject = SUBJECTS; subject < SUBJECTS + COUNT_OF(SUBJECTS); subject++) {
-    printf("%s on %s, %s\n", subject->family, device, subject->options);
     model = open_subject(device);
     failures += cmocka_run_group_tests(tests, NULL, NULL);
+    minf_model_close(model);
+  }
+
+  const struct CMUnitTest long_tests[] = {cmocka_unit_test(a_long_context_changes_no_bit)};
+  subject = &LONG_CONTEXTS;
+  model = open_subject(device);
+  failures += cmocka_run_group_tests(long_tests, NULL, NULL);
+  const bool takes_wide = minf_model_get(model, "gpu") && !IS_EMULATED;
+  minf_model_close(model);
+
+  const struct CMUnitTest wide_tests[] = {cmocka_unit_test(chunks_change_no_bit),
+                                          cmocka_unit_test(a_step_of_many_prompts_changes_no_bit)};
+  for (subject = WIDE_SUBJECTS; takes_wide && subject < WIDE_SUBJECTS + COUNT_OF(WIDE_SUBJECTS); subject++) {
+    model = open_subject(device);
+    failures += cmocka_run_group_tests(wide_tests, NULL, NULL);
     minf_model_close(model);
   }
   return failures != 0;

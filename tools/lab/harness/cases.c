@@ -185,6 +185,9 @@ const OpCase op_cases[] = {
     {"wide-heads-window", PART_ATTENTION, "1@300; 9@190 1@64", HEADS(3, 1, 200), .window = 70},
     {"gemma-down", PART_DOWN, "1; 3; 65", .width = 50, .hidden = 72, GEMMA},
     {"gemma-down", PART_DOWN, "1; 1*9; 65", .width = 64, .hidden = 128, GEMMA},
+    {"gemma-down", PART_DOWN, "2", .width = 4136, .hidden = 8, GEMMA},
+    {"gemma-blocks", BLOCKS, "1@300 1@15", .width = 64, .hidden = 64, HEADS(9, 1, 200), GEMMA,
+     .vocabulary = 43},
     {"gemma-model", BLOCKS | SCORING, "5 20n | c 1 | !c c; !9s 7n 3; 1@130", .width = 64, .hidden = 64,
      HEADS(2, 1, 64), GEMMA, .vocabulary = 43, .layers = 2, .window = 6},
 
@@ -196,6 +199,8 @@ const OpCase op_cases[] = {
     {"kv8-attention", PART_ATTENTION, FEW_CONTEXTS "; 1@1100", HEADS(2, 1, 128), KV8},
     {"kv8-attention", PART_ATTENTION, "1@300 1@2; 66@90 1@64", HEADS(9, 1, 80), .window = 70, KV8},
     {"kv8-attention", PART_ATTENTION, "1@300 1@2; 9@60", HEADS(2, 1, 256), KV8},
+    {"kv8-blocks", BLOCKS, "1@300 1@31; 1@64*9", .width = 64, .hidden = 64, HEADS(2, 2, 48), GELU,
+     .vocabulary = 43, KV8},
     {"kv8-model", BLOCKS | SCORING, "5 20n | c 1 | !c c; !9s 7n 3", .width = 64, .hidden = 64,
      HEADS(2, 1, 32), QWEN3, .vocabulary = 43, .layers = 2, KV8},
 
