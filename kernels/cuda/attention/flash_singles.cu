@@ -9,7 +9,7 @@
 
 #include "kernels/cuda/attention/tile.cuh"
 
-constexpr int MAX_DEPTH = 8, TILE_WARPS = TILE_THREADS / 32;
+constexpr int MAX_DEPTH = 8;  // the quads of a warp
 
 // What lane t of a head's row has of one page: its 16 scores, and later their weights in pairs.
 struct alignas(16) PageShare {
@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(TILE_THREADS, 3)
     __syncthreads();
     request(KEYS, first + depth, depth);
 #pragma unroll 1
-    for (int i = warp; i < heads; i += TILE_WARPS)
+    for (int i = warp; i < heads; i += TILE_THREADS / 32)
       weigh_pages<T>(block, shares + i * depth * 4, running[4 * i + lane % 4], first, count);
 
     wait_for_copies<1>();
