@@ -6,6 +6,7 @@
 enum {
   SHORTEST_MATCH = 2,
   // The rest are for "auto". Up to so many rows, a step costs little more than its read of the weights.
+  GPU_DRAFTS = 7,
   GPU_CHEAP_ROWS = 64,
   CPU_CHEAP_ROWS = 32,
   FEWEST_DRAFTS = 3,  // that a batch must have room for
@@ -20,7 +21,7 @@ Speculation speculation_read(const minf_options *options, bool is_gpu) {
   Speculation speculation = {.most = option_int(options, OPTION_SPECULATE),
                              .adapts = option_is(options, OPTION_SPECULATE, "auto"),
                              .is_gpu = is_gpu};
-  if (speculation.adapts) speculation.most = MAX_DRAFTS;
+  if (speculation.adapts) speculation.most = is_gpu ? GPU_DRAFTS : MAX_DRAFTS;
   return speculation;
 }
 
