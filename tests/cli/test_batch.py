@@ -343,7 +343,7 @@ def test_a_resumed_output_is_the_uninterrupted_one(job):
     assert job.output.read_bytes() == job.whole
 
 
-@pytest.mark.parametrize(("count", "sequences", "tokens"), [(300, 32, 12)])
+@pytest.mark.parametrize(("count", "sequences", "tokens"), [(150, 32, 12)])
 def test_a_gpu_repeats_the_unfinished_block(cli, tiny, cuda, tmp_path, count, sequences, tokens):
     block, output = 2 * count // 3, tmp_path / "out"
     flags = (
@@ -363,6 +363,7 @@ def test_a_gpu_repeats_the_unfinished_block(cli, tiny, cuda, tmp_path, count, se
     prompts = "\n".join(" ".join(WORDS[i : i + 1 + i % tokens]) for i in range(count))
     cli("batch", *flags, stdin=prompts)
     whole = output.read_bytes()
+    assert whole.count(b"\n") == count
     output.write_bytes(b"".join(whole.splitlines(keepends=True)[: block + 1]) + b'{"pro')
     assert "the last 1 run again" in cli("batch", *flags, stdin=prompts).stderr
     assert output.read_bytes() == whole

@@ -6,6 +6,19 @@ import pytest
 
 PRESETS = ["gpt2", "gpt2-xl", "pythia-160m", "smollm2-135m", "qwen2.5-0.5b", "qwen3-0.6b", "llama-3.2-1b"]
 PRESETS += ["gemma-3-1b"]
+# Its 26 layers of random weights magnify rounding 50 times as much as the others' do, so two stand for them.
+SHALLOW_GEMMA = {
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 2,
+    "hidden_size": 1152,
+    "intermediate_size": 6912,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+    "vocab_size": 262144,
+    "sliding_window": 512,
+    "sliding_window_pattern": 2,
+    "torch_dtype": "bfloat16",
+}
 # Sequences drop out one by one, so a run passes through every batch size from 64 to 1.
 LINES = "".join(f"{i} " + "and so on, " + "x y " * (i // 2) + "z" * (i % 2) + "\n" for i in range(64))
 
@@ -13,9 +26,12 @@ LINES = "".join(f"{i} " + "and so on, " + "x y " * (i // 2) + "z" * (i % 2) + "\
 # At these sizes a GPU runs GEMMs that were built for just them.
 @pytest.mark.parametrize("quantize", ["none", "int8"])
 @pytest.mark.parametrize("preset", PRESETS)
-def test_decoding_agrees_with_prefill_on_cuda_cores(cli, cuda, tiny, preset, quantize):
+def test_decoding_agrees_with_prefill_on_cuda_cores(cli, cuda, tiny, tmp_path, preset, quantize):
+    (tmp_path / "config.json").write_text(json.dumps(SHALLOW_GEMMA))
+    name = tmp_path if preset == "gemma-3-1b" else preset
+
     def logprobs(*flags):
-        model = (f"random:{preset}", "--tokenizer", tiny, "--device", cuda, "--quantize", quantize)
+        model = (f"random:{name}", "--tokenizer", tiny, "--device", cuda, "--quantize", quantize)
         records = cli.records("score", *model, "-f", "-", "--per-token", "--window", 256, *flags, stdin=LINES)
         return [token["logprob"] for record in records for token in record["tokens"][1:]]
 

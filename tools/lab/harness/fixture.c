@@ -61,7 +61,8 @@ static MatrixSource source_of(const CaseTensor *tensor) {
                         read_tensor, tensor,       .read_groups = read_groups};
 }
 
-// As a checkpoint may have them: any zero point, and scales of either sign with f16's precision.
+// As a checkpoint may have them: any zero point, and scales of either sign with f16's precision. Most
+// groups lie around 0, as real ones do, since the tolerances take a row's terms to have independent signs.
 static void fill_groups(Fixture *fixture, CaseTensor *tensor) {
   const bool integers = fixture->spec->values == VALUES_INTEGERS;
   const int columns = tensor->columns;
@@ -74,7 +75,9 @@ static void fill_groups(Fixture *fixture, CaseTensor *tensor) {
       group->scale =
           sign * (integers ? 1 : ldexpf((float)(1024 + random_below(&fixture->random, 1024)), exponent));
       const int step = integers ? INT4_ZERO_STEPS : 1;
-      group->zero = (uint8_t)(step * random_below(&fixture->random, 16 * INT4_ZERO_STEPS / step + 1));
+      const int reach = (random_below(&fixture->random, 32) ? 1 : 8) * INT4_ZERO_STEPS;
+      group->zero = (uint8_t)(8 * INT4_ZERO_STEPS - reach +
+                              step * random_below(&fixture->random, 2 * reach / step + 1));
       for (int i = 0; i < INT4_GROUP; i++) group->codes[i] = (uint8_t)random_below(&fixture->random, 16);
       for (int i = 0; i < min_int(INT4_GROUP, columns - first); i++)
         row[first + i] = group->scale * ((float)group->codes[i] - (float)group->zero / INT4_ZERO_STEPS);
