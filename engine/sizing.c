@@ -10,6 +10,7 @@ enum {
   GPU_CACHE_MIB = 4096,  // at most, when sized by memory: with prefix reuse, even one client fills any cache
   CPU_CACHE_MIB = 512,
   MAX_CACHE_TOKENS = 1 << 30,
+  INT4_SEQUENCE_ROWS = 2048,
   RESIDUAL_ELEMENTS = 1 << 25,
   SCORE_ELEMENTS = 1 << 28,  // 1 GiB of materialised attention scores
 };
@@ -82,12 +83,14 @@ static bool set_determinism(RunnerConfig *config, bool is_gpu, const minf_option
              "gemm auto");
 }
 
-static int default_rows(const RunnerConfig *config, const Plan *plan, bool is_gpu) {
+static int default_rows(const RunnerConfig *config, const Plan *plan, bool is_gpu, int sequences) {
   int rows = is_gpu ? GPU_STEP_ROWS : CPU_STEP_ROWS;
   const size_t scores = plan_row_elements(plan, BUFFER_SCORES, config->context);
   // Wide models fill the GPU with fewer rows, and each row takes more scratch.
   while (rows > CPU_STEP_ROWS && size_product(rows, plan->shape.width) > RESIDUAL_ELEMENTS) rows /= 2;
   while (rows > CPU_STEP_ROWS && size_product(rows, scores) > SCORE_ELEMENTS) rows /= 2;
+  // Four bits are for little memory, where a whole context's scratch would undo much of their saving.
+  while (plan_has_weights(plan, DTYPE_I4) && rows / sequences > INT4_SEQUENCE_ROWS) rows /= 2;
   return rows;
 }
 
@@ -191,8 +194,8 @@ static bool size_runner(EngineSettings *settings, const Plan *plan, const minf_m
                 config->context);
   }
   settings->chunk_rows = chunk ? min_int(chunk, config->context) : config->context;
-  settings->step_rows = rows ? rows : default_rows(config, plan, model->backend->is_gpu);
   const int sequences = option_int(options, OPTION_SEQUENCES);
+  settings->step_rows = rows ? rows : default_rows(config, plan, model->backend->is_gpu, sequences);
   config->max_sequences = rows ? min_int(sequences, rows) : sequences;  // each needs a row
   const int64_t tokens =
       cache ? cache : default_cache_tokens(settings, plan, model->backend->is_gpu, options);

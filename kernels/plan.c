@@ -149,6 +149,13 @@ size_t stage_row_elements(const PlanShape *shape, const Stage *stage, Buffer buf
   }
 }
 
+bool plan_has_weights(const Plan *plan, DType type) {
+  for (size_t i = 0; i < plan->count; i++) {
+    if (stage_has_gemm(&plan->stages[i]) && plan->stages[i].weight.format.type == type) return true;
+  }
+  return false;
+}
+
 size_t plan_row_elements(const Plan *plan, Buffer buffer, int context) {
   size_t most = buffer == BUFFER_RESIDUAL ? plan->shape.width : 0;
   for (size_t i = 0; i < plan->count; i++) {

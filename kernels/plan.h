@@ -151,6 +151,9 @@ size_t stage_row_elements(const PlanShape *shape, const Stage *stage, Buffer buf
 // The most elements that a stage of `plan` keeps in one row of `buffer`; 0 if none uses it.
 size_t plan_row_elements(const Plan *plan, Buffer buffer, int context);
 
+// Whether any GEMM's matrix is of that type.
+bool plan_has_weights(const Plan *plan, DType type);
+
 static inline bool stage_has_gemm(const Stage *stage) {
   return stage->kind == STAGE_LINEAR || stage->kind == STAGE_MATMUL;
 }

@@ -10,6 +10,7 @@ struct GemmProblem : FixedForm {
   int m;
   int normed_head_size;  // if the stage has a HEAD_NORM that a GEMM may take on; its `epilogue` is then STORE
   bool gathers;          // it would gain from that
+  bool among_int4;       // it is quantized, in a model that has 4-bit matrices
   bool fused;            // a STAGE_LINEAR
   bool aligned;          // runs of eight columns stay within a head and a row
 };

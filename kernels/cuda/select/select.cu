@@ -81,6 +81,7 @@ GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
   // The GEMMs keep the head's gains where a LayerNorm has its constants.
   if (stage.epilogue == EPILOGUE_HEAD_NORM && stage.norm.rms && !quantizes_heads(stage))
     problem.normed_head_size = plan->shape.head_size;
+  problem.among_int4 = weight_is_quantized(problem.format) && plan_has_weights(plan, DTYPE_I4);
   problem.fused = stage.kind == STAGE_LINEAR;
   problem.aligned = stage.on_outputs || (stage_appends(&stage) ? plan->shape.head_size : problem.n) % 8 == 0;
   return problem;
@@ -109,10 +110,7 @@ size_t Selector::dequantized_elements() const {
   return most;
 }
 
-int Selector::dequantized_buffers() const {
-  const auto is_int4 = [](const Stage &stage) { return stage.weight.format.type == DTYPE_I4; };
-  return gpu.hopper && std::none_of(plan->stages, plan->stages + plan->count, is_int4) ? 2 : 1;
-}
+int Selector::dequantized_buffers() const { return gpu.hopper && !plan_has_weights(plan, DTYPE_I4) ? 2 : 1; }
 
 StepShape Selector::shape_of(const Batch &batch) const {
   int longest = 0, singles = 0, longest_single = 0;

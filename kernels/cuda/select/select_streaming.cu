@@ -25,6 +25,7 @@ int streaming_tiles(const GemmProblem &problem, int tile_rows) {
 }
 
 // A block alone spends most of its time waiting on its own dequantizing of 4 bits, so there pairs are faster.
+// The model's INT8 matrices then pair too, or their blocks would wait for a whole multiprocessor.
 static void pair_int4_blocks(GemmLaunch &gemm, const Gpu &gpu, const GemmProblem &problem, int tiles) {
   const int fill = gpu.multiprocessors;
   gemm.alone = false;
@@ -48,7 +49,6 @@ GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem) {
   while (gemm.splits > 1 &&
          gemm.splits * tiles > (gemm.alone ? blocks_at_once(gpu, gemm.splits) : gpu.multiprocessors))
     gemm.splits--;
-  if (gpu.hopper && problem.format.type == DTYPE_I4 && is_heavy(problem))
-    pair_int4_blocks(gemm, gpu, problem, tiles);
+  if (gpu.hopper && problem.among_int4 && is_heavy(problem)) pair_int4_blocks(gemm, gpu, problem, tiles);
   return gemm;
 }

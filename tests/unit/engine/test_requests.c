@@ -312,6 +312,17 @@ static void a_long_context_is_reserved_only_when_asked_for(void **state) {
                "holds 8192; shorten it or raise the context option, to at most 131072");
 }
 
+static void four_bits_take_smaller_steps_for_few_sequences(void **state) {
+  (void)state;
+  model->config.context = 8192;
+  Stage *stage = model->plan.stages;
+  while (!stage_has_gemm(stage)) stage++;
+  stage->weight.format.type = DTYPE_I4;
+  assert_sizes("", 2048, 1, 128);
+  assert_sizes("step-tokens=8192", 8192, 1, 128);
+  assert_sizes("sequences=64", 32768, 64, 128 + 63 * 16);
+}
+
 static void the_peak_is_the_most_that_was_measured(void **state) {
   (void)state;
   assert_int_equal(minf_engine_get(engine, "peak_bytes"), 1000);
@@ -341,6 +352,7 @@ int main(void) {
       TEST(a_cache_sized_by_memory_keeps_to_its_budget_and_halves_until_it_fits),
       TEST(a_cache_sized_by_step_holds_its_contexts_and_a_page_for_each_sequence),
       TEST(a_long_context_is_reserved_only_when_asked_for),
+      TEST(four_bits_take_smaller_steps_for_few_sequences),
       TEST(the_peak_is_the_most_that_was_measured),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
