@@ -2,14 +2,14 @@
 
 Usage: python tools/peers/constrained.py [MODEL] [--device cuda]
 It needs the mini_infer package. Replies are greedy, and all are cut to the length of the shortest with the
-schema, so both sides make as many tokens. Whole calls are timed, in turns, and the best counts.
+schema, so both sides make as many tokens. Timing is as in speculation.py.
 """
 
 import argparse
 import time
-from typing import Any
 
 import mini_infer
+from speculation import Timing, decode_seconds, time_batch
 
 FIELDS = {
     "name": {"type": "string"},
@@ -34,19 +34,17 @@ PROMPTS = [
 
 
 def compare(model: mini_infer.Model, prompts: list[str], runs: int) -> str:
-    chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+    def timed(**options: object) -> Timing:
+        return time_batch(model, prompts, options, time.perf_counter)
 
-    def rate(**options: Any) -> tuple[float, int]:
-        start = time.perf_counter()
-        lengths = [len(reply.tokens) for reply in model.chat(chats, temperature=0, **options)]
-        return sum(lengths) / (time.perf_counter() - start), min(lengths)
-
-    _, length = rate(max_tokens=200, json_schema=SCHEMA)
+    length = min(map(len, timed(json_schema=SCHEMA).replies))
     pairs = [
-        (rate(max_tokens=length, ignore_eos=True)[0], rate(max_tokens=length, json_schema=SCHEMA)[0])
+        (timed(max_tokens=length, ignore_eos=True), timed(max_tokens=length, json_schema=SCHEMA))
         for _ in range(runs)
     ]
-    free, constrained = (max(side) for side in zip(*pairs, strict=True))
+    free, constrained = (
+        len(prompts) * (length - 1) / decode_seconds(side) for side in zip(*pairs, strict=True)
+    )
     return f"| {len(prompts)} | {length} | {free:,.0f} | {constrained:,.0f} | {constrained / free:.0%} |"
 
 

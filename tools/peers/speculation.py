@@ -7,7 +7,7 @@ when the last of a batch has its first. The engines take turns, and each prompt'
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -100,6 +100,11 @@ def time_batch(
     return Timing(middle - start, clock() - middle, replies)
 
 
+def decode_seconds(runs: Sequence[Timing]) -> float:
+    """Each call's best time counts apart, or a first call's one-off costs would be taken off the rest."""
+    return min(run.seconds for run in runs) - min(run.first_seconds for run in runs)
+
+
 def compare(models: list[mini_infer.Model], workload: Workload, runs: int, clock: Callable[[], float]) -> str:
     before = models[1].describe()["engine"]
     seconds, tokens, same = [0.0, 0.0], [0, 0], True
@@ -108,8 +113,7 @@ def compare(models: list[mini_infer.Model], workload: Workload, runs: int, clock
             [time_batch(model, prompts, workload.options, clock) for model in models] for _ in range(runs)
         ]
         for side in (0, 1):
-            seconds[side] += min(pair[side].seconds for pair in timings)
-            seconds[side] -= min(pair[side].first_seconds for pair in timings)
+            seconds[side] += decode_seconds([pair[side] for pair in timings])
             tokens[side] += sum(len(reply) - 1 for reply in timings[0][side].replies)
         same &= all(plain.replies == drafted.replies for plain, drafted in timings)
     after = models[1].describe()["engine"]
