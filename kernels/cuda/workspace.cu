@@ -75,9 +75,7 @@ static void allocate_buffers(Workspace &space, Allocator &add) {
   const size_t split_blocks = max_split_blocks(space.stream.gpu);
   add(space.attention_partials, split_blocks, (shape.head_size + 4) * sizeof(float));
   add(space.attention_arrivals, split_blocks, sizeof(unsigned));
-  const bool has_fused_gemm = std::any_of(space.plan->stages, space.plan->stages + space.plan->count,
-                                          [](const Stage &stage) { return stage.kind == STAGE_LINEAR; });
-  const size_t partial_tiles = has_fused_gemm ? max_partial_tiles(space.gpu) : 0;
+  const size_t partial_tiles = space.has_stage(STAGE_LINEAR) ? max_partial_tiles(space.gpu) : 0;
   add(space.gemm_partials, partial_tiles * MAX_STREAMING_ROWS, STREAMING_COLUMNS * sizeof(float));
   add(space.gemm_arrivals, partial_tiles, sizeof(unsigned));
   add(space.best_keys, runner_logit_rows(&config), sizeof *space.best_keys);
@@ -113,6 +111,7 @@ bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *pl
                     const RunnerConfig &config, Error *error) {
   space.backend = &backend;
   space.plan = plan;
+  space.has_int4 = plan_has_weights(plan, DTYPE_I4);
   space.config = config;
   Stream &stream = space.stream;
   space.gpu = stream.gpu = backend.gpu;

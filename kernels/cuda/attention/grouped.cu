@@ -1,10 +1,8 @@
 // Flash attention for decoding with GQA, on Tensor Cores. A block takes one row, up to eight query heads with
 // the same keys and one split of the context, so the cache is read once. Its warps take turns at runs of
 // tokens, and meet only at the end.
-//   1. A warp copies a run's keys and values to two tiles of its own in shared memory, the first run before
-//   the
-//      PDL wait. So it needs few registers, and a large batch can have one warp for each context, all at
-//      once.
+//   1. A warp copies a run's keys and values to its own tiles in shared memory, the first run before the PDL
+//      wait. So it needs few registers, and a large batch can have one warp for each context, all at once.
 //   2. If the GEMM left that undone, the warps finish the block's heads of QKV meanwhile.
 //   3. S [heads, tokens] = Q K', and an online softmax. The next run's keys are requested at once.
 //   4. O' [dimensions, heads] += V' P', for which S already has b's layout. The next values are requested.
@@ -19,9 +17,9 @@ template <typename T, typename C, int PANELS>
 struct TokenTile {
   static constexpr bool QUANTIZED = sizeof(C) == 1;
   static constexpr int PIECES = 4 * PANELS * sizeof(C), TOKENS = PIECES <= 8 ? 32 : 16;  // pieces of 16 bytes
-  static constexpr int TOKEN_BYTES = 16 * (PIECES + 1),
-                       BYTES = TOKENS * TOKEN_BYTES;  // against bank conflicts
-  static constexpr int STEPS = QUANTIZED ? 2 : 1;     // runs of 16 dimensions in one ldmatrix
+  static constexpr int TOKEN_BYTES = 16 * (PIECES + 1);  // with a gap, against bank conflicts
+  static constexpr int BYTES = TOKENS * TOKEN_BYTES;
+  static constexpr int STEPS = QUANTIZED ? 2 : 1;  // runs of 16 dimensions in one ldmatrix
   static_assert(2 * BYTES <= grouped_warp_bytes(64 * PANELS));
 
   char *tile;

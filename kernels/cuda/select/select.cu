@@ -38,8 +38,8 @@ AttentionProblem Selector::attention_problem(int rows, int sequences, int longes
           config.kv_type == DTYPE_I8};
 }
 
-static bool has_stage(const Plan &plan, StageKind kind) {
-  return std::any_of(plan.stages, plan.stages + plan.count,
+bool Selector::has_stage(StageKind kind) const {
+  return std::any_of(plan->stages, plan->stages + plan->count,
                      [&](const Stage &stage) { return stage.kind == kind; });
 }
 
@@ -52,8 +52,7 @@ AttentionLaunch Selector::singles_launch(int rows, int longest) const {
 AttentionLaunch Selector::attention_launch(int rows, int sequences, int longest,
                                            const StepTuning *tuning) const {
   const AttentionProblem problem = attention_problem(rows, sequences, longest);
-  if (config.deterministic)
-    return select_deterministic_attention(gpu, problem, has_stage(*plan, STAGE_ATTENTION));
+  if (config.deterministic) return select_deterministic_attention(gpu, problem, has_stage(STAGE_ATTENTION));
   const AttentionLaunch usual = select_attention(gpu, problem);
   if (!tuning || tuning->shapes[TUNED_ATTENTION].kernel == LAUNCH_DEFAULT ||
       (rows != sequences && sequences > 1))
@@ -81,7 +80,7 @@ GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
   // The GEMMs keep the head's gains where a LayerNorm has its constants.
   if (stage.epilogue == EPILOGUE_HEAD_NORM && stage.norm.rms && !quantizes_heads(stage))
     problem.normed_head_size = plan->shape.head_size;
-  problem.among_int4 = weight_is_quantized(problem.format) && plan_has_weights(plan, DTYPE_I4);
+  problem.among_int4 = weight_is_quantized(problem.format) && has_int4;
   problem.fused = stage.kind == STAGE_LINEAR;
   problem.aligned = stage.on_outputs || (stage_appends(&stage) ? plan->shape.head_size : problem.n) % 8 == 0;
   return problem;
@@ -110,7 +109,7 @@ size_t Selector::dequantized_elements() const {
   return most;
 }
 
-int Selector::dequantized_buffers() const { return gpu.hopper && !plan_has_weights(plan, DTYPE_I4) ? 2 : 1; }
+int Selector::dequantized_buffers() const { return gpu.hopper && !has_int4 ? 2 : 1; }
 
 StepShape Selector::shape_of(const Batch &batch) const {
   int longest = 0, singles = 0, longest_single = 0;
@@ -123,7 +122,7 @@ StepShape Selector::shape_of(const Batch &batch) const {
   const int tuning = find_tuning({batch.row_count, batch.sequence_count, longest});
   const AttentionLaunch attention =
       attention_launch(batch.row_count, batch.sequence_count, longest, tuning_at(tuning));
-  const bool fused = has_stage(*plan, STAGE_ATTENTION);
+  const bool fused = has_stage(STAGE_ATTENTION);
   StepShape shape = fused ? step_shape(batch, attention.tile_rows, singles)
                           : step_shape(batch, min_int(attention.tile_rows, 64), 0);
   if (fused && attention.tile_rows == 0) {
