@@ -63,6 +63,7 @@ struct Runner {
 
   // For checking and timing single ops, with no step in flight. Values cross as f32, rounded on the way in.
   // A buffer is flat, with room for max_rows (LOGITS: runner_logit_rows) times plan_row_elements.
+  // A step that samples and is not scored need not fill LOGITS.
   bool (*write_buffer)(Runner *runner, Buffer buffer, const float *values, size_t count, Error *error);
   bool (*read_buffer)(Runner *runner, Buffer buffer, float *values, size_t count, Error *error);
   // A page crosses as [keys then values, kv_heads, PAGE_TOKENS, head_size].

@@ -106,6 +106,8 @@ struct Launcher {
       op.gain = stage.norm.gain;
     }
     if (job.next_parts) op.next = prescaled(job.next_parts);
+    if (job.fuses_argmax) op.best_keys = space.best_keys;
+    op.sampleable = plan.shape.sampleable;
     op.head_epsilon = stage.rotary.epsilon;
     op.partials = space.gemm_partials;
     op.arrivals = space.gemm_arrivals;
@@ -118,6 +120,7 @@ struct Launcher {
       op.n = job.weights.n;
       op.weight = space.dequantized[job.weights.buffer];
       op.weight_type = op.type;
+      op.weight_is_copy = true;
       op.constants += job.weights.first;
       op.out = static_cast<float *>(op.out) + job.weights.first;  // only logits come in slices
     }
@@ -262,7 +265,8 @@ struct Launcher {
                        space.best_keys,
                        space.sample_arrivals,
                        space.sink,
-                       slot_rows(space.config)};
+                       slot_rows(space.config),
+                       job.fuses_argmax};
     if (step.shape.samples) sample_tokens(stream, op);
     if (step.shape.scored) score_tokens(stream, op);
     if (!distributions) return;

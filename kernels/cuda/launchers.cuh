@@ -139,6 +139,9 @@ struct Attention {
   __device__ size_t vector_at(int row, int head) const {
     return (size_t(row) * heads + head) * cache.head_size;
   }
+  __device__ float *sums_of(int row, int head) const {
+    return qkv_sums + (size_t(row) * (heads + 2 * cache.kv_heads) + head) * cache.head_size;
+  }
   __device__ float *scores_of(int row, int head) const {
     return scores + (size_t(row) * heads + head) * context;
   }
@@ -192,6 +195,7 @@ struct Sample {
   unsigned *arrivals;
   uint32_t *sink;
   int slot_rows;
+  bool has_argmax;  // the head's GEMM filled best_keys, and stored no logits
 };
 
 void sample_tokens(Stream &stream, const Sample &op);

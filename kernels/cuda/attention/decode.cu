@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(DECODE_ATTENTION_THREADS)
     if constexpr (NORMS) {
       const HeadNorm<T, PANELS> query_norm(op, op.rotary.query_gain, end),
           key_norm(op, op.rotary.key_gain, end);
-      const float *sums = op.qkv_sums + size_t(row) * (op.heads + 2 * op.cache.kv_heads) * size;
+      const float *sums = op.sums_of(row, 0);
       early.hold(query_norm, key_norm.gains, sums);
       early.finish(op.sink);
       pdl_wait();

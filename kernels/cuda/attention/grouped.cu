@@ -136,26 +136,42 @@ __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
   int first = begin + blockIdx.z * pass_tokens + warp * RUN_TOKENS;
   const Tile keys = {dynamic_shared() + warp * 2 * Tile::BYTES}, values = {keys.tile + Tile::BYTES};
   const C *start = run_at(first), *next = run_at(first + splits * pass_tokens);
+  float2 next_scales = {};
   const auto request_first = [&] {
+    next_scales = scales_at(first);
     keys.request(start, size, length - first);
     values.request(start + op.cache.values_offset(), size, length - first);
   };
+  const auto head_at = [&](int i) {
+    return i < heads ? first_head + i : op.heads + (i - heads) * op.cache.kv_heads + kv_head;
+  };
+  // A warp that finishes several heads would wait for each behind its copies, so it first brings them to L1.
+  const bool finishes_several = op.qkv_sums && 2 * warps <= heads + 2;
+  float touched[MAX_GROUPED_HEADS + 2] = {};
+  if (finishes_several) {
+    pdl_wait();
+    UNROLL
+    for (int i = 0; i < MAX_GROUPED_HEADS + 2; i++) {
+      const int sector = threadIdx.x % 32 * 8;
+      if (i < heads + 2 && sector < size) touched[i] = op.sums_of(row, head_at(i))[sector];
+    }
+  }
   const bool is_old = first + RUN_TOKENS < length;  // without the step's own token
   if (is_old) request_first();
   const T *query =
       static_cast<const T *>(op.query) + op.vector_at(row, first_head + min(lane_row(), heads - 1));
   EarlyLoads early;
   early.hold(start, next, query);
+  UNROLL
+  for (const float sum : touched) early.hold(sum);
   early.finish(op.sink);
   // Blocks with the same keys store the same bits.
   for (int i = warp; op.qkv_sums && i < heads + 2; i += warps)
-    finish_head<T, QUANTIZED, PANELS>(
-        op, row, i < heads ? first_head + i : op.heads + (i - heads) * op.cache.kv_heads + kv_head);
+    finish_head<T, QUANTIZED, PANELS>(op, row, head_at(i));
   pdl_wait();
   if (op.qkv_sums) __syncthreads();
   if (!is_old) request_first();
 
-  float2 next_scales = scales_at(first);
   uint32_t q[4 * PANELS][2];
   UNROLL
   for (int i = 0; i < 8 * PANELS; i++) {

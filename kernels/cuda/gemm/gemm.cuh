@@ -129,6 +129,7 @@ struct GemmOp {
   int readable_rows;  // of `input`, if more than m. TMA loads rows much faster than it makes up zeros
   const void *input;  // of `type`; or with `gain`, the f32 residual
   const void *weight;
+  bool weight_is_copy;  // an earlier kernel dequantizes it, so it cannot be read before the PDL wait
   const Column *constants;
 
   // Row i reads the input's row gather[i].row. The skinny kernel also writes there, unless it stores logits.
@@ -147,6 +148,10 @@ struct GemmOp {
   Cache cache;
   float head_epsilon;
   uint32_t inverse_head_size;  // 2^32 / head_size, rounded up
+
+  // If given, a tile or streaming GEMM stores no logits, only the key of each row's best `sampleable` one.
+  unsigned long long *best_keys;
+  int sampleable;
 
   Dequantization dequantizes;  // a side job, for the Hopper GEMM
   float *partials;             // for split-K without clusters

@@ -14,6 +14,7 @@
 
 #include "kernels/cuda/gemm/int4.cuh"
 #include "kernels/cuda/launchers.cuh"
+#include "kernels/cuda/sample/best.cuh"
 
 constexpr int STREAMING_WARPS = 8, STREAMING_THREADS = 32 * STREAMING_WARPS;
 static_assert(STREAMING_COLUMNS == 16 * STREAMING_WARPS);
@@ -238,6 +239,10 @@ struct StreamingEpilogue {
           rotate_pair(values[i / 2] + i % 2 * 2,
                       rotation(rows[i / 2].position * constants.at[i % 2 * 2].frequency));
       }
+      if (EPILOGUE == EPILOGUE_STORE && op.best_keys) {
+        send_argmax(values, first);
+        continue;
+      }
       UNROLL
       for (int i = 0; i < ROWS; i++) {
         float *x = values[i];
@@ -293,6 +298,16 @@ struct StreamingEpilogue {
         reinterpret_cast<float *>(op.next.sums + row * op.next.parts + first_column / STREAMING_COLUMNS) +
             lane,
         same_bits<uint32_t>(total));
+  }
+
+  __device__ void send_argmax(const Values &values, int first) const {
+    UNROLL
+    for (int i = 0; i < ROWS; i++) {
+      Argmax argmax;
+      UNROLL
+      for (int j = 0; j < 4; j++) argmax.see(values[i][j], column + j, op.sampleable, op.n);
+      argmax.send<32>(first + i < count, op.best_keys + first_row + first + i);
+    }
   }
 
   __device__ void normalize_heads(Values &values, const Column (&constants)[4]) const {

@@ -3,7 +3,7 @@
 //   - A second warp fetches what the epilogue needs.
 //   - Two consumer warpgroups read the rings with wgmma.
 // A tile's splits are a cluster. Each block finishes some of the rows, and the others send their partials of
-// those into its ring once that is drained. With SERIAL, one block runs the `serial_splits` in turn instead.
+// those into its shared memory. With SERIAL, one block runs the `serial_splits` in turn instead.
 #include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/gemm/streaming.cuh"
 
@@ -14,12 +14,33 @@ __host__ __device__ constexpr int block_threads(int tile_rows) {
   return STREAMING_THREADS + (tile_rows == 256 ? 128 : 64);
 }
 
-// It follows the rings.
 template <int M>
 struct StreamingState {
   EpilogueFacts<M> facts;
   uint64_t ring_barriers[3][MAX_RING_STAGES], epilogue_barrier;
 };
+
+// Shared memory starts with the rings. The partials follow those if there is room. Otherwise they overwrite
+// them, from offset 0, and the cluster must first wait for every ring to drain.
+struct SharedLayout {
+  RingDepths depths;
+  int partials_at, state_at;
+};
+
+template <typename W, int M>
+static SharedLayout lay_out(const Gpu &gpu, RingDepths depths, bool alone, int k, int cluster) {
+  const auto ring_bytes = [&] {
+    return depths.weights * WEIGHT_STAGE_BYTES<W> + depths.inputs * M * TILE_ROW_BYTES;
+  };
+  // The ring keeps its room, whatever the size of a stage.
+  depths.weights =
+      min_int(depths.weights * WEIGHT_STAGE_BYTES<half> / WEIGHT_STAGE_BYTES<W>, MAX_RING_STAGES);
+  const int planned = ring_bytes(), room = alone ? gpu.shared_bytes - sizeof(StreamingState<M>) : planned;
+  depths.weights = min_int(depths.weights, blocks_of(k, TILE_K * STAGE_STEPS<W> * cluster));
+  const int end = ring_bytes() + round_up(M / 8, cluster) * FRAGMENT_FLOATS * sizeof(float);
+  return end <= room ? SharedLayout{depths, ring_bytes(), max_int(planned, end)}
+                     : SharedLayout{depths, 0, planned};
+}
 
 #if BUILT_FOR_HOPPER
 
@@ -137,11 +158,12 @@ struct Rings {
 template <typename T, typename W, int M, bool PAIRS, bool SERIAL>
 __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
     streaming_hopper_kernel(const __grid_constant__ GemmOp op, const __grid_constant__ CUtensorMap input_map,
-                            const __grid_constant__ CUtensorMap weight_map, const RingDepths depths,
-                            const int ring_bytes, const int serial_splits) {
+                            const __grid_constant__ CUtensorMap weight_map, const SharedLayout layout,
+                            const int serial_splits) {
 #if BUILT_FOR_HOPPER
   constexpr int CONSUMERS_BARRIER = 1;
-  Rings<W, M> rings = {depths, *reinterpret_cast<StreamingState<M> *>(dynamic_shared() + ring_bytes)};
+  Rings<W, M> rings = {layout.depths,
+                       *reinterpret_cast<StreamingState<M> *>(dynamic_shared() + layout.state_at)};
   // It waits for the facts and for the other splits' partials.
   Barrier &epilogue_ready = *reinterpret_cast<Barrier *>(&rings.state.epilogue_barrier);
   const StreamingBlock<W, M> block(op);
@@ -157,6 +179,8 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
     prefetch_tensor_map(&input_map);
   }
   __syncthreads();
+  const bool overwrites_rings = layout.partials_at == 0;
+  if (!overwrites_rings && gridDim.x > 1) arrive_in_cluster();  // this block's barriers exist
   // Each split finishes `share` fragments. Rows travel in pairs.
   const int splits = gridDim.x, split = blockIdx.x, share = blocks_of(blocks_of(block.rows, 8), splits);
   const int count = max(min(8 * share, block.rows - 8 * share * split), 0);
@@ -198,8 +222,10 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
   }
 
   if (!SPARE_REGISTERS) epilogue.load_residual(residual);
-  splits > 1 ? sync_cluster() : sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
-  float *partials = reinterpret_cast<float *>(dynamic_shared());  // [splits, share] fragments
+  if (overwrites_rings) splits > 1 ? arrive_in_cluster() : sync_threads(CONSUMERS_BARRIER, STREAMING_THREADS);
+  if (splits > 1) wait_for_cluster();
+  float *partials =
+      reinterpret_cast<float *>(dynamic_shared() + layout.partials_at);  // [splits, share] fragments
   float *mine = partials + split * share * FRAGMENT_FLOATS + own_fragment_place();
   int owner = 0, index = 0;
   UNROLL
@@ -241,18 +267,15 @@ void gemm_streaming_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &c
         constexpr int M = S.rows;
         using W = decltype(weight);
         constexpr bool PAIRS = S.pairs(IS_QUANTIZED<W>);
-        RingDepths depths = choice.alone ? shape.alone : shape.paired;
-        // The ring keeps its room, whatever the size of a stage.
-        depths.weights =
-            min_int(depths.weights * WEIGHT_STAGE_BYTES<half> / WEIGHT_STAGE_BYTES<W>, MAX_RING_STAGES);
-        const int ring_bytes = depths.weights * WEIGHT_STAGE_BYTES<W> + depths.inputs * M * TILE_ROW_BYTES;
         const int cluster = choice.serial ? 1 : choice.splits;
+        const SharedLayout layout =
+            lay_out<W, M>(stream.gpu, choice.alone ? shape.alone : shape.paired, choice.alone, op.k, cluster);
         const Grid grid = {dim3(cluster, blocks_of(op.m, M) * blocks_of(op.n, STREAMING_COLUMNS)),
-                           block_threads(M), ring_bytes + sizeof(StreamingState<M>), cluster, 100};
+                           block_threads(M), layout.state_at + sizeof(StreamingState<M>), cluster, 100};
         using T = decltype(value);
         constexpr bool SERIAL = decltype(index)::value == SERIAL_HOPPER_SHAPE;
-        launch(stream, choice.serial ? streaming_hopper_kernel < T, W, M, PAIRS && !SERIAL,
-               SERIAL > : streaming_hopper_kernel<T, W, M, PAIRS, false>, grid, op, inputs, weights, depths,
-               ring_bytes, choice.splits);
+        const auto serial = streaming_hopper_kernel<T, W, M, (PAIRS && !SERIAL), SERIAL>;
+        const auto clustered = streaming_hopper_kernel<T, W, M, PAIRS, false>;
+        launch(stream, choice.serial ? serial : clustered, grid, op, inputs, weights, layout, choice.splits);
       });
 }

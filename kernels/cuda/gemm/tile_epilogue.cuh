@@ -2,6 +2,7 @@
 // short GEMM, so it is compiled for each Epilogue, and finds its addresses once a row.
 #pragma once
 
+#include "kernels/cuda/sample/best.cuh"
 #include "kernels/cuda/select/candidates.cuh"
 
 template <typename Body>
@@ -56,6 +57,8 @@ class TileEpilogue {
       add(sums, constants);
     } else if ((EPILOGUE == EPILOGUE_ACTIVATE || EPILOGUE == EPILOGUE_GATE) && op.activation.erf) {
       store<true>(sums, constants);
+    } else if (EPILOGUE == EPILOGUE_STORE && op.best_keys) {
+      store<false, EPILOGUE == EPILOGUE_STORE>(sums, constants);
     } else {
       store<false>(sums, constants);
     }
@@ -143,7 +146,7 @@ class TileEpilogue {
     for (int i = 0; i < ROWS; i++) scales[i] = op.head_scale(reduce_lanes<4>(squares[i]));
   }
 
-  template <bool ERF>
+  template <bool ERF, bool ARGMAX = false>
   __device__ void store(const Sums &sums, const Column *constants) const {
     RowNorm loaded[ROWS_A_LANE_LOADS];
     UNROLL
@@ -161,6 +164,7 @@ class TileEpilogue {
                              op.cache.offset(__shfl_sync(ALL_LANES, places[i / 4], holder)));
     }
     float head_scales[ROWS] = {};
+    Argmax argmax[ROWS];
     UNROLL
     for (int group = 0; group < GROUPS; group++) {
       if (EPILOGUE == EPILOGUE_HEAD_NORM && group % HEAD_GROUPS == 0)
@@ -178,6 +182,7 @@ class TileEpilogue {
           if (EPILOGUE == EPILOGUE_HEAD_NORM && !op.is_value(column(group / HEAD_GROUPS * HEAD_GROUPS)))
             values[j] *= head_scales[i] * at.head_gain;
           if (EPILOGUE == EPILOGUE_ACTIVATE) values[j] = activate<ERF>(op.activation, values[j]);
+          if (ARGMAX) argmax[i].see(values[j], column(group) + j, op.sampleable, op.n);
         }
         UNROLL
         for (int j = 0; j < RUN; j += 2) {
@@ -186,11 +191,13 @@ class TileEpilogue {
           if (EPILOGUE >= EPILOGUE_ROTATE)
             rotate_pair(values + j, rotation(position[i] * run.at[j].frequency));
         }
-        store_floats_if<RUN / SHRINK>(
-            group * GROUP < room[i],
-            cached ? in_cache[i] + op.column_in_cache(column(group)) : out[i] + group * GROUP / SHRINK,
-            values);
+        Out *to = cached ? in_cache[i] + op.column_in_cache(column(group)) : out[i] + group * GROUP / SHRINK;
+        if (!ARGMAX) store_floats_if<RUN / SHRINK>(group * GROUP < room[i], to, values);
       }
+    }
+    if constexpr (ARGMAX) {
+      UNROLL
+      for (int i = 0; i < ROWS; i++) argmax[i].template send<4>(room[i] > 0, op.best_keys + row(i));
     }
   }
 

@@ -3,6 +3,7 @@
 // Each block stays on its multiprocessor and takes output tiles in turn. For each tile:
 //   1. The producer, one thread of warpgroup 0, waits for an empty stage of a ring in shared memory. TMA then
 //      fills it with 64 of k of the input and the weights, of which a cluster's blocks multicast a half each.
+//      The ring's first round of weights comes before the PDL wait.
 //   2. Two consumer warpgroups wait for a full stage, run wgmma on it, and release the stage before it.
 //   3. They run the epilogue from their accumulators (tile_epilogue.cuh), while the producer fetches ahead.
 // The consumers either share a tile, or ping-pong: each has its own, and one's epilogue hides under the
@@ -84,16 +85,26 @@ __device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtenso
   constexpr int SHARE = Tiles::COLUMNS / Tiles::CLUSTER;
   const Tiles tiles(op);
   const int my_share = blockIdx.x % Tiles::CLUSTER * SHARE;
-  for (int tile = blockIdx.x / Tiles::CLUSTER; tile < tiles.count(); tile += gridDim.x / Tiles::CLUSTER) {
+  const auto fetch_weights = [&](const Ring<Tiles> &to, int at, int first_column) {
+    to.full[to.stage].arrive_expecting(Tiles::STAGE_BYTES);
+    tma_load_5d<Tiles::CLUSTER>(to.current() + Tiles::INPUT_BYTES + my_share * TILE_ROW_BYTES, &weights, at,
+                                (first_column + my_share) / GROUP, to.full[to.stage]);
+  };
+  const int first_tile = blockIdx.x / Tiles::CLUSTER;
+  int fetched = 0;  // of k, in the first tile's weights
+  const int first_column = tiles.corner(first_tile).y;
+  for (Ring<Tiles> early = ring; !op.weight_is_copy && fetched < min(op.k, Tiles::STAGES * TILE_K);
+       fetched += TILE_K, early.next())
+    fetch_weights(early, fetched, first_column);
+  pdl_wait();
+  for (int tile = first_tile; tile < tiles.count(); tile += gridDim.x / Tiles::CLUSTER, fetched = 0) {
     const int2 corner = tiles.corner(tile);
-    const int row = corner.x, group = (corner.y + my_share) / GROUP;
     for (int at = 0; at < op.k; at += TILE_K, ring.next()) {
-      Barrier &full = ring.full[ring.stage];
-      ring.empty[ring.stage].wait(ring.phase ^ 1);  // for the consumers to release it
-      full.arrive_expecting(Tiles::STAGE_BYTES);
-      tma_load_2d(ring.current(), &inputs, at, row, full);
-      tma_load_5d<Tiles::CLUSTER>(ring.current() + Tiles::INPUT_BYTES + my_share * TILE_ROW_BYTES, &weights,
-                                  at, group, full);
+      if (at >= fetched) {
+        ring.empty[ring.stage].wait(ring.phase ^ 1);  // for the consumers to release it
+        fetch_weights(ring, at, corner.y);
+      }
+      tma_load_2d(ring.current(), &inputs, at, corner.x, ring.full[ring.stage]);
     }
   }
 }
@@ -177,7 +188,6 @@ __global__ void __launch_bounds__(384, 1)
     prefetch_tensor_map(&weights);
   }
   Tiles::CLUSTER > 1 ? sync_cluster() : __syncthreads();
-  pdl_wait();
 
   const int warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / 128, 0);
   if (warpgroup == 0) {
@@ -186,12 +196,14 @@ __global__ void __launch_bounds__(384, 1)
     if (threadIdx.x == 0) {
       produce<4 * run_of(EPILOGUE)>(ring, op, inputs, weights);
     } else if (threadIdx.x >= 32 && op.dequantizes.dequantized) {
+      pdl_wait();
       dequantize_share<T>(op.dequantizes, spare, gridDim.x * 96);
     }
     __syncwarp();
     if (Tiles::CLUSTER > 1) sync_cluster();  // a block's barriers must outlive its neighbour's arrivals
   } else {
     claim_registers<232>();
+    pdl_wait();
     consume<T, EPILOGUE>(ring, op, warpgroup - 1);
     if (Tiles::CLUSTER > 1) sync_cluster();
   }

@@ -63,7 +63,7 @@ __device__ inline void finish_head(const Attention &op, int row, int head) {
   const int size = op.cache.head_size, kv_head = head - op.heads, first = threadIdx.x % 32 * 2;
   const bool is_query = kv_head < 0, is_value = kv_head >= op.cache.kv_heads;
   const float *gain = is_value ? nullptr : is_query ? rotary.query_gain : rotary.key_gain;
-  float *in = op.qkv_sums + (size_t(row) * (op.heads + 2 * op.cache.kv_heads) + head) * size;
+  float *in = op.sums_of(row, head);
   const int place = op.step.places[row];
   const size_t in_cache = op.cache.offset(place) + kv_head * op.cache.head_elements();
   T *out = is_query ? static_cast<T *>(op.query) + op.vector_at(row, head)

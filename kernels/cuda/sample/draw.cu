@@ -19,15 +19,15 @@ __global__ void __launch_bounds__(SHARE_THREADS) draw_kernel(const __grid_consta
   pdl_wait();
   if (output.target != TARGET_SAMPLE || !draws_in_shares(op, sampling)) return;
   const Share share(row, blockIdx.y * SHARE_TOKENS + threadIdx.x * 4, op.vocabulary);
-  Best best, winner;
-  FiniteCheck check;
-  share.inspect(best, check, op);
-  if (!check.passed_in_block()) {
+  Argmax argmax;
+  share.inspect(argmax, op);
+  if (!argmax.check.passed_in_block()) {
     if (threadIdx.x == 0) atomicMax(&op.best_keys[blockIdx.x], NOT_FINITE_KEY);
     return;
   }
   if (static_cast<int>(blockIdx.y) * SHARE_TOKENS >= op.sampleable) return;
-  best = best.of_block();
+  const Best best = argmax.best.of_block();
+  Best winner;
   const Draw draw = {sampling, key, best.value, 1 / sampling.temperature};
   const float to_beat = draw.weight_to_beat(best.token);
   UNROLL

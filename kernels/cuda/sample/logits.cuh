@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/launchers.cuh"
+#include "kernels/cuda/sample/best.cuh"
 
 constexpr int LOGITS_THREADS = 1024;
 
@@ -12,7 +13,6 @@ void adjust_logits(Stream &stream, const Sample &op);
 // ~key % DRAWN_TOKENS.
 void draw_uncut(Stream &stream, const Sample &op);
 constexpr int DRAWN_TOKENS = 1 << 20;
-constexpr unsigned long long NOT_FINITE_KEY = ~0ULL;
 
 // Top-k has a shorter way, and at lower temperatures a key has too few bits left for the noise.
 __device__ inline bool draws_in_shares(const Sample &op, const Sampling &sampling) {
@@ -42,40 +42,6 @@ __device__ inline void sweep_logits(const float *logits, int count, Visit visit)
   }
 }
 
-// The largest value, and the lowest token among equals.
-struct Best {
-  float value = -INFINITY;
-  int token = INT32_MAX;
-
-  // For tokens that come in rising order.
-  __device__ void offer_next(float other, int other_token) {
-    if (other > value) *this = {other, other_token};
-  }
-
-  // Ordered as the values are, and never 0.
-  __device__ unsigned long long key() const {
-    const uint32_t bits = same_bits<uint32_t>(value + 0.F);  // -0 and 0 are equal
-    const uint32_t ordered = bits >> 31 ? ~bits : bits | 1U << 31;
-    return static_cast<unsigned long long>(ordered) << 32 | (INT32_MAX - token);
-  }
-
-  __device__ Best of_block() const { return from_key(reduce_block(key(), 0ULL, Max{})); }
-
-  __device__ static Best from_key(unsigned long long key) {
-    const uint32_t top = key >> 32;
-    return {same_bits<float>(top >> 31 ? top & ~(1U << 31) : ~top),
-            INT32_MAX - static_cast<int>(key & INT32_MAX)};
-  }
-};
-
-// Stays 0 while every value is finite, for one instruction each.
-struct FiniteCheck {
-  float poison = 0;
-
-  __device__ void see(float value) { poison = fmaf(value, 0, poison); }
-  __device__ bool passed_in_block() const { return !__syncthreads_or(poison != 0); }
-};
-
 constexpr int SHARE_THREADS = 256, SHARE_EACH = 16, SHARE_TOKENS = SHARE_EACH * SHARE_THREADS;
 
 // A thread's part of SHARE_TOKENS logits, in rising order from token `first`.
@@ -89,12 +55,9 @@ struct Share {
       load_floats<4>(logits + i, row + (token(i) < vocabulary ? token(i) : 0));
   }
   __device__ int token(int i) const { return first + i / 4 * 4 * SHARE_THREADS + i % 4; }
-  __device__ void inspect(Best &best, FiniteCheck &check, const Sample &op) const {
+  __device__ void inspect(Argmax &argmax, const Sample &op) const {
     UNROLL
-    for (int i = 0; i < SHARE_EACH; i++) {
-      if (token(i) < op.sampleable) best.offer_next(logits[i], token(i));
-      if (token(i) < op.vocabulary) check.see(logits[i]);
-    }
+    for (int i = 0; i < SHARE_EACH; i++) argmax.see(logits[i], token(i), op.sampleable, op.vocabulary);
   }
 };
 

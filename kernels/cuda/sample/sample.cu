@@ -37,17 +37,17 @@ __global__ void __launch_bounds__(SHARE_THREADS) greedy_kernel(const __grid_cons
   const SampledRow choice(op);
   pdl_wait();
   if (choice.output.target != TARGET_SAMPLE) return;
-  Best best;
-  FiniteCheck check;
-  for (int first = blockIdx.y * SHARE_TOKENS + threadIdx.x * 4; first < op.vocabulary;
-       first += gridDim.y * SHARE_TOKENS) {
-    Share(choice.logits, first, op.vocabulary).inspect(best, check, op);
+  if (!op.has_argmax) {
+    Argmax argmax;
+    for (int first = blockIdx.y * SHARE_TOKENS + threadIdx.x * 4; first < op.vocabulary;
+         first += gridDim.y * SHARE_TOKENS)
+      Share(choice.logits, first, op.vocabulary).inspect(argmax, op);
+    const unsigned long long key = reduce_block(argmax.key(), 0ULL, Max{});
+    if (threadIdx.x != 0) return;
+    atomicMax(&op.best_keys[blockIdx.x], key);
+    if (!arrives_last(&op.arrivals[blockIdx.x], gridDim.y)) return;
   }
-  unsigned long long key = reduce_block(check.poison == 0 ? best.key() : NOT_FINITE_KEY, 0ULL, Max{});
-  if (threadIdx.x != 0) return;
-  atomicMax(&op.best_keys[blockIdx.x], key);
-  if (!arrives_last(&op.arrivals[blockIdx.x], gridDim.y)) return;
-  key = atomicExch(&op.best_keys[blockIdx.x], 0ULL);
+  const unsigned long long key = atomicExch(&op.best_keys[blockIdx.x], 0ULL);
   choice.report(key == NOT_FINITE_KEY ? TOKEN_NOT_FINITE : Best::from_key(key).token);
 }
 
@@ -268,6 +268,8 @@ void sample_tokens(Stream &stream, const Sample &op) {
   if (op.step.shape.draws) {
     draw_uncut(stream, op);
     launch(stream, sample_kernel, {dim3(op.outputs), LOGITS_THREADS}, op);
+  } else if (op.has_argmax) {
+    launch(stream, greedy_kernel, {dim3(op.outputs), 1}, op);
   } else {
     const int shares = min_int(blocks_of(op.vocabulary, SHARE_TOKENS),
                                blocks_of(3 * stream.gpu.multiprocessors, op.outputs));

@@ -18,6 +18,7 @@ struct Walk {
   const float *prescaled_gain = nullptr;  // if BUFFER_NORMED holds every row times this gain
   int prescaled_parts = 0;
   bool heads_wait = false;       // for attention to norm them
+  bool has_argmax = false;       // from the latest GEMM
   WeightSlice dequantized = {};  // the latest
 
   void run() {
@@ -121,6 +122,7 @@ struct Walk {
 
   void add_sample(Launch launch) const {
     const int rows = launch.rows, at_once = shape.adjusts ? ADJUSTED_ROWS : rows;
+    launch.fuses_argmax = has_argmax;
     for (; launch.first_logit < rows; launch.first_logit += at_once, launch.first_output += at_once) {
       launch.rows = min_int(at_once, rows - launch.first_logit);
       add(launch, LaunchKind::STAGE);
@@ -159,11 +161,22 @@ struct Walk {
                                                                 : next_slice(index, 0, next.weight.rows);
   }
 
+  // Storing many rows of logits and reading them again takes half as long as making them.
+  bool fuses_argmax(const Launch &launch) const {
+    const GemmLaunch &gemm = launch.gemm;
+    const bool greedy = !shape.scored && !shape.draws && !shape.adjusts && launch.stage + 1 < plan.count &&
+                        plan.stages[launch.stage + 1].kind == STAGE_SAMPLE;
+    return greedy && launch.rows > MAX_STREAMING_ROWS &&
+           gemm.reads(plan.stages[launch.stage].weight.format) &&
+           (gemm.streams() || gemm.kernel == GemmAlgorithm::MMA || gemm.kernel == GemmAlgorithm::HOPPER);
+  }
+
   void add_gemm(Launch launch) {
     const Stage &stage = plan.stages[launch.stage];
     const int n = stage.weight.rows;
     launch.gemm = launch.gathers && !stage.on_outputs ? gathering_gemm(stage) : gemm_of(stage, launch.rows);
     launch.norms_heads = norms_heads(launch.gemm, selector.gemm_problem(stage, launch.rows));
+    launch.fuses_argmax = has_argmax = fuses_argmax(launch);
     const GemmAlgorithm kernel = launch.gemm.kernel;
     if (!stage.norm.gain) {
       launch.gathers &= !stage.on_outputs;  // STAGE_NORM has gathered them

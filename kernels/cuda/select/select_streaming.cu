@@ -49,6 +49,10 @@ GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem) {
   while (gemm.splits > 1 &&
          gemm.splits * tiles > (gemm.alone ? blocks_at_once(gpu, gemm.splits) : gpu.multiprocessors))
     gemm.splits--;
+  // Splits of under 256 cost more to combine than they save, once half of the GPU has a block.
+  while (gpu.hopper && gemm.splits > 1 && problem.k < 256 * gemm.splits &&
+         2 * gemm.splits * tiles > gpu.multiprocessors)
+    gemm.splits--;
   if (gpu.hopper && problem.among_int4 && is_heavy(problem)) pair_int4_blocks(gemm, gpu, problem, tiles);
   return gemm;
 }

@@ -8,17 +8,41 @@
 constexpr double UNIT_AREA = 128 * 128;
 constexpr int MIN_TILE_ROWS = 48;  // of the streaming GEMM, at these sizes
 
+// What beat the cheapest launch in sweeps of whole steps of 256 sequences on an H100, by 1 to 4 us.
+constexpr int MIN_WINNER_ROWS = 225, MAX_WINNER_ROWS = 256;
+struct BatchWinner {
+  int n, k;
+  bool quantized;
+  GemmAlgorithm kernel;
+  int shape, splits;
+};
+// clang-format off
+constexpr BatchWinner BATCH_WINNERS[] = {
+    {6144, 1024, false, GemmAlgorithm::HOPPER, 3, 0},
+    {1024, 2048, false, GemmAlgorithm::STREAMING_HOPPER, 6, 3},
+    {1024, 3072, false, GemmAlgorithm::STREAMING_HOPPER, 6, 4},
+    {16384, 2048, false, GemmAlgorithm::HOPPER, 3, 0},
+    {6144, 2560, false, GemmAlgorithm::HOPPER, 5, 0},
+    {2560, 4096, false, GemmAlgorithm::HOPPER, 1, 0},
+    {151936, 2560, false, GemmAlgorithm::HOPPER, 3, 0},
+    {6144, 2560, true, GemmAlgorithm::STREAMING_HOPPER, 10, 2},
+    {2560, 4096, true, GemmAlgorithm::STREAMING_HOPPER, 7, 2},
+};
+// clang-format on
+
 // The share of the GPU that `blocks` leave idle. The others then get their operands sooner.
 static double idle_share(const Gpu &gpu, int blocks) {
   return std::max(1 - 1.0 * blocks / gpu.multiprocessors, 0.0);
 }
 
-// The 16-bit copy that a tile GEMM needs. The previous GEMM hides much of a small one from INT8.
+// The 16-bit copy that a tile GEMM needs. The previous GEMM hides much of one from INT8, but only in a model
+// so narrow that it takes tiles too. Otherwise the copy is a kernel of its own.
 static double dequantizing_cost(const GemmProblem &problem) {
+  if (!weight_is_quantized(problem.format)) return 0;
   const double millions = 1e-6 * problem.n * problem.k;
-  return weight_is_quantized(problem.format)
-             ? millions * (millions > 3 || problem.format.type == DTYPE_I4 ? 1.2 : 0.5)
-             : 0;
+  const bool hidden =
+      problem.format.type == DTYPE_I8 && millions <= 3 && min_int(problem.n, problem.k) < 1024;
+  return hidden ? 0.5 * millions : std::max(1.2 * millions, 3.0);
 }
 
 static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
@@ -85,10 +109,20 @@ GemmLaunch select_hopper_streaming(const Gpu &gpu, const GemmProblem &problem, i
   return serial;
 }
 
+static bool is_winner(const GemmLaunch &gemm, const GemmProblem &problem) {
+  if (problem.m < MIN_WINNER_ROWS || problem.m > MAX_WINNER_ROWS) return false;
+  for (const BatchWinner &row : BATCH_WINNERS) {
+    if (row.n == problem.n && row.k == problem.k && row.quantized == weight_is_quantized(problem.format))
+      return row.kernel == gemm.kernel && row.shape == gemm.shape && row.splits == gemm.splits;
+  }
+  return false;
+}
+
 GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream) {
   GemmLaunch best = {};
   double least = INFINITY;
   const auto offer = [&](const GemmLaunch &gemm, double cost) {
+    if (is_winner(gemm, problem)) cost = 0;
     if (cost < least) best = gemm, least = cost;
   };
   for (int shape = 0; shape < int{COUNT_OF(HOPPER_SHAPES)}; shape++) {

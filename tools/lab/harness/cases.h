@@ -53,6 +53,7 @@ typedef struct {
   uint8_t traits;
   bool bare;        // no bias, level or positions
   bool cuts;        // sample with top-k, top-p and min-p, which needs exact logits to check
+  bool greedy;      // every sequence samples so, with no penalty or bias
   bool int8_cache;  // in place of the type's own
   bool heavy;       // runs only fused, and not in f32
   OpSize size;

@@ -32,6 +32,7 @@ static Sampling sampling_for(const OpCase *spec, int sequence, uint64_t seed) {
       {.top_p = 0.5F, .top_k = 3},
   };
   static const float penalties[] = {1.3F, 1, 4, 0.6F, 2};
+  if (spec->greedy) return (Sampling){.top_p = 1, .repetition_penalty = 1};
   Sampling sampling = choices[sequence % (spec->cuts ? COUNT_OF(choices) : 2)];
   sampling.seed = seed;
   // Only STAGE_EMBED records a sequence's tokens, and these cases start from position 0.

@@ -56,7 +56,8 @@ static bool submit(Steps *steps, Runner *runner, StepSize size, int first_page, 
                        .output_count = size.sequences,
                        .sequences = steps->sequences,
                        .tokens = steps->tokens,
-                       .outputs = steps->outputs};
+                       .outputs = steps->outputs,
+                       .scored = runner == steps->checked};  // so that it keeps its logits
   return runner->submit(runner, &batch, error);
 }
 
