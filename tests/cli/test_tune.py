@@ -99,11 +99,20 @@ def test_a_named_shape_is_tried_and_nothing_need_be_saved(gpu, tmp_path):
 
 @pytest.mark.usefixtures("cuda")
 def test_winners_print_as_rows_of_the_built_in_table(host):
-    flags = ("--op", "up", "--specialised", 4, "--tuning", "off", "--winners")
+    flags = ("--specialised", 8, "--tuning", "off", "--winners")
     text = host("tune", "random:smollm2-135m", "--dtype", "f16", *ONE_STEP, *flags).stdout
-    form = "{3072, 576, EPILOGUE_GATE, NormKind::RMS, 0, 0, false}},"
-    (row,) = [line for line in text.splitlines() if line.endswith(form)]
-    assert row.split(",")[0].strip() in ("{F16", "{ANY_TYPES")
+    forms = (
+        "{960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64, false}},",
+        "{576, 576, EPILOGUE_ADD, NormKind::NONE, 0, 0, false}},",
+        "{3072, 576, EPILOGUE_GATE, NormKind::RMS, 0, 0, false}},",
+        "{576, 1536, EPILOGUE_ADD, NormKind::NONE, 0, 0, false}},",
+        "{49152, 576, EPILOGUE_STORE, NormKind::RMS, 0, 0, false}},",
+    )
+    # Which GEMMs have a winner depends on the clock.
+    rows = [line.strip() for line in text.splitlines() if "EPILOGUE_" in line]
+    kept = [line for line in text.splitlines() if line.endswith("kept") and "default" not in line]
+    assert len(rows) == sum("skinny:" in line or "specialised:" in line for line in kept), text
+    assert all(row.startswith(("{F16,", "{ANY_TYPES,")) and row.endswith(forms) for row in rows), text
 
 
 @pytest.mark.parametrize(

@@ -145,25 +145,12 @@ __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
   const auto head_at = [&](int i) {
     return i < heads ? first_head + i : op.heads + (i - heads) * op.cache.kv_heads + kv_head;
   };
-  // A warp that finishes several heads would wait for each behind its copies, so it first brings them to L1.
-  const bool finishes_several = op.qkv_sums && 2 * warps <= heads + 2;
-  float touched[MAX_GROUPED_HEADS + 2] = {};
-  if (finishes_several) {
-    pdl_wait();
-    UNROLL
-    for (int i = 0; i < MAX_GROUPED_HEADS + 2; i++) {
-      const int sector = threadIdx.x % 32 * 8;
-      if (i < heads + 2 && sector < size) touched[i] = op.sums_of(row, head_at(i))[sector];
-    }
-  }
   const bool is_old = first + RUN_TOKENS < length;  // without the step's own token
   if (is_old) request_first();
   const T *query =
       static_cast<const T *>(op.query) + op.vector_at(row, first_head + min(lane_row(), heads - 1));
   EarlyLoads early;
   early.hold(start, next, query);
-  UNROLL
-  for (const float sum : touched) early.hold(sum);
   early.finish(op.sink);
   // Blocks with the same keys store the same bits.
   for (int i = warp; op.qkv_sums && i < heads + 2; i += warps)

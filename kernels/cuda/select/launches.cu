@@ -166,8 +166,7 @@ struct Walk {
     const GemmLaunch &gemm = launch.gemm;
     const bool greedy = !shape.scored && !shape.draws && !shape.adjusts && launch.stage + 1 < plan.count &&
                         plan.stages[launch.stage + 1].kind == STAGE_SAMPLE;
-    return greedy && launch.rows > MAX_STREAMING_ROWS &&
-           gemm.reads(plan.stages[launch.stage].weight.format) &&
+    return greedy && launch.rows > 32 && gemm.reads(plan.stages[launch.stage].weight.format) &&
            (gemm.streams() || gemm.kernel == GemmAlgorithm::MMA || gemm.kernel == GemmAlgorithm::HOPPER);
   }
 

@@ -19,14 +19,13 @@ struct BatchWinner {
 // clang-format off
 constexpr BatchWinner BATCH_WINNERS[] = {
     {6144, 1024, false, GemmAlgorithm::HOPPER, 3, 0},
-    {1024, 2048, false, GemmAlgorithm::STREAMING_HOPPER, 6, 3},
-    {1024, 3072, false, GemmAlgorithm::STREAMING_HOPPER, 6, 4},
+    {1024, 2048, false, GemmAlgorithm::STREAMING_HOPPER, 4, 3},
+    {1024, 3072, false, GemmAlgorithm::STREAMING_HOPPER, 4, 3},
+    {151936, 1024, false, GemmAlgorithm::HOPPER, 6, 0},
     {16384, 2048, false, GemmAlgorithm::HOPPER, 3, 0},
     {6144, 2560, false, GemmAlgorithm::HOPPER, 5, 0},
     {2560, 4096, false, GemmAlgorithm::HOPPER, 1, 0},
     {151936, 2560, false, GemmAlgorithm::HOPPER, 3, 0},
-    {6144, 2560, true, GemmAlgorithm::STREAMING_HOPPER, 10, 2},
-    {2560, 4096, true, GemmAlgorithm::STREAMING_HOPPER, 7, 2},
 };
 // clang-format on
 

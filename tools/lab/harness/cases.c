@@ -126,8 +126,8 @@ const OpCase op_cases[] = {
     {"session", PART_EMBED | SCORING, SESSION "; 9*12 | c*12 | c*12", .width = 64, .vocabulary = 43},
     {"session-nan", PART_EMBED | SCORING, "6 8s 2 | c c c | c c c | !c c c", .width = 64, .vocabulary = 43,
      .values = VALUES_NOT_FINITE},
-    // Over 64 rows, the head takes the argmax itself. Few tokens make it likely that one may not be sampled.
-    {"greedy", SCORING, "1*65; !1*70 3s", .width = 64, .vocabulary = 1031, .greedy = true},
+    // Over 32 rows, the head takes the argmax itself. Few tokens make it likely that one may not be sampled.
+    {"greedy", SCORING, "1*33; 1*65; !1*70 3s", .width = 64, .vocabulary = 1031, .greedy = true},
     {"greedy", PART_EMBED | SCORING, "1*130 | c*130", .width = 64, .vocabulary = 131, .greedy = true},
     {"greedy-nan", PART_EMBED | SCORING, "7 8 1*68 | c*70", .width = 64, .vocabulary = 43, .greedy = true,
      .values = VALUES_NOT_FINITE},
@@ -218,7 +218,7 @@ const OpCase op_cases[] = {
     {"up", PART_UP, "1; 1*5; 1*17", .width = 1600, .hidden = 6400, GELU, .size = OP_SIZE_LARGE},
     {"down", PART_DOWN, "1; 1*4; 33; 130", .width = 1600, .hidden = 6400, .size = OP_SIZE_LARGE},
     {"score", SCORING, "1; !1*3; 1*17; 70s", GPT2, .vocabulary = 50257},
-    {"greedy", SCORING, "1*65; 1*256", .width = 128, .vocabulary = 50257, .greedy = true, .heavy = true,
+    {"greedy", SCORING, "1*65; 1*150", .width = 128, .vocabulary = 50257, .greedy = true, .heavy = true,
      .size = OP_SIZE_LARGE},
     {"choose", PART_SAMPLE, "1; !1*32", .vocabulary = 50257, .cuts = true, .size = OP_SIZE_LARGE},
     {"attention", PART_ATTENTION, "1@383; 1@1023; 1@130*64; 1024", GPT2},

@@ -65,6 +65,9 @@ static MatrixSource source_of(const CaseTensor *tensor) {
 // groups lie around 0, as real ones do, since the tolerances take a row's terms to have independent signs.
 static void fill_groups(Fixture *fixture, CaseTensor *tensor) {
   const bool integers = fixture->spec->values == VALUES_INTEGERS;
+  // A weight's rounding is the same for every token, so attention would not average it out as the tolerances
+  // assume. Scales that are powers of two leave nothing to round.
+  const bool exact = fixture->spec->parts & PART_ATTENTION;
   const int columns = tensor->columns;
   Int4Group *group = tensor->groups =
       must_allocate((size_t)tensor->rows * int4_groups(columns), sizeof *group);
@@ -72,8 +75,8 @@ static void fill_groups(Fixture *fixture, CaseTensor *tensor) {
     const int exponent = ilogbf(1 / sqrtf((float)columns)) - 13 + random_below(&fixture->random, 2);
     for (int first = 0; first < columns; first += INT4_GROUP, group++) {
       const float sign = random_below(&fixture->random, 2) ? 1 : -1;
-      group->scale =
-          sign * (integers ? 1 : ldexpf((float)(1024 + random_below(&fixture->random, 1024)), exponent));
+      const int fraction = integers ? 0 : random_below(&fixture->random, 1024);
+      group->scale = sign * (integers ? 1 : ldexpf((float)(1024 + (exact ? 0 : fraction)), exponent));
       const int step = integers ? INT4_ZERO_STEPS : 1;
       const int reach = (random_below(&fixture->random, 32) ? 1 : 8) * INT4_ZERO_STEPS;
       group->zero = (uint8_t)(8 * INT4_ZERO_STEPS - reach +
