@@ -113,6 +113,8 @@ def test_winners_print_as_rows_of_the_built_in_table(host):
     kept = [line for line in text.splitlines() if line.endswith("kept") and "default" not in line]
     assert len(rows) == sum("skinny:" in line or "specialised:" in line for line in kept), text
     assert all(row.startswith(("{F16,", "{ANY_TYPES,")) and row.endswith(forms) for row in rows), text
+    if not rows:
+        pytest.skip("no GEMM beat its default, so no row's form was checked")
 
 
 @pytest.mark.parametrize(
