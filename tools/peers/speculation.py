@@ -1,13 +1,19 @@
 """Times a real chat model with and without speculation, by workload, and prints a Markdown table.
 
-Usage: python tools/peers/speculation.py [MODEL] [--device cuda] [--threads 1 --cpu-time]
+Usage: python tools/peers/speculation.py [MODEL] [--device cuda | --cpu-time]
 It needs the mini_infer package. Replies are greedy. A speed counts the tokens after each reply's first, from
 when the last of a batch has its first. The engines take turns, and each prompt's best time counts.
+
+A shared host's speed drifts by a tenth between turns of some seconds. With --cpu-time the engines have one
+thread each and run at once on one core, so that they take turns every few milliseconds.
 """
 
 import argparse
+import os
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -105,18 +111,44 @@ def decode_seconds(runs: Sequence[Timing]) -> float:
     return min(run.seconds for run in runs) - min(run.first_seconds for run in runs)
 
 
-def compare(models: list[mini_infer.Model], workload: Workload, runs: int, clock: Callable[[], float]) -> str:
-    before = models[1].describe()["engine"]
+@dataclass
+class Side:
+    model: mini_infer.Model
+    clock: Callable[[], float]
+
+
+def open_side(flags: argparse.Namespace, speculate: Any) -> Side:
+    others = set(threading.enumerate())
+    model = mini_infer.Model(
+        flags.model,
+        device=flags.device,
+        threads=1 if flags.cpu_time else flags.threads,
+        quantize=flags.quantize,
+        sequences=64,
+        speculate=speculate,
+    )
+    if not flags.cpu_time:
+        return Side(model, time.perf_counter)
+    (engine_thread,) = set(threading.enumerate()) - others
+    clock_id = time.pthread_getcpuclockid(engine_thread.ident or 0)
+    return Side(model, lambda: time.clock_gettime(clock_id))
+
+
+def time_sides(sides: list[Side], prompts: list[str], options: dict[str, Any], at_once: bool) -> list[Timing]:
+    with ThreadPoolExecutor(len(sides) if at_once else 1) as pool:
+        return list(pool.map(lambda side: time_batch(side.model, prompts, options, side.clock), sides))
+
+
+def compare(sides: list[Side], workload: Workload, runs: int, at_once: bool) -> str:
+    before = sides[1].model.describe()["engine"]
     seconds, tokens, same = [0.0, 0.0], [0, 0], True
     for prompts in workload.batches:
-        timings = [
-            [time_batch(model, prompts, workload.options, clock) for model in models] for _ in range(runs)
-        ]
+        timings = [time_sides(sides, prompts, workload.options, at_once) for _ in range(runs)]
         for side in (0, 1):
             seconds[side] += decode_seconds([pair[side] for pair in timings])
             tokens[side] += sum(len(reply) - 1 for reply in timings[0][side].replies)
         same &= all(plain.replies == drafted.replies for plain, drafted in timings)
-    after = models[1].describe()["engine"]
+    after = sides[1].model.describe()["engine"]
     drafted, accepted = ((after[key] - before[key]) // runs for key in ("drafted_tokens", "accepted_tokens"))
     plain, speculative = (count / spent for count, spent in zip(tokens, seconds, strict=True))
     return (
@@ -138,14 +170,16 @@ def main() -> None:
         "--cpu-time", action="store_true", help="in place of the wall clock, on a busy machine"
     )
     flags = parser.parse_args()
-    shared = {"device": flags.device, "threads": flags.threads, "quantize": flags.quantize, "sequences": 64}
-    models = [mini_infer.Model(flags.model, speculate=value, **shared) for value in ("off", flags.speculate)]
-    clock = time.process_time if flags.cpu_time else time.perf_counter
+    if flags.cpu_time:
+        if flags.device != "cpu" or flags.threads > 1:
+            parser.error("--cpu-time times one thread of the CPU")
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    sides = [open_side(flags, speculate) for speculate in ("off", flags.speculate)]
     print("| Workload | Tokens | Drafts accepted | Off, tokens/s | On | Gain | Same tokens |")
     print("|---|---:|---:|---:|---:|---:|---|")
     for workload in WORKLOADS:
         if flags.only in workload.name:
-            print(compare(models, workload, flags.runs, clock), flush=True)
+            print(compare(sides, workload, flags.runs, flags.cpu_time), flush=True)
 
 
 if __name__ == "__main__":
