@@ -1,4 +1,5 @@
 // Runs the launches that the selector lists: gives each kernel its pointers, and decides nothing.
+#include "kernels/cuda/gemm/int4.cuh"
 #include "kernels/cuda/timer.cuh"
 #include "kernels/cuda/workspace.cuh"
 
@@ -116,16 +117,26 @@ struct Launcher {
       op.out = floats(BUFFER_GEMM);
       op.stride = op.n;
     }
+    take_columns(op);
     if (job.weights.n) {
-      op.n = job.weights.n;
       op.weight = space.dequantized[job.weights.buffer];
       op.weight_type = op.type;
       op.weight_is_copy = true;
-      op.constants += job.weights.first;
-      op.out = static_cast<float *>(op.out) + job.weights.first;  // only logits come in slices
     }
     if (job.next_weights.n) op.dequantizes = dequantization(job.next_weights);
     return op;
+  }
+
+  // Only logits and hidden layers come in slices.
+  void take_columns(GemmOp &op) const {
+    const size_t first = job.first_column;
+    const size_t weights = op.weight_type == DTYPE_I4 ? int4_strip_index(op.k, first, 0) * sizeof(Int4Strip)
+                                                      : first * weight_row_bytes(stage.weight.format, op.k);
+    const size_t results = op.epilogue == EPILOGUE_GATE ? first / 2 : first;
+    op.n = job.columns;
+    op.constants += first;
+    op.weight = static_cast<const char *>(op.weight) + weights;
+    op.out = static_cast<char *>(op.out) + results * dtype_bytes(space.buffer_type(stage.output));
   }
 
   Dequantization dequantization(const WeightSlice &slice) const {

@@ -23,20 +23,21 @@ struct TokenTile {
   static_assert(2 * BYTES <= grouped_warp_bytes(64 * PANELS));
 
   char *tile;
+  uint64_t l2_policy;
 
-  // One group of copies. Tokens from `count` on become zeros, unless there are none at all. They get no
-  // hint for L2, with which the assembler of CUDA 13.0 makes an illegal instruction.
+  // One group of copies. Tokens from `count` on become zeros, unless there are none at all.
   __device__ void request(const C *start, int size, int count) const {
     constexpr int AT_ONCE = 32 / PIECES;
     const int token = threadIdx.x % 32 / PIECES, piece = threadIdx.x % PIECES,
               dimension = piece * (16 / sizeof(C));
     const int room = dimension < size ? count - token : 0;
     const C *from = start + (token * size + (dimension < size ? dimension : 0));
+    const CopyTarget to(tile + token * TOKEN_BYTES + piece * 16);
     __syncwarp();
     if (count > 0) {
       UNROLL
       for (int i = 0; i < TOKENS; i += AT_ONCE, from = opaque(from + AT_ONCE * size))
-        copy_async(tile + (token + i) * TOKEN_BYTES + piece * 16, from, i < room);
+        to.copy_async(i * TOKEN_BYTES, from, i < room, l2_policy);
     }
     commit_copies();
   }
@@ -134,16 +135,16 @@ __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
     return make_float2(__ldcg(scale), __ldcg(scale + op.scales.values_offset()));
   };
   int first = begin + blockIdx.z * pass_tokens + warp * RUN_TOKENS;
-  const Tile keys = {dynamic_shared() + warp * 2 * Tile::BYTES}, values = {keys.tile + Tile::BYTES};
+  // A batch's cache is too large to stay in L2, and would only push out what the next kernels need.
+  const uint64_t policy = op.step.shape.singles >= 8 ? evict_first() : evict_normal();
+  const Tile keys = {dynamic_shared() + warp * 2 * Tile::BYTES, policy},
+             values = {keys.tile + Tile::BYTES, policy};
   const C *start = run_at(first), *next = run_at(first + splits * pass_tokens);
   float2 next_scales = {};
   const auto request_first = [&] {
     next_scales = scales_at(first);
     keys.request(start, size, length - first);
     values.request(start + op.cache.values_offset(), size, length - first);
-  };
-  const auto head_at = [&](int i) {
-    return i < heads ? first_head + i : op.heads + (i - heads) * op.cache.kv_heads + kv_head;
   };
   const bool is_old = first + RUN_TOKENS < length;  // without the step's own token
   if (is_old) request_first();
@@ -154,7 +155,8 @@ __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
   early.finish(op.sink);
   // Blocks with the same keys store the same bits.
   for (int i = warp; op.qkv_sums && i < heads + 2; i += warps)
-    finish_head<T, QUANTIZED, PANELS>(op, row, head_at(i));
+    finish_head<T, QUANTIZED, PANELS>(
+        op, row, i < heads ? first_head + i : op.heads + (i - heads) * op.cache.kv_heads + kv_head);
   pdl_wait();
   if (op.qkv_sums) __syncthreads();
   if (!is_old) request_first();

@@ -202,12 +202,6 @@ __device__ inline void tma_load_2d(void *tile, const void *map, int inner, int o
       : "memory");
 }
 
-__device__ inline uint64_t evict_normal() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
 __device__ inline void tma_load_2d(void *tile, const void *map, int inner, int outer, Barrier &full,
                                    uint64_t l2_policy) {
   asm volatile(
@@ -228,16 +222,18 @@ __device__ inline void copy_bulk(void *shared, const void *source, uint32_t byte
       : "memory");
 }
 
-// The three middle coordinates are 0. The tile lands in every block of the cluster.
-template <int CLUSTER>
-__device__ inline void tma_load_5d(void *tile, const void *map, int inner, int outer, Barrier &full) {
+// The three middle coordinates are 0. The tile lands in BLOCKS blocks of the cluster, from `first_rank`.
+template <int BLOCKS>
+__device__ inline void tma_load_5d(void *tile, const void *map, int inner, int outer, Barrier &full,
+                                   uint64_t l2_policy, int first_rank) {
 #define TMA_LOAD(modifier, mask)                                                                      \
   asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier \
-               " [%0], [%1, {%3, %5, %5, %5, %4}], [%2]" mask ";" ::"r"(shared_address(tile)),        \
+               ".L2::cache_hint [%0], [%1, {%3, %5, %5, %5, %4}], [%2]" mask                          \
+               ", %7;" ::"r"(shared_address(tile)),                                                   \
                "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "r"(0),                  \
-               "h"(static_cast<uint16_t>((1 << CLUSTER) - 1))                                         \
+               "h"(static_cast<uint16_t>(((1 << BLOCKS) - 1) << first_rank)), "l"(l2_policy)          \
                : "memory")
-  if constexpr (CLUSTER > 1) {
+  if constexpr (BLOCKS > 1) {
     TMA_LOAD(".multicast::cluster", ", %6");
   } else {
     TMA_LOAD("", "");

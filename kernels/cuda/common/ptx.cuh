@@ -53,6 +53,14 @@ __device__ inline uint64_t evict_first() {
   return policy;
 }
 
+__device__ inline uint64_t evict_normal() {
+  uint64_t policy = 0;
+#if BUILT_CAPABILITY >= 80
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+#endif
+  return policy;
+}
+
 // 16 bytes that are read once, as their neighbours will be. DRAM is faster when asked for all of them
 // together.
 __device__ inline uint4 load_streaming(const void *source) {
@@ -172,6 +180,30 @@ __device__ inline void copy_async(void *shared, const void *source, bool valid) 
                "r"(valid ? 16 : 0)
                : "memory");
 }
+
+// A lane's place in shared memory, for copies with a policy for L2. Only sm_90a's code passes that on.
+class CopyTarget {
+ public:
+  // The shuffle keeps the address in one register. Given one with a uniform part and a policy, the assembler
+  // of CUDA 13.0 makes an illegal instruction.
+  __device__ explicit CopyTarget(void *shared)
+      : address(BUILT_FOR_HOPPER ? __shfl_sync(~0U, shared_address(shared), threadIdx.x)
+                                 : shared_address(shared)) {}
+
+  __device__ void copy_async(int offset, const void *source, bool valid, uint64_t l2_policy) const {
+#if BUILT_FOR_HOPPER
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
+#else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+#endif
+                 ::"r"(address + offset),
+                 "l"(source), "r"(valid ? 16 : 0), "l"(l2_policy)
+                 : "memory");
+  }
+
+ private:
+  uint32_t address;
+};
 
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

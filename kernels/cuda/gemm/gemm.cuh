@@ -261,3 +261,11 @@ __device__ inline void dequantize_share(const Dequantization &weights, int worke
     }
   }
 }
+
+#if BUILT_FOR_HOPPER
+// Up to 256 rows, the tiles that share weights read them together. Those then leave L2 first, which keeps the
+// step's activations, constants and code there.
+__device__ inline uint64_t weight_policy(const GemmOp &op) {
+  return op.m <= 256 && !op.weight_is_copy ? evict_first() : evict_normal();
+}
+#endif

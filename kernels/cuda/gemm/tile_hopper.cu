@@ -2,19 +2,22 @@
 //
 // Each block stays on its multiprocessor and takes output tiles in turn. For each tile:
 //   1. The producer, one thread of warpgroup 0, waits for an empty stage of a ring in shared memory. TMA then
-//      fills it with 64 of k of the input and the weights, of which a cluster's blocks multicast a half each.
+//      fills it with 64 of k of the input and the weights, of which stacked blocks multicast a half each.
 //      The ring's first round of weights comes before the PDL wait.
 //   2. Two consumer warpgroups wait for a full stage, run wgmma on it, and release the stage before it.
 //   3. They run the epilogue from their accumulators (tile_epilogue.cuh), while the producer fetches ahead.
 // The consumers either share a tile, or ping-pong: each has its own, and one's epilogue hides under the
 // other's loop. The producer's spare warps dequantize the next GEMM's weights, if those are INT8.
+// With two splits, a cluster takes one tile and its blocks half of k each. Before step 3 they swap half of
+// their sums, so that each finishes one warpgroup's rows.
 #include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/gemm/tile_epilogue.cuh"
 #include "kernels/cuda/launchers.cuh"
 
-template <int SLABS_, int COLUMNS_, bool PING_PONG_, int CLUSTER_>
+template <int SLABS_, int COLUMNS_, bool PING_PONG_, int STACKED_, int SPLITS_>
 struct Tiling {
-  static constexpr int SLABS = SLABS_, COLUMNS = COLUMNS_, CLUSTER = CLUSTER_;
+  static constexpr int SLABS = SLABS_, COLUMNS = COLUMNS_, STACKED = STACKED_, SPLITS = SPLITS_;
+  static constexpr int CLUSTER = STACKED * SPLITS;
   static constexpr bool PING_PONG = PING_PONG_;
   static constexpr int ROWS = 64 * SLABS * (PING_PONG ? 1 : 2);
   static constexpr int INPUT_BYTES = ROWS * TILE_ROW_BYTES,
@@ -22,10 +25,13 @@ struct Tiling {
   static constexpr int CONSTANTS =
       COLUMNS + COLUMNS / 4;  // with a gap after each run, against bank conflicts
   static constexpr int CONSTANTS_BYTES = 2 * CONSTANTS * sizeof(Column), BARRIER_BYTES = 256;
-  static constexpr int STAGES_THAT_FIT = (227 * 1024 - CONSTANTS_BYTES - BARRIER_BYTES) / STAGE_BYTES;
+  static constexpr int PARTIALS_BYTES = (SPLITS - 1) * 64 * COLUMNS * sizeof(float);
+  static constexpr int OTHER_BYTES = CONSTANTS_BYTES + PARTIALS_BYTES + BARRIER_BYTES;
+  static constexpr int STAGES_THAT_FIT = (227 * 1024 - OTHER_BYTES) / STAGE_BYTES;
   static constexpr int STAGES = STAGES_THAT_FIT < 12 ? STAGES_THAT_FIT : 12;
-  static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + CONSTANTS_BYTES + BARRIER_BYTES;
-  static_assert(COLUMNS % (32 * CLUSTER) == 0 && STAGE_BYTES % 1024 == 0);
+  static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + OTHER_BYTES;
+  static_assert(COLUMNS % 32 == 0 && STAGE_BYTES % 1024 == 0);
+  static_assert(SPLITS == 1 || (SPLITS == 2 && SLABS == 1 && !PING_PONG));
 
   int row_tiles, column_tiles;  // of a whole cluster
   // Tiles go down a band of rows, and then on to its next columns. Those that run together then share most of
@@ -33,17 +39,22 @@ struct Tiling {
   int band_tiles;
 
   __host__ __device__ explicit Tiling(const GemmOp &op)
-      : row_tiles(blocks_of(op.m, ROWS * CLUSTER)),
+      : row_tiles(blocks_of(op.m, ROWS * STACKED)),
         column_tiles(blocks_of(op.n, COLUMNS)),
-        band_tiles(column_tiles <= 8 ? 1 : 1024 / (ROWS * CLUSTER)) {}
+        band_tiles(column_tiles <= 8 ? 1 : 1024 / (ROWS * STACKED)) {}
 
   __host__ __device__ int count() const { return row_tiles * column_tiles; }
   // A tile's first row and column.
   __device__ int2 corner(int tile) const {
     const int band = tile / (band_tiles * column_tiles), within = tile - band * band_tiles * column_tiles;
     const int height = min(band_tiles, row_tiles - band * band_tiles);
-    return make_int2(((band * band_tiles + within % height) * CLUSTER + blockIdx.x % CLUSTER) * ROWS,
+    return make_int2(((band * band_tiles + within % height) * STACKED + blockIdx.x % STACKED) * ROWS,
                      within / height * COLUMNS);
+  }
+  __device__ static int split() { return blockIdx.x / STACKED % SPLITS; }
+  // Where this block's split of k starts, or with `next` the one after it.
+  __device__ static int split_start(int k, bool next = false) {
+    return k / TILE_K * (split() + next) / SPLITS * TILE_K;
   }
 };
 
@@ -53,14 +64,17 @@ template <typename Tiles>
 struct Ring {
   char *stages;
   Column *constants;  // [2 warpgroups, CONSTANTS]
-  Barrier *full, *empty;
+  float *partials;    // from the other split, as its threads held them
+  Barrier *full, *empty, *partials_full;
   int stage = 0, phase = 0;
 
   __device__ Ring()
       : stages(dynamic_shared()),
         constants(reinterpret_cast<Column *>(stages + Tiles::STAGES * Tiles::STAGE_BYTES)),
-        full(reinterpret_cast<Barrier *>(constants + 2 * Tiles::CONSTANTS)),
-        empty(full + Tiles::STAGES) {}
+        partials(reinterpret_cast<float *>(constants + 2 * Tiles::CONSTANTS)),
+        full(reinterpret_cast<Barrier *>(partials + Tiles::PARTIALS_BYTES / sizeof(float))),
+        empty(full + Tiles::STAGES),
+        partials_full(empty + Tiles::STAGES) {}
 
   __device__ char *current() const { return stages + stage * Tiles::STAGE_BYTES; }
   __device__ void next() {
@@ -72,34 +86,40 @@ struct Ring {
     phase ^= (stage + steps) / Tiles::STAGES % 2;
     stage = (stage + steps) % Tiles::STAGES;
   }
-  // Once a warp. Every block of the cluster writes into this stage, so each must hear.
+  // Once a warp. Every stacked block writes into this stage, so each must hear.
   __device__ void release(int used) const {
     const int lane = threadIdx.x % 32;
-    if (lane < Tiles::CLUSTER) Tiles::CLUSTER > 1 ? empty[used].arrive_in_block(lane) : empty[used].arrive();
+    if (lane < Tiles::STACKED)
+      Tiles::STACKED > 1 ? empty[used].arrive_in_block(Tiles::split() * Tiles::STACKED + lane)
+                         : empty[used].arrive();
   }
 };
 
 template <int GROUP, typename Tiles>
 __device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtensorMap &inputs,
                                const CUtensorMap &weights) {
-  constexpr int SHARE = Tiles::COLUMNS / Tiles::CLUSTER;
+  constexpr int SHARE = Tiles::COLUMNS / Tiles::STACKED;
+  static_assert(SHARE % GROUP == 0);
   const Tiles tiles(op);
-  const int my_share = blockIdx.x % Tiles::CLUSTER * SHARE;
+  const int my_share = blockIdx.x % Tiles::STACKED * SHARE;
+  const int begin = Tiles::split_start(op.k), end = Tiles::split_start(op.k, true);
+  const uint64_t policy = weight_policy(op);
   const auto fetch_weights = [&](const Ring<Tiles> &to, int at, int first_column) {
     to.full[to.stage].arrive_expecting(Tiles::STAGE_BYTES);
-    tma_load_5d<Tiles::CLUSTER>(to.current() + Tiles::INPUT_BYTES + my_share * TILE_ROW_BYTES, &weights, at,
-                                (first_column + my_share) / GROUP, to.full[to.stage]);
+    tma_load_5d<Tiles::STACKED>(to.current() + Tiles::INPUT_BYTES + my_share * TILE_ROW_BYTES, &weights, at,
+                                (first_column + my_share) / GROUP, to.full[to.stage], policy,
+                                Tiles::split() * Tiles::STACKED);
   };
   const int first_tile = blockIdx.x / Tiles::CLUSTER;
-  int fetched = 0;  // of k, in the first tile's weights
+  int fetched = begin;  // of k, in the first tile's weights
   const int first_column = tiles.corner(first_tile).y;
-  for (Ring<Tiles> early = ring; !op.weight_is_copy && fetched < min(op.k, Tiles::STAGES * TILE_K);
+  for (Ring<Tiles> early = ring; !op.weight_is_copy && fetched < min(end, begin + Tiles::STAGES * TILE_K);
        fetched += TILE_K, early.next())
     fetch_weights(early, fetched, first_column);
   pdl_wait();
   for (int tile = first_tile; tile < tiles.count(); tile += gridDim.x / Tiles::CLUSTER, fetched = 0) {
     const int2 corner = tiles.corner(tile);
-    for (int at = 0; at < op.k; at += TILE_K, ring.next()) {
+    for (int at = begin; at < end; at += TILE_K, ring.next()) {
       if (at >= fetched) {
         ring.empty[ring.stage].wait(ring.phase ^ 1);  // for the consumers to release it
         fetch_weights(ring, at, corner.y);
@@ -109,14 +129,39 @@ __device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtenso
   }
 }
 
+// Warpgroup i of either split has the same rows, which split i finishes. Returns whether that is this one.
+template <typename Tiles>
+__device__ inline bool combine_splits(float (&sums)[Tiles::COLUMNS / 2], const Ring<Tiles> &ring,
+                                      int consumer) {
+  float *partials = ring.partials + threadIdx.x % 128 * 4;
+  if (consumer != Tiles::split()) {
+    const int owner = consumer * Tiles::STACKED + blockIdx.x % Tiles::STACKED;
+    UNROLL
+    for (int i = 0; i < Tiles::COLUMNS / 2; i += 4)
+      send_to_block(owner, partials + 128 * i, sums + i, *ring.partials_full);
+    return false;
+  }
+  ring.partials_full->wait(0);
+  UNROLL
+  for (int i = 0; i < Tiles::COLUMNS / 2; i += 4) {
+    float theirs[4];
+    load_floats<4>(theirs, partials + 128 * i);
+    UNROLL
+    for (int j = 0; j < 4; j++) sums[i + j] += theirs[j];
+  }
+  return true;
+}
+
 enum { CONSTANTS_BARRIER = 1, ORDER_BARRIER = 3 };  // one of each for either warpgroup
 
 template <typename T, Epilogue EPILOGUE, typename Tiles>
 __device__ inline void consume(Ring<Tiles> ring, const GemmOp &op, int consumer) {
   constexpr int SLABS = Tiles::SLABS;
   const Tiles tiles(op);
-  const int steps = op.k / TILE_K, clusters = gridDim.x / Tiles::CLUSTER;
+  const int steps = (Tiles::split_start(op.k, true) - Tiles::split_start(op.k)) / TILE_K;
+  const int clusters = gridDim.x / Tiles::CLUSTER;
   const int consumer_row = Tiles::PING_PONG ? 0 : consumer * 64 * SLABS;
+  const bool finishes = Tiles::SPLITS == 1 || consumer == Tiles::split();  // else it loads no residual
   Column *constants = ring.constants + consumer * Tiles::CONSTANTS;
   int tile = blockIdx.x / Tiles::CLUSTER;
   if (Tiles::PING_PONG && consumer == 1) {
@@ -131,7 +176,7 @@ __device__ inline void consume(Ring<Tiles> ring, const GemmOp &op, int consumer)
       copy_async(constants + i + i / run_of(EPILOGUE), op.constants + first_column + i, true);
     commit_copies();
     TileEpilogue<T, EPILOGUE, SLABS, 64, Tiles::COLUMNS, 1> epilogue(
-        op, first_row + consumer_row + threadIdx.x / 32 % 4 * 16, first_column);
+        op, finishes ? first_row + consumer_row + threadIdx.x / 32 % 4 * 16 : op.m, first_column);
 
     // A phase is one bit, so a warpgroup must not look at the ring before the other has passed its own tile.
     if (Tiles::PING_PONG && tile >= clusters) sync_threads(ORDER_BARRIER + consumer, 256);
@@ -165,7 +210,7 @@ __device__ inline void consume(Ring<Tiles> ring, const GemmOp &op, int consumer)
 
     wait_for_copies<0>();
     sync_threads(CONSTANTS_BARRIER + consumer, 128);
-    epilogue.finish(sums, constants);
+    if (Tiles::SPLITS == 1 || combine_splits(sums[0], ring, consumer)) epilogue.finish(sums, constants);
   }
 }
 
@@ -180,7 +225,11 @@ __global__ void __launch_bounds__(384, 1)
   const Ring<Tiles> ring;
   if (threadIdx.x < Tiles::STAGES) {
     ring.full[threadIdx.x].init(1);
-    ring.empty[threadIdx.x].init((Tiles::PING_PONG ? 4 : 8) * Tiles::CLUSTER);
+    ring.empty[threadIdx.x].init((Tiles::PING_PONG ? 4 : 8) * Tiles::STACKED);
+    if (Tiles::SPLITS > 1 && threadIdx.x == 0) {
+      ring.partials_full->init(1);
+      ring.partials_full->arrive_expecting(Tiles::PARTIALS_BYTES);
+    }
     publish_barriers();
   }
   if (threadIdx.x == 32) {
@@ -219,11 +268,13 @@ static void launch_tiles(Stream &stream, const GemmOp &op) {
   constexpr int RUN = run_of(EPILOGUE), GROUP = 4 * RUN;
   const cuuint64_t weight_sizes[] = {depth, 2, 4, RUN / 2, static_cast<cuuint64_t>(blocks_of(op.n, GROUP))};
   const cuuint64_t weight_strides[] = {row_bytes, RUN * row_bytes, 2 * row_bytes, GROUP * row_bytes};
-  const cuuint32_t weight_box[] = {TILE_K, 2, 4, RUN / 2, Tiles::COLUMNS / Tiles::CLUSTER / GROUP};
+  const cuuint32_t weight_box[] = {TILE_K, 2, 4, RUN / 2, Tiles::COLUMNS / Tiles::STACKED / GROUP};
   const CUtensorMap inputs = tensor_map(stream, op.input, 2, input_sizes, &row_bytes, input_box);
   const CUtensorMap weights = tensor_map(stream, op.weight, 5, weight_sizes, weight_strides, weight_box);
   if (stream.status != cudaSuccess) return;
-  const int clusters = min_int(Tiles(op).count(), stream.gpu.multiprocessors / Tiles::CLUSTER);
+  const int tiles = Tiles(op).count();
+  const int clusters =
+      Tiles::SPLITS > 1 ? tiles : min_int(tiles, stream.gpu.multiprocessors / Tiles::CLUSTER);
   launch(stream, hopper_kernel<T, EPILOGUE, Tiles>,
          {dim3(clusters * Tiles::CLUSTER), 384, Tiles::SHARED_BYTES, Tiles::CLUSTER}, op, inputs, weights);
 }
@@ -233,7 +284,7 @@ void gemm_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
     with_index<COUNT_OF(HOPPER_SHAPES)>(choice.shape, [&](auto index) {
       constexpr int INDEX = decltype(index)::value;
       constexpr HopperShape S = HOPPER_SHAPES[INDEX];
-      using Tiles = Tiling<S.slabs, S.columns, S.ping_pong, S.cluster>;
+      using Tiles = Tiling<S.slabs, S.columns, S.ping_pong, S.stacked, S.splits>;
       with_epilogue(op.epilogue, [&](auto epilogue) {
         constexpr Epilogue EPILOGUE = decltype(epilogue)::value;
         if constexpr (HOPPER_SHAPES[INDEX].has(EPILOGUE))

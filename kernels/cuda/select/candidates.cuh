@@ -54,24 +54,28 @@ constexpr MmaShape MMA_SHAPES[] = {{2, 2, 2}, {4, 2, 4}};
 constexpr int TILE_HEAD_SIZE = 128;  // the only one whose norm a tile GEMM takes on
 
 // Each of the Hopper GEMM's two multiplying warpgroups holds 64 * slabs rows of `columns`. They stack up
-// to one tile, or ping-pong with a tile each, so that one's epilogue runs under the other's wgmmas. The
-// blocks of a cluster take tiles above one another, and load their weights once.
+// to one tile, or ping-pong with a tile each, so that one's epilogue runs under the other's wgmmas. A
+// cluster has `stacked` tiles above one another, which load their weights once, and a block for each of their
+// `splits` of k.
 struct HopperShape {
   int slabs, columns;
   bool ping_pong;
-  int cluster;
+  int stacked, splits = 1;
 
   constexpr int rows() const { return 64 * slabs * (ping_pong ? 1 : 2); }
-  // Two slabs leave too few registers for the residual.
+  // Two slabs leave too few registers for the residual. Only the GEMMs that add to it are narrow enough to
+  // split.
   constexpr bool has(Epilogue epilogue) const {
+    if (splits > 1) return epilogue == EPILOGUE_ADD;
     return epilogue == EPILOGUE_HEAD_NORM ? columns % TILE_HEAD_SIZE == 0
                                           : epilogue != EPILOGUE_ADD || slabs == 1;
   }
 };
 
-constexpr HopperShape HOPPER_SHAPES[] = {{1, 32, true, 1},  {1, 96, true, 1},   {1, 192, false, 1},
-                                         {2, 128, true, 2}, {2, 160, false, 1}, {1, 128, true, 1},
-                                         {1, 256, false, 2}};
+constexpr HopperShape HOPPER_SHAPES[] = {{1, 32, true, 1},     {1, 96, true, 1},     {1, 192, false, 1},
+                                         {2, 128, true, 2},    {2, 160, false, 1},   {1, 128, true, 1},
+                                         {1, 256, false, 2},   {1, 128, false, 2},   {1, 64, false, 1, 2},
+                                         {1, 96, false, 2, 2}, {1, 128, false, 1, 2}};
 
 enum class GemmAlgorithm { GEMV, TILED, SKINNY, MMA, HOPPER, CUBLAS, STREAMING_MMA, STREAMING_HOPPER };
 
@@ -122,6 +126,7 @@ struct GemmLaunch {
   int splits = 0;       // of the streaming GEMM
   bool alone = false;   // its blocks each take a whole multiprocessor, on sm_90a
   bool serial = false;  // one block runs all of a tile's splits in turn
+  int columns = 0;      // those that fill one wave, if select_rest takes the others
 
   bool streams() const {
     return kernel == GemmAlgorithm::STREAMING_MMA || kernel == GemmAlgorithm::STREAMING_HOPPER;
@@ -154,6 +159,8 @@ int blocks_at_once(const Gpu &gpu, int splits);
 // Of sm_90a's tile GEMMs, the one that should be fastest. The streaming GEMM is among them if it
 // `may_stream`.
 GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream);
+// For the columns after those of `first`.
+GemmLaunch select_rest(const Gpu &gpu, const GemmProblem &problem, const GemmLaunch &first);
 // The streaming GEMM's fastest tile there for a given split.
 GemmLaunch select_hopper_streaming(const Gpu &gpu, const GemmProblem &problem, int splits);
 // Whether it runs the problem's head norm itself.

@@ -185,14 +185,18 @@ struct Walk {
     if (selector.next_gain(launch.stage)) launch.next_parts = gemm_parts(launch.gemm, n);
 
     const bool dequantizes = !launch.gemm.reads(stage.weight.format);
-    const int slice = dequantizes && stage.on_outputs
-                          ? static_cast<int>(selector.dequantized_elements() / stage.weight.columns / 64 * 64)
-                          : n;
+    int slice = launch.gemm.columns ? launch.gemm.columns : n;
+    if (dequantizes && stage.on_outputs)
+      slice = static_cast<int>(selector.dequantized_elements() / stage.weight.columns / 64 * 64);
     for (int first = 0; first < n; first += slice) {
+      launch.first_column = first;
+      launch.columns = min_int(slice, n - first);
+      if (first > 0 && launch.gemm.columns)
+        launch.gemm = select_rest(selector.gpu, selector.gemm_problem(stage, launch.rows), launch.gemm);
       if (dequantizes) {
         const bool ready =
             dequantized.n > 0 && dequantized.stage == launch.stage && dequantized.first == first;
-        launch.weights = ready ? dequantized : next_slice(launch.stage, first, min_int(slice, n - first));
+        launch.weights = ready ? dequantized : next_slice(launch.stage, first, launch.columns);
         if (!ready) add(launch, LaunchKind::DEQUANTIZE);
         if (kernel == GemmAlgorithm::HOPPER) launch.next_weights = side_job(launch);
       }

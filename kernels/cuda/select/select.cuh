@@ -39,8 +39,9 @@ struct Launch {
   int threads;        // 0 for the kernel's own choice
   AttentionLaunch attention;
   GemmLaunch gemm;
-  int norm_parts;  // of the statistics that a late norm reads; with 0 the kernel takes them itself
-  int next_parts;  // of those that it leaves for the next norm
+  int first_column, columns;  // of the stage's, for a GEMM
+  int norm_parts;             // of the statistics that a late norm reads; with 0 the kernel takes them itself
+  int next_parts;             // of those that it leaves for the next norm
   WeightSlice weights, next_weights;  // the latter are the Hopper GEMM's side job
 };
 

@@ -1,33 +1,12 @@
 // The GEMM for more than 64 rows on sm_90a: a tile GEMM, or the streaming one with any tile and split of k.
-// Costs are microseconds, fitted to the kernels' times within steps of six models on an H100, from 68 to
-// 2,048 rows and in prefill. On those, the choice is 4% slower than the best on average.
+// Costs are microseconds, fitted to the kernels' times within steps of eight models on an H100, from 65 to
+// 16,384 rows. On those, the choice is 2% slower than the best that was timed, on average.
 #include <algorithm>
 
 #include "kernels/cuda/select/candidates.cuh"
 
 constexpr double UNIT_AREA = 128 * 128;
 constexpr int MIN_TILE_ROWS = 48;  // of the streaming GEMM, at these sizes
-
-// What beat the cheapest launch in sweeps of whole steps of 256 sequences on an H100, by 1 to 4 us.
-constexpr int MIN_WINNER_ROWS = 225, MAX_WINNER_ROWS = 256;
-struct BatchWinner {
-  int n, k;
-  bool quantized;
-  GemmAlgorithm kernel;
-  int shape, splits;
-};
-// clang-format off
-constexpr BatchWinner BATCH_WINNERS[] = {
-    {6144, 1024, false, GemmAlgorithm::HOPPER, 3, 0},
-    {1024, 2048, false, GemmAlgorithm::STREAMING_HOPPER, 4, 3},
-    {1024, 3072, false, GemmAlgorithm::STREAMING_HOPPER, 4, 3},
-    {151936, 1024, false, GemmAlgorithm::HOPPER, 6, 0},
-    {16384, 2048, false, GemmAlgorithm::HOPPER, 3, 0},
-    {6144, 2560, false, GemmAlgorithm::HOPPER, 5, 0},
-    {2560, 4096, false, GemmAlgorithm::HOPPER, 1, 0},
-    {151936, 2560, false, GemmAlgorithm::HOPPER, 3, 0},
-};
-// clang-format on
 
 // The share of the GPU that `blocks` leave idle. The others then get their operands sooner.
 static double idle_share(const Gpu &gpu, int blocks) {
@@ -44,37 +23,53 @@ static double dequantizing_cost(const GemmProblem &problem) {
   return hidden ? 0.5 * millions : std::max(1.2 * millions, 3.0);
 }
 
+// Of a tile's epilogue, against one that only stores.
+static double epilogue_weight(const GemmProblem &problem, int columns) {
+  // The widest tile has no registers to fetch the residual early.
+  if (problem.epilogue == EPILOGUE_ADD) return columns == 256 ? 2.2 : 1.4;
+  return problem.normed_head_size > 0 ? 1.9 : problem.epilogue == EPILOGUE_ACTIVATE ? 1.8 : 1;
+}
+
 static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
   const HopperShape &shape = HOPPER_SHAPES[gemm.shape];
-  const int rows = shape.rows(), columns = shape.columns;
-  const int tiles = round_up(blocks_of(problem.m, rows), shape.cluster) * blocks_of(problem.n, columns);
-  const int waves = blocks_of(tiles, gpu.multiprocessors);
+  const int rows = shape.rows(), columns = shape.columns, cluster = shape.stacked * shape.splits;
+  const int blocks = blocks_of(problem.m, rows * shape.stacked) * blocks_of(problem.n, columns) * cluster;
+  const int waves = blocks_of(blocks, blocks_at_once(gpu, cluster));
   const double area = rows * columns / UNIT_AREA;
   // In a single wave, one of two warpgroups that ping-pong has no tile.
-  const double multiplying = 0.29 * area * (waves == 1 && shape.ping_pong ? 1.3 : 1);
+  const double multiplying = 0.272 * area * (waves == 1 && shape.ping_pong ? 1.3 : 1);
   const double step =
-      std::max(multiplying + 0.13 * (rows + columns / shape.cluster) / 256, 0.21 * (rows + columns) / 128) *
-      (1 - 0.12 * idle_share(gpu, tiles));
-  const double main_loops = std::max(waves * (problem.k / TILE_K) * step, 0.87e-6 * problem.n * problem.k);
-  // The widest tile has no registers to fetch the residual early.
-  const bool late_residual = problem.epilogue == EPILOGUE_ADD && columns == 256;
-  const double epilogues = area * (shape.ping_pong ? 1.7 : (late_residual ? 2.5 : 1.2) * waves);
+      std::max(multiplying + 0.197 * (rows + columns / shape.stacked) / 256, 0.211 * (rows + columns) / 128) *
+      (1 - 0.45 * idle_share(gpu, blocks));
+  const double main_loops =
+      std::max(waves * blocks_of(problem.k / TILE_K, shape.splits) * step, 0.77e-6 * problem.n * problem.k);
+  const double epilogue = area * epilogue_weight(problem, columns);
+  // Ping-pong hides every epilogue but the last, unless the loops are too short.
+  const double tiles = shape.ping_pong ? std::max(main_loops, waves * epilogue) + 2.1 * epilogue
+                                       : main_loops + 1.6 * waves * epilogue;
+  const double combining = 0.55 * area * (shape.splits - 1);
   const bool heads_kernel = problem.normed_head_size > 0 && !norms_heads(gemm, problem);
-  return (shape.cluster > 1 ? 3.5 : 1.3) + main_loops + epilogues +
-         (heads_kernel ? 3e-6 * problem.m * problem.n : 0) + dequantizing_cost(problem);
+  return (cluster > 1 ? 1 : 1.6) + tiles + combining + (heads_kernel ? 1.5e-6 * problem.m * problem.n : 0) +
+         dequantizing_cost(problem);
 }
 
 static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
-  const int rows = STREAMING_SHAPES[gemm.shape].rows, blocks = streaming_tiles(problem, rows) * gemm.splits;
+  const StreamingShape &shape = STREAMING_SHAPES[gemm.shape];
+  const bool quantized = weight_is_quantized(problem.format);
+  const int blocks = streaming_tiles(problem, shape.rows) * gemm.splits;
   const int waves = blocks_of(blocks, blocks_at_once(gpu, gemm.splits));
-  const double area = rows * STREAMING_COLUMNS / UNIT_AREA;
-  const double step = (weight_is_quantized(problem.format) ? 0.184 : 0.23) + 0.23 * area;
-  const double main_loops =
-      waves * blocks_of(problem.k / TILE_K, gemm.splits) * step * (1 - 0.54 * idle_share(gpu, blocks));
-  const double combining = 4.4 * area * (gemm.splits - 1) / gemm.splits;
-  // Large clusters on most of the GPU start late, as each waits for room.
-  const bool waits = gemm.splits > 2 && idle_share(gpu, blocks) < 0.36;
-  return (waits ? 3 : 2.5) + main_loops + waves * (combining + 4 * area / gemm.splits);
+  const double area = shape.rows * STREAMING_COLUMNS / UNIT_AREA;
+  // Blocks in pairs hide each other's dequantizing, and the filling of each other's rings.
+  const bool paired = waves > 1 && shape.pairs(quantized);
+  const double step = quantized ? (0.204 + 0.205 * area) * (paired ? 0.84 : 1) : 0.271 + 0.213 * area;
+  const double main_loops = std::max(
+      waves * blocks_of(problem.k / TILE_K, gemm.splits) * step * (1 - 0.386 * idle_share(gpu, blocks)),
+      (quantized ? 0.3e-6 : 0.6e-6) * problem.n * problem.k);
+  const double refills = paired ? 0 : 2.7 * (waves - 1);
+  const double combining = 5 * area * (gemm.splits - 1) / gemm.splits;
+  // The largest clusters start late on a busy GPU, as each waits for room.
+  const bool waits = gemm.splits > 6 && idle_share(gpu, blocks) < 0.36;
+  return (waits ? 4.1 : 3.1) + main_loops + refills + waves * (combining + 4.1 * area / gemm.splits);
 }
 
 static bool is_one_wave(const Gpu &gpu, const GemmProblem &problem, int shape, int splits) {
@@ -108,35 +103,65 @@ GemmLaunch select_hopper_streaming(const Gpu &gpu, const GemmProblem &problem, i
   return serial;
 }
 
-static bool is_winner(const GemmLaunch &gemm, const GemmProblem &problem) {
-  if (problem.m < MIN_WINNER_ROWS || problem.m > MAX_WINNER_ROWS) return false;
-  for (const BatchWinner &row : BATCH_WINNERS) {
-    if (row.n == problem.n && row.k == problem.k && row.quantized == weight_is_quantized(problem.format))
-      return row.kernel == gemm.kernel && row.shape == gemm.shape && row.splits == gemm.splits;
-  }
-  return false;
-}
+namespace {
 
-GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream) {
-  GemmLaunch best = {};
-  double least = INFINITY;
-  const auto offer = [&](const GemmLaunch &gemm, double cost) {
-    if (is_winner(gemm, problem)) cost = 0;
-    if (cost < least) best = gemm, least = cost;
-  };
-  for (int shape = 0; shape < int{COUNT_OF(HOPPER_SHAPES)}; shape++) {
-    const GemmLaunch gemm = {GemmAlgorithm::HOPPER, shape};
-    // On a wide GEMM the narrowest tile measures slower than its cost says.
-    if (HOPPER_SHAPES[shape].columns < 96 && problem.n > problem.k) continue;
-    if (HOPPER_SHAPES[shape].has(problem.epilogue)) offer(gemm, tile_cost(gpu, gemm, problem));
+struct Cheapest {
+  GemmLaunch launch = {};
+  double cost = INFINITY;
+
+  void offer(const GemmLaunch &gemm, double its_cost) {
+    if (its_cost < cost) launch = gemm, cost = its_cost;
   }
-  for (int shape = 0; may_stream && shape < int{COUNT_OF(STREAMING_SHAPES)}; shape++) {
+};
+
+}  // namespace
+
+static void offer_streaming(Cheapest &best, const Gpu &gpu, const GemmProblem &problem) {
+  for (int shape = 0; shape < int{COUNT_OF(STREAMING_SHAPES)}; shape++) {
     for (int splits = 1; STREAMING_SHAPES[shape].rows >= MIN_TILE_ROWS && splits <= most_splits(problem);
          splits++) {
       const GemmLaunch gemm = streaming_launch(gpu, problem, shape, splits);
       if (splits == 1 || is_one_wave(gpu, problem, shape, splits))
-        offer(gemm, streaming_cost(gpu, gemm, problem));
+        best.offer(gemm, streaming_cost(gpu, gemm, problem));
     }
   }
+}
+
+static Cheapest cheapest_rest(const Gpu &gpu, GemmProblem problem, int first_column) {
+  Cheapest best;
+  problem.n -= first_column;
+  offer_streaming(best, gpu, problem);
   return best;
+}
+
+GemmLaunch select_rest(const Gpu &gpu, const GemmProblem &problem, const GemmLaunch &first) {
+  return cheapest_rest(gpu, problem, first.columns).launch;
+}
+
+// A second wave of a few tiles takes as long as a full one. A launch of their own spreads them over the GPU.
+static void offer_wave_and_rest(Cheapest &best, const Gpu &gpu, const GemmProblem &problem) {
+  for (int shape = 0; shape < int{COUNT_OF(STREAMING_SHAPES)}; shape++) {
+    GemmProblem wave = problem;
+    wave.n = gpu.multiprocessors / blocks_of(problem.m, STREAMING_SHAPES[shape].rows) * STREAMING_COLUMNS;
+    if (STREAMING_SHAPES[shape].rows < MIN_TILE_ROWS || wave.n >= problem.n || 2 * wave.n < problem.n)
+      continue;
+    GemmLaunch gemm = streaming_launch(gpu, wave, shape, 1);
+    gemm.columns = wave.n;
+    best.offer(gemm, streaming_cost(gpu, gemm, wave) + cheapest_rest(gpu, problem, wave.n).cost);
+    if (STREAMING_SHAPES[shape].rows >= problem.m) break;
+  }
+}
+
+GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool may_stream) {
+  Cheapest best;
+  for (int shape = 0; shape < int{COUNT_OF(HOPPER_SHAPES)}; shape++) {
+    const GemmLaunch gemm = {GemmAlgorithm::HOPPER, shape};
+    // On a wide GEMM the narrowest tile measures slower than its cost says.
+    if (HOPPER_SHAPES[shape].columns < 96 && problem.n > problem.k) continue;
+    if (HOPPER_SHAPES[shape].has(problem.epilogue)) best.offer(gemm, tile_cost(gpu, gemm, problem));
+  }
+  if (may_stream) offer_streaming(best, gpu, problem);
+  if (may_stream && (problem.epilogue == EPILOGUE_ACTIVATE || problem.epilogue == EPILOGUE_GATE))
+    offer_wave_and_rest(best, gpu, problem);
+  return best.launch;
 }

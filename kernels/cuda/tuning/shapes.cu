@@ -11,6 +11,13 @@ static LaunchShape shape_of(LaunchKernel kernel, const SkinnyShape &shape) {
   return {kernel, shape.rows, shape.columns, 32 * shape.warps, shape.chunks, 0};
 }
 
+// Of the two tiles of 128 x 128, the one that both warpgroups share is told by its threads.
+static LaunchShape shape_of(const HopperShape &shape) {
+  const bool has_twin = shape.columns == 128 && !shape.ping_pong && shape.splits == 1;
+  return {
+      LAUNCH_WGMMA, shape.rows(), shape.columns, has_twin ? 256 : 0, 0, shape.splits > 1 ? shape.splits : 0};
+}
+
 LaunchShape launch_shape_of(const GemmLaunch &choice) {
   const int i = choice.shape;
   switch (choice.kernel) {
@@ -20,8 +27,7 @@ LaunchShape launch_shape_of(const GemmLaunch &choice) {
     case GemmAlgorithm::SKINNY:
       return shape_of(choice.specialised ? LAUNCH_FIXED : LAUNCH_SKINNY, choice.skinny_shape());
     case GemmAlgorithm::MMA: return {LAUNCH_MMA, MMA_SHAPES[i].rows(), MMA_SHAPES[i].columns(), 0, 0, 0};
-    case GemmAlgorithm::HOPPER:
-      return {LAUNCH_WGMMA, HOPPER_SHAPES[i].rows(), HOPPER_SHAPES[i].columns, 0, 0, 0};
+    case GemmAlgorithm::HOPPER: return shape_of(HOPPER_SHAPES[i]);
     case GemmAlgorithm::STREAMING_MMA:
     case GemmAlgorithm::STREAMING_HOPPER:
       return {LAUNCH_STREAMING, STREAMING_SHAPES[i].rows, STREAMING_COLUMNS, 0, 0, choice.splits};
@@ -165,8 +171,8 @@ extern "C" size_t cuda_list_shapes(const Runner *runner, TunedOp op, StepSize si
   StepTuning unused = {};
   const auto doubles = [](int value) { return (value & (value - 1)) == 0; };
   find_built_in(unused, space, *stage, size, [&](const LaunchShape &shape) {
-    const bool splits_help =
-        shape.splits == 0 || (doubles(shape.splits) && shape.splits * 32 < size.longest &&
+    const bool splits_help = op != TUNED_ATTENTION || shape.splits == 0 ||
+                             (doubles(shape.splits) && shape.splits * 32 < size.longest &&
                               most_splits(space, unused.attention, size.rows) > 1);
     const bool idle = shape.kernel == LAUNCH_SKINNY && shape.rows * 4 < size.rows;  // reads its weights often
     if (splits_help && !idle && (shape.kernel != LAUNCH_ROWS || doubles(shape.threads))) list.add(shape);

@@ -217,6 +217,12 @@ const OpCase op_cases[] = {
     {"qkv", PART_QKV, "1; 1*5; 1*17", .width = 1600, HEADS(25, 25, 64), .size = OP_SIZE_LARGE},
     {"up", PART_UP, "1; 1*5; 1*17", .width = 1600, .hidden = 6400, GELU, .size = OP_SIZE_LARGE},
     {"down", PART_DOWN, "1; 1*4; 33; 130", .width = 1600, .hidden = 6400, .size = OP_SIZE_LARGE},
+    // On an H100, a few columns are left over from one wave of tiles.
+    {"up-rest", PART_UP, "150; 250", .width = 512, .hidden = 17416, GELU, .heavy = true,
+     .size = OP_SIZE_LARGE},
+    // There its tiles split an odd number of steps, and the last tile has few columns.
+    {"down-split", PART_DOWN, "100; 131; 256", .width = 2504, .hidden = 4160, .heavy = true,
+     .size = OP_SIZE_LARGE},
     {"score", SCORING, "1; !1*3; 1*17; 70s", GPT2, .vocabulary = 50257},
     {"greedy", SCORING, "1*65; 1*150", .width = 128, .vocabulary = 50257, .greedy = true, .heavy = true,
      .size = OP_SIZE_LARGE},

@@ -48,6 +48,18 @@ inline void copy_async(void *shared, const void *source, bool valid) {
   emulator::queue_copy(shared, valid ? source : nullptr);
 }
 
+inline uint64_t evict_first() { return 0; }
+inline uint64_t evict_normal() { return 0; }
+
+struct CopyTarget {
+  char *shared;
+
+  explicit CopyTarget(char *place) : shared(place) {}
+  void copy_async(int offset, const void *source, bool valid, uint64_t) const {
+    ::copy_async(shared + offset, source, valid);
+  }
+};
+
 template <int PENDING_GROUPS>
 void wait_for_copies() {
   emulator::finish_copies(PENDING_GROUPS);
