@@ -97,6 +97,7 @@ struct Launcher {
     op.readable_rows = space.config.max_rows;
     op.weight = stage.weight.data;
     op.weight_type = stage.weight.format.type;
+    op.evicts_weights = job.evicts_weights;
     op.constants = space.constants[job.stage];
     op.gather = gather();
     op.epsilon = stage.norm.epsilon;

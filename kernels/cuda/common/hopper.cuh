@@ -223,21 +223,20 @@ __device__ inline void copy_bulk(void *shared, const void *source, uint32_t byte
 }
 
 // The three middle coordinates are 0. The tile lands in BLOCKS blocks of the cluster, from `first_rank`.
+// Unless it `evicts` first it gets no policy at all, since evict_normal here slows the kernels that follow.
 template <int BLOCKS>
 __device__ inline void tma_load_5d(void *tile, const void *map, int inner, int outer, Barrier &full,
-                                   uint64_t l2_policy, int first_rank) {
-#define TMA_LOAD(modifier, mask)                                                                      \
-  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier \
-               ".L2::cache_hint [%0], [%1, {%3, %5, %5, %5, %4}], [%2]" mask                          \
-               ", %7;" ::"r"(shared_address(tile)),                                                   \
-               "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "r"(0),                  \
-               "h"(static_cast<uint16_t>(((1 << BLOCKS) - 1) << first_rank)), "l"(l2_policy)          \
+                                   bool evicts, int first_rank) {
+#define TMA_LOAD(modifiers, operands)                                                                  \
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" modifiers \
+               " [%0], [%1, {%3, %5, %5, %5, %4}], [%2]" operands ";" ::"r"(shared_address(tile)),     \
+               "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "r"(0),                   \
+               "h"(static_cast<uint16_t>(((1 << BLOCKS) - 1) << first_rank)), "l"(evict_first())       \
                : "memory")
-  if constexpr (BLOCKS > 1) {
-    TMA_LOAD(".multicast::cluster", ", %6");
-  } else {
-    TMA_LOAD("", "");
-  }
+  if (BLOCKS > 1 && evicts) TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
+  if (BLOCKS > 1 && !evicts) TMA_LOAD(".multicast::cluster", ", %6");
+  if (BLOCKS == 1 && evicts) TMA_LOAD(".L2::cache_hint", ", %7");
+  if (BLOCKS == 1 && !evicts) TMA_LOAD("", "");
 #undef TMA_LOAD
 }
 

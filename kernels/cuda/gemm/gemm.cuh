@@ -130,6 +130,7 @@ struct GemmOp {
   const void *input;  // of `type`; or with `gain`, the f32 residual
   const void *weight;
   bool weight_is_copy;  // an earlier kernel dequantizes it, so it cannot be read before the PDL wait
+  bool evicts_weights;  // they leave L2 first, on sm_90a
   const Column *constants;
 
   // Row i reads the input's row gather[i].row. The skinny kernel also writes there, unless it stores logits.
@@ -261,11 +262,3 @@ __device__ inline void dequantize_share(const Dequantization &weights, int worke
     }
   }
 }
-
-#if BUILT_FOR_HOPPER
-// Up to 256 rows, the tiles that share weights read them together. Those then leave L2 first, which keeps the
-// step's activations, constants and code there.
-__device__ inline uint64_t weight_policy(const GemmOp &op) {
-  return op.m <= 256 && !op.weight_is_copy ? evict_first() : evict_normal();
-}
-#endif

@@ -103,11 +103,10 @@ __device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtenso
   const Tiles tiles(op);
   const int my_share = blockIdx.x % Tiles::STACKED * SHARE;
   const int begin = Tiles::split_start(op.k), end = Tiles::split_start(op.k, true);
-  const uint64_t policy = weight_policy(op);
   const auto fetch_weights = [&](const Ring<Tiles> &to, int at, int first_column) {
     to.full[to.stage].arrive_expecting(Tiles::STAGE_BYTES);
     tma_load_5d<Tiles::STACKED>(to.current() + Tiles::INPUT_BYTES + my_share * TILE_ROW_BYTES, &weights, at,
-                                (first_column + my_share) / GROUP, to.full[to.stage], policy,
+                                (first_column + my_share) / GROUP, to.full[to.stage], op.evicts_weights,
                                 Tiles::split() * Tiles::STACKED);
   };
   const int first_tile = blockIdx.x / Tiles::CLUSTER;

@@ -2,6 +2,10 @@
 // later ones.
 #include "kernels/cuda/select/select.cuh"
 
+// Up to here, the tiles that share weights read them together. Those can then leave L2 first, which keeps the
+// step's activations, constants and code there.
+constexpr int MAX_EVICTING_ROWS = 256;
+
 namespace {
 
 struct Walk {
@@ -185,6 +189,7 @@ struct Walk {
     if (selector.next_gain(launch.stage)) launch.next_parts = gemm_parts(launch.gemm, n);
 
     const bool dequantizes = !launch.gemm.reads(stage.weight.format);
+    launch.evicts_weights = !dequantizes && launch.rows <= MAX_EVICTING_ROWS;
     int slice = launch.gemm.columns ? launch.gemm.columns : n;
     if (dequantizes && stage.on_outputs)
       slice = static_cast<int>(selector.dequantized_elements() / stage.weight.columns / 64 * 64);

@@ -31,12 +31,13 @@ struct Launch {
   LaunchKind kind;
   size_t stage;
   int rows;
-  int first_output;   // of the tile of outputs in hand
-  bool gathers;       // row i is that of output first_output + i
-  int first_logit;    // of the rows of logits that it samples
-  bool norms_heads;   // it runs an epilogue that needs whole heads: a GEMM, or the attention after one
-  bool fuses_argmax;  // for the head's GEMM, and the greedy sampling after it
-  int threads;        // 0 for the kernel's own choice
+  int first_output;     // of the tile of outputs in hand
+  bool gathers;         // row i is that of output first_output + i
+  int first_logit;      // of the rows of logits that it samples
+  bool norms_heads;     // it runs an epilogue that needs whole heads: a GEMM, or the attention after one
+  bool fuses_argmax;    // for the head's GEMM, and the greedy sampling after it
+  bool evicts_weights;  // from L2 first
+  int threads;          // 0 for the kernel's own choice
   AttentionLaunch attention;
   GemmLaunch gemm;
   int first_column, columns;  // of the stage's, for a GEMM

@@ -27,6 +27,7 @@ static double dequantizing_cost(const GemmProblem &problem) {
 static double epilogue_weight(const GemmProblem &problem, int columns) {
   // The widest tile has no registers to fetch the residual early.
   if (problem.epilogue == EPILOGUE_ADD) return columns == 256 ? 2.2 : 1.4;
+  if (problem.epilogue == EPILOGUE_GATE) return 0.8;
   return problem.normed_head_size > 0 ? 1.9 : problem.epilogue == EPILOGUE_ACTIVATE ? 1.8 : 1;
 }
 
