@@ -4,7 +4,7 @@
 
 // Up to here, the tiles that share weights read them together. Those can then leave L2 first, which keeps the
 // step's activations, constants and code there.
-constexpr int MAX_EVICTING_ROWS = 256;
+constexpr int MAX_EVICTING_ROWS = 1024;
 
 namespace {
 
