@@ -83,7 +83,8 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define SUMS_64 SUMS_48, EIGHT(48), EIGHT(56)
 #define SUMS_80 SUMS_64, EIGHT(64), EIGHT(72)
 #define SUMS_96 SUMS_80, EIGHT(80), EIGHT(88)
-#define SUMS_128 SUMS_96, EIGHT(96), EIGHT(104), EIGHT(112), EIGHT(120)
+#define SUMS_112 SUMS_96, EIGHT(96), EIGHT(104)
+#define SUMS_128 SUMS_112, EIGHT(112), EIGHT(120)
 
 #define WGMMA_TYPED(type, columns, count, adds, operands, ...)                                        \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " adds ", 0;"                                    \
@@ -117,6 +118,7 @@ DEFINE_WGMMA(96, 48, "%48", "%49", "%50", "%51", "%52", "%53", "%54")
 DEFINE_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
 DEFINE_WGMMA(160, 80, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
 DEFINE_WGMMA(192, 96, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
+DEFINE_WGMMA(224, 112, "%112", "%113", "%114", "%115", "%116", "%117", "%118")
 DEFINE_WGMMA(256, 128, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 // clang-format on
 

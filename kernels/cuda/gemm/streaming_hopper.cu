@@ -9,9 +9,9 @@
 
 constexpr int MAX_RING_STAGES = 16;
 
-// For the largest tile the other roles have a whole warpgroup, so that it can pass its registers on.
+// For the largest tiles the other roles have a whole warpgroup, so that it can pass its registers on.
 __host__ __device__ constexpr int block_threads(int tile_rows) {
-  return STREAMING_THREADS + (tile_rows == 256 ? 128 : 64);
+  return STREAMING_THREADS + (tile_rows > 192 ? 128 : 64);
 }
 
 template <int M>
@@ -188,7 +188,7 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
                                             block.first_column};
 
   if (const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); warp >= STREAMING_WARPS) {
-    if constexpr (M == 256) give_up_registers<104>();
+    if constexpr (M > 192) give_up_registers<104>();
     if (warp == STREAMING_WARPS) {
       if (threadIdx.x % 32 == 0) rings.produce(block, input_map, weight_map, op);
     } else if (warp == STREAMING_WARPS + 1 && count > 0) {
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(block_threads(M), PAIRS ? 2 : 1)
     return;
   }
 
-  if constexpr (M == 256) claim_registers<200>();
+  if constexpr (M > 192) claim_registers<200>();
   pdl_wait();
   typename StreamingEpilogue<T, M>::Values residual;
   constexpr bool SPARE_REGISTERS = !SERIAL && (!PAIRS || M <= 64);
