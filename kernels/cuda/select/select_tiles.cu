@@ -162,7 +162,8 @@ GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool 
     if (HOPPER_SHAPES[shape].has(problem.epilogue)) best.offer(gemm, tile_cost(gpu, gemm, problem));
   }
   if (may_stream) offer_streaming(best, gpu, problem);
-  if (may_stream && (problem.epilogue == EPILOGUE_ACTIVATE || problem.epilogue == EPILOGUE_GATE))
-    offer_wave_and_rest(best, gpu, problem);
+  // With fewer rows, a second block on some multiprocessors costs less than a launch.
+  const bool hidden_layer = problem.epilogue == EPILOGUE_ACTIVATE || problem.epilogue == EPILOGUE_GATE;
+  if (may_stream && hidden_layer && problem.m > 80) offer_wave_and_rest(best, gpu, problem);
   return best.launch;
 }
