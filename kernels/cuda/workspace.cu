@@ -110,8 +110,7 @@ static void fold_all_constants(Workspace &space, Allocator &add) {
 bool workspace_open(Workspace &space, const CudaBackend &backend, const Plan *plan,
                     const RunnerConfig &config, Error *error) {
   space.backend = &backend;
-  space.plan = plan;
-  space.has_int4 = plan_has_weights(plan, DTYPE_I4);
+  space.set_plan(plan);
   space.config = config;
   Stream &stream = space.stream;
   space.gpu = stream.gpu = backend.gpu;

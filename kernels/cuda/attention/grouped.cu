@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(max_grouped_threads(64 * PANELS))
   };
   int first = begin + blockIdx.z * pass_tokens + warp * RUN_TOKENS;
   // A batch's cache is too large to stay in L2, and would only push out what the next kernels need.
-  const uint64_t policy = op.step.shape.singles >= 8 ? evict_first() : evict_normal();
+  const uint64_t policy = l2_policy(op.step.shape.singles >= 8);
   const Tile keys = {dynamic_shared() + warp * 2 * Tile::BYTES, policy},
              values = {keys.tile + Tile::BYTES, policy};
   const C *start = run_at(first), *next = run_at(first + splits * pass_tokens);

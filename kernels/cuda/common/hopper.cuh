@@ -205,22 +205,22 @@ __device__ inline void tma_load_2d(void *tile, const void *map, int inner, int o
 }
 
 __device__ inline void tma_load_2d(void *tile, const void *map, int inner, int outer, Barrier &full,
-                                   uint64_t l2_policy) {
+                                   uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, "
       "{%3, %4}], "
       "[%2], %5;" ::"r"(shared_address(tile)),
-      "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "l"(l2_policy)
+      "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "l"(policy)
       : "memory");
 }
 
 // For bytes that are read once. `bytes` is a multiple of 16.
 __device__ inline void copy_bulk(void *shared, const void *source, uint32_t bytes, Barrier &full,
-                                 uint64_t l2_policy = evict_first()) {
+                                 uint64_t policy = l2_policy()) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
       "[%3], %4;" ::"r"(shared_address(shared)),
-      "l"(source), "r"(bytes), "r"(shared_address(&full)), "l"(l2_policy)
+      "l"(source), "r"(bytes), "r"(shared_address(&full)), "l"(policy)
       : "memory");
 }
 
@@ -233,7 +233,7 @@ __device__ inline void tma_load_5d(void *tile, const void *map, int inner, int o
   asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" modifiers \
                " [%0], [%1, {%3, %5, %5, %5, %4}], [%2]" operands ";" ::"r"(shared_address(tile)),     \
                "l"(map), "r"(shared_address(&full)), "r"(inner), "r"(outer), "r"(0),                   \
-               "h"(static_cast<uint16_t>(((1 << BLOCKS) - 1) << first_rank)), "l"(evict_first())       \
+               "h"(static_cast<uint16_t>(((1 << BLOCKS) - 1) << first_rank)), "l"(l2_policy())         \
                : "memory")
   if (BLOCKS > 1 && evicts) TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
   if (BLOCKS > 1 && !evicts) TMA_LOAD(".multicast::cluster", ", %6");

@@ -44,21 +44,14 @@ __device__ inline void pdl_wait() {
 #endif
 }
 
-// An L2 policy for data that streams through, which would otherwise push out activations and code.
-__device__ inline uint64_t evict_first() {
-  uint64_t policy = 0;
+// Data that `streams` through L2 leaves it first, or it would push out activations and code.
+__device__ inline uint64_t l2_policy(bool streams = true) {
+  uint64_t first = 0, normal = 0;
 #if BUILT_CAPABILITY >= 80
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
 #endif
-  return policy;
-}
-
-__device__ inline uint64_t evict_normal() {
-  uint64_t policy = 0;
-#if BUILT_CAPABILITY >= 80
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-#endif
-  return policy;
+  return streams ? first : normal;
 }
 
 // 16 bytes that are read once, as their neighbours will be. DRAM is faster when asked for all of them
@@ -71,7 +64,7 @@ __device__ inline uint4 load_streaming(const void *source) {
   asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
 #endif
                : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-               : "l"(source), "l"(evict_first()));
+               : "l"(source), "l"(l2_policy()));
   return bits;
 }
 
@@ -84,7 +77,7 @@ __device__ inline uint2 load_streaming_half(const void *source) {
   asm volatile("ld.global.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
 #endif
                : "=r"(bits.x), "=r"(bits.y)
-               : "l"(source), "l"(evict_first()));
+               : "l"(source), "l"(l2_policy()));
   return bits;
 }
 
@@ -190,14 +183,14 @@ class CopyTarget {
       : address(BUILT_FOR_HOPPER ? __shfl_sync(~0U, shared_address(shared), threadIdx.x)
                                  : shared_address(shared)) {}
 
-  __device__ void copy_async(int offset, const void *source, bool valid, uint64_t l2_policy) const {
+  __device__ void copy_async(int offset, const void *source, bool valid, uint64_t policy) const {
 #if BUILT_FOR_HOPPER
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
 #else
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
 #endif
                  ::"r"(address + offset),
-                 "l"(source), "r"(valid ? 16 : 0), "l"(l2_policy)
+                 "l"(source), "r"(valid ? 16 : 0), "l"(policy)
                  : "memory");
   }
 

@@ -75,7 +75,7 @@ struct Rings {
                           const CUtensorMap &weight_map, const GemmOp &op) {
     const int m = op.m, steps = block.stages * STAGE_STEPS<W>,
               input_bytes = rows_per_tile(m, M) * TILE_ROW_BYTES;
-    const uint64_t policy = op.evicts_weights ? evict_first() : evict_normal();
+    const uint64_t policy = l2_policy(op.evicts_weights);
     Cursor released;
     int stage = 0, step = 0;
     const auto fetch_weights = [&] {

@@ -77,6 +77,7 @@ struct Ring {
         partials_full(empty + Tiles::STAGES) {}
 
   __device__ char *current() const { return stages + stage * Tiles::STAGE_BYTES; }
+  __device__ float *my_partials() const { return partials + threadIdx.x % 128 * 4; }
   __device__ void next() {
     if (++stage < Tiles::STAGES) return;
     stage = 0;
@@ -128,27 +129,27 @@ __device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtenso
   }
 }
 
-// Warpgroup i of either split has the same rows, which split i finishes. Returns whether that is this one.
+// Warpgroup i of either split has the same rows, which split i finishes.
 template <typename Tiles>
-__device__ inline bool combine_splits(float (&sums)[Tiles::COLUMNS / 2], const Ring<Tiles> &ring,
-                                      int consumer) {
-  float *partials = ring.partials + threadIdx.x % 128 * 4;
-  if (consumer != Tiles::split()) {
-    const int owner = consumer * Tiles::STACKED + blockIdx.x % Tiles::STACKED;
-    UNROLL
-    for (int i = 0; i < Tiles::COLUMNS / 2; i += 4)
-      send_to_block(owner, partials + 128 * i, sums + i, *ring.partials_full);
-    return false;
-  }
+__device__ inline void send_partials(const float (&sums)[Tiles::COLUMNS / 2], const Ring<Tiles> &ring,
+                                     int consumer) {
+  const int owner = consumer * Tiles::STACKED + blockIdx.x % Tiles::STACKED;
+  UNROLL
+  for (int i = 0; i < Tiles::COLUMNS / 2; i += 4)
+    send_to_block(owner, ring.my_partials() + 128 * i, sums + i, *ring.partials_full);
+}
+
+template <typename Tiles>
+__device__ inline void add_partials(float (&sums)[Tiles::COLUMNS / 2], const Ring<Tiles> &ring) {
+  if (threadIdx.x % 128 == 0) ring.partials_full->arrive_expecting(Tiles::PARTIALS_BYTES);
   ring.partials_full->wait(0);
   UNROLL
   for (int i = 0; i < Tiles::COLUMNS / 2; i += 4) {
     float theirs[4];
-    load_floats<4>(theirs, partials + 128 * i);
+    load_floats<4>(theirs, ring.my_partials() + 128 * i);
     UNROLL
     for (int j = 0; j < 4; j++) sums[i + j] += theirs[j];
   }
-  return true;
 }
 
 enum { CONSTANTS_BARRIER = 1, ORDER_BARRIER = 3 };  // one of each for either warpgroup
@@ -209,7 +210,9 @@ __device__ inline void consume(Ring<Tiles> ring, const GemmOp &op, int consumer)
 
     wait_for_copies<0>();
     sync_threads(CONSTANTS_BARRIER + consumer, 128);
-    if (Tiles::SPLITS == 1 || combine_splits(sums[0], ring, consumer)) epilogue.finish(sums, constants);
+    if (!finishes) return send_partials(sums[0], ring, consumer);
+    if (Tiles::SPLITS > 1) add_partials(sums[0], ring);
+    epilogue.finish(sums, constants);
   }
 }
 
@@ -225,10 +228,7 @@ __global__ void __launch_bounds__(384, 1)
   if (threadIdx.x < Tiles::STAGES) {
     ring.full[threadIdx.x].init(1);
     ring.empty[threadIdx.x].init((Tiles::PING_PONG ? 4 : 8) * Tiles::STACKED);
-    if (Tiles::SPLITS > 1 && threadIdx.x == 0) {
-      ring.partials_full->init(1);
-      ring.partials_full->arrive_expecting(Tiles::PARTIALS_BYTES);
-    }
+    if (Tiles::SPLITS > 1 && threadIdx.x == 0) ring.partials_full->init(1);
     publish_barriers();
   }
   if (threadIdx.x == 32) {

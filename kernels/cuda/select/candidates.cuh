@@ -11,9 +11,12 @@ struct GemmProblem : FixedForm {
   int normed_head_size;  // if the stage has a HEAD_NORM that a GEMM may take on; its `epilogue` is then STORE
   bool gathers;          // it would gain from that
   bool among_int4;       // it is quantized, in a model that has 4-bit matrices
-  bool fused;            // a STAGE_LINEAR
-  bool aligned;          // runs of eight columns stay within a head and a row
+  bool among_small_int8;  // it is in a layer, whose matrices are all small and INT8
+  bool fused;             // a STAGE_LINEAR
+  bool aligned;           // runs of eight columns stay within a head and a row
 };
+
+constexpr double SMALL_MATRIX = 2.5e6;  // weights at most
 
 // Why a shape cannot run a problem, or NULL.
 const char *why_skinny_unsupported(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem);

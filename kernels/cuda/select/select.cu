@@ -3,6 +3,16 @@
 #include <algorithm>
 #include <cstdlib>
 
+void Selector::set_plan(const Plan *chosen) {
+  plan = chosen;
+  has_int4 = plan_has_weights(plan, DTYPE_I4);
+  has_small_int8_layers = std::all_of(plan->stages, plan->stages + plan->count, [](const Stage &stage) {
+    return !stage_has_gemm(&stage) || stage.on_outputs ||
+           (stage.weight.format.type == DTYPE_I8 &&
+            1.0 * stage.weight.rows * stage.weight.columns <= SMALL_MATRIX);
+  });
+}
+
 const float *Selector::next_gain(size_t stage) const {
   if (plan->stages[stage].output != BUFFER_RESIDUAL || config.dtype == DTYPE_F32) return nullptr;
   for (size_t i = stage + 1; i < plan->count; i++) {
@@ -81,6 +91,7 @@ GemmProblem Selector::gemm_problem(const Stage &stage, int m) const {
   if (stage.epilogue == EPILOGUE_HEAD_NORM && stage.norm.rms && !quantizes_heads(stage))
     problem.normed_head_size = plan->shape.head_size;
   problem.among_int4 = weight_is_quantized(problem.format) && has_int4;
+  problem.among_small_int8 = has_small_int8_layers && !stage.on_outputs;
   problem.fused = stage.kind == STAGE_LINEAR;
   problem.aligned = stage.on_outputs || (stage_appends(&stage) ? plan->shape.head_size : problem.n) % 8 == 0;
   return problem;

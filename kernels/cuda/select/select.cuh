@@ -60,10 +60,11 @@ struct Selector {
   const Plan *plan;
   RunnerConfig config;
   Gpu gpu;
-  bool has_int4;  // of the plan: found once, since the choice for every GEMM asks
+  bool has_int4, has_small_int8_layers;  // of the plan: found once, since the choice for every GEMM asks
   StepTuning tunings[MAX_TUNED_STEPS];
   size_t tuning_count;
 
+  void set_plan(const Plan *chosen);
   bool has_stage(StageKind kind) const;
   StepShape shape_of(const Batch &batch) const;
   // A step's launches, in order. They are handed over one at a time, since a step allocates nothing.

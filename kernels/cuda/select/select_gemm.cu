@@ -4,7 +4,9 @@
 
 #include "kernels/cuda/select/winners.cuh"
 
-constexpr int MAX_SKINNY_ROWS = 64, MAX_STRETCHED_ROWS = 96, MAX_GEMV_ROWS = 8;
+constexpr int MAX_SKINNY_ROWS = 64, MAX_GEMV_ROWS = 8;
+// Up to these rows, a small matrix may be faster without tiles. They need a 16-bit copy of INT8.
+constexpr int MAX_UNTILED_ROWS = 96, MAX_UNTILED_INT8_ROWS = 192;
 constexpr double UNFIT = 1e30;
 
 // The index of the cheapest shape, or -1 if none fits.
@@ -73,13 +75,26 @@ static bool takes_tensor_cores(const Gpu &gpu, GemmChoice wanted, const GemmProb
          problem.k % 64 == 0;
 }
 
+static bool skinny_reads(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
+  return takes_tensor_cores(gpu, wanted, problem) && problem.format.type != DTYPE_I4;
+}
+
 bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
-  return takes_tensor_cores(gpu, wanted, problem) && problem.m <= MAX_SKINNY_ROWS &&
-         problem.format.type != DTYPE_I4;
+  return skinny_reads(gpu, wanted, problem) && problem.m <= MAX_SKINNY_ROWS;
 }
 
 static bool is_large(const GemmProblem &problem) {
-  return 1e-6 * problem.n * problem.k > (problem.m <= 32 ? 4.3 : 2.5);
+  return 1.0 * problem.n * problem.k > (problem.m <= 32 ? 4.3e6 : SMALL_MATRIX);
+}
+
+// A small matrix keeps the skinny GEMM for more rows, while each block has a multiprocessor. On sm_90a the
+// others catch up sooner. Returns the shape's index, or -1.
+static int stretched_skinny(const Gpu &gpu, const GemmProblem &problem) {
+  const int most_rows = weight_is_quantized(problem.format) ? MAX_UNTILED_INT8_ROWS : MAX_UNTILED_ROWS;
+  if (problem.m > most_rows || 1.0 * problem.n * problem.k > (gpu.hopper ? 1.1e6 : SMALL_MATRIX)) return -1;
+  return cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) {
+    return skinny_waves(gpu, shape, problem) == 1 ? skinny_cost(gpu, shape, problem) : UNFIT;
+  });
 }
 
 static bool takes_streaming(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem) {
@@ -90,7 +105,9 @@ static bool takes_streaming(const Gpu &gpu, GemmChoice wanted, const GemmProblem
 
 // The skinny GEMM has the least latency, so it keeps the matrices that are too small for bandwidth to matter.
 static bool streaming_beats_skinny(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
-  if (problem.m > 16) return is_large(problem);
+  // Here a wide matrix's skinny blocks would fill the GPU with half-empty tiles.
+  const bool pads = gpu.hopper && problem.m > 32 && problem.m <= 48 && problem.n > problem.k;
+  if (problem.m > 16) return is_large(problem) || (pads && 1.0 * problem.n * problem.k > 1.5e6);
   if (skinny_waves(gpu, shape, problem) == 1) return false;
   const size_t row_bytes = weight_row_bytes(problem.format, problem.k);
   const double megabytes = 1e-6 * problem.n * row_bytes;
@@ -112,26 +129,24 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
   const bool streams = takes_streaming(gpu, wanted, problem);
   const bool few_int4_rows = problem.format.type == DTYPE_I4 && problem.m <= MAX_STREAMING_ROWS;
   if (streams && (gpu.always_streams || few_int4_rows)) return select_streaming(gpu, problem);
-  if (takes_skinny(gpu, wanted, problem)) {
-    if (GemmLaunch winner; gpu.hopper && find_winner(winner, gpu, problem)) return winner;
+  const bool skinny = skinny_reads(gpu, wanted, problem);
+  if (GemmLaunch winner; skinny && gpu.hopper && find_winner(winner, gpu, problem)) return winner;
+  if (skinny && problem.m <= MAX_SKINNY_ROWS) {
     const int index =
         cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) { return skinny_cost(gpu, shape, problem); });
     if (streams && (index < 0 || streaming_beats_skinny(gpu, SKINNY_SHAPES[index], problem)))
       return select_streaming(gpu, problem);
     if (index >= 0 && !(tiles && tiles_beat_skinny(gpu, SKINNY_SHAPES[index], problem)))
       return {GemmAlgorithm::SKINNY, index};
-  }
-  // A skinny GEMM that still has a multiprocessor for each block takes a few more rows at little cost.
-  if (problem.m > MAX_SKINNY_ROWS && problem.m <= MAX_STRETCHED_ROWS) {
-    GemmProblem fewer = problem;
-    fewer.m = MAX_SKINNY_ROWS;
-    const GemmLaunch gemm = select_gemm(gpu, wanted, fewer);
-    if (gemm.kernel == GemmAlgorithm::SKINNY && skinny_waves(gpu, gemm.skinny_shape(), problem) == 1)
-      return gemm;
+  } else if (const int index = stretched_skinny(gpu, problem); skinny && index >= 0) {
+    return {GemmAlgorithm::SKINNY, index};
   }
   if (problem.m <= (tiles ? 2 : MAX_GEMV_ROWS)) return {GemmAlgorithm::GEMV, 0};
   if (!tiles) return {GemmAlgorithm::TILED, 0};
-  if (gpu.hopper) return select_hopper_tiles(gpu, problem, streams && problem.m > MAX_STREAMING_ROWS);
+  // Each tile GEMM of such a model hides the next one's copy, so none of them should stream.
+  const bool chained = problem.among_small_int8 && problem.m > MAX_UNTILED_INT8_ROWS;
+  if (gpu.hopper)
+    return select_hopper_tiles(gpu, problem, streams && !chained && problem.m > MAX_STREAMING_ROWS);
   if (streams && is_large(problem)) return select_streaming(gpu, problem);
   const bool large_tiles_fill =
       problem.m > 64 && blocks_of(problem.m, 128) * blocks_of(problem.n, 128) >= gpu.multiprocessors;

@@ -53,6 +53,9 @@ GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem) {
   while (gpu.hopper && gemm.splits > 1 && problem.k < 256 * gemm.splits &&
          2 * gemm.splits * tiles > gpu.multiprocessors)
     gemm.splits--;
+  // Above 32 rows, a small matrix's blocks are faster alone too.
+  gemm.alone |= gpu.hopper && problem.m > 32 && 1.0 * problem.n * problem.k <= SMALL_MATRIX &&
+                gemm.splits * tiles <= blocks_at_once(gpu, gemm.splits);
   if (gpu.hopper && problem.among_int4 && is_heavy(problem)) pair_int4_blocks(gemm, gpu, problem, tiles);
   return gemm;
 }

@@ -7,20 +7,18 @@
 
 constexpr double UNIT_AREA = 128 * 128;
 constexpr int MIN_TILE_ROWS = 48;  // of the streaming GEMM, at these sizes
+// With fewer rows, a second block on some multiprocessors costs less than a launch for the leftover tiles.
+constexpr int MIN_LEFTOVER_ROWS = 81;
 
 // The share of the GPU that `blocks` leave idle. The others then get their operands sooner.
 static double idle_share(const Gpu &gpu, int blocks) {
   return std::max(1 - 1.0 * blocks / gpu.multiprocessors, 0.0);
 }
 
-// The 16-bit copy that a tile GEMM needs. The previous GEMM hides much of one from INT8, but only in a model
-// so narrow that it takes tiles too. Otherwise the copy is a kernel of its own.
+// The 16-bit copy that a tile GEMM needs. Beside streaming GEMMs, which make none, that is a kernel of its
+// own.
 static double dequantizing_cost(const GemmProblem &problem) {
-  if (!weight_is_quantized(problem.format)) return 0;
-  const double millions = 1e-6 * problem.n * problem.k;
-  const bool hidden =
-      problem.format.type == DTYPE_I8 && millions <= 3 && min_int(problem.n, problem.k) < 1024;
-  return hidden ? 0.5 * millions : std::max(1.2 * millions, 3.0);
+  return weight_is_quantized(problem.format) ? std::max(1.2e-6 * problem.n * problem.k, 3.0) : 0;
 }
 
 // Of a tile's epilogue, against one that only stores.
@@ -162,8 +160,7 @@ GemmLaunch select_hopper_tiles(const Gpu &gpu, const GemmProblem &problem, bool 
     if (HOPPER_SHAPES[shape].has(problem.epilogue)) best.offer(gemm, tile_cost(gpu, gemm, problem));
   }
   if (may_stream) offer_streaming(best, gpu, problem);
-  // With fewer rows, a second block on some multiprocessors costs less than a launch.
   const bool hidden_layer = problem.epilogue == EPILOGUE_ACTIVATE || problem.epilogue == EPILOGUE_GATE;
-  if (may_stream && hidden_layer && problem.m > 80) offer_wave_and_rest(best, gpu, problem);
+  if (may_stream && hidden_layer && problem.m >= MIN_LEFTOVER_ROWS) offer_wave_and_rest(best, gpu, problem);
   return best.launch;
 }

@@ -26,7 +26,7 @@ struct Winner {
 // load the weights of later kernels.
 // clang-format off
 constexpr Winner WINNERS[] = {
-    // swept on GPT-2
+    // swept on GPT-2, from 33 to 48 rows partly on an H200
     {F16,        1,  4, {4, 56, 6, 2},   {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
     {F16,        1,  4, {4, 32, 12, 1},  {768, 768, EPILOGUE_ADD}},
     {F16,        1,  4, {4, 56, 12, 1},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
@@ -35,7 +35,8 @@ constexpr Winner WINNERS[] = {
     {F16,        5, 11, {16, 40, 6, 2},  {50257, 768, EPILOGUE_STORE, NormKind::LAYER}},
     {F16,       12, 16, {16, 24, 6, 2},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
     {F16,       12, 16, {16, 40, 6, 2},  {50257, 768, EPILOGUE_STORE, NormKind::LAYER}},
-    {F16,       33, 64, {32, 48, 12, 1}, {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
+    {F16,       33, 48, {16, 56, 6, 2},  {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
+    {F16,       49, 64, {32, 48, 12, 1}, {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
     {F16,       33, 64, {16, 32, 12, 1}, {768, 768, EPILOGUE_ADD}},
     {F16,       33, 64, {16, 32, 8, 6},  {768, 3072, EPILOGUE_ADD}},
     {F16,       33, 48, {16, 96, 4, 3},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
@@ -44,6 +45,8 @@ constexpr Winner WINNERS[] = {
     {F16_INT8,   1,  4, {4, 16, 12, 1},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
     {F16_INT8,   1,  4, {4, 16, 12, 4},  {768, 3072, EPILOGUE_ADD}},
     {F16_INT8,   1,  4, {4, 48, 6, 2},   {50257, 768, EPILOGUE_STORE, NormKind::LAYER}},
+    {F16_INT8,  33, 48, {16, 48, 6, 2},  {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
+    {F16_INT8,  33, 48, {16, 96, 12, 1}, {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
     // swept on GPT-2 XL
     {F16,        1,  4, {4, 48, 9, 3},   {4800, 1600, EPILOGUE_APPEND, NormKind::LAYER, 25, 64}},
     {F16,        1,  4, {4, 32, 25, 1},  {1600, 1600, EPILOGUE_ADD}},
@@ -55,7 +58,7 @@ constexpr Winner WINNERS[] = {
     // swept on Pythia-160M, on an H200
     {F16,        1,  4, {4, 48, 6, 2},   {2304, 768, EPILOGUE_ROTATE, NormKind::LAYER, 12, 64}},
     {F16,        1,  4, {4, 48, 12, 1},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER, 0, 0, true}},
-    // swept on SmolLM2-135M, from 5 rows on an H200
+    // swept on SmolLM2-135M, from 5 to 16 rows on an H200
     {BF16,       1,  4, {4, 80, 9, 1},   {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
     {BF16,       1,  4, {4, 16, 9, 1},   {576, 576, EPILOGUE_ADD}},
     {BF16,       1,  4, {4, 24, 9, 1},   {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
@@ -64,6 +67,9 @@ constexpr Winner WINNERS[] = {
     {BF16,       5, 16, {16, 40, 9, 1},  {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
     {BF16,       5, 16, {16, 32, 9, 1},  {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
     {BF16,       5, 16, {16, 16, 12, 2}, {576, 1536, EPILOGUE_ADD}},
+    {BF16,      17, 128, {16, 64, 9, 1}, {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
+    {BF16,      17, 112, {16, 32, 9, 1}, {576, 576, EPILOGUE_ADD}},
+    {BF16,      17, 112, {16, 32, 8, 3}, {576, 1536, EPILOGUE_ADD}},
     {BF16_INT8,  1,  4, {4, 8, 3, 3},    {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
     {BF16_INT8,  1,  4, {4, 8, 5, 2},    {576, 576, EPILOGUE_ADD}},
     {BF16_INT8,  1,  4, {4, 16, 9, 1},   {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
@@ -117,6 +123,7 @@ constexpr Winner WINNERS[] = {
     {ANY_TYPES, 17, 48, {32, 48, 6, 2},  {3072, 768}},
     {ANY_TYPES,  1,  4, {4, 8, 16, 3},   {768, 3072}},  {ANY_TYPES,  5, 20, {16, 16, 12, 4}, {768, 3072}},
     {ANY_TYPES, 21, 64, {16, 32, 12, 4}, {768, 3072}},
+    {ANY_TYPES, 17, 128, {16, 64, 6, 2}, {960, 576}},
     {ANY_TYPES,  1,  4, {4, 56, 7, 4},   {4800, 1600}},
 };
 // clang-format on

@@ -10,7 +10,7 @@
 #define RAGGED "1; 1@63; 1@64 1@5 1@127; 17@60; 1@3*9; 65; 70@30 1@64 3@126 1@1 55"
 #define CONTEXTS "1; 3; 17@60; 65; 1@63 1@64 1@0 1@127 1@128; 1@640; 1@700 1@2; 66@30 1@64 3@126 1@610 9"
 #define FEW_CONTEXTS "1@64; 1@610 1@0 1@63; 19@50 1@5 3"
-#define REAL_ROWS "1; 1*2; 1*3; 1*4; 5; 1*8; 9; 1*16; 17; 1*32; 33; 48; 1*64; 200; 1024"
+#define REAL_ROWS "1; 1*2; 1*3; 1*4; 5; 1*8; 9; 1*16; 17; 1*32; 33; 48; 1*64; 90; 150; 200; 1024"
 #define LONG_CONTEXTS "1@1023; 1@4000 1@100; 1@300*33; 200@900 1@2047 70"
 #define OTHER_SIZES_ROWS "1@9; 1*5; 1*20; 1*64; 130"
 // Windows that start in, at and just past the edge of a page, of a span and of a tile of rows.
@@ -243,6 +243,9 @@ const OpCase op_cases[] = {
     {"longest", PART_ATTENTION, "1@32767; 70@32698", HEADS(2, 1, 64), .size = OP_SIZE_LARGE},
 
     REAL("smollm2", .width = 576, .hidden = 1536, HEADS(9, 3, 64), LLAMA),
+    // Its matrices are small enough for the skinny GEMM at this many rows.
+    {"llama-real-stretched", BLOCKS, "40; 70; 110; 190", .width = 576, .hidden = 1536, HEADS(9, 3, 64), LLAMA,
+     .vocabulary = 43, .heavy = true, .size = OP_SIZE_LARGE},
     REAL("qwen2", .width = 896, .hidden = 4864, HEADS(14, 2, 64), QWEN2, .heavy = true),
     REAL("qwen3", .width = 1024, .hidden = 3072, HEADS(16, 8, 128), QWEN3, .heavy = true),
     REAL("llama3", .width = 2048, .hidden = 8192, HEADS(32, 8, 64), LLAMA, .heavy = true),

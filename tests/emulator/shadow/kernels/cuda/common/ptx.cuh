@@ -48,8 +48,7 @@ inline void copy_async(void *shared, const void *source, bool valid) {
   emulator::queue_copy(shared, valid ? source : nullptr);
 }
 
-inline uint64_t evict_first() { return 0; }
-inline uint64_t evict_normal() { return 0; }
+inline uint64_t l2_policy(bool = true) { return 0; }
 
 struct CopyTarget {
   char *shared;
