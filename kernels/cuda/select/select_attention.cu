@@ -53,10 +53,13 @@ AttentionLaunch select_attention(const Gpu &gpu, const AttentionProblem &problem
   const bool rereads = runs > problem.kv_heads && problem.longest > LONG_CONTEXT;
   if (may_prefetch && blocks <= fill && !rereads)
     return {AttentionKernel::DECODE, 0, DECODE_ATTENTION_THREADS, splits};
-  if (tensor_cores && (problem.heads > problem.kv_heads || problem.quantized))
+  // Only three of the largest blocks that go by row fit a multiprocessor, and a few more would wait their
+  // turn.
+  const bool few = vectors <= 5 * fill, overflows = gpu.hopper && few && vectors > 3 * fill;
+  if (tensor_cores && (problem.heads > problem.kv_heads || problem.quantized || overflows))
     return select_grouped(gpu, problem);
-  const bool few = vectors <= 5 * fill || has_wide_heads(problem);
-  return {AttentionKernel::ROWS, 0, few ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
+  return {AttentionKernel::ROWS, 0,
+          few || has_wide_heads(problem) ? ROW_ATTENTION_THREADS : ROW_ATTENTION_THREADS / 2, splits};
 }
 
 // The flash kernels for prompts agree in every bit, and flash_singles.cu decodes with their arithmetic.

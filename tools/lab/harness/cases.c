@@ -227,7 +227,7 @@ const OpCase op_cases[] = {
     {"greedy", SCORING, "1*65; 1*150", .width = 128, .vocabulary = 50257, .greedy = true, .heavy = true,
      .size = OP_SIZE_LARGE},
     {"choose", PART_SAMPLE, "1; !1*32", .vocabulary = 50257, .cuts = true, .size = OP_SIZE_LARGE},
-    {"attention", PART_ATTENTION, "1@383; 1@1023; 1@130*64; 1024", GPT2},
+    {"attention", PART_ATTENTION, "1@383; 1@1023; 1@300*40; 1@130*64; 1024", GPT2},
     {"attention", PART_ATTENTION, LONG_CONTEXTS, HEADS(4, 2, 64), .size = OP_SIZE_LARGE},
     {"attention", PART_ATTENTION, LONG_CONTEXTS, HEADS(2, 1, 128), .size = OP_SIZE_LARGE},
     {"blocks", BLOCKS, "2048; 1000 1047@1", .width = 128, .hidden = 512, HEADS(2, 2, 64), GELU,
