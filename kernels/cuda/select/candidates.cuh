@@ -14,6 +14,8 @@ struct GemmProblem : FixedForm {
   bool among_small_int8;  // it is in a layer, whose matrices are all small and INT8
   bool fused;             // a STAGE_LINEAR
   bool aligned;           // runs of eight columns stay within a head and a row
+
+  double weights() const { return 1.0 * n * k; }
 };
 
 constexpr double SMALL_MATRIX = 2.5e6;  // weights at most

@@ -7,6 +7,9 @@
 constexpr int MAX_SKINNY_ROWS = 64, MAX_GEMV_ROWS = 8;
 // Up to these rows, a small matrix may be faster without tiles. They need a 16-bit copy of INT8.
 constexpr int MAX_UNTILED_ROWS = 96, MAX_UNTILED_INT8_ROWS = 192;
+// On sm_90a, the most weights with which the skinny GEMM wins above MAX_SKINNY_ROWS, and with half-empty
+// tiles.
+constexpr double MAX_STRETCHED_WEIGHTS = 1.1e6, MAX_PADDED_WEIGHTS = 1.5e6;
 constexpr double UNFIT = 1e30;
 
 // The index of the cheapest shape, or -1 if none fits.
@@ -84,14 +87,15 @@ bool takes_skinny(const Gpu &gpu, GemmChoice wanted, const GemmProblem &problem)
 }
 
 static bool is_large(const GemmProblem &problem) {
-  return 1.0 * problem.n * problem.k > (problem.m <= 32 ? 4.3e6 : SMALL_MATRIX);
+  return problem.weights() > (problem.m <= 32 ? 4.3e6 : SMALL_MATRIX);
 }
 
 // A small matrix keeps the skinny GEMM for more rows, while each block has a multiprocessor. On sm_90a the
 // others catch up sooner. Returns the shape's index, or -1.
 static int stretched_skinny(const Gpu &gpu, const GemmProblem &problem) {
   const int most_rows = weight_is_quantized(problem.format) ? MAX_UNTILED_INT8_ROWS : MAX_UNTILED_ROWS;
-  if (problem.m > most_rows || 1.0 * problem.n * problem.k > (gpu.hopper ? 1.1e6 : SMALL_MATRIX)) return -1;
+  if (problem.m > most_rows || problem.weights() > (gpu.hopper ? MAX_STRETCHED_WEIGHTS : SMALL_MATRIX))
+    return -1;
   return cheapest(SKINNY_SHAPES, [&](const SkinnyShape &shape) {
     return skinny_waves(gpu, shape, problem) == 1 ? skinny_cost(gpu, shape, problem) : UNFIT;
   });
@@ -107,7 +111,7 @@ static bool takes_streaming(const Gpu &gpu, GemmChoice wanted, const GemmProblem
 static bool streaming_beats_skinny(const Gpu &gpu, const SkinnyShape &shape, const GemmProblem &problem) {
   // Here a wide matrix's skinny blocks would fill the GPU with half-empty tiles.
   const bool pads = gpu.hopper && problem.m > 32 && problem.m <= 48 && problem.n > problem.k;
-  if (problem.m > 16) return is_large(problem) || (pads && 1.0 * problem.n * problem.k > 1.5e6);
+  if (problem.m > 16) return is_large(problem) || (pads && problem.weights() > MAX_PADDED_WEIGHTS);
   if (skinny_waves(gpu, shape, problem) == 1) return false;
   const size_t row_bytes = weight_row_bytes(problem.format, problem.k);
   const double megabytes = 1e-6 * problem.n * row_bytes;
@@ -138,7 +142,7 @@ GemmLaunch select_gemm(const Gpu &gpu, GemmChoice wanted, const GemmProblem &pro
       return select_streaming(gpu, problem);
     if (index >= 0 && !(tiles && tiles_beat_skinny(gpu, SKINNY_SHAPES[index], problem)))
       return {GemmAlgorithm::SKINNY, index};
-  } else if (const int index = stretched_skinny(gpu, problem); skinny && index >= 0) {
+  } else if (const int index = skinny ? stretched_skinny(gpu, problem) : -1; index >= 0) {
     return {GemmAlgorithm::SKINNY, index};
   }
   if (problem.m <= (tiles ? 2 : MAX_GEMV_ROWS)) return {GemmAlgorithm::GEMV, 0};

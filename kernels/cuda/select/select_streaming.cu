@@ -9,13 +9,14 @@ int blocks_at_once(const Gpu &gpu, int splits) {
   return gpu.multiprocessors * ON_AN_H100[splits - 1] / ON_AN_H100[0];
 }
 
-static bool is_heavy(const GemmProblem &problem) { return 1.0 * problem.n * problem.k > 1e7; }
+static bool is_heavy(const GemmProblem &problem) { return problem.weights() > 1e7; }
 
 // Two blocks fit a multiprocessor, so the next kernel's can fill their rings early. But then two of one
-// kernel also land together, and leave other multiprocessors idle. On a large matrix that costs more, so its
-// blocks take all of one.
-static bool runs_alone(const Gpu &gpu, const GemmProblem &problem) {
-  return gpu.hopper && is_heavy(problem) && blocks_of(problem.n, STREAMING_COLUMNS) <= gpu.multiprocessors;
+// kernel also land together, and leave other multiprocessors idle. That costs more on a large matrix, and on
+// a small one above 32 rows, so their blocks take all of one if there are enough.
+static bool runs_alone(const Gpu &gpu, const GemmProblem &problem, int tiles, int splits) {
+  return gpu.hopper && tiles * splits <= blocks_at_once(gpu, splits) &&
+         (is_heavy(problem) || (problem.m > 32 && problem.weights() <= SMALL_MATRIX));
 }
 
 int most_splits(const GemmProblem &problem) { return std::clamp(problem.k / 128, 1, MAX_GEMM_SPLITS); }
@@ -43,19 +44,17 @@ GemmLaunch select_streaming(const Gpu &gpu, const GemmProblem &problem) {
   GemmLaunch gemm = {
       gpu.hopper && !problem.gathers ? GemmAlgorithm::STREAMING_HOPPER : GemmAlgorithm::STREAMING_MMA, 0};
   while (STREAMING_SHAPES[gemm.shape].rows < rows_per_tile(problem.m, MAX_STREAMING_ROWS)) gemm.shape++;
-  gemm.alone = runs_alone(gpu, problem);
   const int tiles = streaming_tiles(problem, MAX_STREAMING_ROWS);
   gemm.splits = most_splits(problem);
+  const bool heavy = gpu.hopper && is_heavy(problem);
   while (gemm.splits > 1 &&
-         gemm.splits * tiles > (gemm.alone ? blocks_at_once(gpu, gemm.splits) : gpu.multiprocessors))
+         gemm.splits * tiles > (heavy ? blocks_at_once(gpu, gemm.splits) : gpu.multiprocessors))
     gemm.splits--;
   // Splits of under 256 cost more to combine than they save, once half of the GPU has a block.
   while (gpu.hopper && gemm.splits > 1 && problem.k < 256 * gemm.splits &&
          2 * gemm.splits * tiles > gpu.multiprocessors)
     gemm.splits--;
-  // Above 32 rows, a small matrix's blocks are faster alone too.
-  gemm.alone |= gpu.hopper && problem.m > 32 && 1.0 * problem.n * problem.k <= SMALL_MATRIX &&
-                gemm.splits * tiles <= blocks_at_once(gpu, gemm.splits);
-  if (gpu.hopper && problem.among_int4 && is_heavy(problem)) pair_int4_blocks(gemm, gpu, problem, tiles);
+  gemm.alone = runs_alone(gpu, problem, tiles, gemm.splits);
+  if (heavy && problem.among_int4) pair_int4_blocks(gemm, gpu, problem, tiles);
   return gemm;
 }

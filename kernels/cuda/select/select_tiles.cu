@@ -18,7 +18,7 @@ static double idle_share(const Gpu &gpu, int blocks) {
 // The 16-bit copy that a tile GEMM needs. Beside streaming GEMMs, which make none, that is a kernel of its
 // own.
 static double dequantizing_cost(const GemmProblem &problem) {
-  return weight_is_quantized(problem.format) ? std::max(1.2e-6 * problem.n * problem.k, 3.0) : 0;
+  return weight_is_quantized(problem.format) ? std::max(1.2e-6 * problem.weights(), 3.0) : 0;
 }
 
 // Of a tile's epilogue, against one that only stores.
@@ -41,7 +41,7 @@ static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProble
       std::max(multiplying + 0.197 * (rows + columns / shape.stacked) / 256, 0.211 * (rows + columns) / 128) *
       (1 - 0.45 * idle_share(gpu, blocks));
   const double main_loops =
-      std::max(waves * blocks_of(problem.k / TILE_K, shape.splits) * step, 0.77e-6 * problem.n * problem.k);
+      std::max(waves * blocks_of(problem.k / TILE_K, shape.splits) * step, 0.77e-6 * problem.weights());
   const double epilogue = area * epilogue_weight(problem, columns);
   // Ping-pong hides every epilogue but the last, unless the loops are too short.
   const double tiles = shape.ping_pong ? std::max(main_loops, waves * epilogue) + 2.1 * epilogue
@@ -63,7 +63,7 @@ static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmP
   const double step = quantized ? (0.204 + 0.205 * area) * (paired ? 0.84 : 1) : 0.271 + 0.213 * area;
   const double main_loops = std::max(
       waves * blocks_of(problem.k / TILE_K, gemm.splits) * step * (1 - 0.386 * idle_share(gpu, blocks)),
-      (quantized ? 0.3e-6 : 0.6e-6) * problem.n * problem.k);
+      (quantized ? 0.3e-6 : 0.6e-6) * problem.weights());
   const double refills = paired ? 0 : 2.7 * (waves - 1);
   const double combining = 5 * area * (gemm.splits - 1) / gemm.splits;
   // The largest clusters start late on a busy GPU, as each waits for room.

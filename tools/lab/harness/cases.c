@@ -33,6 +33,7 @@
 #define QWEN2 LLAMA_WITH(0)
 #define QWEN3 LLAMA_WITH(TRAIT_NO_QKV_BIAS | TRAIT_HEAD_NORM)
 #define GEMMA GELU, .traits = TRAIT_RMS | TRAIT_GATED | TRAIT_ROPE | TRAIT_HEAD_NORM | TRAIT_BRANCH_NORM
+#define SMOLLM2 .width = 576, .hidden = 1536, HEADS(9, 3, 64), LLAMA
 #define REAL(name, ...) \
   { "llama-real-" name, BLOCKS, FAMILY_ROWS, __VA_ARGS__, .vocabulary = 43, .size = OP_SIZE_LARGE }
 // One GEMM of Qwen3-4B or 8B, with every size of the streaming GEMM's tile.
@@ -242,10 +243,10 @@ const OpCase op_cases[] = {
      .vocabulary = 43, .size = OP_SIZE_LARGE},
     {"longest", PART_ATTENTION, "1@32767; 70@32698", HEADS(2, 1, 64), .size = OP_SIZE_LARGE},
 
-    REAL("smollm2", .width = 576, .hidden = 1536, HEADS(9, 3, 64), LLAMA),
+    REAL("smollm2", SMOLLM2),
     // Its matrices are small enough for the skinny GEMM at this many rows.
-    {"llama-real-stretched", BLOCKS, "40; 70; 110; 190", .width = 576, .hidden = 1536, HEADS(9, 3, 64), LLAMA,
-     .vocabulary = 43, .heavy = true, .size = OP_SIZE_LARGE},
+    {"llama-real-stretched", BLOCKS, "40; 70; 110; 190", SMOLLM2, .vocabulary = 43, .heavy = true,
+     .size = OP_SIZE_LARGE},
     REAL("qwen2", .width = 896, .hidden = 4864, HEADS(14, 2, 64), QWEN2, .heavy = true),
     REAL("qwen3", .width = 1024, .hidden = 3072, HEADS(16, 8, 128), QWEN3, .heavy = true),
     REAL("llama3", .width = 2048, .hidden = 8192, HEADS(32, 8, 64), LLAMA, .heavy = true),
