@@ -122,6 +122,10 @@ template <typename V>
 V __ldcg(const V *address) {
   return *address;
 }
+template <typename V>
+V __ldcs(const V *address) {
+  return *address;
+}
 inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<uint64_t>(a) * b >> 32; }

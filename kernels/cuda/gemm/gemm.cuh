@@ -242,8 +242,8 @@ struct GemmOp {
   bool stores_fours() const { return stride % 4 == 0 && (!appends(epilogue) || cache.head_size % 4 == 0); }
 };
 
-// Share `worker` of `workers` of the weights becomes 16-bit values. `bytes` is a multiple
-// of 8.
+// Share `worker` of `workers` of the weights becomes 16-bit values. `bytes` is a multiple of 8. The codes are
+// read once, so they leave L2 first.
 template <typename T>
 __device__ inline void dequantize_share(const Dequantization &weights, int worker, int workers) {
   constexpr int IN_FLIGHT = 6;
@@ -252,7 +252,7 @@ __device__ inline void dequantize_share(const Dequantization &weights, int worke
   for (uint32_t first = worker; first < count; first += IN_FLIGHT * workers) {
     uint2 bytes[IN_FLIGHT];
     UNROLL
-    for (int i = 0; i < IN_FLIGHT; i++) bytes[i] = source[min(first + i * workers, count - 1)];
+    for (int i = 0; i < IN_FLIGHT; i++) bytes[i] = __ldcs(source + min(first + i * workers, count - 1));
     UNROLL
     for (int i = 0; i < IN_FLIGHT; i++) {
       const uint2 low = dequantize_int8<T>(bytes[i].x), high = dequantize_int8<T>(bytes[i].y);

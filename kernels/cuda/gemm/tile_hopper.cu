@@ -129,6 +129,20 @@ __device__ inline void produce(Ring<Tiles> ring, const GemmOp &op, const CUtenso
   }
 }
 
+// The spare warps have few loads in flight, and would outlast a short GEMM if each came from memory. So they
+// first ask L2 for as much as it keeps beside the GEMM's own operands.
+template <typename T>
+__device__ inline void dequantize_next(const Dequantization &weights) {
+  constexpr size_t MAX_PREFETCHED_BYTES = 12 << 20;
+  constexpr int SPARE_THREADS = 96, LINE_BYTES = 128;
+  const int worker = blockIdx.x * SPARE_THREADS + threadIdx.x - 32, workers = gridDim.x * SPARE_THREADS;
+  const uint32_t prefetched = min(weights.bytes, MAX_PREFETCHED_BYTES);
+  for (uint32_t at = worker * LINE_BYTES; at < prefetched; at += workers * LINE_BYTES)
+    prefetch_line(weights.source + at);
+  pdl_wait();
+  dequantize_share<T>(weights, worker, workers);
+}
+
 // Warpgroup i of either split has the same rows, which split i finishes.
 template <typename Tiles>
 __device__ inline void send_partials(const float (&sums)[Tiles::COLUMNS / 2], const Ring<Tiles> &ring,
@@ -240,12 +254,10 @@ __global__ void __launch_bounds__(384, 1)
   const int warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / 128, 0);
   if (warpgroup == 0) {
     give_up_registers<40>();
-    const int spare = blockIdx.x * 96 + threadIdx.x - 32;
     if (threadIdx.x == 0) {
       produce<4 * run_of(EPILOGUE)>(ring, op, inputs, weights);
     } else if (threadIdx.x >= 32 && op.dequantizes.dequantized) {
-      pdl_wait();
-      dequantize_share<T>(op.dequantizes, spare, gridDim.x * 96);
+      dequantize_next<T>(op.dequantizes);
     }
     __syncwarp();
     if (Tiles::CLUSTER > 1) sync_cluster();  // a block's barriers must outlive its neighbour's arrivals
