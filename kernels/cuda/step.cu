@@ -78,8 +78,10 @@ size_t step_write(const Step &step, const Batch &batch, int first_result, int fi
           row + i, std::min(tile_rows, sequence.rows - i), sequence.position + i, index};
     }
     for (int i = 0; i < sequence.rows; i++, row++) {
-      step.rows[row] = {batch.tokens[row], sequence.position + i, index,
+      const int position = sequence.position + i;
+      step.rows[row] = {batch.tokens[row], position, index,
                         sequence.slot * slot_rows + (sequence.drafts ? i : 0)};
+      step.places[row] = sequence.pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
     }
     step.sampling[index] = sequence.sampling;
     step.sampling[index].first_bias = biases;
@@ -91,7 +93,6 @@ size_t step_write(const Step &step, const Batch &batch, int first_result, int fi
     const int used = blocks_of(sequence.position + sequence.rows, PAGE_TOKENS);
     std::fill(std::copy_n(sequence.pages, used, pages), pages + step.pages_per_sequence, 0);
   }
-  for (int row = 0; row < batch.row_count; row++) step.places[row] = step.place_of(step.rows[row]);
   // The longest tiles start first, so that short ones fill the GPU at the end. That holds within groups of
   // sequences, each small enough for its keys and values to stay in L2 while its tiles share them.
   constexpr int GROUP_ROWS = 8192;
