@@ -29,6 +29,11 @@ static double epilogue_weight(const GemmProblem &problem, int columns) {
   return problem.normed_head_size > 0 ? 1.9 : problem.epilogue == EPILOGUE_ACTIVATE ? 1.8 : 1;
 }
 
+// In the prompts of a narrow model, clusters gain less than the loads that they save would say.
+static double cluster_weight(const GemmProblem &problem) {
+  return problem.epilogue == EPILOGUE_ADD && problem.m > 512 && problem.n <= 768 ? 1.2 : 1;
+}
+
 static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
   const HopperShape &shape = HOPPER_SHAPES[gemm.shape];
   const int rows = shape.rows(), columns = shape.columns, cluster = shape.stacked * shape.splits;
@@ -48,8 +53,8 @@ static double tile_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProble
                                        : main_loops + 1.6 * waves * epilogue;
   const double combining = 0.55 * area * (shape.splits - 1);
   const bool heads_kernel = problem.normed_head_size > 0 && !norms_heads(gemm, problem);
-  return (cluster > 1 ? 1 : 1.6) + tiles + combining + (heads_kernel ? 1.5e-6 * problem.m * problem.n : 0) +
-         dequantizing_cost(problem);
+  const double launch = cluster > 1 ? cluster_weight(problem) * (1 + tiles + combining) : 1.6 + tiles;
+  return launch + (heads_kernel ? 1.5e-6 * problem.m * problem.n : 0) + dequantizing_cost(problem);
 }
 
 static double streaming_cost(const Gpu &gpu, const GemmLaunch &gemm, const GemmProblem &problem) {
