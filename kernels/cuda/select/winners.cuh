@@ -35,7 +35,7 @@ constexpr Winner WINNERS[] = {
     {F16,        5, 11, {16, 40, 6, 2},  {50257, 768, EPILOGUE_STORE, NormKind::LAYER}},
     {F16,       12, 18, {16, 24, 6, 2},  {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
     {F16,       12, 64, {16, 32, 12, 1}, {768, 768, EPILOGUE_ADD}},
-    {F16,       12, 20, {16, 16, 12, 4}, {768, 3072, EPILOGUE_ADD}},
+    {F16,        5, 20, {16, 16, 12, 4}, {768, 3072, EPILOGUE_ADD}},
     {F16,       12, 16, {16, 24, 6, 2},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
     {F16,       12, 16, {16, 40, 6, 2},  {50257, 768, EPILOGUE_STORE, NormKind::LAYER}},
     {F16,       33, 48, {16, 56, 6, 2},  {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
@@ -47,6 +47,8 @@ constexpr Winner WINNERS[] = {
     {F16_INT8,   1,  4, {4, 16, 12, 1},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
     {F16_INT8,   1,  4, {4, 16, 12, 4},  {768, 3072, EPILOGUE_ADD}},
     {F16_INT8,   1,  4, {4, 48, 6, 2},   {50257, 768, EPILOGUE_STORE, NormKind::LAYER}},
+    {F16_INT8,   5, 16, {16, 32, 12, 1}, {768, 768, EPILOGUE_ADD}},
+    {F16_INT8,   5, 20, {16, 16, 12, 4}, {768, 3072, EPILOGUE_ADD}},
     {F16_INT8,  33, 48, {16, 48, 6, 2},  {2304, 768, EPILOGUE_APPEND, NormKind::LAYER, 12, 64}},
     {F16_INT8,  33, 48, {16, 96, 12, 1}, {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER}},
     // swept on GPT-2 XL
