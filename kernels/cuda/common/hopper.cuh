@@ -61,7 +61,8 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 // clang-format off
 #define NAMES_4 "%0,%1,%2,%3"
 #define NAMES_8 NAMES_4 ",%4,%5,%6,%7"
-#define NAMES_16 NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_12 NAMES_8 ",%8,%9,%10,%11"
+#define NAMES_16 NAMES_12 ",%12,%13,%14,%15"
 #define NAMES_24 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define NAMES_32 NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_40 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39"
@@ -71,10 +72,11 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
 #define NAMES_96 NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_112 NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define NAMES_128 NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define EIGHT(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
-                 "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
-#define SUMS_4 "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+#define FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define EIGHT(i) FOUR(i), FOUR(i + 4)
+#define SUMS_4 FOUR(0)
 #define SUMS_8 EIGHT(0)
+#define SUMS_12 EIGHT(0), FOUR(8)
 #define SUMS_16 EIGHT(0), EIGHT(8)
 #define SUMS_24 SUMS_16, EIGHT(16)
 #define SUMS_32 SUMS_24, EIGHT(24)
@@ -110,6 +112,7 @@ __device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shar
   }
 DEFINE_WGMMA(8, 4, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
 DEFINE_WGMMA(16, 8, "%8", "%9", "%10", "%11", "%12", "%13", "%14")
+DEFINE_WGMMA(24, 12, "%12", "%13", "%14", "%15", "%16", "%17", "%18")
 DEFINE_WGMMA(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
 DEFINE_WGMMA(48, 24, "%24", "%25", "%26", "%27", "%28", "%29", "%30")
 DEFINE_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38")

@@ -104,14 +104,15 @@ struct StreamingShape {
 
 // clang-format off
 constexpr StreamingShape STREAMING_SHAPES[] = {
-    {8, {10, 16}, {6, 12}}, {16, {10, 16}, {6, 6}}, {32, {10, 14}, {5, 7}}, {48, {9, 12}, {4, 7}}, {64, {8, 11}, {4, 5}},
+    {8, {10, 16}, {6, 12}}, {16, {10, 16}, {6, 6}}, {24, {10, 16}, {5, 9}}, {32, {10, 14}, {5, 7}},
+    {48, {9, 12}, {4, 7}}, {64, {8, 11}, {4, 5}},
     // only on sm_90a
     {80, {8, 9}, {4, 4}}, {96, {7, 9}, {3, 5}}, {128, {6, 7}, {3, 3}},
     {160, {6, 6}, {}}, {192, {6, 5}, {}}, {224, {6, 4}, {}}, {256, {5, 4}, {}},
 };
 // clang-format on
-constexpr int STREAMING_MMA_SHAPES = 5;
-constexpr int SERIAL_HOPPER_SHAPE = 7;  // the largest with registers for a second set of sums
+constexpr int STREAMING_MMA_SHAPES = 6;
+constexpr int SERIAL_HOPPER_SHAPE = 8;  // the largest with registers for a second set of sums
 
 // Tiles share the rows out evenly, and load no others.
 __host__ __device__ inline int rows_per_tile(int m, int tile_rows) {

@@ -37,10 +37,10 @@
 #define REAL(name, ...) \
   { "llama-real-" name, BLOCKS, FAMILY_ROWS, __VA_ARGS__, .vocabulary = 43, .size = OP_SIZE_LARGE }
 // One GEMM of Qwen3-4B or 8B, with every size of the streaming GEMM's tile.
-#define WIDE(name, parts, ...)                                                                            \
-  {                                                                                                       \
-    "llama-wide-" name, parts, "1; 1*9; 31; 45; 50; 70; 90; 100; 150; 190; 210; 250", __VA_ARGS__, QWEN3, \
-        .heavy = true, .size = OP_SIZE_LARGE                                                              \
+#define WIDE(name, parts, ...)                                                                         \
+  {                                                                                                    \
+    "llama-wide-" name, parts, "1; 1*9; 21; 31; 45; 50; 70; 90; 100; 150; 190; 210; 250", __VA_ARGS__, \
+        QWEN3, .heavy = true, .size = OP_SIZE_LARGE                                                    \
   }
 
 enum {
