@@ -19,7 +19,7 @@ static const OpCase MLP = {.parts = PART_UP | PART_DOWN,
                            .hidden = 384,
                            .activation = ACTIVATION_SILU,
                            .traits = TRAIT_RMS | TRAIT_GATED};
-static const char *const BATCHES = "64; 1; 8; 9; 17; 33";
+static const char *const BATCHES = "64; 1; 8; 9; 17; 25; 33";
 
 static float residual[MAX_ROWS * WIDTH];
 
