@@ -1,9 +1,10 @@
-"""tools/peers/vllm_peer.py: its arithmetic, and whole runs of our side beside a fake vLLM."""
+"""The arithmetic of tools/peers, and whole runs of its scripts on a tiny model, beside a fake vLLM."""
 
 import json
 import sys
 
 import built
+import cpu_streams
 import pytest
 import vllm_cases
 from vllm_cases import WORKLOADS
@@ -60,3 +61,18 @@ def test_a_run_keeps_the_figures_of_the_engines_that_work(tmp_path):
         {"subject": "tiny, decode-8", "engine": "vLLM FP8", "reason": "ValueError: this GPU has no FP8"}
     ]
     assert "| mini-infer INT8 / vLLM | " in output
+
+
+def test_streams_are_compared_within_each_run():
+    rates = [[100, 190, 300], [200, 320, 500], [50, 90, 140]]
+    assert cpu_streams.cells(rates) == ["100", "1.80 (1.60\N{EN DASH}1.90)", "2.80 (2.50\N{EN DASH}3.00)"]
+
+
+def test_streams_are_timed_in_both_formats(tmp_path):
+    config = {**vllm_cases.SHAPES["tiny"].config(), "max_position_embeddings": 1024}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    words = [sys.executable, built.ROOT / "tools/peers/cpu_streams.py", built.BUILD, f"random:{tmp_path}"]
+    output = built.run(*words, "--runs", 1, env=built.asan_environment())
+    rows = [line.split(" | ") for line in output.splitlines()[2:]]
+    assert [row[0].split(", ")[-1] for row in rows] == ["16 bits", "INT8"]
+    assert all(float(cell.split()[0]) > 0 for row in rows for cell in row[1:4])

@@ -1,4 +1,4 @@
-"""mini-infer, llama.cpp and CTranslate2 behind one interface, for cpu_peers.py. Each takes a folder."""
+"""mini-infer, llama.cpp and CTranslate2 behind one interface, for the CPU's scripts. Each takes a folder."""
 
 import ctypes
 import json
@@ -45,20 +45,28 @@ class MiniInfer:
             self.call("options_set", options, *setting.encode().split(b"="))
         return options
 
-    def run(self, prompt: list[int], settings: str) -> ctypes.c_void_p:
+    def submit(self, prompt: list[int], settings: str) -> ctypes.c_void_p:
         request, options = ctypes.c_void_p(), self.options(settings)
         ids = (ctypes.c_int32 * len(prompt))(*prompt)
         self.call("submit", self.engine, options, ids, ctypes.c_size_t(len(prompt)), ctypes.byref(request))
         self.api.minf_options_free(options)
+        return request
+
+    def run(self, prompt: list[int], settings: str) -> ctypes.c_void_p:
+        request = self.submit(prompt, settings)
         while self.api.minf_request_finish_reason(request) is None:
             self.call("step", self.engine)
         self.call("request_read", request, None, None)
         return request
 
+    def new_tokens(self, request: ctypes.c_void_p) -> list[int]:
+        first, total = ctypes.c_size_t(), ctypes.c_size_t()
+        ids = self.api.minf_request_tokens(request, ctypes.byref(first), ctypes.byref(total))
+        return list(ids[first.value : total.value])
+
     def generate(self, prompt: list[int], count: int) -> list[int]:
-        request, total = self.run(prompt, f"max-tokens={count},ignore-eos=on"), ctypes.c_size_t()
-        ids = self.api.minf_request_tokens(request, None, ctypes.byref(total))
-        tokens = list(ids[len(prompt) : total.value])
+        request = self.run(prompt, f"max-tokens={count},ignore-eos=on")
+        tokens = self.new_tokens(request)
         self.api.minf_request_free(request)
         return tokens
 
@@ -80,6 +88,10 @@ class MiniInfer:
     def get(self, key: str) -> int:
         self.api.minf_engine_get.restype = ctypes.c_int64
         return int(self.api.minf_engine_get(self.engine, key.encode()))
+
+    def close(self) -> None:
+        self.api.minf_engine_close(self.engine)
+        self.api.minf_model_close(self.model)
 
 
 class LlamaCpp:
