@@ -194,9 +194,10 @@ __device__ inline void consume(Ring<Tiles> ring, const GemmOp &op, int consumer)
 
     // A phase is one bit, so a warpgroup must not look at the ring before the other has passed its own tile.
     if (Tiles::PING_PONG && tile >= clusters) sync_threads(ORDER_BARRIER + consumer, 256);
-    // The first wgmma overwrites them. But left unset, they make CUDA 12 serialise every wgmma.
+    // The first wgmma overwrites them. But left unset, they make CUDA 12 serialise every wgmma, and the
+    // largest tiles spill.
     float sums[SLABS][Tiles::COLUMNS / 2];
-    if (__CUDACC_VER_MAJOR__ < 13) memset(sums, 0, sizeof sums);
+    if (__CUDACC_VER_MAJOR__ < 13 || SLABS * Tiles::COLUMNS > 192) memset(sums, 0, sizeof sums);
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; step++, ring.next()) {
