@@ -62,7 +62,7 @@ constexpr Winner WINNERS[] = {
     // swept on Pythia-160M, on an H200
     {F16,        1,  4, {4, 48, 6, 2},   {2304, 768, EPILOGUE_ROTATE, NormKind::LAYER, 12, 64}},
     {F16,        1,  4, {4, 48, 12, 1},  {3072, 768, EPILOGUE_ACTIVATE, NormKind::LAYER, 0, 0, true}},
-    // swept on SmolLM2-135M, from 5 to 16 rows on an H200
+    // swept on SmolLM2-135M, from 5 to 16 rows and INT8's batches on an H200
     {BF16,       1,  4, {4, 80, 9, 1},   {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
     {BF16,       1,  4, {4, 16, 9, 1},   {576, 576, EPILOGUE_ADD}},
     {BF16,       1,  4, {4, 24, 9, 1},   {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
@@ -79,6 +79,9 @@ constexpr Winner WINNERS[] = {
     {BF16_INT8,  1,  4, {4, 16, 9, 1},   {3072, 576, EPILOGUE_GATE, NormKind::RMS}},
     {BF16_INT8,  1,  4, {4, 8, 8, 3},    {576, 1536, EPILOGUE_ADD}},
     {BF16_INT8,  1,  4, {4, 48, 9, 1},   {49152, 576, EPILOGUE_STORE, NormKind::RMS}},
+    {BF16_INT8, 33, 128, {16, 64, 9, 1}, {960, 576, EPILOGUE_ROTATE, NormKind::RMS, 3, 64}},
+    {BF16_INT8, 33, 112, {16, 32, 9, 1}, {576, 576, EPILOGUE_ADD}},
+    {BF16_INT8, 33, 112, {16, 32, 8, 3}, {576, 1536, EPILOGUE_ADD}},
     // swept on Qwen2.5-0.5B
     {BF16,       1,  4, {4, 8, 14, 1},   {1152, 896, EPILOGUE_ROTATE, NormKind::RMS, 2, 64}},
     {BF16,       1,  4, {4, 16, 14, 1},  {896, 896, EPILOGUE_ADD}},
