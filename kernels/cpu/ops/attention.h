@@ -130,14 +130,30 @@ static void weigh_tile(QueryTile *tile, int end) {
 }
 
 // A head's tasks are neighbours, so that its pages stay in the cache, and its longest come first.
+static RowRun run_of_task(const AttentionJob *job, int task) {
+  return job->pass->runs[job->run_count - 1 - task / job->spans % job->run_count];
+}
+
+static int kv_head_of_task(const AttentionJob *job, int task) {
+  return task / job->spans / job->run_count % job->pass->shape.kv_heads;
+}
+
+static const char *first_page_of_task(const AttentionJob *job, int task) {
+  const Pass *pass = job->pass;
+  const Place place = pass_place(pass, run_of_task(job, task).first);
+  const int page = place.sequence->pages[stage_first_seen(pass->stage, place.position) / PAGE_TOKENS];
+  return cached_head(pass, pass->stage->layer, page, kv_head_of_task(job, task));
+}
+
 static void attend_run(void *context, int task, int worker) {
   const AttentionJob *job = context;
   const Pass *pass = job->pass;
-  const RowRun run = pass->runs[job->run_count - 1 - task / job->spans % job->run_count];
+  const RowRun run = run_of_task(job, task);
   QueryTile tile;
   tile.pass = pass;
   const int group = pass->shape.heads / pass->shape.kv_heads, queries = run.count * group;
-  tile.kv_head = task / job->spans / job->run_count;
+  tile.kv_head = kv_head_of_task(job, task);
+  tile.following = first_page_of_task(job, task + job->spans);
   tile.sums = pass->scratch + worker * pass->scratch_floats;
   tile.queries = tile.sums + (size_t)TILE_ROWS * pass->cache.value_stride;
   for (int first = 0; first < queries; first += TILE_ROWS) {

@@ -14,8 +14,9 @@ typedef struct {
   int begin;  // the first position of the first page that any of them sees
   int rows;   // that the GEMMs compute: 1, FEW_ROWS or TILE_ROWS, the spare ones from zeros
   Query members[TILE_ROWS];
-  float *queries;  // [head_size, TILE_ROWS], scaled
-  float *sums;     // [rows, value_stride]
+  const char *following;  // the page that this thread most likely reads after their last
+  float *queries;         // [head_size, TILE_ROWS], scaled
+  float *sums;            // [rows, value_stride]
   float largest[TILE_ROWS];
   Vec totals[TILE_ROWS];
   _Alignas(64) float scores[TILE_ROWS * PAGE_TOKENS];
@@ -38,11 +39,9 @@ static const char *page_of(const QueryTile *tile, int start) {
   return cached_head(pass, pass->stage->layer, page, tile->kv_head);
 }
 
-// After the last page, this thread most likely takes the next head.
 static const char *page_after(const QueryTile *tile, int start) {
   const bool last = visible(tile, tile->count - 1, start + PAGE_TOKENS) == 0;
-  return last ? page_of(tile, tile->begin) + tile->pass->cache.head_bytes
-              : page_of(tile, start + PAGE_TOKENS);
+  return last ? tile->following : page_of(tile, start + PAGE_TOKENS);
 }
 
 // A query's part of a buffer that gives each head `width` values.
