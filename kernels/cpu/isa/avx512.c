@@ -2,7 +2,7 @@
 #include <immintrin.h>
 #include <stdint.h>
 
-enum { LANES = 16, TILE_ROWS = 12, PANEL_VECTORS = 2, SLICES = 4, PREFETCH_BYTES = 512 };
+enum { LANES = 16, REGISTERS = 32, TILE_ROWS = 12, PANEL_VECTORS = 2, SLICES = 4, PREFETCH_BYTES = 512 };
 enum { DOT_DEPTH = 4, INT8_OFFSET = 128, QUANTUM_LIMIT = 127, QUANTUM_BLOCK = 32 };
 typedef int8_t Quantum;
 

@@ -2,7 +2,7 @@
 #if defined(__aarch64__)
 #include <arm_neon.h>
 
-enum { LANES = 4, TILE_ROWS = 4, PANEL_VECTORS = 4, SLICES = 1, PREFETCH_BYTES = 384 };
+enum { LANES = 4, REGISTERS = 32, TILE_ROWS = 4, PANEL_VECTORS = 4, SLICES = 1, PREFETCH_BYTES = 384 };
 enum { DOT_DEPTH = 4, INT8_OFFSET = 0, QUANTUM_LIMIT = 127, QUANTUM_BLOCK = 32 };
 typedef int8_t Quantum;
 

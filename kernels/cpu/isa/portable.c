@@ -4,7 +4,7 @@
 #include <arm_neon.h>
 #endif
 
-enum { LANES = 4, TILE_ROWS = 4, PANEL_VECTORS = 2, SLICES = 1, PREFETCH_BYTES = 384 };
+enum { LANES = 4, REGISTERS = 16, TILE_ROWS = 4, PANEL_VECTORS = 2, SLICES = 1, PREFETCH_BYTES = 384 };
 enum { DOT_DEPTH = 2, INT8_OFFSET = 0, QUANTUM_LIMIT = 127 * 256, QUANTUM_BLOCK = 256 };
 typedef int16_t Quantum;
 

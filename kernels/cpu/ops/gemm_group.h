@@ -18,12 +18,18 @@ typedef struct {
   int panels;
 } Weights;
 
-INLINE void prefetch_line(Tile tile, Weights weights, size_t k) {
-  const size_t spread = weights.panels / (tile.vectors / PANEL_VECTORS);
-  if (k % (spread * line_steps(weights.right))) return;
+// The lines that a tile reads of each of its panels, for one that it asks of each of those.
+INLINE size_t spread_of(Tile tile, Weights weights) {
+  return weights.panels / (tile.vectors / PANEL_VECTORS);
+}
+
+// In a round of that many lines, each takes its turn with some of the panels, so that the requests come
+// evenly.
+INLINE void prefetch_line(Tile tile, Weights weights, size_t round, size_t turn) {
+  const size_t panels = tile.vectors / PANEL_VECTORS;
   UNROLL
-  for (int panel = 0; panel < weights.panels; panel++) {
-    const char *line = weights.right.data + k * (weights.right.step / spread) +
+  for (size_t panel = turn * panels; panel < (turn + 1) * panels; panel++) {
+    const char *line = weights.right.data + round * line_steps(weights.right) * weights.right.step +
                        panel * weights.right.panel_stride + weights.ahead;
     __builtin_prefetch(line);
     if (weights.right.step > 64) __builtin_prefetch(line + 64);
@@ -50,12 +56,12 @@ INLINE void gemm_floats(float *out, bool add, Tile tile, const FloatChunk *chunk
     for (size_t slice = 0; slice < SLICES; slice++) {
       const Left left = {(const float *)chunk + slice * SLICE_COLUMNS, COLUMN_MULTIPLE, 1};
       const Weights sliced = slice_of(weights, slice);
+      const size_t line = line_steps(sliced.right), spread = spread_of(tile, sliced);
       UNROLL_BY(2)
-      for (size_t k = 0; k < SLICE_COLUMNS; k += line_steps(sliced.right)) {
-        prefetch_line(tile, sliced, k);
+      for (size_t k = 0; k < SLICE_COLUMNS; k += line) {
+        prefetch_line(tile, sliced, k / line / spread, k / line % spread);
         UNROLL
-        for (size_t i = 0; i < line_steps(sliced.right); i++)
-          tile_step(sums, tile, left, sliced.right, k + i);
+        for (size_t i = 0; i < line; i++) tile_step(sums, tile, left, sliced.right, k + i);
       }
     }
     weights = moved_by(weights, SLICE_COLUMNS * weights.right.step);
@@ -82,12 +88,17 @@ INLINE void gemm_quanta(float *out, bool add, Tile tile, const QuantumChunk *chu
     UNROLL_BY(1)
     for (size_t slice = 0; slice < SLICES; slice++) {
       const Weights sliced = slice_of(weights, slice);
+      // From four rows, instructions are the limit, so a round is unrolled. A row's end can cut a long one
+      // short.
+      const size_t line = line_steps(sliced.right), round_steps = spread_of(tile, sliced) * line;
       UNROLL_BY(1)
-      for (size_t k = 0; k < steps; k += line_steps(sliced.right)) {
-        prefetch_line(tile, sliced, k);
+      for (size_t round = 0, k = 0; k < steps; round++, k += round_steps) {
         UNROLL
-        for (size_t i = 0; i < line_steps(sliced.right); i++)
+        for (size_t i = 0; i < round_steps; i++) {
+          if (i == SLICE_COLUMNS / DOT_DEPTH && k + i == steps) break;
+          if (i % line == 0) prefetch_line(tile, sliced, round, i / line);
           tile_dot_step(sums, tile, (const Quantum *)chunk + slice * SLICE_COLUMNS, sliced.right, k + i);
+        }
       }
     }
     __asm__ volatile("" ::: "memory");  // or gcc keeps a second copy of them on the stack

@@ -48,10 +48,10 @@ INLINE void tile_store(float *out, size_t stride, const Vec *sums, Tile tile) {
     vec_store(out + i / tile.vectors * stride + (size_t)(i % tile.vectors) * LANES, sums[i]);
 }
 
-// Vectors of weights that a step loads before it multiplies. All at once is fastest, except where the sums
-// already overflow the registers, as those of two rows by a whole group do with AVX2.
+// Vectors of weights that a step loads before it multiplies. All at once is fastest, unless they and the sums
+// leave no register for an input.
 INLINE int vectors_at_once(Tile tile) {
-  return tile.rows > 1 && tile.rows * tile.vectors > TILE_ROWS * PANEL_VECTORS ? 1 : tile.vectors;
+  return tile.rows > 1 && (tile.rows + 1) * tile.vectors >= REGISTERS ? 1 : tile.vectors;
 }
 
 INLINE void tile_step(Vec *sums, Tile tile, Left left, Right right, size_t k) {
