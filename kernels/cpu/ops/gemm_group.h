@@ -18,15 +18,11 @@ typedef struct {
   int panels;
 } Weights;
 
-// The lines that a tile reads of each of its panels, for one that it asks of each of those.
-INLINE size_t spread_of(Tile tile, Weights weights) {
-  return weights.panels / (tile.vectors / PANEL_VECTORS);
-}
-
-// In a round of that many lines, each takes its turn with some of the panels, so that the requests come
-// evenly.
-INLINE void prefetch_line(Tile tile, Weights weights, size_t round, size_t turn) {
-  const size_t panels = tile.vectors / PANEL_VECTORS;
+// A tile reads `spread` lines of each of its panels for one that it asks of each of those. In a round of that
+// many lines, each takes its turn with some of the panels, so that the requests come evenly.
+INLINE void prefetch_line(Tile tile, Weights weights, size_t k) {
+  const size_t panels = tile.vectors / PANEL_VECTORS, spread = weights.panels / panels;
+  const size_t round = k / line_steps(weights.right) / spread, turn = k / line_steps(weights.right) % spread;
   UNROLL
   for (size_t panel = turn * panels; panel < (turn + 1) * panels; panel++) {
     const char *line = weights.right.data + round * line_steps(weights.right) * weights.right.step +
@@ -56,10 +52,10 @@ INLINE void gemm_floats(float *out, bool add, Tile tile, const FloatChunk *chunk
     for (size_t slice = 0; slice < SLICES; slice++) {
       const Left left = {(const float *)chunk + slice * SLICE_COLUMNS, COLUMN_MULTIPLE, 1};
       const Weights sliced = slice_of(weights, slice);
-      const size_t line = line_steps(sliced.right), spread = spread_of(tile, sliced);
+      const size_t line = line_steps(sliced.right);
       UNROLL_BY(2)
       for (size_t k = 0; k < SLICE_COLUMNS; k += line) {
-        prefetch_line(tile, sliced, k / line / spread, k / line % spread);
+        prefetch_line(tile, sliced, k);
         UNROLL
         for (size_t i = 0; i < line; i++) tile_step(sums, tile, left, sliced.right, k + i);
       }
@@ -88,15 +84,15 @@ INLINE void gemm_quanta(float *out, bool add, Tile tile, const QuantumChunk *chu
     UNROLL_BY(1)
     for (size_t slice = 0; slice < SLICES; slice++) {
       const Weights sliced = slice_of(weights, slice);
-      // From four rows, instructions are the limit, so a round is unrolled. A row's end can cut a long one
-      // short.
-      const size_t line = line_steps(sliced.right), round_steps = spread_of(tile, sliced) * line;
+      // A narrow tile has many rows, so instructions are its limit. Unless it takes all of a slice's columns
+      // in one pass of this loop, gcc can keep sums on the stack, which costs prefill a fifth.
+      const size_t line = line_steps(sliced.right),
+                   unrolled = tile.vectors == PANEL_VECTORS ? SLICE_COLUMNS / DOT_DEPTH : line;
       UNROLL_BY(1)
-      for (size_t round = 0, k = 0; k < steps; round++, k += round_steps) {
+      for (size_t k = 0; k < steps; k += unrolled) {
         UNROLL
-        for (size_t i = 0; i < round_steps; i++) {
-          if (i == SLICE_COLUMNS / DOT_DEPTH && k + i == steps) break;
-          if (i % line == 0) prefetch_line(tile, sliced, round, i / line);
+        for (size_t i = 0; i < unrolled; i++) {
+          if (i % line == 0) prefetch_line(tile, sliced, k + i);
           tile_dot_step(sums, tile, (const Quantum *)chunk + slice * SLICE_COLUMNS, sliced.right, k + i);
         }
       }
