@@ -5,7 +5,8 @@
 #include <stdint.h>
 
 enum { LANES = 8, REGISTERS = 16, TILE_ROWS = 6, PANEL_VECTORS = 2, SLICES = 1, PREFETCH_BYTES = 384 };
-enum { DOT_DEPTH = 2, INT8_OFFSET = 0, QUANTUM_LIMIT = 127 * 256, QUANTUM_BLOCK = 256 };
+// A block is also gemm_across's stretch of k. One of 256 gains 2% in prefill, and loses that at four rows.
+enum { DOT_DEPTH = 2, INT8_OFFSET = 0, QUANTUM_LIMIT = 127 * 256, QUANTUM_BLOCK = 128 };
 typedef int16_t Quantum;
 
 #include "kernels/cpu/ops/vector.h"
