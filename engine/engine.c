@@ -57,6 +57,16 @@ static bool open_runner(minf_engine *engine, const minf_options *options, Error 
                                         options_notices(options), engine->tuning, error));
 }
 
+// A GPU's measure is a drop in free memory, which another process can cancel by freeing its own. All that was
+// allocated there is in use, so that sum is a floor. The CPU's pages are in use only once they are touched.
+void engine_measure_peak(minf_engine *engine) {
+  const Backend *backend = engine->model->backend;
+  const size_t allocated = backend->weight_bytes + engine->runner->kv_bytes + engine->runner->scratch_bytes;
+  size_t used = backend->used_bytes(backend);
+  if (backend->is_gpu && used < allocated) used = allocated;
+  if (used > engine->peak_bytes) engine->peak_bytes = used;
+}
+
 // The runner comes first, since it settles the sizes.
 static bool open_engine(minf_engine *engine, const minf_options *options, Error *error) {
   EngineSettings *settings = &engine->settings;
@@ -74,7 +84,7 @@ static bool open_engine(minf_engine *engine, const minf_options *options, Error 
   engine->scheduler.drafts_per_neighbour = settings->speculation.adapts ? DRAFTS_PER_NEIGHBOUR : 0;
   engine->results = allocate(config->max_rows, sizeof(TokenResult), error);
   engine->tops = allocate_aligned(config->max_rows, MAX_TOP_TOKENS * sizeof(TopToken), error);
-  engine->peak_bytes = backend->used_bytes(backend);
+  engine_measure_peak(engine);
   return engine->results && engine->tops;
 }
 

@@ -30,3 +30,6 @@ struct minf_engine {
   int64_t steps, drafted_tokens, accepted_tokens;
   size_t peak_bytes;
 };
+
+// Raises peak_bytes to the memory that is in use now.
+void engine_measure_peak(minf_engine *engine);

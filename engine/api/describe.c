@@ -70,11 +70,6 @@ static KeyedNumbers engine_figures(const minf_engine *engine) {
                          {"free_cache_tokens", (int64_t)engine->scheduler.pool.free * PAGE_TOKENS}}};
 }
 
-static void measure_peak(minf_engine *engine) {
-  const size_t used = engine->model->backend->used_bytes(engine->model->backend);
-  if (used > engine->peak_bytes) engine->peak_bytes = used;
-}
-
 int64_t minf_model_get(const minf_model *model, const char *key) {
   if (!model || !key) return -1;
   const Backend *backend = model->backend;
@@ -86,7 +81,7 @@ int64_t minf_model_get(const minf_model *model, const char *key) {
 
 int64_t minf_engine_get(minf_engine *engine, const char *key) {
   if (!engine || !key) return -1;
-  if (strcmp(key, "peak_bytes") == 0) measure_peak(engine);
+  if (strcmp(key, "peak_bytes") == 0) engine_measure_peak(engine);
   const KeyedNumbers figures = engine_figures(engine);
   return find_figure(&figures, key);
 }
@@ -187,7 +182,7 @@ minf_status minf_engine_describe(minf_engine *engine, char **json) {
   if (json) *json = NULL;
   if (!engine || !json) return status_null_argument(__func__);
   const EngineSettings *settings = &engine->settings;
-  measure_peak(engine);
+  engine_measure_peak(engine);
   TextBuffer out = {0};
   json_begin(&out, NULL, '{');
   json_put_api_string(&out, "kernels", settings->fused ? "fused" : "unfused");

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
+#include "engine/engine.h"
 #include "tests/unit/engine/fake.h"
 
 #define REPLACEMENT "\xEF\xBF\xBD"
@@ -332,6 +333,20 @@ static void the_peak_is_the_most_that_was_measured(void **state) {
   }
 }
 
+static void only_a_gpus_peak_is_at_least_what_was_allocated(void **state) {
+  (void)state;
+  model->backend->weight_bytes = 4000;
+  engine->runner->kv_bytes = 300;
+  engine->runner->scratch_bytes = 20;
+  model->backend->is_gpu = false;
+  assert_int_equal(minf_engine_get(engine, "peak_bytes"), 1000);
+  model->backend->is_gpu = true;
+  assert_int_equal(minf_engine_get(engine, "peak_bytes"), 4320);
+  minf_engine *second = open_engine(model, "context=16");
+  assert_int_equal(second->peak_bytes, 4000);  // from its opening, which is what its description gives
+  minf_engine_close(second);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -354,6 +369,7 @@ int main(void) {
       TEST(a_long_context_is_reserved_only_when_asked_for),
       TEST(four_bits_take_smaller_steps_for_few_sequences),
       TEST(the_peak_is_the_most_that_was_measured),
+      TEST(only_a_gpus_peak_is_at_least_what_was_allocated),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
