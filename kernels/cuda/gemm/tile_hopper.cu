@@ -295,14 +295,14 @@ static void launch_tiles(Stream &stream, const GemmOp &op) {
 
 void gemm_hopper(Stream &stream, const GemmOp &op, const GemmLaunch &choice) {
   with_16_bit_type(op.type, [&](auto value) {
+    using T = decltype(value);  // named here, since gcc 12.4 crashes on `value` in the innermost lambda
     with_index<COUNT_OF(HOPPER_SHAPES)>(choice.shape, [&](auto index) {
       constexpr int INDEX = decltype(index)::value;
       constexpr HopperShape S = HOPPER_SHAPES[INDEX];
       using Tiles = Tiling<S.slabs, S.columns, S.ping_pong, S.stacked, S.splits>;
       with_epilogue(op.epilogue, [&](auto epilogue) {
         constexpr Epilogue EPILOGUE = decltype(epilogue)::value;
-        if constexpr (HOPPER_SHAPES[INDEX].has(EPILOGUE))
-          launch_tiles<decltype(value), EPILOGUE, Tiles>(stream, op);
+        if constexpr (HOPPER_SHAPES[INDEX].has(EPILOGUE)) launch_tiles<T, EPILOGUE, Tiles>(stream, op);
       });
     });
   });
