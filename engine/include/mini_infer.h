@@ -179,7 +179,8 @@ MINF_API void minf_engine_close(minf_engine *engine);
 // -1 for a key that is none of these:
 //   limits    "context", "sequences", "step_tokens", "cache_tokens"
 //   memory    "weight_bytes", "kv_bytes", "kv_bytes_per_token", "scratch_bytes", and "peak_bytes", which is
-//             the most that was measured in use, when the engine opened and whenever this key was read
+//             the most that was measured in use, when the engine opened and whenever this key was read;
+//             on a GPU it is at least the sum of the weights, KV cache and scratch
 //   so far    "steps", "launches", "preemptions", "reused_tokens", "drafted_tokens", "accepted_tokens"
 //   now       "requests" (unfinished), "waiting" (those of them without pages), "steps_in_flight", and
 //             "free_cache_tokens", which counts pages that are only kept for reuse as free

@@ -343,7 +343,7 @@ static void only_a_gpus_peak_is_at_least_what_was_allocated(void **state) {
   model->backend->is_gpu = true;
   assert_int_equal(minf_engine_get(engine, "peak_bytes"), 4320);
   minf_engine *second = open_engine(model, "context=16");
-  assert_int_equal(second->peak_bytes, 4000);  // from its opening, which is what its description gives
+  assert_int_equal(second->peak_bytes, 4000);  // the floor holds at its opening too
   minf_engine_close(second);
 }
 
